@@ -84,6 +84,16 @@ static mc_ranks stragglers(const mc_host *host) {
     return ranks;
 }
 
+/* In this order, since a member may announce, finish joining and go between two looks at it. */
+static mc_ranks lost_stragglers(const mc_host *host) {
+    mc_ranks ranks = {{0}};
+    for (int member = 0; member < host->size; member++)
+        if (mc_host_presence(host, member) != MC_PRESENT &&
+            atomic_load(&host->board->seats[member].state) == MC_SEAT_EMPTY)
+            mc_ranks_add(&ranks, host->members[member]);
+    return ranks;
+}
+
 void mc_join_announce(mc_comm *comm) {
     mc_watcher_add(&comm->context->watcher, comm);
     atomic_store(&comm->host.seat->state, MC_SEAT_CONNECTED);
@@ -103,7 +113,8 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_host *parent)
             break;
         if (broken || orphaned)
             return mc_raise(mc_board_error(broken ? host->board : parent->board));
-        bool failed = mc_break_if_gone(comm, &behind, creation_phrase(comm).text);
+        mc_ranks lost = lost_stragglers(host);
+        bool failed = mc_break_if_gone(comm, &lost, creation_phrase(comm).text);
         /* Ranks that are held up in the parent are about to name the true culprit there. */
         bool defers = parent && rt_now() - 3 * MC_ROLL_CALL_NS < deadline &&
                       mc_all_are_waiting(comm, &behind);
