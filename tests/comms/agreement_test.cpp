@@ -18,7 +18,8 @@ namespace {
 struct Weather {
     int crashes;
     bool false_alarms;
-    bool needs_majority = true;
+    uint64_t quorum = 0;
+    bool firewall = false; // living ranks seem gone, to some ranks and for good
 };
 
 class Simulation {
@@ -28,12 +29,9 @@ public:
           has_crashed_(size_) {
         for (int rank = 0; rank < size_; rank++) {
             voters_[rank].resize(size_);
-            ranks_[rank] = {rank,
-                            size_,
-                            weather.needs_majority,
-                            1000 * (rank + UINT64_C(1)),
-                            voters_[rank].data(),
+            ranks_[rank] = {rank, size_, true, 1000 * (rank + UINT64_C(1)), voters_[rank].data(),
                             {}};
+            ranks_[rank].own.quorum = weather.quorum;
         }
     }
 
@@ -46,20 +44,27 @@ public:
                 calm_turn(rank);
     }
 
+    // Also of ranks that have ended since: they may have written a checkpoint first.
     std::set<uint64_t> decisions() const {
         std::set<uint64_t> decided;
         for (int rank = 0; rank < size_; rank++)
-            if (!has_crashed_[rank] && ranks_[rank].own.step == MC_DECIDED)
+            if (ranks_[rank].own.step == MC_DECIDED && !(has_crashed_[rank] && weather_.quorum))
                 decided.insert(ranks_[rank].own.proposal);
         return decided;
     }
 
     void expect_a_sound_end(bool of_all_survivors) const {
+        int half_votes = 0;
+        for (int rank = 0; rank < size_; rank++)
+            half_votes += has_crashed_[rank] ? 0 : rank == 0 ? 3 : 2;
+        of_all_survivors &= weather_.quorum == 1 || half_votes > size_;
         for (int rank = 0; rank < size_; rank++) {
             const mc_stance &last = ranks_[rank].own;
             if (has_crashed_[rank])
                 continue;
-            ASSERT_TRUE(mc_stance_is_last(&last)) << "rank " << rank << " never ends";
+            // Where ranks see each other one way only, the caller's deadline ends the shrink.
+            ASSERT_TRUE(mc_stance_is_last(&last) || weather_.firewall)
+                << "rank " << rank << " never ends";
             if (of_all_survivors) {
                 ASSERT_EQ(last.step, MC_DECIDED) << "rank " << rank;
             }
@@ -99,7 +104,7 @@ private:
             weather_.crashes--;
             has_crashed_[rank] = true;
         } else if (roll < 12) {
-            voters_[rank][other].is_gone |= has_crashed_[other];
+            voters_[rank][other].is_gone |= has_crashed_[other] || (weather_.firewall && roll < 6);
         } else if (roll < 22) {
             voters_[rank][other].is_silent = weather_.false_alarms && below(2);
         } else if (roll < 45) {
@@ -157,8 +162,17 @@ int count_splits(Weather weather, bool of_all_survivors) {
     return splits;
 }
 
-TEST(Agreement, AllSurvivorsDecideAlikeWhoeverCrashesWhenever) {
+TEST(Agreement, AMajorityDecidesAlikeWhoeverCrashesWhenever) {
     EXPECT_EQ(count_splits({4, false}, true), 0);
+}
+
+TEST(Agreement, WithAQuorumOfOneAllSurvivorsDecideAlike) {
+    EXPECT_EQ(count_splits({4, false, 1}, true), 0);
+}
+
+TEST(Agreement, RefusedConnectionsNeverYieldTwoDecisions) {
+    EXPECT_EQ(count_splits({0, false, 0, true}, false), 0);
+    EXPECT_EQ(count_splits({3, true, 0, true}, false), 0);
 }
 
 TEST(Agreement, FalseAlarmsNeverYieldTwoDecisions) {
@@ -176,7 +190,8 @@ TEST(Agreement, ADeadRanksVoteIsNotTakenFromTheCount) {
 }
 
 TEST(Agreement, TheSimulationFindsTwoDecisionsWithoutTheMajorityRule) {
-    EXPECT_GT(count_splits({0, true, false}, false), 0);
+    EXPECT_GT(count_splits({0, true, 1}, false), 0);
+    EXPECT_GT(count_splits({0, false, 1, true}, false), 0);
 }
 
 } // namespace

@@ -4,6 +4,7 @@
 #include "harness/trial.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <thread>
 
@@ -34,8 +35,9 @@ Ranks parent_ranks(const mc_comm *comm) {
 }
 
 // On success, the child takes the place of self.comm.
-mc_status shrink(Rank &self, const Ranks &excluded = {}, double timeout = 0) {
-    const mc_comm_options options = comm_options(nullptr, timeout);
+mc_status shrink(Rank &self, const Ranks &excluded = {}, double timeout = 0, size_t quorum = 0) {
+    mc_comm_options options = comm_options(nullptr, timeout);
+    options.quorum = quorum;
     mc_comm *child = nullptr;
     const mc_status status =
         mc_comm_shrink(self.comm, excluded.data(), excluded.size(), &options, &child);
@@ -44,6 +46,11 @@ mc_status shrink(Rank &self, const Ranks &excluded = {}, double timeout = 0) {
         self.comm = child;
     }
     return status;
+}
+
+// Where a minority may be left, which on one host needs no quorum.
+mc_status shrink_to_any(Rank &self) {
+    return shrink(self, {}, 0, across_hosts() ? 1 : 0);
 }
 
 // With patience, whatever timeout the shrink had.
@@ -67,7 +74,7 @@ TEST(Shrink, AfterAnyRankIsKilledTheOthersGoOn) {
             if (std::count(lost.begin(), lost.end(), self.rank))
                 self.kill(self.rank);
             EXPECT_TRUE(fails(mc_barrier(self.comm, nullptr), MC_PEER_FAILED));
-            ASSERT_OK(shrink(self));
+            ASSERT_OK(shrink_to_any(self));
             EXPECT_STREQ(mc_comm_name(self.comm), "dp");
             expect_members(self, all_but(size, lost));
             EXPECT_TRUE(usable(self.comm));
@@ -170,10 +177,10 @@ TEST(Shrink, SurvivorsAgreeThoughMoreRanksDieMeanwhile) {
                     sleep_for(delay * (self.rank < 3 ? 1 : 2));
                     self.kill(self.rank);
                 }).detach();
-                shrink(self);
+                shrink_to_any(self);
                 self.await(kFailed);
             }
-            ASSERT_OK(shrink(self));
+            ASSERT_OK(shrink_to_any(self));
             Ranks origins = parent_ranks(self.comm);
             uint64_t members = 0, earlier = 0;
             for (const int rank : origins)
@@ -182,7 +189,7 @@ TEST(Shrink, SurvivorsAgreeThoughMoreRanksDieMeanwhile) {
                 ASSERT_EQ(members, earlier);
             }
             while (mc_barrier(self.comm, nullptr) != MC_OK) {
-                ASSERT_OK(shrink(self));
+                ASSERT_OK(shrink_to_any(self));
                 Ranks next = parent_ranks(self.comm);
                 for (int &rank : next)
                     rank = origins[rank];
@@ -199,7 +206,7 @@ TEST(Shrink, CanBeAbortedFromAnotherThread) {
         self.meet();
         if (self.rank == 1) {
             self.await(kDone);
-            ASSERT_OK(shrink(self));
+            ASSERT_OK(shrink_to_any(self));
             expect_members(self, {1});
             return self.post(kDone);
         }
@@ -256,6 +263,72 @@ TEST(Shrink, OnlyTheLargerSideOfACutLinkGoesOn) {
             self.meet();
         });
     });
+}
+
+// To the last host, the others look dead, and it to them.
+TEST(Shrink, OnlyTheLargerSideOfAFirewallThatRejectsGoesOn) {
+    if (across_hosts())
+        GTEST_SKIP() << "it chooses its own hosts";
+    Network::with(3, [](const Network &network) {
+        Job::on({0, 1, 2}, &network).run([](Rank &self) {
+            ASSERT_TRUE(usable(self.comm));
+            self.meet();
+            const std::string peers = self.rank == 2 ? "{ 192.0.2.1, 192.0.2.2 }" : "192.0.2.3";
+            if (!Network::reject(peers))
+                GTEST_SKIP() << "needs nftables, and a kernel that can reject packets";
+            self.meet();
+            const mc_status status = shrink(self);
+            if (self.rank == 2) {
+                EXPECT_TRUE(fails(status, MC_TIMEOUT, {"majority", "quorum"}));
+                EXPECT_EQ(culprits(), (Ranks{0, 1}));
+            } else {
+                ASSERT_OK(status);
+                expect_members(self, {0, 1});
+            }
+            self.meet();
+        });
+    });
+}
+
+// It would go on from an older step, and overwrite the others' checkpoint.
+TEST(Shrink, ARankThatComesAfterTheOthersHaveFinishedDoesNotGoOn) {
+    Job(4).run([](Rank &self) {
+        ASSERT_TRUE(usable(self.comm));
+        self.meet();
+        if (self.rank == 3)
+            self.kill(3);
+        if (self.rank == 2) {
+            self.await(kDone, 2);
+            const mc_status status = shrink(self);
+            EXPECT_TRUE(across_hosts() ? fails(status, MC_TIMEOUT, {"majority"})
+                                       : fails(status, MC_ABORTED, {"left out"}));
+            return;
+        }
+        ASSERT_OK(shrink(self, {2, 3}));
+        expect_members(self, {0, 1});
+        self.leave();
+        self.post(kDone);
+    });
+}
+
+TEST(Shrink, AMinorityAcrossHostsGoesOnOnlyIfEachOfItsRanksAcceptsThat) {
+    using Quorums = std::array<size_t, 2>;
+    for (const Quorums quorums : {Quorums{0, 0}, {1, 0}, {0, 1}, {2, 3}, {2, 1}})
+        Job(4).run([&](Rank &self) {
+            self.meet();
+            if (self.rank < 2)
+                self.kill(self.rank);
+            EXPECT_TRUE(fails(mc_barrier(self.comm, nullptr), MC_PEER_FAILED));
+            const mc_status status = shrink(self, {0, 1}, 0, quorums[self.rank - 2]);
+            if (!across_hosts() || quorums == Quorums{2, 1}) {
+                ASSERT_OK(status);
+                return expect_members(self, {2, 3});
+            }
+            EXPECT_TRUE(fails(status, MC_TIMEOUT, {"majority", "quorum"}));
+            EXPECT_EQ(culprits(), (Ranks{0, 1}));
+            self.post(kDone);
+            self.await(kDone, 2);
+        });
 }
 
 // With rank 0, the built-in store dies too.

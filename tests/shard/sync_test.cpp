@@ -459,7 +459,7 @@ TEST(Sync, AServerThatWaitsForAStoppedTrainerIsNotBlamedByTheOthers) {
         GTEST_SKIP() << "only on tcp does a read need its trainer to run";
     const Stoppable trainers(1);
     run(2, 2, rows({4, 4}, 2, 2), trainers.training(2), [&](Member &server) {
-        const mc_comm_options options = {sizeof options, nullptr, kShortTimeout};
+        const mc_comm_options options = {sizeof options, nullptr, kShortTimeout, 0};
         server.self.await(kPublished, 2);
         ASSERT_OK(mc_barrier(server.self.comm, nullptr));
         ASSERT_OK(mc_comm_split(server.self.comm, 0, 0, &options, &server.comm));

@@ -1,6 +1,7 @@
 """A communicator's life: what it is, its children, its end, and watching it."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -119,14 +120,22 @@ class Comm(Calls):
         name: str | None = None,
         hints: Hints = None,
         timeout: Timeout = None,
+        *,
+        quorum: int = 0,
     ) -> "Comm":
         """After a failure, a new communicator of the survivors, each of which must call this.
 
         Pass the error's culprits, so that nobody waits for a rank that has stopped. This
         communicator is broken afterwards, and should be finalized.
+
+        Across hosts, only a majority goes on, or half with rank 0. If every survivor passes a
+        `quorum`, that many are enough; then two groups can both go on, unless the caller makes
+        sure that the other ranks have ended.
         """
         ranks = self._read_ranks("shrink", excluded)
-        return Comm(self._handle.shrink(ranks, name, timeout), self._device, self._high_priority)
+        quorum = natural("shrink", "quorum", quorum, sys.maxsize)
+        handle = self._handle.shrink(ranks, name, timeout, quorum)
+        return Comm(handle, self._device, self._high_priority)
 
     def _read_ranks(self, function: str, ranks: Iterable[int]) -> list[int]:
         return [natural(function, "a rank", rank, self.get_size() - 1) for rank in ranks]

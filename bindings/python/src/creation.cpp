@@ -19,7 +19,7 @@ struct Birth {
     }
 
     mc_comm_options options() const {
-        return {sizeof(mc_comm_options), name ? name->c_str() : nullptr, timeout};
+        return {sizeof(mc_comm_options), name ? name->c_str() : nullptr, timeout, 0};
     }
 
     std::optional<std::string> name;
@@ -159,8 +159,9 @@ static std::shared_ptr<Comm> split(Comm &parent, int color, int key, py::handle 
 }
 
 static std::shared_ptr<Comm> shrink(Comm &parent, const std::vector<int> &excluded, py::handle name,
-                                    py::handle timeout) {
+                                    py::handle timeout, size_t quorum) {
     return derive(parent, "shrink", name, timeout, [=](auto *comm, auto *options, auto *child) {
+        options->quorum = quorum;
         return mc_comm_shrink(comm, excluded.data(), excluded.size(), options, child);
     });
 }

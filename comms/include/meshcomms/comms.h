@@ -195,6 +195,8 @@ typedef struct mc_comm_options {
                          its parent's name and its color */
     double timeout;   /* seconds, for creation and for each call; INFINITY: none.
                          Default: MESHCOMMS_TIMEOUT, or for a split its parent's */
+    size_t quorum;    /* only for mc_comm_shrink across hosts: this many ranks may go on, though
+                         they are no majority. Default: only a majority may */
 } mc_comm_options;
 
 /* A key-value store through which ranks find each other. It is used only while a communicator is
@@ -249,9 +251,12 @@ mc_status mc_comm_split(mc_comm *comm, int color, int key, const mc_comm_options
  *
  * Every rank that succeeds gets the same members. One that failed at the last moment may be among
  * them: then a call on the child fails, and the child can be shrunk in turn. A rank that is left
- * out gets MC_ABORTED. Across hosts, a rank that is silent may be alive behind a cut link, so the
- * others go on without it only if they are more than half of `comm`, or half with rank 0; otherwise
- * they get MC_TIMEOUT. A rank that comes after all those who went on have exited goes on alone. */
+ * out gets MC_ABORTED.
+ *
+ * At most one group goes on. Across hosts, ranks that are silent or refuse connections may have
+ * gone on by themselves, so more than half of `comm` must take part, or half with rank 0; fewer get
+ * MC_TIMEOUT. If each of them sets `quorum` in its options, that many are enough, and the caller
+ * must make sure that the rest have ended. On one host, any number may go on. */
 mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
                          const mc_comm_options *options, mc_comm **child);
 

@@ -46,7 +46,7 @@ mc_status mc_saver_create(mc_comm *comm, mc_saver **saver) {
     mc_errand_end(&errand);
     if (self && comm && status == MC_OK) {
         mc_phrase name = mc_phrase_of("%.56s/saver", comm->host.name);
-        mc_comm_options options = {sizeof options, name.text, 0};
+        mc_comm_options options = {.size = sizeof options, .name = name.text};
         status = mc_comm_split(comm, 0, comm->rank, &options, &self->comm);
     }
     if (!self || status != MC_OK) {

@@ -33,5 +33,6 @@ mc_status mc_config_apply(mc_config *config, const mc_comm_options *options, con
         memcpy(config->name, given.name, length + 1);
     if (given.timeout > 0)
         config->timeout = given.timeout;
+    config->quorum = given.quorum;
     return MC_OK;
 }

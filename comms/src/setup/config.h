@@ -8,6 +8,7 @@
 typedef struct mc_config {
     char name[MC_MAX_NAME + 1];
     double timeout;
+    size_t quorum;
     const mc_kernels *kernels;
     rt_switch single_copy;
     int forced_provider;

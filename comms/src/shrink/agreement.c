@@ -33,32 +33,35 @@ static bool has_caught_up(const mc_stance *own, const mc_stance *other) {
            other->proposal == own->proposal;
 }
 
-/* Whether every rank that is worth waiting for meets the criterion, and enough ranks do: all that
- * are not gone, or else a majority of all. One that is gone may have voted elsewhere first, so it
- * cannot be left out of that count. If enough never can, this rank is stranded. */
+/* Whether every rank that is worth waiting for meets the criterion, and enough ranks do: a majority
+ * of all, or a minority that each of its ranks accepts. A rank that seems gone may be alive behind
+ * a firewall, or have voted elsewhere before it ended, so it cannot be left out of the count. If
+ * enough never can, this rank is stranded. */
 static bool is_carried(mc_agreement *agreement, criterion meets) {
-    mc_stance silent = {0};
+    mc_stance missing = {0};
     int half_votes = 0;
-    bool is_unanimous = true, may_grow = false;
+    uint64_t votes = 0, quorum = 0;
+    bool may_grow = false;
     for (int rank = 0; rank < agreement->size; rank++) {
         const mc_voter *voter = &agreement->voters[rank];
-        if (voter->is_gone)
-            continue;
-        if (rank == agreement->rank || meets(&agreement->own, &voter->stance)) {
+        const mc_stance *stance = rank == agreement->rank ? &agreement->own : &voter->stance;
+        if (rank == agreement->rank || (!voter->is_gone && meets(&agreement->own, stance))) {
             half_votes += rank == 0 ? 3 : 2; /* rank 0 breaks a tie */
-            continue;
-        }
-        if (!voter->is_silent && !voter->is_excluded)
+            votes++;
+            uint64_t wanted = stance->quorum ? stance->quorum : UINT64_MAX;
+            quorum = wanted > quorum ? wanted : quorum;
+        } else if (is_out_of_reach(voter)) {
+            mc_ranks_add(&missing.ranks, rank);
+        } else if (voter->is_excluded) {
+            may_grow = true;
+        } else {
             return false;
-        if (voter->is_silent)
-            mc_ranks_add(&silent.ranks, rank);
-        may_grow |= !voter->is_silent;
-        is_unanimous = false;
+        }
     }
-    if (!agreement->needs_majority || is_unanimous || half_votes > agreement->size)
+    if (!agreement->needs_majority || half_votes > agreement->size || votes >= quorum)
         return true;
     if (!may_grow)
-        take_step(&agreement->own, MC_STRANDED, &silent);
+        take_step(&agreement->own, MC_STRANDED, &missing);
     return false;
 }
 

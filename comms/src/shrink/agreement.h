@@ -13,13 +13,14 @@
 #include "shrink/stance.h"
 
 typedef struct mc_voter {
-    bool is_gone;     /* for certain */
+    bool is_gone;     /* it has withdrawn, or refuses connections */
     bool is_silent;   /* for now, and perhaps only to this rank */
     bool is_excluded; /* by this rank's caller */
     mc_stance stance; /* its latest, or zeros */
 } mc_voter;
 
-/* The caller fills in the fields before `own`, and keeps is_gone and is_silent up to date. */
+/* The caller fills in the fields before `own`, and its quorum, and keeps is_gone and is_silent up
+ * to date. */
 typedef struct mc_agreement {
     int rank, size;
     bool needs_majority; /* unless something else keeps two decisions from both standing */

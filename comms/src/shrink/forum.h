@@ -22,7 +22,7 @@ typedef struct mc_forum {
     /* Leaves a last stance for those who ask later. A decision may give way to an earlier one. */
     void (*close)(mc_comm *comm, mc_stance *last);
 
-    /* Whether a silent rank may be alive, and out of earshot of a decision. */
+    /* Whether a rank that is silent or seems gone may be out of earshot of a decision. */
     bool can_be_cut;
 } mc_forum;
 

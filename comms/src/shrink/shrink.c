@@ -260,10 +260,8 @@ static mc_status take_child(shrink *job, mc_comm **child) {
     const mc_stance *last = &job->agreement.own;
     if (last->step == MC_STRANDED)
         return blame(job, MC_TIMEOUT, last->ranks,
-                     mc_phrase_of("stayed silent for %g s, and may be alive behind a cut link: "
-                                  "too few ranks are in reach to go on without",
-                                  job->config.timeout)
-                         .text);
+                     "cannot be reached, and may have gone on behind a cut link: the rest are no "
+                     "majority. Restart the job, or accept fewer ranks with the option `quorum`");
     candidate *chosen = find_candidate(job, last->proposal);
     if (!chosen || !chosen->is_prepared)
         return blame_self(job, MC_ABORTED, "was left out: the others have gone on without it");
@@ -321,6 +319,7 @@ mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
     mc_status status = mc_config_apply(&job.config, options, "shrink");
     if (status != MC_OK)
         return status;
+    job.agreement.own.quorum = job.config.quorum;
     if (job.config.timeout * 1e9 / 4 < (double)job.beat)
         job.beat = (int64_t)(job.config.timeout * 1e9 / 4) + 1;
     mc_shrink_state not_yet = MC_SHRINK_NOT_YET;

@@ -13,7 +13,7 @@ typedef enum mc_stance_step {
 
     /* A rank's last. */
     MC_DECIDED,
-    MC_STRANDED, /* `ranks` are silent, and too many to go on without */
+    MC_STRANDED, /* `ranks` are silent or gone, and too many to go on without */
     MC_WITHDRAWN
 } mc_stance_step;
 
@@ -23,6 +23,7 @@ typedef struct mc_stance {
     int64_t step;      /* an mc_stance_step */
     int64_t taken_in;  /* the ballot in which it took that step */
     uint64_t proposal; /* the id of the proposed communicator */
+    uint64_t quorum;   /* its caller accepts a minority of this many voters; 0: none */
     mc_ranks ranks;    /* its members */
 } mc_stance;
 

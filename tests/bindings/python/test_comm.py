@@ -115,6 +115,23 @@ def test_survivors_shrink_and_go_on(path):
     assert on_each(comms, run) == [([1], [0, 2], 4)] * 2
 
 
+def test_a_minority_across_hosts_goes_on_only_with_a_quorum(monkeypatch):
+    monkeypatch.setenv("MESHCOMMS_TRANSPORT", "tcp")
+
+    def last_of_three():
+        *others, last = meshcomms.new_local_comms(3)
+        for other in others:
+            other.finalize()
+        return last
+
+    with pytest.raises(meshcomms.TimeoutError, match="no majority.*quorum") as caught:
+        last_of_three().shrink()
+    assert caught.value.culprits == [0, 1]
+    assert last_of_three().shrink(quorum=1).get_parent_ranks() == [2]
+    with pytest.raises(meshcomms.InvalidArgumentError, match="quorum"):
+        last_of_three().shrink(quorum=-1)
+
+
 def test_a_timeout_names_the_ranks_awaited():
     comms = meshcomms.new_local_comms(3, "slow")
     work = comms[1].barrier(async_op=True, timeout=0.05)

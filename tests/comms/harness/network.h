@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <vector>
 
 namespace mctest {
@@ -18,6 +19,11 @@ public:
 
     // By the host that the caller has entered: on the wire, with all headers.
     static uint64_t bytes_sent();
+
+    // These act on that host too, and return false if a tool or the kernel cannot do it.
+    // Answers TCP from these addresses, in the notation of nft(8), with a reset.
+    static bool reject(const std::string &addresses);
+    static bool limit_rate(int megabits_a_second);
 
 private:
     std::vector<int> namespaces_;

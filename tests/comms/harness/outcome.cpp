@@ -66,7 +66,7 @@ AssertionResult blames(const std::vector<int> &ranks) {
 }
 
 mc_comm_options comm_options(const char *name, double timeout) {
-    return {sizeof(mc_comm_options), name, timeout};
+    return {sizeof(mc_comm_options), name, timeout, 0};
 }
 
 mc_call blocking(double timeout) {

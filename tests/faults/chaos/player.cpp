@@ -37,12 +37,21 @@ Processes killed_in(const Plan &plan) {
            (plan.second_victim >= 0 ? only(plan.second_victim) : 0);
 }
 
-// Across hosts, the rest may go on without ranks that could be alive only as a majority.
+// A minority may go on after some kills, since the run knows that those ranks are dead.
+size_t quorum_of(const Plan &plan) {
+    return plan.fault == Fault::kill && plan.seed % 4 == 0 ? 1 : 0;
+}
+
+// Across hosts, only a majority may go on.
+bool may_go_on(const Plan &plan, Processes voters) {
+    const int tie_breaker = voters & only(plan.lanes[plan.target].members[0]) ? 1 : 0;
+    return plan.setting.provider == Provider::shm || quorum_of(plan) ||
+           2 * __builtin_popcount(voters) + tie_breaker > plan.size;
+}
+
 bool must_get_a_child(const Scene &scene) {
     const Plan &plan = scene.plan;
-    const int alive = __builtin_popcount(plan.everyone() & ~plan.lost & ~killed_in(plan));
-    const bool needs_majority = plan.needs_deadline() && plan.setting.provider != Provider::shm;
-    return !scene.is_lost() && (!needs_majority || 2 * alive > plan.size);
+    return !scene.is_lost() && may_go_on(plan, plan.everyone() & ~plan.lost & ~killed_in(plan));
 }
 
 void die_while_shrinking(const Scene &scene) {
@@ -55,8 +64,9 @@ void shrink_and_go_on(const Scene &scene, const Runner &broken) {
     const bool is_doomed = scene.process() == plan.second_victim;
     std::thread killer(
         is_doomed ? die_while_shrinking : [](const Scene &) {}, std::cref(scene));
-    const mc_comm_options options =
+    mc_comm_options options =
         comm_options("survivors", plan.needs_deadline() ? plan.setting.timeout : 0);
+    options.quorum = quorum_of(plan);
     mc_comm *child = nullptr;
     mc_status status = mc_comm_shrink(broken.comm(), broken.culprits().data(),
                                       broken.culprits().size(), &options, &child);
@@ -69,12 +79,16 @@ void shrink_and_go_on(const Scene &scene, const Runner &broken) {
         EXPECT_TRUE(status == MC_ABORTED || status == MC_TIMEOUT) << mc_last_error();
         return;
     }
+    const Processes absent = plan.fault <= Fault::cut ? plan.lost : 0;
+    const Processes voters = scene.is_lost() && absent ? absent : plan.everyone() & ~absent;
+    EXPECT_TRUE(may_go_on(plan, voters)) << "a minority went on";
     const Case sum(Collective::all_reduce, 1 + plan.seed % 3000);
     if (const int doomed = lane.rank_of(plan.second_victim); doomed >= 0) {
         Trial trial(sum, child);
         EXPECT_TRUE(fails(trial.start(blocking(kPatience)), MC_PEER_FAILED));
         EXPECT_TRUE(blames({doomed}));
         mc_comm *parent = std::exchange(child, nullptr);
+        options.quorum = lane.members.size() - 1;
         ASSERT_OK(mc_comm_shrink(parent, &doomed, 1, &options, &child));
         EXPECT_OK(mc_comm_destroy(parent));
         lane = lane_of(child, lane);

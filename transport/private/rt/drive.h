@@ -19,7 +19,7 @@ void rt_drive_end(rt_transport *transport, bool will_sleep);
  * copies within a host go around the cache if the whole outgrows it. */
 void rt_expect_bulk(uint64_t bytes);
 
-/* In the error of an rt_connect whose every address refused: the peer is gone, and not cut off. */
+/* In the error of an rt_connect whose every address refused: waiting for that peer is in vain. */
 #define RT_ALL_REFUSE "every address refuses"
 
 /* Fails the request of an rt_connect with RT_ABORTED, unless it has completed. */

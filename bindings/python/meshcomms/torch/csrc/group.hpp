@@ -28,7 +28,7 @@ inline double seconds_of(Milliseconds timeout) {
 // Torch always passes a timeout. Where that is its default, MESHCOMMS_TIMEOUT has the last word.
 inline mc_comm_options creation_options(const std::string &name, Milliseconds timeout) {
     bool defers = timeout == kBackendDefaultTimeout && std::getenv("MESHCOMMS_TIMEOUT");
-    return {sizeof(mc_comm_options), name.c_str(), defers ? 0 : seconds_of(timeout)};
+    return {sizeof(mc_comm_options), name.c_str(), defers ? 0 : seconds_of(timeout), 0};
 }
 
 // Torch's stores keep groups apart by a prefix, so `name` is only for messages.
