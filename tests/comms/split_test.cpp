@@ -158,17 +158,5 @@ TEST(Split, NamesARankThatDiedInsteadOfJoining) {
     });
 }
 
-// A peer may be just between its looks at whether this rank has joined, and whether it has left.
-TEST(Split, ARankMayDestroyItsChildAtOnce) {
-    SKIP_ACROSS_HOSTS("only there do the ranks of a split wait for each other's last step");
-    Job(4).run([](Rank &self) {
-        for (int round = 0; round < (full_run() ? 100000 : scaled_down() ? 100 : 1500); round++) {
-            mc_comm *child = nullptr;
-            ASSERT_OK(mc_comm_split(self.comm, 0, 0, nullptr, &child)) << "in round " << round;
-            ASSERT_OK(mc_comm_destroy(child));
-        }
-    });
-}
-
 } // namespace
 } // namespace mctest

@@ -19,6 +19,9 @@ add_test(NAME Chaos.ucx COMMAND chaos --on ucx --rounds 12 --jobs 6 --timeout 3)
 set_tests_properties(Chaos.CatchesPlantedFlaws Chaos.shm_tcp_mixed Chaos.ucx PROPERTIES
   LABELS faults RUN_SERIAL ON TIMEOUT 600 SKIP_RETURN_CODE 77)
 
+meshcomms_test(races_test LABEL faults SOURCES races_test.cpp
+  LIBRARIES comms_harness ${CMAKE_DL_LIBS})
+
 meshcomms_test(culprits_test LABEL faults SOURCES culprits_test.cpp LIBRARIES comms_harness)
 comms_selection(tcp.culprits TARGET culprits_test HOSTS tcp LABEL faults CASES *)
 comms_selection(two_hosts.culprits TARGET culprits_test HOSTS 2 LABEL faults
