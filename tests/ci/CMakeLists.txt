@@ -1,0 +1,6 @@
+# Older releases of ctest write no such report.
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.21)
+  add_test(NAME Skips.OnlyThoseOnTheListPass COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/skips_test.sh
+    ${CMAKE_CTEST_COMMAND} ${PROJECT_SOURCE_DIR}/scripts/skips $<TARGET_FILE:comms_test>)
+  set_tests_properties(Skips.OnlyThoseOnTheListPass PROPERTIES LABELS tools)
+endif()
