@@ -11,8 +11,8 @@ add_library(transport_private INTERFACE)
 target_include_directories(transport_private INTERFACE include private)
 
 add_library(transport_objects OBJECT
-  src/base/base.c src/base/descriptor.c src/base/error.c src/base/local_socket.c src/base/log.c
-  src/base/settings.c src/base/thread.c
+  src/base/base.c src/base/clock.c src/base/descriptor.c src/base/error.c src/base/local_socket.c
+  src/base/log.c src/base/settings.c src/base/thread.c
   src/core/address.c src/core/calls.c src/core/endpoint.c src/core/events.c src/core/inbox.c
   src/core/progress.c src/core/providers.c src/core/request.c src/core/service.c
   src/core/transport.c

@@ -1,8 +1,10 @@
 #include "context.h"
 
 #include "error.h"
-#include "net/switchboard.h"
+#include "net/port.h"
 #include "observe/recorder.h"
+
+#include <rt/drive.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,8 +22,22 @@ static void forget_parent(void) {
     current = NULL;
 }
 
-static void watch_forks(void) {
+/* A program need not destroy its communicators. If it succeeds, peers must not take it for dead. */
+static void take_leave(int status, void *unused) {
+    (void)unused;
+    if (!rt_lock_at_exit(&lock))
+        return;
+    if (current)
+        ((mc_doorbell *)rt_segment_data(current->doorbell))->has_finished = status == 0;
+    for (int provider = 0; current && provider <= RT_PROVIDER_UCX; provider++)
+        if (current->switchboards[provider])
+            mc_ports_exit(current->switchboards[provider], status == 0);
+    pthread_mutex_unlock(&lock);
+}
+
+static void watch_process(void) {
     pthread_atfork(NULL, NULL, forget_parent);
+    on_exit(take_leave, NULL);
 }
 
 static mc_status open_context(mc_context **opened) {
@@ -43,6 +59,7 @@ static mc_status open_context(mc_context **opened) {
         free(context);
         return result;
     }
+    rt_keep_heartbeat(context->transport);
     context->checks_nan = settings.check_nan == RT_SWITCH_ON;
     context->opened_tick = mc_ticks();
     snprintf(context->contact.address, RT_MAX_ADDRESS, "%s", rt_address(context->transport));
@@ -56,7 +73,7 @@ static mc_status open_context(mc_context **opened) {
 
 mc_status mc_context_acquire(mc_context **context) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    pthread_once(&once, watch_process);
     pthread_mutex_lock(&lock);
     mc_status status = current ? MC_OK : open_context(&current);
     if (current) {

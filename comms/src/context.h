@@ -13,6 +13,7 @@
 typedef struct mc_doorbell {
     _Atomic uint32_t bell;      /* its background thread sleeps on this */
     _Atomic int64_t waiting_at; /* when any of its threads was last seen waiting in a call */
+    atomic_bool has_finished;   /* it has called exit(0) */
 } mc_doorbell;
 
 /* All that another process needs in order to reach this one. */

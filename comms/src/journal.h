@@ -30,7 +30,7 @@ typedef struct mc_stamp {
 typedef struct mc_journal {
     _Atomic uint64_t posted;    /* the number of its next call to begin */
     _Atomic uint64_t completed; /* and to complete */
-    _Atomic int64_t waiting_at; /* when it was last seen waiting for others */
+    _Atomic int64_t waiting_at; /* when it was last seen waiting for others, by rt_monotonic */
     _Atomic int64_t busy_at;    /* in a report: the same for its process, on any communicator */
     /* 1 + each rank that its messages and transfers were then waiting for, or MC_ALL_PEERS, or 0 */
     _Atomic uint16_t awaited[MC_SHOWN_PEERS];

@@ -25,6 +25,7 @@ meshcomms_test(comms_test
     creation_test.cpp
     entanglement_test.cpp
     failure_test.cpp
+    healthy_test.cpp
     messages_test.cpp
     mismatch_test.cpp
     options_test.cpp
@@ -43,6 +44,8 @@ meshcomms_test(agreement_test
   SOURCES agreement_test.cpp ${PROJECT_SOURCE_DIR}/comms/src/shrink/agreement.c
   LIBRARIES meshcomms::comms transport_private)
 target_include_directories(agreement_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)
+
+meshcomms_test(harness_test LABEL hosts SOURCES harness_test.cpp LIBRARIES comms_harness)
 
 meshcomms_test(cpu_list_test LABEL comms SOURCES cpu_list_test.cpp)
 target_include_directories(cpu_list_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)

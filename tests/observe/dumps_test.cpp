@@ -349,7 +349,8 @@ TEST_F(Verdict, NamesTheRankThatWasDifferent) {
 }
 
 TEST_F(Verdict, NamesALateRankThatIsInNoCall) {
-    traced(3).unless_stalled(across_hosts()).run([&](Rank &self) {
+    const auto forget_dumps = [&] { ::run({"/bin/rm", "-rf", folder}); };
+    traced(3).unless_stalled(across_hosts()).before_rerun(forget_dumps).run([&](Rank &self) {
         ASSERT_OK(mc_barrier(self.comm, nullptr));
         self.meet();
         if (self.rank == 1) {
@@ -360,8 +361,6 @@ TEST_F(Verdict, NamesALateRankThatIsInNoCall) {
         }
         self.meet();
     });
-    if (IsSkipped())
-        return;
     EXPECT_THAT(report(),
                 ContainsRegex("^Rank 1 of \"world\" .* was late for all_reduce #2, .*: it "
                               "was in no call, and its last one there was barrier #1"));

@@ -23,6 +23,8 @@ excused=(
     flock fstatat fsync iconv iconv_close iconv_open pread pwrite scandirat sync_file_range
     # Mostly called as the library loads, when nobody could be told.
     pthread_atfork
+    # Without its handler, an exit looks like a death.
+    on_exit
     # Ours, with failures that tests/ncclx and tests/device inject.
     'ncclx.*'
     # The compiler's own.

@@ -270,6 +270,10 @@ void run_case(const Scenario &scenario, Record &record, const Record *usual) {
             .set("MASTER_PORT", std::to_string(10000 + getpid() % 20000));
     // A rank that has failed stays for no more than a second to tell its peers why.
     job.unless_stalled(usual != nullptr, "the blame is not|was not told");
+    job.before_rerun([&, untouched = record] {
+        record = untouched;
+        pthread_barrier_init(&record.meeting, &shared, processes);
+    });
     job.placed(scenario.placement).unjoined().run([&](Rank &self) {
         live_through(self, scenario, record, usual);
     });

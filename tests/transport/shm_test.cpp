@@ -339,10 +339,11 @@ TEST(Shm, AnIdleTransportNeverWakes) {
     auto idler = [&](Side &side) {
         rt_request *request;
         rt_call call = into(&request);
+        call.timeout = INFINITY; // a deadline needs the clock's heartbeat
         ASSERT_OK(rt_wait_notify(side.transport, side.peer, &call, nullptr));
         EXPECT_TRUE(eventually([&] {
             long before = wake_ups();
-            return rt_request_wait_for(request, 0.05) == RT_PENDING && wake_ups() == before;
+            return rt_request_wait_for(request, 0.25) == RT_PENDING && wake_ups() == before;
         }));
         rt_request_free(request);
     };

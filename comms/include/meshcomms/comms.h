@@ -270,7 +270,8 @@ mc_status mc_comm_status(mc_comm *comm);
 
 /* Frees this rank's communicator, without waiting for peers to do the same: they can still finish
  * every call that this rank has completed. If calls are pending, it aborts first. Its last packets
- * to other hosts get up to half a second to leave. NULL is fine. */
+ * to other hosts get up to half a second to leave. NULL is fine. A process may also call exit()
+ * without this; after _exit() or a signal, data that its kernel had yet to send may be lost. */
 mc_status mc_comm_destroy(mc_comm *comm);
 
 /* For NULL these give -1, -1 and "". */
@@ -386,7 +387,8 @@ mc_status mc_send(mc_comm *comm, const void *in, size_t count, mc_type type, int
                   const mc_call *call);
 
 /* `info` may be NULL. A receive from MC_ANY_SOURCE fails if it would have to wait although a rank
- * has died, or every other rank has left. */
+ * has died, or every other rank has left. To destroy the communicator or to call exit(0) is to
+ * leave; but a rank on another host that ends before it has dealt with this one counts as dead. */
 mc_status mc_recv(mc_comm *comm, void *out, size_t count, mc_type type, int peer, int tag,
                   mc_message_info *info, const mc_call *call);
 

@@ -150,7 +150,8 @@ bool mc_audit_part(mc_comm *comm, const mc_part *part) {
     int peer = part->message.peer;
     int first = peer == MC_ANY_SOURCE ? 0 : peer,
         end = peer == MC_ANY_SOURCE ? comm->size : peer + 1;
-    int present = 0, died = 0;
+    int present = 0;
+    mc_ranks awaited = {{0}};
     for (int rank = first; rank < end; rank++) {
         if (rank == comm->rank && end - first > 1)
             continue;
@@ -161,11 +162,14 @@ bool mc_audit_part(mc_comm *comm, const mc_part *part) {
         if (presence != MC_PRESENT && mc_mail_has_unread(&comm->mail, rank))
             return false;
         present += presence == MC_PRESENT;
-        died += presence == MC_DIED;
+        if (presence == MC_DIED && !mc_has_finished(comm, rank))
+            mc_ranks_add(&awaited, rank);
     }
-    if (present && !died)
-        return false;
-    mc_ranks awaited = {{0}};
-    mc_mail_awaited(&comm->mail, part, &awaited);
+    /* A receive from anyone waits on while a rank is left, unless another has failed. */
+    if (!mc_ranks_count(&awaited)) {
+        if (present)
+            return false;
+        mc_mail_awaited(&comm->mail, part, &awaited);
+    }
     return mc_break_if_gone(comm, &awaited, mc_part_phrase(&comm->mail, part).text);
 }

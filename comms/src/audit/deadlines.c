@@ -42,6 +42,7 @@ void mc_show_waiting(mc_comm *comm, int64_t now) {
     }
     if (!shown.count && rt_list_empty(&comm->collectives))
         return;
+    now += rt_paused(); /* other processes compare it with the system's clock */
     mc_journal *journal = comm->port ? &comm->port->journal : &comm->host.seat->journal;
     for (int i = 0; i < MC_SHOWN_PEERS; i++)
         atomic_store_explicit(&journal->awaited[i], shown.entries[i], memory_order_relaxed);
@@ -75,7 +76,7 @@ static int64_t at_most(int64_t nanoseconds, double seconds) {
 
 /* `since` is 0 if nobody has been asked. */
 static inquiry open_inquiry(mc_comm *comm, double timeout, int64_t since) {
-    int64_t then = since && comm->port ? since : rt_now();
+    int64_t then = (since && comm->port ? since : rt_now()) + rt_paused();
     return (inquiry){comm, timeout, since, then - at_most(MC_STALE_HEARTBEAT_NS, timeout / 2),
                      then - at_most(then - 1, timeout / 2)};
 }

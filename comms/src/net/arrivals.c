@@ -89,8 +89,8 @@ static void take_fault(mc_port *port, const char *data) {
 /* Clocks differ between hosts, so a time of waiting travels as its age. */
 static void flip_waiting_time(mc_packet *report) {
     mc_journal *journal = (mc_journal *)(void *)report->bytes;
-    journal->waiting_at = rt_now() - journal->waiting_at;
-    journal->busy_at = rt_now() - journal->busy_at;
+    journal->waiting_at = rt_monotonic() - journal->waiting_at;
+    journal->busy_at = rt_monotonic() - journal->busy_at;
 }
 
 static void answer_query(mc_line *line) {
@@ -151,6 +151,8 @@ mc_packet *mc_port_arrive(mc_switchboard *switchboard, const mc_header *header, 
         landing = keep(line, header, data);
     else if (header->kind == MC_PACKET_LEFT)
         line->has_left = true;
+    else if (header->kind == MC_PACKET_FINISHED)
+        line->has_finished = true;
     else if (header->kind == MC_PACKET_QUERY)
         answer_query(line);
     else if (header->kind == MC_PACKET_REPORT && header->length == sizeof(mc_journal))

@@ -27,8 +27,9 @@ typedef enum mc_packet_kind {
     MC_PACKET_LEFT,
     MC_PACKET_FAULT, /* with an mc_error */
     MC_PACKET_QUERY,
-    MC_PACKET_REPORT, /* the answer, with an mc_journal */
-    MC_PACKET_STANCE  /* see stances.h */
+    MC_PACKET_REPORT,  /* the answer, with an mc_journal */
+    MC_PACKET_STANCE,  /* see stances.h */
+    MC_PACKET_FINISHED /* the sender's process has called exit(0) */
 } mc_packet_kind;
 
 typedef struct mc_header {

@@ -1,6 +1,8 @@
 /* A port's life, and how its faults travel. */
 #include "net/port.h"
 
+#include <rt/drive.h>
+
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -98,6 +100,38 @@ void mc_port_close(mc_port *port) {
     mc_port_release(port);
     mc_switchboard_unlock(switchboard);
     mc_switchboard_sweep(switchboard);
+}
+
+static void tell_exit(mc_port *port, bool has_finished) {
+    if (port->host && mc_host_broken(port->host))
+        mc_port_spread_locked(port);
+    for (int i = 0; has_finished && i < port->peer_count; i++) {
+        mc_line *line = port->lines[port->peers[i]];
+        if (!line->has_left && !line->has_finished)
+            mc_line_notify(line, MC_PACKET_FINISHED, NULL, 0);
+    }
+}
+
+void mc_ports_exit(mc_switchboard *switchboard, bool has_finished) {
+    if (!rt_is_usable_at_exit(switchboard->transport))
+        return;
+    int64_t end = rt_now() + FAREWELL_NS;
+    for (bool has_told = false; rt_now() < end && rt_lock_at_exit(&switchboard->lock);
+         has_told = true) {
+        size_t outgoing = 0;
+        for (size_t bucket = 0; bucket < MC_PORT_BUCKETS; bucket++) {
+            RT_EACH(at, &switchboard->ports[bucket]) {
+                mc_port *port = RT_CONTAINER(at, mc_port, node);
+                if (!has_told)
+                    tell_exit(port, has_finished);
+                outgoing += port->outgoing;
+            }
+        }
+        mc_switchboard_unlock(switchboard);
+        if (!outgoing)
+            return;
+        nanosleep(&(struct timespec){0, 100 * MC_MICROSECOND}, NULL);
+    }
 }
 
 mc_line *mc_port_add_line(mc_port *port, int peer, const char *address) {

@@ -32,7 +32,7 @@ typedef struct mc_line {
     _Atomic uint64_t arrivals;
     _Atomic size_t unsent;   /* packets of the lanes */
     _Atomic size_t borrowed; /* packets whose data lies in a caller's buffer */
-    atomic_bool has_left, has_lost_packet;
+    atomic_bool has_left, has_finished, has_lost_packet;
 
     /* Written under the communicator's lock. */
     uint64_t sent[MC_LANES];
@@ -78,6 +78,9 @@ void mc_port_attach(mc_port *port, mc_host *host, mc_cards *addresses);
 
 /* Tells its peers, and gives what is queued a moment to leave. Nothing may be borrowed. */
 void mc_port_close(mc_port *port);
+
+/* The same for every port, from an exit handler. They stay usable. Needs no lock. */
+void mc_ports_exit(mc_switchboard *switchboard, bool has_finished);
 
 static inline const char *mc_port_address(const mc_port *port, int rank) {
     return port->addresses.data + port->addresses.offsets[rank];

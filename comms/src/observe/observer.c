@@ -9,7 +9,7 @@ void mc_observer_init(mc_observer *observer) {
     rt_list_init(&observer->watched);
     pthread_mutex_init(&observer->dump_lock, NULL);
     observer->recorder.opened_tick = mc_ticks();
-    observer->recorder.opened_at = rt_now();
+    observer->recorder.opened_at = rt_monotonic();
 }
 
 mc_status mc_observer_open(mc_comm *comm) {

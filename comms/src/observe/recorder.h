@@ -50,7 +50,7 @@ static inline uint64_t mc_ticks(void) {
     __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
     return ticks;
 #else
-    return (uint64_t)rt_now();
+    return (uint64_t)rt_monotonic();
 #endif
 }
 

@@ -239,7 +239,7 @@ char *mc_snapshot(mc_comm *comm, const char *reason, size_t *bytes) {
     FILE *out = open_memstream(&text, bytes);
     if (!out)
         return NULL;
-    snapshot shot = {.out = out, .comm = comm, .tick = mc_ticks(), .now = rt_now()};
+    snapshot shot = {.out = out, .comm = comm, .tick = mc_ticks(), .now = rt_monotonic()};
     struct timespec wall;
     clock_gettime(CLOCK_REALTIME, &wall);
     shot.wall = wall.tv_sec * INT64_C(1000000000) + wall.tv_nsec;

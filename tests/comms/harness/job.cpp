@@ -36,11 +36,12 @@ namespace mctest {
 // What the processes of a job share with the test.
 struct Board {
     static constexpr int kMaxProcesses = 128;
-    static constexpr int kMaxReports = 8;
+    static constexpr int kMaxReports = 64;
 
     struct Process {
         std::atomic<pid_t> pid;
         std::atomic<bool> doomed;
+        std::atomic<int> exit_status; // that is expected, once it is doomed
         std::atomic<bool> finished;
     };
     struct Report {
@@ -110,6 +111,15 @@ void replay(const Board::Report &report) {
     ADD_FAILURE_AT(report.file, report.line) << report.text;
 }
 
+// A report that did not fit, or whose rank was ended while writing it, might have been anything.
+bool all_reports_mention(const Board &board, const char *symptoms) {
+    const int count = board.report_count;
+    return count > 0 && count <= Board::kMaxReports &&
+           std::all_of(board.reports, board.reports + count, [&](const Board::Report &report) {
+               return report.ready && !report.skip && mentions(report.text, symptoms);
+           });
+}
+
 const char *name_of(Layout layout) {
     return layout == Layout::processes ? "processes"
            : layout == Layout::threads ? "threads"
@@ -136,7 +146,8 @@ void supervise(Board &board, const std::vector<pid_t> &pids, std::optional<Stall
             running[process] = 0;
             const Board::Process &state = board.processes[process];
             const bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-            if (state.doomed ? status == 0 || killed : status == 0 && state.finished)
+            const bool exited = WIFEXITED(status) && WEXITSTATUS(status) == state.exit_status;
+            if (state.doomed ? exited || killed : exited && state.finished)
                 continue;
             ADD_FAILURE() << "process " << process << " " << describe_end(status);
             failed = true;
@@ -251,6 +262,12 @@ void Rank::exit() const {
     _exit(0);
 }
 
+void Rank::return_from_main(int status) const {
+    board_.process_of(rank).doomed = true;
+    board_.process_of(rank).exit_status = status;
+    std::exit(status);
+}
+
 Job Job::on(const std::vector<int> &hosts, const Network *network) {
     return Job(static_cast<int>(hosts.size())).placed(Placement::on(hosts, network));
 }
@@ -282,6 +299,11 @@ Job &Job::unjoined() {
 
 Job &Job::unless_stalled(bool applies, const char *symptoms) {
     stall_symptoms_ = applies ? symptoms : nullptr;
+    return *this;
+}
+
+Job &Job::before_rerun(std::function<void()> step) {
+    before_rerun_ = std::move(step);
     return *this;
 }
 
@@ -333,8 +355,15 @@ void Job::run_process(Board &board, int process, const Body &body) const {
 
 void Job::run(const Body &body) const {
     // In a sweep, the first failing job says it all.
-    if (testing::Test::HasFailure() || testing::Test::IsSkipped())
-        return;
+    for (int runs = 1; !testing::Test::HasFailure() && !testing::Test::IsSkipped(); runs++) {
+        if (run_once(body, stall_symptoms_ && runs < kMostRuns))
+            return;
+        if (before_rerun_)
+            before_rerun_();
+    }
+}
+
+bool Job::run_once(const Body &body, bool may_run_again) const {
     const Store store;
     const Shared<Board> board;
     board->size = size_;
@@ -343,7 +372,8 @@ void Job::run(const Body &body) const {
     board->from_env = layout_ == Layout::processes && !placement_.has_network();
     board->store = store.handle();
     snprintf(board->job_id, sizeof board->job_id, "test-%d-%.0f", getpid(), now() * 1e9);
-    ASSERT_LE(board->process_count(), Board::kMaxProcesses);
+    if (board->process_count() > Board::kMaxProcesses)
+        throw std::invalid_argument("a job of too many processes");
 
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     std::vector<pid_t> pids;
@@ -369,15 +399,16 @@ void Job::run(const Body &body) const {
     const double start = now();
     supervise(*board, pids, stalls);
     // A call that ran into the default timeout has hung, which no stall explains.
-    const Board::Report &first = board->reports[0];
-    if (stalls && stalls->longest() >= kStall && now() - start < kPatience && first.ready &&
-        mentions(first.text, stall_symptoms_))
-        GTEST_SKIP() << "a processor stalled for " << stalls->longest()
-                     << " s, which may explain this:\n"
-                     << first.text;
+    if (may_run_again && stalls->longest() >= kStall && now() - start < kPatience &&
+        !testing::Test::HasFailure() && all_reports_mention(*board, stall_symptoms_)) {
+        fprintf(stderr, "running a job again, since a stall of %.2f s may explain this:\n%s\n",
+                stalls->longest(), board->reports[0].text);
+        return false;
+    }
     for (const Board::Report &report : board->reports)
         if (report.ready)
             replay(report);
+    return true;
 }
 
 void in_own_process(const std::function<void()> &body) {

@@ -68,6 +68,8 @@ public:
     void stop(int victim) const;
     void resume(int victim) const;
     [[noreturn]] void exit() const;
+    // Unlike exit, it runs the exit handlers and the libraries' destructors.
+    [[noreturn]] void return_from_main(int status) const;
 
 private:
     Board &board_;
@@ -93,15 +95,20 @@ public:
     // Leaves creating a communicator to the body.
     Job &unjoined();
     // For a claim that the library makes only of ranks that get processor time: see the limits in
-    // docs/reliability.md. If a processor is seen to stall, and the job's first failure mentions
-    // one of the symptoms, the test is skipped. Any other failure still counts.
+    // docs/reliability.md. If a processor is seen to stall, and every failure of the job mentions
+    // one of the symptoms, the job is run again. The last of kMostRuns counts, whatever happens.
     Job &unless_stalled(bool applies = true, const char *symptoms = kStarved);
+    // Runs before the job is run again, to put back what its ranks share with the test.
+    Job &before_rerun(std::function<void()> step);
+    static constexpr int kMostRuns = 4;
 
     // Returns when every process has ended, and reports their failures and skips as the test's
     // own. The first of either ends the job, since peers may be waiting for that rank.
     void run(const Body &body) const;
 
 private:
+    // Returns false, with nothing reported, if a stall may explain all that failed.
+    bool run_once(const Body &body, bool may_run_again) const;
     void run_process(Board &board, int process, const Body &body) const;
     void run_rank(Board &board, int index, mc_comm *comm, const Body &body) const;
 
@@ -110,6 +117,7 @@ private:
     Placement placement_ = Placement::from_environment();
     std::vector<std::pair<const char *, std::string>> environment_;
     std::function<void(int)> prepare_;
+    std::function<void()> before_rerun_;
     const char *name_ = nullptr;
     const char *stall_symptoms_ = nullptr;
     bool joined_ = true;

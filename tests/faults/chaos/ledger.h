@@ -53,6 +53,7 @@ struct Ledger {
     std::atomic<double> first_error[kMostLanes][kMostRanks];
     std::atomic<Processes> members[kMostRanks]; // that its first shrink gave each process
     std::atomic<int> steps;                     // that were completed and verified
+    int reruns;                                 // of the round, after a stall
 
     // Call after a change that somebody may await.
     void announce() {

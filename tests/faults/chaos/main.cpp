@@ -145,6 +145,7 @@ int run(const Options &options) {
         throw std::runtime_error("cannot write to " + options.record);
     std::vector<Record> records;
     std::map<std::string, int> skips;
+    int reruns = 0;
     const auto plan_of = [&](uint64_t round) {
         Setting setting = options.setting;
         setting.provider = options.providers[round % options.providers.size()];
@@ -153,6 +154,7 @@ int run(const Options &options) {
     run_all(options, plan_of, [&](const Plan &plan, const Verdict &verdict) {
         if (verdict.is_skipped)
             return void(skips[verdict.complaints]++);
+        reruns += verdict.reruns > 0;
         if (!verdict.record.has_passed)
             print_failure(plan, verdict);
         records.push_back(verdict.record);
@@ -164,6 +166,7 @@ int run(const Options &options) {
     if (records.empty())
         return kSkipped;
     print_table(records);
+    std::cout << reruns << " rounds were run again after a stall\n";
     return !std::all_of(records.begin(), records.end(),
                         [](const Record &record) { return record.has_passed; });
 }

@@ -36,11 +36,29 @@ private:
     const pid_t owner_ = getpid();
 };
 
+bool check_agreement(const Ledger &ledger) {
+    Processes agreed = 0;
+    for (const Processes members : ledger.members) {
+        EXPECT_TRUE(!members || !agreed || members == agreed)
+            << "a shrink gave different members: " << members << " and " << agreed;
+        agreed = members ? members : agreed;
+    }
+    return agreed != 0;
+}
+
 void run_job(Job job, const Plan &plan, Ledger &ledger, const Cable *cable = nullptr) {
     // Only a death is told from a stall without a clock.
     job.unless_stalled(plan.fault != Fault::kill,
                        "the wrong culprits|the wrong members|the shrink failed|"
                        "an error before the fault");
+    job.before_rerun([&] {
+        check_agreement(ledger);
+        const int reruns = ledger.reruns;
+        new (&ledger) Ledger();
+        ledger.reruns = reruns + 1;
+        if (cable)
+            cable->plug();
+    });
     job.unjoined().set("MESHCOMMS_SINGLE_COPY", plan.single_copy ? "on" : "auto");
     job.run([&](Rank &self) { play(self, plan, ledger, cable); });
 }
@@ -98,16 +116,6 @@ double detection_time(const Plan &plan, const Ledger &ledger) {
     return last - ledger.struck_at - (plan.needs_deadline() ? plan.setting.timeout : 0);
 }
 
-bool check_agreement(const Ledger &ledger) {
-    Processes agreed = 0;
-    for (const Processes members : ledger.members) {
-        EXPECT_TRUE(!members || !agreed || members == agreed)
-            << "a shrink gave different members: " << members << " and " << agreed;
-        agreed = members ? members : agreed;
-    }
-    return agreed != 0;
-}
-
 } // namespace
 
 void run_round(const Plan &plan, Verdict &verdict) {
@@ -135,6 +143,7 @@ void run_round(const Plan &plan, Verdict &verdict) {
         (ledger->half_done && (ledger->failed_steps >> (ledger->half_done - 1) & 1));
     record.has_second_kill = record.has_shrunk && plan.second_victim >= 0;
     record.steps = ledger->steps;
+    verdict.reruns = ledger->reruns;
     record.has_passed = !testing::Test::HasFailure();
 }
 

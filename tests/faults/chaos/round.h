@@ -9,6 +9,7 @@ namespace mctest::chaos {
 // Holds no pointer, so that it can come back through shared memory.
 struct Verdict {
     Record record;
+    int reruns; // after a stall
     bool is_skipped;
     char complaints[6000];
 };

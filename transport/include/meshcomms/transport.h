@@ -305,7 +305,8 @@ rt_status rt_wait_notify(rt_transport *transport, rt_endpoint *from, const rt_ca
                          rt_arrival *arrival);
 
 /* Complete means that `from` may be reused, and that the message will arrive even if the sender
- * closes next. A large message waits for its receive, and on ucx any needs its receiver running. */
+ * closes or calls exit() next. A large message waits for its receive, and on ucx any needs its
+ * receiver running. */
 rt_status rt_send(rt_endpoint *peer, rt_view from, const rt_call *call);
 
 /* Takes the next message. If it is longer than `to`, the call fails with RT_TRUNCATED, writes

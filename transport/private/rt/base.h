@@ -25,9 +25,14 @@ rt_status rt_fail_errno(int error, const char *format, ...) RT_PRINTF(2, 3) __at
 /* Control characters are escaped, so that a user's text cannot forge a line. */
 void rt_log(rt_log_level level, const char *format, ...) RT_PRINTF(2, 3);
 
-/* Nanoseconds on the monotonic clock. */
+/* Nanoseconds on this process's clock, which all deadlines use. A suspension of the process counts
+ * as a quarter of a second at most, so a job that is stopped and resumed as a whole goes on. */
 #define RT_NEVER INT64_MAX
 int64_t rt_now(void);
+
+/* The system's monotonic clock, which the processes of a host share; and how far it is ahead. */
+int64_t rt_monotonic(void);
+int64_t rt_paused(void);
 
 /* The time `seconds` from now, or RT_NEVER if that is too far off to represent. */
 int64_t rt_deadline(double seconds);

@@ -15,6 +15,13 @@ void rt_drive_begin(rt_transport *transport);
 bool rt_drive(rt_transport *transport);
 void rt_drive_end(rt_transport *transport, bool will_sleep);
 
+/* For a caller with deadlines of its own. Otherwise rt_now notices a suspension only while one of
+ * the transport's requests has a deadline, so that an idle transport never wakes. */
+void rt_keep_heartbeat(rt_transport *transport);
+
+/* For an exit handler: whether it can use the transport. See rt_lock_at_exit. */
+bool rt_is_usable_at_exit(rt_transport *transport);
+
 /* Says that this thread's transfers are parts of a job of so many bytes, until it says 0. Then
  * copies within a host go around the cache if the whole outgrows it. */
 void rt_expect_bulk(uint64_t bytes);

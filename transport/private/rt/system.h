@@ -25,6 +25,10 @@ rt_status rt_thread_start(const char *name, void *(*run)(void *), void *argument
 void rt_futex_wait(rt_futex *word, uint32_t expected, int64_t deadline);
 void rt_futex_wake_all(rt_futex *word);
 
+/* Gives up after a moment: exit() may be called by a signal's handler, which has interrupted the
+ * holder of the lock. */
+bool rt_lock_at_exit(pthread_mutex_t *lock);
+
 /* Grows by one in each forked child, so that a handle can tell that it was inherited. */
 extern unsigned rt_fork_generation;
 

@@ -1,28 +1,15 @@
-/* The version, the clock, option structs and random numbers. */
+/* The version, option structs and random numbers. */
 #include <rt/base.h>
 
 #include <errno.h>
 #include <string.h>
 #include <sys/random.h>
-#include <time.h>
 
 /* No version will have a struct this large, so such a size was never initialised. */
 #define MAX_OPTION_BYTES 4096
 
 const char *rt_version(void) {
     return MESHCOMMS_VERSION;
-}
-
-int64_t rt_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-int64_t rt_deadline(double seconds) {
-    if (!(seconds < 4e9))
-        return RT_NEVER;
-    return rt_now() + (seconds > 0 ? (int64_t)(seconds * 1e9) : 0);
 }
 
 rt_status rt_copy_options(const void *given, void *known, size_t known_size, const char *what) {

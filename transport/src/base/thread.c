@@ -1,3 +1,5 @@
+#include "base/clock.h"
+
 #include <rt/system.h>
 
 #include <limits.h>
@@ -23,11 +25,23 @@ rt_status rt_thread_start(const char *name, void *(*run)(void *), void *argument
 }
 
 void rt_futex_wait(rt_futex *word, uint32_t expected, int64_t deadline) {
-    struct timespec until = {.tv_sec = deadline / 1000000000, .tv_nsec = deadline % 1000000000};
+    struct timespec until = {0};
+    if (deadline != RT_NEVER) {
+        /* A sleeper keeps the clock going too, since a callback may hold the service thread up. */
+        int64_t beat = rt_next_heartbeat();
+        until = rt_wake_time(beat < deadline ? beat : deadline);
+    }
     syscall(SYS_futex, word, FUTEX_WAIT_BITSET, expected, deadline == RT_NEVER ? NULL : &until,
             NULL, FUTEX_BITSET_MATCH_ANY);
 }
 
 void rt_futex_wake_all(rt_futex *word) {
     syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+bool rt_lock_at_exit(pthread_mutex_t *lock) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec++;
+    return pthread_mutex_timedlock(lock, &until) == 0;
 }

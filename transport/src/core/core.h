@@ -48,7 +48,9 @@ struct rt_transport {
     rt_watch alarm, kick;
     int64_t alarm_time;
     rt_list timers;
-    rt_timer expiry; /* no later than the earliest deadline */
+    rt_timer expiry;    /* no later than the earliest deadline */
+    rt_timer heartbeat; /* see base/clock.h */
+    bool always_beats;
 };
 
 /* transport.c */
@@ -65,6 +67,8 @@ rt_status rt_events_open(rt_transport *transport);
 void rt_events_close(rt_transport *transport);
 void rt_events_dispatch(rt_transport *transport);
 void rt_events_kick(rt_transport *transport); /* has the service thread come round */
+void rt_events_start_heartbeat(
+    rt_transport *transport); /* it lasts while a request has a deadline */
 
 /* progress.c. Unlocking first acts on whatever changed under the lock, and then runs callbacks. */
 void rt_lock(rt_transport *transport);

@@ -2,6 +2,10 @@
  * the watch that it names. */
 #include "core/core.h"
 
+#include "base/clock.h"
+
+#include <rt/drive.h>
+
 #include <errno.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -49,8 +53,7 @@ static void ring_by(rt_transport *transport, int64_t when) {
     if (when >= transport->alarm_time)
         return;
     transport->alarm_time = when;
-    when = when > 0 ? when : 1; /* zero would disarm it */
-    struct itimerspec setting = {.it_value = {when / 1000000000, when % 1000000000}};
+    struct itimerspec setting = {.it_value = rt_wake_time(when)};
     timerfd_settime(transport->alarm.fd, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 
@@ -91,12 +94,44 @@ static void fire_timers(rt_watch *alarm, uint32_t events) {
         ring_by(transport, timer->when);
 }
 
+static bool has_deadlines(const rt_transport *transport) {
+    RT_EACH(node, &transport->pending) {
+        if (RT_CONTAINER(node, rt_request, node)->deadline != RT_NEVER)
+            return true;
+    }
+    return false;
+}
+
+static void beat(rt_timer *heartbeat) {
+    rt_transport *transport = RT_CONTAINER(heartbeat, rt_transport, heartbeat);
+    if (transport->always_beats || has_deadlines(transport))
+        rt_timer_set(transport, heartbeat, rt_next_heartbeat());
+    else
+        rt_heartbeat_ends();
+}
+
+void rt_events_start_heartbeat(rt_transport *transport) {
+    if (!rt_list_empty(&transport->heartbeat.node))
+        return;
+    rt_heartbeat_begins();
+    rt_timer_set(transport, &transport->heartbeat, rt_next_heartbeat());
+}
+
+void rt_keep_heartbeat(rt_transport *transport) {
+    rt_lock(transport);
+    transport->always_beats = true;
+    rt_events_start_heartbeat(transport);
+    rt_unlock(transport);
+}
+
 void rt_events_kick(rt_transport *transport) {
     eventfd_write(transport->kick.fd, 1);
 }
 
 rt_status rt_events_open(rt_transport *transport) {
     rt_list_init(&transport->timers);
+    rt_list_init(&transport->heartbeat.node);
+    transport->heartbeat.fire = beat;
     transport->alarm_time = RT_NEVER;
     transport->alarm = (rt_watch){-1, fire_timers};
     transport->kick = (rt_watch){-1, clear_counter};
@@ -112,6 +147,8 @@ rt_status rt_events_open(rt_transport *transport) {
 }
 
 void rt_events_close(rt_transport *transport) {
+    if (!rt_list_empty(&transport->heartbeat.node))
+        rt_heartbeat_ends();
     rt_descriptor_close(&transport->epoll);
     rt_descriptor_close(&transport->alarm.fd);
     rt_descriptor_close(&transport->kick.fd);

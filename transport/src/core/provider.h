@@ -208,6 +208,9 @@ struct rt_provider_ops {
     rt_status (*listen)(rt_transport *transport, char section[RT_SECTION_BYTES], void **listener);
     void (*close)(void *listener);
 
+    /* The process is exiting: blocks until its end can no longer lose a completed message. */
+    void (*linger)(void *listener);
+
     /* Sets request->endpoint->state, and starts a handshake that compares RT_WIRE_VERSION and shows
      * the peer's identity. It ends in rt_complete or in rt_endpoint_break. After RT_PEER_FAILED or
      * RT_NOT_SUPPORTED, the core tries the next provider. `section` is untrusted. */
@@ -257,6 +260,7 @@ struct rt_provider_ops {
     rt_status (*remove_memory)(rt_memory *memory, void *attachment);
 };
 
+void rt_default_linger(void *listener);
 rt_status rt_default_try_transfer(rt_endpoint *endpoint, const rt_transfer *transfer);
 rt_status rt_default_map(rt_endpoint *endpoint, const rt_remote *remote, void **pointer);
 rt_status rt_default_add_memory(rt_memory *memory, void **attachment);

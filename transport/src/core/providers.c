@@ -41,6 +41,10 @@ rt_status rt_provider_check(rt_provider provider) {
                    rt_provider_name(provider));
 }
 
+void rt_default_linger(void *listener) {
+    (void)listener;
+}
+
 rt_status rt_default_try_transfer(rt_endpoint *endpoint, const rt_transfer *transfer) {
     (void)endpoint, (void)transfer;
     return RT_PENDING;

@@ -179,6 +179,8 @@ rt_status rt_request_skip(rt_request *request, rt_status status) {
 }
 
 void rt_expire_by(rt_transport *transport, int64_t deadline) {
+    if (deadline != RT_NEVER)
+        rt_events_start_heartbeat(transport);
     if (rt_list_empty(&transport->expiry.node) || deadline < transport->expiry.when)
         rt_timer_set(transport, &transport->expiry, deadline);
 }

@@ -1,6 +1,8 @@
 /* The process's one service thread, which serves each transport whose descriptors are ready. */
 #include "core/core.h"
 
+#include <rt/drive.h>
+
 #include <errno.h>
 #include <sched.h>
 #include <sys/eventfd.h>
@@ -31,6 +33,25 @@ static void forget_in_child(void) {
 
 __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+bool rt_is_usable_at_exit(rt_transport *transport) {
+    return rt_lock_at_exit(&transport->lock) && pthread_mutex_unlock(&transport->lock) == 0;
+}
+
+/* A completed message must arrive even if the program exits without closing its transport. */
+__attribute__((destructor)) static void linger_at_exit(void) {
+    if (!rt_lock_at_exit(&lock))
+        return;
+    RT_EACH(node, &transports) {
+        rt_transport *transport = RT_CONTAINER(node, rt_transport, service_node);
+        if (!rt_lock_at_exit(&transport->lock))
+            continue;
+        for (size_t i = 0; i < transport->path_count; i++)
+            transport->paths[i].provider->linger(transport->paths[i].listener);
+        pthread_mutex_unlock(&transport->lock);
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 /* An event carries an id, not a pointer: its transport may have closed since. */

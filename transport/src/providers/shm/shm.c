@@ -41,6 +41,7 @@ const rt_provider_ops rt_shm_provider = {
     .check = check,
     .listen = rt_shm_listen,
     .close = rt_shm_close,
+    .linger = rt_default_linger,
     .connect = rt_shm_connect,
     .halt = rt_shm_halt,
     .disconnect = rt_shm_disconnect,

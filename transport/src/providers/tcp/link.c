@@ -14,8 +14,8 @@
 #include <sys/socket.h>
 
 #define HEALTH_CHECKS_A_TIMEOUT 4
-#define CLOSE_PATIENCE_SECONDS 1.0 /* without a single acknowledgement */
-#define CLOSE_LIMIT_SECONDS 10.0
+#define CLOSE_PATIENCE_SECONDS 1.0       /* without a single acknowledgement */
+#define CLOSE_LIMIT_SECONDS 10.0         /* in all, or the timeout if that is longer */
 #define DISCARD_BYTES ((size_t)64 << 20) /* at a time: more than a socket holds */
 
 static double link_timeout(const tcp_listener *listener) {
@@ -152,28 +152,36 @@ static bool discard_input(tcp_link *link) {
     return got > 0 || (got < 0 && rt_socket_may_retry(errno));
 }
 
+static bool has_ended(const tcp_link *link) {
+    return poll(&(struct pollfd){.fd = link->fd, .events = POLLRDHUP}, 1, 0) > 0;
+}
+
 /* Bytes up to the end of the last completed message that the peer's host has yet to acknowledge. */
-static uint64_t bytes_at_risk(tcp_link *link) {
+static uint64_t bytes_at_risk(tcp_link *link, bool is_closing) {
     int unacknowledged;
-    if (!discard_input(link) || ioctl(link->fd, SIOCOUTQ, &unacknowledged) != 0)
+    if ((is_closing ? !discard_input(link) : has_ended(link)) ||
+        ioctl(link->fd, SIOCOUTQ, &unacknowledged) != 0)
         return 0;
     /* The end of the stream counts as a byte. */
-    uint64_t delivered = link->output->bytes_sent + 1 - (uint64_t)unacknowledged;
+    uint64_t delivered = link->output->bytes_sent + is_closing - (uint64_t)unacknowledged;
     return delivered < link->output->messages_end ? link->output->messages_end - delivered : 0;
 }
 
 /* Whatever the peer sent to a closed socket would reset it, and drop the rest of our messages. This
- * waits for the peer's kernel, and not for its program. */
-static void see_messages_off(tcp_listener *listener) {
-    int64_t limit = rt_deadline(CLOSE_LIMIT_SECONDS), patience = limit;
+ * waits for the peer's kernel, and not for its program. Unless it is closing, the links stay
+ * usable. */
+static void see_messages_off(tcp_listener *listener, bool is_closing) {
+    double timeout = rt_transport_settings(listener->transport)->timeout;
+    int64_t limit = rt_deadline(timeout > CLOSE_LIMIT_SECONDS ? timeout : CLOSE_LIMIT_SECONDS);
+    int64_t patience = limit;
     for (uint64_t before = UINT64_MAX;;) {
         /* Read first, so that a pause of this thread never passes for the peer's silence. */
         int64_t now = rt_now();
         uint64_t at_risk = 0;
-        struct pollfd laggard = {.events = POLLIN};
+        struct pollfd laggard = {.events = is_closing ? POLLIN : 0};
         RT_EACH(node, &listener->links) {
             tcp_link *link = RT_CONTAINER(node, tcp_link, node);
-            uint64_t bytes = bytes_at_risk(link);
+            uint64_t bytes = bytes_at_risk(link, is_closing);
             at_risk += bytes;
             laggard.fd = bytes > 0 ? link->fd : laggard.fd;
         }
@@ -186,11 +194,15 @@ static void see_messages_off(tcp_listener *listener) {
     }
 }
 
+void rt_tcp_linger(void *state) {
+    see_messages_off(state, false);
+}
+
 void rt_tcp_links_close(tcp_listener *listener) {
     RT_EACH(node, &listener->links) {
         shutdown(RT_CONTAINER(node, tcp_link, node)->fd, SHUT_WR);
     }
-    see_messages_off(listener);
+    see_messages_off(listener, true);
     RT_EACH(node, &listener->links) {
         rt_tcp_link_end(RT_CONTAINER(node, tcp_link, node),
                         rt_fail(RT_ABORTED, "the transport was closed"));

@@ -64,6 +64,7 @@ const rt_provider_ops rt_tcp_provider = {
     .check = check,
     .listen = open_listener,
     .close = close_listener,
+    .linger = rt_tcp_linger,
     .connect = rt_tcp_connect,
     .halt = rt_tcp_halt,
     .disconnect = rt_tcp_disconnect,

@@ -160,6 +160,7 @@ void rt_tcp_link_release_if_spent(tcp_link *link);
 
 void rt_tcp_links_check_health(rt_timer *health);
 void rt_tcp_links_close(tcp_listener *listener);
+void rt_tcp_linger(void *state);
 
 /* progress.c */
 rt_status rt_tcp_progress_open(tcp_listener *listener);

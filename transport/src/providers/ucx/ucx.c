@@ -113,6 +113,7 @@ const rt_provider_ops rt_ucx_provider = {
     .check = rt_ucx_check,
     .listen = ucx_listen,
     .close = ucx_close,
+    .linger = rt_default_linger,
     .connect = rt_ucx_connect,
     .halt = rt_ucx_halt,
     .disconnect = rt_ucx_disconnect,

@@ -141,6 +141,7 @@ const rt_provider_ops rt_verbs_provider = {
     .check = check,
     .listen = open_listener,
     .close = close_listener,
+    .linger = rt_default_linger,
     .connect = rt_verbs_connect,
     .halt = rt_verbs_halt,
     .disconnect = rt_verbs_disconnect,

@@ -1,0 +1,19 @@
+/* What keeps rt_now going, and how to sleep by it. */
+#ifndef RT_BASE_CLOCK_H
+#define RT_BASE_CLOCK_H
+
+#include <rt/base.h>
+
+#include <time.h>
+
+/* Between these, the caller promises to call rt_now by each rt_next_heartbeat. */
+void rt_heartbeat_begins(void);
+void rt_heartbeat_ends(void);
+
+/* By when the clock must be read again, lest the gap pass for a pause; or RT_NEVER. */
+int64_t rt_next_heartbeat(void);
+
+/* A deadline other than RT_NEVER, on CLOCK_MONOTONIC. After a pause, that time comes early. */
+struct timespec rt_wake_time(int64_t deadline);
+
+#endif
