@@ -375,6 +375,9 @@ bool Job::run_once(const Body &body, bool may_run_again) const {
     if (board->process_count() > Board::kMaxProcesses)
         throw std::invalid_argument("a job of too many processes");
 
+    std::optional<StallWatch> stalls;
+    if (stall_symptoms_)
+        stalls.emplace();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     std::vector<pid_t> pids;
     for (int process = 0; process < board->process_count(); process++) {
@@ -393,9 +396,6 @@ bool Job::run_once(const Body &body, bool may_run_again) const {
 
     SCOPED_TRACE("a job of " + std::to_string(size_) + " " + name_of(layout_) +
                  placement_.describe());
-    std::optional<StallWatch> stalls;
-    if (stall_symptoms_)
-        stalls.emplace();
     const double start = now();
     supervise(*board, pids, stalls);
     // A call that ran into the default timeout has hung, which no stall explains.
