@@ -46,6 +46,7 @@ add_library(comms_core OBJECT
   src/setup/meeting/follower.c
   src/setup/meeting/leader.c
   src/setup/meeting/notes.c
+  src/setup/meeting/seal.c
   src/setup/processors.c
   src/setup/split.c
   src/shrink/agreement.c
@@ -54,11 +55,13 @@ add_library(comms_core OBJECT
   src/shrink/shrink.c
   src/signature.c
   src/store/address.c
+  src/store/claims.c
   src/store/client.c
   src/store/dial.c
   src/store/hmac.c
   src/store/hydra.c
   src/store/launcher.c
+  src/store/listeners.c
   src/store/server.c
   src/store/slurm.c
   src/store/store.c

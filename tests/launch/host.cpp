@@ -158,8 +158,8 @@ int Host::tcp_socket() const {
     return checked(fd, "a socket of another namespace");
 }
 
-Socket::Socket(const Host &host, Role role, int port) : fd_(host.tcp_socket()) {
-    const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
+Socket::Socket(const Host &host, Role role, const char *ip, int port) : fd_(host.tcp_socket()) {
+    const sockaddr_in address{AF_INET, htons(port), {inet_addr(ip)}, {}};
     const auto *generic = reinterpret_cast<const sockaddr *>(&address);
     if (role == connects) {
         checked(connect(fd_, generic, sizeof address), "connect");

@@ -60,14 +60,14 @@ private:
     std::string pid_;
 };
 
-// A socket of a host that listens on, or is connected to, a port of 127.0.0.1.
+// A socket of a host that listens on, or is connected to, a port of an IPv4 address.
 class Socket {
 public:
     enum Role {
         listens,
         connects
     };
-    Socket(const Host &host, Role role, int port);
+    Socket(const Host &host, Role role, const char *ip, int port);
     explicit Socket(int fd) : fd_(fd) {}
     ~Socket();
     Socket(const Socket &) = delete;

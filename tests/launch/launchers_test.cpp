@@ -77,6 +77,17 @@ TEST_P(MpiLauncher, ALeftoverWorldSizeIsAContradiction) {
     EXPECT_THAT(outcome.out, testing::ContainsRegex("WORLD_SIZE is 1, but [A-Z_]+SIZE is 2"));
 }
 
+using Hydra = OnHosts;
+
+TEST_F(Hydra, ItsPortModeGivesNoSizeAndSoAsksForOne) {
+    if (!has_program("mpiexec.mpich"))
+        GTEST_SKIP() << "mpiexec.mpich is not installed";
+    const Host host;
+    const Words job = {"mpiexec.mpich", "-pmi-port", "-n", "2", RANK_PATH};
+    EXPECT_THAT(host.run(job).out, testing::HasSubstr("set WORLD_SIZE"));
+    EXPECT_EQ(sorted_lines(host.run(Words{"WORLD_SIZE=2"} + job).out), greetings(2, 1));
+}
+
 // mpirun reaches the second host through a stand-in for ssh, which passes it the command in a pipe.
 TEST_P(MpiLauncher, SpansHostsGivenOnlyTheAddressOfRankZero) {
     const Host first("first", "10.0.0.2 second\n");
@@ -248,7 +259,7 @@ protected:
 
 // A host that joins an elastic job has counted no restarts.
 TEST_F(VariablesOnTwoHosts, TorchrunLeavesMasterPortToItsOwnStore) {
-    const Socket torch_store(*hosts[0], Socket::listens, 29500);
+    const Socket torch_store(*hosts[0], Socket::listens, "10.0.0.1", 29500);
     std::vector<Started> ranks(2);
     for (const int rank : {0, 1})
         ranks[rank] =
@@ -287,9 +298,64 @@ TEST_F(VariablesOnTwoHosts, SrunNeedsNoAddress) {
     EXPECT_EQ(finish_all(ranks), greetings(2, 2));
 }
 
+TEST_F(VariablesOnTwoHosts, EveryLaunchersProcessesAreOneJob) {
+    const std::pair<std::string, Words> launchers[] = {
+        {"PALS_RANKID", {"PALS_LOCAL_SIZE=1", "PALS_APID=a1", "WORLD_SIZE=2"}},
+        {"PALS_RANKID", {"PALS_LOCAL_SIZE=1", "PALS_APID=a1", "PMI_SIZE=2"}},
+        {"FLUX_TASK_RANK", {"FLUX_JOB_SIZE=2", "FLUX_JOB_NNODES=2", "FLUX_JOB_ID=f1"}},
+        {"PMIX_RANK", {"PMIX_NAMESPACE=prterun@1", "WORLD_SIZE=2"}},
+        {"MV2_COMM_WORLD_RANK", {"MV2_COMM_WORLD_SIZE=2", "MV2_COMM_WORLD_LOCAL_SIZE=1"}},
+        {"JOB_COMPLETION_INDEX", {"WORLD_SIZE=2"}},
+        {"TORCHCOMM_RANK", {"TORCHCOMM_SIZE=2", "MASTER_PORT=29500"}},
+    };
+    for (const auto &[variable, others] : launchers) {
+        std::vector<Started> ranks(2);
+        for (const int rank : {0, 1})
+            ranks[rank] = hosts[rank]->start(others + Words{variable + "=" + std::to_string(rank),
+                                                            "MASTER_ADDR=node07", RANK_PATH});
+        EXPECT_EQ(finish_all(ranks), greetings(2, 2)) << variable;
+    }
+}
+
+TEST_F(Variables, FluxAndPalsOnOneHostNeedNoAddress) {
+    const Host host;
+    const std::pair<std::string, Words> launchers[] = {
+        {"PALS_RANKID", {"PALS_LOCAL_SIZE=2", "PALS_APID=a1", "WORLD_SIZE=2"}},
+        {"FLUX_TASK_RANK",
+         {"FLUX_JOB_SIZE=2", "FLUX_JOB_NNODES=1", "FLUX_JOB_ID=f1", "PMI_SIZE=2"}},
+    };
+    for (const auto &[variable, others] : launchers) {
+        std::vector<Started> ranks(2);
+        for (const int rank : {0, 1})
+            ranks[rank] =
+                host.start(others + Words{variable + "=" + std::to_string(rank), RANK_PATH});
+        EXPECT_EQ(finish_all(ranks), greetings(2, 1)) << variable;
+    }
+}
+
+TEST_F(VariablesOnTwoHosts, TheLaunchersSecretKeepsOthersOut) {
+    const Words launchers[] = {
+        {"OMPI_COMM_WORLD_RANK=", "OMPI_MCA_orte_precondition_transports=",
+         "OMPI_COMM_WORLD_SIZE=2"},
+        {"PALS_RANKID=", "PMI_SHARED_SECRET=", "WORLD_SIZE=2"},
+    };
+    for (const Words &names : launchers) {
+        const auto start = [&](int rank, const std::string &secret) {
+            return hosts[rank]->start({names[0] + std::to_string(rank), names[1] + secret, names[2],
+                                       "MASTER_ADDR=node07", RANK_PATH});
+        };
+        const Started zero = start(0, "8215");
+        for (const char *wrong : {"", "4077"})
+            EXPECT_THAT(start(1, wrong)->finish().out,
+                        testing::AllOf(StartsWith("MC_MISMATCH"), testing::HasSubstr("secret")));
+        EXPECT_EQ(start(1, "8215")->finish().out, "rank 1 of 2, 2 hosts\n");
+    }
+}
+
 TEST_F(Variables, MeshcommsRunIgnoresThoseThatItInherits) {
     const Outcome outcome =
         Host().run(place(5, 9, "elsewhere") + Words{"SLURM_PROCID=3", "SLURM_STEP_NUM_TASKS=4",
+                                                    "TORCHCOMM_RANK=5", "TORCHCOMM_SIZE=9",
                                                     RUN_PATH, "-n", "3", RANK_PATH});
     EXPECT_EQ(sorted_lines(outcome.out), greetings(3, 1)) << outcome.err;
 }

@@ -30,6 +30,13 @@ public:
     std::atomic<long> calls{0};
     std::atomic<bool> closed{false};
 
+    bool holds(const std::string &text) {
+        const std::lock_guard guard(lock_);
+        return std::any_of(slots_.begin(), slots_.end(), [&](const auto &slot) {
+            return slot.second.value && slot.second.value->find(text) != std::string::npos;
+        });
+    }
+
 private:
     static mc_status set(void *context, const char *key, const void *value, size_t bytes) {
         auto &self = *static_cast<MemoryStore *>(context);
@@ -109,7 +116,7 @@ mc_status exchange(mc_meeting &meeting, int seed = 0, mc_status own = MC_OK) {
 class Meeting : public testing::TestWithParam<bool> {
 protected:
     mc_meeting seat(int rank, int size, double timeout = 60) {
-        return {&store.handle, "world", rank, size, timeout, rt_deadline(timeout), 0, 0};
+        return {&store.handle, "world", rank, size, timeout, rt_deadline(timeout), nullptr, 0, 0};
     }
 
     mc_status meet(int rank, int size, double timeout = 60) {
@@ -229,6 +236,59 @@ TEST_P(Meeting, TwoRankZerosBothSaySo) {
         EXPECT_EQ(meet(0, 2), MC_MISMATCH);
         EXPECT_THAT(mc_last_error(), HasSubstr("rank 0 is a duplicate"));
     });
+}
+
+TEST_P(Meeting, ARankClaimedTwiceFailsEveryRankThoughItsFirstClaimantHasLeft) {
+    // The first rank 1 leaves as soon as its card is in the store.
+    mc_store fleeting = store.handle;
+    fleeting.set = [](void *context, const char *key, const void *value, size_t bytes) {
+        static_cast<MemoryStore *>(context)->handle.set(context, key, value, bytes);
+        return MC_ABORTED;
+    };
+    std::thread leader([&] { EXPECT_EQ(meet(0, 3), MC_MISMATCH); });
+    mc_meeting first = seat(1, 3);
+    first.store = &fleeting;
+    EXPECT_EQ(exchange(first), MC_ABORTED);
+    EXPECT_EQ(meet(1, 3, 5), MC_MISMATCH);
+    EXPECT_THAT(mc_last_error(), HasSubstr("rank 1 is a duplicate"));
+    EXPECT_EQ(meet(2, 3, 5), MC_MISMATCH);
+    EXPECT_THAT(culprits(), ElementsAre(1));
+    leader.join();
+}
+
+TEST_P(Meeting, WithASecretTheStoreHoldsNoCardInTheClear) {
+    for (const char *secret : {"swordfish", ""}) {
+        on_threads(3, [&](int rank) {
+            mc_meeting meeting = seat(rank, 3);
+            meeting.secret = secret;
+            for (int round = 0; round < 2; round++)
+                EXPECT_EQ(exchange(meeting), MC_OK) << mc_last_error();
+        });
+        for (const size_t at : {0, 1000, MC_MOST_CARD_BYTES - 16})
+            EXPECT_EQ(store.holds(card_of(1, 0).substr(at, 16)), !secret[0]);
+    }
+}
+
+TEST_P(Meeting, ALaterRoundLeavesNoCardInTheStore) {
+    on_threads(3, [&](int rank) {
+        mc_meeting meeting = seat(rank, 3);
+        for (const int round : {0, 1})
+            EXPECT_EQ(exchange(meeting, round), MC_OK) << mc_last_error();
+    });
+    EXPECT_TRUE(store.holds(card_of(1, 0)));
+    EXPECT_FALSE(store.holds(card_of(1, 1)));
+}
+
+TEST_P(Meeting, ARankWithAnotherSecretIsNamedToAll) {
+    const char *const pairs[][2] = {{"swordfish", "marlin"}, {"swordfish", ""}, {"", "marlin"}};
+    for (const auto &secrets : pairs)
+        on_threads(3, [&](int rank) {
+            mc_meeting meeting = seat(rank, 3);
+            meeting.secret = secrets[rank == 2 ? 1 : 0];
+            EXPECT_EQ(exchange(meeting), MC_MISMATCH);
+            EXPECT_THAT(mc_last_error(), HasSubstr("MESHCOMMS_JOB_SECRET"));
+            EXPECT_THAT(culprits(), ElementsAre(2));
+        });
 }
 
 TEST_P(Meeting, AThousandRanksAskTheStoreAtABoundedRate) {

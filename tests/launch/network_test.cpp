@@ -1,9 +1,6 @@
 // The built-in store between hosts: addresses, secrets, strangers, and what goes wrong.
-#include "host.hpp"
+#include "network.hpp"
 
-#include "store/wire.h"
-
-#include <chrono>
 #include <deque>
 #include <random>
 
@@ -15,61 +12,6 @@ using testing::Each;
 using testing::HasSubstr;
 using testing::Not;
 using testing::StartsWith;
-
-constexpr int port = 29500;
-
-// Two hosts on one cable. The second knows the first by name.
-class Network : public OnHosts {
-protected:
-    void SetUp() override {
-        OnHosts::SetUp();
-        if (IsSkipped())
-            return;
-        first = std::make_unique<Host>("first");
-        second = std::make_unique<Host>("second", "10.0.0.1 first\n");
-        first->link("eth0", "10.0.0.1/24", *second, "10.0.0.2/24");
-    }
-
-    // Even ranks run on the first host, and odd ones on the second.
-    Started start(int rank, int size, const std::string &address, const Words &settings = {},
-                  const Words &flags = {}) const {
-        return (rank % 2 == 0 ? first : second)
-            ->start(place(rank, size, address) + settings + Words{RANK_PATH} + flags);
-    }
-
-    std::vector<Started> start_all(int size, const std::string &address, const Words &settings = {},
-                                   const Words &flags = {}) const {
-        std::vector<Started> ranks(size);
-        for (int rank = size; rank-- > 0;)
-            ranks[rank] = start(rank, size, address, settings, flags);
-        return ranks;
-    }
-
-    // Rank 0, once its store listens. It goes on when it is given a line.
-    Started start_store(int size, const Words &settings = {}) const {
-        Started rank = start(0, size, "first", settings, {"--hold-store"});
-        EXPECT_EQ(rank->read_lines(1), Words{"store"});
-        return rank;
-    }
-
-    // What a lone rank 1 prints, which must be soon after its timeout.
-    std::string failure_of_rank_one(const std::string &address, const Words &settings = {}) const {
-        const auto began = std::chrono::steady_clock::now();
-        std::string out =
-            start(1, 2, address, Words{"MESHCOMMS_TIMEOUT=0.3"} + settings)->finish().out;
-        EXPECT_LT(std::chrono::steady_clock::now() - began, std::chrono::seconds(10));
-        return out;
-    }
-
-    // Where the ranks of the second host listen, once a job has formed.
-    Words listeners_of_job(const std::string &address, const Words &settings) const {
-        const std::vector<Started> ranks = start_all(2, address, settings, {"--hold"});
-        EXPECT_EQ(ranks[0]->read_lines(1) + ranks[1]->read_lines(1), greetings(2, 2));
-        return second->listeners();
-    }
-
-    std::unique_ptr<Host> first, second;
-};
 
 TEST_F(Network, AJobFormsAtAnIpv4Address) {
     EXPECT_EQ(finish_all(start_all(4, "10.0.0.1")), greetings(4, 2));
@@ -145,33 +87,15 @@ TEST_F(Network, ASecretIsNotGivenUpToAStoreThatHasNone) {
                 HasSubstr("MESHCOMMS_JOB_SECRET is set here, but not in process 0"));
 }
 
-template <class T>
-T receive(const Socket &socket) {
-    T value{};
-    socket.receive(sizeof value).copy(reinterpret_cast<char *>(&value), sizeof value);
-    return value;
-}
-
-// Makes the handshake of a job with no secret.
-bool is_welcomed(const Socket &client) {
-    const auto greeting = receive<mc_store_greeting>(client);
-    mc_store_hello hello{MC_STORE_MAGIC, {}, {}};
-    hello.proof = mc_store_proof("", MC_STORE_CLIENT, &greeting, &hello);
-    client.send(&hello, sizeof hello);
-    const mc_digest proof = mc_store_proof("", MC_STORE_SERVER, &greeting, &hello);
-    const auto welcome = receive<mc_store_welcome>(client);
-    return mc_digests_equal(&welcome.proof, &proof);
-}
-
 TEST_F(Network, StrangersGarbageAndSilenceHarmNobody) {
     const Started zero = start_store(2);
     std::deque<Socket> silent; // more than the store keeps
     for (int i = 0; i < 300; i++)
-        silent.emplace_back(*first, Socket::connects, port);
+        silent.emplace_back(*first, Socket::connects, "10.0.0.1", port);
     std::mt19937 random(1); // NOLINT(cert-msc32-c,cert-msc51-cpp): failures must repeat
     std::vector<uint32_t> garbage(1000);
     std::generate(garbage.begin(), garbage.end(), random);
-    const Socket noisy(*first, Socket::connects, port);
+    const Socket noisy(*first, Socket::connects, "10.0.0.1", port);
     noisy.send(garbage.data(), garbage.size() * sizeof garbage[0]);
     EXPECT_LE(noisy.receive(1000).size(), sizeof(mc_store_greeting));
     silent.back().send("GET", 3);
@@ -187,7 +111,7 @@ TEST_F(Network, AMalformedQuestionEndsOnlyItsOwnConnection) {
     memset(endless_key.key, 'k', sizeof endless_key.key);
     for (const mc_store_question &question : {mc_store_question{MC_STORE_SET, UINT32_MAX, "key"},
                                               mc_store_question{99, 0, "key"}, endless_key}) {
-        const Socket client(*first, Socket::connects, port);
+        const Socket client(*first, Socket::connects, "10.0.0.1", port);
         ASSERT_TRUE(is_welcomed(client));
         client.send(&question, sizeof question);
         EXPECT_EQ(client.receive(1), "");
@@ -198,11 +122,11 @@ TEST_F(Network, AMalformedQuestionEndsOnlyItsOwnConnection) {
 
 TEST_F(Network, AStoreOfAnotherWireVersionIsNamed) {
     const Started zero = start_store(2);
-    auto greeting = receive<mc_store_greeting>(Socket(*first, Socket::connects, port));
+    auto greeting = receive<mc_store_greeting>(Socket(*first, Socket::connects, "10.0.0.1", port));
     greeting.version = 77;
     // The second host's own name leads to its loopback, where we stand in for that store.
     second->folder().write("hosts", "127.0.0.1 first\n");
-    const Socket listener(*second, Socket::listens, port);
+    const Socket listener(*second, Socket::listens, "127.0.0.1", port);
     const Started one = start(1, 2, "first");
     const Socket connection = listener.accept();
     connection.send(&greeting, sizeof greeting);
@@ -218,7 +142,7 @@ TEST_F(Network, AnUnreachableAddressIsNamedWithItsSetting) {
 }
 
 TEST_F(Network, APortInUseIsNamedWithItsSetting) {
-    const Socket holder(*first, Socket::listens, port);
+    const Socket holder(*first, Socket::listens, "10.0.0.1", port);
     EXPECT_THAT(start(0, 2, "first")->finish().out,
                 AllOf(HasSubstr("port 29500"), HasSubstr("in use"), HasSubstr("MASTER_PORT")));
     EXPECT_EQ(finish_all(start_all(2, "first", {"MESHCOMMS_STORE_PORT=29501"})), greetings(2, 2));
@@ -250,7 +174,7 @@ TEST_F(Network, RanksThatAreWaitingNameTheAbsentAtTheFirstTimeout) {
     const Started zero = start_store(4);
     zero->type("\n");
     // Until rank 0 has invited the others, it is the one that is absent.
-    const Socket client(*first, Socket::connects, port);
+    const Socket client(*first, Socket::connects, "10.0.0.1", port);
     ASSERT_TRUE(is_welcomed(client));
     const mc_store_question question{MC_STORE_AWAIT, 0, "meshcomms/world/invitation"};
     client.send(&question, sizeof question);

@@ -4,6 +4,7 @@
  *   --tag N        the ranks must all have this tag, or else two jobs have met
  *   --repeat N     creates and destroys the communicator N times
  *   --hold-store   prints "store" and waits for a line, with the store open, before it begins
+ *   --keep-store   with that, never closes the store
  *   --hold         waits for the end of its input before it destroys the communicator
  */
 #include <meshcomms/comms.h>
@@ -42,19 +43,23 @@ static void read_until(int end) {
         got = getchar();
 }
 
-static mc_comm *create(bool holds_store) {
+static mc_comm *create(bool holds_store, bool keeps_store) {
     mc_comm *comm = NULL;
     if (!holds_store) {
         check(mc_comm_from_env(NULL, &comm));
         return comm;
     }
-    mc_store *store;
-    int rank, size;
-    check(mc_store_from_env(&store, &rank, &size));
+    static mc_store *store;
+    static int rank, size;
+    if (!store)
+        check(mc_store_from_env(&store, &rank, &size));
     puts("store");
     read_until('\n');
     mc_status status = mc_comm_create(store, rank, size, NULL, &comm);
-    mc_store_close(store);
+    if (!keeps_store) {
+        mc_store_close(store);
+        store = NULL;
+    }
     check(status);
     return comm;
 }
@@ -76,7 +81,7 @@ int main(int argc, char **argv) {
     (void)argc;
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (long left = number_after(argv, "--repeat", 1); left > 0; left--) {
-        mc_comm *comm = create(find_flag(argv, "--hold-store"));
+        mc_comm *comm = create(find_flag(argv, "--hold-store"), find_flag(argv, "--keep-store"));
         if (!are_one_job(comm, number_after(argv, "--tag", 0))) {
             puts("met another job");
             return EXIT_FAILURE;

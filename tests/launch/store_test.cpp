@@ -1,5 +1,5 @@
 // The built-in store as a caller sees it, and the variables that it refuses. No network is used.
-#include <meshcomms/comms.h>
+#include <meshcomms/launcher.h>
 
 #include "store/hmac.h"
 #include "tools/process.hpp"
@@ -46,19 +46,58 @@ TEST(Environment, ABadOneIsNamedAtOnce) {
         {{"PMI_SIZE=4", "PMI_RANK=0"}, {"MPI_LOCALNRANKS=1"}, "MASTER_ADDR is not set"},
         {slurm, {"MASTER_ADDR=127.0.0.1"}, "spans hosts, but MASTER_ADDR is \"127.0.0.1\""},
         {slurm, {"SLURM_STEP_NODELIST=node[1"}, "SLURM_STEP_NODELIST is"},
+        {{"PALS_RANKID=1", "PMIX_RANK=1"}, {}, "set WORLD_SIZE"},
+        {{"PALS_RANKID=0", "PMIX_RANK=0"}, {}, "set WORLD_SIZE"},
+        {{"PMIX_RANK=0"}, {}, "set WORLD_SIZE"},
+        {{"PMI_RANK=0"}, {}, "set WORLD_SIZE"},
+        {{"JOB_COMPLETION_INDEX=0"}, {}, "set WORLD_SIZE"},
+        {{"SLURM_PROCID=1"}, {}, "set WORLD_SIZE"},
+        {{"FLUX_TASK_RANK=1", "FLUX_JOB_SIZE=2"}, {}, "nor FLUX_JOB_ID"},
+        {{"FLUX_TASK_RANK=1", "FLUX_JOB_SIZE=2"}, {"FLUX_JOB_NNODES=2"}, "MASTER_ADDR is not set"},
+        {{"JOB_COMPLETION_INDEX=1", "WORLD_SIZE=2"}, {}, "MASTER_ADDR is not set"},
+        {{"PMIX_RANK=1", "WORLD_SIZE=2"}, {}, "set MASTER_ADDR"},
+        {{"TORCHCOMM_RANK=1"}, {}, "TORCHCOMM_RANK is set, but"},
+        {plain, {"TORCHCOMM_RANK=0", "TORCHCOMM_SIZE=1"}, "SIZE is 1, but WORLD_SIZE is 4"},
+        {open_mpi, {"TORCHCOMM_RANK=0", "TORCHCOMM_SIZE=1"}, "TORCHCOMM_SIZE is 1, but OMPI"},
+        {{"RANK=0", "WORLD_SIZE=1"}, {"JOB_COMPLETION_INDEX=3"}, "but JOB_COMPLETION_INDEX is 3"},
+        {{"WORLD_SIZE=1"}, {"PALS_RANKID=0", "PALS_LOCAL_SIZE=4"}, "but PALS_LOCAL_SIZE is 4"},
+        {{"SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1"}, {"PMIX_RANK=2"}, "but PMIX_RANK is 2"},
+        {slurm, {"SLURM_STEP_NODELIST=n[1-2]", "SLURMD_NODENAME=n2"}, "rank 0 is not on n1"},
+        {slurm, {"SLURM_STEP_NODELIST=n[1-2]", "SLURM_NODEID=1"}, "rank 0 is not on n1"},
+        {slurm,
+         {"SLURM_STEP_NODELIST=n[1-2]", "SLURM_PROCID=1", "SLURM_NODEID=0", "SLURM_GTIDS=1,2"},
+         "rank 0 is not on n1"},
+        {slurm,
+         {"SLURM_STEP_NODELIST=n[1-3]", "SLURM_PROCID=3", "SLURM_STEP_NUM_NODES=3",
+          "SLURM_DISTRIBUTION=arbitrary"},
+         "need not be on n1"},
     };
     for (const auto &row : rows) {
         Words command = {"env", "-i", "MESHCOMMS_TIMEOUT=20"};
         for (const Words &words : {row.base, row.more, Words{RANK_PATH}})
             command.insert(command.end(), words.begin(), words.end());
         EXPECT_THAT(run(command).out,
-                    AllOf(StartsWith("MC_INVALID_ARGUMENT"), HasSubstr(row.named)));
+                    AllOf(StartsWith("MC_INVALID_ARGUMENT"), HasSubstr(row.named)))
+            << row.named;
     }
 }
 
-TEST(Environment, ASlurmBatchScriptIsAJobOfOneRank) {
-    EXPECT_EQ(run({"env", "-i", "SLURM_PROCID=0", "SLURM_NTASKS=8", RANK_PATH}).out,
-              "rank 0 of 1, 1 hosts\n");
+TEST(Environment, AProcessThatIsAloneOrSaysSoIsAJobOfOneRank) {
+    const Words rows[] = {
+        {"SLURM_PROCID=0", "SLURM_NTASKS=8"},      // a batch script
+        {"PMIX_RANK=0", "OMPI_MCA_ess=singleton"}, // after MPI_Init with no launcher
+        {"FLUX_TASK_RANK=0", "FLUX_JOB_SIZE=1"},
+        {"PALS_RANKID=0", "PALS_LOCAL_SIZE=1", "WORLD_SIZE=1"},
+        {"JOB_COMPLETION_INDEX=3", "RANK=0", "WORLD_SIZE=1", "MESHCOMMS_JOB_ID=sweep-3"},
+        // mpirun -n 1, whose daemons srun has started
+        {"OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=1", "SLURM_PROCID=1",
+         "SLURM_STEP_NUM_TASKS=2", "PMI_RANK=1", "PMI_SIZE=2"},
+    };
+    for (Words command : rows) {
+        command.insert(command.begin(), {"env", "-i"});
+        command.emplace_back(RANK_PATH);
+        EXPECT_EQ(run(command).out, "rank 0 of 1, 1 hosts\n") << command[2];
+    }
 }
 
 TEST(Environment, TheFirstHostOfASlurmListKeepsItsZeros) {
@@ -151,6 +190,14 @@ TEST_F(Store, AGetWaitsForItsKeyOrItsTimeout) {
     EXPECT_EQ(get(INFINITY, &value, 1), MC_OK);
     EXPECT_EQ(value, 'x');
     setter.join();
+}
+
+TEST_F(Store, TheRankAndSizeCanBeReadAlone) {
+    int rank = -1;
+    int size = -1;
+    EXPECT_EQ(mc_rank_from_env(nullptr, &size), MC_INVALID_ARGUMENT);
+    EXPECT_EQ(mc_rank_from_env(&rank, &size), MC_OK);
+    EXPECT_EQ(std::pair(rank, size), std::pair(1, 2));
 }
 
 TEST_F(Store, AForkedChildNeitherUsesItNorKeepsItAlive) {

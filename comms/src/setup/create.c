@@ -247,13 +247,18 @@ mc_status mc_comm_create(const mc_store *store, int rank, int size, const mc_com
         return mc_fail(MC_INVALID_ARGUMENT, "comm_create: %s", rt_last_error());
     if (!known.set || !known.get)
         return mc_fail(MC_INVALID_ARGUMENT, "comm_create: the store, or its set or get, is NULL");
+    rt_settings settings;
+    status = mc_from_transport(rt_settings_load(&settings));
+    if (status != MC_OK)
+        return status;
 
     creation job = {.meeting = {.store = &known,
                                 .name = config.name,
                                 .rank = rank,
                                 .size = size,
                                 .timeout = config.timeout,
-                                .deadline = rt_deadline(config.timeout)}};
+                                .deadline = rt_deadline(config.timeout),
+                                .secret = settings.job_secret}};
     status = create(&job, &config);
     rt_segment_close(job.segment);
     mc_cards_free(&job.first);

@@ -19,7 +19,9 @@ mc_status mc_meeting_round(mc_meeting *meeting, mc_status own, const void *card,
     if (bytes)
         memcpy(note.body, card, bytes);
     mc_status status = mc_from_transport(rt_random(&note.nonce, sizeof note.nonce));
-    note.nonce |= 1;
+    note.nonce = mc_card_nonce(meeting, note.nonce);
+    if (own == MC_OK)
+        mc_card_seal(meeting, note.nonce, note.body, &note.bytes);
     if (status == MC_OK)
         status = meeting->rank == 0 ? mc_meeting_lead(meeting, &note, cards)
                                     : mc_meeting_follow(meeting, &note, cards);

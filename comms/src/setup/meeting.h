@@ -19,6 +19,7 @@ typedef struct mc_meeting {
     int rank, size;
     double timeout; /* for messages */
     int64_t deadline;
+    const char *secret; /* MESHCOMMS_JOB_SECRET; NULL or empty for none */
 
     uint64_t epoch; /* after the first round: random, and the same on every rank */
     unsigned round;

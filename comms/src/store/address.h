@@ -4,20 +4,17 @@
 
 #include "store/launcher.h"
 
-#include <netinet/in.h>
+#include <rt/interfaces.h>
 
-#define MC_MOST_ADDRESSES 4
+#define MC_MOST_ADDRESSES RT_NET_MAX_ADDRESSES
 
-typedef union mc_address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-} mc_address;
+typedef rt_net_address mc_address;
+typedef rt_net_addresses mc_addresses;
 
-typedef struct mc_addresses {
-    int count;
-    mc_address at[MC_MOST_ADDRESSES];
-} mc_addresses;
+bool mc_address_is_loopback(const mc_address *address);
+
+/* Ports do not count. */
+bool mc_addresses_have(const mc_addresses *addresses, const mc_address *address);
 
 /* Looks nothing up: a host's own name may resolve to loopback there, and yet reach it from afar. */
 bool mc_names_loopback(const char *host);
@@ -30,8 +27,11 @@ mc_phrase mc_address_phrase(const mc_address *address);
 /* Finds this host's address on the route to one of `remote`, loopback aside. Sends nothing. */
 bool mc_route_to(const mc_addresses *remote, mc_address *local);
 
-/* These sockets do not block, and a forked child closes them. The first gives -1 and errno. */
+/* Whether the address is one of this host's, or the wildcard. Then `own` is where it leads. */
+bool mc_address_is_own(const mc_address *address, mc_address *own);
+
+/* These give a socket that does not block and that a forked child closes, or -1 and errno. */
 int mc_tcp_connect(const mc_address *address, uint16_t port);
-mc_status mc_tcp_listen(const mc_launch *launch, int *fd);
+int mc_tcp_listen(const mc_address *address, uint16_t port);
 
 #endif

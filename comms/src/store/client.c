@@ -48,8 +48,7 @@ static mc_status take_connection(mc_store_client *client, int *fd) {
     mc_addresses addresses = client->addresses;
     const char *unresolved = client->unresolved;
     pthread_mutex_unlock(&client->lock);
-    mc_status status =
-        *fd >= 0 ? MC_OK : mc_store_dial(launch, &addresses, patience_of(client), fd);
+    mc_status status = *fd >= 0 ? MC_OK : mc_store_dial(launch, addresses, patience_of(client), fd);
     if (status == MC_PEER_FAILED && unresolved)
         return mc_fail(status,
                        "cannot resolve \"%s\", from %s: %s (set MASTER_ADDR to the address of "

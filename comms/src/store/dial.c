@@ -12,6 +12,7 @@
 
 typedef struct attempts {
     const mc_launch *launch;
+    bool is_rival;
     int count, pending;
     struct pollfd sockets[MOST_ATTEMPTS];
     struct {
@@ -75,13 +76,16 @@ static void abandon(attempts *all, int index) {
 
 static mc_status begin(attempts *all, const mc_addresses *addresses) {
     int fd;
-    rt_status status = rt_local_connect(all->launch->socket.text, SOCK_STREAM, &fd);
+    bool skips_own_store = all->is_rival && addresses->count > 0;
+    rt_status status = skips_own_store
+                           ? RT_PEER_FAILED
+                           : rt_local_connect(all->launch->socket.text, SOCK_STREAM, &fd);
     if (status == RT_OK)
         add(all, fd);
     all->was_cut_off = status == RT_PENDING;
     if (status != RT_PEER_FAILED)
         return status == RT_PENDING ? MC_OK : mc_from_transport(status);
-    for (int i = 0; i < addresses->count * all->launch->port_count; i++) {
+    for (size_t i = 0; i < addresses->count * (size_t)all->launch->port_count; i++) {
         fd = mc_tcp_connect(&addresses->at[i % addresses->count],
                             all->launch->ports[i / addresses->count]);
         if (fd >= 0)
@@ -152,43 +156,94 @@ static mc_status explain(const attempts *all, const mc_addresses *addresses) {
                    launch->port_variable);
 }
 
-static mc_status introduce(const mc_launch *launch, const mc_store_greeting *greeting, int fd,
-                           double patience) {
+static mc_status introduce(const attempts *all, int index, double patience,
+                           mc_store_welcome *welcome) {
+    const mc_launch *launch = all->launch;
+    const mc_store_greeting *greeting = &all->heard[index].greeting;
+    int fd = all->sockets[index].fd;
     if (greeting->version != MC_STORE_VERSION)
         return mc_fail(MC_MISMATCH,
                        "the store has wire version %u, and this library has %d (run the same "
                        "release of meshcomms everywhere)",
                        greeting->version, MC_STORE_VERSION);
-    mc_store_hello hello = {.magic = MC_STORE_MAGIC};
+    mc_store_hello hello = {.magic = MC_STORE_MAGIC,
+                            .client = launch->client,
+                            .process = (uint32_t)launch->process,
+                            .processes = (uint32_t)launch->processes,
+                            .is_rival = all->is_rival};
     mc_status status = mc_from_transport(rt_random(hello.nonce, sizeof hello.nonce));
     if (status != MC_OK)
         return status;
     hello.proof = mc_store_proof(launch->secret, MC_STORE_CLIENT, greeting, &hello);
-    mc_store_welcome welcome;
     if (mc_socket_send(fd, &hello, sizeof hello, patience) != MC_OK ||
-        mc_socket_receive(fd, &welcome, sizeof welcome, patience) != MC_OK)
+        mc_socket_receive(fd, welcome, sizeof *welcome, patience) != MC_OK)
         return mc_fail(MC_TIMEOUT, "process 0 does not answer");
     mc_digest expected = mc_store_proof(launch->secret, MC_STORE_SERVER, greeting, &hello);
-    if (mc_digests_equal(&expected, &welcome.proof))
+    if (mc_digests_equal(&expected, &welcome->proof))
         return MC_OK;
+    if (launch->secret_variable)
+        return mc_fail(MC_MISMATCH,
+                       "process 0 does not share the secret in %s: if several launchers start one "
+                       "job, set MESHCOMMS_JOB_SECRET, and give every rank the same value",
+                       launch->secret_variable);
     return mc_fail(MC_MISMATCH, "MESHCOMMS_JOB_SECRET %s: give every rank the same value",
-                   !launch->secret[0]      ? "is set in process 0, but not here"
+                   !launch->secret[0] ? "or the launcher's secret is set in process 0, but not here"
                    : !greeting->has_secret ? "is set here, but not in process 0"
                                            : "is not the same here as in process 0");
 }
 
-mc_status mc_store_dial(const mc_launch *launch, const mc_addresses *addresses, double patience,
-                        int *fd) {
-    attempts all = {.launch = launch};
+/* Gives a socket only if the store has admitted it. */
+static mc_status connect_once(attempts all, const mc_addresses *addresses, double patience,
+                              mc_store_welcome *welcome, int *fd) {
     mc_status status = begin(&all, addresses);
     int index = status == MC_OK ? await_greeting(&all, rt_deadline(patience)) : -1;
     if (index >= 0)
-        status = introduce(launch, &all.heard[index].greeting, all.sockets[index].fd, patience);
+        status = introduce(&all, index, patience, welcome);
     else if (status == MC_OK)
         status = explain(&all, addresses);
-    *fd = index >= 0 && status == MC_OK ? all.sockets[index].fd : -1;
+    bool is_admitted = index >= 0 && status == MC_OK && welcome->admission == MC_STORE_ADMITTED;
+    *fd = is_admitted ? all.sockets[index].fd : -1;
     for (int i = 0; i < all.count; i++)
         if (all.sockets[i].fd != *fd)
             rt_socket_close(all.sockets[i].fd);
     return status;
+}
+
+static mc_status connect_following_referral(attempts all, mc_addresses *addresses, double patience,
+                                            mc_store_welcome *welcome, int *fd) {
+    mc_status status = connect_once(all, addresses, patience, welcome, fd);
+    if (status != MC_OK || welcome->admission != MC_STORE_ELSEWHERE ||
+        welcome->address_count - 1 >= MC_MOST_ADDRESSES)
+        return status;
+    addresses->count = welcome->address_count;
+    memcpy(addresses->at, welcome->addresses, sizeof addresses->at);
+    status = connect_once(all, addresses, patience, welcome, fd);
+    if (status != MC_PEER_FAILED && status != MC_TIMEOUT)
+        return status;
+    bool is_unroutable = !mc_route_to(addresses, &(mc_address){0});
+    return mc_fail(
+        is_unroutable ? MC_MISMATCH : status,
+        "rank 0's MESHCOMMS_SOCKET_IFNAME puts the store at %s, which this host does not "
+        "reach (name an interface that joins the hosts)",
+        mc_address_phrase(&addresses->at[0]).text);
+}
+
+mc_status mc_store_dial(const mc_launch *launch, mc_addresses addresses, double patience, int *fd) {
+    mc_store_welcome welcome = {0};
+    mc_status status = connect_following_referral((attempts){.launch = launch}, &addresses,
+                                                  patience, &welcome, fd);
+    if (status != MC_OK || *fd >= 0)
+        return status;
+    if (welcome.admission == MC_STORE_ONE_HOST_ONLY)
+        return mc_fail(MC_MISMATCH, MC_STORE_ONE_HOST_TEXT, launch->process);
+    return mc_fail(MC_MISMATCH, "the store's answer is malformed");
+}
+
+bool mc_store_report_rival(const mc_launch *launch, mc_addresses addresses, double patience) {
+    mc_store_welcome welcome = {0};
+    int fd;
+    mc_status status = connect_following_referral((attempts){.launch = launch, .is_rival = true},
+                                                  &addresses, patience, &welcome, &fd);
+    rt_socket_close(fd);
+    return status == MC_OK && welcome.admission == MC_STORE_DUPLICATE;
 }

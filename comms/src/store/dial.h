@@ -6,9 +6,12 @@
 
 /* Tries the local socket, and then every address and port at once. Each of these says why:
  * MC_PEER_FAILED if the job's store is not there, MC_TIMEOUT if something was silent or hung up,
- * MC_MISMATCH if the store has another version or secret. */
-mc_status mc_store_dial(const mc_launch *launch, const mc_addresses *addresses, double patience,
-                        int *fd);
+ * MC_MISMATCH if the store has another version or secret, or serves only its own host. */
+mc_status mc_store_dial(const mc_launch *launch, mc_addresses addresses, double patience, int *fd);
+
+/* Tells the store at `addresses`, or with none the local one, that this is a process 0 too. Returns
+ * whether it was another process's store of this job, whose creations then fail. */
+bool mc_store_report_rival(const mc_launch *launch, mc_addresses addresses, double patience);
 
 /* Whether the socket became ready for `events`, or failed, by the deadline. */
 bool mc_socket_await(int fd, short events, int64_t deadline);

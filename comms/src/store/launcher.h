@@ -12,11 +12,14 @@
 typedef struct mc_launch {
     int process, processes;
     uint64_t job;     /* the same in the job's processes, and different from other jobs' */
+    uint64_t client;  /* this process's name towards the store, which no other can guess */
     mc_phrase socket; /* the store's local socket, on process 0's host */
     char secret[RT_SETTING_TEXT];
+    const char *secret_variable; /* if the secret is the launcher's */
 
-    /* A job on one host has no ports, and leaves the rest empty. Process 0 takes the first port
-     * that is free. */
+    /* A job on one host has no `host`. It has ports only if it `assumes_one_host`, from a loopback
+     * MASTER_ADDR that other ranks may not share. Process 0 takes the first port that is free. */
+    bool assumes_one_host;
     int port_count;
     uint16_t ports[MC_MOST_STORE_PORTS];
     char host[MC_HOST_NAME_BYTES];

@@ -18,17 +18,22 @@
 #define FULL_PAUSE_MS 5
 #define EXPIRY_PAUSE_MS 1000
 
+/* A job that assumes one host opens no port unless a rank is this late. */
+#define LATE_SECONDS 1.0
+
 enum {
     STOP,
     VISITORS,
     LOCAL_DOOR,
-    TCP_DOOR,
-    WATCHED
+    FIRST_TCP_DOOR,
+    WATCHED = FIRST_TCP_DOOR + MC_MAX_LISTENERS
 };
 
 struct mc_store_server {
     rt_list node;
     mc_launch launch;
+    mc_listening where;
+    int64_t refuse_at; /* when to open the listeners that refuse; RT_NEVER once that is settled */
     unsigned references, fork_generation;
     pthread_t thread;
     struct pollfd watched[WATCHED];
@@ -85,9 +90,44 @@ static bool let_in(mc_store_server *server, int door) {
             mc_visitors_run_short(visitors);
             return false;
         }
-        mc_visitor_greet(visitors, fd, &from);
+        mc_listener_kind via =
+            door == LOCAL_DOOR ? MC_LISTENER_LOCAL : server->where.at[door - FIRST_TCP_DOOR].kind;
+        mc_visitor_greet(visitors, fd, via, &from);
     }
     return true;
+}
+
+static mc_status open_tcp_doors(mc_store_server *server) {
+    int fds[MC_MAX_LISTENERS];
+    mc_status status = mc_listening_open(&server->where, &server->launch, fds);
+    for (int i = 0; status == MC_OK && i < server->where.count; i++)
+        server->watched[FIRST_TCP_DOOR + i].fd = fds[i];
+    return status;
+}
+
+static void close_tcp_doors(mc_store_server *server) {
+    for (int door = FIRST_TCP_DOOR; door < WATCHED; door++) {
+        rt_socket_close(server->watched[door].fd);
+        server->watched[door].fd = -1;
+    }
+}
+
+/* A rank on another host cannot tell a store that assumes one host from one that has yet to start,
+ * and would wait out its timeout. Returns whether the time to tell it is still to come. */
+static bool refuse_other_hosts(mc_store_server *server) {
+    if (!server->launch.assumes_one_host)
+        return false;
+    if (server->visitors.claims.has_met) {
+        close_tcp_doors(server);
+        return false;
+    }
+    if (rt_now() >= server->refuse_at) {
+        server->refuse_at = RT_NEVER;
+        /* The port may be another program's, and the job does not need it. */
+        if (open_tcp_doors(server) != MC_OK)
+            rt_log(RT_LOG_INFO, "%s", rt_last_error());
+    }
+    return server->refuse_at != RT_NEVER;
 }
 
 static void *serve(void *argument) {
@@ -95,9 +135,10 @@ static void *serve(void *argument) {
     mc_visitors *visitors = &server->visitors;
     for (bool has_room = true; !server->watched[STOP].revents;) {
         /* While there is no room, the doors stay readable: look again later rather than spin. */
-        server->watched[LOCAL_DOOR].events = server->watched[TCP_DOOR].events =
-            has_room ? POLLIN : 0;
-        int idle_ms = rt_list_empty(&visitors->strangers) ? -1 : EXPIRY_PAUSE_MS;
+        for (int door = LOCAL_DOOR; door < WATCHED; door++)
+            server->watched[door].events = has_room ? POLLIN : 0;
+        bool has_timer = refuse_other_hosts(server) || !rt_list_empty(&visitors->strangers);
+        int idle_ms = has_timer ? EXPIRY_PAUSE_MS : -1;
         if (poll(server->watched, WATCHED, has_room ? idle_ms : FULL_PAUSE_MS) < 0)
             continue;
         struct epoll_event events[EVENTS_A_TURN];
@@ -105,15 +146,16 @@ static void *serve(void *argument) {
         for (int i = 0; i < count; i++)
             mc_visitor_serve(visitors, events[i].data.ptr);
         mc_visitors_expire(visitors);
-        has_room = let_in(server, LOCAL_DOOR);
-        has_room &= let_in(server, TCP_DOOR);
+        has_room = true;
+        for (int door = LOCAL_DOOR; door < WATCHED; door++)
+            has_room &= let_in(server, door);
     }
     return NULL;
 }
 
 /* The doors close first, so that a client that loses its connection is then refused at once. */
 static void free_server(mc_store_server *server) {
-    rt_socket_close(server->watched[TCP_DOOR].fd);
+    close_tcp_doors(server);
     rt_socket_close(server->watched[LOCAL_DOOR].fd);
     mc_visitors_free(&server->visitors);
     rt_socket_close(server->watched[VISITORS].fd);
@@ -132,23 +174,28 @@ static mc_status open_descriptors(mc_store_server *server) {
     rt_status status =
         rt_local_listen(server->launch.socket.text, SOCK_STREAM, &watched[LOCAL_DOOR].fd);
     if (status == RT_INVALID_ARGUMENT)
-        return mc_fail(MC_INVALID_ARGUMENT,
+        return mc_fail(MC_MISMATCH,
                        "another process is rank 0 of this job already: either rank 0 is a "
                        "duplicate (check RANK), or two jobs need different values of MASTER_PORT "
                        "or MESHCOMMS_JOB_ID");
-    if (status != RT_OK || server->launch.port_count == 0)
+    if (status != RT_OK || !server->launch.host[0])
         return mc_from_transport(status);
-    return mc_tcp_listen(&server->launch, &watched[TCP_DOOR].fd);
+    return open_tcp_doors(server);
 }
 
-static mc_status start(const mc_launch *launch, mc_store_server **started) {
+static mc_status start(const mc_launch *launch, const mc_listening *where,
+                       mc_store_server **started) {
     mc_store_server *server = calloc(1, sizeof *server);
     if (!server)
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the store");
     server->launch = *launch;
+    server->where = *where;
+    server->refuse_at = rt_deadline(LATE_SECONDS);
     server->fork_generation = rt_fork_generation;
     server->most_visitors = most_visitors(launch->processes);
     server->visitors.launch = &server->launch;
+    server->visitors.served = &server->where.served;
+    server->visitors.claims.table = &server->visitors.table;
     rt_list_init(&server->visitors.strangers);
     rt_list_init(&server->visitors.members);
     mc_status status = open_descriptors(server);
@@ -163,7 +210,8 @@ static mc_status start(const mc_launch *launch, mc_store_server **started) {
     return MC_OK;
 }
 
-mc_status mc_store_server_acquire(const mc_launch *launch, mc_store_server **server) {
+mc_status mc_store_server_acquire(const mc_launch *launch, const mc_listening *where,
+                                  mc_store_server **server) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     pthread_mutex_lock(&lock);
@@ -173,7 +221,7 @@ mc_status mc_store_server_acquire(const mc_launch *launch, mc_store_server **ser
         if (strcmp(running->launch.socket.text, launch->socket.text) == 0)
             *server = running;
     }
-    mc_status status = *server ? MC_OK : start(launch, server);
+    mc_status status = *server ? MC_OK : start(launch, where, server);
     if (*server)
         (*server)->references++;
     pthread_mutex_unlock(&lock);

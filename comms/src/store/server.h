@@ -3,12 +3,13 @@
 #ifndef MC_STORE_SERVER_H
 #define MC_STORE_SERVER_H
 
-#include "store/launcher.h"
+#include "store/listeners.h"
 
 typedef struct mc_store_server mc_store_server;
 
-/* Starts the job's server, unless this process runs it already. */
-mc_status mc_store_server_acquire(const mc_launch *launch, mc_store_server **server);
+/* Starts the job's server, unless this process runs it already. MC_MISMATCH if another does. */
+mc_status mc_store_server_acquire(const mc_launch *launch, const mc_listening *where,
+                                  mc_store_server **server);
 void mc_store_server_release(mc_store_server *server);
 
 #endif

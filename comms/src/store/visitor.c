@@ -26,6 +26,7 @@ struct mc_visitor {
     int fd;
     uint32_t events;
     int64_t active_at;
+    mc_listener_kind via;
     mc_address from;
     mc_store_greeting greeting;
 
@@ -101,51 +102,90 @@ static bool flush(mc_visitors *all, mc_visitor *visitor) {
 }
 
 static bool say(mc_visitors *all, mc_visitor *visitor, const void *head, size_t bytes,
-                mc_value *body) {
+                mc_value *body, uint32_t body_bytes) {
     memcpy(&visitor->head, head, bytes);
     if (body)
         body->references++;
     mc_value_release(&all->table, visitor->body);
     visitor->body = body;
     visitor->head_bytes = bytes;
-    visitor->body_bytes = !body ? 0 : body->bytes < visitor->wanted ? body->bytes : visitor->wanted;
+    visitor->body_bytes = body_bytes < visitor->wanted ? body_bytes : visitor->wanted;
     visitor->sent = 0;
     return flush(all, visitor);
 }
 
 static bool answer(mc_visitors *all, mc_visitor *visitor, mc_store_outcome outcome,
                    mc_value *value) {
+    const char *key = visitor->awaited ? visitor->awaited->key : visitor->question.key;
+    mc_store_answer head = {
+        outcome, value ? mc_claims_readable(&all->claims, visitor->hello.client, key, value) : 0};
     stop_waiting(all, visitor);
-    mc_store_answer head = {outcome, value ? value->bytes : 0};
-    return say(all, visitor, &head, sizeof head, value);
+    return say(all, visitor, &head, sizeof head, value, head.bytes);
+}
+
+/* Process 0 has taken the job for one host's, but a process of another has come. */
+static void report_other_host(mc_visitors *all, const mc_visitor *visitor) {
+    const mc_store_hello *hello = &visitor->hello;
+    if (hello->processes != (uint32_t)all->launch->processes ||
+        mc_claims_has_rank(&all->claims, hello->process))
+        return;
+    mc_objection objection = {.status = MC_MISMATCH};
+    snprintf(objection.text, sizeof objection.text, MC_STORE_ONE_HOST_TEXT, (int)hello->process);
+    mc_claims_fail_all(&all->claims, &objection);
+}
+
+static void admit(mc_visitors *all, const mc_visitor *visitor, mc_store_welcome *welcome) {
+    const mc_store_hello *hello = &visitor->hello;
+    welcome->admission = MC_STORE_ADMITTED;
+    if (visitor->via == MC_LISTENER_REFERS) {
+        welcome->admission = MC_STORE_ELSEWHERE;
+        welcome->address_count = (uint32_t)all->served->count;
+        memcpy(welcome->addresses, all->served->at, sizeof welcome->addresses);
+    } else if (visitor->via == MC_LISTENER_REFUSES) {
+        welcome->admission = MC_STORE_ONE_HOST_ONLY;
+        report_other_host(all, visitor);
+    } else if (hello->is_rival && hello->client != all->launch->client) {
+        welcome->admission = MC_STORE_DUPLICATE;
+        mc_objection objection = mc_duplicate_objection(0);
+        mc_claims_fail_all(&all->claims, &objection);
+    }
 }
 
 static bool hear_hello(mc_visitors *all, mc_visitor *visitor) {
     const char *secret = all->launch->secret;
     const mc_store_hello *hello = &visitor->hello;
-    if (hello->magic != MC_STORE_MAGIC)
+    if (hello->magic != MC_STORE_MAGIC || hello->client == 0)
         return false;
     mc_digest expected = mc_store_proof(secret, MC_STORE_CLIENT, &visitor->greeting, hello);
-    mc_store_welcome welcome = {{{0}}};
+    mc_store_welcome welcome = {0};
     if (!mc_digests_equal(&expected, &hello->proof)) {
         /* One warning, or a stranger could fill the log. */
         rt_log(all->has_warned ? RT_LOG_INFO : RT_LOG_WARN,
                "the store refused a process on %s: its MESHCOMMS_JOB_SECRET is not this one's",
                mc_address_phrase(&visitor->from).text);
         all->has_warned = true;
-        say(all, visitor, &welcome, sizeof welcome, NULL);
+        say(all, visitor, &welcome, sizeof welcome, NULL, 0);
         return false;
     }
     welcome.proof = mc_store_proof(secret, MC_STORE_SERVER, &visitor->greeting, hello);
+    admit(all, visitor, &welcome);
     visitor->expects = QUESTION;
-    return say(all, visitor, &welcome, sizeof welcome, NULL);
+    return say(all, visitor, &welcome, sizeof welcome, NULL, 0) &&
+           welcome.admission == MC_STORE_ADMITTED;
 }
 
 static bool hear_value(mc_visitors *all, mc_visitor *visitor) {
     mc_value *value = visitor->incoming;
     visitor->incoming = NULL;
     visitor->expects = QUESTION;
-    mc_entry *entry = value ? mc_table_enter(&all->table, visitor->question.key) : NULL;
+    const char *key = visitor->question.key;
+    mc_writer writer = {visitor->hello.client, visitor->via == MC_LISTENER_LOCAL};
+    mc_status status = value ? mc_claims_write(&all->claims, writer, key, value) : MC_OUT_OF_MEMORY;
+    if (status == MC_MISMATCH) {
+        mc_value_release(&all->table, value);
+        return answer(all, visitor, MC_STORE_OK, NULL);
+    }
+    mc_entry *entry = status == MC_OK ? mc_table_enter(&all->table, key) : NULL;
     if (!entry) {
         run_out_of_memory(all);
         mc_value_release(&all->table, value);
@@ -172,6 +212,9 @@ static bool hear_question(mc_visitors *all, mc_visitor *visitor) {
         return question->bytes > 0 || hear_value(all, visitor);
     }
     visitor->wanted = question->bytes;
+    mc_value *objection = mc_claims_objection(&all->claims, question->key);
+    if (objection)
+        return answer(all, visitor, MC_STORE_OK, objection);
     bool waits = question->verb == MC_STORE_AWAIT;
     mc_entry *entry = (waits ? mc_table_enter : mc_table_find)(&all->table, question->key);
     if (entry && entry->value)
@@ -219,7 +262,7 @@ void mc_visitor_serve(mc_visitors *all, mc_visitor *visitor) {
     }
 }
 
-void mc_visitor_greet(mc_visitors *all, int fd, const mc_address *from) {
+void mc_visitor_greet(mc_visitors *all, int fd, mc_listener_kind via, const mc_address *from) {
     mc_visitor *visitor = calloc(1, sizeof *visitor);
     if (!visitor) {
         run_out_of_memory(all);
@@ -229,6 +272,7 @@ void mc_visitor_greet(mc_visitors *all, int fd, const mc_address *from) {
     visitor->fd = fd;
     visitor->events = EPOLLIN;
     visitor->active_at = rt_now();
+    visitor->via = via;
     visitor->from = *from;
     rt_list_append(&all->strangers, &visitor->node);
     all->count++;
@@ -240,7 +284,7 @@ void mc_visitor_greet(mc_visitors *all, int fd, const mc_address *from) {
     struct epoll_event event = {EPOLLIN, {.ptr = visitor}};
     if (rt_random(greeting->nonce, sizeof greeting->nonce) != RT_OK ||
         epoll_ctl(all->epoll, EPOLL_CTL_ADD, fd, &event) != 0 ||
-        !say(all, visitor, greeting, sizeof *greeting, NULL))
+        !say(all, visitor, greeting, sizeof *greeting, NULL, 0))
         hang_up(all, visitor);
 }
 
@@ -275,5 +319,6 @@ void mc_visitors_expire(mc_visitors *all) {
 void mc_visitors_free(mc_visitors *all) {
     while (drop_first(all, &all->strangers, 0) || drop_first(all, &all->members, 0))
         continue;
+    mc_claims_free(&all->claims);
     mc_table_free(&all->table);
 }

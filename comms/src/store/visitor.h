@@ -2,15 +2,17 @@
 #ifndef MC_STORE_VISITOR_H
 #define MC_STORE_VISITOR_H
 
-#include "store/address.h"
-#include "store/table.h"
+#include "store/claims.h"
+#include "store/listeners.h"
 
 typedef struct mc_visitor mc_visitor;
 
 typedef struct mc_visitors {
     const mc_launch *launch;
-    int epoll; /* a visitor's events carry a pointer to it */
+    int epoll;                  /* a visitor's events carry a pointer to it */
+    const mc_addresses *served; /* where a referral sends a client */
     mc_table table;
+    mc_claims claims;
     rt_list strangers; /* who have yet to prove themselves, oldest first */
     rt_list members;   /* the longest idle first */
     size_t count;
@@ -21,7 +23,7 @@ typedef struct mc_visitors {
 void mc_visitors_run_short(mc_visitors *all);
 
 /* Takes over `fd`. */
-void mc_visitor_greet(mc_visitors *all, int fd, const mc_address *from);
+void mc_visitor_greet(mc_visitors *all, int fd, mc_listener_kind via, const mc_address *from);
 
 /* Handles an event. It may free this visitor, but no other. */
 void mc_visitor_serve(mc_visitors *all, mc_visitor *visitor);

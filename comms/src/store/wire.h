@@ -8,10 +8,12 @@
 
 #include "store/hmac.h"
 
+#include <rt/interfaces.h>
+
 #include <string.h>
 
 #define MC_STORE_MAGIC UINT64_C(0x65726f74732d636d) /* "mc-store" */
-#define MC_STORE_VERSION 1
+#define MC_STORE_VERSION 2
 
 #define MC_STORE_KEY_BYTES 256 /* with the terminator */
 #define MC_STORE_VALUE_BYTES (64 << 20)
@@ -26,13 +28,29 @@ typedef struct mc_store_greeting {
 
 typedef struct mc_store_hello {
     uint64_t magic;
+    uint64_t client; /* random, and the same on all connections of a process; never 0 */
+    uint32_t process, processes;
+    uint32_t is_rival, unused; /* a second process 0, which only reports itself */
     uint8_t nonce[16];
     mc_digest proof;
 } mc_store_hello;
 
-/* The proof is zero if the client's was wrong. */
+typedef enum mc_store_admission {
+    MC_STORE_ADMITTED = 1,
+    MC_STORE_DUPLICATE,    /* for a rival, unless it has reached its own store */
+    MC_STORE_ELSEWHERE,    /* the store serves only at the welcome's addresses */
+    MC_STORE_ONE_HOST_ONLY /* process 0 has a loopback MASTER_ADDR */
+} mc_store_admission;
+
+#define MC_STORE_ONE_HOST_TEXT                                                                     \
+    "MASTER_ADDR is localhost or a loopback address on rank 0, but not on rank %d: give every "    \
+    "rank the address at which the others reach rank 0's host"
+
+/* All zero if the client's proof was wrong. */
 typedef struct mc_store_welcome {
     mc_digest proof;
+    uint32_t admission, address_count;
+    rt_net_address addresses[RT_NET_MAX_ADDRESSES];
 } mc_store_welcome;
 
 typedef enum mc_store_verb {
@@ -68,9 +86,9 @@ typedef enum mc_store_side {
 static inline mc_digest mc_store_proof(const char *secret, mc_store_side side,
                                        const mc_store_greeting *greeting,
                                        const mc_store_hello *hello) {
-    uint8_t message[1 + sizeof *greeting + sizeof hello->nonce] = {(uint8_t)side};
+    uint8_t message[1 + sizeof *greeting + offsetof(mc_store_hello, proof)] = {(uint8_t)side};
     memcpy(message + 1, greeting, sizeof *greeting);
-    memcpy(message + 1 + sizeof *greeting, hello->nonce, sizeof hello->nonce);
+    memcpy(message + 1 + sizeof *greeting, hello, offsetof(mc_store_hello, proof));
     return mc_hmac(secret, strlen(secret), message, sizeof message);
 }
 

@@ -29,6 +29,9 @@ static bool export_job(int ranks) {
         return false;
     char id[2 * sizeof random + 1];
     snprintf(id, sizeof id, "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
+    /* Inherited, these would override RANK and WORLD_SIZE. */
+    unsetenv("TORCHCOMM_RANK");
+    unsetenv("TORCHCOMM_SIZE");
     return setenv("MESHCOMMS_JOB_ID", id, 1) == 0 && export_number("WORLD_SIZE", ranks) &&
            export_number("LOCAL_WORLD_SIZE", ranks);
 }

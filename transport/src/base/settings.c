@@ -203,7 +203,9 @@ static const row table[] = {
      parse_range,
      offsetof(rt_settings, verbs_service_level),
      service_levels},
-    {{PREFIX "JOB_SECRET", "", "The built-in store serves only processes that know this text"},
+    {{PREFIX "JOB_SECRET", "",
+      "Only processes that know this text can join a communicator, or read its addresses in any "
+      "store"},
      parse_text,
      offsetof(rt_settings, job_secret),
      NULL},

@@ -6,20 +6,7 @@
 
 #include "core/provider.h"
 
-#include <netinet/in.h>
-
-typedef union rt_net_address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-} rt_net_address;
-
-#define RT_NET_MAX_ADDRESSES 4
-
-typedef struct rt_net_addresses {
-    size_t count;
-    rt_net_address at[RT_NET_MAX_ADDRESSES];
-} rt_net_addresses;
+#include <rt/interfaces.h>
 
 /* ---- text.c: "192.0.2.1:80" or "[2001:db8::1]:80", and lists of them with commas ---- */
 
@@ -40,10 +27,6 @@ bool rt_net_is_preferred(const struct sockaddr *address);
 /* MESHCOMMS_SOCKET_IFNAME's syntax, which is NCCL's: "eth,ib" admits names that start so, "=eth0"
  * exact names, and a leading "^" all others. An empty filter admits everything. */
 bool rt_net_filter_admits(const char *filter, const char *name);
-
-/* This host's addresses that the settings admit, best first, with port 0. Fails with
- * RT_NOT_SUPPORTED if it has none, and with RT_INVALID_ARGUMENT if the filter leaves none. */
-rt_status rt_net_choose(const rt_settings *settings, rt_net_addresses *addresses);
 
 /* Moves a peer's addresses that lie in one of our subnets to the front, and those that are also our
  * own to the back: two hosts often give their private bridges the same one. */

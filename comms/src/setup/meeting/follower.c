@@ -59,14 +59,36 @@ static void accept_invitation(follower *self, const mc_invitation *invitation) {
         objection->status = MC_OK;
 }
 
-static mc_status speak(follower *self) {
+/* MC_OK if another process has left a card for this rank. */
+static mc_status find_twin(const follower *self) {
     const mc_meeting *meeting = self->meeting;
+    uint64_t nonce = 0;
+    size_t bytes;
+    mc_status status = mc_note_get(meeting, mc_rank_key(meeting, "card", meeting->rank), 0, &nonce,
+                                   sizeof nonce, &bytes);
+    return status == MC_OK && nonce == self->card->nonce ? MC_PENDING : status;
+}
+
+/* Rank 0 may have taken a twin's card already, and the twin may never look again. The invitation
+ * may be stale too, so this rank objects, but goes on waiting. */
+static mc_status leave_card(const follower *self) {
+    const mc_meeting *meeting = self->meeting;
+    mc_status status = meeting->round == 0 ? find_twin(self) : MC_PENDING;
+    if (status == MC_OK) {
+        mc_objection objection = mc_duplicate_objection(meeting->rank);
+        status = object(meeting, &objection);
+    }
+    if (status != MC_OK && status != MC_PENDING)
+        return status;
+    return mc_note_set(meeting, mc_rank_key(meeting, "card", meeting->rank), self->card,
+                       offsetof(mc_card, body) + self->card->bytes);
+}
+
+static mc_status speak(follower *self) {
     if (self->has_spoken)
         return MC_PENDING;
-    mc_status status = self->objection.status != MC_OK
-                           ? object(meeting, &self->objection)
-                           : mc_note_set(meeting, mc_rank_key(meeting, "card", meeting->rank),
-                                         self->card, offsetof(mc_card, body) + self->card->bytes);
+    mc_status status = self->objection.status != MC_OK ? object(self->meeting, &self->objection)
+                                                       : leave_card(self);
     self->has_spoken = status == MC_OK;
     return status == MC_OK ? MC_PENDING : status;
 }
@@ -89,6 +111,8 @@ static mc_status judge_verdict(follower *self, const mc_verdict *verdict, size_t
         self->objection = mc_duplicate_objection(meeting->rank);
         return raise_objection(self);
     }
+    if (meeting->round > 0 && verdict->status == MC_OK)
+        mc_note_set(meeting, mc_rank_key(meeting, "card", meeting->rank), "", 1);
     leave_receipt(meeting);
     return result(self, mc_verdict_open(meeting, verdict, bytes, self->cards));
 }
@@ -150,17 +174,14 @@ static mc_status look_for_invitation(follower *self) {
     return look_for_verdict(self);
 }
 
-/* Of two processes with one rank, the one whose card was replaced finds out. */
+/* Of two processes with one rank, the one whose card was replaced or refused finds out. */
 static mc_status look_for_twin(follower *self) {
     const mc_meeting *meeting = self->meeting;
     if (self->stage != OPEN || !self->has_spoken || self->objection.status != MC_OK)
         return MC_PENDING;
-    uint64_t nonce = 0;
-    size_t bytes;
-    mc_status status = mc_note_get(meeting, mc_rank_key(meeting, "card", meeting->rank), 0, &nonce,
-                                   sizeof nonce, &bytes);
-    if (status != MC_OK || nonce == self->card->nonce)
-        return status == MC_OK ? MC_PENDING : status;
+    mc_status status = find_twin(self);
+    if (status != MC_OK)
+        return status;
     self->objection = mc_duplicate_objection(meeting->rank);
     object(meeting, &self->objection);
     return raise_objection(self);

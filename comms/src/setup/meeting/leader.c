@@ -59,6 +59,10 @@ static mc_status seat_card(leader *self, int rank, const mc_card *card) {
                    mc_meeting_blame(self->meeting, (mc_status)card->status, rank,
                                     "rank %d failed: %.*s", rank, (int)card->bytes, card->body),
                    MC_FAILURE_PATIENCE_SECONDS);
+    mc_card opened = *card;
+    if (card->status == MC_OK &&
+        mc_card_unseal(self->meeting, rank, card->nonce, opened.body, &opened.bytes) != MC_OK)
+        fail_round(self, MC_MISMATCH, MC_FAILURE_PATIENCE_SECONDS);
     return MC_OK;
 }
 
@@ -285,6 +289,9 @@ mc_status mc_meeting_lead(mc_meeting *meeting, const mc_card *card, mc_cards *ca
         status = meeting->size > 1 ? publish(&self) : draw_up_verdict(&self);
     if (status == MC_OK)
         await_receipts(&self);
+    if (status == MC_OK && meeting->round > 0 && meeting->size > 1 && self.error.status == MC_OK &&
+        !first_in(&self, PRESENT))
+        mc_note_set(meeting, mc_round_key(meeting, "verdict"), self.verdict, sizeof *self.verdict);
     if (self.error.status != MC_OK)
         status = mc_raise(&self.error);
     else if (status == MC_OK)

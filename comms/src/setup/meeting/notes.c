@@ -110,15 +110,6 @@ mc_status mc_meeting_blame(const mc_meeting *meeting, mc_status status, int rank
     return mc_raise(&error);
 }
 
-mc_objection mc_duplicate_objection(int rank) {
-    mc_objection objection = {.status = MC_MISMATCH, .rank = (uint32_t)rank};
-    snprintf(objection.text, sizeof objection.text,
-             "rank %d is a duplicate: it has joined twice (give each process its own RANK, and "
-             "each job its own MESHCOMMS_JOB_ID)",
-             rank);
-    return objection;
-}
-
 static mc_status raise_verdict(const mc_verdict *verdict, const char *text, size_t bytes) {
     const mc_verdict_entry *entries = (const void *)(verdict + 1);
     mc_error error;
@@ -148,8 +139,15 @@ mc_status mc_verdict_open(const mc_meeting *meeting, const mc_verdict *verdict, 
         mc_cards_free(cards);
         return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", meeting->name);
     }
-    memcpy(cards->data, (const char *)verdict + head, total);
-    for (size_t rank = 0; rank < size; rank++)
-        cards->offsets[rank + 1] = cards->offsets[rank] + entries[rank].bytes;
-    return MC_OK;
+    const char *body = (const char *)verdict + head;
+    mc_status status = MC_OK;
+    for (size_t rank = 0; rank < size && status == MC_OK; body += entries[rank++].bytes) {
+        uint32_t length = entries[rank].bytes;
+        char *copy = memcpy(cards->data + cards->offsets[rank], body, length);
+        status = mc_card_unseal(meeting, (int)rank, entries[rank].nonce, copy, &length);
+        cards->offsets[rank + 1] = cards->offsets[rank] + length;
+    }
+    if (status != MC_OK)
+        mc_cards_free(cards);
+    return status;
 }

@@ -6,39 +6,27 @@
  *   verdict      rank 0: all the cards, or the error
  *   receipt/R    each follower, since the store may close as soon as rank 0 returns
  *
+ * Later rounds carry network addresses, and the store may stay open to others. So each rank erases
+ * its card once it has the verdict, and rank 0 the verdict's cards once it has all receipts.
+ *
  * Only the invitation can be stale, and a verdict under its epoch shows that it is spent. The keys,
- * the invitation and the objection never change, so that any two versions can tell each other. */
+ * the invitation and the objection never change, so that any two versions can tell each other.
+ * The built-in store knows these keys, and guards them: see store/claims.h. */
 #ifndef MC_SETUP_MEETING_NOTES_H
 #define MC_SETUP_MEETING_NOTES_H
 
-#include "setup/meeting.h"
+#include "setup/meeting/seal.h"
+#include "store/records.h"
 
 /* How long a failure waits to be heard by ranks that have yet to come. */
 #define MC_FAILURE_PATIENCE_SECONDS 10.0
-
-typedef struct mc_invitation {
-    uint32_t version, size;
-    uint64_t epoch;
-} mc_invitation;
 
 /* With a status, the body is the text of an error. Only `bytes` of it are stored. */
 typedef struct mc_card {
     uint64_t nonce; /* never 0 */
     uint32_t status, bytes;
-    char body[MC_MOST_CARD_BYTES];
+    char body[MC_MOST_CARD_BYTES + MC_SEAL_BYTES];
 } mc_card;
-
-/* MC_TIMEOUT has no text: only rank 0 knows who is absent. */
-typedef struct mc_objection {
-    uint32_t status, rank;
-    double timeout;
-    char text[256];
-} mc_objection;
-
-/* An entry for each rank follows, and then the cards' bodies, or the error's text. */
-typedef struct mc_verdict {
-    uint32_t status, size;
-} mc_verdict;
 
 typedef struct mc_verdict_entry {
     uint64_t nonce; /* 0: absent */
@@ -65,8 +53,6 @@ double mc_meeting_grace(const mc_meeting *meeting);
 /* Raises an error of this meeting that blames one rank. */
 mc_status mc_meeting_blame(const mc_meeting *meeting, mc_status status, int rank,
                            const char *format, ...) RT_PRINTF(4, 5);
-
-mc_objection mc_duplicate_objection(int rank);
 
 /* Raises the error in a verdict, or copies out its cards. The verdict is untrusted. */
 mc_status mc_verdict_open(const mc_meeting *meeting, const mc_verdict *verdict, size_t bytes,
