@@ -3,17 +3,10 @@
 import os
 from typing import Any, Protocol
 
-from . import _native
+from . import _groups, _native
 from ._arguments import Hints, Timeout, read_device
 from ._comm import Comm
 from .errors import InvalidArgumentError, NotSupportedError
-
-_LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 
 
 class Store(Protocol):
@@ -49,14 +42,12 @@ class _PolledStore:
 
 
 def _place_in_job() -> tuple[int, int]:
-    for names in _LAUNCHERS:
-        if all(name in os.environ for name in names):
-            try:
-                return int(os.environ[names[0]]), int(os.environ[names[1]])
-            except ValueError:
-                message = f"new_comm: {names[0]} or {names[1]} is not a number"
-                raise InvalidArgumentError(message) from None
-    raise InvalidArgumentError("new_comm: with a store, pass rank and size, or use a launcher")
+    """torchcomms' programs set its variables for each communicator, so they come first."""
+    group = None if os.environ.get("TORCHCOMM_RANK") else _groups.default_group()
+    place = _native.launcher_place() if group is None else (group.rank(), group.size())
+    if place is None:
+        raise InvalidArgumentError("new_comm: with a store, pass rank and size, or use a launcher")
+    return place
 
 
 def new_comm(
@@ -72,19 +63,27 @@ def new_comm(
     *,
     rank: int | None = None,
     size: int | None = None,
+    group: Any = None,
 ) -> Comm:
-    """Joins the processes that a launcher started, one rank each; returns when all have joined.
+    """Joins a job's processes, one rank each; returns when all have joined.
 
-    With `store`, they meet there and not in the built-in store, and `rank` and `size` may replace
-    the launcher's. `timeout` is for creation, and the default for every call. A `device` such as
-    "cuda:0" is attached at once. `backend`, `abort_process_on_timeout_or_error` and `hints` have no
-    effect.
+    They are those of `group`, a process group of torch's with any backend; otherwise those of
+    torch's default group, if there is one; otherwise those that a launcher started. With `store`,
+    they meet there, and `rank` and `size` may replace the job's. `timeout` is for creation, and the
+    default for every call. A `device` such as "cuda:0" is attached at once. `backend`,
+    `abort_process_on_timeout_or_error` and `hints` have no effect.
     """
     kind, number = read_device("new_comm", device)
     if enable_reconfigure:
         raise NotSupportedError("new_comm: there is no reconfigure; after a failure, use shrink")
     if (rank is None) != (size is None) or (store is None and rank is not None):
         raise InvalidArgumentError("new_comm: pass both rank and size, with a store, or neither")
+    if group is not None and store is not None:
+        raise InvalidArgumentError("new_comm: pass a group or a store, not both")
+    if group is None and store is None:
+        group = _groups.default_group()
+    if group is not None:
+        store, rank, size = _groups.meeting_of(group)
     polled = None if store is None else _PolledStore(store)
     if store is not None and rank is None:
         rank, size = _place_in_job()

@@ -1,6 +1,7 @@
 // The ways to a communicator: creation, split and shrink.
 #include "comm.hpp"
 
+#include <meshcomms/launcher.h>
 #include <pybind11/stl.h>
 
 namespace meshcomms::python {
@@ -123,6 +124,15 @@ static std::shared_ptr<Comm> create(py::handle name, py::handle timeout, const p
     return wrap(std::exchange(meeting->handle, nullptr));
 }
 
+static std::optional<std::pair<int, int>> launcher_place() {
+    std::pair<int, int> place;
+    mc_status status = mc_rank_from_env(&place.first, &place.second);
+    if (status == MC_NOT_FOUND)
+        return std::nullopt;
+    check(outcome_of(status));
+    return place;
+}
+
 static py::list create_local(py::handle size, py::handle name, py::handle timeout) {
     const char *function = "new_local_comms";
     int ranks = read_rank({function, "size"}, size);
@@ -176,6 +186,7 @@ static std::vector<int> for_each_rank(const Comm &comm) {
 
 void bind_creation(py::module_ &module, CommClass &comm) {
     module.def("create", create);
+    module.def("launcher_place", launcher_place);
     module.def("create_local", create_local);
     comm.def("split", split)
         .def("shrink", shrink)
