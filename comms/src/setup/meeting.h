@@ -7,7 +7,7 @@
 
 /* Changes with any layout or meaning that ranks share: in the store, in memory or on the network.
  */
-#define MC_MEETING_VERSION 1
+#define MC_MEETING_VERSION 2
 
 /* Rank 0 may leave a round this much later than the others, if a rank's receipt is missing. */
 #define MC_RECEIPT_PATIENCE_SECONDS 5.0

@@ -73,8 +73,9 @@ static int64_t end_of_pause(const mc_meeting *meeting, int64_t since, int64_t de
 }
 
 static void sleep_until(int64_t end) {
-    struct timespec until = {end / 1000000000, end % 1000000000};
-    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+    int64_t left = end - rt_now();
+    if (left > 0)
+        nanosleep(&(struct timespec){left / 1000000000, left % 1000000000}, NULL);
 }
 
 void mc_meeting_pause(const mc_meeting *meeting, int64_t since, int64_t deadline) {
