@@ -2,6 +2,7 @@ add_subdirectory(src/kernels)
 add_subdirectory(src/schedule)
 
 add_library(comms_core OBJECT
+  src/allocation.c
   src/audit/calls.c
   src/audit/deadlines.c
   src/audit/signatures.c

@@ -17,7 +17,7 @@ add_library(transport_objects OBJECT
   src/core/progress.c src/core/providers.c src/core/request.c src/core/service.c
   src/core/transport.c
   src/memory/alloc.c src/memory/arena.c src/memory/copy.c src/memory/memfd.c src/memory/registry.c
-  src/memory/segment.c
+  src/memory/segment.c src/memory/users.c
   src/net/dial.c src/net/door.c src/net/greeting.c src/net/interfaces.c src/net/socket.c
   src/net/preference.c src/net/text.c)
 target_include_directories(transport_objects PRIVATE src)

@@ -1,6 +1,7 @@
 /* The life of a communicator, apart from how its ranks meet. */
 #include "comm.h"
 
+#include "allocation.h"
 #include "device/device.h"
 #include "host/tuning.h"
 #include "setup/join.h"
@@ -37,6 +38,7 @@ mc_status mc_comm_new(const mc_config *config, mc_comm **comm) {
     fresh->host.single_copy = config->single_copy;
     memcpy(fresh->host.name, config->name, sizeof config->name);
     mc_mail_init(&fresh->mail, &fresh->host, mc_engine_part_done);
+    mc_allocation_add_comm(fresh);
     *comm = fresh;
     return MC_OK;
 }
@@ -80,6 +82,7 @@ mc_status mc_comm_give_up(mc_comm *comm, mc_status status, const char *function)
 }
 
 static void free_resources(mc_comm *comm) {
+    mc_allocation_remove_comm(comm);
     mc_device_close(comm);
     mc_observer_close(comm);
     mc_mail_close(&comm->mail);

@@ -50,6 +50,7 @@ struct mc_comm {
     char *reshard_scratch;
     uint64_t transfer_pass;
     mc_observer observer;
+    rt_list allocation_node; /* under the lock of allocation.c */
 
     /* For the background thread. */
     bool enlisted, submitted;

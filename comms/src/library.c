@@ -41,11 +41,3 @@ void mc_set_log_sink(mc_log_sink sink, void *context) {
     rt_set_log_sink(sink ? forward_line : NULL, &targets[turn]);
     pthread_mutex_unlock(&lock);
 }
-
-mc_status mc_mem_alloc(size_t bytes, void **buffer) {
-    return mc_from_transport(rt_alloc(bytes, buffer));
-}
-
-mc_status mc_mem_free(void *buffer) {
-    return mc_from_transport(rt_free(buffer));
-}

@@ -18,6 +18,7 @@ meshcomms_test_code(comms_harness 1)
 meshcomms_test(comms_test
   LABEL comms
   SOURCES
+    allocation_test.cpp
     async_test.cpp
     bad_input_test.cpp
     collectives_test.cpp

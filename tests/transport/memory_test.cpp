@@ -142,6 +142,46 @@ TEST(Alloc, BadRequestsAreRefused) {
     EXPECT_FAILS(rt_free(real), RT_INVALID_ARGUMENT, "already");
 }
 
+TEST(Alloc, ARegisteredBufferIsNotFreed) {
+    char *first = allocate(64 * KiB), *second = allocate(64 * KiB), *third = allocate(64 * KiB);
+    ASSERT_EQ(second, first + 64 * KiB);
+    fill(second, 64 * KiB, 1);
+    rt_memory *across, *within;
+    ASSERT_OK(rt_register(second - 1, 2, nullptr, &across));
+    ASSERT_OK(rt_register(second + 5000, 1, nullptr, &within));
+    EXPECT_OK(rt_free(third));
+    EXPECT_FAILS(rt_free(first), RT_INVALID_ARGUMENT, "deregister");
+    EXPECT_OK(rt_deregister(across));
+    EXPECT_FAILS(rt_free(second), RT_INVALID_ARGUMENT, "deregister");
+    EXPECT_TRUE(holds(second, 64 * KiB, 1));
+    EXPECT_OK(rt_deregister(within));
+    EXPECT_OK(rt_free(second));
+    EXPECT_FAILS(rt_register(second, 1, nullptr, &within), RT_INVALID_ARGUMENT, "freed");
+    EXPECT_FAILS(rt_register(second - 1, 2, nullptr, &across), RT_INVALID_ARGUMENT, "shorter");
+    EXPECT_OK(rt_free(first));
+}
+
+TEST(Alloc, APendingCallKeepsItsBufferAndItsRegistration) {
+    Transport transport;
+    rt_endpoint *self = transport.connect(rt_address(transport));
+    Buffer to(Memory::Private, MiB, 1);
+    char *from = allocate(MiB);
+    fill(from, MiB, 2);
+    rt_request *request;
+    const rt_call call = into(&request);
+    ASSERT_OK(rt_send(self, {from, MiB, nullptr}, &call));
+    EXPECT_FAILS(rt_free(from), RT_INVALID_ARGUMENT, "pending call");
+    EXPECT_OK(rt_recv(transport, self, to.view(), nullptr, nullptr));
+    EXPECT_OK(finish(request));
+    EXPECT_TRUE(holds(to.data, MiB, 2));
+
+    ASSERT_OK(rt_recv(transport, self, to.view(), &call, nullptr));
+    EXPECT_FAILS(rt_deregister(to.memory), RT_INVALID_ARGUMENT, "pending call");
+    EXPECT_OK(rt_send(self, {from, 1, nullptr}, nullptr));
+    EXPECT_OK(finish(request));
+    EXPECT_OK(rt_free(from));
+}
+
 TEST(Alloc, AFileSizeLimitIsAnErrorAndNotASignal) {
     in_child([] {
         rlimit limit{MiB, MiB};

@@ -124,7 +124,13 @@ const char *mc_op_name(mc_op op);
  * works in any call. A forked child shares these bytes with its parent. Zero bytes give NULL. */
 mc_status mc_mem_alloc(size_t bytes, void **buffer);
 
-/* Frees a buffer that no pending call uses. NULL is fine; an unknown pointer is an error. */
+/* Keeps the stores of children that are forked from now on out of this buffer from mc_mem_alloc: a
+ * child gets its own copy of each page that it writes to. It shares the other pages still. */
+mc_status mc_mem_private_on_fork(void *buffer);
+
+/* Frees a buffer. One that a pending call or a window uses is refused with MC_INVALID_ARGUMENT, and
+ * stays as it is. A persistent call that was recorded on it refuses to start from then on.
+ * NULL is fine; an unknown pointer is an error. */
 mc_status mc_mem_free(void *buffer);
 
 /* ---- Per-call options, and requests ---- */

@@ -1,4 +1,5 @@
 /* Collectives that are checked once, and started many times. */
+#include "allocation.h"
 #include "device/device.h"
 
 #include <stdlib.h>
@@ -9,6 +10,7 @@ struct mc_persistent {
     double timeout;
     mc_memory_kind memory;
     void *stream;
+    mc_recorded_buffers buffers;
     mc_exchange exchange;
     mc_span spans[];
 };
@@ -39,6 +41,7 @@ mc_status mc_record_exchange(mc_comm *comm, const mc_exchange *exchange, const m
     persistent->memory = call->memory;
     persistent->stream = call->stream;
     mc_copy_exchange(comm, &persistent->exchange, exchange, persistent->spans);
+    mc_allocation_add_recorded(&persistent->buffers, comm, &persistent->exchange);
     *call->persistent = persistent;
     return MC_OK;
 }
@@ -64,6 +67,8 @@ mc_status mc_start(mc_persistent *persistent, const mc_call *call) {
         mc_refuse(&checks, "the call is persistent already");
     if (mc_passed(&checks) && persistent->comm->closed)
         mc_refuse(&checks, "the communicator has been destroyed");
+    if (mc_passed(&checks) && persistent->buffers.one_is_freed)
+        mc_refuse(&checks, "a buffer of the recorded call has been freed; record it anew");
     if (!mc_passed(&checks))
         return checks.status;
     mc_call options = *checks.call;
@@ -77,6 +82,7 @@ mc_status mc_start(mc_persistent *persistent, const mc_call *call) {
 void mc_persistent_free(mc_persistent *persistent) {
     if (!persistent)
         return;
+    mc_allocation_remove_recorded(&persistent->buffers);
     mc_comm_release(persistent->comm);
     free(persistent);
 }

@@ -107,7 +107,8 @@ void rt_request_free(rt_request *request);
  * Zero bytes give NULL. */
 rt_status rt_alloc(size_t bytes, void **buffer);
 
-/* Frees a buffer that is no longer registered. NULL is fine; an unknown pointer is an error. */
+/* Frees a buffer. One that is registered, or that a pending call uses, is refused with
+ * RT_INVALID_ARGUMENT and stays as it is. NULL is fine; an unknown pointer is an error. */
 rt_status rt_free(void *buffer);
 
 typedef struct rt_memory rt_memory;
@@ -137,8 +138,9 @@ typedef struct rt_memory_options {
 rt_status rt_register(void *buffer, size_t bytes, const rt_memory_options *options,
                       rt_memory **memory);
 
-/* Ends a registration that no pending local call uses. Once it returns, no peer's write lands in
- * the memory, no peer's read succeeds with later contents, and its key is refused for ever.
+/* Ends a registration; while a pending local call has a view of it, that is refused with
+ * RT_INVALID_ARGUMENT. Once it has ended, no peer's write lands in the memory, no peer's read
+ * succeeds with later contents, and its key is refused for ever.
  * On shm, it waits for a peer that is in the middle of a write. If that peer stays stopped for
  * MESHCOMMS_TIMEOUT, it fails with RT_TIMEOUT: the key is refused already, but the write may still
  * land, so keep the memory and call again. On ucx, it waits for each peer that has lately used the

@@ -62,6 +62,9 @@ void rt_transport_release(rt_transport *transport);
 rt_status rt_service_add(rt_transport *transport);
 void rt_service_remove(rt_transport *transport);
 
+/* Whether `test`, which runs under the transport's lock, holds for any of the process's. */
+bool rt_service_any(bool (*test)(const rt_transport *, const void *), const void *argument);
+
 /* events.c */
 rt_status rt_events_open(rt_transport *transport);
 void rt_events_close(rt_transport *transport);

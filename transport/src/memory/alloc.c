@@ -1,10 +1,12 @@
 /* This process's arena, and the first-fit allocator that carves it. */
+#include <rt/alloc.h>
 #include <rt/host.h>
 #include <rt/list.h>
 #include <rt/settings.h>
 
 #include "memory/arena.h"
 #include "memory/memfd.h"
+#include "memory/users.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,8 +26,9 @@
 
 /* A buffer, or a hole between buffers. */
 typedef struct block {
-    rt_list node; /* in `holes` */
+    rt_list node; /* in `holes`, in `private_buffers`, or in neither */
     uint64_t offset, bytes;
+    size_t registrations;
 } block;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -34,6 +37,11 @@ static _Atomic unsigned extent_limit;    /* no extent from here on exists */
 static rt_list holes = {&holes, &holes}; /* by offset */
 static void *buffers;                    /* a search tree, by offset */
 static uint64_t allocated_bytes;
+static _Atomic rt_free_guard free_guard;
+
+/* A fork holds this lock, so nothing else is taken under it. */
+static pthread_mutex_t private_lock = PTHREAD_MUTEX_INITIALIZER;
+static rt_list private_buffers = {&private_buffers, &private_buffers};
 
 /* The extents of this process's ancestors, whose buffers are not ours to free. */
 static struct {
@@ -42,7 +50,29 @@ static struct {
 } inherited[8 * RT_EXTENTS];
 static size_t inherited_count;
 
+static void lock_private_buffers(void) {
+    pthread_mutex_lock(&private_lock);
+}
+
+static void unlock_private_buffers(void) {
+    pthread_mutex_unlock(&private_lock);
+}
+
+static void unshare_private_buffers(void) {
+    RT_EACH(node, &private_buffers) {
+        const block *buffer = RT_CONTAINER(node, block, node);
+        char *data = rt_arena_mapped(&arena, buffer->offset, buffer->bytes);
+        if (mmap(data, buffer->bytes, PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, arena.fd,
+                 (off_t)buffer->offset) == MAP_FAILED)
+            mprotect(data, buffer->bytes, PROT_READ); /* a crash here spares the parent */
+    }
+    rt_list_init(&private_buffers);
+    unlock_private_buffers();
+}
+
 static void start_afresh_in_child(void) {
+    unshare_private_buffers();
     for (unsigned extent = 0; extent < RT_EXTENTS; extent++) {
         char *base = atomic_exchange(&arena.extents[extent], NULL);
         if (base && inherited_count < sizeof inherited / sizeof *inherited) {
@@ -59,8 +89,9 @@ static void start_afresh_in_child(void) {
     allocated_bytes = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, start_afresh_in_child);
+/* Early, so that its handler runs before the one that closes the arena's descriptor. */
+__attribute__((constructor(101))) static void watch_forks(void) {
+    pthread_atfork(lock_private_buffers, unlock_private_buffers, start_afresh_in_child);
 }
 
 static rt_status grow_arena(uint64_t bytes) {
@@ -96,9 +127,10 @@ bool rt_arena_find(const void *data, size_t bytes, uint64_t *offset) {
     return false;
 }
 
+/* Blocks that overlap are equal, so a search for one byte finds the buffer that holds it. */
 static int compare_offsets(const void *left, const void *right) {
-    uint64_t a = ((const block *)left)->offset, b = ((const block *)right)->offset;
-    return (a > b) - (a < b);
+    const block *a = left, *b = right;
+    return (a->offset >= b->offset + b->bytes) - (b->offset >= a->offset + a->bytes);
 }
 
 static void merge_with_next(rt_list *node) {
@@ -210,7 +242,8 @@ static rt_status reserve(size_t bytes, uint64_t *offset) {
     block *buffer = malloc(sizeof *buffer);
     if (!buffer)
         return fail_bookkeeping();
-    buffer->bytes = rt_round_up(bytes, rt_page_bytes());
+    *buffer = (block){.bytes = rt_round_up(bytes, rt_page_bytes())};
+    rt_list_init(&buffer->node);
     status = carve(buffer);
     if (status == RT_OK)
         *offset = buffer->offset; /* NOLINT(clang-analyzer-unix.Malloc): the tree holds it */
@@ -276,18 +309,54 @@ rt_status rt_alloc(size_t bytes, void **buffer) {
     return status;
 }
 
-static block *take_buffer(const void *data) {
-    block wanted, *found = NULL;
-    if (!rt_arena_find(data, 1, &wanted.offset))
-        return NULL;
-    pthread_mutex_lock(&lock);
-    block **entry = tfind(&wanted, &buffers, compare_offsets);
-    if (entry) {
-        found = *entry;
-        tdelete(&wanted, &buffers, compare_offsets);
+/* The buffer that holds this byte, or NULL. The caller holds the lock. */
+static block *find_buffer(const char *byte) {
+    block wanted = {.bytes = 1};
+    block **entry =
+        rt_arena_find(byte, 1, &wanted.offset) ? tfind(&wanted, &buffers, compare_offsets) : NULL;
+    return entry ? *entry : NULL;
+}
+
+static block *find_buffer_at(const char *start) {
+    block *found = find_buffer(start);
+    return found && rt_arena_mapped(&arena, found->offset, 1) == start ? found : NULL;
+}
+
+/* Stops at the first byte that lies in no buffer, and returns whether there was none. */
+static bool add_registrations(const char *data, size_t bytes, int change) {
+    for (const char *at = data; at < data + bytes;) {
+        block *buffer = find_buffer(at);
+        if (!buffer)
+            return false;
+        buffer->registrations += (size_t)change;
+        at = rt_arena_mapped(&arena, buffer->offset, 1) + buffer->bytes;
     }
+    return true;
+}
+
+rt_status rt_buffers_retain(const void *data, size_t bytes) {
+    uint64_t offset;
+    if (!rt_arena_find(data, 1, &offset))
+        return RT_OK;
+    pthread_mutex_lock(&lock);
+    bool is_allocated = add_registrations(data, bytes, 1);
+    if (!is_allocated)
+        add_registrations(data, bytes, -1);
     pthread_mutex_unlock(&lock);
-    return found;
+    if (is_allocated)
+        return RT_OK;
+    return rt_fail(RT_INVALID_ARGUMENT,
+                   "cannot register %zu bytes at %p: the buffer is shorter, or has been freed",
+                   bytes, data);
+}
+
+void rt_buffers_release(const void *data, size_t bytes) {
+    uint64_t offset;
+    if (!rt_arena_find(data, 1, &offset))
+        return;
+    pthread_mutex_lock(&lock);
+    add_registrations(data, bytes, -1);
+    pthread_mutex_unlock(&lock);
 }
 
 static bool is_inherited(const void *data) {
@@ -297,14 +366,70 @@ static bool is_inherited(const void *data) {
     return false;
 }
 
+static rt_status fail_unknown(const char *action, const void *buffer) {
+    return rt_fail(RT_INVALID_ARGUMENT,
+                   "cannot %s %p: the library did not allocate it, or has freed it already", action,
+                   buffer);
+}
+
+rt_status rt_private_on_fork(void *buffer) {
+    pthread_mutex_lock(&lock);
+    block *found = find_buffer_at(buffer);
+    if (found) {
+        lock_private_buffers();
+        rt_list_remove(&found->node);
+        rt_list_append(&private_buffers, &found->node);
+        unlock_private_buffers();
+    }
+    pthread_mutex_unlock(&lock);
+    return found || !buffer ? RT_OK : fail_unknown("keep forks from", buffer);
+}
+
+void rt_set_free_guard(rt_free_guard guard) {
+    free_guard = guard;
+}
+
+static rt_status check_unused(const void *buffer) {
+    pthread_mutex_lock(&lock);
+    const block *found = find_buffer_at(buffer);
+    size_t bytes = found ? found->bytes : 0, registrations = found ? found->registrations : 0;
+    pthread_mutex_unlock(&lock);
+    if (!found)
+        return fail_unknown("free", buffer);
+    if (registrations)
+        return rt_fail(RT_INVALID_ARGUMENT,
+                       "cannot free %p: peers can still reach it; free its window, or deregister "
+                       "it, first",
+                       buffer);
+    if (rt_calls_use_bytes(buffer, bytes))
+        return rt_fail(RT_INVALID_ARGUMENT,
+                       "cannot free %p: a pending call uses it; wait for that first", buffer);
+    rt_free_guard guard = free_guard;
+    return guard ? guard(buffer, bytes) : RT_OK;
+}
+
+static block *take_buffer(const void *data) {
+    pthread_mutex_lock(&lock);
+    block *found = find_buffer_at(data);
+    if (found) {
+        tdelete(found, &buffers, compare_offsets);
+        lock_private_buffers();
+        rt_list_remove(&found->node);
+        unlock_private_buffers();
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
 rt_status rt_free(void *buffer) {
     if (!buffer || is_inherited(buffer))
         return RT_OK;
+    rt_status status = check_unused(buffer);
+    if (status != RT_OK)
+        return status;
     block *freed = take_buffer(buffer);
     if (!freed)
-        return rt_fail(RT_INVALID_ARGUMENT,
-                       "cannot free %p: the library did not allocate it, or has freed it already",
-                       buffer);
+        return fail_unknown("free", buffer);
     madvise(buffer, freed->bytes, MADV_DONTDUMP);
     if (fallocate(arena.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)freed->offset,
                   (off_t)freed->bytes) != 0)

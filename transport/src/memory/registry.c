@@ -2,6 +2,7 @@
 
 #include "base/descriptor.h"
 #include "memory/memfd.h"
+#include "memory/users.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -190,7 +191,9 @@ rt_status rt_register(void *buffer, size_t bytes, const rt_memory_options *optio
                         .region = {(uintptr_t)buffer, bytes, known.access},
                         .kind = known.kind,
                         .dmabuf_fd = -1};
-    status = assign_key(made);
+    status = rt_buffers_retain(buffer, bytes);
+    if (status == RT_OK && (status = assign_key(made)) != RT_OK)
+        rt_buffers_release(buffer, bytes);
     if (status != RT_OK) {
         free(made);
         return status;
@@ -215,6 +218,9 @@ rt_status rt_deregister(rt_memory *memory) {
     rt_status status = check_memory(memory, "rt_deregister");
     if (status != RT_OK)
         return status;
+    if (rt_calls_use_registration(memory))
+        return rt_fail(RT_INVALID_ARGUMENT,
+                       "rt_deregister: a pending call uses the registration; wait for it first");
     pthread_mutex_lock(&lock);
     memory->live = false;
     while (memory->pins > 0)
@@ -238,6 +244,7 @@ rt_status rt_deregister(rt_memory *memory) {
     first_free = rt_key_slot(memory->key);
     pthread_mutex_unlock(&lock);
     rt_descriptor_close(&memory->dmabuf_fd);
+    rt_buffers_release(memory->data, memory->region.bytes);
     free(memory);
     return RT_OK;
 }
