@@ -96,6 +96,25 @@ protected:
     string scratch = testing::TempDir() + "meshcomms-dumps-XXXXXX", folder;
 };
 
+TEST_F(Dump, GivesGlobalRanksThroughEverySplit) {
+    Job(3).run([&](Rank &self) {
+        const int numbers[] = {10, 20, 30}, negative[] = {0, -1, 2};
+        EXPECT_TRUE(refused(mc_comm_set_global_ranks(self.comm, negative), {"-1"}));
+        mc_comm *plain = split(self, self.rank > 0, "plain");
+        ASSERT_OK(mc_comm_set_global_ranks(self.comm, numbers));
+        mc_comm *renumbered = split(self, self.rank != 1, "renumbered");
+        ASSERT_OK(mc_comm_set_global_ranks(self.comm, nullptr));
+        for (mc_comm *comm : {self.comm, plain, renumbered})
+            EXPECT_OK(comm ? mc_comm_dump(comm, folder.c_str()) : MC_OK);
+        self.meet();
+        mc_comm_destroy(plain);
+        mc_comm_destroy(renumbered);
+    });
+    EXPECT_THAT(dump_of(0, "plain"), HasSubstr(R"("global_ranks": [1, 2])"));
+    EXPECT_THAT(dump_of(0, "renumbered"), HasSubstr(R"("global_ranks": [10, 30])"));
+    EXPECT_THAT(dump_of(0), Not(HasSubstr("global_ranks")));
+}
+
 TEST_F(Dump, HoldsEveryKindOfCall) {
     Job(2).run([&](Rank &self) {
         const int other = 1 - self.rank;

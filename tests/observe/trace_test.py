@@ -87,6 +87,17 @@ class Trace(unittest.TestCase):
             r'^Rank 1 of "tp" was missing at barrier #2, .*had begun 1 collective, and has no dump',
         )
 
+    def test_global_ranks_are_given_where_they_differ(self):
+        dumps = [sample("tp", rank) | {"global_ranks": [0, 9]} for rank in range(2)]
+        self.assertRegex(
+            self.verdict(*dumps), r'^Rank 1 of "tp" \(global rank 9, node1, pid 4102\)'
+        )
+        self.assertIn("rank 1 (global rank 9)", json.dumps(self.timeline(*self.write(*dumps))))
+        for damaged in [9], [0, -1], "0 9":
+            code, _, err = trace(*self.write(dumps[0] | {"global_ranks": damaged}))
+            self.assertEqual(code, 1)
+            self.assertIn('"global_ranks" must be', err)
+
     def test_a_difference_is_found_in_a_peers_journal(self):
         dump = sample("tp", 0)
         dump["peers"][0]["call"]["peer"] = 1

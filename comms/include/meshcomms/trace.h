@@ -22,6 +22,12 @@ extern "C" {
  * earlier one there. A missing folder is created. Other threads may be blocked in calls. */
 mc_status mc_comm_dump(mc_comm *comm, const char *folder);
 
+/* Dumps also give each rank's global rank: by default its own number, or in a child of a split or a
+ * shrink, its global rank in the parent. This replaces them with a copy of `ranks`, which has a
+ * number of 0 or more for each rank; NULL gives each its own number. Later children inherit them.
+ */
+mc_status mc_comm_set_global_ranks(mc_comm *comm, const int *ranks);
+
 /* ---- Counters ---- */
 
 /* Totals since the communicator was created. Refused calls do not count. */

@@ -20,6 +20,7 @@ typedef struct mc_observer {
     mc_waits waits;
     rt_list hooks;
     uint64_t hooks_added, events;
+    int *global_ranks; /* NULL: each rank's own number */
 
     /* Taken before the communicator's lock, so that an older dump never replaces a newer one. */
     pthread_mutex_t dump_lock;
@@ -36,6 +37,9 @@ void mc_observer_init(mc_observer *observer);
 
 /* Once the communicator knows its size. */
 mc_status mc_observer_open(mc_comm *comm);
+
+/* Gives a child, whose size and parent ranks are known, its global ranks. No lock is held. */
+mc_status mc_observer_inherit(mc_comm *child, const mc_comm *parent);
 
 /* Before any other part of the communicator is freed. */
 void mc_observer_close(mc_comm *comm);

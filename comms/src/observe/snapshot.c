@@ -214,6 +214,11 @@ static void put_identity(const snapshot *shot, const char *reason) {
     fprintf(out, ", \"pid\": %d, \"process\": \"%016" PRIx64 "\"", getpid(),
             comm->context->opened_tick);
     fprintf(out, ", \"waiting_threads\": %u", comm->waiters);
+    const int *global_ranks = comm->observer.global_ranks;
+    for (int rank = 0; global_ranks && rank < comm->size; rank++)
+        fprintf(out, "%s%d", rank ? ", " : ",\n \"global_ranks\": [", global_ranks[rank]);
+    if (global_ranks)
+        fputc(']', out);
 }
 
 static void put_error(const snapshot *shot, const mc_error *error) {

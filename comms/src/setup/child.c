@@ -57,7 +57,7 @@ static mc_status place_members(const mc_comm *parent, mc_comm *child, uint64_t i
     }
     mc_status status = mc_join_roster(child, own, size, host_ids, id);
     free(host_ids);
-    return status;
+    return status == MC_OK ? mc_observer_inherit(child, parent) : status;
 }
 
 mc_status mc_child_begin(const mc_comm *parent, const mc_config *config, uint64_t id,

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -109,6 +110,20 @@ static rank_list read_ranks(reader *in, const json_t *object, const char *key) {
     return list;
 }
 
+static int *read_global_ranks(reader *in, const json_t *root) {
+    const char *key = "global_ranks";
+    const json_t *array = field(root, key);
+    if (!array)
+        return NULL;
+    size_t size = (size_t)in->into->size;
+    if (json_array_size(array) != size)
+        refuse(in, key, "a list with a number for each rank");
+    int *ranks = allocate(size, sizeof *ranks);
+    for (size_t i = 0; i < size; i++)
+        ranks[i] = (int)check_number(in, json_array_get(array, i), key, INT_MAX);
+    return ranks;
+}
+
 static void read_signature(reader *in, const json_t *object, signature *what) {
     read_word(in, object, "function", true, what->function);
     read_word(in, object, "type", false, what->type);
@@ -153,6 +168,7 @@ static void read_fields(reader *in, const json_t *root) {
     if (!into->size)
         refuse(in, "size", "1 or more");
     into->rank = read_bounded(in, root, "rank", into->size - 1, REQUIRED);
+    into->global_ranks = read_global_ranks(in, root);
     into->name = read_text(in, root, "name");
     into->host = read_text(in, root, "host");
     read_word(in, root, "id", true, into->id);

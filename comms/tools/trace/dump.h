@@ -35,7 +35,8 @@ typedef struct dump {
     const char *path, *name, *host;
     word id, process;
     int64_t time, rank, size, pid, waiting_threads, collectives;
-    word status; /* empty unless the communicator is broken */
+    int *global_ranks; /* for each rank, or NULL */
+    word status;       /* empty unless the communicator is broken */
     const char *message;
     rank_list culprits;
     call *calls;

@@ -218,14 +218,16 @@ static verdict blame_circle(step *steps, size_t *place_of, const job *merged) {
     const step *first = &steps[*place - 1], *end = &steps[count];
     const communicator *own = steps->own->comm, *lowest = first->own->comm;
     bool is_in_circle = false;
-    const char *sentence = text_of("a deadlock: rank %" PRId64, first->own->rank);
+    const char *sentence = text_of("a deadlock: rank %" PRId64 "%s", first->own->rank,
+                                   global_aside(first->own->comm, first->own->rank));
     for (const step *at = first; at < end; at++) {
         lowest = at->own->comm < lowest ? at->own->comm : lowest;
         is_in_circle |= at->own->comm == own;
         if (at - first < MOST_SHOWN)
-            sentence = text_of("%s%s waits in %s on %s for rank %d", sentence,
-                               at == first ? "" : ", which", call_phrase(at->made),
-                               at->own->comm->name, at->awaited.ranks[0]);
+            sentence =
+                text_of("%s%s waits in %s on %s for rank %d%s", sentence,
+                        at == first ? "" : ", which", call_phrase(at->made), at->own->comm->name,
+                        at->awaited.ranks[0], global_aside(at->own->comm, at->awaited.ranks[0]));
     }
     if (end - first > MOST_SHOWN)
         sentence = text_of("%s, and so on round %td ranks", sentence, end - first);

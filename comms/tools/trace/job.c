@@ -87,3 +87,24 @@ bool merge_dumps(dump **dumps, size_t count, job *merged) {
     link_processes(merged);
     return all_fit;
 }
+
+static int by_number(const void *a, const void *b) {
+    return COMPARE(*(const int *)a, *(const int *)b);
+}
+
+const char *global_phrase(const communicator *comm, rank_list ranks) {
+    const int *known = comm->dumps[0]->global_ranks;
+    rank_list global = {allocate(ranks.count, sizeof(int)), ranks.count};
+    bool differs = false;
+    for (size_t i = 0; known && i < ranks.count; i++) {
+        global.ranks[i] = known[ranks.ranks[i]];
+        differs |= global.ranks[i] != ranks.ranks[i];
+    }
+    qsort(global.ranks, global.count, sizeof(int), by_number);
+    return differs ? text_of("global %s", ranks_phrase(global)) : NULL;
+}
+
+const char *global_aside(const communicator *comm, int64_t rank) {
+    const char *phrase = global_phrase(comm, (rank_list){&(int){(int)rank}, 1});
+    return phrase ? text_of(" (%s)", phrase) : "";
+}

@@ -30,6 +30,12 @@ typedef struct job {
     size_t dump_count, comm_count;
 } job;
 
+/* `global rank 5` or `global ranks 4, 6`; NULL if they have no other numbers than their own. */
+const char *global_phrase(const communicator *comm, rank_list ranks);
+
+/* ` (global rank 5)`, or nothing. */
+const char *global_aside(const communicator *comm, int64_t rank);
+
 /* Keeps the newest dump of each rank. Complains of dumps that contradict the others of their
  * communicator, leaves them out, and then returns false. */
 bool merge_dumps(dump **dumps, size_t count, job *merged);

@@ -31,8 +31,8 @@ static void put_name(timeline *out, const char *kind, int track, const char *nam
 
 static int add_track(timeline *out, const dump *own, size_t lane) {
     put_name(out, "thread_name", ++out->tracks,
-             text_of("%s rank %" PRId64 "%s", own->comm->name, own->rank,
-                     lane ? text_of(" (%zu)", lane + 1) : ""));
+             text_of("%s rank %" PRId64 "%s%s", own->comm->name, own->rank,
+                     global_aside(own->comm, own->rank), lane ? text_of(" (%zu)", lane + 1) : ""));
     return out->tracks;
 }
 

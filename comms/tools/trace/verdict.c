@@ -14,8 +14,12 @@ typedef struct finding {
 
 const char *members_phrase(const communicator *comm, rank_list ranks) {
     const dump *own = ranks.count == 1 ? comm->members[ranks.ranks[0]].own : NULL;
+    const char *facts = global_phrase(comm, ranks);
+    if (own)
+        facts = text_of("%s%s%s, pid %" PRId64, facts ? facts : "", facts ? ", " : "",
+                        plain(own->host), own->pid);
     return text_of("%s of %s%s", ranks_phrase(ranks), comm->name,
-                   own ? text_of(" (%s, pid %" PRId64 ")", plain(own->host), own->pid) : "");
+                   facts ? text_of(" (%s)", facts) : "");
 }
 
 /* For an error that names its culprits at first hand. */
@@ -74,7 +78,9 @@ static void print_finding(const finding *found) {
 static void print_inventory(const communicator *comm) {
     int64_t begun = 0;
     int awaited = 0;
+    rank_list everyone = {allocate((size_t)comm->size, sizeof(int)), (size_t)comm->size};
     for (int rank = 0; rank < comm->size; rank++) {
+        everyone.ranks[rank] = rank;
         const member *one = &comm->members[rank];
         begun = one->begun > begun ? one->begun : begun;
         awaited = one->awaited > comm->members[awaited].awaited ? rank : awaited;
@@ -82,8 +88,11 @@ static void print_inventory(const communicator *comm) {
     printf("%s: dumps of %zu of %d ranks; collectives: %" PRId64, comm->name, comm->dump_count,
            comm->size, begun);
     if (comm->members[awaited].awaited > 0)
-        printf("; most waited for: rank %d, %s in all", awaited,
+        printf("; most waited for: rank %d%s, %s in all", awaited, global_aside(comm, awaited),
                duration_phrase(comm->members[awaited].awaited));
+    const char *global = global_phrase(comm, everyone);
+    if (global)
+        printf("; %s", global);
     putchar('\n');
 }
 

@@ -13,7 +13,7 @@ typedef struct verdict {
 
 void print_verdicts(const job *merged);
 
-/* `rank 2 of "dp" (node7, pid 4242)` */
+/* `rank 2 of "dp" (global rank 9, node7, pid 4242)` */
 const char *members_phrase(const communicator *comm, rank_list ranks);
 
 static inline const char *was_or_were(rank_list ranks) {
