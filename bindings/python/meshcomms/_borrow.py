@@ -1,7 +1,9 @@
 """Finds the memory of objects that lack the buffer protocol, for the extension to borrow."""
 
+import ctypes
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ._native import DTYPES
 from ._streams import current_stream
@@ -65,3 +67,44 @@ def _describe_tensor(tensor: "torch.Tensor", strided: "torch.layout", any_order:
         _dtype_numbers[dtype] = DTYPES.index(name) if name in DTYPES else -dtype.itemsize
     # The storage is held too, since `tensor.data = ...` would free it.
     return address, nbytes, _dtype_numbers[dtype], tensor, storage, tensor.get_device()
+
+
+def pinning() -> tuple[int, dict[str, Callable[..., NoReturn]]]:
+    """For the extension's Pin: the offset of a storage's `resizable` flag, and methods to hide."""
+    movers = ("resize_", "_share_fd_cpu_", "_share_filename_cpu_", "_swap_data_ptr_")
+    return _find_resizable_flag(), dict.fromkeys(movers, _refuse_move)
+
+
+def _refuse_move(*_arguments: object, **_options: object) -> NoReturn:
+    raise InvalidArgumentError(
+        "cannot resize or share a storage while meshcomms uses it: do so beforehand, or first wait "
+        "for its call, or end its registration or window"
+    )
+
+
+def _find_resizable_flag() -> int:
+    """Torch clears that flag when it lends memory to NumPy, but Python cannot set it again.
+
+    It follows the storage's size, and is tried out here on a storage that nobody else has.
+    """
+    torch = sys.modules["torch"]
+    size, word = 12345, ctypes.sizeof(ctypes.c_int64)
+    probe = torch.UntypedStorage(size, device="cpu")
+    ends = range(word, 11 * word, word)
+    end = next((at for at in ends if _int_at(probe._cdata + at - word) == size), None)
+    for offset in range(end, end + word) if end else ():
+        byte = ctypes.c_uint8.from_address(probe._cdata + offset)
+        if byte.value == 1:
+            byte.value = 0
+            is_flag = not probe.resizable()
+            byte.value = 1
+            if is_flag:
+                return offset
+    raise NotSupportedError(
+        f"cannot keep the storages of torch {torch.__version__} from being resized during a call: "
+        "upgrade meshcomms, or use the PyTorch backend"
+    )
+
+
+def _int_at(address: int) -> int:
+    return ctypes.c_int64.from_address(address).value

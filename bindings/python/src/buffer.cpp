@@ -2,6 +2,8 @@
 
 #include "interpreter.hpp"
 
+#include <cstring>
+
 namespace meshcomms::python {
 
 static const char NOT_CONTIGUOUS[] = "is not contiguous in row-major order; pass a copy that is";
@@ -62,7 +64,20 @@ bool Buffer::borrow_buffer(py::handle object) {
     bytes = view.len;
     dtype = dtype_from_format(format, view.itemsize);
     is_writable = !view.readonly;
+    pin_tensor_behind(object);
     return true;
+}
+
+// tensor.numpy() keeps the tensor, and stops resize_, but share_memory_ still frees its memory.
+void Buffer::pin_tensor_behind(py::handle array) {
+    static const py::handle base = PyUnicode_InternFromString("base");
+    auto lender = py::reinterpret_borrow<py::object>(array);
+    while (std::strcmp(Py_TYPE(lender.ptr())->tp_name, "numpy.ndarray") == 0)
+        lender = lender.attr(base);
+    if (!lender.is_none() && !lender.is(array) &&
+        std::strcmp(Py_TYPE(lender.ptr())->tp_name, "Tensor") == 0 &&
+        py::hasattr(lender, "untyped_storage"))
+        pin.emplace(call_python(lender.attr("untyped_storage"), py::tuple()));
 }
 
 void Buffer::borrow_tensor(const py::tuple &facts) {
@@ -71,6 +86,20 @@ void Buffer::borrow_tensor(const py::tuple &facts) {
     bytes = PyLong_AsSize_t(fact(1));
     dtype = dtype_numbered(PyLong_AsLong(fact(2)));
     device = int(PyLong_AsLong(fact(5)));
+    if (bytes)
+        pin.emplace(fact(4));
+}
+
+bool Buffer::is_left_behind() const {
+    return tensor() && bytes &&
+           PyLong_AsVoidPtr(call_python(tensor().attr("data_ptr"), py::tuple()).ptr()) != data;
+}
+
+void Buffer::check_in_place(const char *function) const {
+    if (is_left_behind())
+        refuse(function +
+               std::string(": the tensor has been given other memory, as by set_ or "
+                           ".data =, so peers reach only what it had; register it anew"));
 }
 
 template <class Managed>

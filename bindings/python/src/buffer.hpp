@@ -3,6 +3,9 @@
 
 #include "arguments.hpp"
 #include "dtype.hpp"
+#include "pin.hpp"
+
+#include <optional>
 
 namespace meshcomms::python {
 
@@ -26,7 +29,7 @@ constexpr int NO_DEVICE = -1;
 // "the host", or such as "cuda:0".
 std::string device_text(int device);
 
-// Memory that stays valid until the Buffer is destroyed, with the GIL held.
+// Memory that stays valid, and where it is, until the Buffer is destroyed, with the GIL held.
 class Buffer {
 public:
     Buffer(const Name &name, py::handle object, Access access, Order order = Order::ROW_MAJOR,
@@ -39,6 +42,11 @@ public:
     std::vector<ptrdiff_t> strides() const; // in bytes
     py::handle tensor() const;              // null unless it is torch's
 
+    // Whether its tensor has been pointed at other memory, which no pin can prevent.
+    bool is_left_behind() const;
+    // Raises if so. `function` is the call that finds out.
+    void check_in_place(const char *function) const;
+
     const Name name;
     char *data = nullptr;
     size_t bytes = 0;
@@ -48,6 +56,7 @@ public:
 
 private:
     bool borrow_buffer(py::handle object);
+    void pin_tensor_behind(py::handle array);
     void borrow_tensor(const py::tuple &facts);
     void borrow_capsule();
     void read_dlpack();
@@ -60,6 +69,7 @@ private:
     } view;
     py::object owner; // without a view: what _arrays.describe gave
     const dlpack::Tensor *described = nullptr;
+    std::optional<Pin> pin;
 };
 
 void check_same_type(const Buffer &buffer, const Buffer &model);

@@ -10,8 +10,17 @@ Operation::~Operation() {
 
 void Operation::conclude(int status) {
     Outcome outcome = channel->explain(status);
-    std::exchange(borrowed, {}); // their owners' destructors may come back here
+    {
+        // Python code runs from here on, and so may other threads that wait for this call.
+        const auto kept = std::exchange(borrowed, {});
+        for (const Buffer *output : std::exchange(outputs, {}))
+            if (output->is_left_behind())
+                lost_output = output->name + "was given other memory, as by set_ or .data =, while "
+                                             "the call was pending, so it lacks the result";
+    }
     check(outcome);
+    if (!lost_output.empty())
+        refuse(lost_output);
 }
 
 void Operation::await(int status) {
@@ -21,6 +30,7 @@ void Operation::await(int status) {
             py::error_already_set interruption;
             channel->abort(reason_for(interruption));
             without_gil([&] { channel->wait_for(request, INFINITY); });
+            outputs.clear();
             conclude(MC_OK);
             interruption.restore();
             throw py::error_already_set();
@@ -88,6 +98,8 @@ const Buffer &Call::borrow(const Name &name, py::handle object, Access access) {
                        " is on " + device_text(first->device)));
     if (kept.device != NO_DEVICE)
         on_device.push_back(&kept);
+    else if (access == Access::WRITE && is_asynchronous && kept.tensor())
+        operation->outputs.push_back(&kept);
     keep(std::move(buffer));
     return kept;
 }

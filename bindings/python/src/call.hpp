@@ -26,6 +26,8 @@ struct Operation : Shared {
     std::shared_ptr<Channel> channel;
     void *request = nullptr;
     std::vector<std::shared_ptr<void>> borrowed;
+    std::vector<const Buffer *> outputs; // the tensors among them that an asynchronous call writes
+    std::string lost_output;             // the error, if one of those was left behind
 };
 
 class Call {

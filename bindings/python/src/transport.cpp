@@ -44,7 +44,9 @@ public:
     std::shared_ptr<Region> use(const char *function) const {
         if (!region)
             refuse(function + std::string(": the memory has been deregistered"));
-        return region;
+        auto used = region;
+        used->buffer->check_in_place(function);
+        return used;
     }
 
     py::tuple remote() const {

@@ -99,6 +99,7 @@ template <class Function, class... Arguments>
 static py::object make_on(Comm &comm, int number, Call &call, Function library_function,
                           Arguments... arguments) {
     auto window = find_window(comm, call.function, number);
+    window->buffer.check_in_place(call.function);
     return call.run(mc_call{}, [&](const mc_call *options) {
         std::shared_lock in_use(window->lock);
         return library_function(window->handle, arguments..., options);

@@ -1,10 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.reduction import ForkingPickler
 
 import meshcomms
 import pytest
 import torch
 from meshcomms import InvalidArgumentError, NotSupportedError, ReduceOp
 from meshcomms._native import DTYPES
+from meshcomms.transport import RdmaMemory, RdmaTransport
 from support import OnlyDLPack, on_ranks, pattern
 
 
@@ -83,6 +85,93 @@ def test_a_call_keeps_the_storage_that_a_tensor_gives_up():
     receiver.recv(out := torch.empty(1 << 24), 0)
     work.wait()
     assert torch.equal(out, tensor(0, 1 << 24))
+
+
+def share_by_file_name(data):
+    data.untyped_storage()._share_filename_cpu_()
+
+
+MOVES = {
+    "share_memory_": torch.Tensor.share_memory_,
+    "file name": share_by_file_name,
+    "queue": ForkingPickler.dumps,
+    "resize_": lambda data: data.view(-1).resize_(2 * data.numel()),
+    "storage": lambda data: data.untyped_storage().resize_(0),
+    "out": lambda data: torch.ones(2 * data.numel(), out=data[:0]),
+}
+REPOINTINGS = {
+    "data": lambda data: setattr(data, "data", torch.zeros_like(data)),
+    "set_": lambda data: data.set_(torch.zeros_like(data)),
+}
+
+
+def assert_cannot_move(data):
+    address = data.data_ptr()
+    for move in MOVES.values():
+        with pytest.raises(RuntimeError, match="while meshcomms uses it|not resizable"):
+            move(data)
+    assert data.data_ptr() == address
+
+
+def assert_can_move(data):
+    kept = data.clone()
+    assert torch.equal(data.resize_(2 * len(kept)).share_memory_()[: len(kept)], kept)
+
+
+def test_a_storage_cannot_move_until_all_its_calls_have_been_waited_for():
+    sender, receiver = meshcomms.new_local_comms(2)
+    out = torch.zeros(12)
+    works = [receiver.recv(half, 0, async_op=True) for half in out.chunk(2)]
+    for rank, work in enumerate(works):
+        assert_cannot_move(out)
+        sender.send(tensor(rank), 1)
+        work.wait()
+    assert torch.equal(out, torch.cat([tensor(0), tensor(1)]))
+    assert_can_move(out)
+
+
+@pytest.mark.parametrize("lend", [lambda data: data, lambda data: data.numpy()[:]])
+def test_a_registered_storage_cannot_move_so_a_peers_write_reaches_it(lend):
+    data = torch.zeros(6)
+    memory = RdmaMemory(lend(data))
+    assert_cannot_move(data)
+    with RdmaTransport() as transport:
+        transport.connect(transport.bind())
+        transport.write(RdmaMemory(tensor(1)).to_view(), memory.to_remote_buffer())
+    memory.deregister()
+    assert torch.equal(data.share_memory_(), tensor(1))
+    assert data.untyped_storage().resizable() == (lend(data) is data)
+
+
+def test_a_shared_storage_can_still_be_sent_to_a_process_while_it_is_registered():
+    data = tensor(0).share_memory_()
+    memory = RdmaMemory(data)
+    data.untyped_storage()._share_fd_cpu_()
+    assert memory.to_remote_buffer().ptr == data.data_ptr()
+
+
+def test_a_windows_storage_cannot_move():
+    data, comm = torch.zeros(6), meshcomms.new_comm()
+    window = comm.new_window(data)
+    assert_cannot_move(data)
+    window.put(tensor(1), 0, 0)
+    window.tensor_deregister()
+    assert torch.equal(data, tensor(1))
+    assert_can_move(data)
+
+
+@pytest.mark.parametrize("repoint", REPOINTINGS.values(), ids=REPOINTINGS)
+def test_a_tensor_that_is_pointed_elsewhere_while_in_use_is_an_error(repoint):
+    sender, receiver = meshcomms.new_local_comms(2)
+    out = torch.zeros(6)
+    work, memory, before = receiver.recv(out, 0, async_op=True), RdmaMemory(out), out[:]
+    window = meshcomms.new_comm().new_window(out)
+    repoint(out)
+    sender.send(tensor(1), 1)
+    for use in (work.wait, work.wait, memory.to_remote_buffer, lambda: window.wait_signal(0)):
+        with pytest.raises(InvalidArgumentError, match="given other memory"):
+            use()
+    assert torch.equal(before, tensor(1)) and not out.any()
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (), (0, 2)])

@@ -1,0 +1,20 @@
+// Keeps a storage of torch's where it is. A reference is not enough, since resize_ and
+// share_memory_ give a storage other memory, and free what it had. They raise while it is pinned.
+#pragma once
+
+#include "interpreter.hpp"
+
+namespace meshcomms::python {
+
+// Made and destroyed with the GIL held.
+class Pin {
+public:
+    explicit Pin(py::handle storage);
+    Pin(const Pin &) = delete;
+    ~Pin();
+
+private:
+    py::object storage;
+};
+
+} // namespace meshcomms::python
