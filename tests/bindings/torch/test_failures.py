@@ -172,14 +172,30 @@ def test_a_mismatch_names_the_minority_and_sticks(rank, size):
 
 @job()
 def test_an_error_in_a_subgroup_gives_the_global_rank_too(rank, size):
-    group = dist.new_group([1, 2])
+    group = dist.new_group([1, 2], group_desc=f"pipeline of {rank}")
     meet("made", rank, range(size))
     if rank == 2:
         dist.destroy_process_group(group)
     elif rank == 1:
-        with fails(meshcomms.PeerFailedError, [1], "rank 1 is global rank 2") as caught:
+        with fails(
+            meshcomms.PeerFailedError, [1], "pipeline of 1.*rank 1 is global rank 2"
+        ) as caught:
             dist.barrier(group)
         assert caught.value.global_culprits == [2]
+
+
+@job(joins=False)
+def test_the_trace_gives_a_groups_description_and_global_ranks(rank, size, tmp_path):
+    os.environ["MESHCOMMS_TRACE_DIR"] = str(tmp_path)
+    join(rank, size)
+    group = dist.new_group([1, 2], group_desc="pipeline")
+    meet("made", rank, range(size))
+    if rank == 1:
+        with fails(meshcomms.TimeoutError, [1], 'on "pipeline"'):
+            group.monitored_barrier(SOON)
+        verdict = subprocess.check_output(["meshcomms-trace", tmp_path], text=True)
+        assert verdict.startswith('Rank 1 of "pipeline" (global rank 2'), verdict
+        assert "; global ranks 1-2\n" in verdict
 
 
 @pytest.mark.parametrize("way", ["group", "call", "monitored"])
@@ -197,6 +213,13 @@ def test_a_timeout_names_every_absent_rank(rank, size, way):
             dist.group.WORLD.barrier(options).wait()
         else:
             dist.group.WORLD.monitored_barrier(SOON, wait_all_ranks=True)
+
+
+@job(2)
+def test_a_monitored_barrier_with_no_time_to_wait_fails_at_once(rank, size):
+    if rank == 0:
+        with fails(meshcomms.TimeoutError, [1], "after 0.001 s"):
+            dist.group.WORLD.monitored_barrier(timedelta(0))
 
 
 @job(2, joins=False)
@@ -267,6 +290,34 @@ def test_a_shrink_that_overlooks_a_dead_rank_says_so_and_can_be_repeated(rank, s
     dist.distributed_c10d.shrink_group(caught.value.culprits)
     assert dist.get_rank() == rank // 2
     assert_group_works()
+
+
+@job(2, killed=[0], joins=False)
+def test_across_hosts_a_minority_goes_on_only_with_a_quorum(rank, size):
+    os.environ["MESHCOMMS_TRANSPORT"] = "tcp"
+    join(rank, size)
+    other = dist.new_group()
+    meet("made", rank, range(size))
+    if rank == 0:
+        die()
+    with fails(meshcomms.TimeoutError, [0], "quorum"):
+        dist.distributed_c10d.shrink_group([0], other)
+    dist.distributed_c10d.shrink_group([0], pg_options=meshcomms.torch.shrink_options(quorum=1))
+    assert dist.get_world_size() == 1
+    assert_group_works()
+
+
+@job(4, killed=[2])
+def test_a_shrunk_subgroup_keeps_its_global_ranks(rank, size):
+    group = dist.new_group([1, 2, 3])
+    meet("made", rank, range(size))
+    if rank == 2:
+        die()
+    if rank:
+        group = dist.distributed_c10d.shrink_group([1], group)
+        assert dist.get_process_group_ranks(group) == [1, 3]
+        dist.broadcast(got := sample(rank, 4), 3, group)
+        assert_equal(got, sample(3, 4))
 
 
 # ---- Ctrl-C

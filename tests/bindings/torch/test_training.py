@@ -1,14 +1,17 @@
 """Torch's parallel training on the backend, against training in one process."""
 
 import os
+import signal
+import socket
 from pathlib import Path
 
+import meshcomms
 import pytest
 import torch
 import torch._dynamo  # here, or each rank of each test would import it
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
-from jobs import CPU, backend_of, job, join
+from jobs import CPU, TIMEOUT, backend_of, job, join, meet, run
 from torch import nn
 from torch.distributed import pipelining
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
@@ -177,6 +180,50 @@ def test_a_pipeline_gives_the_gradients_of_one_process(rank, size):
     schedule.step(*([] if rank else [inputs(0)]), target=inputs(1) if rank == size - 1 else None)
     loss(whole(inputs(0)), inputs(1)).backward()
     assert_close(model[rank].weight.grad, whole[rank].weight.grad)
+
+
+# ---- After a shrink
+
+
+def lose(victim, rank):
+    meet(f"before losing {victim} of {dist.get_world_size()}", rank, range(dist.get_world_size()))
+    if rank == victim:
+        os.kill(os.getpid(), signal.SIGKILL)
+    with pytest.raises(meshcomms.PeerFailedError) as caught:
+        dist.barrier()
+    dist.distributed_c10d.shrink_group(caught.value.culprits)
+    return dist.get_rank(), dist.get_world_size()
+
+
+def assert_everything_trains(rank, size):
+    want = fit(network())
+    assert dist.get_process_group_ranks(dist.group.WORLD) == list(range(size))
+    assert_close(fit(DistributedDataParallel(network(seed=rank)), rank, size), want)
+    for shape in ((size,), (1, size)):  # the second makes new groups
+        mesh = init_device_mesh("cpu", shape, mesh_dim_names=("copies", "shards")[-len(shape) :])
+        assert_close(fit(fully_shard(network(), mesh=mesh), rank, size), want)
+
+
+@job(killed=[1])
+def test_ddp_and_fsdp_train_on_after_a_shrink(rank, size):
+    assert_everything_trains(rank, size)
+    assert_everything_trains(*lose(1, rank))
+
+
+def test_training_outlives_each_rank_0_and_the_store_that_it_serves():
+    def train(rank, size):
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+        dist.init_process_group("meshcomms", rank=rank, world_size=size, timeout=TIMEOUT)
+        rank, size = lose(0, rank)
+        dist.barrier(dist.new_group())
+        assert_everything_trains(*lose(0, rank))
+
+    # Bound, so that nobody else is given the port. Torch's server may share it, by SO_REUSEADDR.
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        run(train, 4, killed=[0, 1], joins=False)
 
 
 # ---- Shared memory

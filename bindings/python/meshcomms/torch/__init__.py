@@ -12,10 +12,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from meshcomms._arguments import natural
 from meshcomms.torch import _build
 from meshcomms.torch._build import BuildError
 
-__all__ = ["BuildError", "register"]
+__all__ = ["BuildError", "register", "shrink_options"]
 
 NAME = "meshcomms"
 
@@ -27,22 +28,36 @@ def _share_ddp_buckets() -> None:
 
 
 def _create_backend(group: Any, _options: object) -> Any:
-    global_ranks = list(group.global_ranks_in_group)
+    # Older versions of torch have the description at hand, but do not pass it on.
+    description = getattr(group, "group_desc", None) or sys._getframe(1).f_locals.get("group_desc")
     _share_ddp_buckets()
     return _build.load().create(
         store=group.store,
         rank=group.group_rank,
         size=group.group_size,
-        name=f"group {group.group_id}" if global_ranks else "world",
+        id=group.group_id,
+        description=description or "",
         milliseconds=group.timeout // timedelta(milliseconds=1),
-        global_ranks=global_ranks,
+        global_ranks=list(group.global_ranks_in_group),
     )
+
+
+def shrink_options(quorum: int, timeout: timedelta | None = None) -> Any:
+    """For `shrink_group`'s `pg_options`: across hosts, `quorum` ranks go on, even as a minority.
+
+    Two groups may then both go on, unless something else makes sure that the others have ended.
+    """
+    milliseconds = -1 if timeout is None else timeout // timedelta(milliseconds=1)
+    quorum = natural("shrink_options", "quorum", quorum, sys.maxsize)
+    return _build.load().ShrinkOptions(quorum, milliseconds)
 
 
 def register() -> None:
     """Makes "meshcomms" a backend of torch.distributed. Calling it again does no harm."""
     _build.check_torch()
-    _build.load()
+    from meshcomms.torch import _shrink  # which needs torch.distributed
+
+    _shrink.install(NAME, _build.load().Backend)
     devices = ["cpu", "cuda"] if torch.version.cuda else ["cpu"]
     dist.Backend.register_backend(NAME, _create_backend, extended_api=True, devices=devices)
 

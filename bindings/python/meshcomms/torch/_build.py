@@ -76,7 +76,7 @@ def link_flags() -> list[str]:
     flags = ["-shared"]
     for folder in (meshcomms.get_library_dir(), TORCH / "lib"):
         flags += [f"-L{folder}", "-Xlinker", f"-rpath={folder}"]
-    return [*flags, "-lmeshcomms", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+    return [*flags, "-lmeshcomms", "-lc10", "-lshm", "-ltorch_cpu", "-ltorch_python"]
 
 
 def module_path() -> Path:
@@ -93,8 +93,8 @@ def module_path() -> Path:
         link_flags(),
     ]
     digest = hashlib.sha256(repr(facts).encode())
-    header = Path(meshcomms.get_include()) / "meshcomms/comms.h"
-    for source in [header, *sorted(SOURCES.glob("*.?pp"))]:
+    headers = [Path(meshcomms.get_include(), "meshcomms", name) for name in ("comms.h", "trace.h")]
+    for source in [*headers, *sorted(SOURCES.glob("*.?pp"))]:
         digest.update(source.read_bytes())
     release = re.sub(r"[^\w.]", "_", torch.__version__)
     return cache_folder() / f"torch-{release}-{digest.hexdigest()[:20]}.so"

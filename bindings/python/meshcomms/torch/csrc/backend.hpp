@@ -1,6 +1,7 @@
 // The half of the backend that is torch's list of calls.
 #pragma once
 
+#include "coalesced.hpp"
 #include "group.hpp"
 #include "sparse.hpp"
 
@@ -53,8 +54,10 @@ public:
                                 const c10d::AllreduceCoalescedOptions &options) override {
         Call call = describe(Type::ALLREDUCE_COALESCED, "all_reduce_coalesced", options);
         return issue(call, tensors, [&](Operation &op) {
-            for (const at::Tensor &tensor : tensors)
-                calls::all_reduce(op, tensor, options.reduceOp);
+            calls::coalesce(op, tensors, tensors, [&](const Tensors &targets) {
+                for (const at::Tensor &tensor : targets)
+                    calls::all_reduce(op, tensor, options.reduceOp);
+            });
         });
     }
 
@@ -76,14 +79,19 @@ public:
                                 const c10d::AllgatherOptions &options) override {
         Call call = describe(Type::ALLGATHER_COALESCED, "all_gather_coalesced", options);
         return issue(call, inputs, [&](Operation &op) {
-            for (const Tensors &of_rank : outputs)
+            Tensors all;
+            for (const Tensors &of_rank : outputs) {
                 require_pairs(of_rank, inputs);
-            for (size_t i = 0; i < inputs.size(); i++) {
-                Tensors column;
-                for (const Tensors &of_rank : outputs)
-                    column.push_back(of_rank[i]);
-                calls::all_gather(op, column, inputs[i]);
+                all.insert(all.end(), of_rank.begin(), of_rank.end());
             }
+            calls::coalesce(op, all, inputs, [&](const Tensors &targets) {
+                for (size_t i = 0; i < inputs.size(); i++) {
+                    Tensors column;
+                    for (size_t k = i; k < targets.size(); k += inputs.size())
+                        column.push_back(targets[k]);
+                    calls::all_gather(op, column, inputs[i]);
+                }
+            });
         });
     }
 
@@ -148,8 +156,11 @@ public:
         Call call = describe(Type::COALESCED, "all_gather_coalesced", options);
         return issue(call, inputs, [&](Operation &op) {
             require_pairs(outputs, inputs);
-            for (size_t i = 0; i < inputs.size(); i++)
-                calls::all_gather_single(op, outputs[i], inputs[i]);
+            auto gather_all = [&](const Tensors &targets) {
+                for (size_t i = 0; i < inputs.size(); i++)
+                    calls::all_gather_single(op, targets[i], inputs[i]);
+            };
+            calls::coalesce(op, outputs, inputs, gather_all, getSize());
         });
     }
 
@@ -173,8 +184,10 @@ public:
         Call call = describe(Type::COALESCED, "reduce_scatter_coalesced", options);
         return issue(call, inputs, [&](Operation &op) {
             require_pairs(outputs, inputs);
-            for (size_t i = 0; i < inputs.size(); i++)
-                calls::reduce_scatter_single(op, outputs[i], inputs[i], options.reduceOp);
+            calls::coalesce(op, outputs, inputs, [&](const Tensors &targets) {
+                for (size_t i = 0; i < inputs.size(); i++)
+                    calls::reduce_scatter_single(op, targets[i], inputs[i], options.reduceOp);
+            });
         });
     }
 
@@ -219,7 +232,9 @@ public:
 private:
     template <typename CallOptions>
     static Call describe(Type type, const char *name, const CallOptions &options) {
-        return {type, name, options.timeout, options.asyncOp};
+        // As with Gloo, a call's timeout of 0 has run out at once. Only a group's means none.
+        Milliseconds timeout = options.timeout == kNoTimeout ? Milliseconds(1) : options.timeout;
+        return {type, name, timeout, options.asyncOp};
     }
 
     static void require_pairs(const Tensors &outputs, const Tensors &inputs) {

@@ -2,6 +2,7 @@
 // through a contiguous copy, so elements pair up by index whatever strides each rank has.
 #pragma once
 
+#include "anchor.hpp"
 #include "elements.hpp"
 
 #include <ATen/ATen.h>
@@ -56,7 +57,7 @@ public:
 
     void *write(const at::Tensor &tensor) {
         if (is_plain(tensor))
-            return hold(tensor).mutable_data_ptr();
+            return hold_output(tensor);
         return copy_back_later(tensor, scratch(tensor.nbytes()));
     }
 
@@ -68,15 +69,27 @@ public:
     Blocks read(const Tensors &tensors) { return blocks(tensors, false); }
     Blocks write(const Tensors &tensors) { return blocks(tensors, true); }
 
+    // `from` is contiguous, and has the shape of `to`.
+    void copy_back_later(const at::Tensor &to, const at::Tensor &from) {
+        copy_back_later(to, static_cast<char *>(hold(from).mutable_data_ptr()));
+    }
+
+    // Whether an output is no longer where the call writes it.
+    bool has_lost_an_output() const {
+        return std::ranges::any_of(outputs_, [](const auto &output) {
+            return output.first.const_data_ptr() != output.second;
+        });
+    }
+
     bool must_copy_back() const { return !copies_back_.empty(); }
 
     void copy_back() {
-        for (const auto &[tensor, data] : copies_back_) {
-            if (is_plain(tensor) && tensor.is_cpu()) {
-                std::memcpy(tensor.mutable_data_ptr(), data, tensor.nbytes());
+        for (const auto &[from, tensor, place, bytes] : copies_back_) {
+            if (place) {
+                std::memcpy(place, from, bytes);
             } else {
                 BelowAutograd guard;
-                tensor.copy_(shaped_like(tensor, data));
+                tensor.copy_(shaped_like(tensor, from));
             }
         }
         copies_back_.clear();
@@ -84,19 +97,30 @@ public:
 
     // For a call on a device, whose stream then stands for all else that was kept.
     Storages hand_over() {
-        Storages used = std::move(held_);
+        Storages used;
+        for (const Anchor &anchor : held_)
+            used.push_back(anchor.storage());
         release();
         return used;
     }
 
     void release() {
         held_.clear();
+        outputs_.clear();
         scratch_.clear();
         device_scratch_.clear();
         copies_back_.clear();
     }
 
 private:
+    // Into `tensor`, or else to `place`.
+    struct Copy {
+        char *from;
+        at::Tensor tensor;
+        void *place = nullptr;
+        size_t bytes = 0;
+    };
+
     // Below this, a list is packed: the library takes blocks that lie far apart for a long buffer,
     // and would write them past the caches.
     static constexpr size_t SCATTERED_BYTES = 64 * 1024;
@@ -116,8 +140,26 @@ private:
     const at::Tensor &hold(const at::Tensor &tensor) {
         require(device_.is_cpu() ? tensor.is_cpu() : tensor.device() == device_,
                 "the tensors must be on one device, not on ", device_, " and ", tensor.device());
-        held_.push_back(tensor.storage());
+        held_.emplace_back(tensor.storage());
         return tensor;
+    }
+
+    void *hold_output(const at::Tensor &tensor) {
+        void *data = hold(tensor).mutable_data_ptr();
+        if (tensor.is_cpu() && data)
+            outputs_.emplace_back(tensor, data);
+        return data;
+    }
+
+    // The tensor as it is now, whatever the program does to it later.
+    static at::Tensor snapshot_view(const at::Tensor &tensor, void *data) {
+        at::Tensor view = at::for_blob(data, tensor.sizes())
+                              .strides(tensor.strides())
+                              .options(tensor.options())
+                              .make_tensor();
+        view._set_conj(tensor.is_conj());
+        view._set_neg(tensor.is_neg());
+        return view;
     }
 
     char *scratch(size_t bytes) {
@@ -145,8 +187,11 @@ private:
     char *copy_back_later(const at::Tensor &tensor, char *data) {
         require(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
                 "elements of an output share memory, as after expand(); clone it first");
-        if (hold(tensor).numel() > 0)
-            copies_back_.emplace_back(tensor, data);
+        if (void *place = hold_output(tensor))
+            copies_back_.push_back(
+                is_plain(tensor) && tensor.is_cpu()
+                    ? Copy{data, {}, place, tensor.nbytes()}
+                    : Copy{data, tensor.is_cpu() ? snapshot_view(tensor, place) : tensor});
         return data;
     }
 
@@ -189,10 +234,11 @@ private:
     }
 
     c10::Device device_ = c10::kCPU;
-    Storages held_;
+    c10::SmallVector<Anchor, 2> held_;
+    c10::SmallVector<std::pair<at::Tensor, const void *>, 1> outputs_;
     std::vector<c10::DataPtr> scratch_;
     Tensors device_scratch_;
-    std::vector<std::pair<at::Tensor, char *>> copies_back_;
+    std::vector<Copy> copies_back_;
     size_t earlier_copies_ = 0;
     bool is_apart_ = false;
 };

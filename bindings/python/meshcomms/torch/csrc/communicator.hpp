@@ -3,6 +3,8 @@
 
 #include "failure.hpp"
 
+#include <meshcomms/trace.h>
+
 #include <future>
 #include <mutex>
 
@@ -18,6 +20,8 @@ public:
     // Takes `comm` over. The default group has no `global_ranks`.
     static std::shared_ptr<Communicator> adopt(mc_comm *comm, std::vector<int64_t> global_ranks) {
         std::shared_ptr<Communicator> adopted(new Communicator(comm, std::move(global_ranks)));
+        const std::vector<int> numbers(adopted->global_ranks.begin(), adopted->global_ranks.end());
+        check(mc_comm_set_global_ranks(comm, numbers.empty() ? nullptr : numbers.data()));
         auto &census = per_process<Census>();
         std::lock_guard lock(census.mutex);
         std::erase_if(census.all, [](const auto &other) { return other.expired(); });

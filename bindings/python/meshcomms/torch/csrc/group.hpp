@@ -31,6 +31,13 @@ inline mc_comm_options creation_options(const std::string &name, Milliseconds ti
     return {sizeof(mc_comm_options), name.c_str(), defers ? 0 : seconds_of(timeout), 0};
 }
 
+// What errors and dumps call a group. Torch's own descriptions say less than its number does.
+inline std::string name_of(const std::string &id, const std::string &description) {
+    bool is_given = !description.empty() && description != "undefined" &&
+                    description.find(":split") == std::string::npos;
+    return is_given ? description : "group " + id;
+}
+
 // Torch's stores keep groups apart by a prefix, so `name` is only for messages.
 inline BackendPtr join_group(c10d::Store &store, int rank, int size, const std::string &name,
                              Milliseconds timeout, const std::vector<int64_t> &global_ranks) {
@@ -175,14 +182,16 @@ public:
         auto own = std::ranges::find(ranks, getRank());
         if (own == ranks.end())
             return nullptr;
-        return join_group(*store, own - ranks.begin(), ranks.size(), "group " + options->group_name,
-                          options->timeout, global_ranks);
+        return join_group(*store, own - ranks.begin(), ranks.size(),
+                          name_of(options->group_name, options->group_desc), options->timeout,
+                          global_ranks);
     }
 
     BackendPtr merge(const c10::intrusive_ptr<c10d::Store> &store,
                      const c10::intrusive_ptr<Options> &options, const int &rank,
                      const int &size) override {
-        return join_group(*store, rank, size, "group " + options->group_name, options->timeout, {});
+        return join_group(*store, rank, size, name_of(options->group_name, options->group_desc),
+                          options->timeout, {});
     }
 
     bool supportsShrinking() const override { return true; }
@@ -190,13 +199,16 @@ public:
     // With either flag, calls that are pending fail.
     BackendPtr shrink(const std::vector<int64_t> &ranks, int /*flags*/,
                       const c10::intrusive_ptr<Options> &options) override {
-        Milliseconds timeout = options ? options->timeout : timeout_.load();
+        bool has_timeout = options && options->timeout >= kNoTimeout;
+        Milliseconds timeout = has_timeout ? options->timeout : timeout_.load();
+        mc_comm_options wanted = creation_options(communicator_->name, timeout);
+        if (const auto *own = dynamic_cast<const ShrinkOptions *>(options.get()))
+            wanted.quorum = own->quorum;
         return serve(communicator_->global_ranks, [&] {
             for (int64_t rank : ranks)
                 require_rank("shrink_group", rank);
-            return make_backend(survivors_.without(*communicator_, {ranks.begin(), ranks.end()},
-                                                   creation_options(communicator_->name, timeout)),
-                                timeout);
+            return make_backend(
+                survivors_.without(*communicator_, {ranks.begin(), ranks.end()}, wanted), timeout);
         });
     }
 

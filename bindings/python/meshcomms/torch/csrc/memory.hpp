@@ -63,7 +63,9 @@ private:
                 size_t most = std::max(peak_bytes_, used_bytes_ + bytes);
                 keep_at_most(most + most / 2 - used_bytes_ - bytes);
                 block.reset(new Block{bytes});
-                if (mc_mem_alloc(bytes, &block->data) != MC_OK)
+                // The user asked for a gradient, not for memory that a forked child can change.
+                if (mc_mem_alloc(bytes, &block->data) != MC_OK ||
+                    mc_mem_private_on_fork(block->data) != MC_OK)
                     return nullptr;
             }
             used_bytes_ += bytes;
@@ -97,7 +99,7 @@ private:
         size_t used_bytes_ = 0, spare_bytes_ = 0, peak_bytes_ = 0;
     };
 
-    // A forked child must not reuse a buffer of its parent's: they share its bytes.
+    // A forked child must not reuse a buffer of its parent's, whose stores would show in it.
     static void release(void *context) {
         std::unique_ptr<Block> block(static_cast<Block *>(context));
         if (block->generation == fork_generation)

@@ -19,8 +19,9 @@ void stop_workers() {
 }
 
 BackendPtr create(const c10::intrusive_ptr<c10d::Store> &store, int rank, int size,
-                  const std::string &name, int64_t milliseconds,
+                  const std::string &id, const std::string &description, int64_t milliseconds,
                   const std::vector<int64_t> &global_ranks) {
+    const std::string name = global_ranks.empty() ? "world" : name_of(id, description);
     return join_group(*store, rank, size, name, Milliseconds(milliseconds), global_ranks);
 }
 
@@ -37,8 +38,13 @@ PYBIND11_MODULE(_meshcomms_torch, module) {
     Py_AtExit(Communicator::close_all);
     // With a device_id, torch calls this on ranks that a new group leaves out. Ours need not know.
     pybind11::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-        .def("perform_nocolor_split", [](Backend &, const pybind11::object & /*device*/) {});
+        .def("perform_nocolor_split", [](Backend &, const pybind11::object & /*device*/) {})
+        .def("global_ranks",
+             [](Backend &self) { return self.getBackendOptions()->global_ranks_in_group; });
+    pybind11::class_<ShrinkOptions, c10d::Backend::Options, c10::intrusive_ptr<ShrinkOptions>>(
+        module, "ShrinkOptions")
+        .def(pybind11::init<size_t, int64_t>());
     module.def("create", create, pybind11::arg("store").none(false), pybind11::arg("rank"),
-               pybind11::arg("size"), pybind11::arg("name"), pybind11::arg("milliseconds"),
-               pybind11::arg("global_ranks"));
+               pybind11::arg("size"), pybind11::arg("id"), pybind11::arg("description"),
+               pybind11::arg("milliseconds"), pybind11::arg("global_ranks"));
 }

@@ -68,6 +68,13 @@ public:
         }
     }
 
+    // Copies `from` into `to` once the calls made so far have succeeded.
+    void deliver(const at::Tensor &to, const at::Tensor &from) {
+        buffers_.copy_back_later(to, from);
+        if (stream_)
+            buffers_.copy_back();
+    }
+
     // This one completes after `other`, and fails if that does.
     void follow(std::shared_ptr<Operation> other) { followed_.push_back(std::move(other)); }
 
@@ -223,6 +230,9 @@ private:
     std::optional<Failure> run_steps() {
         try {
             buffers_.copy_back();
+            require(!buffers_.has_lost_an_output(), "a call on \"", communicator->name,
+                    "\" could not deliver its result: an output was given other memory meanwhile, "
+                    "as by resize_, share_memory_, set_ or .data =; wait for the call first");
             if (last_step_)
                 last_step_();
             return std::nullopt;

@@ -3,7 +3,17 @@
 
 #include "communicator.hpp"
 
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
 namespace meshcomms {
+
+// With a negative timeout, the group keeps its own.
+struct ShrinkOptions : c10d::Backend::Options {
+    ShrinkOptions(size_t quorum, int64_t milliseconds)
+        : Options("meshcomms", std::chrono::milliseconds(milliseconds)), quorum(quorum) {}
+
+    size_t quorum;
+};
 
 // The library leaves out any rank that has failed, but torch numbers the new group by the caller's
 // list. A list that is too short is therefore an error, and the survivors are kept for a second

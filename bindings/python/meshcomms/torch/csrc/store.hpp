@@ -15,6 +15,7 @@ public:
 
     // Throws what the store or a signal handler raised, as it is, and otherwise a Failure.
     mc_comm *join(int rank, int size, const mc_comm_options &options) {
+        name_ = options.name;
         const mc_store store{sizeof(mc_store), this, set, get};
         mc_comm *comm = nullptr;
         mc_status status = mc_comm_create(&store, rank, size, &options, &comm);
@@ -27,6 +28,12 @@ public:
     }
 
 private:
+    // Torch's prefix keeps groups apart, and ranks need not give a group the same description.
+    std::string without_name(std::string key) const {
+        size_t at = key.find("/" + name_ + "/");
+        return at == std::string::npos ? key : key.erase(at, name_.size() + 1);
+    }
+
     template <typename Body>
     mc_status attempt(Body body) noexcept {
         try {
@@ -41,7 +48,7 @@ private:
         auto &self = *static_cast<Rendezvous *>(context);
         const auto *start = static_cast<const uint8_t *>(value);
         return self.attempt([&] {
-            self.store_.set(key, std::vector<uint8_t>(start, start + bytes));
+            self.store_.set(self.without_name(key), std::vector<uint8_t>(start, start + bytes));
             return MC_OK;
         });
     }
@@ -53,9 +60,10 @@ private:
         return self.attempt([&] {
             if (self.raised_ || (self.raised_ = run_signal_handlers()))
                 return MC_ABORTED;
-            if (!self.store_.check({key}))
+            const std::string own_key = self.without_name(key);
+            if (!self.store_.check({own_key}))
                 return MC_TIMEOUT;
-            std::vector<uint8_t> found = self.store_.get(key);
+            std::vector<uint8_t> found = self.store_.get(own_key);
             *bytes = found.size();
             std::copy_n(found.data(), std::min(capacity, found.size()),
                         static_cast<uint8_t *>(value));
@@ -64,6 +72,7 @@ private:
     }
 
     c10d::Store &store_;
+    std::string name_;
     std::exception_ptr raised_;
 };
 
