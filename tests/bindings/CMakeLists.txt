@@ -34,8 +34,8 @@ foreach(file ${files})
   string(REGEX REPLACE "^python\\." "" name ${name})
   python_test(${name} ${pytest} ${here}/${file})
 endforeach()
-set_tests_properties(Python.torch Python.device.torch Python.examples.torchrun PROPERTIES
-  FIXTURES_REQUIRED torch_backend)
+set_tests_properties(Python.torch Python.device.torch Python.examples.torchrun
+  Python.examples.recipes PROPERTIES FIXTURES_REQUIRED torch_backend)
 
 # The device's files again, on real hardware.
 foreach(name dlpack torch)

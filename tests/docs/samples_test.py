@@ -40,7 +40,7 @@ SHORTER = {
 TESTED_ELSEWHERE = {
     r"build-transport": "tests/package",
     r"node1|^srun ": "tests/launch and tests/bindings/examples",
-    r"\bpip install\b|^python |^torchrun | python ": "tests/bindings",
+    r"\bpip install\b|^python |(^| )torchrun | python |^pkill ": "tests/bindings",
 }
 # A sample that uses an optional part needs that to be there.
 OPTIONAL = re.compile(r"\bbuild/(?:tests/fuzz|examples)/\w+")
