@@ -139,7 +139,7 @@ TEST_F(Trainer, LearnsAndEndsWithTheSameWeightsOnEveryRank) {
 #endif
 }
 
-// A cluster of one node, whose key, settings and state lie in the host's folder.
+// A cluster of two nodes, whose key, settings and state lie in the first one's folder.
 class Slurm : public OnHosts {
 protected:
     void SetUp() override {
@@ -149,12 +149,14 @@ protected:
         OnHosts::SetUp();
         if (IsSkipped())
             return;
-        host_ = std::make_unique<Host>("node1");
-        // Slurm's resolver wants an address beyond loopback, even for this host's own name.
-        neighbour_ = std::make_unique<Host>("neighbour");
+        host_ = std::make_unique<Host>("node1", "10.0.0.2 node2\n");
+        neighbour_ = std::make_unique<Host>("node2", "10.0.0.1 node1\n");
         host_->link("eth0", "10.0.0.1/24", *neighbour_, "10.0.0.2/24");
         configure();
-        const Outcome outcome = host_->run(settings() + Words{"sh", "-e", path("start")});
+        Outcome outcome = host_->run(settings() + Words{"sh", "-e", path("start")});
+        for (const Host *node : {host_.get(), neighbour_.get()})
+            if (outcome.code == 0)
+                outcome = node->run(settings() + Words{"sh", "-e", path("join"), path("log")});
         if (outcome.code != 0)
             GTEST_SKIP() << "Slurm cannot start here; the Variables tests stand in:\n"
                          << outcome.err << std::ifstream(path("log")).rdbuf();
@@ -162,33 +164,36 @@ protected:
 
     std::string path(const std::string &name) const { return host_->folder().path() + "/" + name; }
     Words settings() const { return {"SLURM_CONF=" + path("slurm.conf")}; }
-    Words srun(int tasks) const {
-        return settings() + Words{"srun", "--overcommit", "-n", std::to_string(tasks)};
+    Words srun(int tasks, int nodes = 1) const {
+        return settings() + Words{"srun", "--overcommit",       "-n", std::to_string(tasks),
+                                  "-N",   std::to_string(nodes)};
     }
     const Host &host() const { return *host_; }
 
 private:
     void configure() const {
         std::ostringstream text;
-        text << "ClusterName=test\nSlurmctldHost=node1(127.0.0.1)\nSlurmUser=root\n"
+        text << "ClusterName=test\nSlurmctldHost=node1(10.0.0.1)\nSlurmUser=root\n"
              << "AuthInfo=socket=" << path("munge") << "\nStateSaveLocation=" << path("state")
-             << "\nSlurmdSpoolDir=" << path("spool") << "\nSlurmctldPidFile=" << path("ctld.pid")
-             << "\nSlurmdPidFile=" << path("slurmd.pid") << "\nMailProg=/bin/true\n"
+             << "\nSlurmdSpoolDir=" << path("spool-%n") << "\nSlurmctldPidFile=" << path("ctld.pid")
+             << "\nSlurmdPidFile=" << path("%n.pid") << "\nMailProg=/bin/true\n"
              << "ProctrackType=proctrack/pgid\nTaskPlugin=task/none\nMpiDefault=none\n"
              << "SelectType=select/linear\nSlurmdParameters=config_overrides\n"
-             << "NodeName=node1 NodeAddr=127.0.0.1 CPUs=4\n"
-             << "PartitionName=all Nodes=node1 Default=YES OverSubscribe=FORCE\n";
+             << "NodeName=node1 NodeAddr=10.0.0.1 CPUs=4\nNodeName=node2 NodeAddr=10.0.0.2 CPUs=4\n"
+             << "PartitionName=all Nodes=node[1-2] Default=YES OverSubscribe=FORCE\n";
         host_->folder().write("slurm.conf", text.str());
         host_->folder().write("start", R"sh(cd "$HOME"
-mkdir state spool
+mkdir state spool-node1 spool-node2
 (umask 077; head -c 128 /dev/urandom >key)
 munged --force --key-file="$PWD/key" --socket="$PWD/munge" --pid-file="$PWD/munge.pid" \
     --seed-file="$PWD/seed" --log-file="$PWD/munge.log"
 slurmctld -D >>log 2>&1 &
 for try in $(seq 100); do grep -q 'Running as primary' log && break; sleep 0.05; done
-slurmd -D >>log 2>&1 &
+)sh");
+        host_->folder().write("join", R"sh(node=$(uname -n)
+slurmd -D >>"$1" 2>&1 &
 for try in $(seq 100); do
-    [ "$(timeout 2 sinfo -h -o %t)" = idle ] && exec timeout 20 srun true
+    [ "$(timeout 2 sinfo -h -n $node -o %t)" = idle ] && exec timeout 20 srun -w $node true
     kill -0 $!
     sleep 0.1
 done
@@ -211,6 +216,21 @@ TEST_F(Slurm, StartsJobsWithNoSettingAndKeepsThemApart) {
                         R"(RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS exec "$0" "$@")"};
     expect_two_jobs_apart(host(), Words{"MASTER_ADDR=node1", "MASTER_PORT=29500"} + srun(2) + copy,
                           "RANK");
+
+    Outcome outcome = host().run(srun(4, 2) + Words{RANK_PATH});
+    EXPECT_EQ(sorted_lines(outcome.out), greetings(4, 2)) << outcome.err;
+
+    // Rank 0 on the second node needs MASTER_ADDR, and every rank says so.
+    const Words reversed =
+        settings() +
+        Words{"srun", "-n", "3", "-m", "arbitrary", "-w", "node2,node1,node2", RANK_PATH};
+    outcome = host().run(reversed);
+    EXPECT_THAT(
+        sorted_lines(outcome.out),
+        testing::AllOf(testing::SizeIs(3), Each(testing::HasSubstr("rank 0 is not on node1"))))
+        << outcome.err;
+    outcome = host().run(Words{"MASTER_ADDR=node2"} + reversed);
+    EXPECT_EQ(sorted_lines(outcome.out), greetings(3, 2)) << outcome.err;
 }
 
 using Variables = OnHosts;

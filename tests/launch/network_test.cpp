@@ -34,6 +34,22 @@ TEST_F(Network, RankZerosNameMayResolveToNothingOnItsOwnHost) {
     EXPECT_EQ(finish_all(start_all(4, "first")), greetings(4, 2));
 }
 
+TEST_F(Network, RankZerosNameMayResolveToALinkLocalAddressOnItsOwnHost) {
+    if (first->run({"ip", "address", "add", "fe80::1/64", "dev", "eth0", "nodad"}).code != 0)
+        GTEST_SKIP() << "this kernel has no IPv6";
+    first->folder().write("hosts", "fe80::1 first\n");
+    EXPECT_EQ(finish_all(start_all(2, "first")), greetings(2, 2));
+}
+
+// As behind NAT, rank 0 sees an address that is not its own.
+TEST_F(Network, RankZeroListensOnItsRouteToAForeignOrWildcardAddress) {
+    for (const char *address : {"10.0.0.77", "0.0.0.0"}) {
+        const Started zero = start(0, 2, address);
+        EXPECT_EQ(start(1, 2, "10.0.0.1")->finish().out, "rank 1 of 2, 2 hosts\n");
+        EXPECT_EQ(zero->finish().code, 0);
+    }
+}
+
 TEST_F(Network, CreationRepeatsThoughTheStoreClosesEachTime) {
     EXPECT_EQ(finish_all(start_all(3, "first", {}, {"--repeat", "20"})), greetings(3, 2));
 }

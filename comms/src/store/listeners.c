@@ -15,6 +15,12 @@ static void add_all(mc_listening *where, const mc_addresses *addresses, mc_liste
         add(where, &addresses->at[i], kind);
 }
 
+/* A host's own name may resolve to these there, and to another address everywhere else. */
+static bool is_of_narrow_scope(const mc_address *address) {
+    return mc_address_is_loopback(address) ||
+           (address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr));
+}
+
 /* This host's ends of the routes to `master`: the addresses themselves, unless NAT translates them.
  * Returns whether any is this host's own. */
 static bool find_routes(const mc_addresses *master, mc_addresses *local) {
@@ -24,7 +30,7 @@ static bool find_routes(const mc_addresses *master, mc_addresses *local) {
         mc_address *end = &local->at[local->count];
         if (mc_address_is_own(&master->at[i], end)) {
             is_own = true;
-            local->count += !mc_address_is_loopback(end);
+            local->count += !is_of_narrow_scope(end);
         } else {
             local->count += mc_route_to(&(mc_addresses){1, {master->at[i]}}, end);
         }
@@ -63,11 +69,16 @@ mc_status mc_listening_plan(const mc_launch *launch, const rt_settings *settings
     if (where->served.count == 0)
         where->served = named;
     add_all(where, &where->served, MC_LISTENER_SERVES);
-    /* Another user's rank on this host comes this way. */
-    for (size_t i = 0; i < master->count; i++)
-        if (mc_address_is_loopback(&master->at[i]))
-            add(where, &master->at[i], MC_LISTENER_SERVES);
-    if (mc_address_is_loopback(&where->served.at[0]))
+    /* Another user's rank on this host comes by loopback. */
+    bool stays_on_host = mc_address_is_loopback(&where->served.at[0]);
+    for (size_t i = 0; i < master->count; i++) {
+        const mc_address *address = &master->at[i];
+        if (mc_address_is_loopback(address))
+            add(where, address, MC_LISTENER_SERVES);
+        else if (is_of_narrow_scope(address) && address->v6.sin6_scope_id && !stays_on_host)
+            add(where, address, MC_LISTENER_REFERS);
+    }
+    if (stays_on_host)
         return MC_OK;
     add_all(where, &routes, MC_LISTENER_REFERS);
     where->is_address_foreign = has_route && !is_own;
