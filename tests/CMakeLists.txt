@@ -25,6 +25,10 @@ function(meshcomms_test name)
   # These suites only start programs and read their output.
   if(ARG_LABEL MATCHES "^(launch|perf|tools)$")
     meshcomms_test_code(${name} 0)
+  # Optimising instrumented assertions triples their compile time. These suites spend their own time
+  # in the libraries and the harness, which stay optimised.
+  elseif(MESHCOMMS_SANITIZE MATCHES "address" AND comms_harness IN_LIST ARG_LIBRARIES)
+    meshcomms_test_code(${name} 0)
   else()
     meshcomms_test_code(${name} 1)
   endif()
