@@ -32,8 +32,8 @@ static py::object attributes_of(py::handle storage) {
     return adopt(PyObject_GenericGetDict(storage.ptr(), nullptr));
 }
 
-Pin::Pin(py::handle storage) : storage(py::reinterpret_borrow<py::object>(storage)) {
-    Pinning &all = pinning();
+Pin::Pin(py::handle storage)
+    : all(pinning()), storage(py::reinterpret_borrow<py::object>(storage)) {
     auto *flag = static_cast<bool *>(PyLong_AsVoidPtr(storage.attr(all.address).ptr()));
     flag += all.flag_offset;
     // Sharing what is shared already moves nothing, and is how torch sends it to a process.
@@ -50,7 +50,6 @@ Pin::Pin(py::handle storage) : storage(py::reinterpret_borrow<py::object>(storag
 }
 
 Pin::~Pin() {
-    Pinning &all = pinning();
     auto found = all.storages.find(storage.ptr());
     if (--found->second.pins > 0)
         return;

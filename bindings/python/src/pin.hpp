@@ -6,6 +6,8 @@
 
 namespace meshcomms::python {
 
+struct Pinning;
+
 // Made and destroyed with the GIL held.
 class Pin {
 public:
@@ -14,6 +16,7 @@ public:
     ~Pin();
 
 private:
+    Pinning &all;
     py::object storage;
 };
 

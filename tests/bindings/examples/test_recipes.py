@@ -1,5 +1,6 @@
 """The recipes for recovery and tracing, under the launchers that the manual names."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+import hosts
 import pytest
 from support import eventually
 
@@ -18,8 +20,26 @@ HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[2] / "examples" / "pytorch"
 PATIENCE_SECONDS = 400
 SHRINKS = [("ddp", 3, [0])]  # the wrapper, the ranks and the victims
-if os.environ.get("MC_TEST_FULL") == "1":
+IS_FULL = os.environ.get("MC_TEST_FULL") == "1"
+if IS_FULL:
     SHRINKS += [("fsdp", 4, [0, 2])]
+
+WITHOUT_RANK_0 = """
+import os, meshcomms.torch, torch, torch.distributed as dist
+dist.init_process_group("meshcomms")
+rank = dist.get_rank()
+try:
+    dist.barrier()
+    if rank == 0:
+        os._exit(0)
+    dist.barrier()
+except meshcomms.PeerFailedError as error:
+    dist.distributed_c10d.shrink_group(error.culprits)
+dist.all_reduce(total := torch.tensor([rank]), group=dist.new_group())
+with meshcomms.new_comm() as comm:
+    comm.all_reduce(total)
+print(total.item())
+"""
 
 
 def losses_of_one_process():
@@ -57,6 +77,28 @@ def test_survivors_train_on_with_the_losses_of_one_process(wrapper, ranks, victi
     assert (steps[0][1], steps[-1][1]) == (str(ranks), str(ranks - len(victims)))
     for step, _, loss in steps:
         assert float(loss) == pytest.approx(want[int(step)], abs=2e-6)
+
+
+@pytest.mark.skipif(not IS_FULL, reason="it imports torch six times: set MC_TEST_FULL=1")
+@pytest.mark.parametrize("placement", [(0, 0, 1), (0, 1, 1)])
+def test_survivors_find_the_new_rank_0s_store_on_either_host(placement, tmp_path):
+    env = {name: value for name, value in os.environ.items() if "SOCKET_IFNAME" not in name}
+    env |= {"WORLD_SIZE": "3", "MASTER_ADDR": "node1", "MASTER_PORT": "29500"}
+    with contextlib.ExitStack() as stack:
+        try:
+            both = stack.enter_context(hosts.two_hosts(tmp_path))
+        except hosts.Refused as refusal:
+            pytest.skip(f"cannot make network namespaces here: {refusal}")
+        ranks = []
+        for rank, host in enumerate(placement):
+            command = [*both[host], sys.executable, "-c", WITHOUT_RANK_0]
+            process = subprocess.Popen(
+                command, env=env | {"RANK": str(rank)}, stdout=subprocess.PIPE
+            )
+            ranks.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        outputs = [process.communicate(timeout=PATIENCE_SECONDS)[0] for process in ranks]
+    assert outputs == [b"", b"6\n", b"6\n"]
 
 
 def test_torchruns_workers_dump_on_a_signal_and_all_restart_when_one_dies(tmp_path):

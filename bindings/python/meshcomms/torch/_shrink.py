@@ -98,7 +98,7 @@ def _gather_texts(backend: Any, text: str) -> list[str]:
     return [bytes(each.tolist()).decode().strip() for each in texts]
 
 
-def _replace_store(backend: Any, lost: TCPStore) -> TCPStore:
+def _replace_store(backend: Any, lost: Any) -> TCPStore:
     """Under env:// and tcp://, rank 0 serves the store. So the new rank 0 starts another."""
     addresses = _gather_texts(backend, _own_address(lost))
     host = interface = addresses[0]
