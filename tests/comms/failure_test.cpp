@@ -105,6 +105,8 @@ TEST(LostRank, FailsSendsAndReceivesThatNeedIt) {
 
 TEST(LostRank, FailsAReceiveFromAnySourceThoughOthersLive) {
     Job(3).run([](Rank &self) {
+        // Across hosts, a rank that was never heard from may just have finished.
+        ASSERT_TRUE(works(self.comm, Case(C::all_to_all, 1)));
         self.meet();
         if (self.rank == 2)
             self.kill(2);

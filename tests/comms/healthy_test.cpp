@@ -55,6 +55,33 @@ TEST(Exit, FailsAReceiveFromAnySourceOnlyIfItsStatusIsAFailure) {
         });
 }
 
+// Across hosts, rank 0 never hears of those that have exited: their ports just refuse it.
+TEST(Exit, BeforeAnyMessageDoesNotFailAReceiveFromAnySource) {
+    Job(4).run([](Rank &self) {
+        int value = self.rank;
+        if (self.rank >= 2) {
+            if (self.rank == 2)
+                self.leave();
+            self.post(kDone);
+            self.return_from_main(0);
+        }
+        if (self.rank == 1) {
+            self.await(kReady);
+            ASSERT_OK(mc_send(self.comm, &value, 1, MC_INT32, 0, 0, nullptr));
+            return;
+        }
+        const auto receive = [&](const mc_call &call) {
+            return mc_recv(self.comm, &value, 1, MC_INT32, MC_ANY_SOURCE, 0, nullptr, &call);
+        };
+        self.await(kDone, 2);
+        sleep_for(0.1);
+        EXPECT_TRUE(fails(receive(blocking(0.6)), MC_TIMEOUT));
+        self.post(kReady);
+        ASSERT_OK(receive(blocking()));
+        EXPECT_EQ(value, 1);
+    });
+}
+
 constexpr double kSuspendedTimeout = kSanitized ? 3 : 1.5;
 
 // Rank 2 stands for the scheduler, and is no part of the job. It stops ranks 0 and 1 for longer

@@ -394,7 +394,7 @@ mc_status mc_send(mc_comm *comm, const void *in, size_t count, mc_type type, int
 
 /* `info` may be NULL. A receive from MC_ANY_SOURCE fails if it would have to wait although a rank
  * has died, or every other rank has left. To destroy the communicator or to call exit(0) is to
- * leave; but a rank on another host that ends before it has dealt with this one counts as dead. */
+ * leave; so is any end of a rank on another host that this one has never heard from. */
 mc_status mc_recv(mc_comm *comm, void *out, size_t count, mc_type type, int peer, int tag,
                   mc_message_info *info, const mc_call *call);
 

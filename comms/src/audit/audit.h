@@ -17,8 +17,8 @@ static inline mc_phrase mc_exchange_phrase(const mc_comm *comm, const mc_exchang
 
 mc_presence mc_presence_of(mc_comm *comm, int rank);
 
-/* Of a rank that counts as MC_DIED: whether its process is known to have ended by exit(0). */
-bool mc_has_finished(const mc_comm *comm, int rank);
+/* Of a rank that counts as MC_DIED: whether its process may have ended by exit(0). */
+bool mc_may_have_finished(const mc_comm *comm, int rank);
 
 /* NULL if the rank has not answered since then. */
 const mc_journal *mc_journal_since(const mc_comm *comm, int rank, int64_t since);

@@ -162,7 +162,7 @@ bool mc_audit_part(mc_comm *comm, const mc_part *part) {
         if (presence != MC_PRESENT && mc_mail_has_unread(&comm->mail, rank))
             return false;
         present += presence == MC_PRESENT;
-        if (presence == MC_DIED && !mc_has_finished(comm, rank))
+        if (presence == MC_DIED && !mc_may_have_finished(comm, rank))
             mc_ranks_add(&awaited, rank);
     }
     /* A receive from anyone waits on while a rank is left, unless another has failed. */

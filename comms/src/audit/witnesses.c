@@ -7,10 +7,12 @@ mc_presence mc_presence_of(mc_comm *comm, int rank) {
     return line ? mc_line_presence(line) : MC_PRESENT;
 }
 
-bool mc_has_finished(const mc_comm *comm, int rank) {
-    return mc_is_local(comm, rank)
-               ? mc_peer_doorbell(comm->host.peers[comm->roster.local_of[rank]])->has_finished
-               : mc_port_find(comm->port, rank)->has_finished;
+bool mc_may_have_finished(const mc_comm *comm, int rank) {
+    if (mc_is_local(comm, rank))
+        return mc_peer_doorbell(comm->host.peers[comm->roster.local_of[rank]])->has_finished;
+    /* A rank announces its exit only to those that it has dealt with. */
+    const mc_line *line = mc_port_find(comm->port, rank);
+    return line->has_finished || line->arrivals == 0;
 }
 
 const mc_journal *mc_journal_since(const mc_comm *comm, int rank, int64_t since) {

@@ -105,6 +105,7 @@ void mc_port_close(mc_port *port) {
 static void tell_exit(mc_port *port, bool has_finished) {
     if (port->host && mc_host_broken(port->host))
         mc_port_spread_locked(port);
+    port->has_finished = has_finished;
     for (int i = 0; has_finished && i < port->peer_count; i++) {
         mc_line *line = port->lines[port->peers[i]];
         if (!line->has_left && !line->has_finished)
@@ -160,6 +161,8 @@ mc_line *mc_port_add_line(mc_port *port, int peer, const char *address) {
     port->peer_count++;
     if (port->has_spread)
         mc_line_notify(line, MC_PACKET_FAULT, mc_board_error(port->host->board), sizeof(mc_error));
+    if (port->has_finished)
+        mc_line_notify(line, MC_PACKET_FINISHED, NULL, 0);
     return line;
 }
 

@@ -63,7 +63,7 @@ typedef struct mc_port {
     unsigned references;
     mc_host *host;        /* NULL before it is attached, and once it is closed */
     mc_error early_fault; /* if it has a status */
-    bool has_spread;
+    bool has_spread, has_finished;
     struct mc_heard *heard; /* for each rank, during a shrink */
     struct mc_last_word *last_word;
     mc_journal journal;
