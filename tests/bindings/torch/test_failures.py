@@ -245,6 +245,22 @@ def test_a_wait_that_times_out_leaves_the_call_pending(rank, size):
 
 
 @job(2)
+def test_a_wait_does_not_count_the_time_for_which_its_process_was_suspended(rank, size):
+    dist.broadcast(pid := torch.tensor([os.getpid()]), 0)
+    if rank == 1:
+        await_event("waiting")
+        time.sleep(0.02)
+        os.kill(pid.item(), signal.SIGSTOP)
+        time.sleep(1.6)
+        os.kill(pid.item(), signal.SIGCONT)
+        time.sleep(0.2)
+    work = dist.all_reduce(got := sample(rank, 4), async_op=True)
+    announce("waiting")
+    work.wait(timedelta(seconds=1.5))
+    assert_equal(got, sample(0, 4) + sample(1, 4))
+
+
+@job(2)
 def test_abort_from_another_thread_ends_a_blocked_call_and_a_new_group_works(rank, size):
     group = dist.new_group()
     meet("made", rank, range(size))

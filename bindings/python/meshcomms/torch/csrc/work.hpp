@@ -42,8 +42,7 @@ public:
                 launch->join();
             if (launch && timeout <= kNoTimeout)
                 operation->complete(Clock::now());
-            else if (!operation->complete(is_endless ? Clock::time_point::max()
-                                                     : Clock::now() + timeout))
+            else if (!(is_endless ? operation->complete() : completes_within(timeout)))
                 throw Failure(MC_TIMEOUT, c10::str(name_, " on \"", operation->communicator->name,
                                                    "\": wait() timed out after ", timeout.count(),
                                                    " ms, and the call is still pending"));
@@ -105,6 +104,15 @@ public:
     uint64_t sequence_number = 0;
 
 private:
+    // In slices, so that a suspension of the process uses up only one of them.
+    bool completes_within(std::chrono::milliseconds timeout) {
+        constexpr std::chrono::milliseconds SLICE{250};
+        for (auto left = timeout; left.count() > 0; left -= SLICE)
+            if (operation->complete(Operation::Clock::now() + std::min(left, SLICE)))
+                return true;
+        return false;
+    }
+
     // Beyond it, the clock's arithmetic would overflow.
     static constexpr std::chrono::years LONGEST_WAIT{100};
 
