@@ -83,11 +83,14 @@ def new_comm(
     if group is None and store is None:
         group = _groups.default_group()
     if group is not None:
-        store, rank, size = _groups.meeting_of(group)
+        store, members = _groups.meeting_of(group)
+        rank, size = group.rank(), group.size()
     polled = None if store is None else _PolledStore(store)
     if store is not None and rank is None:
         rank, size = _place_in_job()
     handle = _native.create(name, timeout, polled, rank, size)
+    if group is not None:
+        handle.set_global_ranks(members)
     comm = Comm(handle, device, bool(high_priority_stream))
     if kind == "cuda" and number is not None:
         try:

@@ -48,8 +48,8 @@ def default_group() -> Any:
     return world
 
 
-def meeting_of(group: Any) -> tuple[Any, int, int]:
-    """A store that only the group's ranks use, this process's rank there, and their number."""
+def meeting_of(group: Any) -> tuple[Any, list[int]]:
+    """A store that only the group's ranks use, and their global ranks."""
     dist = _dist()
     if dist and isinstance(group, int) and group == dist.GroupMember.NON_GROUP_MEMBER:
         raise InvalidArgumentError("new_comm: this process is no member of the group")
@@ -64,4 +64,4 @@ def meeting_of(group: Any) -> tuple[Any, int, int]:
     # Disjoint groups must not share keys, whatever names torch has given them.
     prefix = hashlib.sha256(repr(members).encode()).hexdigest()[:16]
     store = dist.PrefixStore(f"new_comm/{prefix}", group.get_group_store())
-    return store, group.rank(), group.size()
+    return store, members

@@ -96,6 +96,12 @@ static py::tuple counters(Comm &comm) {
                           totals.output_bytes, totals.waited, py::tuple(py::cast(waits)));
 }
 
+static void set_global_ranks(Comm &comm, const std::vector<int> &ranks) {
+    if (ranks.size() != size_t(comm.size))
+        refuse("new_comm: the group's ranks are not the communicator's");
+    ask(comm, "new_comm", mc_comm_set_global_ranks, ranks.data());
+}
+
 static void dump(Comm &comm, const std::optional<std::string> &folder) {
     if (folder && folder->find('\0') != std::string::npos)
         refuse("dump: folder holds a null character");
@@ -110,6 +116,7 @@ void bind_trace(CommClass &comm) {
                      ask(self, "remove", mc_comm_remove_hooks, id);
              })
         .def("counters", counters)
+        .def("set_global_ranks", set_global_ranks)
         .def("dump", dump)
         .def("check_nan", [](Comm &self, py::handle on) {
             ask(self, "check_nan", mc_comm_check_nan, read_flag({"check_nan", "enabled"}, on));

@@ -1,5 +1,6 @@
 """new_comm in a process that has torch's process groups."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -45,6 +46,16 @@ def test_it_follows_the_default_group_or_any_other(rank, size, backend):
     mesh = dist.device_mesh.init_device_mesh("cpu", (2, 2))
     row = [rank // 2 * 2, rank // 2 * 2 + 1]
     assert members(meshcomms.new_comm(group=mesh.get_group(1)), rank) == row
+
+
+@jobs.job(3)
+def test_its_dumps_give_the_groups_global_ranks(rank, size, tmp_path):
+    group = dist.new_group([1, 2])
+    if rank > 0:
+        with meshcomms.new_comm(group=group) as comm:
+            comm.dump(tmp_path / str(rank))
+        (dump,) = (tmp_path / str(rank)).iterdir()
+        assert json.loads(dump.read_text()).get("global_ranks") == [1, 2]
 
 
 @pytest.mark.parametrize("size, lost", [(3, 0), (2, 1)])
