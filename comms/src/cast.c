@@ -70,6 +70,10 @@ static void to_floats(const mc_kernels *kernels, void *floats, const void *from,
 
 void mc_cast(const mc_kernels *kernels, void *to, mc_type to_type, const void *from,
              mc_type from_type, size_t count) {
+    if (to_type == from_type) {
+        memcpy(to, from, count * mc_type_size(to_type));
+        return;
+    }
     if (to_type == MC_FLOAT32) {
         to_floats(kernels, to, from, from_type, count, true);
         return;

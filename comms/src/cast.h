@@ -8,7 +8,7 @@ static inline bool mc_can_cast(mc_type type) {
     return type >= MC_FLOAT16 && type <= MC_FLOAT8_E5M2;
 }
 
-/* Rounds once, to nearest even, whatever the caller's floating-point mode. The types differ, the
+/* Rounds once, to nearest even, whatever the caller's floating-point mode. The
  * buffers do not overlap, and nothing need be aligned. */
 void mc_cast(const mc_kernels *kernels, void *to, mc_type to_type, const void *from,
              mc_type from_type, size_t count);

@@ -1,5 +1,7 @@
 #include "error.h"
 
+#include "utf8.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -64,6 +66,21 @@ mc_phrase mc_phrase_of(const char *format, ...) {
     return phrase;
 }
 
+mc_phrase mc_quote(const char *text) {
+    const size_t longest = sizeof(mc_phrase) - sizeof "array \"...\"";
+    size_t length = 0;
+    for (const char *at = text; *at;)
+        length += strlen(mc_show_character(&at).text);
+    mc_phrase phrase = mc_phrase_of(length > longest ? "\"..." : "\"");
+    while (length > longest)
+        length -= strlen(mc_show_character(&text).text);
+    char *end = strchr(phrase.text, '\0');
+    while (*text)
+        end = stpcpy(end, mc_show_character(&text).text);
+    stpcpy(end, "\"");
+    return phrase;
+}
+
 mc_phrase mc_ranks_phrase(const mc_ranks *ranks) {
     enum {
         LONGEST_LIST = 64
@@ -115,6 +132,10 @@ mc_status mc_fail(mc_status status, const char *format, ...) {
     vsnprintf(error.text, sizeof error.text, format, arguments);
     va_end(arguments);
     return mc_raise(&error);
+}
+
+mc_status mc_about(mc_status status, mc_phrase subject) {
+    return status == MC_OK ? MC_OK : mc_fail(status, "%s: %s", subject.text, rt_last_error());
 }
 
 mc_status mc_from_transport(rt_status status) {

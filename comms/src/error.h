@@ -29,6 +29,10 @@ typedef struct mc_phrase {
 
 mc_phrase mc_phrase_of(const char *format, ...) RT_PRINTF(1, 2);
 
+/* A user's text in quotes, with controls escaped. Of a long one only the end, which is what tells a
+ * name or a path from its neighbours. */
+mc_phrase mc_quote(const char *text);
+
 /* "rank 2", or "ranks 0-1, 5". */
 mc_phrase mc_ranks_phrase(const mc_ranks *ranks);
 
@@ -49,6 +53,12 @@ void mc_error_recall(mc_error *error, mc_status status);
 /* Each sets this thread's last error, and returns its status. */
 mc_status mc_raise(const mc_error *error) __attribute__((cold));
 mc_status mc_fail(mc_status status, const char *format, ...) RT_PRINTF(2, 3) __attribute__((cold));
+
+/* Puts the subject before this thread's last error. MC_OK passes. */
+mc_status mc_about(mc_status status, mc_phrase subject);
+
+/* The same, without the cost of a phrase that is not needed. */
+#define MC_ABOUT(status, subject) ((status) == MC_OK ? MC_OK : mc_about(status, subject))
 
 /* A transport call's result as ours; its message is this thread's last error already. */
 mc_status mc_from_transport(rt_status status);

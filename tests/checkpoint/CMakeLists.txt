@@ -2,12 +2,12 @@
 # Python, in tests/bindings/checkpoint.
 meshcomms_test(checkpoint_test
   LABEL comms
-  SOURCES checkpoint_test.cpp steps.c
+  SOURCES checkpoint_test.cpp copies_test.cpp places_test.cpp steps.c
   LIBRARIES shard_arrays comms_harness ${CMAKE_DL_LIBS})
 target_compile_definitions(checkpoint_test PRIVATE KEPT="${CMAKE_CURRENT_SOURCE_DIR}")
 
 comms_selection(two_hosts.checkpoints TARGET checkpoint_test HOSTS 2 LABEL hosts
-  CASES Checkpoint.Random* Checkpoint.Ranks* Saver.*)
+  CASES Checkpoint.Random* Checkpoint.Ranks* Copies.* Saver.*)
 
 # On the stand-in. By itself, the case runs on a real device, or skips.
 if(MESHCOMMS_WITH_NCCLX)

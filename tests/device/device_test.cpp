@@ -708,10 +708,10 @@ void sync_weights(Rank &self, Cuda &cuda, mc_memory_kind snapshots, uint64_t see
             views.push_back(is_on_host ? array.views : mirror.add(array.views));
             locals[serves].push_back({views.back().data(), views.back().size()});
         }
-        const mc_publisher_options options = {sizeof options, snapshots, cuda.device};
+        const mc_publisher_options options = {sizeof options, snapshots, cuda.device, nullptr};
         mc_publisher *publisher = nullptr;
         mc_subscriber *subscriber = nullptr;
-        const mc_subscriber_options server = {sizeof server, self.comm, 0, 0, 0};
+        const mc_subscriber_options server = {sizeof server, self.comm, 0, 0, 0, nullptr, 0, 0};
         ASSERT_OK(mc_publisher_create_with(self.comm, weights[0].data(), 4, &options, &publisher));
         ASSERT_OK(mc_publish_with(publisher, 7, locals[0].data(), &call));
         ASSERT_OK(mc_subscriber_create(mc_publisher_address(publisher), weights[1].data(), 4,
@@ -744,7 +744,7 @@ struct OneWeight {
         mc_publisher_close(publisher);
     }
     mc_status subscribe(mc_comm *comm, mc_memory_kind snapshots) {
-        const mc_publisher_options options = {sizeof options, snapshots, device};
+        const mc_publisher_options options = {sizeof options, snapshots, device, nullptr};
         mc_status status = mc_publisher_create_with(comm, &weight, 1, &options, &publisher);
         status = status == MC_OK ? publish(1) : status;
         return status == MC_OK ? mc_subscriber_create(mc_publisher_address(publisher), &weight, 1,

@@ -10,19 +10,19 @@ set(runs 100000 10000 100000 100000 100000 10000 20000 100000)
 
 set(comms ${PROJECT_SOURCE_DIR}/comms)
 set(manifest_sources error.c types.c shard/box.c shard/plan.c shard/replicas.c shard/sharding.c
-    shard/tiles.c sync/manifest.c sync/weights.c)
+    shard/tiles.c sync/manifest.c)
 list(TRANSFORM manifest_sources PREPEND ${comms}/src/)
 
-set(checkpoint_sources catalog.c commit.c errand.c files.c index.c json.c libraries.c load.c model.c
-    open.c output.c safetensors.c scanner.c verify.c)
+set(checkpoint_sources catalog.c commit.c errand.c files.c find.c index_read.c json.c libraries.c
+    load.c model.c open.c output.c paths.c safetensors.c scanner.c source.c steps.c verify.c)
 list(TRANSFORM checkpoint_sources PREPEND checkpoint/)
-list(APPEND checkpoint_sources error.c signature.c types.c shard/box.c shard/mesh.c shard/plan.c
-     shard/replicas.c shard/sharding.c shard/tiles.c shard/views.c)
+list(APPEND checkpoint_sources elements.c error.c signature.c types.c shard/box.c shard/listing.c
+     shard/mesh.c shard/plan.c shard/replicas.c shard/sharding.c shard/tiles.c shard/views.c)
 list(TRANSFORM checkpoint_sources PREPEND ${comms}/src/)
 set(checkpoint_options mc_blame_self mc_broadcast mc_cast mc_comm_refuse mc_comm_status
-    mc_poll_ranks mc_stage_admit mc_stage_in mc_stage_out)
+    mc_digest_box mc_digest_bytes mc_poll_ranks mc_replica_share mc_stage_admit mc_stage_in mc_stage_out)
 list(TRANSFORM checkpoint_options REPLACE "(.+)" "-Wl,--defsym=\\1=never_called")
-set(kept KEPT="${PROJECT_SOURCE_DIR}/tests/checkpoint/version1")
+set(kept KEPT="${PROJECT_SOURCE_DIR}/tests/checkpoint")
 
 # These two need their library's headers, and stand in for the rest of their provider themselves.
 get_target_property(providers transport_objects COMPILE_DEFINITIONS)

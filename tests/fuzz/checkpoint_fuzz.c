@@ -1,4 +1,4 @@
-/* The readers of checkpoints. An input's first byte says what the rest is: an index of the kept
+/* The readers of checkpoints. An input's first byte says what the rest is: an index of either kept
  * checkpoint's files, a safetensors file, or a Hugging Face index. Whatever opens is loaded. */
 #include "fuzz.h"
 
@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define MOST_BYTES 4096 /* of an array that is loaded */
+#define PLAIN_EXAMPLE "meshcomms-cf19f3ee0c041d50-00001.safetensors"
 
 /* The linker puts this in the place of whatever needs a communicator, a device or a cast. */
 void never_called(void);
@@ -29,23 +30,25 @@ mc_status mc_stage_await(mc_stage *stage, double timeout, bool (*is_cancelled)(c
 }
 
 typedef enum kind {
-    INDEX,
+    INDEX_1,
+    INDEX_2,
     SAFETENSORS,
     MODEL_INDEX,
     KINDS
 } kind;
 
-static const char *const kept_names[] = {"meshcomms-cf19f3ee0c041d50-00000.safetensors",
-                                         "meshcomms-cf19f3ee0c041d50-00001.safetensors"};
-static const char *const input_names[KINDS] = {NULL, "input.safetensors", "input.json"};
+static const char *const kept_folders[] = {KEPT "/version1", KEPT "/version2"};
+static const char *const input_names[KINDS] = {NULL, NULL, "input.safetensors", "input.json"};
 static mc_text examples[KINDS];
 static mc_folder scratch;
 
+static void remove_file(void *unused, const char *name) {
+    (void)unused;
+    unlinkat(scratch.fd, name, 0);
+}
+
 static void remove_scratch(void) {
-    for (int i = 0; i < 2; i++) {
-        unlinkat(scratch.fd, kept_names[i], 0);
-        unlinkat(scratch.fd, input_names[1 + i], 0);
-    }
+    mc_folder_list(&scratch, remove_file, NULL);
     rmdir(scratch.path);
 }
 
@@ -60,24 +63,38 @@ static void add_example(kind which, const char *text, size_t bytes) {
             mc_text_append(&examples[which], text, bytes));
 }
 
+typedef struct kept_checkpoint {
+    mc_folder folder;
+    kind index;
+} kept_checkpoint;
+
+static void take_file(void *context, const char *name) {
+    const kept_checkpoint *kept = context;
+    mc_text text = {0};
+    if (*name == '.')
+        return;
+    REQUIRE(mc_read_index_file(&kept->folder, name, &text) == MC_OK);
+    if (strcmp(name, MC_INDEX_NAME) == 0)
+        add_example(kept->index, text.at, text.bytes);
+    else
+        write_file(name, text.at, text.bytes);
+    if (strcmp(name, PLAIN_EXAMPLE) == 0)
+        add_example(SAFETENSORS, text.at, text.bytes);
+    free(text.at);
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     (void)argc, (void)argv;
     char path[] = "/tmp/meshcomms-fuzz-XXXXXX";
-    mc_folder kept;
-    REQUIRE(mc_open_libraries() == MC_OK && mc_folder_open(&kept, KEPT) == MC_OK);
-    REQUIRE(mkdtemp(path) && mc_folder_open(&scratch, path) == MC_OK);
-    REQUIRE(atexit(remove_scratch) == 0);
-    for (int i = 0; i < 3; i++) {
-        mc_text text = {0};
-        REQUIRE(mc_read_index_file(&kept, i < 2 ? kept_names[i] : MC_INDEX_NAME, &text) == MC_OK);
-        if (i < 2)
-            write_file(kept_names[i], text.at, text.bytes);
-        if (i > 0)
-            add_example(i < 2 ? SAFETENSORS : INDEX, text.at, text.bytes);
-        free(text.at);
+    REQUIRE(mc_open_libraries() == MC_OK && mkdtemp(path));
+    REQUIRE(mc_folder_open(&scratch, path) == MC_OK && atexit(remove_scratch) == 0);
+    for (kind which = INDEX_1; which <= INDEX_2; which++) {
+        kept_checkpoint kept = {.index = which};
+        REQUIRE(mc_folder_open(&kept.folder, kept_folders[which]) == MC_OK);
+        REQUIRE(mc_folder_list(&kept.folder, take_file, &kept) == MC_OK);
     }
-    mc_phrase model = mc_phrase_of("{\"weight_map\":{\"count[]\":\"%s\"}}", kept_names[1]);
+    mc_phrase model = mc_phrase_of("{\"weight_map\":{\"count[]\":\"%s\"}}", PLAIN_EXAMPLE);
     add_example(MODEL_INDEX, model.text, strlen(model.text));
     return 0;
 }
@@ -99,7 +116,7 @@ static mc_status load_half(mc_checkpoint *checkpoint, const mc_checkpoint_entry 
     void *data = malloc(mc_max(mc_volume(entry->dimensions, shape) * mc_type_size(entry->type), 1));
     mc_view view = mc_view_dense(data, entry->type, entry->dimensions, shape);
     mc_checkpoint_array array = {entry->name, entry->type, MC_MEMORY_HOST, sharding, {&view, 1}};
-    mc_checkpoint_options options = {.size = sizeof options, .rank = rank};
+    mc_checkpoint_options options = {.size = sizeof options, .rank = rank, .use_first = true};
     mc_status status = mc_checkpoint_load(checkpoint, &array, 1, &options);
     free(data);
     mc_sharding_free(sharding);
@@ -115,7 +132,9 @@ static void read_all(mc_checkpoint *checkpoint) {
             continue;
         mc_status left = load_half(checkpoint, entry, 0), right = load_half(checkpoint, entry, 1);
         REQUIRE(is_about_input(left) && is_about_input(right));
-        REQUIRE((verdict == MC_OK) == (left == MC_OK && right == MC_OK));
+        /* A load reads only one of the ranks' copies. */
+        bool is_loaded = left == MC_OK && right == MC_OK;
+        REQUIRE(verdict == MC_OK ? is_loaded : !is_loaded || entry->next);
     }
 }
 
@@ -149,8 +168,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!size)
         return 0;
     kind which = data[0] % KINDS;
-    mc_status status = which == INDEX ? try_index((const char *)data + 1, size - 1)
-                                      : try_file(input_names[which], data + 1, size - 1);
+    mc_status status = which <= INDEX_2 ? try_index((const char *)data + 1, size - 1)
+                                        : try_file(input_names[which], data + 1, size - 1);
     bool is_example = size == examples[which].bytes && memcmp(data, examples[which].at, size) == 0;
     REQUIRE(is_example ? status == MC_OK : is_about_input(status));
     return 0;

@@ -83,6 +83,29 @@ Values prepare_terms(Array &array, mc_op op, uint64_t seed) {
     };
 }
 
+TEST(Reshard, ReplicasThatDifferInOneBitAreRefusedWhateverTheirStrides) {
+    const Shape shape = {300, 70};
+    Job(4).run([&](Rank &self) {
+        Random strides(self.rank);
+        std::deque<Array> arrays;
+        for (const char *name : {"b", "w"})
+            arrays
+                .emplace_back(self.rank, shape, MC_INT64,
+                              on_mesh(shape, {{2, MC_REPLICATED}, {2, 1}}),
+                              on_mesh(shape, {{4, 0}}), &strides)
+                .name = name;
+        for (const size_t odd : {size_t{35}, shape[0] * shape[1] - 1}) {
+            arrays[1].in.fill(
+                [&](size_t i, int) { return any_bits(i, 0) ^ (self.rank == 3 && i == odd); });
+            EXPECT_TRUE(fails(reshard(self.comm, arrays), MC_MISMATCH, {"\"w\"", "replicas"}));
+            EXPECT_TRUE(arrays[0].out.untouched());
+        }
+        arrays[1].in.fill(any_bits);
+        ASSERT_OK(reshard(self.comm, arrays));
+        EXPECT_TRUE(arrays[1].out.holds(any_bits));
+    });
+}
+
 TEST(Reshard, RandomPairsOfShardingsGiveTheRightElements) {
     const uint64_t rounds = full_run() && !in_guest() ? 1000
                             : in_guest()              ? 6

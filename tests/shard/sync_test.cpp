@@ -63,8 +63,11 @@ public:
     Member &operator=(const Member &) = delete;
 
     mc_status open_publisher() {
+        const mc_publisher_options options = {sizeof options, MC_MEMORY_HOST, 0, traits.data()};
         const mc_status status =
-            mc_publisher_create(comm, listed.data(), listed.size(), &publisher);
+            traits.empty() ? mc_publisher_create(comm, listed.data(), listed.size(), &publisher)
+                           : mc_publisher_create_with(comm, listed.data(), listed.size(), &options,
+                                                      &publisher);
         if (status == MC_OK && mc_rank(comm) == mc_size(comm) - 1) {
             snprintf(address_, kAddressBytes, "%s", mc_publisher_address(publisher));
             self.post(kAddress);
@@ -84,8 +87,14 @@ public:
 
     mc_status subscribe(bool together = false, double timeout = 0) {
         self.await(kAddress);
-        const mc_subscriber_options options = {sizeof options, together ? comm : nullptr, timeout,
-                                               mc_rank(comm), 0};
+        const mc_subscriber_options options = {sizeof options,
+                                               together ? comm : nullptr,
+                                               timeout,
+                                               mc_rank(comm),
+                                               0,
+                                               traits.empty() ? nullptr : traits.data(),
+                                               cast,
+                                               0};
         return mc_subscriber_create(address_, listed.data(), listed.size(), &options, &subscriber);
     }
 
@@ -104,6 +113,8 @@ public:
     Rank &self;
     mc_comm *comm;
     std::vector<mc_weight> listed;
+    std::vector<mc_traits> traits;
+    uint32_t cast = 0;
     std::deque<Local> locals;
     std::vector<mc_local> views;
     mc_publisher *publisher = nullptr;
@@ -568,6 +579,69 @@ TEST(Sync, ASubscribersPlanIsNoPlanForAReshard) {
     });
 }
 
+TEST(Sync, ReplicasThatDifferAreNeverMixed) {
+    const Shape shape = {64, 1024};
+    const Sharding everywhere = on_mesh(shape, {{2, MC_REPLICATED}}), one = on_mesh(shape, {});
+    run(
+        2, 1, {{"buffer", shape, everywhere, one}, {"w", shape, everywhere, one}},
+        [&](Member &trainer) {
+            trainer.traits = {{nullptr, nullptr, true, 0}, {}};
+            ASSERT_OK(trainer.open_publisher());
+            for (const size_t odd : {0, 1}) {
+                trainer.train(1 + odd);
+                if (trainer.self.rank == 1)
+                    *static_cast<uint8_t *>(trainer.locals[odd].views[0].data) ^= 1;
+                const mc_status status =
+                    mc_publish(trainer.publisher, 1 + odd, trainer.views.data());
+                EXPECT_TRUE(odd ? fails(status, MC_MISMATCH, {"\"w\"", "replicas"})
+                                : succeeded(status));
+            }
+            trainer.self.post(kPublished);
+            trainer.self.await(kDone);
+        },
+        [&](Member &server) {
+            ASSERT_OK(server.subscribe());
+            server.self.await(kPublished, 2);
+            ASSERT_OK(server.pull(1));
+            EXPECT_TRUE(server.holds(1));
+            server.self.post(kDone);
+        });
+}
+
+TEST(Sync, StagesPublishTheirOwnNamesAndAServerListsAndWidensThem) {
+    const Shape shape = {5, 40000};
+    const Sharding one = on_mesh(shape, {});
+    run(
+        3, 1,
+        {{"first", shape, on_mesh(shape, {{2, 0}}, {2, 0}), one, MC_FLOAT16, MC_FLOAT16,
+          MC_FLOAT64},
+         {"last", shape, on_mesh(shape, {}, {1}), one, MC_FLOAT16, MC_FLOAT16, MC_FLOAT64}},
+        [&](Member &trainer) {
+            const int own = trainer.self.rank == 1;
+            trainer.listed = {trainer.listed[own], trainer.listed[own]};
+            trainer.listed[1].name = own ? "tied to last" : "tied to first";
+            trainer.views = {trainer.views[own], trainer.views[own]};
+            trainer.traits = {{}, {nullptr, trainer.listed[0].name, false, 0}};
+            ASSERT_OK(trainer.open_publisher());
+            ASSERT_OK(trainer.publish(1));
+            trainer.self.await(kDone);
+        },
+        [&](Member &server) {
+            server.cast = 1;
+            server.listed[1].name = "tied to last";
+            ASSERT_OK(server.subscribe());
+            ASSERT_OK(server.pull(1));
+            for (const Local &local : server.locals)
+                EXPECT_TRUE(local.holds([](size_t index, int) {
+                    return encode(decode(values_of(1, MC_FLOAT16)(index, 0), MC_FLOAT16),
+                                  MC_FLOAT64);
+                }));
+            EXPECT_STREQ(mc_subscriber_published(server.subscriber, 3)->traits.same_as, "last");
+            EXPECT_EQ(mc_subscriber_published(server.subscriber, 4), nullptr);
+            server.self.post(kDone);
+        });
+}
+
 TEST(Sync, BadInputNamesTheArrayAndChangesNothing) {
     const Shape shape = {4, 4};
     const Sharding wide = on_mesh({4, 5}, {}), partial = on_mesh(shape, {{2, MC_PARTIAL}});
@@ -605,7 +679,7 @@ TEST(Sync, BadInputNamesTheArrayAndChangesNothing) {
             server.listed = {{"bias", MC_FLOAT32, good.sharding}};
             EXPECT_TRUE(refused(server.subscribe(), {"bias", "publish"}));
             server.listed = {{"w", MC_FLOAT16, good.sharding}};
-            EXPECT_TRUE(refused(server.subscribe(), {"w", "float16"}));
+            EXPECT_TRUE(fails(server.subscribe(), MC_MISMATCH, {"w", "float16", "cast"}));
             server.listed = {{"w", MC_FLOAT32, wide.get()}};
             EXPECT_TRUE(refused(server.subscribe(), {"w", "(4, 5)"}));
             server.listed = {good};

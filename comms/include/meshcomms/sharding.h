@@ -33,8 +33,8 @@ typedef struct mc_shard {
 } mc_shard;
 
 /* The shards must leave no gap. Those of different ranks may overlap in any way: they are replicas,
- * and are trusted to be equal. `op` reduces the terms, if there are several: MC_SUM, MC_AVG,
- * MC_MIN, MC_MAX or MC_PROD. An array of 0 dimensions has one element. */
+ * which a reshard, a save and a publish compare by digest. `op` reduces the terms, if there are
+ * several: MC_SUM, MC_AVG, MC_MIN, MC_MAX or MC_PROD. An array of 0 dimensions has one element. */
 mc_status mc_sharding_create(int dimensions, const size_t *shape, const mc_shard *shards,
                              size_t count, mc_op op, mc_sharding **sharding);
 
@@ -85,6 +85,23 @@ typedef struct mc_local {
     size_t count;
 } mc_local;
 
+/* What else is known of an array that is saved, loaded, published or pulled. Zeros say nothing. */
+typedef struct mc_traits {
+    /* The type of its elements, where no mc_type names it, in up to MC_MAX_ARRAY_NAME bytes:
+     * - "complex32", "complex64" and "complex128" are floats, with a last dimension of 2;
+     * - "float8_e4m3fnuz", "float8_e5m2fnuz" and "float8_e8m0fnu" are MC_UINT8, and can be cast;
+     * - any other text names a type that is copied, and fits only the same text.
+     * A reader that gives none gets the elements as their mc_type. */
+    const char *element;
+    /* Save and publish: the name of another array of this rank, which has no `same_as` itself and
+     * whose very memory this one is. The two are then stored and moved once. */
+    const char *same_as;
+    /* If not 0: where ranks differ in this array, the lowest rank's copy may stand for the others',
+     * as for a module's buffers in data-parallel training. */
+    uint32_t use_first;
+    uint32_t reserved; /* zero */
+} mc_traits;
+
 /* ---- Plans ---- */
 
 typedef struct mc_plan mc_plan;
@@ -133,8 +150,8 @@ size_t mc_plan_moves(const mc_plan *plan, mc_move *moves, size_t capacity);
  * reshard at a time, and keeps up to 8 MiB of scratch memory from the first on.
  *
  * The ranks first compare their plans and check their views. If one refuses its views
- * (MC_INVALID_ARGUMENT) or the plans differ (MC_MISMATCH), every rank gets that error, which names
- * the array; nothing has been written, and the communicator is intact.
+ * (MC_INVALID_ARGUMENT), or the plans or an input's replicas differ (MC_MISMATCH), every rank gets
+ * that error, which names the array; nothing has been written, and the communicator is intact.
  *
  * With MC_MEMORY_DEVICE, on every rank, all views lie on the communicator's device. The work
  * follows earlier work on the call's stream, which has run it when the call returns; it cannot be

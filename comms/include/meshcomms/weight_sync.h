@@ -7,7 +7,8 @@
  * The rules at the top of comms.h apply, but a publisher or subscriber serves one call at a time,
  * apart from mc_subscriber_abort. To end a publisher's wait, abort its communicator.
  * MC_FLOAT32 may become MC_BFLOAT16, rounded to nearest even, on either step: from a trainer's view
- * to the published type, or from that to the type that a server holds.
+ * to the published type, or from that to the type that a server holds. A server that asks for a
+ * cast may hold any floating type for any other.
  *
  * Shards on a device need the `_with` forms, and MC_MEMORY_DEVICE in their mc_call, which takes no
  * request or callback. Each weight may then lie in host memory or on a device, the same for all.
@@ -24,7 +25,8 @@
 extern "C" {
 #endif
 
-/* An array as one job holds it. The sharding has no pending reduction. */
+/* An array as one job holds it. The sharding has no pending reduction. If a trainer's has a single
+ * shard, on that trainer, then others may list the name in the same way, as its replicas. */
 typedef struct mc_weight {
     const char *name; /* unique, and not empty */
     mc_type type;     /* for trainers as published, and for servers as held */
@@ -35,9 +37,10 @@ typedef struct mc_weight {
 
 typedef struct mc_publisher mc_publisher;
 
-/* A blocking collective of the trainers, who all give the same weights; if they do not, or one
- * fails, all get that error, and `comm` is intact. `comm` must outlive the publisher, which holds
- * two snapshots of this rank's shards. */
+/* A blocking collective of the trainers. They may list different weights, but all who list one, or
+ * to whom its sharding gives elements, must list it alike. If they do not, or one fails, all get
+ * that error, and `comm` is intact. `comm` must outlive the publisher, which holds two snapshots of
+ * this rank's shards. */
 mc_status mc_publisher_create(mc_comm *comm, const mc_weight *weights, size_t count,
                               mc_publisher **publisher);
 
@@ -47,7 +50,8 @@ typedef struct mc_publisher_options {
      * shards are staged into them. On a device they are registered with the RDMA card, or refused
      * with MC_NOT_SUPPORTED; all shards must then lie there, and servers must connect by verbs. */
     mc_memory_kind snapshots;
-    int device; /* of such snapshots */
+    int device;              /* of such snapshots */
+    const mc_traits *traits; /* NULL, or one for each weight */
 } mc_publisher_options;
 
 mc_status mc_publisher_create_with(mc_comm *comm, const mc_weight *weights, size_t count,
@@ -59,7 +63,9 @@ const char *mc_publisher_address(const mc_publisher *publisher);
 
 /* A blocking collective: copies shards[i], for each weight, into a snapshot that no server is
  * reading, and offers it. `version` is the same on every trainer, and above the last, which is 0 at
- * first. If a trainer refuses its arguments, all get that error, and nothing changes. */
+ * first. If a trainer refuses its arguments, or replicas differ (MC_MISMATCH), all get that error,
+ * and nothing changes. A weight that has `use_first`, and that each of its trainers holds whole, is
+ * instead served by the lowest of them alone. */
 mc_status mc_publish(mc_publisher *publisher, uint64_t version, const mc_local *shards);
 mc_status mc_publish_with(mc_publisher *publisher, uint64_t version, const mc_local *shards,
                           const mc_call *call);
@@ -79,11 +85,27 @@ typedef struct mc_subscriber_options {
     double timeout;    /* seconds that a trainer may take to answer. Default: MESHCOMMS_TIMEOUT */
     int rank;          /* this server's, in the weights' shardings. With `comm`, its rank there */
     uint32_t reserved; /* zero */
+    const mc_traits *traits; /* NULL, or one for each weight */
+    uint32_t cast;           /* if not 0, any floating type may become any other */
+    uint32_t reserved_too;   /* zero */
 } mc_subscriber_options;
 
-/* A local call. The weights are any of those published, with the same shapes. */
+/* A local call. The weights are any of those published, or none, with the same shapes. A type that
+ * does not fit gives MC_MISMATCH. */
 mc_status mc_subscriber_create(const char *address, const mc_weight *weights, size_t count,
                                const mc_subscriber_options *options, mc_subscriber **subscriber);
+
+/* The subscriber owns it, and it may gain fields. */
+typedef struct mc_weight_info {
+    const char *name;
+    mc_type type;
+    int dimensions;
+    size_t shape[MC_MAX_DIMENSIONS];
+    mc_traits traits; /* `element` and `same_as` */
+} mc_weight_info;
+
+/* Each weight that the trainers publish, in turn. NULL for NULL, or past the last. */
+const mc_weight_info *mc_subscriber_published(const mc_subscriber *subscriber, size_t index);
 
 /* What this server reads, for mc_plan_moves: `from` is a trainer's rank, and `to` is this server's.
  * Valid until the subscriber is closed. */

@@ -110,10 +110,9 @@ static bool find_live_generation(const mc_folder *folder, uint64_t *generation) 
 /* Otherwise a job that keeps dying in mid-save would fill the disk, and never save again. */
 static void remove_leftovers(const mc_folder *folder) {
     sweep found = {.folder = folder};
-    struct stat facts;
     if (mc_folder_list(folder, count_generations, &found) != MC_OK || !found.keeps_any)
         return;
-    if (fstatat(folder->fd, MC_INDEX_NAME, &facts, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT)
+    if (!mc_folder_has(folder, MC_INDEX_NAME))
         found.keeps_any = false;
     else if (!found.has_several || !find_live_generation(folder, &found.kept))
         return;
@@ -143,6 +142,14 @@ void mc_folder_unlock(int *lock) {
     *lock = -1;
 }
 
+void mc_remove_checkpoint(const mc_folder *folder) {
+    int lock = -1;
+    /* The index goes first, so that a crash leaves an unfinished save and not a damaged one. */
+    if (mc_folder_lock(folder, &lock) == MC_OK && unlinkat(folder->fd, MC_INDEX_NAME, 0) == 0)
+        remove_leftovers(folder);
+    mc_folder_unlock(&lock);
+}
+
 /* ---- Committing ---- */
 
 static mc_status check_files(const mc_folder *folder, const mc_catalog *catalog) {
@@ -161,27 +168,20 @@ static mc_status check_files(const mc_folder *folder, const mc_catalog *catalog)
     return MC_OK;
 }
 
-static mc_status write_index(const mc_folder *folder, const char *name, const mc_catalog *catalog) {
-    mc_text text = {0};
-    mc_status status = mc_index_write(catalog, &text);
-    if (status == MC_OK) {
-        mc_output output;
-        status = mc_output_create(&output, folder, name);
-        if (status == MC_OK)
-            status = mc_output_append(&output, text.at, text.bytes);
-        status = mc_output_close(&output, status);
-    }
-    free(text.at);
-    return status;
+static mc_status write_index(const mc_folder *folder, const char *name, const mc_text *index) {
+    mc_output output;
+    mc_status status = mc_output_create(&output, folder, name);
+    return mc_output_close(
+        &output, status == MC_OK ? mc_output_append(&output, index->at, index->bytes) : status);
 }
 
 mc_status mc_commit(const mc_folder *folder, uint64_t generation, const mc_catalog *catalog,
-                    bool *is_live) {
+                    const mc_text *index, bool *is_live) {
     mc_phrase name = new_index_name(generation);
     *is_live = false;
     mc_status status = check_files(folder, catalog);
     if (status == MC_OK)
-        status = write_index(folder, name.text, catalog);
+        status = write_index(folder, name.text, index);
     if (status != MC_OK)
         return status;
     /* The new files' names must be durable before the index that lists them is. */

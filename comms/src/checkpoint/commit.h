@@ -18,9 +18,12 @@ mc_status mc_folder_make(mc_folder *folder, const char *path);
 mc_status mc_folder_lock(const mc_folder *folder, int *lock);
 void mc_folder_unlock(int *lock);
 
+/* As far as it can, unless a save is under way there. Other files stay. */
+void mc_remove_checkpoint(const mc_folder *folder);
+
 /* Makes the catalog, whose files are on stable storage, the folder's checkpoint, and removes the
  * old one. `is_live` says whether the index may name the new files, even after an error. */
 mc_status mc_commit(const mc_folder *folder, uint64_t generation, const mc_catalog *catalog,
-                    bool *is_live);
+                    const mc_text *index, bool *is_live);
 
 #endif

@@ -1,8 +1,6 @@
 #include "checkpoint/errand.h"
 
 #include "setup/config.h"
-#include "types.h"
-#include "utf8.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +15,10 @@ static mc_status check_options(const mc_checkpoint_options *options) {
                       MC_MAX_BLOCK_BYTES);
     if (options->rank < 0 || options->rank >= MC_MAX_RANKS)
         return REFUSE("rank %d is not from 0 to %d", options->rank, MC_MAX_RANKS - 1);
+    if (options->ranks && options->ranks <= options->rank)
+        return REFUSE("there is no rank %d of %d", options->rank, options->ranks);
+    if (options->keep && !options->has_step)
+        return REFUSE("`keep` counts numbered checkpoints, so it needs a step");
     return MC_OK;
 }
 
@@ -30,6 +32,8 @@ mc_status mc_errand_begin(mc_errand *errand, mc_comm *comm, mc_kind kind,
         check_options(&given) != MC_OK)
         return REFUSE("%s", rt_last_error());
     errand->options = given;
+    errand->options.rank = comm ? comm->rank : given.rank;
+    errand->options.ranks = comm ? comm->size : given.ranks ? given.ranks : 1;
     errand->poll.timeout = given.timeout;
     errand->stage = mc_stage_on(given.stream);
     mc_config config = {0};
@@ -72,38 +76,20 @@ mc_status mc_errand_advance(mc_errand *errand, size_t bytes) {
     return errand->poll.comm ? mc_comm_status(errand->poll.comm) : MC_OK;
 }
 
-bool mc_is_utf8(const char *text) {
-    for (size_t length; *text; text += length)
-        if (!(length = mc_utf8_length((const unsigned char *)text)))
-            return false;
-    return true;
-}
-
-bool mc_is_name(const char *name) {
-    return name && *name && strnlen(name, MC_MAX_ARRAY_NAME + 1) <= MC_MAX_ARRAY_NAME &&
-           mc_is_utf8(name);
-}
-
-static mc_status admit(mc_errand *errand, const mc_checkpoint_array *array, int rank, mc_use use) {
-    if (!array->sharding)
-        return REFUSE("its sharding is NULL");
-    if (!mc_type_known(array->type))
-        return REFUSE("its type is not an mc_type");
-    if (array->sharding->terms > 1)
-        return REFUSE("it has a pending reduction (reshard it first)");
-    if (array->memory != MC_MEMORY_HOST && array->memory != MC_MEMORY_DEVICE)
-        return REFUSE("its memory is not an mc_memory_kind");
-    mc_status status = mc_check_local(array->sharding, rank, array->type, &array->local, use);
-    if (status == MC_OK && array->memory == MC_MEMORY_DEVICE && mc_holds_any(array->sharding, rank))
-        return mc_stage_admit(&errand->stage, &array->local);
-    return status;
+mc_status mc_errand_check(const mc_errand *errand, const mc_checkpoint_array *array, size_t index) {
+    if (!mc_is_name(array->name))
+        return REFUSE("array %zu needs a name of 1 to %d bytes of UTF-8", index, MC_MAX_ARRAY_NAME);
+    mc_status status = mc_check_array(array->type, array->sharding, mc_traits_at(errand, index));
+    if (status == MC_OK && array->memory != MC_MEMORY_HOST && array->memory != MC_MEMORY_DEVICE)
+        status = REFUSE("its memory is not an mc_memory_kind");
+    return MC_ABOUT(status, mc_array_phrase(array->name, index));
 }
 
 mc_status mc_errand_admit(mc_errand *errand, const mc_checkpoint_array *array, size_t index,
                           int rank, mc_use use) {
-    if (!mc_is_name(array->name))
-        return REFUSE("array %zu needs a name of 1 to %d bytes of UTF-8", index, MC_MAX_ARRAY_NAME);
-    mc_status status = admit(errand, array, rank, use);
+    mc_status status = mc_check_local(array->sharding, rank, array->type, &array->local, use);
+    if (status == MC_OK && array->memory == MC_MEMORY_DEVICE && mc_holds_any(array->sharding, rank))
+        status = mc_stage_admit(&errand->stage, &array->local);
     return MC_ABOUT(status, mc_array_phrase(array->name, index));
 }
 

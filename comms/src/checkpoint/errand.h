@@ -4,13 +4,13 @@
 
 #include "checkpoint/catalog.h"
 #include "device/stage.h"
-#include "shard/agree.h"
+#include "shard/listing.h"
 #include "shard/views.h"
 
 typedef struct mc_errand {
-    mc_poll poll; /* its `comm` may be NULL */
-    int rank, size;
-    mc_checkpoint_options options;
+    mc_poll poll;                  /* its `comm` may be NULL */
+    int rank, size;                /* among those who take part */
+    mc_checkpoint_options options; /* with the communicator's `rank` and `ranks`, if there is one */
     const mc_kernels *kernels;
     mc_stage stage;
     double patience;               /* seconds, for the stream */
@@ -37,7 +37,13 @@ static inline mc_call mc_errand_call(const mc_errand *errand) {
 /* Counts bytes as done. Fails if the caller or a broken communicator says to stop. */
 mc_status mc_errand_advance(mc_errand *errand, size_t bytes);
 
-/* Refuses what is wrong with the array whatever the checkpoint holds, and names it. */
+static inline const mc_traits *mc_traits_at(const mc_errand *errand, size_t index) {
+    return errand->options.traits ? &errand->options.traits[index] : NULL;
+}
+
+/* Each refuses what is wrong with the array whatever the checkpoint holds, and names it. The first
+ * leaves out the views. */
+mc_status mc_errand_check(const mc_errand *errand, const mc_checkpoint_array *array, size_t index);
 mc_status mc_errand_admit(mc_errand *errand, const mc_checkpoint_array *array, size_t index,
                           int rank, mc_use use);
 
@@ -52,8 +58,5 @@ mc_status mc_errand_copy(const mc_errand *errand, mc_use use, mc_memory_kind mem
 static inline bool mc_is_one_run(const mc_walk *walk, mc_memory_kind memory) {
     return memory == MC_MEMORY_HOST && walk->dimensions == 1 && mc_walk_has_runs(walk);
 }
-
-bool mc_is_utf8(const char *text);
-bool mc_is_name(const char *name);
 
 #endif

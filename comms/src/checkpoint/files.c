@@ -12,24 +12,12 @@
 
 /* ---- Errors ---- */
 
-mc_phrase mc_quote(const char *text) {
-    const size_t longest = sizeof(mc_phrase) - sizeof "\"...\"", length = strlen(text);
-    const char *shown = length > longest ? text + length - longest : text;
-    while (shown > text && (*shown & 0xc0) == 0x80)
-        shown++;
-    return mc_phrase_of("\"%s%s\"", shown > text ? "..." : "", shown);
-}
-
 mc_phrase mc_file_phrase(const mc_folder *folder, const char *name) {
     char path[2 * PATH_MAX];
     size_t length = strlen(folder->path);
     bool needs_slash = name && length && folder->path[length - 1] != '/';
     snprintf(path, sizeof path, "%s%s%s", folder->path, needs_slash ? "/" : "", name ? name : "");
     return mc_quote(*path ? path : ".");
-}
-
-mc_status mc_about(mc_status status, mc_phrase subject) {
-    return status == MC_OK ? MC_OK : mc_fail(status, "%s: %s", subject.text, rt_last_error());
 }
 
 mc_status mc_fail_on_file(const char *verb, const mc_folder *folder, const char *name) {
@@ -41,10 +29,13 @@ mc_status mc_fail_on_file(const char *verb, const mc_folder *folder, const char 
 
 /* ---- Folders ---- */
 
-mc_status mc_check_path(const char *path) {
-    return path && *path && strnlen(path, PATH_MAX) < PATH_MAX
+mc_status mc_join_path(char *path, const char *folder, const char *name) {
+    size_t length = strlen(folder);
+    const char *slash = length && *name && folder[length - 1] != '/' ? "/" : "";
+    return snprintf(path, PATH_MAX, "%s%s%s", folder, slash, name) < PATH_MAX
                ? MC_OK
-               : mc_fail(MC_INVALID_ARGUMENT, "the path must have 1 to %d bytes", PATH_MAX - 1);
+               : mc_fail(MC_INVALID_ARGUMENT, "the path of %s has more than %d bytes",
+                         mc_quote(name).text, PATH_MAX - 1);
 }
 
 static mc_status open_first_bytes(mc_folder *folder, const char *path, size_t length) {
@@ -65,6 +56,19 @@ mc_status mc_folder_open_around(mc_folder *folder, const char *path, const char 
     const char *slash = strrchr(path, '/');
     *name = slash ? slash + 1 : path;
     return open_first_bytes(folder, path, (size_t)(*name - path));
+}
+
+mc_status mc_folder_open_within(mc_folder *folder, const mc_folder *parent, const char *name) {
+    char path[PATH_MAX];
+    mc_status status = mc_join_path(path, parent->path, name);
+    folder->fd = -1;
+    return status == MC_OK ? mc_folder_open(folder, path) : status;
+}
+
+bool mc_folder_has(const mc_folder *folder, const char *name) {
+    struct stat facts;
+    return fstatat(folder->fd, name, &facts, AT_SYMLINK_NOFOLLOW) == 0 ||
+           (errno != ENOENT && errno != ENOTDIR);
 }
 
 mc_status mc_folder_sync(const mc_folder *folder) {

@@ -13,14 +13,19 @@ typedef struct mc_folder {
     char path[PATH_MAX];
 } mc_folder;
 
-/* Refuses NULL, "", and one that does not fit. */
-mc_status mc_check_path(const char *path);
+/* Into PATH_MAX bytes. */
+mc_status mc_join_path(char *path, const char *folder, const char *name);
 
 /* MC_NOT_FOUND if there is none. */
 mc_status mc_folder_open(mc_folder *folder, const char *path);
 
 /* Opens the folder of a file, and gives the file's name in it. */
 mc_status mc_folder_open_around(mc_folder *folder, const char *path, const char **name);
+
+mc_status mc_folder_open_within(mc_folder *folder, const mc_folder *parent, const char *name);
+
+/* True unless it is known to be missing, so that whoever opens it meets the error. */
+bool mc_folder_has(const mc_folder *folder, const char *name);
 
 mc_status mc_folder_sync(const mc_folder *folder);
 void mc_folder_close(mc_folder *folder);
@@ -29,17 +34,8 @@ void mc_folder_close(mc_folder *folder);
 mc_status mc_folder_list(const mc_folder *folder, void (*visit)(void *context, const char *name),
                          void *context);
 
-/* A text in quotes, or only its end if it is long. */
-mc_phrase mc_quote(const char *text);
-
-/* The same for a file's path, or with NULL for the folder's. */
+/* A file's path in quotes, or with NULL the folder's. */
 mc_phrase mc_file_phrase(const mc_folder *folder, const char *name);
-
-/* Puts the subject before this thread's last error. MC_OK passes. */
-mc_status mc_about(mc_status status, mc_phrase subject);
-
-/* The same, without the cost of a phrase that is not needed. */
-#define MC_ABOUT(status, subject) ((status) == MC_OK ? MC_OK : mc_about(status, subject))
 
 /* `cannot VERB "path": ` and the text of errno. */
 mc_status mc_fail_on_file(const char *verb, const mc_folder *folder, const char *name);

@@ -4,7 +4,11 @@
 
 #include "checkpoint/catalog.h"
 
-#define MC_INDEX_VERSION 1
+#define MC_INDEX_FORMAT "meshcomms-checkpoint"
+#define MC_INDEX_VERSION 2
+
+/* A box is its file, its block's bytes, and for each dimension its start and extent. */
+#define MC_BOX_NUMBERS(dimensions) (2 + 2 * (dimensions))
 
 /* Refuses one that would be too long to read. */
 mc_status mc_index_write(const mc_catalog *catalog, mc_text *text);
@@ -16,8 +20,5 @@ bool mc_is_index(const mc_json *json);
  * flaw is named for what it is, and a catalog that fails only there is safe to use. */
 mc_status mc_index_read(const mc_json *json, mc_catalog *catalog);
 mc_status mc_index_check_sum(const mc_json *json);
-
-/* The values as an object of strings, or NULL if out of memory. */
-mc_json *mc_values_json(const mc_catalog *catalog);
 
 #endif

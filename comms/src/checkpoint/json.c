@@ -53,7 +53,7 @@ static mc_status parse_utf8(const char *text, size_t bytes, mc_json **object) {
         return out_of_memory();
     if (!*object)
         return MC_FLAW("its JSON is malformed at line %d, column %d: %s", error.line, error.column,
-                       error.text);
+                       mc_quote(error.text).text);
     if ((*object)->kind == MC_JSON_OBJECT)
         return MC_OK;
     mc_json_free(*object);
@@ -124,6 +124,10 @@ static bool read_size(const mc_json *value, size_t *size) {
     return value && value->kind == MC_JSON_INTEGER && *size <= PTRDIFF_MAX;
 }
 
+bool mc_json_item_size(const mc_json *list, size_t index, size_t *size) {
+    return read_size(mc_jansson.array_get(list, index), size);
+}
+
 mc_status mc_json_size(const mc_json *object, const char *key, size_t *size) {
     return read_size(mc_jansson.object_get(object, key), size)
                ? MC_OK
@@ -139,7 +143,7 @@ mc_status mc_json_sizes(const mc_json *object, const char *key, int capacity, si
     *count = (int)length;
     bool is_right = list != NULL;
     for (size_t i = 0; i < length; i++)
-        is_right &= read_size(mc_jansson.array_get(list, i), &sizes[i]);
+        is_right &= mc_json_item_size(list, i, &sizes[i]);
     return is_right ? MC_OK
                     : MC_FLAW("\"%s\" is missing, or not a list of whole numbers from 0 up", key);
 }

@@ -33,6 +33,9 @@ mc_json *mc_json_member(const mc_json *object, const char *key, mc_json_kind kin
 /* A whole number from 0 up. */
 mc_status mc_json_size(const mc_json *object, const char *key, size_t *size);
 
+/* The same from a list. False if it is not one. */
+bool mc_json_item_size(const mc_json *list, size_t index, size_t *size);
+
 /* A list of up to `capacity` of them. */
 mc_status mc_json_sizes(const mc_json *object, const char *key, int capacity, size_t *sizes,
                         int *count);

@@ -1,120 +1,167 @@
-/* The planner's executor against files: a stored box is a shard, and a read is a move. */
+/* Each of this rank's shards is cut along the stored boxes, and the pieces are read in file order.
+ */
 #include "checkpoint/scanner.h"
 
-#include "cast.h"
 #include "grow.h"
 
-typedef struct move {
-    const mc_checkpoint_array *target;
-    const mc_shard *shard; /* the target's */
+typedef struct target {
+    const mc_checkpoint_array *given;
     const mc_stored_array *array;
-    const mc_stored_box *stored;
-    mc_box box;
-    size_t number; /* as planned */
+    mc_element_cast cast;
+    mc_type stored_type;
+} target;
+
+typedef struct move {
+    const target *target;
+    const mc_shard *shard; /* the target's */
+    mc_region region;      /* its box is what the two have in common */
+    size_t number;         /* as planned */
 } move;
 
 typedef struct load {
-    const mc_checkpoint *checkpoint;
+    mc_checkpoint *checkpoint;
     mc_errand errand;
     mc_scanner scanner;
-    int rank; /* in the targets' shardings */
+    mc_array_source source;
+    target *targets;
     move *moves;
     size_t count, capacity;
 } load;
 
-static mc_status check_fit(const load *self, const mc_checkpoint_array *target,
-                           const mc_checkpoint_entry *entry) {
-    const mc_sharding *sharding = target->sharding;
-    if (sharding->dimensions != entry->dimensions ||
-        memcmp(sharding->shape, entry->shape, sizeof entry->shape) != 0)
+static mc_status out_of_memory(void) {
+    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the plan");
+}
+
+/* Format 1 did not record elements: all but complex ones were bytes. Merged files keep complex ones
+ * as floats. */
+static const char *element_to_match(const load *self, const mc_checkpoint_entry *stored,
+                                    mc_element_type held) {
+    int version = self->checkpoint->catalog.info.version;
+    const mc_element *known = mc_element_of(held.type, held.element);
+    bool is_unrecorded =
+        known && known->is_complex ? version < 2 : version == 1 && stored->type == held.type;
+    return is_unrecorded && !stored->traits.element ? NULL : held.element;
+}
+
+static mc_status check_fit(const load *self, target *wanted, const mc_traits *traits) {
+    const mc_checkpoint_entry *entry = self->source.entry;
+    const mc_sharding *sharding = wanted->given->sharding;
+    mc_element_type held = {wanted->given->type, traits ? traits->element : NULL};
+    held.element = element_to_match(self, entry, held);
+    wanted->stored_type = entry->type;
+    mc_status status = mc_choose_cast(mc_type_of_entry(entry), held, self->errand.options.cast,
+                                      "stored", &wanted->cast);
+    if (status == MC_OK && (sharding->dimensions != entry->dimensions ||
+                            memcmp(sharding->shape, entry->shape, sizeof entry->shape) != 0))
         return mc_fail(MC_MISMATCH, "it is stored with the shape %s, not %s",
                        mc_shape_phrase(entry->dimensions, entry->shape).text,
                        mc_shape_phrase(sharding->dimensions, sharding->shape).text);
-    bool can_cast = mc_can_cast(entry->type) && mc_can_cast(target->type);
-    if (target->type != entry->type && !(can_cast && self->errand.options.cast))
-        return mc_fail(MC_MISMATCH, "it is stored as %s, not %s (%s)", mc_type_name(entry->type),
-                       mc_type_name(target->type),
-                       can_cast ? "ask for a cast" : "only floating types are cast");
-    return MC_OK;
+    return status;
 }
 
-static mc_status add_moves(load *self, const mc_checkpoint_array *target,
-                           const mc_stored_array *array, const mc_plan *plan) {
-    const mc_pieces *reads = &plan->lists[MC_RECEIVES];
-    if (!mc_grow(&self->moves, &self->capacity, self->count + reads->count, sizeof(move)))
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the plan");
-    for (size_t i = 0; i < reads->count; i++, self->count++) {
-        const mc_piece *piece = &reads->at[i];
-        mc_box box = mc_piece_box(plan, piece);
-        self->moves[self->count] =
-            (move){target, &target->sharding->shards[piece->target],
-                   array,  &self->checkpoint->catalog.boxes[array->first_box + piece->source],
-                   box,    self->count};
-        self->errand.total += mc_box_volume(&box) * mc_type_size(array->entry.type);
+static mc_status add_moves(load *self, const target *wanted, const mc_shard *shard) {
+    size_t missing = mc_volume(wanted->given->sharding->dimensions, shard->extent);
+    for (size_t i = 0; i < self->source.count; i++) {
+        mc_region region = self->source.regions[i];
+        if (!mc_box_meets(&region.box, shard))
+            continue;
+        if (!mc_grow(&self->moves, &self->capacity, self->count + 1, sizeof(move)))
+            return out_of_memory();
+        region.box = mc_box_within(&region.box, shard);
+        self->moves[self->count] = (move){wanted, shard, region, self->count};
+        self->count++;
+        missing -= mc_box_volume(&region.box);
+        self->errand.total += mc_box_volume(&region.box) * mc_type_size(wanted->stored_type);
     }
-    return MC_OK;
+    return missing ? mc_fail(MC_MISMATCH,
+                             "the ranks' shards of it were no one array, and rank %d's did not "
+                             "hold all that it now wants (load it sharded as it was saved)",
+                             shard->rank)
+                   : MC_OK;
 }
 
-static mc_status plan_array(load *self, const mc_checkpoint_array *target) {
-    const mc_catalog *catalog = &self->checkpoint->catalog;
-    const mc_stored_array *array;
-    mc_sharding *stored = NULL;
-    mc_plan *plan = NULL;
-    mc_status status = mc_catalog_find(catalog, target->name, &array);
+static mc_status plan_target(load *self, target *wanted, const mc_traits *traits) {
+    mc_checkpoint_options options = self->errand.options;
+    const mc_sharding *sharding = wanted->given->sharding;
+    size_t first = mc_first_shard(sharding, options.rank);
+    size_t end = mc_first_shard(sharding, options.rank + 1);
+    bool wants_none = true;
+    for (size_t i = first; i < end; i++)
+        wants_none &= !mc_volume(sharding->dimensions, sharding->shards[i].extent);
+    /* A rank with no elements of a sharded array has saved no copy, and needs none. */
+    if (wants_none && sharding->count > 1 && wanted->array->entry.ranks)
+        return MC_OK;
+    options.use_first |= traits && traits->use_first;
+    mc_status status =
+        mc_source_open(&self->source, &self->checkpoint->catalog, wanted->array, &options);
     if (status == MC_OK)
-        status = check_fit(self, target, &array->entry);
-    if (status == MC_OK)
-        status = mc_catalog_sharding(catalog, array, &stored);
-    if (status == MC_OK)
-        status = mc_plan_reads(self->rank, 0, 0, 1, NULL,
-                               &(mc_change){target->name, target->type, stored, target->sharding},
-                               1, &plan);
-    if (status == MC_OK)
-        status = add_moves(self, target, array, plan);
-    mc_plan_free(plan);
-    mc_sharding_free(stored);
-    return MC_ABOUT(status, mc_checkpoint_phrase(self->checkpoint));
+        status = check_fit(self, wanted, traits);
+    for (size_t i = first; i < end && status == MC_OK; i++)
+        status = add_moves(self, wanted, &sharding->shards[i]);
+    return status;
+}
+
+static int as_in_catalog(const void *a, const void *b) {
+    const target *x = a, *y = b;
+    return (x->array == y->array ? x->given < y->given : x->array < y->array) ? -1 : 1;
 }
 
 static int as_in_files(const void *a, const void *b) {
     const move *x = a, *y = b;
-    if (x->stored->file != y->stored->file)
-        return x->stored->file < y->stored->file ? -1 : 1;
-    if (x->stored->offset != y->stored->offset)
-        return x->stored->offset < y->stored->offset ? -1 : 1;
+    if (x->region.stored->file != y->region.stored->file)
+        return x->region.stored->file < y->region.stored->file ? -1 : 1;
+    if (x->region.place.offset != y->region.place.offset)
+        return x->region.place.offset < y->region.place.offset ? -1 : 1;
     return x->number < y->number ? -1 : 1;
 }
 
-static mc_status prepare(load *self, const mc_checkpoint_array *targets, size_t count) {
-    if (count && !targets)
+static mc_status about_array(const load *self, mc_status status, const char *name) {
+    return mc_about(mc_about(status, mc_checkpoint_phrase(self->checkpoint)),
+                    mc_array_phrase(name, 0));
+}
+
+static mc_status prepare(load *self, const mc_checkpoint_array *given, size_t count) {
+    mc_errand *errand = &self->errand;
+    mc_status status;
+    if (count && !given)
         return mc_fail(MC_INVALID_ARGUMENT, "arrays is NULL");
+    if (!(self->targets = calloc(count + 1, sizeof *self->targets)))
+        return out_of_memory();
     for (size_t i = 0; i < count; i++) {
-        mc_status status = mc_errand_admit(&self->errand, &targets[i], i, self->rank, MC_WRITTEN);
-        if (status != MC_OK)
+        self->targets[i].given = &given[i];
+        if ((status = mc_errand_check(errand, &given[i], i)) != MC_OK ||
+            (status = mc_errand_admit(errand, &given[i], i, errand->options.rank, MC_WRITTEN)) !=
+                MC_OK)
             return status;
-        if ((status = plan_array(self, &targets[i])) != MC_OK)
-            return mc_about(status, mc_array_phrase(targets[i].name, i));
+        status =
+            mc_catalog_find(&self->checkpoint->catalog, given[i].name, &self->targets[i].array);
+        if (status != MC_OK)
+            return about_array(self, status, given[i].name);
+    }
+    qsort(self->targets, count, sizeof *self->targets, as_in_catalog);
+    for (target *wanted = self->targets; wanted < self->targets + count; wanted++) {
+        status = plan_target(self, wanted, mc_traits_at(errand, (size_t)(wanted->given - given)));
+        if (status != MC_OK)
+            return about_array(self, status, wanted->given->name);
     }
     if (self->count)
         qsort(self->moves, self->count, sizeof *self->moves, as_in_files);
-    for (size_t i = 0; i < self->count; i++) {
-        mc_status status = mc_scanner_open(&self->scanner, self->moves[i].stored->file);
-        if (status != MC_OK)
-            return mc_about(status, mc_array_phrase(self->moves[i].target->name, 0));
-    }
-    return mc_errand_await(&self->errand);
+    for (size_t i = 0; i < self->count; i++)
+        if ((status = mc_scanner_open(&self->scanner, self->moves[i].region.stored->file)) != MC_OK)
+            return mc_about(status, mc_array_phrase(self->moves[i].target->given->name, 0));
+    return mc_errand_await(errand);
 }
 
 static mc_status run(load *self) {
     for (size_t i = 0; i < self->count; i++) {
         const move *next = &self->moves[i];
-        const mc_checkpoint_array *target = next->target;
-        mc_destination to = {mc_side_in_local(&target->local, next->shard, &next->box),
-                             target->type, target->memory};
+        const mc_checkpoint_array *given = next->target->given;
+        mc_destination to = {mc_side_in_local(&given->local, next->shard, &next->region.box),
+                             given->memory, next->target->cast};
         mc_status status =
-            mc_scanner_read(&self->scanner, next->array, next->stored, &next->box, &to);
+            mc_scanner_read(&self->scanner, next->target->stored_type, &next->region, &to);
         if (status != MC_OK)
-            return mc_about(status, mc_array_phrase(target->name, 0));
+            return mc_about(status, mc_array_phrase(given->name, 0));
     }
     return MC_OK;
 }
@@ -128,7 +175,6 @@ mc_status mc_checkpoint_load(mc_checkpoint *checkpoint, const mc_checkpoint_arra
         return MC_INVALID_ARGUMENT;
     load self = {.checkpoint = checkpoint, .scanner.input.fd = -1};
     mc_status status = mc_errand_begin(&self.errand, comm, MC_LOAD, options);
-    self.rank = comm ? comm->rank : self.errand.options.rank;
     if (status == MC_OK)
         status = mc_scanner_begin(&self.scanner, checkpoint, &self.errand);
     status =
@@ -137,6 +183,8 @@ mc_status mc_checkpoint_load(mc_checkpoint *checkpoint, const mc_checkpoint_arra
         status = mc_errand_agree(&self.errand, run(&self));
     mc_scanner_end(&self.scanner);
     mc_errand_end(&self.errand);
+    free(self.source.regions);
+    free(self.targets);
     free(self.moves);
     return status;
 }

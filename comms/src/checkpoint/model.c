@@ -1,64 +1,6 @@
 #include "checkpoint/model.h"
 
-#include "checkpoint/commit.h"
 #include "checkpoint/safetensors.h"
-
-#include <stdio.h>
-#include <string.h>
-
-#define FILE_END ".safetensors"
-#define INDEX_END FILE_END ".index.json"
-
-bool mc_ends_with(const char *text, const char *end) {
-    size_t length = strlen(text);
-    return length >= strlen(end) && strcmp(text + length - strlen(end), end) == 0;
-}
-
-/* ---- Finding one ---- */
-
-typedef struct search {
-    char *best;
-    int merit, count; /* of the best, and of those as good */
-} search;
-
-/* One file of a set is no model by itself, and nor is what an unfinished save has left. */
-static int merit_of(const char *name) {
-    uint64_t generation;
-    if (strcmp(name, "model" FILE_END) == 0)
-        return 4;
-    if (strcmp(name, "model" INDEX_END) == 0)
-        return 3;
-    if (mc_ends_with(name, INDEX_END))
-        return 2;
-    return mc_ends_with(name, FILE_END) && !strstr(name, "-of-0") &&
-           !mc_generation_of(name, &generation);
-}
-
-static void consider(void *context, const char *name) {
-    search *self = context;
-    int merit = merit_of(name);
-    if (merit > self->merit) {
-        *self = (search){self->best, merit, 0};
-        snprintf(self->best, NAME_MAX + 1, "%s", name);
-    }
-    self->count += merit == self->merit;
-}
-
-mc_status mc_model_find(const mc_folder *folder, char *name) {
-    search found = {name, 0, 0};
-    mc_status status = mc_folder_list(folder, consider, &found);
-    if (status == MC_OK && !found.merit)
-        return mc_fail(MC_NOT_FOUND,
-                       "there is no checkpoint in %s: it lacks " MC_INDEX_NAME ", model" FILE_END
-                       " and model" INDEX_END,
-                       mc_file_phrase(folder, NULL).text);
-    if (status == MC_OK && found.count > 1)
-        return mc_fail(MC_INVALID_ARGUMENT, "%s holds %d models: name the file of one, such as %s",
-                       mc_file_phrase(folder, NULL).text, found.count, mc_quote(name).text);
-    return status;
-}
-
-/* ---- Reading its index ---- */
 
 static mc_status read_files(const mc_folder *folder, const char *name, const mc_json *weight_map,
                             mc_json *seen, mc_catalog *catalog) {
@@ -76,7 +18,7 @@ static mc_status read_files(const mc_folder *folder, const char *name, const mc_
                            mc_array_phrase(mc_jansson.object_iter_key(at), 0).text,
                            rt_last_error());
     }
-    return mc_catalog_sort(catalog);
+    return mc_catalog_finish(catalog);
 }
 
 mc_status mc_model_read(const mc_folder *folder, const char *name, const mc_json *index,

@@ -4,13 +4,8 @@
 
 #include "checkpoint/catalog.h"
 
-/* Gives the name, of up to NAME_MAX bytes, of the folder's index or lone safetensors file. */
-mc_status mc_model_find(const mc_folder *folder, char *name);
-
 /* Fills an empty catalog from the files that the index `name`, with this content, lists. */
 mc_status mc_model_read(const mc_folder *folder, const char *name, const mc_json *index,
                         mc_catalog *catalog);
-
-bool mc_ends_with(const char *text, const char *end);
 
 #endif

@@ -2,64 +2,71 @@
 
 #include "checkpoint/index.h"
 #include "checkpoint/model.h"
+#include "checkpoint/paths.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/source.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-
-static mc_status locate(mc_checkpoint *self, const char *path) {
-    struct stat facts;
-    if (stat(path, &facts) != 0)
-        return errno == ENOENT ? mc_fail(MC_NOT_FOUND,
-                                         "there is no checkpoint at %s: no such file "
-                                         "or folder",
-                                         mc_quote(path).text)
-                               : mc_fail_on_file("open", &self->folder, path);
-    const char *name = MC_INDEX_NAME;
-    bool is_folder = S_ISDIR(facts.st_mode);
-    mc_status status = is_folder ? mc_folder_open(&self->folder, path)
-                                 : mc_folder_open_around(&self->folder, path, &name);
-    snprintf(self->name, sizeof self->name, "%s", name);
-    if (status == MC_OK && is_folder &&
-        fstatat(self->folder.fd, name, &facts, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT)
-        return mc_model_find(&self->folder, self->name);
-    return status;
-}
 
 static bool has_index(const mc_checkpoint *self) {
-    return mc_ends_with(self->name, ".json");
+    return mc_ends_with(self->location.name, ".json");
 }
 
-/* Only rank 0 reads the index, so that all ranks have the same, and storage serves it once. */
-static mc_status share_index(mc_checkpoint *self, mc_errand *errand, mc_status own, mc_text *text) {
-    if (own == MC_OK && errand->rank == 0 && has_index(self))
-        own = mc_read_index_file(&self->folder, self->name, text);
-    uint64_t bytes = 0;
+static mc_status find_and_read_index(mc_checkpoint *self, const char *path, mc_text *text) {
+    const mc_checkpoint_options *options = &self->reader;
     mc_status status =
-        mc_errand_vote(errand, (mc_vote){.status = own, .values = {text->bytes}}, &bytes);
+        mc_find_checkpoint(path, options->has_step ? &options->step : NULL, &self->location);
+    if (status == MC_OK)
+        status = mc_open_location(&self->folder, path, &self->location);
+    return status == MC_OK && has_index(self)
+               ? mc_read_index_file(&self->folder, self->location.name, text)
+               : status;
+}
+
+/* Only rank 0 looks, and reads the index, so that all ranks have the same, and storage serves it
+ * once. */
+static mc_status share_index(mc_checkpoint *self, mc_errand *errand, const char *path,
+                             mc_status own, mc_text *text) {
+    if (own == MC_OK && errand->rank == 0)
+        own = find_and_read_index(self, path, text);
+    uint64_t bytes = 0;
+    mc_vote vote = {own, 0, {text->bytes, self->reader.has_step ? self->reader.step + 1 : 0}};
+    mc_status status = mc_errand_vote(errand, vote, &bytes);
     if (status != MC_OK || errand->size == 1)
         return status;
-    if (errand->rank != 0)
-        *text = (mc_text){malloc(bytes + 1), bytes, bytes + 1};
-    own = text->at || !bytes ? MC_OK : mc_fail(MC_OUT_OF_MEMORY, "out of memory for the index");
-    status = mc_errand_agree(errand, own);
     mc_call call = mc_errand_call(errand);
+    status = mc_broadcast(self->comm, &self->location, &self->location, sizeof self->location,
+                          MC_UINT8, 0, &call);
+    if (status != MC_OK)
+        return status;
+    if (errand->rank != 0) {
+        *text = (mc_text){malloc(bytes + 1), bytes, bytes + 1};
+        own = !text->at ? mc_fail(MC_OUT_OF_MEMORY, "out of memory for the index")
+              : vote.values[1] != errand->poll.votes[0].values[1]
+                  ? mc_fail(MC_MISMATCH, "it asks for another step than rank 0")
+                  : mc_open_location(&self->folder, path, &self->location);
+    }
+    /* A program that took that for no checkpoint at all would start afresh. */
+    if (own == MC_NOT_FOUND)
+        own = mc_fail(MC_SYSTEM_ERROR, "%s, where rank 0 has a checkpoint", rt_last_error());
+    status = mc_errand_agree(errand, own);
     return status == MC_OK ? mc_broadcast(self->comm, text->at, text->at, bytes, MC_UINT8, 0, &call)
                            : status;
 }
 
 static mc_status read_catalog(mc_checkpoint *self, const mc_text *text) {
     mc_catalog *catalog = &self->catalog;
+    catalog->info = (mc_checkpoint_info){
+        .ranks = 1, .has_step = self->location.has_step, .step = self->location.step};
     if (!has_index(self)) {
-        mc_status status = mc_safetensors_read(&self->folder, self->name, NULL, catalog);
-        return status == MC_OK ? mc_catalog_sort(catalog) : status;
+        mc_status status = mc_safetensors_read(&self->folder, self->location.name, NULL, catalog);
+        return status == MC_OK ? mc_catalog_finish(catalog) : status;
     }
     mc_json *json;
     mc_status status = mc_json_parse(text->at ? text->at : "", text->bytes, &json);
-    if (status == MC_OK && !mc_is_index(json) && !mc_ends_with(self->name, MC_INDEX_NAME)) {
-        status = mc_model_read(&self->folder, self->name, json, catalog);
+    if (status == MC_OK && !mc_is_index(json) &&
+        !mc_ends_with(self->location.name, MC_INDEX_NAME)) {
+        status = mc_model_read(&self->folder, self->location.name, json, catalog);
     } else {
         status = status == MC_OK ? mc_index_read(json, catalog) : status;
         status = status == MC_OK ? mc_index_check_sum(json) : status;
@@ -85,10 +92,11 @@ mc_status mc_checkpoint_open(mc_comm *comm, const char *path, const mc_checkpoin
     }
     self->comm = comm;
     self->folder.fd = -1;
-    if (status == MC_OK)
-        status = mc_check_path(path);
+    self->reader = errand.options;
+    char place[PATH_MAX];
     mc_text text = {0};
-    status = share_index(self, &errand, status == MC_OK ? locate(self, path) : status, &text);
+    status = share_index(self, &errand, place,
+                         status == MC_OK ? mc_resolve_path(path, place) : status, &text);
     if (status == MC_OK)
         status = mc_errand_agree(&errand, read_catalog(self, &text));
     free(text.at);
@@ -113,13 +121,25 @@ const mc_checkpoint_info *mc_checkpoint_describe(const mc_checkpoint *checkpoint
 }
 
 const mc_checkpoint_entry *mc_checkpoint_entry_at(const mc_checkpoint *checkpoint, size_t index) {
-    return checkpoint && index < checkpoint->catalog.info.arrays
-               ? &checkpoint->catalog.arrays[index].entry
+    const mc_catalog *catalog = checkpoint ? &checkpoint->catalog : NULL;
+    return catalog && index < catalog->info.arrays
+               ? &catalog->arrays[catalog->first_arrays[index]].entry
+               : NULL;
+}
+
+const mc_checkpoint_text *mc_checkpoint_text_at(const mc_checkpoint *checkpoint, size_t index) {
+    const mc_catalog *catalog = checkpoint ? &checkpoint->catalog : NULL;
+    return catalog && index < catalog->info.values
+               ? &catalog->values[catalog->first_values[index]].copy
                : NULL;
 }
 
 const mc_checkpoint_value *mc_checkpoint_value_at(const mc_checkpoint *checkpoint, size_t index) {
-    return checkpoint && index < checkpoint->catalog.info.values
-               ? &checkpoint->catalog.values[index]
-               : NULL;
+    if (!mc_checkpoint_text_at(checkpoint, index))
+        return NULL;
+    const mc_catalog *catalog = &checkpoint->catalog;
+    mc_stored_value *value = &catalog->values[catalog->first_values[index]];
+    if (value->copy.ranks)
+        mc_choose_text(catalog, &value->copy, &checkpoint->reader, &value->own.text);
+    return &value->own;
 }

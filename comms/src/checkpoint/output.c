@@ -4,6 +4,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,16 +22,24 @@ mc_status mc_output_create(mc_output *output, const mc_folder *folder, const cha
     return output->fd >= 0 ? MC_OK : mc_fail_on_file("create", folder, name);
 }
 
-static mc_status write_all(mc_output *output, const char *data, size_t bytes) {
+mc_status mc_output_write_at(mc_output *output, const void *data, size_t bytes, size_t offset) {
     for (size_t done = 0; done < bytes;) {
-        ssize_t wrote = pwrite(output->fd, data + done, bytes - done, (off_t)output->written);
+        ssize_t wrote =
+            pwrite(output->fd, (const char *)data + done, bytes - done, (off_t)(offset + done));
         if (wrote < 0 && errno == EINTR)
             continue;
         if (wrote <= 0)
             return mc_fail_on_file("write", output->folder, output->name);
         done += (size_t)wrote;
-        output->written += (size_t)wrote;
     }
+    return MC_OK;
+}
+
+static mc_status write_all(mc_output *output, const char *data, size_t bytes) {
+    mc_status status = mc_output_write_at(output, data, bytes, output->written);
+    if (status != MC_OK)
+        return status;
+    output->written += bytes;
     /* Only a hint: fsync reports what goes wrong. */
     size_t due = output->written / SEND_EVERY * SEND_EVERY;
     if (due > output->sent)
@@ -64,5 +74,24 @@ mc_status mc_output_close(mc_output *output, mc_status status) {
     if (output->fd >= 0 && status != MC_OK)
         unlinkat(output->folder->fd, output->name, 0);
     free(output->buffer);
+    return status;
+}
+
+mc_status mc_replace_file(const mc_folder *folder, const char *name,
+                          mc_status (*fill)(void *context, mc_output *output), void *context) {
+    uint64_t random = 0;
+    mc_status status = mc_from_transport(rt_random(&random, sizeof random));
+    if (status != MC_OK)
+        return status;
+    mc_phrase temporary = mc_phrase_of("meshcomms-merge-%016" PRIx64 ".partial", random);
+    mc_output output;
+    status = mc_output_create(&output, folder, temporary.text);
+    status = mc_output_close(&output, status == MC_OK ? fill(context, &output) : status);
+    if (status != MC_OK)
+        return status;
+    if (renameat(folder->fd, temporary.text, folder->fd, name) == 0)
+        return mc_folder_sync(folder);
+    status = mc_fail_on_file("write", folder, name);
+    unlinkat(folder->fd, temporary.text, 0);
     return status;
 }

@@ -17,8 +17,15 @@ mc_status mc_output_create(mc_output *output, const mc_folder *folder, const cha
 
 mc_status mc_output_append(mc_output *output, const void *data, size_t bytes);
 
+/* Past all that will be appended. */
+mc_status mc_output_write_at(mc_output *output, const void *data, size_t bytes, size_t offset);
+
 /* If `status` is MC_OK, waits until the file is on stable storage. If anything has failed, removes
  * it, and returns the first error. */
 mc_status mc_output_close(mc_output *output, mc_status status);
+
+/* Has `fill` write a file, which appears, or is replaced, only once it is on stable storage. */
+mc_status mc_replace_file(const mc_folder *folder, const char *name,
+                          mc_status (*fill)(void *context, mc_output *output), void *context);
 
 #endif

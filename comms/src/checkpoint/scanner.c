@@ -2,12 +2,11 @@
  * of the file holds a run of its elements, which is what mc_walk_copy takes. */
 #include "checkpoint/scanner.h"
 
-#include "cast.h"
-
 #include <stdlib.h>
 
 #define CHUNK_BYTES (256 * MC_KIB) /* so that it is still in cache to be checked and copied */
 #define CAST_BYTES (256 * MC_KIB)  /* on either side of a cast, after the blocks in the buffer */
+#define SUMS_AT_A_TIME 256
 
 mc_status mc_scanner_begin(mc_scanner *scanner, const mc_checkpoint *checkpoint,
                            mc_errand *errand) {
@@ -62,7 +61,7 @@ mc_status mc_scanner_check_files(mc_scanner *scanner) {
         mc_status status = mc_scanner_open(scanner, file);
         if (status == MC_OK)
             continue;
-        for (size_t i = 0; i < catalog->info.arrays; i++) {
+        for (size_t i = 0; i < catalog->array_count; i++) {
             const mc_stored_array *array = &catalog->arrays[i];
             for (size_t box = 0; box < array->entry.boxes; box++)
                 if (catalog->boxes[array->first_box + box].file == file)
@@ -71,13 +70,6 @@ mc_status mc_scanner_check_files(mc_scanner *scanner) {
         return status;
     }
     return MC_OK;
-}
-
-mc_status mc_check_boxes(const mc_checkpoint *checkpoint, const mc_stored_array *array) {
-    mc_sharding *sharding = NULL;
-    mc_status status = mc_catalog_sharding(&checkpoint->catalog, array, &sharding);
-    mc_sharding_free(sharding);
-    return MC_ABOUT(status, mc_checkpoint_phrase(checkpoint));
 }
 
 /* ---- Places in a stored box ---- */
@@ -114,23 +106,31 @@ static size_t first_from(const mc_box *box, const mc_side *side, size_t first, s
 typedef struct reading {
     mc_scanner *scanner;
     const mc_stored_box *stored;
+    mc_file_place place;
     const mc_box *wanted;
     const mc_destination *to;
-    mc_type type; /* as stored */
-    mc_side from; /* its origin counts from the stored box's first byte */
+    size_t stored_size, held_size; /* of an element */
+    mc_side from;                  /* its origin counts from the stored box's first byte */
 } reading;
 
 /* `first` is the start of a block, and `end` the end of one. */
 static mc_status read_blocks(const reading *self, char *into, size_t first, size_t end) {
-    const mc_stored_box *stored = self->stored;
     const mc_catalog *catalog = &self->scanner->checkpoint->catalog;
+    const mc_stored_file *file = &catalog->files[self->stored->file];
     const mc_input *input = &self->scanner->input;
-    size_t base = catalog->files[stored->file].header_bytes + stored->offset;
+    size_t base = file->header_bytes + self->place.offset, block = self->stored->block_bytes;
     mc_status status = mc_input_read(input, into, base + first, end - first);
-    size_t block = stored->block_bytes;
-    for (size_t at = first; block && at < end && status == MC_OK; at += block) {
-        size_t bytes = mc_min(block, end - at);
-        if (mc_xxh3(into + (at - first), bytes) != catalog->sums[stored->first_sum + at / block])
+    uint64_t sums[SUMS_AT_A_TIME];
+    for (size_t at = first, i = 0; block && at < end && status == MC_OK; at += block, i++) {
+        size_t bytes = mc_min(block, end - at), number = self->place.first_sum + at / block;
+        uint64_t *sum = &sums[i % SUMS_AT_A_TIME];
+        if (catalog->info.version == 1)
+            *sum = catalog->sums[number];
+        else if (sum == sums)
+            status = mc_input_read(
+                input, sums, file->header_bytes + file->data_bytes + number * sizeof *sum,
+                mc_min((end - at - 1) / block + 1, SUMS_AT_A_TIME) * sizeof *sum);
+        if (status == MC_OK && mc_xxh3(into + (at - first), bytes) != *sum)
             status = MC_FLAW("%s is damaged: its bytes %zu to %zu do not match their checksum",
                              mc_file_phrase(input->folder, input->name).text, base + at,
                              base + at + bytes - 1);
@@ -140,13 +140,13 @@ static mc_status read_blocks(const reading *self, char *into, size_t first, size
 
 static mc_status copy_out(const reading *self, mc_side from, size_t first, size_t count) {
     const mc_destination *to = self->to;
-    mc_walk walk = mc_walk_of(self->wanted, mc_type_size(to->type), to->side, from);
+    mc_walk walk = mc_walk_of(self->wanted, self->held_size, to->side, from);
     return mc_errand_copy(self->scanner->errand, MC_WRITTEN, to->memory, &walk, first, count);
 }
 
 static mc_status cast_out(const reading *self, mc_side from, size_t first, size_t end) {
     const mc_box *box = self->wanted;
-    size_t stored_size = mc_type_size(self->type), held_size = mc_type_size(self->to->type);
+    size_t stored_size = self->stored_size, held_size = self->held_size;
     char *before = self->scanner->buffer + MC_MAX_BLOCK_BYTES, *after = before + CAST_BYTES;
     mc_status status = MC_OK;
     for (size_t count; first < end && status == MC_OK; first += count) {
@@ -154,7 +154,7 @@ static mc_status cast_out(const reading *self, mc_side from, size_t first, size_
         mc_walk walk =
             mc_walk_of(box, stored_size, mc_side_packed(before, box, stored_size, first), from);
         mc_walk_copy(&walk, first, count);
-        mc_cast(self->scanner->errand->kernels, after, self->to->type, before, self->type, count);
+        mc_cast_elements(self->scanner->errand->kernels, self->to->cast, after, before, count);
         status = copy_out(self, mc_side_packed(after, box, held_size, first), first, count);
     }
     return status;
@@ -164,12 +164,14 @@ static mc_status cast_out(const reading *self, mc_side from, size_t first, size_
 static mc_status read_through_buffer(const reading *self, size_t first, size_t end, size_t low,
                                      size_t high) {
     mc_scanner *scanner = self->scanner;
-    if (scanner->held != self->stored || low < scanner->held_first || high > scanner->held_end) {
+    if (scanner->held != self->stored || scanner->held_offset != self->place.offset ||
+        low < scanner->held_first || high > scanner->held_end) {
         scanner->held = NULL;
         mc_status status = read_blocks(self, scanner->buffer, low, high);
         if (status != MC_OK)
             return status;
         scanner->held = self->stored;
+        scanner->held_offset = self->place.offset;
         scanner->held_first = low;
         scanner->held_end = high;
     }
@@ -178,30 +180,33 @@ static mc_status read_through_buffer(const reading *self, size_t first, size_t e
     mc_side from = self->from;
     from.data = scanner->buffer;
     from.origin -= (ptrdiff_t)scanner->held_first;
-    return self->type == self->to->type ? copy_out(self, from, first, end - first)
-                                        : cast_out(self, from, first, end);
+    return self->to->cast.to ? cast_out(self, from, first, end)
+                             : copy_out(self, from, first, end - first);
 }
 
-mc_status mc_scanner_read(mc_scanner *scanner, const mc_stored_array *array,
-                          const mc_stored_box *stored, const mc_box *wanted,
+mc_status mc_scanner_read(mc_scanner *scanner, mc_type type, const mc_region *region,
                           const mc_destination *to) {
-    size_t element = mc_type_size(array->entry.type), volume = mc_box_volume(wanted);
+    const mc_stored_box *stored = region->stored;
+    const mc_box *wanted = &region->box;
+    size_t element = mc_type_size(type), volume = mc_box_volume(wanted);
     reading self = {scanner,
                     stored,
+                    region->place,
                     wanted,
                     to,
-                    array->entry.type,
+                    element,
+                    to->cast.to ? mc_type_size(to->cast.to->type) : element,
                     mc_side_within(NULL, &stored->box, wanted, element)};
     size_t block = mc_max(stored->block_bytes, element);
     size_t chunk = mc_max(CHUNK_BYTES / block, 1) * block;
     mc_walk walk = mc_walk_of(wanted, element, to->side, self.from);
-    bool is_one_run = to->side.data && to->type == self.type && mc_is_one_run(&walk, to->memory);
+    bool is_one_run = to->side.data && !to->cast.to && mc_is_one_run(&walk, to->memory);
     mc_status status = mc_scanner_open(scanner, stored->file);
     for (size_t first = 0, end; first < volume && status == MC_OK; first = end) {
         size_t low = offset_of(wanted, &self.from, first) / block * block;
         end = first_from(wanted, &self.from, first, low + chunk);
         size_t high = mc_min(mc_round_up(offset_of(wanted, &self.from, end - 1) + element, block),
-                             mc_stored_bytes(array, stored));
+                             stored->bytes);
         size_t bytes = (end - first) * element;
         if (is_one_run && bytes == high - low)
             status =

@@ -3,6 +3,7 @@
 #define MC_CHECKPOINT_SCANNER_H
 
 #include "checkpoint/open.h"
+#include "checkpoint/source.h"
 
 typedef struct mc_scanner {
     const mc_checkpoint *checkpoint;
@@ -10,9 +11,9 @@ typedef struct mc_scanner {
     mc_input input;
     bool *is_checked; /* for each file */
     char *buffer;
-    /* The checked bytes in it, which the next read may need too. */
+    /* The checked bytes in it, which the next read may need too: of the box at this offset. */
     const mc_stored_box *held;
-    size_t held_first, held_end;
+    size_t held_offset, held_first, held_end;
 } mc_scanner;
 
 /* End it either way. */
@@ -28,17 +29,13 @@ mc_status mc_scanner_check_files(mc_scanner *scanner);
 /* Where a read goes. With no data, it is only checked. */
 typedef struct mc_destination {
     mc_side side;
-    mc_type type;
     mc_memory_kind memory;
+    mc_element_cast cast;
 } mc_destination;
 
-/* Reads `wanted`, which lies within `stored`. The errand advances by its stored bytes. */
-mc_status mc_scanner_read(mc_scanner *scanner, const mc_stored_array *array,
-                          const mc_stored_box *stored, const mc_box *wanted,
+/* Reads the region's box, of elements of this type. The errand advances by its stored bytes. */
+mc_status mc_scanner_read(mc_scanner *scanner, mc_type type, const mc_region *region,
                           const mc_destination *to);
-
-/* Fails unless the array's boxes hold each of its elements once. */
-mc_status mc_check_boxes(const mc_checkpoint *checkpoint, const mc_stored_array *array);
 
 /* Where `box` lies among the elements of `outer`, which are packed from `data` on. */
 mc_side mc_side_within(void *data, const mc_box *outer, const mc_box *box, size_t element);

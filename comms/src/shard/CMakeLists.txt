@@ -1,2 +1,3 @@
 target_sources(comms_core PRIVATE
-  agree.c box.c mesh.c mover.c plan.c replicas.c reshard.c sharding.c tiles.c views.c)
+  agree.c announce.c box.c digest.c holders.c listing.c mesh.c mover.c plan.c replicas.c reshard.c sharding.c
+  tiles.c views.c)

@@ -21,17 +21,8 @@ typedef struct planner {
 } planner;
 
 mc_phrase mc_array_phrase(const char *name, size_t index) {
-    if (!name || !*name)
-        return mc_phrase_of("array %zu", index);
-    /* The end of a long name is what tells it from its neighbours. */
-    enum {
-        LONGEST = 120
-    };
-    size_t length = strlen(name);
-    const char *shown = length > LONGEST ? name + length - LONGEST : name;
-    while (shown > name && (*shown & 0xc0) == 0x80)
-        shown++;
-    return mc_phrase_of("array \"%s%s\"", shown > name ? "..." : "", shown);
+    return name && *name ? mc_phrase_of("array %s", mc_quote(name).text)
+                         : mc_phrase_of("array %zu", index);
 }
 
 uint64_t mc_hash_hosts(const int *hosts, int size) {

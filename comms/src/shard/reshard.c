@@ -3,7 +3,7 @@
  * circle. */
 #include "device/device.h"
 #include "device/place.h"
-#include "shard/agree.h"
+#include "shard/digest.h"
 #include "shard/mover.h"
 #include "shard/views.h"
 
@@ -312,6 +312,39 @@ static mc_status compare_memory(const mc_poll *poll) {
                               is_odd_on_device ? dissent.usual : dissent.odd);
 }
 
+static const char *name_in_plan(const void *plan, size_t index) {
+    return ((const mc_plan *)plan)->arrays[index].name;
+}
+
+static mc_status digest_inputs(const reshard *job, const mc_poll *poll, uint64_t *shares) {
+    mc_comm *comm = job->comm;
+    mc_stage stage = {job->mover->call.stream, job->device, is_on_device(job)};
+    mc_status status = mc_stage_await(&stage, poll->timeout > 0 ? poll->timeout : comm->timeout,
+                                      mc_comm_is_broken, comm);
+    for (size_t i = 0; job->in && i < job->plan->count && status == MC_OK; i++)
+        status = mc_replica_share(job->plan->arrays[i].from, comm->rank, &job->in[i],
+                                  stage.is_used ? &stage : NULL, &shares[i]);
+    return status;
+}
+
+/* Each rank reads from the nearest replica, so different ones would be spliced. */
+static mc_status compare_replicas(const reshard *job, mc_poll *poll) {
+    const mc_plan *plan = job->plan;
+    bool has_replicas = false;
+    for (size_t i = 0; i < plan->count; i++)
+        has_replicas |= mc_has_replicas(plan->arrays[i].from);
+    if (!has_replicas)
+        return MC_OK;
+    uint64_t *shares = calloc(plan->count, sizeof *shares);
+    mc_status status =
+        shares ? digest_inputs(job, poll, shares) : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    status = mc_poll_ranks(poll, (mc_vote){.status = mc_blame_self(poll, status, NULL)});
+    if (status == MC_OK && shares)
+        status = mc_require_equal_replicas(poll, shares, plan->count, name_in_plan, plan);
+    free(shares);
+    return status;
+}
+
 /* A short reshard takes little of a device's memory. */
 static size_t longest_message(const reshard *job) {
     size_t bytes = 0;
@@ -323,10 +356,13 @@ static size_t longest_message(const reshard *job) {
     return mc_min(mc_round_up(bytes, MC_LINE), job->chunk);
 }
 
-static mc_status execute(reshard *job, const mc_poll *poll) {
+static mc_status execute(reshard *job, mc_poll *poll) {
     size_t degree = 1;
     for (int rank = 0; rank < job->comm->size; rank++)
         degree = mc_max(degree, poll->votes[rank].values[1]);
+    mc_status status = compare_replicas(job, poll);
+    if (status != MC_OK)
+        return status;
     job->chunk = mc_mover_chunk(job->mover, degree);
     mc_mover_open(job->mover, 2 * job->plan->degree,
                   is_on_device(job) ? longest_message(job) : job->chunk);

@@ -91,3 +91,16 @@ bool mc_locals_overlap(const mc_local *one, const mc_local *other) {
     }
     return false;
 }
+
+bool mc_locals_are_same(const mc_local *one, const mc_local *other) {
+    bool are_same = true;
+    for (size_t i = 0; i < one->count; i++) {
+        const mc_view *x = &one->parts[i], *y = &other->parts[i];
+        if (!mc_volume(x->dimensions, x->shape))
+            continue;
+        are_same &= x->data == y->data && x->type == y->type;
+        for (int d = 0; d < x->dimensions; d++)
+            are_same &= x->shape[d] == 1 || x->strides[d] == y->strides[d];
+    }
+    return are_same;
+}

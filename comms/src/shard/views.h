@@ -20,6 +20,9 @@ bool mc_view_range(const mc_view *view, uintptr_t *first, uintptr_t *end);
 /* Of two that have passed, whether the address range of a view of one overlaps one of the other. */
 bool mc_locals_overlap(const mc_local *one, const mc_local *other);
 
+/* Of two that have passed for one sharding, whether they are the very same elements. */
+bool mc_locals_are_same(const mc_local *one, const mc_local *other);
+
 static inline bool mc_holds_any(const mc_sharding *sharding, int rank) {
     return mc_first_shard(sharding, rank) < mc_first_shard(sharding, rank + 1);
 }

@@ -1,73 +1,81 @@
 #include "sync/manifest.h"
 
+#include "grow.h"
+#include "shard/words.h"
 #include "types.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#define WORD sizeof(uint64_t)
-
-_Static_assert(sizeof(size_t) == WORD && sizeof(mc_trainer_card) % WORD == 0, "copied as words");
-
-static size_t words_for(size_t bytes) {
-    return (bytes + WORD - 1) / WORD;
-}
+_Static_assert(sizeof(mc_trainer_card) % MC_WORD == 0, "it is copied as words");
 
 /* ---- Writing ---- */
 
-/* Without `words`, it only counts. */
-typedef struct writer {
-    uint64_t *words;
-    size_t count;
-} writer;
-
-static void put_bytes(writer *out, const void *data, size_t bytes) {
-    if (out->words)
-        memcpy(out->words + out->count, data, bytes);
-    out->count += words_for(bytes);
+/* It moves the trainers' offsets on, unless it only counts. */
+static size_t put_shards(mc_word_writer *out, const mc_item *item, size_t *offsets) {
+    size_t vector = (size_t)item->whole.dimensions * MC_WORD, count = 0;
+    size_t listed = item->is_sharded ? item->sharding->count : (size_t)item->holders;
+    for (size_t i = 0; i < listed; i++) {
+        const mc_shard *shard = item->is_sharded ? &item->sharding->shards[i] : NULL;
+        const size_t *extent = shard ? shard->extent : item->whole.extent;
+        int rank = shard ? shard->rank : item->lowest + (int)i;
+        if (!mc_is_served_by(item, rank))
+            continue;
+        count++;
+        if (!out)
+            continue;
+        mc_put_word(out, (uint64_t)rank);
+        mc_put_word(out, offsets[rank]);
+        mc_put_bytes(out, shard ? shard->start : item->whole.start, vector);
+        mc_put_bytes(out, extent, vector);
+        offsets[rank] += mc_snapshot_bytes(item, extent);
+    }
+    return count;
 }
 
-static void put(writer *out, uint64_t word) {
-    put_bytes(out, &word, WORD);
-}
-
-static void put_all(writer *out, const mc_plan *plan, const mc_trainer_card *cards,
-                    size_t *offsets) {
-    memset(offsets, 0, (size_t)plan->size * sizeof *offsets);
-    put(out, MC_SYNC_VERSION);
-    put(out, (uint64_t)plan->size);
-    put(out, plan->count);
-    put_bytes(out, cards, (size_t)plan->size * sizeof *cards);
-    for (const mc_planned *array = plan->arrays; array < plan->arrays + plan->count; array++) {
-        const mc_sharding *sharding = array->from;
-        size_t vector = (size_t)sharding->dimensions * WORD, name = strlen(array->name) + 1;
-        put(out, name);
-        put_bytes(out, array->name, name);
-        put(out, array->type);
-        put(out, (uint64_t)sharding->dimensions);
-        put_bytes(out, sharding->shape, vector);
-        put(out, sharding->count);
-        for (size_t i = 0; i < sharding->count; i++) {
-            const mc_shard *shard = &sharding->shards[i];
-            put(out, (uint64_t)shard->rank);
-            put(out, offsets[shard->rank]);
-            put_bytes(out, shard->start, vector);
-            put_bytes(out, shard->extent, vector);
-            offsets[shard->rank] += mc_snapshot_bytes(array, shard);
-        }
+/* `next_names` leads from each item to one more that is the same as it, plus 1. */
+static void put_all(mc_word_writer *out, const mc_listing *listing, size_t trainers,
+                    const mc_trainer_card *cards, size_t *offsets, const size_t *next_names) {
+    size_t arrays = 0;
+    for (size_t i = 0; i < listing->count; i++)
+        arrays += listing->items[i].same_as == MC_NO_ITEM;
+    memset(offsets, 0, trainers * sizeof *offsets);
+    mc_put_word(out, MC_SYNC_VERSION);
+    mc_put_word(out, trainers);
+    mc_put_word(out, arrays);
+    mc_put_bytes(out, cards, trainers * sizeof *cards);
+    for (size_t i = 0; i < listing->count; i++) {
+        const mc_item *item = &listing->items[i];
+        if (item->same_as != MC_NO_ITEM)
+            continue;
+        for (size_t name = i + 1; name; name = next_names[name - 1])
+            mc_put_text(out, listing->items[name - 1].name);
+        mc_put_text(out, NULL);
+        mc_put_text(out, item->element);
+        mc_put_word(out, item->type);
+        mc_put_word(out, (uint64_t)item->whole.dimensions);
+        mc_put_bytes(out, item->whole.extent, (size_t)item->whole.dimensions * MC_WORD);
+        mc_put_word(out, put_shards(NULL, item, NULL));
+        put_shards(out, item, offsets);
     }
 }
 
-mc_status mc_manifest_write(const mc_plan *plan, const mc_trainer_card *cards, uint64_t **words,
-                            size_t *bytes) {
-    size_t *offsets = calloc((size_t)plan->size, sizeof *offsets);
-    writer counted = {0};
+mc_status mc_manifest_write(const mc_listing *listing, int trainers, const mc_trainer_card *cards,
+                            uint64_t **words, size_t *bytes) {
+    size_t *offsets = calloc((size_t)trainers + listing->count, sizeof *offsets);
+    size_t *next_names = offsets ? offsets + trainers : NULL;
+    for (size_t i = 0; offsets && i < listing->count; i++) {
+        size_t origin = listing->items[i].same_as;
+        if (origin != MC_NO_ITEM) {
+            next_names[i] = next_names[origin];
+            next_names[origin] = i + 1;
+        }
+    }
+    mc_word_writer counted = {0};
     if (offsets)
-        put_all(&counted, plan, cards, offsets);
-    *bytes = counted.count * WORD;
-    writer out = {offsets && *bytes <= MC_MOST_MANIFEST_BYTES ? calloc(1, *bytes) : NULL, 0};
+        put_all(&counted, listing, (size_t)trainers, cards, offsets, next_names);
+    *bytes = counted.count * MC_WORD;
+    mc_word_writer out = {offsets && *bytes <= MC_MOST_MANIFEST_BYTES ? calloc(1, *bytes) : NULL,
+                          0};
     if (out.words)
-        put_all(&out, plan, cards, offsets);
+        put_all(&out, listing, (size_t)trainers, cards, offsets, next_names);
     free(offsets);
     *words = out.words;
     if (*bytes > MC_MOST_MANIFEST_BYTES)
@@ -78,29 +86,6 @@ mc_status mc_manifest_write(const mc_plan *plan, const mc_trainer_card *cards, u
 
 /* ---- Reading ---- */
 
-typedef struct reader {
-    const uint64_t *next;
-    size_t left; /* words */
-    bool is_malformed;
-} reader;
-
-/* NULL, and the reader is malformed, if there are not that many. */
-static const uint64_t *take_words(reader *in, size_t count) {
-    in->is_malformed |= count > in->left;
-    if (in->is_malformed)
-        return NULL;
-    in->left -= count;
-    in->next += count;
-    return in->next - count;
-}
-
-/* 0, and the reader is malformed, if it is more than `most`. */
-static size_t take(reader *in, uint64_t most) {
-    const uint64_t *word = take_words(in, 1);
-    in->is_malformed |= word && *word > most;
-    return word && !in->is_malformed ? *word : 0;
-}
-
 static mc_status malformed(void) {
     return mc_fail(MC_MISMATCH, "the trainers' list of weights is malformed");
 }
@@ -110,18 +95,18 @@ static mc_status out_of_memory(void) {
 }
 
 /* Each shard is a part of its own, so that their order stays. */
-static mc_status take_shards(reader in, int trainers, int dimensions, const size_t *shape,
+static mc_status take_shards(mc_word_reader in, int trainers, int dimensions, const size_t *shape,
                              size_t count, mc_published *array) {
     size_t vector = (size_t)dimensions;
     mc_shard *shards = calloc(count + 1, sizeof *shards);
     array->offsets = calloc(count + 1, sizeof *array->offsets);
     for (size_t i = 0; shards && array->offsets && i < count && !in.is_malformed; i++) {
-        shards[i].rank = (int)take(&in, (uint64_t)trainers - 1);
-        array->offsets[i] = take(&in, PTRDIFF_MAX);
-        const uint64_t *box = take_words(&in, 2 * vector);
+        shards[i].rank = (int)mc_take_word(&in, (uint64_t)trainers - 1);
+        array->offsets[i] = mc_take_word(&in, PTRDIFF_MAX);
+        const uint64_t *box = mc_take_words(&in, 2 * vector);
         if (box) {
-            memcpy(shards[i].start, box, vector * WORD);
-            memcpy(shards[i].extent, box + vector, vector * WORD);
+            memcpy(shards[i].start, box, vector * MC_WORD);
+            memcpy(shards[i].extent, box + vector, vector * MC_WORD);
         }
         in.is_malformed |= i > 0 && shards[i].rank < shards[i - 1].rank;
         shards[i].part = i > 0 && shards[i].rank == shards[i - 1].rank ? shards[i - 1].part + 1 : 0;
@@ -150,39 +135,61 @@ static size_t find_weight(const mc_weight *weights, const size_t *by_name, size_
     return count;
 }
 
-static mc_status take_array(reader *in, const mc_weight *weights, const size_t *by_name,
+/* The first of an array's names owns its element's text, and is the others' `same_as`. */
+static mc_status add_name(mc_manifest *manifest, const char *name, mc_weight_info facts,
+                          size_t first) {
+    if (!mc_grow(&manifest->all, &manifest->all_room, manifest->all_count + 1, sizeof facts))
+        return out_of_memory();
+    const char *element = facts.traits.element;
+    if (first < manifest->all_count)
+        facts.traits = (mc_traits){.element = manifest->all[first].traits.element,
+                                   .same_as = manifest->all[first].name};
+    else if (element)
+        facts.traits.element = strdup(element);
+    facts.name = strdup(name);
+    manifest->all[manifest->all_count++] = facts;
+    return facts.name && (!element || facts.traits.element) ? MC_OK : out_of_memory();
+}
+
+static mc_status take_array(mc_word_reader *in, const mc_weight *weights, const size_t *by_name,
                             mc_manifest *manifest) {
-    size_t name_bytes = take(in, MC_MAX_ARRAY_NAME + 1);
-    const char *name = (const char *)take_words(in, words_for(name_bytes));
-    mc_type type = (mc_type)take(in, MC_TYPE_COUNT - 1);
-    size_t dimensions = take(in, MC_MAX_DIMENSIONS);
-    const size_t *shape = take_words(in, dimensions);
-    size_t count = take(in, MC_MAX_SHARDS);
-    reader shards = *in;
-    if (!take_words(in, count * (2 + 2 * dimensions)) || !name || !name_bytes ||
-        name[name_bytes - 1])
-        return malformed();
-    size_t index = find_weight(weights, by_name, manifest->count, name);
-    if (index == manifest->count)
-        return MC_OK;
-    mc_published *array = &manifest->arrays[index];
-    if (array->offsets)
-        return malformed();
-    array->type = type;
-    return take_shards(shards, manifest->trainers, (int)dimensions, shape, count, array);
+    mc_word_reader names = *in;
+    while (mc_take_text(in, MC_MAX_ARRAY_NAME))
+        continue;
+    mc_weight_info facts = {.traits.element = mc_take_text(in, MC_MAX_ARRAY_NAME)};
+    facts.type = (mc_type)mc_take_word(in, MC_TYPE_COUNT - 1);
+    facts.dimensions = (int)mc_take_word(in, MC_MAX_DIMENSIONS);
+    for (int d = 0; d < facts.dimensions; d++)
+        facts.shape[d] = mc_take_word(in, PTRDIFF_MAX);
+    size_t count = mc_take_word(in, MC_MAX_SHARDS), first = manifest->all_count;
+    mc_word_reader shards = *in;
+    mc_status status =
+        mc_take_words(in, count * (2 + 2 * (size_t)facts.dimensions)) ? MC_OK : malformed();
+    for (const char *name; status == MC_OK && (name = mc_take_text(&names, MC_MAX_ARRAY_NAME));) {
+        size_t index = find_weight(weights, by_name, manifest->count, name);
+        if ((status = add_name(manifest, name, facts, first)) != MC_OK || index == manifest->count)
+            continue;
+        mc_published *array = &manifest->arrays[index];
+        if (array->offsets)
+            return malformed();
+        *array = (mc_published){.type = facts.type, .element = manifest->all[first].traits.element};
+        status =
+            take_shards(shards, manifest->trainers, facts.dimensions, facts.shape, count, array);
+    }
+    return status;
 }
 
 mc_status mc_manifest_read(const uint64_t *words, size_t bytes, const mc_weight *weights,
                            const size_t *by_name, size_t count, mc_manifest *manifest) {
-    reader in = {words, bytes / WORD, false};
-    size_t version = take(&in, UINT64_MAX);
+    mc_word_reader in = {words, bytes / MC_WORD, false};
+    size_t version = mc_take_word(&in, UINT64_MAX);
     if (version != MC_SYNC_VERSION)
         return mc_fail(MC_MISMATCH,
                        "the trainers have wire version %zu, and this server %d (run the same "
                        "release of meshcomms everywhere)",
                        version, MC_SYNC_VERSION);
-    size_t trainers = take(&in, MC_MAX_RANKS), arrays = take(&in, UINT64_MAX);
-    const void *cards = take_words(&in, trainers * sizeof(mc_trainer_card) / WORD);
+    size_t trainers = mc_take_word(&in, MC_MAX_RANKS), arrays = mc_take_word(&in, UINT64_MAX);
+    const void *cards = mc_take_words(&in, trainers * sizeof(mc_trainer_card) / MC_WORD);
     if (!cards || !trainers)
         return malformed();
     manifest->cards = calloc(trainers, sizeof *manifest->cards);
@@ -201,7 +208,7 @@ mc_status mc_manifest_read(const uint64_t *words, size_t bytes, const mc_weight 
         if (!manifest->arrays[i].sharding)
             status =
                 mc_fail(MC_INVALID_ARGUMENT, "%s is not among the %zu that the trainers publish",
-                        mc_array_phrase(weights[i].name, i).text, arrays);
+                        mc_array_phrase(weights[i].name, i).text, manifest->all_count);
     return status;
 }
 
@@ -210,6 +217,12 @@ void mc_manifest_free(mc_manifest *manifest) {
         mc_sharding_free(manifest->arrays[i].sharding);
         free(manifest->arrays[i].offsets);
     }
+    for (size_t i = 0; i < manifest->all_count; i++) {
+        free((char *)manifest->all[i].name);
+        if (!manifest->all[i].traits.same_as)
+            free((char *)manifest->all[i].traits.element);
+    }
+    free(manifest->all);
     free(manifest->arrays);
     free(manifest->cards);
 }

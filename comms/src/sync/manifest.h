@@ -1,7 +1,8 @@
 /* What trainer 0 tells a new server, in 64-bit words:
  *
  *     version, trainers, arrays | a card for each trainer
- *     for each array:  bytes of its name | the name | type, dimensions, shape, shards
+ *     for each array:  its names, which share its memory, and then no text | element
+ *                      type, dimensions, shape, shards
  *     for each shard:  rank, offset in that rank's snapshots, start, extent */
 #ifndef MC_SYNC_MANIFEST_H
 #define MC_SYNC_MANIFEST_H
@@ -11,12 +12,13 @@
 
 #define MC_MOST_MANIFEST_BYTES (1024 * MC_MIB)
 
-/* The sources of `plan` are the trainers' shardings. The caller frees `words`. */
-mc_status mc_manifest_write(const mc_plan *plan, const mc_trainer_card *cards, uint64_t **words,
-                            size_t *bytes);
+/* The caller frees `words`. */
+mc_status mc_manifest_write(const mc_listing *listing, int trainers, const mc_trainer_card *cards,
+                            uint64_t **words, size_t *bytes);
 
 typedef struct mc_published {
     mc_type type;
+    const char *element;
     mc_sharding *sharding;
     uint64_t *offsets; /* for each shard */
 } mc_published;
@@ -26,6 +28,8 @@ typedef struct mc_manifest {
     mc_trainer_card *cards;
     mc_published *arrays; /* for each of the server's weights */
     size_t count;
+    mc_weight_info *all; /* that are published */
+    size_t all_count, all_room;
 } mc_manifest;
 
 /* Finds the server's weights in untrusted words. The manifest needs freeing even after an error. */

@@ -3,7 +3,6 @@
 #include "cast.h"
 #include "device/place.h"
 #include "setup/meeting.h"
-#include "shard/agree.h"
 #include "shard/views.h"
 #include "sync/gate.h"
 #include "sync/manifest.h"
@@ -25,7 +24,9 @@ typedef struct exposed {
 struct mc_publisher {
     mc_poll poll;
     unsigned fork_generation;
-    mc_plan *plan; /* from each weight's sharding to itself */
+    mc_listing listing;
+    size_t weights;   /* of this trainer */
+    uint64_t *shares; /* of the digests, for each item */
     uint64_t version;
     int device; /* of the snapshots, or MC_ON_HOST */
     rt_transport *transport;
@@ -77,33 +78,45 @@ static void withdraw(const exposed *place) {
 
 /* ---- Creation ---- */
 
-static mc_status plan_weights(mc_publisher *self, const mc_weight *weights, size_t count) {
+static mc_status list_weights(mc_publisher *self, const mc_weight *weights,
+                              const mc_traits *traits) {
     size_t *by_name = NULL;
-    mc_status status = mc_check_weights(weights, count, &by_name);
+    mc_status status = mc_check_weights(weights, traits, self->weights, &by_name);
     free(by_name);
-    if (status != MC_OK)
-        return status;
-    mc_change *changes = calloc(count + 1, sizeof *changes);
-    if (!changes)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory for %zu weights", count);
-    for (size_t i = 0; i < count; i++)
-        changes[i] =
-            (mc_change){weights[i].name, weights[i].type, weights[i].sharding, weights[i].sharding};
-    status = mc_plan_create(self->poll.comm, changes, count, &self->plan);
-    free(changes);
-    return status;
+    self->listing.rank = self->poll.comm->rank;
+    for (size_t i = 0; i < self->weights && status == MC_OK; i++) {
+        const mc_weight *weight = &weights[i];
+        int size = self->poll.comm->size;
+        if (mc_first_shard(weight->sharding, size) < weight->sharding->count)
+            return mc_fail(MC_INVALID_ARGUMENT,
+                           "%s: its sharding has rank %d, but there are %d ranks",
+                           mc_array_phrase(weight->name, i).text,
+                           weight->sharding->shards[weight->sharding->count - 1].rank, size);
+        status = mc_listing_add_array(&self->listing, i, weight->name, weight->type,
+                                      weight->sharding, traits ? &traits[i] : NULL);
+    }
+    return status == MC_OK ? mc_listing_close(&self->listing, traits) : status;
+}
+
+/* This trainer's shards of the item that lie in its snapshots are those from `*first` on. */
+static size_t end_of_served(const mc_publisher *self, const mc_item *item, size_t *first) {
+    int rank = self->listing.rank;
+    if (!item->is_held || !mc_is_served_by(item, rank))
+        return *first = 0;
+    *first = mc_first_shard(item->sharding, rank);
+    return mc_first_shard(item->sharding, rank + 1);
 }
 
 static mc_status open_locally(mc_publisher *self, mc_trainer_card *card) {
-    const mc_plan *plan = self->plan;
+    const mc_listing *listing = &self->listing;
     size_t bytes = 0;
-    for (const mc_planned *array = plan->arrays; array < plan->arrays + plan->count; array++)
-        for (size_t i = mc_first_shard(array->from, plan->rank),
-                    end = mc_first_shard(array->from, plan->rank + 1);
-             i < end; i++)
-            if (__builtin_add_overflow(bytes, mc_snapshot_bytes(array, &array->from->shards[i]),
-                                       &bytes))
+    for (const mc_item *item = listing->items; item < listing->items + listing->count; item++)
+        for (size_t i, end = end_of_served(self, item, &i); i < end; i++)
+            if (__builtin_add_overflow(
+                    bytes, mc_snapshot_bytes(item, item->sharding->shards[i].extent), &bytes))
                 return mc_fail(MC_INVALID_ARGUMENT, "the shards overflow the address space");
+    if (!(self->shares = calloc(listing->count + 1, sizeof *self->shares)))
+        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
     mc_status status = mc_host_identity(&card->host);
     if (status == MC_OK)
         status = expose(&self->noticeboard, sizeof(mc_noticeboard), MC_ON_HOST);
@@ -122,7 +135,8 @@ static mc_status open_locally(mc_publisher *self, mc_trainer_card *card) {
 static mc_status open_to_servers(mc_publisher *self, const mc_trainer_card *cards) {
     uint64_t *words;
     size_t bytes;
-    mc_status status = mc_manifest_write(self->plan, cards, &words, &bytes);
+    mc_status status =
+        mc_manifest_write(&self->listing, self->poll.comm->size, cards, &words, &bytes);
     if (status == MC_OK)
         status = expose(&self->manifest, bytes, MC_ON_HOST);
     if (status == MC_OK)
@@ -139,18 +153,17 @@ static mc_status open_to_servers(mc_publisher *self, const mc_trainer_card *card
     return mc_gate_open(&self->gate, self->transport, self->noticeboard.data);
 }
 
-static mc_status join_trainers(mc_publisher *self, const mc_weight *weights, size_t count,
-                               mc_status own, mc_trainer_card *cards) {
+static mc_status join_trainers(mc_publisher *self, mc_status own, mc_trainer_card *cards) {
     mc_poll *poll = &self->poll;
     mc_comm *comm = poll->comm;
-    if (own == MC_OK)
-        own = plan_weights(self, weights, count);
-    if (own == MC_OK)
-        own = open_locally(self, &cards[comm->rank]);
-    mc_status status = mc_poll_ranks(poll, (mc_vote){.status = mc_blame_self(poll, own, NULL),
-                                                     .plan = self->plan ? self->plan->hash : 0});
+    mc_status status = mc_listing_share(&self->listing, poll, own);
+    for (size_t i = 0; i < self->listing.count && status == MC_OK; i++)
+        if (mc_end_of_name(&self->listing, i) > i + 1)
+            status = mc_fail_on_items(&self->listing, poll, i);
     if (status == MC_OK)
-        status = mc_compare_plans(poll, self->plan);
+        status = mc_poll_ranks(
+            poll,
+            (mc_vote){.status = mc_blame_self(poll, open_locally(self, &cards[comm->rank]), NULL)});
     if (status == MC_OK)
         status = mc_gather_for(MC_PUBLISH, comm, &cards[comm->rank], cards, sizeof *cards, 0);
     if (status != MC_OK)
@@ -162,10 +175,12 @@ static mc_status join_trainers(mc_publisher *self, const mc_weight *weights, siz
                            : status;
 }
 
-static mc_status apply_options(mc_publisher *self, const mc_publisher_options *options) {
+static mc_status apply_options(mc_publisher *self, const mc_publisher_options *options,
+                               const mc_traits **traits) {
     mc_publisher_options given;
     if (rt_copy_options(options, &given, sizeof given, "mc_publisher_options") != RT_OK)
         return MC_INVALID_ARGUMENT;
+    *traits = given.traits;
     self->device = given.snapshots == MC_MEMORY_HOST ? MC_ON_HOST : given.device;
     if (given.snapshots == MC_MEMORY_HOST)
         return MC_OK;
@@ -191,9 +206,12 @@ mc_status mc_publisher_create_with(mc_comm *comm, const mc_weight *weights, size
     if (self && cards) {
         self->poll = (mc_poll){.comm = comm, .kind = MC_PUBLISH};
         self->fork_generation = rt_fork_generation;
-        mc_status own = publisher ? apply_options(self, options)
+        self->weights = count;
+        const mc_traits *traits = NULL;
+        mc_status own = publisher ? apply_options(self, options, &traits)
                                   : mc_fail(MC_INVALID_ARGUMENT, "publisher is NULL");
-        status = join_trainers(self, weights, count, own, cards);
+        status =
+            join_trainers(self, own == MC_OK ? list_weights(self, weights, traits) : own, cards);
     } else {
         status = mc_comm_drop_out(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"), "publish");
     }
@@ -222,19 +240,20 @@ void mc_publisher_close(mc_publisher *publisher) {
     withdraw(&publisher->noticeboard);
     for (int i = 0; i < MC_SNAPSHOTS; i++)
         withdraw(&publisher->snapshots[i]);
-    mc_plan_free(publisher->plan);
+    mc_listing_free(&publisher->listing);
+    free(publisher->shares);
     free(publisher->poll.votes);
     free(publisher);
 }
 
 /* ---- Publishing ---- */
 
-static mc_status check_weight(const mc_publisher *self, size_t index, const mc_local *local,
+static mc_status check_weight(const mc_publisher *self, const mc_item *item, const mc_local *local,
                               mc_places *places) {
-    const mc_planned *array = &self->plan->arrays[index];
-    int rank = self->plan->rank;
-    mc_status status = mc_check_local(array->from, rank, array->type, local, MC_READ_AND_CAST);
-    if (status != MC_OK || !mc_holds_any(array->from, rank))
+    size_t index = item->own;
+    mc_status status =
+        mc_check_local(item->sharding, self->listing.rank, item->type, local, MC_READ_AND_CAST);
+    if (status != MC_OK || !item->is_held)
         return status;
     if (self->device == MC_ON_HOST)
         return mc_places_admit(places, index, local);
@@ -248,9 +267,9 @@ static mc_status check_weight(const mc_publisher *self, size_t index, const mc_l
 
 static mc_status check_shards(mc_publisher *self, uint64_t version, const mc_local *shards,
                               const mc_call *call, mc_places *places) {
-    const mc_plan *plan = self->plan;
+    const mc_item *items = self->listing.items, *end = items + self->listing.count;
     mc_comm *comm = self->poll.comm;
-    mc_status status = mc_places_open(places, call, plan->count);
+    mc_status status = mc_places_open(places, call, self->weights);
     self->poll.timeout = places->call.timeout;
     if (status != MC_OK)
         return mc_blame_self(&self->poll, status, NULL);
@@ -260,13 +279,53 @@ static mc_status check_shards(mc_publisher *self, uint64_t version, const mc_loc
                                      "version %" PRIu64 " is not above the last, %" PRIu64, version,
                                      self->version),
                              NULL);
-    for (size_t i = 0; i < plan->count; i++)
-        if ((status = check_weight(self, i, shards ? &shards[i] : NULL, places)) != MC_OK)
-            return mc_blame_self(&self->poll, status,
-                                 mc_array_phrase(plan->arrays[i].name, i).text);
+    for (const mc_item *item = items; item < end; item++)
+        if (item->own != MC_NO_ITEM &&
+            (status = check_weight(self, item, shards ? &shards[item->own] : NULL, places)) !=
+                MC_OK)
+            return mc_blame_self(&self->poll, status, mc_array_phrase(item->name, 0).text);
+    for (const mc_item *item = items; shards && item < end && status == MC_OK; item++)
+        if (item->is_held && item->same_as != MC_NO_ITEM)
+            status = mc_check_same_memory(&self->listing, (size_t)(item - items),
+                                          &shards[item->own], &shards[items[item->same_as].own]);
     double timeout = self->poll.timeout > 0 ? self->poll.timeout : comm->timeout;
-    return mc_blame_self(&self->poll,
-                         mc_stage_await(&places->stage, timeout, mc_comm_is_broken, comm), NULL);
+    if (status == MC_OK)
+        status = mc_stage_await(&places->stage, timeout, mc_comm_is_broken, comm);
+    return mc_blame_self(&self->poll, status, NULL);
+}
+
+static const mc_stage *stage_of(const mc_places *places, const mc_item *item) {
+    return mc_lies_on_device(places, item->own) ? &places->stage : NULL;
+}
+
+/* `sum` is that of this trainer's shares, so that one word tells whether any replicas differ. */
+static mc_status digest_shards(mc_publisher *self, const mc_local *shards, const mc_places *places,
+                               uint64_t *sum) {
+    mc_status status = MC_OK;
+    for (size_t i = 0; i < self->listing.count && status == MC_OK; i++) {
+        const mc_item *item = &self->listing.items[i];
+        uint64_t digest;
+        self->shares[i] = 0;
+        if (item->is_held && !mc_is_served_by_first(item))
+            status = mc_item_share(&self->listing, item, &shards[item->own], stage_of(places, item),
+                                   &digest, &self->shares[i]);
+        /* Weighted, or two weights that have changed places on one trainer would cancel out. */
+        *sum += self->shares[i] * (item->key | 1);
+    }
+    return mc_blame_self(&self->poll, status, NULL);
+}
+
+static const char *name_in_listing(const void *listing, size_t index) {
+    return ((const mc_listing *)listing)->items[index].name;
+}
+
+static mc_status compare_replicas(mc_publisher *self) {
+    uint64_t sum = 0;
+    for (int rank = 0; rank < self->poll.comm->size; rank++)
+        sum += self->poll.votes[rank].values[1];
+    return sum ? mc_require_equal_replicas(&self->poll, self->shares, self->listing.count,
+                                           name_in_listing, &self->listing)
+               : MC_OK;
 }
 
 static mc_status compare_versions(const mc_poll *poll) {
@@ -292,9 +351,9 @@ static void copy_rounding(const mc_kernels *kernels, char *to, mc_side from, con
     }
 }
 
-static mc_status copy_shard(const mc_publisher *self, char *to, const mc_planned *array,
+static mc_status copy_shard(const mc_publisher *self, char *to, const mc_item *array,
                             const mc_shard *shard, const mc_local *local, const mc_stage *stage) {
-    mc_box box = mc_box_of(array->from->dimensions, shard);
+    mc_box box = mc_box_of(array->whole.dimensions, shard);
     mc_side from = mc_side_in_local(local, shard, &box);
     mc_type held = local->parts[shard->part].type;
     size_t element = mc_type_size(held);
@@ -311,18 +370,16 @@ static mc_status copy_shard(const mc_publisher *self, char *to, const mc_planned
 /* A snapshot of many gigabytes takes a while, so an abort is looked for between the shards. */
 static mc_status fill_snapshot(const mc_publisher *self, char *to, const mc_local *shards,
                                const mc_places *places) {
-    const mc_plan *plan = self->plan;
+    const mc_listing *listing = &self->listing;
     mc_status status = MC_OK;
-    for (size_t index = 0; index < plan->count; index++) {
-        const mc_planned *array = &plan->arrays[index];
-        const mc_stage *stage = mc_lies_on_device(places, index) ? &places->stage : NULL;
-        size_t end = mc_first_shard(array->from, plan->rank + 1);
-        for (size_t i = mc_first_shard(array->from, plan->rank); i < end && status == MC_OK; i++) {
-            const mc_shard *shard = &array->from->shards[i];
-            status = mc_comm_is_broken(self->poll.comm)
-                         ? MC_ABORTED
-                         : copy_shard(self, to, array, shard, &shards[index], stage);
-            to += mc_snapshot_bytes(array, shard);
+    for (const mc_item *item = listing->items; item < listing->items + listing->count; item++) {
+        for (size_t i, end = end_of_served(self, item, &i); i < end && status == MC_OK; i++) {
+            const mc_shard *shard = &item->sharding->shards[i];
+            status =
+                mc_comm_is_broken(self->poll.comm)
+                    ? MC_ABORTED
+                    : copy_shard(self, to, item, shard, &shards[item->own], stage_of(places, item));
+            to += mc_snapshot_bytes(item, shard->extent);
         }
     }
     /* The gate may be closed by now, and only a broken communicator tells the servers. */
@@ -334,11 +391,15 @@ static mc_status publish(mc_publisher *self, uint64_t version, const mc_local *s
                          const mc_call *call, mc_places *places) {
     mc_poll *poll = &self->poll;
     bool keeps_gate = poll->comm->rank == 0;
-    mc_status status =
-        mc_poll_ranks(poll, (mc_vote){.status = check_shards(self, version, shards, call, places),
-                                      .values = {version}});
+    mc_vote vote = {.status = check_shards(self, version, shards, call, places),
+                    .values = {version}};
+    if (vote.status == MC_OK)
+        vote.status = digest_shards(self, shards, places, &vote.values[1]);
+    mc_status status = mc_poll_ranks(poll, vote);
     if (status == MC_OK)
         status = compare_versions(poll);
+    if (status == MC_OK)
+        status = compare_replicas(self);
     if (status == MC_OK)
         status = mc_poll_ranks(
             poll, (mc_vote){.values = {keeps_gate ? (uint64_t)mc_gate_reserve(&self->gate) : 0}});

@@ -199,7 +199,9 @@ static mc_status check_weight(const mc_subscriber *self, size_t index, const mc_
     const mc_sharding *sharding = self->plan->arrays[index].to;
     const mc_local *local = reading->shards ? &reading->shards[index] : NULL;
     int rank = self->plan->rank;
-    mc_status status = mc_check_local(sharding, rank, self->types[index], local, MC_WRITTEN);
+    const mc_element *cast = self->casts[index].to;
+    mc_status status = mc_check_local(
+        sharding, rank, cast ? cast->type : self->plan->arrays[index].type, local, MC_WRITTEN);
     if (status == MC_OK && mc_holds_any(sharding, rank))
         status = mc_places_admit(reading->places, index, local);
     if (status != MC_OK)
@@ -311,6 +313,7 @@ mc_status mc_pull_with(mc_subscriber *subscriber, uint64_t min_version, double w
     mc_reading reading = {.trainers = &subscriber->trainers,
                           .plan = subscriber->plan,
                           .kernels = subscriber->kernels,
+                          .casts = subscriber->casts,
                           .shards = shards,
                           .places = &places,
                           .staging = subscriber->staging,

@@ -1,6 +1,5 @@
 #include "sync/reader.h"
 
-#include "cast.h"
 #include "shard/views.h"
 
 #include <rt/drive.h>
@@ -61,9 +60,12 @@ static mc_side target_side(const mc_reading *job, const mc_piece *piece, const m
     return mc_side_in_local(&job->shards[piece->array], target_of(job, piece), box);
 }
 
-static bool rounds(const mc_reading *job, const mc_piece *piece) {
-    return job->shards[piece->array].parts[target_of(job, piece)->part].type !=
-           job->plan->arrays[piece->array].type;
+static bool is_cast(const mc_reading *job, const mc_piece *piece) {
+    return job->casts[piece->array].to;
+}
+
+static size_t held_size(const mc_reading *job, const mc_piece *piece) {
+    return mc_type_size(job->shards[piece->array].parts[target_of(job, piece)->part].type);
 }
 
 /* From the start of the trainer's snapshot. */
@@ -88,7 +90,7 @@ static bool can_land_in_place(const mc_reading *job, const mc_piece *piece, cons
           rt_endpoint_provider(job->trainers->endpoints[piece->from]) == RT_PROVIDER_VERBS))
         return false;
     mc_walk walk = walk_from_snapshot(job, piece, box, target_side(job, piece, box));
-    bool can = !rounds(job, piece) && mc_walk_has_runs(&walk) &&
+    bool can = !is_cast(job, piece) && mc_walk_has_runs(&walk) &&
                (walk.dimensions == 1 ||
                 walk.extent[walk.dimensions - 1] * walk.element >= SHORTEST_DIRECT_RUN);
     for (int d = 0; d < walk.dimensions; d++)
@@ -129,11 +131,11 @@ static rt_status take_off(const mc_reading *job, flight *read) {
 static rt_status unstage(const mc_reading *job, const flight *read) {
     const mc_box *slab = &read->slab;
     char *packed = read->staged;
-    size_t element = mc_type_size(job->plan->arrays[read->piece->array].type);
-    if (rounds(job, read->piece)) {
+    size_t element = held_size(job, read->piece);
+    if (is_cast(job, read->piece)) {
         packed = job->staging + MC_READS_IN_FLIGHT * MC_STAGED_READ_BYTES;
-        element = mc_type_size(MC_BFLOAT16);
-        mc_cast(job->kernels, packed, MC_BFLOAT16, read->staged, MC_FLOAT32, mc_box_volume(slab));
+        mc_cast_elements(job->kernels, job->casts[read->piece->array], packed, read->staged,
+                         mc_box_volume(slab));
     }
     job->result->changed = true;
     mc_walk walk = mc_walk_of(slab, element, target_side(job, read->piece, slab),
@@ -186,7 +188,7 @@ static rt_status read_piece(reader *self, const mc_piece *piece) {
     mc_box box = mc_piece_box(job->plan, piece);
     bool is_direct = can_land_in_place(job, piece, &box);
     size_t most = (is_direct ? DIRECT_READ_BYTES : MC_STAGED_READ_BYTES) /
-                  mc_type_size(job->plan->arrays[piece->array].type);
+                  mc_max(mc_type_size(job->plan->arrays[piece->array].type), held_size(job, piece));
     rt_status status = RT_OK;
     for (size_t done = 0; done < mc_box_volume(&box) && status == RT_OK;) {
         size_t place = self->next++ % MC_READS_IN_FLIGHT;

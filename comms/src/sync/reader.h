@@ -2,7 +2,7 @@
 #ifndef MC_SYNC_READER_H
 #define MC_SYNC_READER_H
 
-#include "kernels/kernels.h"
+#include "elements.h"
 #include "sync/manifest.h"
 #include "sync/places.h"
 
@@ -18,6 +18,7 @@ typedef struct mc_reading {
     mc_trainers *trainers;
     const mc_plan *plan;
     const mc_kernels *kernels;
+    const mc_element_cast *casts; /* for each weight */
     const mc_local *shards;
     mc_places *places;
     char *staging; /* MC_STAGING_BYTES */

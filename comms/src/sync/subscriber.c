@@ -58,19 +58,16 @@ static mc_status fetch_manifest(mc_subscriber *self, const char *address, const 
 }
 
 static mc_status match_weights(mc_subscriber *self, const mc_weight *weights, size_t count,
-                               mc_change *changes) {
+                               const mc_subscriber_options *options, mc_change *changes) {
     for (size_t i = 0; i < count; i++) {
         const mc_published *published = &self->trainers.manifest.arrays[i];
+        mc_element_type from = {published->type, published->element};
+        mc_element_type to = {weights[i].type, options->traits ? options->traits[i].element : NULL};
+        bool may_cast = options->cast || (from.type == MC_FLOAT32 && to.type == MC_BFLOAT16);
         changes[i] =
-            (mc_change){weights[i].name, published->type, published->sharding, weights[i].sharding};
-        self->types[i] = weights[i].type;
-        if (weights[i].type != published->type &&
-            !(published->type == MC_FLOAT32 && weights[i].type == MC_BFLOAT16))
-            return mc_fail(MC_INVALID_ARGUMENT,
-                           "%s is published as %s, and cannot be held as %s (only float32 is cast, "
-                           "to bfloat16)",
-                           mc_array_phrase(weights[i].name, i).text, mc_type_name(published->type),
-                           mc_type_name(weights[i].type));
+            (mc_change){weights[i].name, from.type, published->sharding, weights[i].sharding};
+        if (mc_choose_cast(from, to, may_cast, "published", &self->casts[i]) != MC_OK)
+            return mc_about(MC_MISMATCH, mc_array_phrase(weights[i].name, i));
     }
     return MC_OK;
 }
@@ -83,20 +80,21 @@ static mc_status draw_turn(const mc_weight *weights, size_t count, size_t *turn)
     return mc_from_transport(rt_random(turn, sizeof *turn));
 }
 
-static mc_status plan_reads(mc_subscriber *self, int rank, const mc_weight *weights, size_t count) {
+static mc_status plan_reads(mc_subscriber *self, const mc_weight *weights, size_t count,
+                            const mc_subscriber_options *options) {
     const mc_manifest *manifest = &self->trainers.manifest;
     mc_change *changes = calloc(count + 1, sizeof *changes);
     int *is_far = calloc((size_t)manifest->trainers, sizeof *is_far);
-    self->types = calloc(count + 1, sizeof *self->types);
+    self->casts = calloc(count + 1, sizeof *self->casts);
     self->staging = malloc(MC_STAGING_BYTES);
-    if (!changes || !is_far || !self->types || !self->staging) {
+    if (!changes || !is_far || !self->casts || !self->staging) {
         free(changes);
         free(is_far);
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
     }
     uint64_t host = 0;
     size_t turn = 0;
-    mc_status status = match_weights(self, weights, count, changes);
+    mc_status status = match_weights(self, weights, count, options, changes);
     if (status == MC_OK)
         status = mc_host_identity(&host);
     if (status == MC_OK)
@@ -104,8 +102,8 @@ static mc_status plan_reads(mc_subscriber *self, int rank, const mc_weight *weig
     for (int trainer = 0; trainer < manifest->trainers; trainer++)
         is_far[trainer] = manifest->cards[trainer].host != host;
     if (status == MC_OK)
-        status =
-            mc_plan_reads(rank, 0, turn, manifest->trainers, is_far, changes, count, &self->plan);
+        status = mc_plan_reads(options->rank, 0, turn, manifest->trainers, is_far, changes, count,
+                               &self->plan);
     free(changes);
     free(is_far);
     return status;
@@ -130,31 +128,31 @@ static mc_status connect_to_trainers(mc_subscriber *self) {
     return MC_OK;
 }
 
-/* Returns this server's rank in `rank`. */
+/* Fills in `given`, with this server's rank. */
 static mc_status apply_options(mc_subscriber *self, const mc_subscriber_options *options,
-                               int *rank) {
+                               mc_subscriber_options *given) {
     mc_config config;
-    mc_subscriber_options given;
     mc_status status = mc_config_load(&config);
     if (status == MC_OK)
         status = mc_from_transport(
-            rt_copy_options(options, &given, sizeof given, "mc_subscriber_options"));
-    if (status == MC_OK && given.comm)
-        status = mc_comm_check(given.comm, "the options");
+            rt_copy_options(options, given, sizeof *given, "mc_subscriber_options"));
+    if (status == MC_OK && given->comm)
+        status = mc_comm_check(given->comm, "the options");
     if (status != MC_OK)
         return status;
-    if (!(given.timeout >= 0))
+    if (!(given->timeout >= 0))
         return mc_fail(MC_INVALID_ARGUMENT, "the timeout is %g, not 0 or more seconds",
-                       given.timeout);
-    if (given.reserved)
+                       given->timeout);
+    if (given->reserved || given->reserved_too)
         return mc_fail(MC_INVALID_ARGUMENT, "the options' reserved field is not zero");
-    *rank = given.comm ? given.comm->rank : given.rank;
-    if (*rank < 0 || *rank >= MC_MAX_RANKS || (given.rank && given.rank != *rank))
+    int rank = given->comm ? given->comm->rank : given->rank;
+    if (rank < 0 || rank >= MC_MAX_RANKS || (given->rank && given->rank != rank))
         return mc_fail(MC_INVALID_ARGUMENT,
                        "rank %d is not from 0 to %d, or not this server's in its communicator",
-                       given.rank, MC_MAX_RANKS - 1);
-    self->poll = (mc_poll){.comm = given.comm, .kind = MC_PULL};
-    self->timeout = given.timeout > 0 ? given.timeout : config.timeout;
+                       given->rank, MC_MAX_RANKS - 1);
+    given->rank = rank;
+    self->poll = (mc_poll){.comm = given->comm, .kind = MC_PULL};
+    self->timeout = given->timeout > 0 ? given->timeout : config.timeout;
     self->kernels = config.kernels;
     return MC_OK;
 }
@@ -164,7 +162,7 @@ static void free_subscriber(mc_subscriber *self) {
     mc_manifest_free(&self->trainers.manifest);
     mc_plan_free(self->plan);
     free((void *)self->trainers.endpoints);
-    free(self->types);
+    free(self->casts);
     free(self->staging);
     free(self->poll.votes);
     free(self);
@@ -179,15 +177,15 @@ mc_status mc_subscriber_create(const char *address, const mc_weight *weights, si
         return mc_fail(MC_OUT_OF_MEMORY, "subscriber_create: out of memory");
     self->fork_generation = rt_fork_generation;
     size_t *by_name = NULL;
-    int rank = 0;
-    mc_status status = apply_options(self, options, &rank);
+    mc_subscriber_options given = {0};
+    mc_status status = apply_options(self, options, &given);
     if (status == MC_OK)
-        status = mc_check_weights(weights, count, &by_name);
+        status = mc_check_weights(weights, given.traits, count, &by_name);
     if (status == MC_OK)
         status = fetch_manifest(self, address, weights, by_name, count);
     free(by_name);
     if (status == MC_OK)
-        status = plan_reads(self, rank, weights, count);
+        status = plan_reads(self, weights, count, &given);
     if (status == MC_OK)
         status = connect_to_trainers(self);
     if (status == MC_OK) {
@@ -199,6 +197,11 @@ mc_status mc_subscriber_create(const char *address, const mc_weight *weights, si
     mc_error_set(&error, status, &cause.culprits, "subscriber_create: %s", cause.text);
     free_subscriber(self);
     return mc_raise(&error);
+}
+
+const mc_weight_info *mc_subscriber_published(const mc_subscriber *subscriber, size_t index) {
+    const mc_manifest *manifest = subscriber ? &subscriber->trainers.manifest : NULL;
+    return manifest && index < manifest->all_count ? &manifest->all[index] : NULL;
 }
 
 const mc_plan *mc_subscriber_plan(const mc_subscriber *subscriber) {

@@ -11,7 +11,7 @@ struct mc_subscriber {
     const mc_kernels *kernels;
     mc_trainers trainers;
     mc_plan *plan;
-    mc_type *types; /* as held */
+    mc_element_cast *casts; /* for each weight */
     char *staging;
     atomic_bool is_aborted;
     mc_error error; /* once a trainer has failed */

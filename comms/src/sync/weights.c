@@ -1,26 +1,15 @@
 #include "sync/weights.h"
 
-#include "types.h"
-
 #include <stdlib.h>
 #include <string.h>
-
-#define SHARD_ALIGNMENT 64
 
 static int by_weight_name(const void *a, const void *b, void *weights) {
     const mc_weight *all = weights;
     return strcmp(all[*(const size_t *)a].name, all[*(const size_t *)b].name);
 }
 
-static const char *flaw_of(const mc_weight *weight) {
-    if (!weight->sharding)
-        return "its sharding is NULL";
-    if (!mc_type_known(weight->type))
-        return "its type is not an mc_type";
-    return weight->sharding->terms > 1 ? "it has a pending reduction (reshard it first)" : NULL;
-}
-
-mc_status mc_check_weights(const mc_weight *weights, size_t count, size_t **by_name) {
+mc_status mc_check_weights(const mc_weight *weights, const mc_traits *traits, size_t count,
+                           size_t **by_name) {
     if (count && !weights)
         return mc_fail(MC_INVALID_ARGUMENT, "weights is NULL");
     size_t *order = *by_name = calloc(mc_max(count, 1), sizeof *order);
@@ -31,9 +20,9 @@ mc_status mc_check_weights(const mc_weight *weights, size_t count, size_t **by_n
         if (!name || !*name || strnlen(name, MC_MAX_ARRAY_NAME + 1) > MC_MAX_ARRAY_NAME)
             return mc_fail(MC_INVALID_ARGUMENT, "weight %zu needs a name of 1 to %d bytes", i,
                            MC_MAX_ARRAY_NAME);
-        if (flaw_of(&weights[i]))
-            return mc_fail(MC_INVALID_ARGUMENT, "%s: %s", mc_array_phrase(name, i).text,
-                           flaw_of(&weights[i]));
+        if (mc_check_array(weights[i].type, weights[i].sharding, traits ? &traits[i] : NULL) !=
+            MC_OK)
+            return mc_about(MC_INVALID_ARGUMENT, mc_array_phrase(name, i));
         order[i] = i;
     }
     qsort_r(order, count, sizeof *order, by_weight_name, (void *)weights);
@@ -42,10 +31,4 @@ mc_status mc_check_weights(const mc_weight *weights, size_t count, size_t **by_n
             return mc_fail(MC_INVALID_ARGUMENT, "%s is listed twice",
                            mc_array_phrase(weights[order[i]].name, 0).text);
     return MC_OK;
-}
-
-size_t mc_snapshot_bytes(const mc_planned *array, const mc_shard *shard) {
-    return mc_round_up(mc_volume(array->from->dimensions, shard->extent) *
-                           mc_type_size(array->type),
-                       SHARD_ALIGNMENT);
 }

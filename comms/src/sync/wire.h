@@ -8,7 +8,7 @@
 
 #include <stdatomic.h>
 
-#define MC_SYNC_VERSION 1
+#define MC_SYNC_VERSION 2
 #define MC_SNAPSHOTS 2
 #define MC_ANSWERS 1024
 

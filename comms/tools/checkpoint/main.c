@@ -1,9 +1,10 @@
-/* meshcomms-checkpoint: lists, checks and merges checkpoints. */
+/* meshcomms-checkpoint: lists, checks, merges and exports checkpoints. */
 #include "bar.h"
 #include "trace/text.h"
 
 #include <errno.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <meshcomms/checkpoint.h>
 #include <signal.h>
 #include <stdio.h>
@@ -11,21 +12,27 @@
 #include <string.h>
 
 #define STATUS_USAGE 2
+#define WIDEST_COLUMN 40
 #define LONGEST_VALUE 200 /* bytes that ls shows */
 
 static const char usage[] =
     "usage: meshcomms-checkpoint ls CHECKPOINT\n"
     "       meshcomms-checkpoint verify CHECKPOINT\n"
     "       meshcomms-checkpoint merge CHECKPOINT FILE\n"
+    "       meshcomms-checkpoint export CHECKPOINT PART FOLDER\n"
     "CHECKPOINT is a folder that meshcomms saved, a Hugging Face model, or a safetensors file.\n"
     "  ls          list its arrays and values\n"
     "  verify      read and check every byte, and name each damaged array\n"
     "  merge       write the whole arrays into one safetensors file\n"
+    "  export      write the arrays under PART, such as model, for from_pretrained\n"
+    "  --step N    of numbered checkpoints, take this one and not the latest\n"
+    "  --use-first where the ranks' copies differ, merge or export the lowest rank's\n"
     "  -h, --help  show this\n"
     "  --version   show the version\n"
     "Exits with 1 if anything is damaged, or cannot be read or written.\n";
 
 static volatile sig_atomic_t stop_signal;
+static mc_checkpoint_options chosen_options = {.size = sizeof chosen_options};
 
 static void note_signal(int number) {
     stop_signal = number;
@@ -37,8 +44,10 @@ static int on_progress(void *context, uint64_t done, uint64_t total) {
 }
 
 static mc_checkpoint_options showing(bar *progress) {
-    return (mc_checkpoint_options){
-        .size = sizeof(mc_checkpoint_options), .progress = on_progress, .context = progress};
+    mc_checkpoint_options options = chosen_options;
+    options.progress = on_progress;
+    options.context = progress;
+    return options;
 }
 
 static bool report(mc_status status, bar *progress) {
@@ -64,31 +73,62 @@ static const char *shape_of(const mc_checkpoint_entry *entry) {
     return text_of("(%s)", list);
 }
 
+static const char *type_of(const mc_checkpoint_entry *entry) {
+    return plain(entry->traits.element ? entry->traits.element : mc_type_name(entry->type));
+}
+
+static const char *owners_of(const int *ranks, size_t count) {
+    return !count       ? ""
+           : count == 1 ? text_of(" (rank %d)", *ranks)
+                        : text_of(" (rank %d and %zu more)", *ranks, count - 1);
+}
+
+/* A longer cell, such as a tensor subclass's description, would push every row out of sight. */
+static int widen(int width, const char *cell) {
+    int length = (int)strlen(cell);
+    return length > width && length <= WIDEST_COLUMN ? length : width;
+}
+
+static void list_arrays(const mc_checkpoint *checkpoint, size_t count) {
+    int type_width = widen(0, "type"), width = widen(0, "shape");
+    for (size_t i = 0; i < count; i++) {
+        const mc_checkpoint_entry *entry = mc_checkpoint_entry_at(checkpoint, i);
+        type_width = widen(type_width, type_of(entry));
+        width = widen(width, shape_of(entry));
+    }
+    if (count)
+        printf("%-*s  %-*s  %10s  boxes  name\n", type_width, "type", width, "shape", "size");
+    for (size_t i = 0; i < count; i++) {
+        const mc_checkpoint_entry *entry = mc_checkpoint_entry_at(checkpoint, i);
+        const char *same_as = entry->traits.same_as;
+        for (; entry; entry = same_as ? NULL : entry->next)
+            printf("%-*s  %-*s  %10s  %5zu  %s%s\n", type_width, type_of(entry), width,
+                   shape_of(entry), size_phrase((double)entry->bytes).text, entry->boxes,
+                   plain(entry->name),
+                   same_as ? text_of(" (the same as %s)", plain(same_as))
+                           : owners_of(entry->ranks, entry->rank_count));
+    }
+}
+
 static bool list(mc_checkpoint *checkpoint, char **arguments) {
     (void)arguments;
     const mc_checkpoint_info *info = mc_checkpoint_describe(checkpoint);
-    printf("%s: %s in %s\n",
+    printf("%s%s: %s in %s\n",
            info->version ? text_of("checkpoint of format %d", info->version) : "plain safetensors",
-           summary_of(info), counted(info->files, "file"));
-    int width = (int)strlen("shape");
-    for (size_t i = 0; i < info->arrays; i++) {
-        int length = (int)strlen(shape_of(mc_checkpoint_entry_at(checkpoint, i)));
-        width = length > width ? length : width;
-    }
-    if (info->arrays)
-        printf("%-11s  %-*s  %10s  boxes  name\n", "type", width, "shape", "size");
-    for (size_t i = 0; i < info->arrays; i++) {
-        const mc_checkpoint_entry *entry = mc_checkpoint_entry_at(checkpoint, i);
-        printf("%-11s  %-*s  %10s  %5zu  %s\n", mc_type_name(entry->type), width, shape_of(entry),
-               size_phrase((double)entry->bytes).text, entry->boxes, plain(entry->name));
-    }
+           info->has_step ? text_of(", step %" PRIu64, info->step) : "", summary_of(info),
+           counted(info->files, "file"));
+    list_arrays(checkpoint, info->arrays);
     for (size_t i = 0; i < info->values; i++) {
-        const mc_checkpoint_value *value = mc_checkpoint_value_at(checkpoint, i);
-        int shown = (int)strnlen(value->text, LONGEST_VALUE);
-        while ((value->text[shown] & 0xc0) == 0x80)
-            shown++;
-        printf("%s = %s%s\n", plain(value->name), plain(text_of("%.*s", shown, value->text)),
-               value->text[shown] ? "..." : "");
+        const mc_checkpoint_text *value = mc_checkpoint_text_at(checkpoint, i);
+        if (strncmp(value->name, MC_RESERVED_PREFIX, strlen(MC_RESERVED_PREFIX)) == 0)
+            continue;
+        for (; value; value = value->next) {
+            int shown = (int)strnlen(value->text, LONGEST_VALUE);
+            while ((value->text[shown] & 0xc0) == 0x80)
+                shown++;
+            printf("%s%s = %s%s\n", plain(value->name), owners_of(value->ranks, value->rank_count),
+                   plain(text_of("%.*s", shown, value->text)), value->text[shown] ? "..." : "");
+        }
     }
     return true;
 }
@@ -133,15 +173,26 @@ static bool merge(mc_checkpoint *checkpoint, char **arguments) {
     return true;
 }
 
+static bool export_part(mc_checkpoint *checkpoint, char **arguments) {
+    bar progress = bar_begin("exporting");
+    mc_checkpoint_options options = showing(&progress);
+    if (!report(mc_checkpoint_export(checkpoint, arguments[0], arguments[1], &options), &progress))
+        return false;
+    printf("written to %s\n", plain(arguments[1]));
+    return true;
+}
+
 typedef struct command {
     const char *name, *needs;
     int argument_count;
     bool (*run)(mc_checkpoint *checkpoint, char **arguments);
 } command;
 
-static const command commands[] = {{"ls", "one checkpoint", 1, list},
-                                   {"verify", "one checkpoint", 1, verify},
-                                   {"merge", "a checkpoint, and the file to write", 2, merge}};
+static const command commands[] = {
+    {"ls", "one checkpoint", 1, list},
+    {"verify", "one checkpoint", 1, verify},
+    {"merge", "a checkpoint, and the file to write", 2, merge},
+    {"export", "a checkpoint, a part of it, and a folder", 3, export_part}};
 
 /* So that the bar is erased, and a half-written file removed. A second signal ends it at once. */
 static void catch_signals(void) {
@@ -155,7 +206,7 @@ static void catch_signals(void) {
 
 static int run(const command *chosen, char **arguments) {
     mc_checkpoint *checkpoint;
-    if (!report(mc_checkpoint_open(NULL, arguments[0], NULL, &checkpoint), NULL))
+    if (!report(mc_checkpoint_open(NULL, arguments[0], &chosen_options, &checkpoint), NULL))
         return EXIT_FAILURE;
     if (chosen->run != list)
         catch_signals();
@@ -176,16 +227,25 @@ static int misused(const char *problem) {
 }
 
 int main(int argc, char **argv) {
-    static const struct option options[] = {
-        {"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}, {0}};
-    int flag = getopt_long(argc, argv, ":h", options, NULL);
-    if (flag == 'h' || flag == 'V') {
-        fputs(flag == 'h' ? usage : PROGRAM " " MESHCOMMS_VERSION "\n", stdout);
-        return EXIT_SUCCESS;
+    static const struct option options[] = {{"help", no_argument, NULL, 'h'},
+                                            {"version", no_argument, NULL, 'V'},
+                                            {"step", required_argument, NULL, 's'},
+                                            {"use-first", no_argument, NULL, 'f'},
+                                            {0}};
+    for (int flag; (flag = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        if (flag == 'h' || flag == 'V') {
+            fputs(flag == 'h' ? usage : PROGRAM " " MESHCOMMS_VERSION "\n", stdout);
+            return EXIT_SUCCESS;
+        }
+        if (flag == ':' || (flag == 's' && (!*optarg || optarg[strspn(optarg, "0123456789")])))
+            return misused("--step needs a number");
+        if (flag == '?')
+            return misused(text_of("unknown option '%s'",
+                                   plain(optopt ? text_of("-%c", optopt) : argv[optind - 1])));
+        chosen_options.use_first |= flag == 'f';
+        chosen_options.has_step |= flag == 's';
+        chosen_options.step = flag == 's' ? strtoull(optarg, NULL, 10) : chosen_options.step;
     }
-    if (flag != -1)
-        return misused(text_of("unknown option '%s'",
-                               plain(optopt ? text_of("-%c", optopt) : argv[optind - 1])));
     if (optind == argc)
         return misused("name a command");
     for (const command *each = commands; each < commands + sizeof commands / sizeof *each; each++)

@@ -42,30 +42,12 @@ const char *text_of(const char *format, ...) {
     return text;
 }
 
-static unsigned code_point(const unsigned char *at, size_t length) {
-    unsigned code = length == 1 ? at[0] : at[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++)
-        code = code << 6 | (at[i] & 0x3fU);
-    return code;
-}
-
-/* Controls, line separators, and the marks that reverse the direction of what follows. */
-static bool steers(unsigned code) {
-    return code < ' ' || (code >= 0x7f && code < 0xa0) || code == 0x200e || code == 0x200f ||
-           (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-}
-
 static const char *escape(const char *text, const char *reserved) {
     char *escaped = allocate(strlen(text) + 1, sizeof "\\x00"), *end = escaped;
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        size_t length = mc_utf8_length(at);
-        if (!length || (length == 1 && steers(*at)))
-            end += sprintf(end, "\\x%02x", *at);
-        else if (steers(code_point(at, length)))
-            end += sprintf(end, "\\u%04x", code_point(at, length));
-        else
-            end += sprintf(end, "%s%.*s", strchr(reserved, *at) ? "\\" : "", (int)length, at);
-        at += length ? length : 1;
+    while (*text) {
+        if (strchr(reserved, *text))
+            *end++ = '\\';
+        end = stpcpy(end, mc_show_character(&text).text);
     }
     return escaped;
 }
