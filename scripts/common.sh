@@ -155,9 +155,7 @@ need_to_build_bindings() {
 }
 
 need_torch() {
-    local wanted=(-r scripts/test-requirements.txt)
-    [[ ${MC_TEST_FULL-} != 1 ]] || wanted+=(transformers)
-    [[ -n ${MC_TEST_VENV-} ]] || pip_install "$test_venv" "${wanted[@]}"
+    [[ -n ${MC_TEST_VENV-} ]] || pip_install "$test_venv" -r scripts/test-requirements.txt
 }
 
 # configure FOLDER [CMAKE_ARGUMENT]...: a folder that exists keeps its generator.

@@ -15,7 +15,7 @@ foreach(entry ${earlier})
   endif()
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS meshcomms/[a-z]* meshcomms/_*.py meshcomms/_*.pyi)
+file(GLOB sources CONFIGURE_DEPENDS meshcomms/[a-z]* meshcomms/_[a-z]* meshcomms/__init__.py)
 link_into(${package} ${sources} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 link_into(${package}/include/meshcomms ${headers})
 

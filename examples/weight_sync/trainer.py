@@ -38,8 +38,8 @@ def main(folder: Path) -> None:
         fully_shard(module, mesh=mesh, reshard_after_forward=True)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
 
-    weights = model.transformer.state_dict()
-    with Publisher(weights, comm) as publisher:
+    with Publisher(model.transformer, comm) as publisher:
+        weights = model.transformer.state_dict()
         if rank == 0:
             shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
             job = publisher.address, shapes, model.config.to_dict(), prompt[0]

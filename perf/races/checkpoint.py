@@ -20,6 +20,7 @@ SPEED_TARGET = 1.5
 BLOCKING_LIMIT = 1.5
 MEMORY_LIMIT = 64 * MIB
 READ_LIMIT = 1.1
+BARE_LIMIT = 1.15
 
 MAIN = {"save": "save by rows", "load": "load by columns"}
 OTHERS = {
@@ -91,7 +92,7 @@ class CheckpointRace:
         for way, label in ("async", "an asynchronous save"), ("async_first", "a Saver's first"):
             quantity = _ratio(way, f"wait for {label}, against a memcpy", BLOCKING_LIMIT)
             costs[quantity] = seconds[way, OURS] / seconds["async", "memcpy"]
-        bare = _ratio("bare", "time of a save, against a bare write and fsync")
+        bare = _ratio("bare", "time of a save, against a bare write and fsync", BARE_LIMIT)
         costs[bare] = seconds["save", OURS] / seconds["save", "bare"]
         yield FootprintTable("Their costs", costs)
 

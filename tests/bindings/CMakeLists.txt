@@ -22,11 +22,17 @@ file(GLOB files CONFIGURE_DEPENDS RELATIVE ${here} */test_*.py)
 
 # These share a process, since importing torch takes as long as their tests do. Those that only
 # fork their ranks come first, while it has no threads.
+function(python_tests name)
+  list(REMOVE_ITEM files ${ARGN})
+  set(files ${files} PARENT_SCOPE)
+  list(TRANSFORM ARGN PREPEND ${here}/)
+  python_test(${name} ${pytest} ${ARGN})
+endfunction()
 file(GLOB with_torch RELATIVE ${here} torch/test_*.py)
-list(APPEND with_torch checkpoint/test_states.py sharding/test_dtensor.py python/test_tensors.py)
-list(REMOVE_ITEM files ${with_torch})
-list(TRANSFORM with_torch PREPEND ${here}/)
-python_test(torch ${pytest} ${with_torch})
+python_tests(torch ${with_torch} sharding/test_dtensor.py python/test_tensors.py)
+file(GLOB of_states RELATIVE ${here} checkpoint/test_*.py)
+list(REMOVE_ITEM of_states checkpoint/test_files.py checkpoint/test_places.py)
+python_tests(checkpoint.states ${of_states})
 
 # Every other file is a test, such as Python.sharding.reshard for sharding/test_reshard.py.
 foreach(file ${files})
@@ -35,7 +41,7 @@ foreach(file ${files})
   python_test(${name} ${pytest} ${here}/${file})
 endforeach()
 set_tests_properties(Python.torch Python.device.torch Python.examples.torchrun
-  Python.examples.recipes PROPERTIES FIXTURES_REQUIRED torch_backend)
+  Python.examples.recipes Python.checkpoint.states PROPERTIES FIXTURES_REQUIRED torch_backend)
 
 # The device's files again, on real hardware.
 foreach(name dlpack torch)

@@ -1,8 +1,8 @@
 """Weights from trainers to servers that share no communicator with them.
 
-Both take a state dict, which may be nested, of DTensors, ShardedArrays, and plain arrays, which
-count as replicated. Its other entries are ignored. Arrays may be on the host and on one CUDA
-device, in any mix.
+Both take a state as checkpoints do: a module, or a dict, which may be nested, of arrays, objects
+and values. They read it anew at each call. Arrays may be on the host and on one CUDA device, in
+any mix.
 """
 
 import contextlib
@@ -10,26 +10,38 @@ import re
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from . import _native
 from ._arguments import Timeout, natural, read_cuda_device
 from ._comm import Comm, native_comm
 from ._creation import new_local_comms
+from ._memory import view_as
 from ._native import SLICE_SECONDS
+from ._state import containers, values
+from ._state.arrays import Leaf, borrow_all, borrowing, is_pending, lend_all, mark_shared, reduced
+from ._state.follower import Follower
+from ._state.targets import Source, Targets, borrow_targets
+from ._state.tree import Form, Node, Reader, assemble, check_state
+from ._state.world import World, lists_torch_ranks, torch_place
 from .errors import AbortedError, InvalidArgumentError, TimeoutError
-from .sharding import Move, Plan, ShardedArray, Sharding, SingleDeviceSharding
-from .sharding._arrays import NO_DEVICE, blame, children, name_within, require_one_device
+from .sharding import Move, Plan, ShardedArray
+from .sharding._arrays import NO_DEVICE, blaming, quoted
 from .sharding._dtensor import is_dtensor
-from .sharding._plans import Layouts
-from .sharding._reshard import as_sharded, is_array, replicated
 from .sharding._roll_call import RollCall, anyone
-from .sharding._values import MAX_RANK, Shape
+from .sharding._values import MAX_RANK
 
 __all__ = ["Publisher", "Pulled", "Subscriber"]
 
 _MAX_VERSION = 2**64 - 1
+
+# A value travels as its text, in an array of this type, which has room for it to grow.
+_VALUE_ELEMENT = "a Python value"
+_LEAST_VALUE_BYTES = 4096
+
+# A module, a mapping, or another object with a state_dict.
+State: TypeAlias = Any
 
 _Self = TypeVar("_Self", bound="_Party")
 
@@ -39,32 +51,14 @@ class Pulled(NamedTuple):
     nbytes: int  # read from the trainers
 
 
-class _Weight(NamedTuple):
-    shape: Shape
-    dtype_number: int
-    sharding: Sharding
+def _value_leaf(name: str, nbytes: int, text: bytes = b"") -> Leaf:
+    array = view_as(_native.allocate_private(nbytes), (nbytes,), "uint8")
+    memoryview(array)[:] = text.ljust(nbytes)
+    return Leaf(name, array, _VALUE_ELEMENT)
 
 
-def _arrays_in(value: object, name: str = "") -> Iterator[tuple[str, Any]]:
-    if is_array(value):
-        yield name, value
-    else:
-        for key, child in children(value) or ():
-            yield from _arrays_in(child, name_within(name, key))
-
-
-def _flatten(function: str, state_dict: Mapping[str, Any]) -> dict[str, Any]:
-    """In the order of their names, since ranks may have filled their dicts in different orders."""
-    if not isinstance(state_dict, Mapping):
-        raise TypeError(f"{function}: needs a state dict, not {type(state_dict).__name__}")
-    arrays = {}
-    for name, array in _arrays_in(state_dict):
-        if name in arrays:
-            raise InvalidArgumentError(f'{function}: two arrays have the name "{name}"')
-        arrays[name] = array
-    if not arrays:
-        raise InvalidArgumentError(f"{function}: the state dict has no array")
-    return {name: arrays[name] for name in sorted(arrays)}
+def _values_in(root: Node) -> list[Node]:
+    return [node for node in root.walk() if node.form is Form.VALUE]
 
 
 def _release(handles: list[Any], comm: Comm | None, lock: "threading.RLock") -> None:
@@ -83,16 +77,16 @@ def _release(handles: list[Any], comm: Comm | None, lock: "threading.RLock") -> 
 class _Party:
     """A trainer or a server. It serves one call at a time, and a `with` block closes it."""
 
-    _writes: bool
-    _rank: int
-    _default: Sharding  # of plain arrays
+    _world: World
 
-    def __init__(self, state_dict: Mapping[str, Any], comm: Comm | None) -> None:
+    def __init__(self, state_dict: State, comm: Comm | None) -> None:
         native_comm(type(self).__name__, comm)
         # One of its own, which the program can neither finalize early nor use at the same time.
         self._comm = comm and comm.split(range(comm.get_size()), type(self).__name__.lower())
         self._state_dict = state_dict
-        self._weights: dict[str, _Weight] = {}
+        self._follower = Follower()
+        # What must not change, in the library's order.
+        self._weights: dict[str, tuple[Any, ...]] = {}
         self._lock = threading.RLock()
         self._is_closing = False
         self._handles: list[Any] = []
@@ -116,7 +110,8 @@ class _Party:
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
         try:
-            yield
+            with borrowing():
+                yield
         except Exception:
             self.close()
             raise
@@ -127,7 +122,7 @@ class _Party:
 
     @contextlib.contextmanager
     def _using(self, function: str) -> Iterator[None]:
-        with self._lock:
+        with self._lock, borrowing():
             if self._is_closing:
                 raise InvalidArgumentError(f"{function}: the {type(self).__name__} is closed")
             try:
@@ -137,39 +132,34 @@ class _Party:
                     self._comm.abort(f"interrupted by {type(interruption).__name__}")
                 raise
 
-    def _borrow(self, array: Any) -> tuple[_Weight, _native.Parts]:
-        sharded = as_sharded(array, self._rank, self._default)
-        parts = sharded._borrow(self._writes)
-        return _Weight(sharded.shape, parts.dtype, sharded.sharding), parts
+    def _read(self, function: str, state: State) -> Node:
+        state = self._state_dict if state is None else state
+        check_state(function, state)
+        with self._follower.one_call():
+            root = Reader(function, self._follower).read_state(state)
+        if not root.leaves():
+            raise InvalidArgumentError(f"{function}: the state dict has no array")
+        return root
 
-    def _describe(self, arrays: dict[str, Any]) -> list[tuple[str, _native.Layout]]:
-        layouts, described = Layouts(), []
-        for name, array in arrays.items():
-            try:
-                shape, number, sharding = self._weights[name] = self._borrow(array)[0]
-                described.append((name, layouts.get(sharding, shape, number)))
-            except Exception as error:
-                blame(error, type(self).__name__, name)
-                raise
-        return described
+    def _facts_of(self, leaf: Leaf) -> tuple[Any, ...]:
+        return leaf.sharded.shape, leaf.element, leaf.sharded.sharding
 
-    def _shards(self, function: str, state_dict: Mapping[str, Any] | None) -> list[_native.Parts]:
-        arrays = _flatten(function, self._state_dict if state_dict is None else state_dict)
-        if odd := arrays.keys() ^ self._weights.keys():
-            state = "is new" if min(odd) in arrays else "is missing"
-            raise InvalidArgumentError(f'{function}: "{min(odd)}" {state}')
-        shards = []
-        for name, array in arrays.items():
-            try:
-                weight, parts = self._borrow(array)
-                if weight != self._weights[name]:
-                    raise InvalidArgumentError("its shape, type or sharding has changed")
-            except Exception as error:
-                blame(error, function, name)
-                raise
-            shards.append(parts)
-        require_one_device(function, shards)
-        return shards
+    def _describe(self, leaves: Iterable[Leaf]) -> list[Any]:
+        # By name, since ranks may have filled their dicts in different orders.
+        leaves = sorted(leaves, key=lambda leaf: leaf.name)
+        self._weights = {leaf.name: self._facts_of(leaf) for leaf in leaves}
+        return [lent[:3] for lent in lend_all(type(self).__name__, leaves, self._world)]
+
+    def _shards(self, function: str, leaves: Iterable[Leaf]) -> list[_native.Parts]:
+        named = {leaf.name: leaf for leaf in leaves}
+        if odd := named.keys() ^ self._weights.keys():
+            state = "is new" if min(odd) in named else "is missing"
+            raise InvalidArgumentError(f"{function}: {quoted(min(odd))} {state}")
+        for name, facts in self._weights.items():
+            if self._facts_of(named[name]) != facts:
+                message = f"{function}: {quoted(name)}: its shape, type or sharding has changed"
+                raise InvalidArgumentError(message)
+        return [named[name].parts for name in self._weights]
 
 
 class Publisher(_Party):
@@ -179,72 +169,138 @@ class Publisher(_Party):
     snapshots are in host memory, unless `snapshots_on` names a device for an RDMA card to read.
     """
 
-    _writes = False
-
     def __init__(
-        self, state_dict: Mapping[str, Any], comm: Comm | None = None, *, snapshots_on: Any = None
+        self, state_dict: State, comm: Comm | None = None, *, snapshots_on: Any = None
     ) -> None:
         with contextlib.ExitStack() as alone:
             super().__init__(state_dict, comm or alone.enter_context(new_local_comms(1)[0]))
         assert self._comm is not None
-        self._rank, self._default = self._comm.get_rank(), replicated(self._comm.get_size())
+        self._value_bytes: dict[str, int] = {}
         with self._opening():
-            with RollCall(self._comm, "Publisher"):
-                weights = self._describe(_flatten("Publisher", state_dict))
+            with RollCall(self._comm, "Publisher", own_number=torch_place()[0]) as call:
+                self._world = World(self._comm.get_rank(), call.numbers)
                 on_host = snapshots_on is None
                 device = NO_DEVICE if on_host else read_cuda_device("Publisher", snapshots_on)
+                leaves = self._leaves_of("Publisher", None)
+                mark_shared(leaves)
+                weights = self._describe(leaves)
             self._handle = _native.Publisher(self._comm._handle, weights, device)
             self._handles.append(self._handle)
         self._address = self._handle.address()
+
+    def _leaves_of(self, function: str, state: State) -> list[Leaf]:
+        root = self._read(function, state)
+        leaves = sorted(root.leaves(), key=lambda leaf: leaf.name)
+        for leaf in leaves:
+            leaf.use_first |= leaf.name in self._follower.buffers
+            leaf.array = reduced(leaf.array) if is_pending(leaf.array) else leaf.array
+        for node in _values_in(root):
+            with blaming(function, node.name):
+                text = values.encode(node.value).encode()
+                room = max(_LEAST_VALUE_BYTES, 4 << len(text).bit_length())
+                if len(text) > self._value_bytes.setdefault(node.name, room):
+                    raise InvalidArgumentError("it has outgrown its room; make a new Publisher")
+            leaves.append(_value_leaf(node.name, self._value_bytes[node.name], text))
+        borrow_all(function, leaves, self._world.rank, writes=False)
+        return leaves
 
     @property
     def address(self) -> str:
         """What servers need, the same on every trainer. It holds a secret, like a password."""
         return self._address
 
-    def publish(self, version: int, state_dict: Mapping[str, Any] | None = None) -> None:
+    def publish(self, version: int, state_dict: State = None) -> None:
         """A blocking collective: offers a copy of the weights as they are now.
 
-        Versions go up from 1. The weights are those of the first state dict, or of this one, which
-        must be laid out alike.
+        Versions go up from 1. The weights are those of the first state, or of this one, which must
+        be laid out alike. If the trainers' replicas of one differ, nothing is published; but a
+        module's buffers are the lowest rank's.
         """
         with self._using("publish"):
             with RollCall(self._comm, "publish"):
                 number = natural("publish", "version", version, _MAX_VERSION)
-                shards = self._shards("publish", state_dict)
+                shards = self._shards("publish", self._leaves_of("publish", state_dict))
             self._handle.publish(number, shards)
 
 
 class Subscriber(_Party):
-    """One server's side. Its state dict has any of the published arrays, sharded in any way.
+    """One server's side. Its state has any of the published entries, sharded in any way.
 
-    It may hold bfloat16 for float32. `rank` is this server's in those shardings. With `comm`, it is
-    the rank there, every call is a collective, and all servers get the same version. `timeout` is
-    how long a trainer may take to answer.
+    It may hold bfloat16 for float32, and with `cast` any floating type for any other. `rank` is
+    this server's in those shardings. With `comm`, it is the rank there, every call is a collective,
+    and all servers get the same version. `timeout` is how long a trainer may take to answer.
     """
-
-    _writes = True
 
     def __init__(
         self,
         address: str,
-        state_dict: Mapping[str, Any],
+        state_dict: State,
         comm: Comm | None = None,
         *,
+        cast: bool = False,
         rank: int | None = None,
         timeout: Timeout = None,
     ) -> None:
         super().__init__(state_dict, comm)
         self._version: int | None = None
+        self._casts = bool(cast)
+        self._published: dict[str, Any] | None = None
         with self._opening(), RollCall(self._comm, "Subscriber", timeout) as call:
-            arrays = _flatten("Subscriber", state_dict)
-            self._rank = _server_rank(arrays, comm, rank)
-            self._default = (
-                replicated(comm.get_size()) if comm else SingleDeviceSharding(self._rank)
-            )
-            weights, own = self._describe(arrays), self._comm._handle if self._comm else None
-            self._handle = _native.Subscriber(address, weights, own, self._rank, call.seconds)
+            root = self._read("Subscriber", None)
+            self._world = World(_server_rank(root, comm, rank), None)
+            own = self._comm._handle if self._comm else None
+
+            def subscribe(weights: list[Any]) -> _native.Subscriber:
+                rank = self._world.rank
+                return _native.Subscriber(address, weights, own, rank, call.seconds, self._casts)
+
+            self._subscribe = subscribe
+            targets = self._targets_of("Subscriber", root)[0]
+            self._handle = subscribe(self._describe(targets.direct + targets.buffers))
             self._handles.append(self._handle)
+            del self._subscribe  # which refers to this object, and so would delay its end
+
+    def _find(self, name: str) -> Any:
+        """Its shape, element and `same_as`; or None. Most servers never need to ask."""
+        if self._published is None and self._handles:
+            self._published = dict(self._handle.published())
+        elif self._published is None:
+            with contextlib.closing(self._subscribe([])) as probe:
+                self._published = dict(probe.published())
+        return self._published.get(name)
+
+    def _source_of(self, name: str) -> Source | None:
+        found = self._find(name)
+        return found and Source(found[2] or name, found[1])
+
+    def _targets_of(self, function: str, root: Node) -> tuple[Targets, Callable[[], None]]:
+        """With what to call once they are filled."""
+        texts = {}
+        for node in _values_in(root):
+            found = self._find(node.name)
+            texts[node] = _value_leaf(
+                node.name, found[0][0] if found and found[1] == _VALUE_ELEMENT else 1
+            )
+        for node in root.walk() if texts else ():
+            if not containers.can_change(node.value) and texts.keys() & node.children.values():
+                raise TypeError(
+                    f"{function}: a {type(node.value).__name__} cannot be given new values"
+                )
+        leaves = root.leaves() + list(texts.values())
+        neutralise = borrow_targets(function, leaves, self._world.rank)
+        targets = Targets(function, leaves, self._source_of, self._casts)
+
+        def finish() -> None:
+            targets.compare()
+            new = {
+                n: values.decode(bytes(memoryview(t.array)).decode(), n.value)
+                for n, t in texts.items()
+            }
+            targets.write()
+            neutralise()
+            assemble(root, lambda node: new.get(node, node.given), in_place=True)
+
+        return targets, finish
 
     @property
     def version(self) -> int | None:
@@ -262,9 +318,9 @@ class Subscriber(_Party):
         self,
         min_version: int = 1,
         wait: Timeout = 0,
-        state_dict: Mapping[str, Any] | None = None,
+        state_dict: State = None,
     ) -> Pulled:
-        """Fills the first state dict, or this one, with the newest version.
+        """Fills the first state, or this one, with the newest version.
 
         If that is below `min_version`, this waits up to `wait` seconds (math.inf for ever), and
         then raises a TimeoutError with no culprits, after which it may be tried again. Every
@@ -276,8 +332,14 @@ class Subscriber(_Party):
                 with RollCall(self._comm, "pull"):
                     least = natural("pull", "min_version", min_version, _MAX_VERSION)
                     seconds = _native.read_timeout("pull", wait)
-                    shards = self._shards("pull", state_dict)
-                return self._pull_in_slices(least, seconds, shards, writes)
+                    targets, finish = self._targets_of("pull", self._read("pull", state_dict))
+                    shards = self._shards("pull", targets.direct + targets.buffers)
+                pulled = self._pull_in_slices(least, seconds, shards, writes)
+                self._version = None
+                with RollCall(self._comm, "pull"):
+                    finish()
+                self._version = pulled.version
+                return pulled
         except BaseException as failure:
             failure.changed = any(writes)  # type: ignore[attr-defined]
             raise
@@ -298,14 +360,14 @@ class Subscriber(_Party):
                 return Pulled(version, nbytes)
             if not isinstance(error, TimeoutError) or error.culprits:
                 raise error
-            if anyone(self._comm, left <= SLICE_SECONDS or self._is_closing):
+            if anyone(self._comm, bytearray([left <= SLICE_SECONDS or self._is_closing]))[0]:
                 if self._is_closing:
                     raise AbortedError("pull: the Subscriber was closed")
                 # The library knows only of the last slice.
                 raise TimeoutError(re.sub(r"(?<=published within )\S+", f"{wait:g}", str(error)))
 
 
-def _server_rank(arrays: dict[str, Any], comm: Comm | None, given: int | None) -> int:
+def _server_rank(root: Node, comm: Comm | None, given: int | None) -> int:
     if given is not None:
         rank = natural("Subscriber", "rank", given, MAX_RANK)
         if comm is not None and rank != comm.get_rank():
@@ -314,9 +376,13 @@ def _server_rank(arrays: dict[str, Any], comm: Comm | None, given: int | None) -
     if comm is not None:
         return comm.get_rank()
     ranks: set[int] = set()
-    for array in arrays.values():
-        if is_dtensor(array):
-            return int(array.device_mesh.get_rank())
+    for array in (leaf.array for leaf in root.leaves()):
+        if (
+            is_dtensor(array)
+            or isinstance(array, ShardedArray)
+            and lists_torch_ranks(array.sharding)
+        ):
+            return torch_place()[0]
         if isinstance(array, ShardedArray):
             ranks |= array.sharding.device_set
     if len(ranks) > 1:

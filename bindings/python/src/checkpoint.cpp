@@ -6,18 +6,31 @@
 #include <meshcomms/checkpoint.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <pybind11/stl.h>
+#include <unistd.h>
 
 namespace meshcomms::python {
 
-using StateArrays = std::vector<std::tuple<std::string, Layout, const Parts *>>;
+using StateArrays = std::vector<std::tuple<std::string, Layout, Traits, const Parts *>>;
 using StateValues = std::vector<std::pair<std::string, std::string>>;
+
+// Those of mc_checkpoint_options that Python chooses.
+struct Choices {
+    double timeout = 0;
+    size_t block_bytes = 0;
+    std::optional<uint64_t> step;
+    uint32_t keep = 0;
+    bool cast = false, use_first = false;
+    int rank = 0, ranks = 0;
+};
 
 // It points into what it was made from.
 class State {
 public:
     explicit State(const StateArrays &given, const StateValues &texts = {}) {
-        for (const auto &[name, layout, parts] : given) {
+        for (const auto &[name, layout, own_traits, parts] : given) {
+            traits.push_back(traits_of(own_traits));
             if (place.device == NO_DEVICE)
                 place = place_of({parts});
             const mc_local local = locals_of({parts}, 1, place)[0];
@@ -31,11 +44,20 @@ public:
     }
     State(const State &) = delete;
 
-    mc_checkpoint_options options(double timeout) const {
+    mc_checkpoint_options options(const Choices &chosen) const {
         mc_checkpoint_options made{};
         made.size = sizeof made;
-        made.timeout = timeout;
+        made.timeout = chosen.timeout;
         made.stream = place.stream;
+        made.block_bytes = chosen.block_bytes;
+        made.cast = chosen.cast;
+        made.rank = chosen.rank;
+        made.traits = traits.data();
+        made.step = chosen.step.value_or(0);
+        made.has_step = chosen.step.has_value();
+        made.keep = chosen.keep;
+        made.ranks = chosen.ranks;
+        made.use_first = chosen.use_first;
         return made;
     }
 
@@ -44,6 +66,7 @@ public:
 private:
     Place place;
     std::vector<mc_checkpoint_array> arrays;
+    std::vector<mc_traits> traits;
     std::vector<mc_checkpoint_value> values;
 };
 
@@ -72,20 +95,47 @@ static void call_with(mc_checkpoint_options options, Comm *comm, const char *nam
 }
 
 static void save_checkpoint(Comm *comm, const std::string &path, const StateArrays &arrays,
-                            const StateValues &values, double timeout, size_t block_bytes) {
+                            const StateValues &values, const Choices &chosen) {
     const State state(arrays, values);
-    mc_checkpoint_options options = state.options(timeout);
-    options.block_bytes = block_bytes;
-    call_with(options, comm, "save", [&](auto given) {
+    call_with(state.options(chosen), comm, "save", [&](auto given) {
         return mc_checkpoint_save(handle_of(comm), path.c_str(), &state.listed, given);
     });
 }
 
+static std::vector<uint64_t> checkpoint_steps(const std::string &path) {
+    std::vector<uint64_t> steps;
+    for (size_t count = 64; count > steps.size(); steps.resize(std::min(count, steps.size()))) {
+        steps.resize(count);
+        check(without_gil([&] {
+            return outcome_of(
+                mc_checkpoint_steps(path.c_str(), steps.data(), steps.size(), &count));
+        }));
+    }
+    return steps;
+}
+
+// Makes the process fail once the interpreter has ended, and has flushed its files.
+static void fail_at_exit() {
+    static pid_t failed = 0; // a forked child does not inherit the failure
+    if (std::exchange(failed, getpid()) != 0)
+        return;
+    Py_AtExit([] {
+        std::fflush(nullptr);
+        if (failed == getpid())
+            _exit(EXIT_FAILURE);
+    });
+}
+
+template <class Copy>
+static py::tuple ranks_of(const Copy &copy) {
+    return py::cast(std::vector<int>(copy.ranks, copy.ranks + copy.rank_count));
+}
+
 class Checkpoint {
 public:
-    Checkpoint(std::shared_ptr<Comm> readers, const std::string &path, double timeout)
+    Checkpoint(std::shared_ptr<Comm> readers, const std::string &path, const Choices &chosen)
         : comm(std::move(readers)) {
-        call_with(State({}).options(timeout), comm.get(), "load", [&](auto given) {
+        call_with(State({}).options(chosen), comm.get(), "load", [&](auto given) {
             mc_checkpoint *opened = nullptr;
             mc_status status =
                 mc_checkpoint_open(handle_of(comm.get()), path.c_str(), given, &opened);
@@ -94,33 +144,42 @@ public:
         });
     }
 
-    // For each: its name, its shape, and an index of DTYPES.
+    // The format's version, and how many ranks saved it.
+    std::pair<int, int> info() const {
+        const mc_checkpoint_info *facts = mc_checkpoint_describe(handle.get());
+        return facts ? std::pair{facts->version, facts->ranks} : std::pair{0, 0};
+    }
+
+    // For each copy: its name, its ranks, `use_first`, and what describe_entry gives.
     py::list arrays() const {
         py::list listed;
-        while (const auto *entry = mc_checkpoint_entry_at(handle.get(), listed.size())) {
-            auto is_its = [&](const Dtype &dtype) { return dtype.type == entry->type; };
-            listed.append(py::make_tuple(
-                to_python(entry->name),
-                std::vector<size_t>(entry->shape, entry->shape + entry->dimensions),
-                std::find_if(DTYPES.begin(), DTYPES.end(), is_its) - DTYPES.begin()));
-        }
+        for (size_t i = 0; const auto *first = mc_checkpoint_entry_at(handle.get(), i); i++)
+            for (const auto *copy = first; copy; copy = copy->next)
+                listed.append(py::make_tuple(to_python(first->name), ranks_of(*copy),
+                                             first->traits.use_first != 0, describe_entry(*copy)));
         return listed;
     }
 
-    py::dict values() const {
-        py::dict texts;
-        for (size_t i = 0; const auto *value = mc_checkpoint_value_at(handle.get(), i); i++)
-            texts[to_python(value->name)] = to_python(value->text);
-        return texts;
+    // For each copy: its name, its ranks and its text.
+    py::list values() const {
+        py::list listed;
+        for (size_t i = 0; const auto *first = mc_checkpoint_text_at(handle.get(), i); i++)
+            for (const auto *copy = first; copy; copy = copy->next)
+                listed.append(
+                    py::make_tuple(to_python(copy->name), ranks_of(*copy), to_python(copy->text)));
+        return listed;
     }
 
-    void load(const StateArrays &arrays, bool cast, int rank, double timeout) {
+    void load(const StateArrays &arrays, const Choices &chosen) {
         const State state(arrays);
-        mc_checkpoint_options options = state.options(timeout);
-        options.cast = cast;
-        options.rank = rank;
-        call_with(options, comm.get(), "load", [&](auto given) {
+        call_with(state.options(chosen), comm.get(), "load", [&](auto given) {
             return mc_checkpoint_load(handle.get(), state.listed.arrays, arrays.size(), given);
+        });
+    }
+
+    void export_part(const std::string &part, const std::string &folder, const Choices &chosen) {
+        call_with(State({}).options(chosen), nullptr, "export", [&](auto given) {
+            return mc_checkpoint_export(handle.get(), part.c_str(), folder.c_str(), given);
         });
     }
 
@@ -148,10 +207,9 @@ public:
     }
 
     void start(const std::string &path, const StateArrays &arrays, const StateValues &values,
-               double timeout, size_t block_bytes) {
+               const Choices &chosen) {
         const State state(arrays, values);
-        mc_checkpoint_options options = state.options(timeout);
-        options.block_bytes = block_bytes;
+        const mc_checkpoint_options options = state.options(chosen);
         check(use([&](mc_saver *saver) {
             return mc_saver_start(saver, path.c_str(), &state.listed, &options);
         }));
@@ -189,9 +247,24 @@ private:
 
 void bind_checkpoint(py::module_ &module) {
     module.attr("MAX_BLOCK_BYTES") = MC_MAX_BLOCK_BYTES;
-    module.def("save_checkpoint", save_checkpoint);
+    module.attr("RESERVED_PREFIX") = MC_RESERVED_PREFIX;
+    module.def("save_checkpoint", save_checkpoint)
+        .def("checkpoint_steps", checkpoint_steps)
+        .def("fail_at_exit", fail_at_exit);
+    py::class_<Choices>(module, "Choices", py::is_final())
+        .def(py::init<>())
+        .def_readwrite("timeout", &Choices::timeout)
+        .def_readwrite("block_bytes", &Choices::block_bytes)
+        .def_readwrite("step", &Choices::step)
+        .def_readwrite("keep", &Choices::keep)
+        .def_readwrite("cast", &Choices::cast)
+        .def_readwrite("use_first", &Choices::use_first)
+        .def_readwrite("rank", &Choices::rank)
+        .def_readwrite("ranks", &Choices::ranks);
     py::class_<Checkpoint>(module, "Checkpoint", py::is_final())
-        .def(py::init<std::shared_ptr<Comm>, const std::string &, double>())
+        .def(py::init<std::shared_ptr<Comm>, const std::string &, const Choices &>())
+        .def("info", &Checkpoint::info)
+        .def("export", &Checkpoint::export_part)
         .def("arrays", &Checkpoint::arrays)
         .def("values", &Checkpoint::values)
         .def("load", &Checkpoint::load)

@@ -1,5 +1,6 @@
 #include "dtype.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 namespace meshcomms::python {
@@ -35,6 +36,11 @@ Dtype opaque_dtype(size_t bytes) {
 
 Dtype dtype_numbered(long number) {
     return number >= 0 ? DTYPES.at(number) : opaque_dtype(-number);
+}
+
+Dtype dtype_of(mc_type type) {
+    return *std::find_if(DTYPES.begin(), DTYPES.end(),
+                         [&](const Dtype &dtype) { return dtype.type == type; });
 }
 
 Dtype dtype_from_dlpack(uint8_t code, size_t bytes) {

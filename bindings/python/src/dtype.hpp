@@ -33,6 +33,7 @@ Dtype opaque_dtype(size_t bytes);
 // From an index of DTYPES, or minus the size of a type that is not there.
 Dtype dtype_numbered(long number);
 
+Dtype dtype_of(mc_type type);
 Dtype dtype_from_dlpack(uint8_t code, size_t bytes);
 Dtype dtype_from_format(const char *format, size_t bytes);
 

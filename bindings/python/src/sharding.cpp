@@ -36,15 +36,18 @@ static mc_view view_of(const Buffer &buffer) {
     return view;
 }
 
-Parts::Parts(std::string role_in_errors, const py::list &arrays, bool writes)
+Parts::Parts(std::string role_in_errors, const py::list &arrays, bool writes,
+             std::optional<int> dtype_number)
     : role(std::move(role_in_errors)) {
     const Name whole{ARRAYS, role.c_str()};
     if (arrays.empty())
         refuse(whole + "is missing");
     for (py::handle array : py::tuple(arrays)) {
         const Name name = arrays.size() > 1 ? whole.at(views.size()) : whole;
-        const Buffer &buffer = buffers.emplace_back(
-            name, array, writes ? Access::WRITE : Access::READ, Order::ANY, Reach::DEVICE_TOO);
+        Buffer &buffer = buffers.emplace_back(name, array, writes ? Access::WRITE : Access::READ,
+                                              Order::ANY, Reach::DEVICE_TOO);
+        if (dtype_number && dtype_numbered(*dtype_number).bytes() == buffer.dtype.bytes())
+            buffer.dtype = dtype_numbered(*dtype_number);
         if (!(buffer.dtype == buffers[0].dtype))
             refuse(name + ("is " + buffer.dtype.text() + ", not " + buffers[0].dtype.text()));
         if (buffer.device != device())
@@ -55,9 +58,36 @@ Parts::Parts(std::string role_in_errors, const py::list &arrays, bool writes)
 }
 
 int Parts::dtype_number() const {
-    const Dtype &dtype = buffers[0].dtype;
+    const Dtype &dtype = buffers.at(0).dtype;
     return dtype.is_opaque() ? -int(dtype.parts)
                              : int(std::find(DTYPES.begin(), DTYPES.end(), dtype) - DTYPES.begin());
+}
+
+py::tuple Parts::spans() const {
+    py::list found;
+    for (const mc_view &view : views) {
+        auto first = reinterpret_cast<uintptr_t>(view.data), end = first + mc_type_size(view.type);
+        py::list steps;
+        for (int d = 0; d < view.dimensions; d++) {
+            (view.strides[d] < 0 ? first : end) += (view.shape[d] - 1) * view.strides[d];
+            if (view.shape[d] > 1)
+                steps.append(py::make_tuple(view.shape[d], view.strides[d]));
+        }
+        if (std::count(view.shape, view.shape + view.dimensions, 0) == 0)
+            found.append(py::make_tuple(first, end, py::tuple(steps)));
+    }
+    return found;
+}
+
+void Parts::release() {
+    views.clear();
+    buffers.clear();
+}
+
+mc_traits traits_of(const Traits &traits) {
+    const auto &[element, same_as, use_first] = traits;
+    return {element ? element->c_str() : nullptr, same_as ? same_as->c_str() : nullptr, use_first,
+            0};
 }
 
 Place place_of(const std::vector<const Parts *> &arrays) {
@@ -229,7 +259,9 @@ void bind_sharding(py::module_ &module, CommClass &comm) {
     module.attr("MAX_DIMENSIONS") = MC_MAX_DIMENSIONS;
     const py::class_<Layout> layout(module, "Layout", py::is_final());
     py::class_<Parts>(module, "Parts", py::is_final())
-        .def(py::init<std::string, const py::list &, bool>())
+        .def(py::init<std::string, const py::list &, bool, std::optional<int>>())
+        .def("spans", &Parts::spans)
+        .def("release", &Parts::release)
         .def_property_readonly("dtype", &Parts::dtype_number)
         .def_property_readonly("device", &Parts::device);
     py::class_<Plan>(module, "Plan", py::is_final()).def("moves", [](const Plan &plan) {

@@ -9,11 +9,13 @@
 
 namespace meshcomms::python {
 
-using NamedLayouts = std::vector<std::pair<py::object, Layout>>;
+using NamedLayouts = std::vector<std::tuple<py::object, Layout, Traits>>;
 
+// It points into what it was made from.
 struct Weights {
     Weights(const char *function, const NamedLayouts &given) {
-        for (const auto &[name, layout] : given) {
+        for (const auto &[name, layout, own_traits] : given) {
+            traits.push_back(traits_of(own_traits));
             const std::string &text = names.emplace_back(read_text({function, "a name"}, name));
             list.push_back({text.c_str(), layout.dtype.type, layout.sharding.get()});
         }
@@ -21,6 +23,7 @@ struct Weights {
 
     std::deque<std::string> names;
     std::vector<mc_weight> list;
+    std::vector<mc_traits> traits;
 };
 
 // A call's shards, which may be in host and device memory in any mix.
@@ -40,7 +43,7 @@ template <class Handle, void (*close_handle)(Handle *)>
 class Party {
 public:
     Party(std::shared_ptr<Comm> comm, const NamedLayouts &weights) : comm(std::move(comm)) {
-        for (const auto &[name, layout] : weights)
+        for (const auto &[name, layout, traits] : weights)
             dimensions.push_back(layout.dimensions);
     }
     Party(const Party &) = delete;
@@ -95,8 +98,9 @@ struct Publisher final : Party<mc_publisher, mc_publisher_close> {
         : Party(std::static_pointer_cast<Comm>(trainers.shared_from_this()), given) {
         const Weights weights("Publisher", given);
         const bool on_host = device == NO_DEVICE;
-        const mc_publisher_options options{
-            sizeof options, on_host ? MC_MEMORY_HOST : MC_MEMORY_DEVICE, on_host ? 0 : device};
+        const mc_publisher_options options{sizeof options,
+                                           on_host ? MC_MEMORY_HOST : MC_MEMORY_DEVICE,
+                                           on_host ? 0 : device, weights.traits.data()};
         use("Publisher", [&] {
             return mc_publisher_create_with(comm->handle, weights.list.data(), given.size(),
                                             &options, &handle);
@@ -134,11 +138,17 @@ struct Subscriber final : Party<mc_subscriber, mc_subscriber_close> {
     static constexpr double GRACE_SECONDS = 0.4;
 
     Subscriber(py::handle address, const NamedLayouts &given, std::shared_ptr<Comm> servers,
-               int rank, double timeout)
+               int rank, double timeout, bool cast)
         : Party(std::move(servers), given) {
         auto wanted = std::make_shared<Subscription>(address, given);
-        const mc_subscriber_options options{sizeof options, comm ? comm->handle : nullptr, timeout,
-                                            rank, 0};
+        const mc_subscriber_options options{sizeof options,
+                                            comm ? comm->handle : nullptr,
+                                            timeout,
+                                            rank,
+                                            0,
+                                            wanted->weights.traits.data(),
+                                            cast,
+                                            0};
         auto subscribe = [wanted, options] {
             const std::vector<mc_weight> &list = wanted->weights.list;
             return outcome_of(mc_subscriber_create(wanted->address.c_str(), list.data(),
@@ -155,6 +165,14 @@ struct Subscriber final : Party<mc_subscriber, mc_subscriber_close> {
     }
 
     py::list moves() const { return list_moves(mc_subscriber_plan(handle), dimensions); }
+
+    // For each published weight: its name, and what describe_entry gives.
+    py::list published() const {
+        py::list listed;
+        while (const mc_weight_info *weight = mc_subscriber_published(handle, listed.size()))
+            listed.append(py::make_tuple(to_python(weight->name), describe_entry(*weight)));
+        return listed;
+    }
 
     // The interruption, error or None; the version; the bytes read; whether anything was written.
     py::tuple pull(uint64_t min_version, double wait, const std::vector<const Parts *> &arrays) {
@@ -183,7 +201,8 @@ void bind_weight_sync(py::module_ &module) {
         .def("publish", &Publisher::publish)
         .def("close", &Publisher::close);
     py::class_<Subscriber>(module, "Subscriber", py::is_final())
-        .def(py::init<py::handle, const NamedLayouts &, std::shared_ptr<Comm>, int, double>())
+        .def(py::init<py::handle, const NamedLayouts &, std::shared_ptr<Comm>, int, double, bool>())
+        .def("published", &Subscriber::published)
         .def("moves", &Subscriber::moves)
         .def("pull", &Subscriber::pull)
         .def("close", &Subscriber::close);

@@ -22,7 +22,7 @@ from meshcomms import (
 from meshcomms.sharding import PmapSharding, ShardedArray
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support import on_ranks, output_of
+from support import downloads, on_ranks, output_of
 from xxhash import xxh3_64_intdigest as xxh3
 
 KEPT = Path(__file__).parents[2] / "checkpoint/version1"
@@ -137,28 +137,43 @@ def checksum_of(index):
     return f"{digest({key: value for key, value in index.items() if key != 'checksum'}):016x}"
 
 
+def boxes_in(index, file):
+    """In the order of their data: each one's array, its spans, and the bytes of a block."""
+
+    def order(name):
+        return -np.dtype(layout_of(index, name)["type"]).itemsize, name.encode()
+
+    return [
+        (name, [(at, at + n) for at, n in zip(box[2::2], box[3::2], strict=True)], box[1])
+        for name in sorted(index["arrays"], key=order)
+        for box in layout_of(index, name)["boxes"]
+        if box[0] == file
+    ]
+
+
+def layout_of(index, name):
+    return index["layouts"][index["arrays"][name]]
+
+
 def test_the_safetensors_package_and_the_documented_format_give_every_array(saved):
     index = json.loads((saved / INDEX).read_text())
-    assert (index["checksum"], index["values"]) == (checksum_of(index), {"step": "7"})
-    tensors = [load_file(saved / file["name"]) for file in index["files"]]
-    contents = [(saved / file["name"]).read_bytes() for file in index["files"]]
-    for file, data in zip(index["files"], contents, strict=True):
-        assert file["bytes"] == len(data)
-        assert file["header_checksum"] == f"{xxh3(data[: file['header_bytes']]):016x}"
-    arrays = {}
-    for name, array in index["arrays"].items():
-        arrays[name] = np.zeros(array["shape"], array["type"])
-        for box in array["boxes"]:
-            spans = [(at, at + n) for at, n in zip(box["start"], box["extent"], strict=True)]
-            tensor = tensors[box["file"]].pop(f"{name}[{','.join(f'{a}:{b}' for a, b in spans)}]")
+    assert (index["checksum"], index["values"]["step"]) == (checksum_of(index), "7")
+    layouts = {name: layout_of(index, name) for name in index["arrays"]}
+    arrays = {name: np.zeros(layout["shape"], layout["type"]) for name, layout in layouts.items()}
+    for number, file in enumerate(index["files"]):
+        tensors, content = load_file(saved / file["name"]), (saved / file["name"]).read_bytes()
+        assert file["bytes"] == len(content)
+        assert file["header_checksum"] == f"{xxh3(content[: file['header_bytes']]):016x}"
+        joined = sums = b""
+        for name, spans, step in boxes_in(index, number):
+            tensor = tensors.pop(f"{name}[{','.join(f'{a}:{b}' for a, b in spans)}]")
             arrays[name][tuple(slice(*span) for span in spans)] = tensor
-            data, step = tensor.tobytes(), box["block_bytes"]
-            first = index["files"][box["file"]]["header_bytes"] + box["offset"]
-            assert contents[box["file"]][first:].startswith(data) and first % tensor.itemsize == 0
-            blocks = (data[at : at + step] for at in range(0, len(data), step))
-            assert box["checksums"] == "".join(f"{xxh3(block):016x}" for block in blocks)
+            joined += (data := tensor.tobytes())
+            for at in range(0, len(data), step):
+                sums += struct.pack("<Q", xxh3(data[at : at + step]))
+        assert content[file["header_bytes"] :] == joined + sums and file["header_bytes"] % 8 == 0
+        assert {name: each.tobytes() for name, each in tensors.items()} == {"checksums": sums}
     assert_same(arrays, MODEL)
-    assert tensors == [{}, {}]
 
 
 def test_the_kept_checkpoint_of_format_1_has_its_values():
@@ -179,31 +194,39 @@ def test_an_index_that_was_saved_again_still_loads(request, kind, encoding):
     assert_loads(folder)
 
 
-def box(index):
-    return index["arrays"]["wte.weight"]["boxes"][1]
+def change_box(index, place, value):
+    layout_of(index, "wte.weight")["boxes"][1][place] = value
+
+
+def copies(*each):
+    return lambda index: index["arrays"].update(scalar={"copies": list(each), "use_first": 0})
 
 
 @pytest.mark.parametrize(
     "change, error, words",
     [
-        (lambda i: i.update(version=2, arrays=7), NotSupportedError, "version 2.* up to 1"),
+        (lambda i: i.update(version=3, arrays=7), NotSupportedError, "version 3.* up to 2"),
         (lambda i: i["files"][1].update(name="../x"), DamagedError, '"../x" lies outside'),
         (lambda i: i["files"][1].update(name="a//../../x"), DamagedError, "lies outside"),
         (lambda i: i["files"][1].update(name=str(KEPT / INDEX)), DamagedError, "lies outside"),
         (lambda i: i["files"][1].update(name="."), DamagedError, "not a regular file"),
         (lambda i: i["files"][1].update(bytes=2**40, header_bytes=2**30), DamagedError, "header"),
         (lambda i: i.pop("values"), DamagedError, '"values" is missing'),
-        (lambda i: box(i).update(file=2), DamagedError, "wte.weight.*file 2 of 2"),
-        (lambda i: box(i).update(offset=2**62), DamagedError, "wte.weight.*past the end"),
-        (lambda i: box(i).update(offset=-4), DamagedError, 'wte.weight.*"offset"'),
-        (lambda i: box(i).update(block_bytes=0), DamagedError, "wte.weight.*block of 0"),
-        (lambda i: box(i).update(start=[52, 0]), DamagedError, "wte.weight.*outside the shape"),
-        (lambda i: box(i).update(start=[50, 0]), DamagedError, "wte.weight.*each element once"),
-        (lambda i: i["arrays"]["wte.weight"]["boxes"].pop(), DamagedError, "wte.weight.*gap"),
-        (lambda i: i["arrays"]["empty"].update(shape=[2**40] * 2), DamagedError, "too large"),
-        (lambda i: i["arrays"]["empty"].update(type="int4"), DamagedError, 'empty.*"int4"'),
-        (lambda i: i["arrays"]["scalar"].update(type="int32"), MismatchError, "scalar.*int32"),
-        (lambda i: i["arrays"].pop("scalar"), NotFoundError, '"scalar".*among the 6'),
+        (lambda i: change_box(i, 0, 2), DamagedError, "layout .*file 2 of 2"),
+        (lambda i: change_box(i, 1, 0), DamagedError, "layout .*block of 0"),
+        (lambda i: change_box(i, 2, -4), DamagedError, "layout .*6 whole numbers"),
+        (lambda i: change_box(i, 2, 52), DamagedError, "layout .*outside the shape"),
+        (lambda i: change_box(i, 2, 50), DamagedError, "wte.weight.*each element once"),
+        (lambda i: change_box(i, 3, 49), DamagedError, "do not just fill"),
+        (lambda i: layout_of(i, "empty").update(shape=[2**40] * 2), DamagedError, "too large"),
+        (lambda i: layout_of(i, "empty").update(type="int4"), DamagedError, 'layout .*"int4"'),
+        (lambda i: layout_of(i, "scalar").update(type="int32"), MismatchError, "scalar.*int32"),
+        (lambda i: i["arrays"].update(empty=99), DamagedError, "empty.*none of the 7 layouts"),
+        (lambda i: i["arrays"].update(empty="empty"), DamagedError, "empty.*not stored"),
+        (lambda i: i["arrays"].pop("empty"), NotFoundError, '"empty".*among the 6'),
+        (copies(), DamagedError, 'scalar.*no "copies"'),
+        (copies([0, 1, 0]), DamagedError, "scalar.*rising ranks below 2"),
+        (copies([0, 0], [0, 0]), DamagedError, "scalar.*listed twice"),
     ],
 )
 def test_a_flaw_in_an_index_is_named_even_under_a_right_checksum(saved, change, error, words):
@@ -213,6 +236,23 @@ def test_a_flaw_in_an_index_is_named_even_under_a_right_checksum(saved, change, 
     with pytest.raises(error, match=words) as caught:
         assert_loads(saved, size=1)
     assert str(saved) in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "change, words",
+    [
+        ({"offset": 2**62}, "past the end"),
+        ({"offset": -4}, '"offset"'),
+        ({"checksums": ""}, "lacks checksums"),
+        ({"start": [0]}, "its 2 dimensions"),
+    ],
+)
+def test_a_flaw_in_a_box_of_format_1_is_named(tmp_path, change, words):
+    index = json.loads((KEPT / INDEX).read_text())
+    index["arrays"]["embedding/词"]["boxes"][0] |= change
+    (tmp_path / INDEX).write_text(json.dumps(index | {"checksum": checksum_of(index)}))
+    with pytest.raises(DamagedError, match=f"embedding.*{words}"):
+        checkpoint.describe(tmp_path)
 
 
 # ---- Plain models ----
@@ -227,7 +267,7 @@ def test_a_plain_model_loads_from_its_folder_its_index_or_its_only_file(plain, t
     save_file(MODEL, single / "adapter_model.safetensors")
     assert_loads(single)
     save_file({"other": np.zeros(1)}, single / "other.safetensors")
-    with pytest.raises(InvalidArgumentError, match="holds 2 models"):
+    with pytest.raises(InvalidArgumentError, match="holds 2 things to load"):
         assert_loads(single)
     assert_loads(single / "adapter_model.safetensors")
     half = {"wte.weight": np.zeros((101, 24), np.float16)}
@@ -235,7 +275,7 @@ def test_a_plain_model_loads_from_its_folder_its_index_or_its_only_file(plain, t
     assert_same(half, {"wte.weight": MODEL["wte.weight"].astype(np.float16)})
 
 
-@pytest.mark.skipif(os.environ.get("MC_TEST_FULL") != "1", reason="it downloads GPT-2")
+@downloads
 def test_gpt2_loads_into_any_sharding_from_one_file_and_from_several(tmp_path):
     from huggingface_hub import hf_hub_download
     from transformers import GPT2Model
@@ -295,7 +335,7 @@ def header(tensor=None, text=None):
         ("f", header(text='{"w":1,"w":2}'), 0, DamagedError, "duplicate"),
         ("f", header({"shape": [3]}), 0, DamagedError, '"w".*do not span the 3 bytes'),
         ("f", header({"shape": [1] * 9}), 0, DamagedError, '"w".*9 numbers, more than 8'),
-        ("f", header({"dtype": "F4"}), 0, NotSupportedError, '"w".*"F4"'),
+        ("f", header({"dtype": "F4"}), 0, DamagedError, '"w".*do not span the 1 bytes'),
         ("f", header({})[:20], 0, DamagedError, "truncated"),
         ("f", b"version https://git-lfs.example/spec/v1\n", 0, DamagedError, "LFS pointer"),
         ("f", b"", 0, DamagedError, "truncated"),
@@ -316,7 +356,9 @@ def test_files_without_their_index_are_no_checkpoint(tmp_path, plain):
     assert checkpoint.exists(tmp_path / "run")
     for folder in tmp_path / "run", plain:
         index_in(folder).unlink()
-    for path in tmp_path / "run", plain, tmp_path / "nowhere":
+    with pytest.raises(DamagedError, match="but not their index"):
+        checkpoint.exists(plain)
+    for path in tmp_path / "run", tmp_path / "nowhere":
         assert not checkpoint.exists(path)
         with pytest.raises(FileNotFoundError, match=f"no checkpoint .*{path}"):
             checkpoint.load({}, path)
@@ -347,7 +389,7 @@ def test_ls_lists_arrays_and_values_and_escapes_controls(saved):
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert (done.returncode, lines[0]) == (
         0,
-        "checkpoint of format 1: 7 arrays, 13.1 KiB in 2 files",
+        "checkpoint of format 2: 7 arrays, 13.1 KiB in 2 files",
     )
     assert "float32 (101, 24) 9.5 KiB 2 wte.weight" in lines
     assert "int16 (5) 10 B 2 an odd/名前 😀\\x09" in lines
@@ -361,7 +403,7 @@ def test_verify_names_every_damaged_array_and_merge_leaves_nothing(saved, plain,
     index = json.loads((saved / INDEX).read_text())
     file = saved / index["files"][1]["name"]
     for name in "wte.weight", "h.0.ln_1.bias":
-        flip(file, index["files"][1]["header_bytes"] + index["arrays"][name]["boxes"][1]["offset"])
+        flip(file, file.read_bytes().index(MODEL[name][-1].tobytes()))
     done = tool("verify", saved)
     first, second, last = done.stderr.splitlines()
     assert f'"h.0.ln_1.bias": "{file}" is damaged' in first and '"wte.weight"' in second
@@ -382,7 +424,7 @@ def test_merge_writes_an_ordinary_file_and_never_over_its_input(saved, plain, tm
         for file in *folder.iterdir(), folder:
             assert "will not be replaced" in tool("merge", folder, file).stderr
     with safe_open(tmp_path / "whole.safetensors", "np") as merged:
-        assert merged.metadata() == {"step": "7", "format": "pt"}
+        assert merged.metadata().items() >= {"step": "7", "format": "pt"}.items()
 
 
 def test_merge_needs_less_memory_than_one_array_and_shows_a_bar_on_a_terminal(tmp_path):

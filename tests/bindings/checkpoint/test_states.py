@@ -20,7 +20,7 @@ from meshcomms.sharding import PmapSharding, ShardedArray
 from support import on_each, on_ranks, output_of
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -78,9 +78,6 @@ def test_dtensors_load_under_other_placements_and_into_one_process(rank, size, t
         jobs.assert_equal(alone["layers.2"], whole)
         with pytest.raises(InvalidArgumentError, match='"layers.0".*no communicator'):
             checkpoint.save(state(whole, 0), tmp_path)
-        unsummed = type(loaded["layers"][0]).from_local(whole, mesh, [Partial(), Replicate()])
-        with pytest.raises(InvalidArgumentError, match='"sum".*pending reduction'):
-            checkpoint.save({"sum": unsummed}, tmp_path, comm)
 
 
 def test_every_kind_of_entry_comes_back_as_it_was(tmp_path):
@@ -142,9 +139,10 @@ def test_a_new_optimizer_gets_the_state_of_the_saved_one(tmp_path, kind, options
     for earlier_steps in 0, 1:
         resumed = train(checkpoint.load(make(2, earlier_steps), tmp_path), 2)
         jobs.assert_equal(list(resumed["model"].state_dict().values()), expected)
-    if steps:
-        with pytest.raises(MismatchError, match='"optimizer.state" has no room.*optimizer itself'):
-            checkpoint.load({"optimizer": make(2, 0)["optimizer"].state_dict()}, tmp_path)
+    fresh = checkpoint.load({"model": (state := make(2, 0))["model"]}, tmp_path)
+    loaded = checkpoint.load({"optimizer": state["optimizer"].state_dict()}, tmp_path)
+    state["optimizer"].load_state_dict(loaded["optimizer"])
+    jobs.assert_equal(list(train(state | fresh, 2)["model"].state_dict().values()), expected)
 
 
 def holding_itself():
@@ -157,18 +155,19 @@ def holding_itself():
     "state, error, words",
     [
         ([np.zeros(1)], TypeError, "needs a state dict"),
-        ({"a": {"b": {1, 2}}}, TypeError, '"a": a set is neither'),
+        ({"a": {"b": len}}, TypeError, '"a".*would not come back'),
         ({"a.b": np.zeros(1), "a": {"b": np.zeros(1)}}, InvalidArgumentError, 'name "a.b"'),
         ({"a\0": 1}, InvalidArgumentError, "null"),
         ({"a" * 1025: np.zeros(1)}, InvalidArgumentError, "1024 bytes"),
         ({1.5: np.zeros(1)}, TypeError, "key 1.5"),
-        ({"w": torch.zeros(2, device="meta")}, meshcomms.Error, '"w".*meta'),
+        ({"w": torch.zeros(2, device="meta")}, meshcomms.NotSupportedError, '"w".*meta'),
         (holding_itself(), InvalidArgumentError, "holds itself"),
     ],
 )
 def test_one_ranks_bad_state_fails_every_rank_in_either_kind_of_save(tmp_path, state, error, words):
     def body(comm):
-        own, expected = (state, error) if comm.get_rank() == 1 else ({}, InvalidArgumentError)
+        own = state if comm.get_rank() == 1 else {}
+        expected = InvalidArgumentError if error is TypeError and own is not state else error
         with pytest.raises(expected, match=words):
             checkpoint.save(own, tmp_path / "run", comm)
         with checkpoint.Saver(comm) as saver:

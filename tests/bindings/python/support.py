@@ -1,5 +1,6 @@
 """Runs ranks as threads or as processes."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import meshcomms
 import numpy as np
+import pytest
+
+IS_FULL = os.environ.get("MC_TEST_FULL") == "1"
+downloads = pytest.mark.skipif(not IS_FULL, reason="it downloads a model, so needs MC_TEST_FULL=1")
 
 
 def on_each(comms, function):

@@ -139,11 +139,8 @@ def read_unusual_dtensors(comm, mesh):
     right_to_left = DTensor(WHOLE.chunk(2)[column].chunk(2)[row], spec, requires_grad=False)
     assert torch.equal(comm.reshard(right_to_left, everywhere).local, WHOLE)
 
-    with (
-        comm.split([3, 2, 1, 0]) as backwards,
-        pytest.raises(InvalidArgumentError, match="here it"),
-    ):
-        backwards.reshard(arriving, everywhere)
+    with comm.split([3, 2, 1, 0]) as backwards:
+        assert torch.equal(backwards.reshard(arriving, everywhere).local, WHOLE)
 
 
 def publish_fsdp_over_tensor_parallelism(comm, mesh):

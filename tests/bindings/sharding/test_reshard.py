@@ -171,7 +171,7 @@ GAP = BoxSharding({0: s_[:2, :], 2: s_[3:, :]})
         (with_local([OWN, OWN]), InvalidArgumentError, '"w"'),
         (with_local(None), InvalidArgumentError, '"w": a rank that has no local array'),
         (with_local("text"), TypeError, '"w": the local array must be an array'),
-        (with_local(OWN.astype(object)), InvalidArgumentError, '"w": the local array holds Python'),
+        (with_local(OWN.astype(object)), InvalidArgumentError, '"w": it holds Python'),
         (with_local(OWN.astype(np.int32)) | {"out": None}, MismatchError, '"w"'),
         (with_local(OWN, GAP), InvalidArgumentError, '"w": .*(gap|no rank|no shard)'),
         ({"target": ROWS, "out": None}, MismatchError, '"w"'),
@@ -186,7 +186,11 @@ GAP = BoxSharding({0: s_[:2, :], 2: s_[3:, :]})
         ({"target": "columns"}, TypeError, "a str cannot be the target"),
         ({"array": OWN}, TypeError, "needs a ShardedArray"),
         ({"array": {}, "out": None}, MismatchError, 'arrays|"w"'),
-        ({"array": {"a.b": OWN, "a": {"b": OWN}}, "out": None}, InvalidArgumentError, "two arrays"),
+        (
+            {"array": {"a.b": OWN, "a": {"b": OWN}}, "out": None},
+            InvalidArgumentError,
+            "two entries",
+        ),
         ({"out": {"w": np.zeros((5, 3), np.float32)}}, InvalidArgumentError, '"w"'),
         ({"out": {"w": np.zeros((5, 2))}}, InvalidArgumentError, '"w": the output is float64'),
         ({"out": {"w": read_only(numbered((5, 2)))}}, InvalidArgumentError, '"w": .*read-only'),
@@ -204,7 +208,7 @@ def test_one_ranks_mistake_is_every_ranks_error_and_harms_nothing(change, kind, 
         rank = comm.get_rank()
         out = local_of(COLUMNS, rank, 0 * WHOLE)
         right = {"array": {"w": sharded(WHOLE, ROWS, rank)}, "target": COLUMNS, "out": {"w": out}}
-        expected = kind if rank == 1 or kind is MismatchError else InvalidArgumentError
+        expected = InvalidArgumentError if rank != 1 and kind is TypeError else kind
         with pytest.raises(expected, match=text) as caught:
             comm.reshard(**right | (change if rank == 1 else {}))
         assert rank == 1 or caught.value.culprits == [1]

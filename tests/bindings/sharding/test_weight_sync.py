@@ -239,7 +239,10 @@ def test_ctrl_c_does_not_wait_for_a_stopped_trainer(call, monkeypatch):
 def test_ctrl_c_ends_a_publish_that_a_trainer_has_stalled_in():
     with Trainers() as trainers:
         first, second = trainers.publishers
-        second._comm.all_reduce(bytearray(1), meshcomms.ReduceOp.MAX, True)  # only the roll call
+        # Only the roll call.
+        second._comm.all_reduce(
+            np.array([0, 0, 0, 2**64 - 1], np.uint64), meshcomms.ReduceOp.BOR, True
+        )
         with interrupted():
             first.publish(1)
         assert "rank 0: interrupted by KeyboardInterrupt" in str(second._comm.get_error())

@@ -96,6 +96,8 @@ def _be_rank(body, rank, size, survivors, joins):
     try:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        # Torch makes its pool anew after a fork, and aborts if two threads do so at once.
+        torch.set_num_threads(1)
         gc.freeze()  # or a full collection would copy every page of torch's objects
         if joins:
             join(rank, size)

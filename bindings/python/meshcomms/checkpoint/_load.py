@@ -1,169 +1,147 @@
-"""Loading into a state, in place."""
+"""Loading into a state, in place, or into a new one."""
 
-import bisect
 import contextlib
-from collections.abc import Callable, Iterator, MutableMapping
-from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+import re
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 from .. import _native
 from .._arguments import Path, Timeout, natural, read_path
 from .._comm import Comm, native_comm
-from ..errors import InvalidArgumentError, MismatchError, NotFoundError
+from .._state.arrays import borrowing, lend_all
+from .._state.owners import is_module
+from .._state.targets import Source, Targets, borrow_targets
+from .._state.tree import Node, Reader, check_state
+from .._state.world import World, lists_torch_ranks, torch_place
+from ..errors import InvalidArgumentError, MismatchError
 from ..sharding import ShardedArray
-from ..sharding._arrays import blaming, children, name_within
+from ..sharding._arrays import quoted
 from ..sharding._dtensor import is_dtensor
-from ..sharding._reshard import is_array
-from ..sharding._roll_call import RollCall
-from ..sharding._values import MAX_RANK, Shape
-from ._optimizers import is_optimizer, state_like_stored
-from ._state import Names, State, borrow, check_state, holds_arrays, is_stateful, place_in
-from ._values import decode
+from ..sharding._roll_call import RollCall, anyone
+from ..sharding._values import MAX_RANK
+from ._fill import OMITTED, Filler, Scope
+from ._inspect import choices
+from ._stored import PerRank, Stored
 
-# Gives what takes a node's place, once the arrays have arrived.
-_Promise: TypeAlias = Callable[[], Any]
-
-
-class StoredArray(NamedTuple):
-    shape: Shape
-    dtype: str  # torch's name for it
+# A mapping, or an object with a state_dict.
+State: TypeAlias = Any
 
 
-class Contents(NamedTuple):
-    """By their names, in which dots join the keys of nested dicts."""
-
-    arrays: dict[str, StoredArray]
-    values: dict[str, Any]
-
-
-def _arrays_in(checkpoint: _native.Checkpoint) -> dict[str, StoredArray]:
-    return {
-        name: StoredArray(tuple(shape), _native.DTYPES[number])
-        for name, shape, number in checkpoint.arrays()
-    }
-
-
-def describe(path: Path) -> Contents:
-    """What a checkpoint or a plain model holds. A local call, which reads no array."""
-    with contextlib.closing(_native.Checkpoint(None, read_path("describe", path), 0)) as opened:
-        values = {name: decode(text) for name, text in opened.values().items()}
-        return Contents(_arrays_in(opened), values)
-
-
-def exists(path: Path) -> bool:
-    """Whether there is a checkpoint or a plain model. One that cannot be opened raises."""
-    try:
-        _native.Checkpoint(None, read_path("exists", path), 0).close()
-    except NotFoundError:
-        return False
-    return True
+def _place_of(
+    root: Node | None, comm: Comm | None, given: int | None, saved: int
+) -> tuple[int, int]:
+    """This reader's rank, and the number of ranks in its job."""
+    rank = None if given is None else natural("load", "rank", given, MAX_RANK)
+    if comm is not None:
+        if rank not in (None, comm.get_rank()):
+            message = f"load: this could be rank {rank} or {comm.get_rank()}; leave out `rank`"
+            raise InvalidArgumentError(message)
+        return comm.get_rank(), comm.get_size()
+    arrays = [node.value for node in root.walk()] if root else []
+    shardings = {each.sharding for each in arrays if isinstance(each, ShardedArray)}
+    if any(map(is_dtensor, arrays)) or any(map(lists_torch_ranks, shardings)):
+        own, size = torch_place()
+        return own if rank is None else rank, max(size, (rank or 0) + 1)
+    ranks = {each for sharding in shardings for each in sharding.device_set}
+    if rank is None and len(ranks) > 1:
+        message = f"load: this could be rank {min(ranks)} or {max(ranks)}; pass `comm` or `rank`"
+        raise InvalidArgumentError(message)
+    if rank is None:
+        return min(ranks, default=0), 1 + min(ranks, default=0)
+    return rank, max(rank + 1, max(ranks) + 1 if len(ranks) > 1 else saved)
 
 
-class _Filler:
-    """Finds a state's arrays, and puts off every other change to it."""
+def _on_any_rank(comm: Comm | None, stored: Stored, names: set[str], seconds: float) -> set[str]:
+    if comm is None or comm.get_size() == 1:
+        return names
+    flags = anyone(comm, bytearray(name in names for name in stored.names), seconds)
+    return {name for name, flag in zip(stored.names, flags, strict=True) if flag} | names
 
-    def __init__(self, checkpoint: _native.Checkpoint, folder: bytes) -> None:
-        self.targets: dict[str, Any] = {}
-        self._checkpoint = checkpoint
-        self._texts = checkpoint.values()
-        self._place = f'"{folder.decode(errors="backslashreplace")}"'
-        self._names = Names("load")
 
-    @cached_property
-    def _stored(self) -> dict[str, StoredArray]:
-        return _arrays_in(self._checkpoint)
+def _left_over(node: Node, stored: Stored, taken: set[str], is_alone: bool) -> Iterator[str]:
+    names = [name for name in stored.beneath(node.name) if name not in taken]
+    if names and is_alone and 1 < stored.ranks == stored.saving_ranks and stored.version > 1:
+        own = set(stored.own_names(node.name))
+        names = [name for name in names if name in own or len(own) == 1]
+    # A published model may hold what its class now computes, as from_pretrained knows.
+    model = node.value if stored.version == 0 and is_module(node.value) else None
+    patterns = getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ()
+    buffers = dict(model.named_buffers()) if model is not None and names else {}
+    for name in names:
+        key = name[len(node.name) + bool(node.name) :]
+        is_entry = name in stored.arrays or (name in stored.texts and stored.version > 0)
+        if is_entry and key not in buffers and not any(re.search(each, key) for each in patterns):
+            yield name
 
-    @cached_property
-    def _sorted_names(self) -> list[str]:
-        return sorted([*self._stored, *self._texts])
 
-    def _beneath(self, name: str) -> list[str]:
-        names = self._sorted_names  # "/" follows "."
-        return names[bisect.bisect_left(names, f"{name}.") : bisect.bisect_left(names, f"{name}/")]
-
-    def add(self, name: str, node: Any, depth: int) -> _Promise:
-        if is_array(node):
-            self.targets[self._names.take(name)] = node
-            return lambda: node
-        if is_stateful(node):
-            return self._add_stateful(name, node, depth)
-        with blaming("load", name):
-            is_value = bool(name) and not holds_arrays(node, depth)
-        if is_value and name in self._texts:
-            value = decode(self._texts[self._names.take(name)])
-            return lambda: value
-        entries = list(children(node) or ())
-        if name and not entries:
-            raise self._absence(name)
-        return self._add_container(name, node, entries, depth)
-
-    def _add_stateful(self, name: str, node: Any, depth: int) -> _Promise:
-        own = node.state_dict()
-        if is_optimizer(node):
-            prefix = name_within(name, "state")
-            stored = {
-                each[len(prefix) + 1 :]: self._stored.get(each) for each in self._beneath(prefix)
-            }
-            with blaming("load", name):
-                own["state"] = state_like_stored(node, stored)
-        promise = self.add(name, own, depth + 1)
-
-        def finish() -> Any:
-            node.load_state_dict(promise())
-            return node
-
-        return finish
-
-    def _add_container(
-        self, name: str, node: Any, entries: list[tuple[Any, Any]], depth: int
-    ) -> _Promise:
-        if not isinstance(node, MutableMapping | list | tuple) and not all(
-            is_array(child) or is_stateful(child) for _, child in entries
-        ):
-            raise TypeError(f"load: a {type(node).__name__} cannot be given new values")
-        promises = [
-            self.add(self._names.within(name, key), child, depth + 1) for key, child in entries
-        ]
-
-        def finish() -> Any:
-            loaded = [promise() for promise in promises]
-            if isinstance(node, tuple):
-                return getattr(node, "_make", tuple)(loaded)
-            for (key, old), new in zip(entries, loaded, strict=True):
-                if new is not old:
-                    node[key] = new
-            return node
-
-        return finish
-
-    def _absence(self, name: str) -> Exception:
-        if name in self._stored:
-            return MismatchError(f'load: "{name}": {self._place} has an array for it, not a value')
-        if beneath := self._beneath(name):
-            return MismatchError(
-                f'load: "{name}" has no room for "{beneath[0]}", which {self._place} holds '
-                "(if this is the state dict of a new optimizer, pass the optimizer itself)"
+def _check_whole(filler: Filler, stored: Stored, taken: set[str], is_alone: bool) -> None:
+    for node in filler.wholes:
+        if left := list(_left_over(node, stored, taken, is_alone)):
+            owner = quoted(node.name) if node.name else f"the {type(node.value).__name__}"
+            more = f" and {len(left) - 1} more" if len(left) > 1 else ""
+            raise MismatchError(
+                f"load: {owner} has no room for {quoted(left[0])}{more}, which {stored.place} "
+                "holds (to load only a part, pass partial=True)"
             )
-        return NotFoundError(f'load: "{name}": {self._place} has no value of that name')
 
 
-def _ranks_named(arrays: dict[str, Any]) -> Iterator[int]:
-    for array in arrays.values():
-        if is_dtensor(array):
-            yield array.device_mesh.get_rank()
-        elif isinstance(array, ShardedArray):
-            yield from array.sharding.device_set
+@borrowing()
+def _load(
+    state: State,
+    name: str,
+    path: Path,
+    comm: Comm | None,
+    *,
+    step: int | None,
+    cast: bool,
+    partial: bool,
+    per_rank: PerRank,
+    rank: int | None,
+    timeout: Timeout,
+) -> Any:
+    handle, reader = native_comm("load", comm), Reader("load")
+    with RollCall(comm, "load", timeout) as call:
+        if state is not OMITTED:
+            check_state("load", state)
+        folder = read_path("load", path)
+        chosen = choices("load", step, timeout=call.seconds, cast=bool(cast))
+    with contextlib.closing(_native.Checkpoint(handle, folder, chosen)) as opened:
+        with RollCall(comm, "load", timeout):
+            stored = Stored(opened, folder)
+            root = None if state is OMITTED else reader.read_state(state)
+            chosen.rank, chosen.ranks = _place_of(root, comm, rank, stored.saving_ranks)
+            stored.set_reader(chosen.rank, chosen.ranks, per_rank)
+            filler = Filler("load", stored, reader, chosen.cast)
+            filler.own_names = {node.name for node in root.walk()} if root else set()
+        filler.claimed = _on_any_rank(comm, stored, filler.own_names, call.seconds)
+        with RollCall(comm, "load", timeout):
+            promise = filler.fill(name, None, root, Scope())
+        taken = _on_any_rank(comm, stored, filler.taken, call.seconds)
 
+        def source_of(name: str) -> Source | None:
+            copies = stored.arrays.get(name)
+            copy = copies and (stored.own(copies) or copies[0])
+            return Source(copy.same_as or name, copy.element) if copy else None
 
-def _own_rank(arrays: dict[str, Any], comm: Comm | None, given: int | None) -> int:
-    if given is None:
-        ranks = {comm.get_rank()} if comm else set(_ranks_named(arrays)) or {0}
-    else:
-        ranks = {natural("load", "rank", given, MAX_RANK), *([comm.get_rank()] if comm else [])}
-    if len(ranks) > 1:
-        cure = "leave out `rank`" if comm else "pass `comm` or `rank`"
-        raise InvalidArgumentError(f"load: this could be rank {min(ranks)} or {max(ranks)}; {cure}")
-    return ranks.pop()
+        with RollCall(comm, "load", timeout) as last:
+            if not partial:
+                _check_whole(filler, stored, taken, is_alone=comm is None)
+            finish = borrow_targets("load", filler.leaves, chosen.rank)
+            targets = Targets("load", filler.leaves, source_of, chosen.cast)
+            world = World(chosen.rank, None)
+            buffers, direct = (
+                lend_all("load", each, world) for each in (targets.buffers, targets.direct)
+            )
+            last.flags = bool(buffers)
+        if last.flags:
+            opened.load(buffers, chosen)
+            with RollCall(comm, "load", timeout):
+                targets.compare()
+        opened.load(direct, chosen)
+    with RollCall(comm, "load", timeout):
+        targets.write()
+        finish()
+        return promise()
 
 
 def load(
@@ -171,26 +149,44 @@ def load(
     path: Path,
     comm: Comm | None = None,
     *,
+    step: int | None = None,
     cast: bool = False,
+    partial: bool = False,
+    per_rank: PerRank = "refuse",
     rank: int | None = None,
     timeout: Timeout = None,
 ) -> State:
     """Fills the state's arrays in place, replaces its values, and returns it.
 
-    It names any part of a checkpoint, or of a Hugging Face model, in any sharding. With `cast`, a
-    floating type may differ from the stored one. With `comm` this is a blocking collective, which
-    fails on all ranks or none; without, `rank` says whose shards these are, if that is unclear.
+    Its dicts name any part of a checkpoint, or of a Hugging Face model, in any sharding. An object
+    must take all that was saved for it, unless `partial`. Of numbered checkpoints it takes `step`,
+    or the latest. With `cast`, a floating type may differ from the stored one.
+
+    Where the ranks saved different copies, each gets its own. On another number of ranks `per_rank`
+    decides, for all entries or by their names: "first" takes the lowest rank's, and "keep" leaves
+    the entry as it is.
+
+    With `comm` this is a blocking collective, which fails on all ranks or none; without, `rank`
+    says whose shards and copies these are.
     """
-    handle = native_comm("load", comm)
-    with RollCall(comm, "load", timeout) as call:
-        check_state("load", state)
-        folder = read_path("load", path)
-    with contextlib.closing(_native.Checkpoint(handle, folder, call.seconds)) as opened:
-        with RollCall(comm, "load", timeout):
-            filler = _Filler(opened, folder)
-            promise = filler.add("", state, 0)
-            own = _own_rank(filler.targets, comm, rank)
-            arrays = borrow("load", filler.targets, place_in(comm) if comm else own, writes=True)
-            casts = bool(cast)
-        opened.load(arrays, casts, own, call.seconds)
-    return promise()
+    options = {"step": step, "cast": cast, "partial": partial, "per_rank": per_rank, "rank": rank}
+    return _load(state, "", path, comm, timeout=timeout, **options)  # type: ignore[arg-type]
+
+
+def read(
+    path: Path,
+    name: str = "",
+    comm: Comm | None = None,
+    *,
+    step: int | None = None,
+    per_rank: PerRank = "refuse",
+    rank: int | None = None,
+    timeout: Timeout = None,
+) -> Any:
+    """A load with no template: the state as it was saved, or its entry of that name.
+
+    Arrays come whole, in host memory, and objects as their state dicts. The rest is as in `load`.
+    """
+    options = {"step": step, "cast": False, "partial": True, "per_rank": per_rank, "rank": rank}
+    loaded = _load(OMITTED, name, path, comm, timeout=timeout, **options)  # type: ignore[arg-type]
+    return None if loaded is OMITTED else loaded

@@ -1,51 +1,58 @@
-"""Room for the state that a torch optimizer makes only at its first step. Nothing imports torch."""
+"""What a checkpoint of either format says about an optimizer's parameters."""
 
-import sys
-from collections.abc import Mapping
+import itertools
 from typing import Any
 
-from ..errors import MismatchError, NotSupportedError
-from ..sharding._dtensor import is_dtensor
-from ..sharding._values import Shape
+from .._state import optimizers
+from ..errors import MismatchError, NotFoundError
+from ..sharding._arrays import name_within, quoted
+from ._stored import Stored
 
 
-def is_optimizer(value: object) -> bool:
-    module = sys.modules.get("torch.optim")
-    return module is not None and isinstance(value, module.Optimizer)
+def _members_of_format_1(stored: Stored, name: str, taken: set[str]) -> list[dict[str, Any]]:
+    groups = name_within(name, "param_groups")
+    stored.split_value(name)
+
+    def value(entry: str) -> Any:
+        taken.add(entry)
+        return stored.decode(stored.texts[entry][0].text, ()) if entry in stored.texts else None
+
+    def group(entry: str) -> Any:
+        return value(entry) or {key: value(f"{entry}.{key}") for key in ("params", "param_names")}
+
+    found = map(group, (f"{groups}.{number}" for number in itertools.count()))
+    return value(groups) or list(itertools.takewhile(lambda each: each["params"], found))
 
 
-def state_like_stored(
-    optimizer: Any, stored: Mapping[str, tuple[Shape, str] | None]
-) -> dict[int, Any]:
-    """The "state" of its state dict, with a place for each stored entry, such as "3.exp_avg".
-
-    `stored` gives a tensor's shape and type, or None for a plain value.
-    """
-    parameters = [each for group in optimizer.param_groups for each in group["params"]]
-    state: dict[int, Any] = {}
-    for name, facts in stored.items():
-        number, _, key = name.partition(".")
-        if not number.isdecimal() or int(number) >= len(parameters):
-            raise MismatchError(f'it has {len(parameters)} parameters, so none for "state.{name}"')
-        if "." in key:
-            raise NotSupportedError(f'"state.{name}" is nested; pass a state dict like the saved')
-        parameter, own = parameters[int(number)], state.setdefault(int(number), {})
-        if key:
-            own[key] = optimizer.state.get(parameter, {}).get(key) if facts else None
-            if facts and not hasattr(own[key], "shape"):
-                own[key] = _new_tensor(name, parameter, *facts)
-    return state
+def stored_parameters(
+    stored: Stored, name: str, taken: set[str]
+) -> tuple[int, list[optimizers.Parameter], dict[Any, Any] | None]:
+    """The number of groups, all ranks' parameters, and the forms of the state dict's entries."""
+    records = [each for each in stored.all_records(name) if each.kind.tag == "optimizer"]
+    if records:
+        records = [stored.own_record(name) or records[0], *records]
+        parameters: dict[str, optimizers.Parameter] = {}
+        for fields in (each for record in records for each in record.kind.detail[1]):
+            parameters.setdefault(fields[0], optimizers.Parameter(*fields))
+        return records[0].kind.detail[0], list(parameters.values()), records[0].forms
+    groups = _members_of_format_1(stored, name, taken)
+    if not groups:
+        raise NotFoundError(f"{stored.place} has no optimizer of that name")
+    return len(groups), optimizers.parameters_of(groups), None
 
 
-def _new_tensor(name: str, parameter: Any, shape: Shape, dtype: str) -> Any:
-    torch = sys.modules["torch"]
-    if parameter.is_complex() and shape == (*parameter.shape, 2):
-        return torch.empty_like(parameter)
-    if shape == parameter.shape and not name.endswith(".step"):
-        return torch.empty_like(parameter, dtype=getattr(torch, dtype))
-    if shape and is_dtensor(parameter):
+def check_shapes(stored: Stored, name: str, tensor: Any, existing: Any) -> None:
+    """Format 1 lacks the parameters' shapes, so the state's own must show that it fits."""
+    shapes = [c[0].shape for c in map(stored.arrays.get, stored.beneath(name)) if c]
+    own = [tuple(each.shape) for each in (tensor, *existing.values()) if hasattr(each, "shape")]
+    own += [(*own[0], 2)] * tensor.is_complex()
+    shapes = [shape for shape in shapes if shape]
+    if shapes and not any(
+        len(shape) == len(whole) and all(a in (1, b) for a, b in zip(shape, whole, strict=True))
+        for shape in shapes
+        for whole in own
+    ):
         raise MismatchError(
-            f'"state.{name}" has the shape {shape}, and its parameter {tuple(parameter.shape)} '
-            "(if that is right, take a step before loading, which shows how it is sharded)"
+            f"{quoted(name)} has the shape {shapes[0]}, and its parameter {own[0]} (the "
+            "parameters must be in the order of the save, which did not name them)"
         )
-    return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")

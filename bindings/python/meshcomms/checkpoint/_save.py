@@ -6,70 +6,82 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _native
 from .._arguments import Path, Timeout, natural, read_path
 from .._comm import Comm, native_comm
 from .._native import MAX_BLOCK_BYTES, SLICE_SECONDS
+from .._state.arrays import (
+    Leaf,
+    Lent,
+    as_if_reduced,
+    borrow_all,
+    borrowing,
+    is_pending,
+    lend_all,
+    mark_shared,
+    reduced,
+)
+from .._state.tree import Reader, check_state
+from .._state.world import World, torch_place
 from ..errors import InvalidArgumentError, TimeoutError
-from ..sharding._arrays import blaming, children
-from ..sharding._reshard import is_array
 from ..sharding._roll_call import RollCall
-from ._state import Borrowed, Names, State, borrow, check_state, holds_arrays, is_stateful, place_in
-from ._values import encode
+from . import _exit
+from ._inspect import choices
+from ._load import State
+from ._records import texts_of
 
 
-def _flatten(state: State, place: tuple[int, int] | int) -> tuple[Borrowed, list[tuple[str, str]]]:
-    names = Names("save")
-    arrays: dict[str, Any] = {}
-    values: list[tuple[str, str]] = []
-
-    def add(name: str, node: Any, depth: int) -> None:
-        if is_array(node):
-            arrays[names.take(name)] = node
-            return
-        if is_stateful(node):
-            node = node.state_dict()
-        with blaming("save", name):
-            text = encode(node) if name and not holds_arrays(node, depth) else None
-        if text is not None:
-            values.append((names.take(name), text))
-        elif (entries := children(node)) is None:
-            add(name, node, depth + 1)
-        else:
-            for key, child in entries:
-                add(names.within(name, key), child, depth + 1)
-
-    whole = state.state_dict() if is_stateful(state) else state
-    check_state("save", whole)
-    add("", whole, 0)
-    return borrow("save", arrays, place, writes=False), values
+def _read(state: State) -> tuple[list[Leaf], list[tuple[str, str]]]:
+    check_state("save", state)
+    root = Reader("save").read_state(state)
+    return root.leaves(), texts_of(root)
 
 
-def _read_block_bytes(block_bytes: int | None) -> int:
-    return natural("save", "block_bytes", block_bytes or 0, MAX_BLOCK_BYTES)
+def _lend(leaves: list[Leaf], world: World, reduce: Callable[[Any], Any] = reduced) -> list[Lent]:
+    # By name, since reducing is a collective, and ranks may have filled their dicts differently.
+    for leaf in sorted((each for each in leaves if is_pending(each.array)), key=lambda x: x.name):
+        leaf.array = reduce(leaf.array)
+    borrow_all("save", leaves, world.rank, writes=False)
+    mark_shared(leaves)
+    return lend_all("save", leaves, world)
 
 
+def _choose(
+    step: int | None, keep: int | None, block_bytes: int | None, seconds: float
+) -> _native.Choices:
+    if keep is not None and (step is None or not natural("save", "keep", keep, 2**31)):
+        raise InvalidArgumentError("save: keep needs a step, and must be 1 or more")
+    block = natural("save", "block_bytes", block_bytes or 0, MAX_BLOCK_BYTES)
+    return choices("save", step, keep=keep or 0, block_bytes=block, timeout=seconds)
+
+
+@borrowing()
 def save(
     state: State,
     path: Path,
     comm: Comm | None = None,
     *,
+    step: int | None = None,
+    keep: int | None = None,
     timeout: Timeout = None,
     block_bytes: int | None = None,
 ) -> None:
     """A blocking collective: saves the state in a folder, in place of any checkpoint there.
 
-    Once it returns, the checkpoint is on stable storage; until then the old one stays whole. The
-    ranks have the same names and values. `timeout` is how long they wait for the slowest.
+    Once it returns, the checkpoint is on stable storage; until then the old one stays whole. With
+    `step` it is one of the folder's numbered checkpoints, and `keep` removes all but so many
+    latest. `timeout` is how long the ranks wait for the slowest.
     """
     handle = native_comm("save", comm)
-    with RollCall(comm, "save", timeout) as call:
-        folder, block = read_path("save", path), _read_block_bytes(block_bytes)
-        arrays, values = _flatten(state, place_in(comm))
-    _native.save_checkpoint(handle, folder, arrays, values, call.seconds, block)
+    with RollCall(comm, "save", timeout, torch_place()[0]) as call:
+        folder, chosen = read_path("save", path), _choose(step, keep, block_bytes, call.seconds)
+        leaves, texts = _read(state)
+    with RollCall(comm, "save", timeout):
+        arrays = _lend(leaves, World(comm.get_rank() if comm else 0, call.numbers))
+    _native.save_checkpoint(handle, folder, arrays, texts, chosen)
 
 
 class _Background:
@@ -80,6 +92,8 @@ class _Background:
         self.lock = threading.RLock()
         self._failure: Exception | None = None  # the first that has not been raised
         self._process = os.getpid()
+        self.is_open = True
+        _exit.watch(self.close)
 
     def ends_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -100,6 +114,10 @@ class _Background:
         if self._process != os.getpid():
             return
         with self.lock:
+            if not self.is_open:
+                return
+            self.is_open = False
+            _exit.forget(self.close)
             try:
                 self.ends_within(math.inf)
             except BaseException:
@@ -115,17 +133,18 @@ class Saver:
 
     Making one is a blocking collective of `comm`, which it does not use again. With a state for
     `like`, it gets that memory ready, which the first save would otherwise wait for. A `with` block
-    closes it.
+    closes it. Otherwise the process waits for the last save as it ends, and fails if that does.
     """
 
+    @borrowing()
     def __init__(self, comm: Comm | None = None, *, like: State = None) -> None:
         handle = native_comm("Saver", comm)
-        self._place = place_in(comm)
         self._unanswered = 0  # saves that the other ranks expect, and that have not been started
-        with RollCall(comm, "Saver"):
-            arrays = [] if like is None else _flatten(like, self._place)[0]
+        with RollCall(comm, "Saver", own_number=torch_place()[0]) as call:
+            self._world = World(comm.get_rank() if comm else 0, call.numbers)
+            arrays = [] if like is None else _lend(_read(like)[0], self._world, as_if_reduced)
         self._background = _Background(_native.Saver(handle))
-        self._close = weakref.finalize(self, self._background.close)
+        weakref.finalize(self, _exit.finish_unattended, self._background.close)
         self._background.handle.reserve(arrays)
 
     def __enter__(self) -> "Saver":
@@ -140,18 +159,25 @@ class Saver:
     @contextlib.contextmanager
     def _using(self, function: str) -> Iterator[_Background]:
         with self._background.lock:
-            if not self._close.alive:
+            if not self._background.is_open:
                 raise InvalidArgumentError(f"{function}: the Saver is closed")
             yield self._background
 
     def save(
-        self, state: State, path: Path, *, timeout: Timeout = None, block_bytes: int | None = None
+        self,
+        state: State,
+        path: Path,
+        *,
+        step: int | None = None,
+        keep: int | None = None,
+        timeout: Timeout = None,
+        block_bytes: int | None = None,
     ) -> None:
         """Waits for the save before, copies the state, and returns. Every rank calls it.
 
         If the save before has failed unnoticed, this raises its error, once it has started its own.
         """
-        with self._using("save") as background:
+        with self._using("save") as background, borrowing():
             # Skipping one that Ctrl-C has ended here would pair this state with their earlier one.
             self._unanswered += 1
             while background.ends_within(math.inf) and self._unanswered > 1:
@@ -159,14 +185,15 @@ class Saver:
                 self._unanswered -= 1
             self._unanswered = 0
             try:
-                folder, block = read_path("save", path), _read_block_bytes(block_bytes)
-                seconds = _native.read_timeout("save", timeout)
-                arrays, values = _flatten(state, self._place)
+                folder = read_path("save", path)
+                chosen = _choose(step, keep, block_bytes, _native.read_timeout("save", timeout))
+                leaves, texts = _read(state)
+                arrays = _lend(leaves, self._world)
             except BaseException as error:
                 reason = str(error).removeprefix("save: ") or type(error).__name__
                 background.handle.decline(reason.encode(errors="replace"))
                 raise
-            background.handle.start(folder, arrays, values, seconds, block)
+            background.handle.start(folder, arrays, texts, chosen)
             background.raise_failure("this save has started, but an earlier one failed: ")
 
     def is_completed(self) -> bool:
@@ -187,4 +214,4 @@ class Saver:
 
     def close(self) -> None:
         """Waits as `wait` does, and frees the copy. Ctrl-C here abandons the save."""
-        self._close()
+        self._background.close()

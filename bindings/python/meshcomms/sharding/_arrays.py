@@ -3,7 +3,7 @@
 import contextlib
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .. import _native
@@ -64,9 +64,6 @@ class ShardedArray:
             raise InvalidArgumentError("a rank that has no local array must give a dtype")
         return [empty(0, self._dtype)]
 
-    def _borrow(self, writes: bool) -> _native.Parts:
-        return _native.Parts("the output" if writes else "the local array", self._samples(), writes)
-
 
 def of_known_shape(
     local: Data, shape: Shape, sharding: Sharding, dtype: Any = None
@@ -75,10 +72,6 @@ def of_known_shape(
     array = object.__new__(ShardedArray)
     array.local, array._shape, array._sharding, array._dtype = local, shape, sharding, dtype
     return array
-
-
-def is_plain_array(value: object) -> bool:
-    return hasattr(value, "__dlpack__")
 
 
 def require_one_device(function: str, arrays: Iterable[_native.Parts]) -> None:
@@ -117,11 +110,12 @@ def in_library_of(like: Data, filled: Data) -> Data:
     return filled
 
 
-def children(value: object) -> Iterator[tuple[Any, Any]] | None:
-    """The keys and values of a state dict, or of a list in one."""
-    if isinstance(value, Mapping):
-        return iter(value.items())
-    return enumerate(value) if isinstance(value, list | tuple) else None
+def quoted(name: str) -> str:
+    """A user's text in quotes, with what would steer a terminal escaped."""
+    shown = (
+        each if each.isprintable() else each.encode("unicode_escape").decode() for each in name
+    )
+    return f'"{"".join(shown)}"'
 
 
 def name_within(name: str, key: object) -> str:
@@ -132,7 +126,7 @@ def blame(error: Exception, function: str, name: str) -> None:
     """Puts the call and the array in front of one of our own errors."""
     if isinstance(error, Error | TypeError) and len(error.args) == 1:
         cause = str(error).removeprefix(f"{_native.ARRAYS}: ")
-        error.args = (f'{function}: "{name}": {cause}' if name else f"{function}: {cause}",)
+        error.args = (f"{function}: {quoted(name)}: {cause}" if name else f"{function}: {cause}",)
 
 
 @contextlib.contextmanager

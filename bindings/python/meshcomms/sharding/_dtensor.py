@@ -5,7 +5,6 @@ import sys
 from typing import Any
 
 from .._native import MAX_DIMENSIONS
-from ..errors import InvalidArgumentError
 from ._arrays import ShardedArray, of_known_shape
 from ._mesh import Mesh
 from ._placements import Placement, PlacementSharding, read_mesh, read_placement, to_torch
@@ -22,13 +21,17 @@ def placed(mesh: Mesh, placements: tuple[Placement, ...]) -> PlacementSharding:
     return PlacementSharding(mesh, placements)
 
 
+def local_of(dtensor: Any) -> Any:
+    local = dtensor._local_tensor
+    # A collective's result may still be on its way.
+    return local.trigger_wait() if hasattr(local, "trigger_wait") else local
+
+
 def from_dtensor(dtensor: Any) -> ShardedArray:
     """A DTensor as a ShardedArray, which shares its memory."""
     if not is_dtensor(dtensor):
         raise TypeError(f"from_dtensor: needs a DTensor, not {type(dtensor).__name__}")
-    spec, local = dtensor._spec, dtensor._local_tensor
-    if hasattr(local, "trigger_wait"):  # a collective's result, still on its way
-        local = local.trigger_wait()
+    spec, local = dtensor._spec, local_of(dtensor)
     mesh, placements = read_mesh(spec.mesh), tuple(map(read_placement, spec.placements))
     for entry in getattr(spec, "shard_order", None) or ():
         if len(entry.mesh_dims) > 1:
@@ -49,15 +52,7 @@ def _reordered(
     ranks = transposed(mesh.ranks, mesh.axis_sizes, order)
     sizes = [mesh.axis_sizes[axis] for axis in order]
     names = [mesh.axis_names[axis] for axis in order]
-    return Mesh(nested(ranks, sizes), names), tuple(placements[axis] for axis in order)
-
-
-def check_rank(device_mesh: Any, rank: int) -> None:
-    if device_mesh.get_rank() != rank:
-        raise InvalidArgumentError(
-            f"a DeviceMesh lists the ranks of torch.distributed, where this is rank "
-            f"{device_mesh.get_rank()}; but here it is rank {rank}"
-        )
+    return type(mesh)(nested(ranks, sizes), names), tuple(placements[axis] for axis in order)
 
 
 def to_dtensor(

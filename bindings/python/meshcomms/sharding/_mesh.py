@@ -90,6 +90,10 @@ class Mesh(Value):
         return [self._names.index(name) for name in names]
 
 
+class TorchMesh(Mesh):
+    """A DeviceMesh's ranks, which are torch.distributed's and not a communicator's."""
+
+
 def make_mesh(
     axis_shapes: ShapeLike, axis_names: str | Iterable[str] | None = None, *, devices: Ranks = None
 ) -> Mesh:

@@ -11,7 +11,7 @@ from .._arguments import natural
 from ..errors import InvalidArgumentError, NotSupportedError
 from ._base import GridSharding
 from ._grid import PARTIAL, REPLICATED, Axis, Grid
-from ._mesh import Mesh
+from ._mesh import Mesh, TorchMesh
 from ._values import MAX_RANK
 
 REDUCE_OPS = ("sum", "product", "min", "max", "avg")  # in the order of mc_op
@@ -89,7 +89,7 @@ def read_mesh(mesh: Any) -> Mesh:
         raise TypeError(f"the mesh must be a Mesh or a DeviceMesh, not {type(mesh).__name__}")
     found = _meshes.get(mesh)
     if found is None:
-        found = _meshes[mesh] = Mesh(mesh.mesh, mesh.mesh_dim_names)
+        found = _meshes[mesh] = TorchMesh(mesh.mesh, mesh.mesh_dim_names)
     return found
 
 

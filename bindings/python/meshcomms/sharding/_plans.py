@@ -94,7 +94,7 @@ def plan_reshard(
         raise InvalidArgumentError(f"{function}: {size} ranks are not from 1 to {MAX_RANKS}")
     ranks = range(size) if rank is None else [natural(function, "rank", rank, size - 1)]
     try:
-        number = _native.Parts("dtype", [empty(0, dtype)], False).dtype
+        number = _native.Parts("dtype", [empty(0, dtype)], False, None).dtype
         changes = [("", _lower(source, lengths, number), _lower(target, lengths, number))]
     except Exception as error:
         blame(error, function, "")

@@ -1,40 +1,46 @@
 """Comm.reshard: from arrays and state dicts to one plan, and back."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .. import _native
 from .._arguments import Timeout
-from ..errors import InvalidArgumentError
+from .._state import containers, subclasses
+from .._state.arrays import Leaf, borrowing, is_pending, is_sharded, reduced
+from .._state.targets import Source, Targets
+from .._state.tree import Form, Node, Reader, accessors_of, assemble
+from .._state.world import World, torch_place
+from ..errors import InvalidArgumentError, MismatchError, NotSupportedError
 from ._arrays import (
-    NO_DEVICE,
     ShardedArray,
     allocate,
     blame,
-    children,
+    blaming,
     in_library_of,
-    is_plain_array,
     name_within,
     of_known_shape,
+    quoted,
     require_one_device,
 )
 from ._base import Sharding
-from ._dtensor import check_rank, from_dtensor, is_dtensor, placed, to_dtensor
+from ._dtensor import is_dtensor, placed, to_dtensor
 from ._mesh import Mesh
 from ._named import NamedSharding, PartitionSpec
 from ._placements import PlacementSharding, is_placement, read_mesh, read_placement
 from ._plans import Layouts
 from ._roll_call import RollCall
 from ._tiled import PmapSharding
-from ._values import Shape, read_shape
+from ._values import Shape
 
 if TYPE_CHECKING:
     from .._comm import Comm
 
 _KEPT_PLANS = 128
 _MISSING = object()  # from a dict of targets or outputs
+
+_ON_DEVICE, _IS_STAGED = 1, 2  # flags of the ranks' vote
 
 # Gives a result, once the data has arrived.
 _Promise: TypeAlias = Callable[[], Any]
@@ -48,20 +54,11 @@ class _Change(NamedTuple):
     target: Sharding
 
 
-class _Round(NamedTuple):
-    """The arrays in one kind of memory, which move in one call of the library."""
-
-    changes: tuple[_Change, ...]
-    inputs: list[_native.Parts]
-    outputs: list[_native.Parts]
-
-
-_Entry: TypeAlias = tuple[_Change, _native.Parts, _native.Parts]
-_NO_ROUND = _Round((), [], [])
-
-
-def _round_of(arrays: list[_Entry]) -> _Round:
-    return _Round(tuple([a[0] for a in arrays]), [a[1] for a in arrays], [a[2] for a in arrays])
+class _Entry(NamedTuple):
+    change: _Change
+    source: Leaf
+    output: Leaf
+    is_new: bool  # the output is ours
 
 
 def new_plan_cache(handle: _native.Comm) -> Callable[[tuple[_Change, ...]], _native.Plan]:
@@ -80,127 +77,194 @@ def new_plan_cache(handle: _native.Comm) -> Callable[[tuple[_Change, ...]], _nat
     return plan_for
 
 
+@borrowing()
 def reshard(comm: "Comm", array: Any, target: Any, mesh: Any, out: Any, timeout: Timeout) -> Any:
-    with RollCall(comm, "reshard", timeout) as call:
-        batch = _Batch(comm, mesh)
-        if isinstance(array, ShardedArray) or is_dtensor(array):
-            promise = batch.add_array("", array, target, out)
-        elif (entries := children(array)) is not None:
-            promise = batch.add_all("", array, entries, target, out)
-        else:
-            kind = type(array).__name__
-            raise TypeError(f"reshard: needs a ShardedArray, a DTensor or a state dict, not {kind}")
-        on_host, on_device = batch.in_order()
-        plan = comm._plan_for(on_host.changes)
-        if on_device.changes:
-            require_one_device("reshard", on_device.inputs + on_device.outputs)
-            comm._plan_for(on_device.changes)
-            call.vote = 1
-    comm._handle.reshard(plan, on_host.inputs, on_host.outputs, False, call.seconds)
-    if call.vote:  # some rank has arrays on a device
-        plan = comm._plan_for(on_device.changes)
-        comm._handle.reshard(plan, on_device.inputs, on_device.outputs, True, call.seconds)
+    with RollCall(comm, "reshard", timeout, torch_place()[0]) as call:
+        batch = _Batch(comm, World(comm.get_rank(), call.numbers), mesh)
+        promise = batch.add_state(array, target, out)
+        entries, twins = batch.choose()
+        # Moving an array once for two names changes the plan, so all ranks must find the same.
+        call.digest = zlib.crc32(repr(sorted(twins.items())).encode()) + 1
+        call.flags = _IS_STAGED * bool(batch.targets.buffers)
+        plans = [_plan(comm, entries, on_device) for on_device in (False, True)]
+        call.flags |= _ON_DEVICE * bool(plans[1])
+    if call.digest and twins:
+        entries = batch.share(entries, twins)
+        plans = [None, None]
+    for on_device in (False, True) if call.flags & _ON_DEVICE else (False,):
+        own = _within(entries, on_device)
+        plan = plans[on_device] or comm._plan_for(tuple(each.change for each in own))
+        inputs, outputs = [each.source.parts for each in own], [each.output.parts for each in own]
+        comm._handle.reshard(plan, inputs, outputs, on_device, call.seconds)
+    if call.flags & _IS_STAGED:
+        with RollCall(comm, "reshard", timeout):
+            batch.targets.compare()
+        batch.targets.write()
     return promise()
 
 
+def _plan(comm: "Comm", entries: list[_Entry], on_device: bool) -> _native.Plan | None:
+    changes = tuple(each.change for each in _within(entries, on_device))
+    return comm._plan_for(changes) if changes else None
+
+
+def _within(entries: list[_Entry], on_device: bool) -> list[_Entry]:
+    """The arrays in one kind of memory move in one call of the library."""
+    return [
+        e for e in entries if (max(e.source.parts.device, e.output.parts.device) >= 0) == on_device
+    ]
+
+
 @functools.lru_cache(maxsize=16)
-def replicated(size: int) -> Sharding:
+def _replicated(size: int) -> Sharding:
     return PmapSharding(range(size), None)
 
 
-def as_sharded(value: Any, rank: int, default: Sharding) -> ShardedArray:
-    """A ShardedArray, a DTensor, or a plain array that has the default sharding."""
-    if isinstance(value, ShardedArray):
-        return value
-    if is_dtensor(value):
-        check_rank(value.device_mesh, rank)
-        return from_dtensor(value)
-    if not is_plain_array(value):
-        raise TypeError(f"a {type(value).__name__} is not an array")
-    return of_known_shape(value, read_shape("an array", getattr(value, "shape", None)), default)
-
-
-def is_array(value: object) -> bool:
-    return isinstance(value, ShardedArray) or is_plain_array(value)
-
-
 class _Batch:
-    def __init__(self, comm: "Comm", mesh: Any) -> None:
-        self._rank = comm.get_rank()
-        self._everywhere = replicated(comm.get_size())
+    def __init__(self, comm: "Comm", world: World, mesh: Any) -> None:
+        self._world = world
+        self._everywhere = _replicated(comm.get_size())
         self._mesh = mesh
-        self._arrays: list[_Entry] = []
-        self._on_device: set[str] = set()
+        self._reader = Reader("reshard", names_raw_optimizers=False)
+        self._entries: dict[str, _Entry] = {}
+        self._results: dict[str, _Promise] = {}
 
-    def in_order(self) -> tuple[_Round, _Round]:
-        """The host's and the device's, by name: ranks may have filled their dicts differently."""
-        arrays = self._arrays
-        if len(arrays) > 1:
-            arrays.sort(key=lambda array: array[0].name)
-            for name, following in itertools.pairwise(array[0].name for array in arrays):
-                if name == following:
-                    raise InvalidArgumentError(f'reshard: two arrays have the name "{name}"')
-        if not self._on_device:
-            return _round_of(arrays), _NO_ROUND
-        on_host = [array for array in arrays if array[0].name not in self._on_device]
-        return _round_of(on_host), _round_of([a for a in arrays if a[0].name in self._on_device])
+    def choose(self) -> tuple[list[_Entry], dict[str, str]]:
+        """All by name, since ranks may have filled their dicts differently; and for those that need
+        not move, the name that moves for them."""
+        entries = [self._entries[name] for name in sorted(self._entries)]
+        require_one_device("reshard", (leaf.parts for each in entries for leaf in each[1:3]))
+        firsts: dict[Any, str] = {}
+        twins = {}
+        for change, source, output, is_new in entries if len(entries) > 1 else ():
+            key = source.identity(), change.target, is_new or output.identity()
+            if firsts.setdefault(key, change.name) != change.name:
+                twins[change.name] = firsts[key]
+        given = [e.output for e in entries if not e.is_new and e.change.name not in twins]
+        self.targets = Targets("reshard", given if len(given) > 1 else [], lambda n: Source(n, ""))
+        buffers = {leaf.name: leaf for leaf in self.targets.buffers}
+        return [e._replace(output=buffers.get(e.change.name, e.output)) for e in entries], twins
 
-    def add_all(
-        self, name: str, container: Any, entries: Iterator[tuple[Any, Any]], target: Any, out: Any
-    ) -> _Promise:
-        values = dict(entries)
-        is_shared = target is None or target is _MISSING or _is_target(target)
-        targets = {} if is_shared else _matching(name, values, target, "target")
-        outs = {} if out is None or out is _MISSING else _matching(name, values, out, "output")
-        promises = {}
-        for key, value in values.items():
-            own_target = target if is_shared else targets.get(key, _MISSING)
-            own_out = None if out is None else outs.get(key, _MISSING)
-            promises[key] = self._add(name_within(name, key), value, own_target, own_out)
-        if isinstance(container, list | tuple):
-            kind = list if isinstance(container, list) else tuple
-            return lambda: kind(promise() for promise in promises.values())
-        return lambda: {key: promise() for key, promise in promises.items()}
+    def share(self, entries: list[_Entry], twins: dict[str, str]) -> list[_Entry]:
+        for name, first in twins.items():
+            if self._entries[name].is_new:
+                self._entries[name].output.sharded.local = self._entries[first].output.sharded.local
+        return [each for each in entries if each.change.name not in twins]
 
-    def _add(self, name: str, value: Any, target: Any, out: Any) -> _Promise:
-        if is_array(value) and not (target is None and out is None):
-            return self.add_array(name, value, target, out)
-        if (entries := children(value)) is not None:
-            return self.add_all(name, value, entries, target, out)
-        return lambda: value
+    def add_state(self, state: Any, target: Any, out: Any) -> _Promise:
+        if not (
+            is_sharded(state) or accessors_of(state) or containers.entries_of(state) is not None
+        ):
+            kind = type(state).__name__
+            raise TypeError(f"reshard: needs a ShardedArray, a DTensor or a state dict, not {kind}")
+        root = self._reader.read_state(state)
+        outputs = None if out is None else self._reader.read_state(out)
+        self._add(root, target, outputs)
+        objects = [node for node in outputs.walk() if node.form is Form.OBJECT] if outputs else []
+        values = {node.name: node.value for node in root.walk() if node.form is Form.VALUE}
 
-    def add_array(self, name: str, value: Any, target: Any, out: Any) -> _Promise:
+        def result_of(node: Node) -> Any:
+            return self._results[node.name]() if node.name in self._results else node.value
+
+        def finish() -> Any:
+            for node in objects:
+                assemble(node, lambda each: values.get(each.name, each.value), in_place=True)
+            return assemble(root, result_of, in_place=False)
+
+        return finish
+
+    def _add(self, node: Node, target: Any, out: Any) -> None:
+        """`out` is a Node, None or missing."""
+        while node.form in (Form.OBJECT, Form.OPTIMIZER):
+            node = node.inner
+        while isinstance(out, Node) and out.form in (Form.OBJECT, Form.OPTIMIZER):
+            out = out.inner
+        out = None if isinstance(out, Node) and out.value is None else out
+        if node.form is Form.VALUE or (target is None and out is None and node.name):
+            return
+        if node.form is Form.ARRAY:
+            given = out.value if isinstance(out, Node) else out
+            self._results[node.name] = self._add_array(node.name, node.value, target, given)
+        elif node.form is Form.WRAPPER:
+            self._add_wrapper(node, target, out)
+        else:
+            is_shared = target is None or target is _MISSING or _is_target(target)
+            targets = (
+                {}
+                if is_shared
+                else _matching(node, containers.entries_of(target), target, "target")
+            )
+            outs = self._outputs_within(node, out) if isinstance(out, Node) else {}
+            for key, child in node.children.items():
+                own_target = target if is_shared else targets.get(key, _MISSING)
+                self._add(child, own_target, None if out is None else outs.get(key, _MISSING))
+
+    def _outputs_within(self, node: Node, out: Node) -> dict[Any, Any]:
+        if out.form is Form.VALUE and containers.entries_of(out.value) is not None:
+            out = self._reader.open(out.name, out.value)
+        entries = list(out.children.items()) if out.form is Form.CONTAINER else None
+        return _matching(node, entries, out.value, "output")
+
+    def _add_wrapper(self, node: Node, target: Any, out: Any) -> None:
+        flat = node.detail[0]
+        with blaming("reshard", node.name):
+            if not flat.is_sharded_alike and (is_sharded(node.value) or out is None):
+                raise NotSupportedError(f"it is a {flat.signature}, which only its class can split")
+            if isinstance(out, Node) and (
+                out.form is not Form.WRAPPER or out.detail[0].signature != flat.signature
+            ):
+                raise MismatchError(f"it is a {flat.signature}, and the output is not")
+        for key, child in node.children.items():
+            self._add(child, target, out.children[key] if isinstance(out, Node) else out)
+
+        def finish() -> Any:
+            if out is not None:
+                return out.value
+            inner = {key: self._results[child.name]() for key, child in node.children.items()}
+            return subclasses.with_inner(node.value, inner)
+
+        self._results[node.name] = finish
+
+    def _add_array(self, name: str, value: Any, target: Any, out: Any) -> _Promise:
         try:
             if target is _MISSING or out is _MISSING:
                 raise InvalidArgumentError(
                     f"there is no {'output' if out is _MISSING else 'target'}"
                 )
-            source = as_sharded(value, self._rank, self._everywhere)
-            inputs = source._borrow(writes=False)
+            leaf = Leaf(name, reduced(value) if _only_torch_reduces(value) else value)
+            leaf.borrow(self._everywhere, writes=False)
+            source, inputs = leaf.sharded, leaf.parts
             mesh = self._mesh
             if mesh is None:
-                is_placed = source is not value and is_dtensor(value)
-                mesh = value.device_mesh if is_placed else getattr(source.sharding, "mesh", None)
+                mesh = (
+                    value.device_mesh
+                    if is_dtensor(value)
+                    else getattr(source.sharding, "mesh", None)
+                )
             sharding = None if target is None else self._read_target(target, mesh)
             if out is None:
-                result = self._new_output(source, inputs, sharding)
+                output = Leaf(name, self._new_output(source, inputs, sharding))
+            elif sharding is not None and not is_sharded(out):
+                output = Leaf(name, of_known_shape(out, source.shape, sharding, source.dtype))
             else:
-                result = self._given_output(source, out, sharding)
-            outputs = result._borrow(writes=True)
-            if outputs.dtype != inputs.dtype:
+                output = Leaf(name, out)
+            output.borrow(self._everywhere, writes=True)
+            result = output.sharded
+            if out is not None:
+                self._check_output(source, result, sharding)
+            is_known = inputs.dtype >= 0 or out is not None
+            if output.element != leaf.element and is_known:
                 raise InvalidArgumentError(f"the output is {result.dtype}, not {source.dtype}")
-            device = inputs.device
-            if device != outputs.device and source._parts() and result._parts():
+            if inputs.device != output.parts.device and source._parts() and result._parts():
                 raise InvalidArgumentError("the output is not on the array's device")
-            if device != NO_DEVICE or outputs.device != NO_DEVICE:
-                self._on_device.add(name)
+            ends = self._world.renumber(source.sharding), self._world.renumber(result.sharding)
         except Exception as error:
             blame(error, "reshard", name)
             raise
-        change = _Change(name, source.shape, inputs.dtype, source.sharding, result.sharding)
-        self._arrays.append((change, inputs, outputs))
+        change = _Change(name, source.shape, inputs.dtype, *ends)
+        self._entries[name] = _Entry(change, leaf, output, out is None)
 
-        if isinstance(out, ShardedArray) or is_dtensor(out) or target is None:
+        if is_sharded(out) or target is None:
             return lambda: out
         if is_dtensor(value) and isinstance(sharding, PlacementSharding):
             placements = sharding.placements
@@ -219,8 +283,6 @@ class _Batch:
         if mesh is None:
             raise InvalidArgumentError(f"{target} needs a mesh, and the array's sharding has none")
         ranks = read_mesh(mesh)
-        if ranks is not mesh:
-            check_rank(mesh, self._rank)
         if isinstance(target, PartitionSpec):
             return _named(ranks, target)
         return placed(ranks, tuple(map(read_placement, target)))
@@ -230,25 +292,31 @@ class _Batch:
     ) -> ShardedArray:
         if to is None:
             raise InvalidArgumentError("needs a target or `out`")
-        like, shape = source._samples()[0], _local_shape(to, source.shape, self._rank)
+        like = source._samples()[0]
+        shape = _local_shape(self._world.renumber(to), source.shape, self._world.rank)
         kind = like, inputs.dtype, inputs.device
         if isinstance(shape, list) and shape:
             return of_known_shape([allocate(*kind, s) for s in shape], source.shape, to)
         local = allocate(*kind, shape if isinstance(shape, tuple) else (0,))
         return of_known_shape(local, source.shape, to)
 
-    def _given_output(self, source: ShardedArray, out: Any, to: Sharding | None) -> ShardedArray:
-        if to is not None and not isinstance(out, ShardedArray) and not is_dtensor(out):
-            return of_known_shape(out, source.shape, to, source.dtype)
-        result = as_sharded(out, self._rank, self._everywhere)
+    def _check_output(
+        self, source: ShardedArray, result: ShardedArray, to: Sharding | None
+    ) -> None:
         if result.shape != source.shape:
             raise InvalidArgumentError(
                 f"the output has the shape {result.shape}, not {source.shape}"
             )
-        own = result.sharding
-        if to is not None and to != own and not to.is_equivalent_to(own, len(source.shape)):
+        own = self._world.renumber(result.sharding)
+        to = own if to is None else self._world.renumber(to)
+        if to != own and not to.is_equivalent_to(own, len(source.shape)):
             raise InvalidArgumentError("the output's sharding is not the target")
-        return result
+
+
+def _only_torch_reduces(value: Any) -> bool:
+    """Norms, masked sums, and two kinds of reduction in one DTensor."""
+    pending = {each for each in value.placements if each.is_partial()} if is_pending(value) else ()
+    return len(pending) > 1 or any(type(each).__name__ != "Partial" for each in pending)
 
 
 def _is_target(target: object) -> bool:
@@ -258,18 +326,15 @@ def _is_target(target: object) -> bool:
     return isinstance(target, Sharding | PartitionSpec)
 
 
-def _matching(name: str, values: dict[Any, Any], given: object, what: str) -> dict[Any, Any]:
-    entries = children(given)
+def _matching(node: Node, entries: Any, given: object, what: str) -> dict[Any, Any]:
     if entries is None:
-        kind, place = type(given).__name__, f'"{name}"' if name else "a state dict"
+        kind, place = type(given).__name__, quoted(node.name) if node.name else "a state dict"
         raise TypeError(f"reshard: a {kind} cannot be the {what} of {place}")
-    found = dict(entries)
-    for key in found:
-        if key not in values:
-            raise InvalidArgumentError(
-                f'reshard: the {what} "{name_within(name, key)}" has no array'
-            )
-    return found
+    for key, _ in entries:
+        if key not in node.children:
+            name = quoted(name_within(node.name, key))
+            raise InvalidArgumentError(f"reshard: the {what} {name} has no array")
+    return dict(entries)
 
 
 def _handed_over(source: ShardedArray, result: ShardedArray) -> ShardedArray:

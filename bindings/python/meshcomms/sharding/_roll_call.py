@@ -6,32 +6,49 @@ from typing import TYPE_CHECKING
 from .. import _native
 from .._arguments import Timeout
 from .._ops import ReduceOp
-from ..errors import InvalidArgumentError
+from ..errors import Error, InvalidArgumentError, from_status
 
 if TYPE_CHECKING:
     from .._comm import Comm
 
 _REASON_BYTES = 2048
-_FAILED = 255
+_ALL_BITS = 2**64 - 1
 
 
 class RollCall:
     """A block that ends when every rank's has. If any rank's raises, all do, and `comm` is intact.
 
     It also moves the wait for late ranks out of the blocking call that follows, where only Ctrl-C
-    is sure to be heard. A block may set `vote`, from 0 to 254, which then becomes the highest.
+    is sure to be heard. A block may set bits of `flags`, which then has those of all ranks; and
+    `digest`, which becomes 0 unless all ranks have the same.
+
+    With `own_number`, the ranks first gather those into `numbers`.
     """
 
-    def __init__(self, comm: "Comm | None", function: str, timeout: Timeout = None) -> None:
+    def __init__(
+        self,
+        comm: "Comm | None",
+        function: str,
+        timeout: Timeout = None,
+        own_number: int | None = None,
+    ) -> None:
         self._comm = comm
         self._function = function
         self.seconds = 0.0
-        self.vote = 0
+        self.flags = 0
+        self.digest = 0
+        self.numbers = array("i", [own_number or 0])
+        failure = None
         try:
             self.seconds = _native.read_timeout(function, timeout)
         except Exception as error:
-            self.__exit__(type(error), error, None)
-            raise
+            failure = error
+        if comm is not None and own_number is not None:
+            own, self.numbers = self.numbers, self.numbers * comm.get_size()
+            comm.all_gather_single(self.numbers, own, timeout=self.seconds)
+        if failure is not None:
+            self.__exit__(type(failure), failure, None)
+            raise failure
 
     def __enter__(self) -> "RollCall":
         return self
@@ -43,33 +60,33 @@ class RollCall:
         if error is not None and not isinstance(error, Exception):
             comm.abort(f"interrupted by {type(error).__name__}")
             return
-        self.vote = _highest(comm, self.vote if error is None else _FAILED, self.seconds)
-        if self.vote == _FAILED:
-            culprits, reason = self._explain(comm, error)
+        votes = array("Q", [error is not None, self.flags, self.digest, self.digest ^ _ALL_BITS])
+        comm._handle.all_reduce(votes, ReduceOp.BOR, False, self.seconds)
+        has_failed, self.flags = votes[:2]
+        self.digest = 0 if votes[2] & votes[3] else self.digest
+        if has_failed:
+            culprits, status, reason = self._explain(comm, error)
             if error is None:
                 place = f'{self._function} on "{comm.get_name()}"'
-                raise InvalidArgumentError(f"{place}: rank {culprits[0]}: {reason}", culprits)
-            if isinstance(error, InvalidArgumentError):
+                raise from_status(status, f"{place}: rank {culprits[0]}: {reason}", culprits)
+            if isinstance(error, Error):
                 error.culprits = culprits
 
-    def _explain(self, comm: "Comm", error: BaseException | None) -> tuple[list[int], str]:
-        """The ranks that have failed, and why the first has."""
-        failed = bytearray(comm.get_size())
-        comm.all_gather_single(failed, bytes([error is not None]), timeout=self.seconds)
-        culprits = [rank for rank, flag in enumerate(failed) if flag]
+    def _explain(self, comm: "Comm", error: BaseException | None) -> tuple[list[int], int, str]:
+        """The ranks that have failed, and how and why the first has."""
+        statuses = bytearray(comm.get_size())
+        status = error.status if isinstance(error, Error) else None
+        own = 0 if error is None else status or InvalidArgumentError.status or 0
+        comm.all_gather_single(statuses, bytes([own]), timeout=self.seconds)
+        culprits = [rank for rank, each in enumerate(statuses) if each]
         text = str(error).removeprefix(f"{self._function}: ") or type(error).__name__
         reason = bytearray(text.encode(errors="replace")[:_REASON_BYTES].ljust(_REASON_BYTES))
         comm.broadcast(reason, culprits[0], timeout=self.seconds)
-        return culprits, reason.decode(errors="replace").rstrip()
+        return culprits, statuses[culprits[0]], reason.decode(errors="replace").rstrip()
 
 
-def _highest(comm: "Comm | None", byte: int, timeout: Timeout) -> int:
-    votes = array("B", [byte])
+def anyone(comm: "Comm | None", flags: bytearray, timeout: Timeout = None) -> bytearray:
+    """A collective: sets each flag that any rank has set, and returns them."""
     if comm is not None:
-        comm._handle.all_reduce(votes, ReduceOp.MAX, False, timeout)
-    return votes[0]
-
-
-def anyone(comm: "Comm | None", flag: bool, timeout: Timeout = None) -> bool:
-    """A collective: whether any rank's flag is set."""
-    return bool(_highest(comm, flag, timeout))
+        comm._handle.all_reduce(flags, ReduceOp.BOR, False, timeout)
+    return flags
