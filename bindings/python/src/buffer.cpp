@@ -71,9 +71,11 @@ bool Buffer::borrow_buffer(py::handle object) {
 // tensor.numpy() keeps the tensor, and stops resize_, but share_memory_ still frees its memory.
 void Buffer::pin_tensor_behind(py::handle array) {
     static const py::handle base = PyUnicode_InternFromString("base");
+    static const py::handle obj = PyUnicode_InternFromString("obj");
     auto lender = py::reinterpret_borrow<py::object>(array);
-    while (std::strcmp(Py_TYPE(lender.ptr())->tp_name, "numpy.ndarray") == 0)
-        lender = lender.attr(base);
+    while (PyMemoryView_Check(lender.ptr()) ||
+           std::strcmp(Py_TYPE(lender.ptr())->tp_name, "numpy.ndarray") == 0)
+        lender = lender.attr(PyMemoryView_Check(lender.ptr()) ? obj : base);
     if (!lender.is_none() && !lender.is(array) &&
         std::strcmp(Py_TYPE(lender.ptr())->tp_name, "Tensor") == 0 &&
         py::hasattr(lender, "untyped_storage"))

@@ -130,7 +130,9 @@ def test_a_storage_cannot_move_until_all_its_calls_have_been_waited_for():
     assert_can_move(out)
 
 
-@pytest.mark.parametrize("lend", [lambda data: data, lambda data: data.numpy()[:]])
+@pytest.mark.parametrize(
+    "lend", [lambda data: data, lambda data: data.numpy()[:], lambda data: memoryview(data.numpy())]
+)
 def test_a_registered_storage_cannot_move_so_a_peers_write_reaches_it(lend):
     data = torch.zeros(6)
     memory = RdmaMemory(lend(data))
