@@ -4,6 +4,7 @@
 #include "allocation.h"
 #include "device/device.h"
 #include "host/tuning.h"
+#include "observe/hooks.h"
 #include "setup/join.h"
 #include "window/window.h"
 
@@ -143,8 +144,9 @@ mc_status mc_comm_destroy(mc_comm *comm) {
     mc_status status = mc_comm_check(comm, "comm_destroy");
     if (status != MC_OK)
         return status;
-    if (mc_engine_in_callback(NULL))
-        return mc_fail(MC_INVALID_ARGUMENT, "comm_destroy on \"%s\": not allowed in a callback",
+    if (mc_engine_in_callback(NULL) || mc_in_hook_of(comm))
+        return mc_fail(MC_INVALID_ARGUMENT,
+                       "comm_destroy on \"%s\": not allowed in a callback or hook",
                        comm->host.name);
     mc_comm_lock(comm);
     comm->closing = true;

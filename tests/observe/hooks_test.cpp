@@ -243,6 +243,26 @@ TEST(Hooks, BeforeCanFailTheCallAndBrokenRunsOnceOnEveryRank) {
     });
 }
 
+TEST(Hooks, CannotDestroyTheirCommunicator) {
+    static int refusals;
+    static const auto destroy = [](mc_comm *comm) {
+        refusals += mc_comm_destroy(comm) == MC_INVALID_ARGUMENT;
+    };
+    Job(1).run([](Rank &self) {
+        const mc_hooks hooks = {
+            sizeof hooks,
+            nullptr,
+            [](void *, const mc_event *event) { destroy(event->comm); },
+            [](void *, const mc_event *event, mc_status) { destroy(event->comm); },
+            [](void *, mc_comm *comm, mc_status) { destroy(comm); },
+            nullptr};
+        ASSERT_OK(mc_comm_add_hooks(self.comm, &hooks, nullptr));
+        EXPECT_OK(mc_barrier(self.comm, nullptr));
+        EXPECT_OK(mc_comm_abort(self.comm, nullptr));
+        EXPECT_EQ(refusals, 3);
+    });
+}
+
 TEST(Hooks, BadArgumentsAreRefused) {
     Job(1).run([](Rank &self) {
         mc_hooks hooks = {};

@@ -16,6 +16,21 @@ typedef struct hook {
     mc_hooks functions;
 } hook;
 
+/* The communicators whose hooks this thread is inside, innermost first. */
+typedef struct hook_frame {
+    const mc_comm *comm;
+    const struct hook_frame *outer;
+} hook_frame;
+
+static _Thread_local const hook_frame *in_hook;
+
+bool mc_in_hook_of(const mc_comm *comm) {
+    const hook_frame *frame = in_hook;
+    while (frame && frame->comm != comm)
+        frame = frame->outer;
+    return frame != NULL;
+}
+
 static hook *hook_at(const rt_list *node) {
     return RT_CONTAINER(node, hook, node);
 }
@@ -121,9 +136,12 @@ static hook *next_untold(mc_comm *comm) {
 }
 
 void mc_hooks_tell_broken(mc_comm *comm) {
+    hook_frame frame = {comm, in_hook};
+    in_hook = &frame;
     for (hook *untold; (untold = next_untold(comm)); release(untold))
         untold->functions.broken(untold->functions.context, comm,
                                  mc_raise(mc_board_error(comm->host.board)));
+    in_hook = frame.outer;
 }
 
 /* ---- A call ---- */
@@ -204,6 +222,8 @@ static void conclude(hooked_call *hooked, mc_status status) {
     mc_error error;
     if (status != MC_OK)
         mc_error_recall(&error, status);
+    hook_frame frame = {hooked->event.comm, in_hook};
+    in_hook = &frame;
     for (size_t i = hooked->hook_count; i-- > 0;) {
         const mc_hooks *functions = &hooked->hooks[i]->functions;
         if (functions->after)
@@ -212,6 +232,7 @@ static void conclude(hooked_call *hooked, mc_status status) {
         if (status != MC_OK)
             mc_raise(&error);
     }
+    in_hook = frame.outer;
     free(hooked);
 }
 
@@ -227,12 +248,15 @@ static void conclude_and_call_back(void *context, mc_status status) {
 /* Runs each `before`. Returns whether the call, once accepted, concludes in its callback. */
 static bool begin(hooked_call *hooked) {
     bool has_after = false;
+    hook_frame frame = {hooked->event.comm, in_hook};
+    in_hook = &frame;
     for (size_t i = 0; i < hooked->hook_count; i++) {
         const mc_hooks *functions = &hooked->hooks[i]->functions;
         if (functions->before)
             functions->before(functions->context, &hooked->event);
         has_after |= functions->after != NULL;
     }
+    in_hook = frame.outer;
     if (!has_after || !hooked->event.asynchronous)
         return false;
     hooked->callback = hooked->options.callback;

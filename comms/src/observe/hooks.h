@@ -21,6 +21,9 @@ mc_status mc_hooks_set_builtin(mc_comm *comm, const mc_hooks *hooks);
 /* Runs each `broken` that has not run yet. */
 void mc_hooks_tell_broken(mc_comm *comm);
 
+/* Whether this thread is inside one of the communicator's hooks. */
+bool mc_in_hook_of(const mc_comm *comm);
+
 void mc_hooks_close(mc_comm *comm);
 
 #endif
