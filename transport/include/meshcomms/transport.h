@@ -211,8 +211,9 @@ uint64_t rt_id(const rt_transport *transport);
 
 /* Fails pending calls with RT_ABORTED, releases the endpoints that remain, and closes the
  * transport. It never waits for a peer's program. On tcp it waits for the peer's host to
- * acknowledge the sends that have completed, and gives up after 1 s without progress or 10 s in
- * all; on verbs and ucx, for the local card to let go of its buffers. NULL is fine. */
+ * acknowledge the sends that have completed, and gives up after 1 s without progress, or in all
+ * after its timeout or 10 s, whichever is longer; on verbs and ucx, for the local card to let go of
+ * its buffers. NULL is fine. */
 rt_status rt_close(rt_transport *transport);
 
 /* Connects to the transport at `address`, whose program takes no part and need not connect back.
