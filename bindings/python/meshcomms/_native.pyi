@@ -5,7 +5,6 @@ from ._arguments import Data, Timeout
 from ._ops import ReduceOp
 from ._streams import Launcher
 from .errors import Error
-from .ncclx import Route
 
 VERSION: str
 DTYPES: tuple[str, ...]
@@ -24,6 +23,7 @@ _Traits: TypeAlias = tuple[str | None, str | None, bool]
 _Arrays: TypeAlias = Sequence[tuple[str, Layout, _Traits, Parts]]
 _Weights: TypeAlias = Sequence[tuple[str, Layout, _Traits]]
 _Described: TypeAlias = tuple[tuple[int, ...], str, str | None]
+_Route: TypeAlias = tuple[Data, Data, Data, int, int]  # an ncclx.Route
 _Values: TypeAlias = Sequence[tuple[str, str]]
 
 def allocate(nbytes: int, /) -> Array: ...
@@ -328,9 +328,9 @@ class NcclComm:
         hints: _Hints,
         /,
     ) -> None: ...
-    def dispatch(self, experts: Data, tokens: Data, route: Route, hints: _Hints, /) -> None: ...
+    def dispatch(self, experts: Data, tokens: Data, route: _Route, hints: _Hints, /) -> None: ...
     def combine(
-        self, tokens: Data, experts: Data, route: Route, weights: Data, hints: _Hints, /
+        self, tokens: Data, experts: Data, route: _Route, weights: Data, hints: _Hints, /
     ) -> None: ...
     def all_reduce_reproducible(
         self, output: Data, input: Data, op: ReduceOp, hints: _Hints, /

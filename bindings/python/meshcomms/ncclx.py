@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 
 from . import _comm, _creation, _native
 from ._arguments import Data, natural, read_cuda_device
+from ._base_comm import reason_to_abort
 from ._memory import empty_on_device
 from ._ops import ReduceOp
 from .errors import Error, InvalidArgumentError, NotSupportedError
@@ -178,7 +179,7 @@ class Comm:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if (reason := _comm.reason_to_abort(error)) is None:
+        if (reason := reason_to_abort(error)) is None:
             return self.close()
         self.abort(reason)
         with contextlib.suppress(Error):  # it would only tell of the abort

@@ -1,7 +1,7 @@
 """Which rank holds which elements of an array. Comm.reshard moves them between shardings."""
 
 from ._arrays import ShardedArray
-from ._base import Piece, Sharding
+from ._base import Sharding
 from ._boxes import BoxSharding
 from ._dtensor import from_dtensor
 from ._mesh import Mesh, make_mesh
@@ -9,6 +9,7 @@ from ._named import NamedSharding, PartitionSpec
 from ._placements import Partial, PlacementSharding, Replicate, Shard, StridedShard
 from ._plans import Move, Plan, plan_reshard
 from ._tiled import GSPMDSharding, PmapSharding, PositionalSharding, SingleDeviceSharding
+from ._values import Piece
 
 __all__ = [
     "BoxSharding",

@@ -3,27 +3,17 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from .._arguments import natural
 from .._native import MAX_DIMENSIONS
 from ..errors import InvalidArgumentError
 from ._grid import REPLICATED, Grid, Runs, length_of, runs_of
 from ._picture import draw
-from ._values import Index, Shape, ShapeLike, Value, read_shape
+from ._values import Index, Piece, Shape, ShapeLike, Value, read_shape
 
 # A list is for a rank that has a list of arrays, and None for one that has nothing.
 LocalShape: TypeAlias = Shape | list[Shape] | None
-
-
-class Piece(NamedTuple):
-    """A box of the global array, and where a rank keeps it."""
-
-    rank: int
-    box: Index
-    local_box: Index
-    part: int = 0  # which of the rank's arrays
-    term: int = 0  # of a pending reduction
 
 
 class Sharding(Value, ABC):

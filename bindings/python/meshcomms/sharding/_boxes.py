@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 from .._arguments import natural
 from ..errors import InvalidArgumentError
-from ._base import LocalShape, Piece, Sharding
+from ._base import LocalShape, Sharding
 from ._grid import Position
-from ._values import MAX_RANK, Index, Shape
+from ._values import MAX_RANK, Index, Piece, Shape
 
 # For each dimension, a start, and a stop or None. Slices themselves cannot be hashed.
 _Box: TypeAlias = tuple[tuple[int, int | None], ...]

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._arguments import Timeout, natural
+from .._base_comm import AnyComm
 from ..errors import InvalidArgumentError
 from ._roll_call import RollCall
 from ._values import MAX_RANK, Ranks, ShapeLike, Value, most_common, nested, read_ranks, transposed
-
-if TYPE_CHECKING:
-    from .._comm import Comm
 
 
 class Mesh(Value):
@@ -71,7 +69,7 @@ class Mesh(Value):
         first = ranks.index(rank) // size * size
         return ranks[first : first + size]
 
-    def split(self, comm: "Comm", *axes: str, timeout: Timeout = None) -> "Comm | None":
+    def split(self, comm: AnyComm, *axes: str, timeout: Timeout = None) -> AnyComm | None:
         """A collective of all of `comm`: the communicator of this rank's `group`, if it has one."""
         with RollCall(comm, "Mesh.split", timeout):
             group = self.group(comm.get_rank(), *axes)

@@ -2,12 +2,8 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-from ._values import Index, Shape
-
-if TYPE_CHECKING:
-    from ._base import Piece
+from ._values import Index, Piece, Shape
 
 _MOST_SPANS = 16  # along a side of a table
 _MOST_TABLES = 8
@@ -18,7 +14,7 @@ def box_text(box: Index) -> str:
     return f"[{', '.join(map(_span_text, box))}]"
 
 
-def draw(shape: Shape, pieces: list["Piece"], reduce_op: str | None) -> str:
+def draw(shape: Shape, pieces: list[Piece], reduce_op: str | None) -> str:
     """The last two dimensions make a table, and there is one for each tile of the others."""
     if 0 in shape:
         return "(no elements)"
@@ -36,18 +32,18 @@ def draw(shape: Shape, pieces: list["Piece"], reduce_op: str | None) -> str:
     return "\n".join(lines + ["..."] * (len(layers) > _MOST_TABLES))
 
 
-def _tiles(dimension: int, length: int, pieces: list["Piece"]) -> list[slice]:
+def _tiles(dimension: int, length: int, pieces: list[Piece]) -> list[slice]:
     spans = [piece.box[dimension] for piece in pieces]
     edges = sorted({0, length, *(span.start for span in spans), *(span.stop for span in spans)})
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
-def _holding(pieces: list["Piece"], dimension: int, span: slice) -> list["Piece"]:
+def _holding(pieces: list[Piece], dimension: int, span: slice) -> list[Piece]:
     return [p for p in pieces if p.box[dimension].start <= span.start < p.box[dimension].stop]
 
 
-def _cells(pieces: list["Piece"], tiles: list[list[slice]], op: str | None) -> list[list[str]]:
-    def bands(pieces: list["Piece"], dimension: int) -> list[tuple[str, list["Piece"]]]:
+def _cells(pieces: list[Piece], tiles: list[list[slice]], op: str | None) -> list[list[str]]:
+    def bands(pieces: list[Piece], dimension: int) -> list[tuple[str, list[Piece]]]:
         if dimension < 0:
             return [("", pieces)]
         spans = tiles[dimension]
@@ -75,7 +71,7 @@ def _frame(rows: list[list[str]]) -> list[str]:
     return lines
 
 
-def _owners(pieces: list["Piece"], reduce_op: str | None) -> str:
+def _owners(pieces: list[Piece], reduce_op: str | None) -> str:
     terms: dict[int, set[int]] = {}
     for piece in pieces:
         terms.setdefault(piece.term, set()).add(piece.rank)

@@ -1,15 +1,12 @@
 """How ranks learn that one of them could not prepare a collective."""
 
 from array import array
-from typing import TYPE_CHECKING
 
 from .. import _native
 from .._arguments import Timeout
+from .._base_comm import BaseComm
 from .._ops import ReduceOp
 from ..errors import Error, InvalidArgumentError, from_status
-
-if TYPE_CHECKING:
-    from .._comm import Comm
 
 _REASON_BYTES = 2048
 _ALL_BITS = 2**64 - 1
@@ -27,7 +24,7 @@ class RollCall:
 
     def __init__(
         self,
-        comm: "Comm | None",
+        comm: BaseComm | None,
         function: str,
         timeout: Timeout = None,
         own_number: int | None = None,
@@ -72,7 +69,7 @@ class RollCall:
             if isinstance(error, Error):
                 error.culprits = culprits
 
-    def _explain(self, comm: "Comm", error: BaseException | None) -> tuple[list[int], int, str]:
+    def _explain(self, comm: BaseComm, error: BaseException | None) -> tuple[list[int], int, str]:
         """The ranks that have failed, and how and why the first has."""
         statuses = bytearray(comm.get_size())
         status = error.status if isinstance(error, Error) else None
@@ -85,7 +82,7 @@ class RollCall:
         return culprits, statuses[culprits[0]], reason.decode(errors="replace").rstrip()
 
 
-def anyone(comm: "Comm | None", flags: bytearray, timeout: Timeout = None) -> bytearray:
+def anyone(comm: BaseComm | None, flags: bytearray, timeout: Timeout = None) -> bytearray:
     """A collective: sets each flag that any rank has set, and returns them."""
     if comm is not None:
         comm._handle.all_reduce(flags, ReduceOp.BOR, False, timeout)

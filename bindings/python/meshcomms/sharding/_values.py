@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 
 from .._arguments import natural
 from .._native import MAX_DIMENSIONS
@@ -19,6 +19,16 @@ Index: TypeAlias = tuple[slice, ...]
 Ranks: TypeAlias = Any
 
 _Item = TypeVar("_Item")
+
+
+class Piece(NamedTuple):
+    """A box of the global array, and where a rank keeps it."""
+
+    rank: int
+    box: Index
+    local_box: Index
+    part: int = 0  # which of the rank's arrays
+    term: int = 0  # of a pending reduction
 
 
 class Value:

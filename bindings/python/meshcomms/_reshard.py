@@ -3,17 +3,18 @@
 import functools
 import zlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from .. import _native
-from .._arguments import Timeout
-from .._state import containers, subclasses
-from .._state.arrays import Leaf, borrowing, is_pending, is_sharded, reduced
-from .._state.targets import Source, Targets
-from .._state.tree import Form, Node, Reader, accessors_of, assemble
-from .._state.world import World, torch_place
-from ..errors import InvalidArgumentError, MismatchError, NotSupportedError
-from ._arrays import (
+from . import _native
+from ._arguments import Timeout
+from ._base_comm import BaseComm
+from ._state import containers, subclasses
+from ._state.arrays import Leaf, borrowing, is_pending, is_sharded, reduced
+from ._state.targets import Source, Targets
+from ._state.tree import Form, Node, Reader, accessors_of, assemble
+from ._state.world import World, torch_place
+from .errors import InvalidArgumentError, MismatchError, NotSupportedError
+from .sharding._arrays import (
     ShardedArray,
     allocate,
     blame,
@@ -24,18 +25,15 @@ from ._arrays import (
     quoted,
     require_one_device,
 )
-from ._base import Sharding
-from ._dtensor import is_dtensor, placed, to_dtensor
-from ._mesh import Mesh
-from ._named import NamedSharding, PartitionSpec
-from ._placements import PlacementSharding, is_placement, read_mesh, read_placement
-from ._plans import Layouts
-from ._roll_call import RollCall
-from ._tiled import PmapSharding
-from ._values import Shape
-
-if TYPE_CHECKING:
-    from .._comm import Comm
+from .sharding._base import Sharding
+from .sharding._dtensor import is_dtensor, placed, to_dtensor
+from .sharding._mesh import Mesh
+from .sharding._named import NamedSharding, PartitionSpec
+from .sharding._placements import PlacementSharding, is_placement, read_mesh, read_placement
+from .sharding._plans import Layouts
+from .sharding._roll_call import RollCall
+from .sharding._tiled import PmapSharding
+from .sharding._values import Shape
 
 _KEPT_PLANS = 128
 _MISSING = object()  # from a dict of targets or outputs
@@ -61,7 +59,10 @@ class _Entry(NamedTuple):
     is_new: bool  # the output is ours
 
 
-def new_plan_cache(handle: _native.Comm) -> Callable[[tuple[_Change, ...]], _native.Plan]:
+_PlanCache: TypeAlias = Callable[[tuple[_Change, ...]], _native.Plan]
+
+
+def new_plan_cache(handle: _native.Comm) -> _PlanCache:
     @functools.lru_cache(maxsize=_KEPT_PLANS)
     def plan_for(changes: tuple[_Change, ...]) -> _native.Plan:
         layouts, lowered = Layouts(), []
@@ -78,7 +79,15 @@ def new_plan_cache(handle: _native.Comm) -> Callable[[tuple[_Change, ...]], _nat
 
 
 @borrowing()
-def reshard(comm: "Comm", array: Any, target: Any, mesh: Any, out: Any, timeout: Timeout) -> Any:
+def reshard(
+    comm: BaseComm,
+    plan_for: _PlanCache,
+    array: Any,
+    target: Any,
+    mesh: Any,
+    out: Any,
+    timeout: Timeout,
+) -> Any:
     with RollCall(comm, "reshard", timeout, torch_place()[0]) as call:
         batch = _Batch(comm, World(comm.get_rank(), call.numbers), mesh)
         promise = batch.add_state(array, target, out)
@@ -86,14 +95,14 @@ def reshard(comm: "Comm", array: Any, target: Any, mesh: Any, out: Any, timeout:
         # Moving an array once for two names changes the plan, so all ranks must find the same.
         call.digest = zlib.crc32(repr(sorted(twins.items())).encode()) + 1
         call.flags = _IS_STAGED * bool(batch.targets.buffers)
-        plans = [_plan(comm, entries, on_device) for on_device in (False, True)]
+        plans = [_plan(plan_for, entries, on_device) for on_device in (False, True)]
         call.flags |= _ON_DEVICE * bool(plans[1])
     if call.digest and twins:
         entries = batch.share(entries, twins)
         plans = [None, None]
     for on_device in (False, True) if call.flags & _ON_DEVICE else (False,):
         own = _within(entries, on_device)
-        plan = plans[on_device] or comm._plan_for(tuple(each.change for each in own))
+        plan = plans[on_device] or plan_for(tuple(each.change for each in own))
         inputs, outputs = [each.source.parts for each in own], [each.output.parts for each in own]
         comm._handle.reshard(plan, inputs, outputs, on_device, call.seconds)
     if call.flags & _IS_STAGED:
@@ -103,9 +112,9 @@ def reshard(comm: "Comm", array: Any, target: Any, mesh: Any, out: Any, timeout:
     return promise()
 
 
-def _plan(comm: "Comm", entries: list[_Entry], on_device: bool) -> _native.Plan | None:
+def _plan(plan_for: _PlanCache, entries: list[_Entry], on_device: bool) -> _native.Plan | None:
     changes = tuple(each.change for each in _within(entries, on_device))
-    return comm._plan_for(changes) if changes else None
+    return plan_for(changes) if changes else None
 
 
 def _within(entries: list[_Entry], on_device: bool) -> list[_Entry]:
@@ -121,7 +130,7 @@ def _replicated(size: int) -> Sharding:
 
 
 class _Batch:
-    def __init__(self, comm: "Comm", world: World, mesh: Any) -> None:
+    def __init__(self, comm: BaseComm, world: World, mesh: Any) -> None:
         self._world = world
         self._everywhere = _replicated(comm.get_size())
         self._mesh = mesh
