@@ -1,81 +1,89 @@
-add_subdirectory(src/kernels)
-add_subdirectory(src/schedule)
+add_subdirectory(src/leaves/kernels)
+add_subdirectory(src/leaves/schedule)
 
 add_library(comms_core OBJECT
-  src/allocation.c
-  src/audit/calls.c
-  src/audit/deadlines.c
-  src/audit/signatures.c
-  src/audit/witnesses.c
-  src/calls/arguments.c
-  src/calls/collectives.c
-  src/calls/describe.c
-  src/calls/messages.c
-  src/calls/variable.c
-  src/comm.c
-  src/context.c
-  src/engine/background.c
-  src/engine/persistent.c
-  src/engine/progress.c
-  src/engine/request.c
-  src/engine/submit.c
-  src/engine/tick.c
-  src/engine/wait.c
-  src/error.c
-  src/host/board.c
-  src/host/exchange.c
-  src/host/fault.c
-  src/host/host.c
-  src/host/offer.c
-  src/host/pipeline.c
-  src/library.c
-  src/mail/channel.c
-  src/mail/mail.c
-  src/net/arrivals.c
-  src/net/executor.c
-  src/net/line.c
-  src/net/port.c
-  src/net/stances.c
-  src/net/switchboard.c
-  src/roster.c
-  src/setup/child.c
-  src/setup/config.c
-  src/setup/create.c
-  src/setup/host_identity.c
-  src/setup/join.c
-  src/setup/meeting.c
-  src/setup/meeting/follower.c
-  src/setup/meeting/leader.c
-  src/setup/meeting/notes.c
-  src/setup/meeting/seal.c
-  src/setup/processors.c
-  src/setup/split.c
-  src/shrink/agreement.c
-  src/shrink/board_forum.c
-  src/shrink/network_forum.c
-  src/shrink/shrink.c
-  src/signature.c
-  src/store/address.c
-  src/store/claims.c
-  src/store/client.c
-  src/store/dial.c
-  src/store/hmac.c
-  src/store/hydra.c
-  src/store/launcher.c
-  src/store/listeners.c
-  src/store/server.c
-  src/store/slurm.c
-  src/store/store.c
-  src/store/table.c
-  src/store/visitor.c
-  src/types.c
-  src/window/transfers.c
-  src/window/window.c)
-add_subdirectory(src/checkpoint)
-add_subdirectory(src/device)
-add_subdirectory(src/observe)
-add_subdirectory(src/shard)
-add_subdirectory(src/sync)
+  src/api/bootstrap/bootstrap.c
+  src/api/bootstrap/follower.c
+  src/api/bootstrap/leader.c
+  src/api/bootstrap/notes.c
+  src/api/bootstrap/seal.c
+  src/api/calls/allocation.c
+  src/api/calls/arguments.c
+  src/api/calls/collectives.c
+  src/api/calls/describe.c
+  src/api/calls/library.c
+  src/api/calls/messages.c
+  src/api/calls/variable.c
+  src/api/comm/child.c
+  src/api/comm/comm.c
+  src/api/comm/context.c
+  src/api/comm/create.c
+  src/api/comm/join.c
+  src/api/comm/processors.c
+  src/api/comm/split.c
+  src/api/shrink/agreement.c
+  src/api/shrink/board_forum.c
+  src/api/shrink/network_forum.c
+  src/api/shrink/shrink.c
+  src/core/background.c
+  src/core/persistent.c
+  src/core/progress.c
+  src/core/recorder.c
+  src/core/request.c
+  src/core/submit.c
+  src/core/tick.c
+  src/core/wait.c
+  src/leaves/config/config.c
+  src/leaves/sharding/box.c
+  src/leaves/sharding/mesh.c
+  src/leaves/sharding/sharding.c
+  src/leaves/sharding/tiles.c
+  src/leaves/sharding/views.c
+  src/leaves/store/address.c
+  src/leaves/store/claims.c
+  src/leaves/store/client.c
+  src/leaves/store/dial.c
+  src/leaves/store/hmac.c
+  src/leaves/store/hydra.c
+  src/leaves/store/launcher.c
+  src/leaves/store/listeners.c
+  src/leaves/store/server.c
+  src/leaves/store/slurm.c
+  src/leaves/store/store.c
+  src/leaves/store/table.c
+  src/leaves/store/visitor.c
+  src/leaves/topology/host_identity.c
+  src/leaves/topology/topology.c
+  src/leaves/types/cast.c
+  src/leaves/types/elements.c
+  src/leaves/types/signature.c
+  src/leaves/types/types.c
+  src/leaves/util/error.c
+  src/ops/diagnose/calls.c
+  src/ops/diagnose/deadlines.c
+  src/ops/diagnose/signatures.c
+  src/ops/diagnose/witnesses.c
+  src/ops/p2p/channel.c
+  src/ops/p2p/mail.c
+  src/ops/window/transfers.c
+  src/ops/window/window.c
+  src/paths/net/arrivals.c
+  src/paths/net/executor.c
+  src/paths/net/line.c
+  src/paths/net/port.c
+  src/paths/net/stances.c
+  src/paths/net/switchboard.c
+  src/paths/shm/board.c
+  src/paths/shm/exchange.c
+  src/paths/shm/fault.c
+  src/paths/shm/host.c
+  src/paths/shm/offer.c
+  src/paths/shm/pipeline.c)
+add_subdirectory(src/apps/checkpoint)
+add_subdirectory(src/ops/device)
+add_subdirectory(src/api/trace)
+add_subdirectory(src/apps/shard)
+add_subdirectory(src/apps/sync)
 target_include_directories(comms_core PRIVATE include src)
 target_link_libraries(comms_core PRIVATE transport_private)
 if(MESHCOMMS_SANITIZE MATCHES "thread" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")

@@ -1,7 +1,7 @@
 /* What checkpoint/libraries.h says of jansson, against jansson's own header. */
 #include <jansson.h>
 
-#include "checkpoint/libraries.h"
+#include "apps/checkpoint/libraries.h"
 
 #define SAME(ours, theirs) _Static_assert((long)(ours) == (long)(theirs), #ours)
 

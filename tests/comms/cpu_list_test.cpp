@@ -1,4 +1,4 @@
-#include "setup/cpu_list.h"
+#include "leaves/topology/cpu_list.h"
 
 #include <gtest/gtest.h>
 

@@ -9,15 +9,18 @@ set(names address checkpoint greeting manifest remote shm_link tcp_link verbs_pa
 set(runs 100000 10000 100000 100000 100000 10000 20000 100000)
 
 set(comms ${PROJECT_SOURCE_DIR}/comms)
-set(manifest_sources error.c types.c shard/box.c shard/plan.c shard/replicas.c shard/sharding.c
-    shard/tiles.c sync/manifest.c)
+set(manifest_sources leaves/util/error.c leaves/types/types.c leaves/sharding/box.c
+    apps/shard/plan.c apps/shard/replicas.c leaves/sharding/sharding.c leaves/sharding/tiles.c
+    apps/sync/manifest.c)
 list(TRANSFORM manifest_sources PREPEND ${comms}/src/)
 
 set(checkpoint_sources catalog.c commit.c errand.c files.c find.c index_read.c json.c libraries.c
     load.c model.c open.c output.c paths.c safetensors.c scanner.c source.c steps.c verify.c)
-list(TRANSFORM checkpoint_sources PREPEND checkpoint/)
-list(APPEND checkpoint_sources elements.c error.c signature.c types.c shard/box.c shard/listing.c
-     shard/mesh.c shard/plan.c shard/replicas.c shard/sharding.c shard/tiles.c shard/views.c)
+list(TRANSFORM checkpoint_sources PREPEND apps/checkpoint/)
+list(APPEND checkpoint_sources leaves/types/elements.c leaves/util/error.c leaves/types/signature.c
+    leaves/types/types.c leaves/sharding/box.c apps/shard/listing.c leaves/sharding/mesh.c
+    apps/shard/plan.c apps/shard/replicas.c leaves/sharding/sharding.c leaves/sharding/tiles.c
+    leaves/sharding/views.c)
 list(TRANSFORM checkpoint_sources PREPEND ${comms}/src/)
 set(checkpoint_options mc_blame_self mc_broadcast mc_cast mc_comm_refuse mc_comm_status
     mc_digest_box mc_digest_bytes mc_poll_ranks mc_replica_share mc_stage_admit mc_stage_in mc_stage_out)

@@ -2,9 +2,9 @@
  * checkpoint's files, a safetensors file, or a Hugging Face index. Whatever opens is loaded. */
 #include "fuzz.h"
 
-#include "checkpoint/index.h"
-#include "checkpoint/open.h"
-#include "setup/config.h"
+#include "apps/checkpoint/index.h"
+#include "apps/checkpoint/open.h"
+#include "leaves/config/config.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -94,7 +94,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
         REQUIRE(mc_folder_open(&kept.folder, kept_folders[which]) == MC_OK);
         REQUIRE(mc_folder_list(&kept.folder, take_file, &kept) == MC_OK);
     }
-    mc_phrase model = mc_phrase_of("{\"weight_map\":{\"count[]\":\"%s\"}}", PLAIN_EXAMPLE);
+    mc_strbuf model = mc_format("{\"weight_map\":{\"count[]\":\"%s\"}}", PLAIN_EXAMPLE);
     add_example(MODEL_INDEX, model.text, strlen(model.text));
     return 0;
 }
@@ -158,7 +158,7 @@ static mc_status try_file(const char *name, const void *data, size_t bytes) {
     write_file(name, data, bytes);
     mc_checkpoint *checkpoint = NULL;
     mc_status status =
-        mc_checkpoint_open(NULL, mc_phrase_of("%s/%s", scratch.path, name).text, NULL, &checkpoint);
+        mc_checkpoint_open(NULL, mc_format("%s/%s", scratch.path, name).text, NULL, &checkpoint);
     read_all(checkpoint);
     mc_checkpoint_close(checkpoint);
     return status;

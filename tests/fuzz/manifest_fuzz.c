@@ -1,8 +1,8 @@
 /* The trainers' list of weights, as a server reads it and plans its reads from it. */
 #include "fuzz.h"
 
-#include "comm.h"
-#include "sync/manifest.h"
+#include "api/comm/comm.h"
+#include "apps/sync/manifest.h"
 
 /* Named by the sources that are linked in, but not on this path. */
 void mc_comm_refuse(const mc_comm *comm, const char *function) {

@@ -2,7 +2,7 @@
 #include "network.hpp"
 
 extern "C" {
-#include "setup/meeting/notes.h"
+#include "api/bootstrap/notes.h"
 }
 
 namespace {

@@ -3,7 +3,7 @@
 #include <rt/base.h>
 
 extern "C" {
-#include "setup/meeting/notes.h"
+#include "api/bootstrap/notes.h"
 }
 
 #include <gmock/gmock.h>
@@ -93,7 +93,7 @@ std::vector<int> culprits() {
 
 // Ranks 0 and 1 have the shortest and the longest.
 std::string card_of(int rank, int seed) {
-    std::string card(rank == 1 ? MC_MOST_CARD_BYTES : rank % 50, ' ');
+    std::string card(rank == 1 ? MC_MAX_CARD_BYTES : rank % 50, ' ');
     for (size_t at = 0; at < card.size(); at++)
         card[at] = static_cast<char>(seed * 31 + rank * 7 + at);
     return card;
@@ -264,7 +264,7 @@ TEST_P(Meeting, WithASecretTheStoreHoldsNoCardInTheClear) {
             for (int round = 0; round < 2; round++)
                 EXPECT_EQ(exchange(meeting), MC_OK) << mc_last_error();
         });
-        for (const size_t at : {0, 1000, MC_MOST_CARD_BYTES - 16})
+        for (const size_t at : {0, 1000, MC_MAX_CARD_BYTES - 16})
             EXPECT_EQ(store.holds(card_of(1, 0).substr(at, 16)), !secret[0]);
     }
 }

@@ -3,7 +3,7 @@
 
 #include "host.hpp"
 
-#include "store/wire.h"
+#include "leaves/store/wire.h"
 
 #include <chrono>
 

@@ -1,11 +1,11 @@
 // The built-in store as a caller sees it, and the variables that it refuses. No network is used.
 #include <meshcomms/launcher.h>
 
-#include "store/hmac.h"
+#include "leaves/store/hmac.h"
 #include "tools/process.hpp"
 
 extern "C" {
-#include "store/launcher.h"
+#include "leaves/store/launcher.h"
 }
 
 #include <gmock/gmock.h>

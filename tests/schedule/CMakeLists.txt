@@ -1,7 +1,7 @@
 # Only the schedules and what they rest on: no communicator, and no transport.
 add_library(schedule_calls OBJECT call.cpp scaling.cpp
-  ${PROJECT_SOURCE_DIR}/comms/src/roster.c
-  ${PROJECT_SOURCE_DIR}/comms/src/types.c)
+  ${PROJECT_SOURCE_DIR}/comms/src/leaves/topology/topology.c
+  ${PROJECT_SOURCE_DIR}/comms/src/leaves/types/types.c)
 target_link_libraries(schedule_calls PUBLIC comms_schedule)
 
 # The proofs spend their time here, so it is optimised in every build type.

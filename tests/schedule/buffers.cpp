@@ -14,7 +14,7 @@ Buffers::Buffers(const Call &call, const mc_task &task, size_t scratch_bytes)
     : task_(task), bases_{far_apart, 2 * far_apart, 3 * far_apart},
       extents_{call.is_source(task.rank) ? task.in.extent : 0,
                call.is_reader(task.rank) ? task.out.extent : 0, scratch_bytes} {
-    require(scratch_bytes * std::max<size_t>(task.growth, 1) <= MC_MOST_SCRATCH, Fault::OutOfBounds,
+    require(scratch_bytes * std::max<size_t>(task.growth, 1) <= MC_MAX_SCRATCH, Fault::OutOfBounds,
             "asks for too much scratch");
     if (task.in_place)
         bases_[MC_OUT] = bases_[MC_IN] + mc_block(&task.in, task.rank).offset -
@@ -90,8 +90,8 @@ void Buffers::list_accesses(const Round &round, size_t index, std::vector<Access
     if (step.kind != MC_STEP_HOST)
         return;
     const mc_host_step &host = step.host;
-    int local = task_.roster->local_of[task_.rank];
-    int members = mc_roster_count(task_.roster, task_.roster->host_of[task_.rank]);
+    int local = task_.topology->local_of[task_.rank];
+    int members = mc_topology_count(task_.topology, task_.topology->host_of[task_.rank]);
     for (int i = 0; i < (host.personal ? members : 1); i++) {
         mc_span span = round.spans.at(host.in + i);
         require(span.bytes == 0 || (mc_among(host.sources, local) &&

@@ -16,11 +16,11 @@ uint64_t mix(uint64_t a, uint64_t b, uint64_t c) {
 
 Placement::Placement(std::string name, const std::vector<uint64_t> &host_ids)
     : name_(std::move(name)) {
-    mc_roster roster;
-    if (!mc_roster_init(&roster, static_cast<int>(host_ids.size()), host_ids.data()))
+    mc_topology topology;
+    if (!mc_topology_init(&topology, static_cast<int>(host_ids.size()), host_ids.data()))
         throw std::bad_alloc();
-    roster_.reset(new mc_roster(roster), [](mc_roster *owned) {
-        mc_roster_free(owned);
+    topology_.reset(new mc_topology(topology), [](mc_topology *owned) {
+        mc_topology_free(owned);
         delete owned;
     });
 }
@@ -123,7 +123,7 @@ std::string Call::describe() const {
 }
 
 Task::Task(const Call &call, int rank) : task_{} {
-    task_.roster = call.placement.roster();
+    task_.topology = call.placement.topology();
     task_.kind = call.kind;
     task_.rank = rank;
     task_.root = call.root;

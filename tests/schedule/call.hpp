@@ -1,7 +1,7 @@
 // A collective as all of its ranks make it, and the rounds that the library gives each of them.
 #pragma once
 
-#include "schedule/algorithm.h"
+#include "leaves/schedule/algorithm.h"
 
 #include <functional>
 #include <memory>
@@ -19,12 +19,12 @@ public:
     static Placement shuffled(int ranks, int hosts, uint64_t seed); // and unequal
 
     const std::string &name() const { return name_; }
-    const mc_roster *operator->() const { return roster_.get(); }
-    const mc_roster *roster() const { return roster_.get(); }
+    const mc_topology *operator->() const { return topology_.get(); }
+    const mc_topology *topology() const { return topology_.get(); }
 
 private:
     std::string name_;
-    std::shared_ptr<mc_roster> roster_;
+    std::shared_ptr<mc_topology> topology_;
 };
 
 struct Call {

@@ -45,7 +45,8 @@ void hear(Rank &listener, const Rank &speaker) {
 class Checker {
 public:
     Checker(const Call &call, const std::vector<Rounds> *script)
-        : call_(call), roster_(call.placement.roster()), script_(script), promise_(call, terms_) {}
+        : call_(call), topology_(call.placement.topology()), script_(script),
+          promise_(call, terms_) {}
 
     void run() {
         for (int rank = 0; rank < call_.ranks(); rank++)
@@ -93,7 +94,7 @@ private:
         rank.buffers.check_hazards(rank.open);
         for (size_t i = 0; i < rank.open.steps.size();)
             i += !try_message(rank, rank.open.steps.begin() + static_cast<ptrdiff_t>(i));
-        while (try_host_step(roster_->host_of[rank.task->rank])) {
+        while (try_host_step(topology_->host_of[rank.task->rank])) {
         }
     }
 
@@ -223,8 +224,8 @@ private:
 
     bool try_host_step(int host) {
         members_.clear();
-        for (int local = 0; local < mc_roster_count(roster_, host); local++) {
-            Rank &rank = ranks_[mc_roster_member(roster_, host, local)];
+        for (int local = 0; local < mc_topology_count(topology_, host); local++) {
+            Rank &rank = ranks_[mc_topology_member(topology_, host, local)];
             members_.push_back({&rank, first_host_step(rank)});
             if (members_.back().step == rank.open.steps.end())
                 return false;
@@ -273,7 +274,7 @@ private:
     }
 
     const Call &call_;
-    const mc_roster *roster_;
+    const mc_topology *topology_;
     const std::vector<Rounds> *script_;
     Terms terms_;
     Promise promise_;

@@ -64,7 +64,7 @@ TEST(Cost, ScratchIsBoundedOnTheMostRanksWithTheWidestWireType) {
     for (mc_kind kind : {MC_ALL_REDUCE, MC_REDUCE, MC_REDUCE_SCATTER}) {
         for (auto [element, growth] : {std::pair<size_t, size_t>{8, 2}, {1, 8}}) {
             Task task({placement, kind, 1000 * MC_MIB + element, 0, element, growth}, 1);
-            EXPECT_LE(begin(task).scratch_bytes * growth, MC_MOST_SCRATCH) << name_of(kind);
+            EXPECT_LE(begin(task).scratch_bytes * growth, MC_MAX_SCRATCH) << name_of(kind);
         }
     }
 }

@@ -19,10 +19,10 @@ uint64_t Promise::position_of(int source, int reader) const {
 }
 
 Term Promise::reduce_host(int host) const {
-    int members = mc_roster_count(call_.placement.roster(), host);
+    int members = mc_topology_count(call_.placement.topology(), host);
     Term sum = 0;
     for (int local = 0; local < members; local++) {
-        Term term = input_of(mc_roster_member(call_.placement.roster(), host, local));
+        Term term = input_of(mc_topology_member(call_.placement.topology(), host, local));
         if (call_.growth)
             term = terms_.make(Operation::Convert, term);
         sum = local ? terms_.make(Operation::Accumulate, sum, term) : term;

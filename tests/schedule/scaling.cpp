@@ -41,7 +41,7 @@ std::string condition_text(mc_condition condition) {
         return "up to " + std::to_string(MC_BATCH) + " ranks, one a host";
     case MC_MANY_SMALL_PEERS:
         return "over " + std::to_string(MC_BATCH) + " remote peers, buffer up to " +
-               size_text(MC_MOST_SCRATCH / 2);
+               size_text(MC_MAX_SCRATCH / 2);
     case MC_ALWAYS:
         break;
     }

@@ -3,8 +3,8 @@
 #include "call.hpp"
 #include "kernels/reference.hpp"
 
-#include "kernels/float_mode.h"
-#include "schedule/wire_type.h"
+#include "leaves/kernels/float_mode.h"
+#include "leaves/schedule/wire_type.h"
 
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 #include "text.h"
 
-#include "utf8.h"
+#include "leaves/util/utf8.h"
 
 #include <stdarg.h>
 #include <stdbool.h>

@@ -1,0 +1,68 @@
+/* Encrypt-then-MAC: HMAC-SHA-256 in counter mode, and over the result, under a key for each card.
+ */
+#include "api/bootstrap/notes.h"
+#include "leaves/store/hmac.h"
+
+#include <string.h>
+
+_Static_assert(sizeof(mc_digest) == MC_SEAL_BYTES, "the seal is a digest");
+
+enum purpose {
+    ENCRYPTION = 1,
+    AUTHENTICATION
+};
+
+static bool has_secret(const mc_meeting *meeting) {
+    return meeting->secret && meeting->secret[0];
+}
+
+uint64_t mc_card_nonce(const mc_meeting *meeting, uint64_t random) {
+    return has_secret(meeting) ? (random | 2) & ~UINT64_C(1) : random | 1;
+}
+
+/* A first card is made before its rank knows the epoch. */
+static mc_digest key_of(const mc_meeting *meeting, enum purpose purpose, int rank, uint64_t nonce) {
+    uint64_t words[] = {purpose, (uint64_t)rank, nonce, meeting->round,
+                        meeting->round > 0 ? meeting->epoch : 0};
+    return mc_hmac(meeting->secret, strlen(meeting->secret), words, sizeof words);
+}
+
+static void apply_key_stream(mc_digest key, char *body, uint32_t bytes) {
+    mc_digest stream = {{0}};
+    for (uint32_t at = 0; at < bytes; at++) {
+        if (at % sizeof stream == 0)
+            stream = mc_hmac(&key, sizeof key, &at, sizeof at);
+        ((uint8_t *)body)[at] ^= stream.bytes[at % sizeof stream];
+    }
+}
+
+void mc_card_seal(const mc_meeting *meeting, uint64_t nonce, char *body, uint32_t *bytes) {
+    if (!has_secret(meeting))
+        return;
+    apply_key_stream(key_of(meeting, ENCRYPTION, meeting->rank, nonce), body, *bytes);
+    mc_digest key = key_of(meeting, AUTHENTICATION, meeting->rank, nonce);
+    mc_digest tag = mc_hmac(&key, sizeof key, body, *bytes);
+    memcpy(body + *bytes, &tag, sizeof tag);
+    *bytes += sizeof tag;
+}
+
+mc_status mc_card_unseal(const mc_meeting *meeting, int rank, uint64_t nonce, char *body,
+                         uint32_t *bytes) {
+    bool is_sealed = !(nonce & 1);
+    if (!is_sealed && !has_secret(meeting))
+        return MC_OK;
+    if (is_sealed && has_secret(meeting) && *bytes >= MC_SEAL_BYTES) {
+        *bytes -= MC_SEAL_BYTES;
+        mc_digest key = key_of(meeting, AUTHENTICATION, rank, nonce), tag;
+        mc_digest expected = mc_hmac(&key, sizeof key, body, *bytes);
+        memcpy(&tag, body + *bytes, sizeof tag);
+        if (mc_digests_equal(&tag, &expected)) {
+            apply_key_stream(key_of(meeting, ENCRYPTION, rank, nonce), body, *bytes);
+            return MC_OK;
+        }
+    }
+    return mc_meeting_blame(meeting, MC_MISMATCH, rank,
+                            "MESHCOMMS_JOB_SECRET is not the same on rank %d as on rank %d: give "
+                            "every rank the same value",
+                            rank, meeting->rank);
+}

@@ -1,0 +1,24 @@
+/* Keeps mc_mem_free from taking a buffer from under a call. The free searches for the buffer's
+ * users, so that a call pays nothing. */
+#ifndef MC_API_CALLS_ALLOCATION_H
+#define MC_API_CALLS_ALLOCATION_H
+
+#include "api/comm/comm.h"
+
+/* From when its lists exist until its resources are freed. The caller holds no lock. */
+void mc_allocation_add_comm(mc_comm *comm);
+void mc_allocation_remove_comm(mc_comm *comm);
+
+/* A persistent call does not hold up a free. It learns of it, and then refuses to start. */
+typedef struct mc_recorded_buffers {
+    rt_list node;
+    const mc_comm *comm;
+    const mc_exchange *exchange;
+    atomic_bool one_is_freed;
+} mc_recorded_buffers;
+
+void mc_allocation_add_recorded(mc_recorded_buffers *buffers, const mc_comm *comm,
+                                const mc_exchange *exchange);
+void mc_allocation_remove_recorded(mc_recorded_buffers *buffers);
+
+#endif

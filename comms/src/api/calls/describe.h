@@ -1,0 +1,84 @@
+/* The parts of describing a collective that its equal- and variable-count forms share. */
+#ifndef MC_API_CALLS_DESCRIBE_H
+#define MC_API_CALLS_DESCRIBE_H
+
+#include "api/calls/arguments.h"
+#include "core/engine.h"
+
+/* Always inlined, so that a collective's constants fold its description into a few stores. */
+#define MC_INLINE static inline __attribute__((always_inline))
+
+/* Who sends what to whom. */
+typedef struct mc_shape {
+    bool from_root; /* only the root sends */
+    bool to_root;   /* only the root receives */
+    bool personal;  /* `in` has a block for each rank */
+    bool collects;  /* `out` has a block from each rank */
+    bool folds;
+} mc_shape;
+
+MC_INLINE mc_shape mc_shape_of(mc_kind kind) {
+    switch (kind) {
+    case MC_ALL_REDUCE:
+        return (mc_shape){.folds = true};
+    case MC_REDUCE:
+        return (mc_shape){.to_root = true, .folds = true};
+    case MC_BROADCAST:
+        return (mc_shape){.from_root = true};
+    case MC_REDUCE_SCATTER:
+    case MC_REDUCE_SCATTER_V:
+        return (mc_shape){.personal = true, .folds = true};
+    case MC_ALL_TO_ALL:
+    case MC_ALL_TO_ALL_V:
+        return (mc_shape){.personal = true, .collects = true};
+    case MC_GATHER:
+    case MC_GATHER_V:
+        return (mc_shape){.to_root = true, .collects = true};
+    case MC_SCATTER:
+    case MC_SCATTER_V:
+        return (mc_shape){.from_root = true, .personal = true};
+    default:
+        return (mc_shape){.collects = true};
+    }
+}
+
+/* The factor of MC_PREMUL_SUM. */
+double mc_check_factor(mc_checks *checks);
+
+void mc_refuse_op(mc_checks *checks, mc_op op) __attribute__((cold));
+
+/* Checks and fills in everything but the buffers. */
+MC_INLINE bool mc_describe(mc_checks *checks, mc_exchange *exchange, mc_kind kind, size_t count,
+                           mc_type type, mc_op op, int root) {
+    mc_shape shape = mc_shape_of(kind);
+    mc_check_type(checks, type);
+    if (shape.from_root || shape.to_root)
+        mc_check_rank(checks, "root", root);
+    exchange->fold = NULL;
+    exchange->factor = 0;
+    if (shape.folds) {
+        if ((unsigned)op < MC_OP_COUNT)
+            exchange->fold = checks->comm->host.kernels->fold[checks->type][op];
+        if (!exchange->fold)
+            mc_refuse_op(checks, op);
+        else if (op == MC_PREMUL_SUM)
+            exchange->factor = mc_check_factor(checks);
+    }
+    exchange->signature = (mc_signature){count, (uint8_t)kind, (uint8_t)type, (uint8_t)op, root};
+    exchange->sources = shape.from_root ? root : MC_EVERYONE;
+    exchange->readers = shape.to_root ? root : MC_EVERYONE;
+    exchange->gatherers = MC_NOBODY;
+    exchange->personal = shape.personal;
+    exchange->variable = exchange->in_place = false;
+    exchange->whole = NULL;
+    return mc_passed(checks);
+}
+
+/* What "in place" means for this shape, to end a sentence. */
+const char *mc_in_place_rule(mc_shape shape);
+
+/* An all_gather of bytes that is part of another call, such as a split, and is named after it. */
+mc_status mc_gather_for(mc_kind kind, mc_comm *comm, const void *in, void *out, size_t bytes,
+                        double timeout);
+
+#endif

@@ -1,0 +1,104 @@
+#include "api/comm/child.h"
+
+#include "ops/device/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+mc_config mc_child_config(const mc_comm *parent) {
+    return (mc_config){.timeout = parent->timeout,
+                       .kernels = parent->host.kernels,
+                       .single_copy = parent->host.single_copy,
+                       .forced_provider = parent->forced_provider};
+}
+
+static bool copy_addresses(const mc_port *port, const mc_comm *child, mc_cards *addresses) {
+    addresses->offsets = calloc((size_t)child->size + 1, sizeof *addresses->offsets);
+    if (!addresses->offsets)
+        return false;
+    size_t *offsets = addresses->offsets, bytes = 0;
+    for (int rank = 0; rank < child->size; rank++)
+        offsets[rank + 1] = bytes += strlen(mc_port_address(port, child->parent_ranks[rank])) + 1;
+    addresses->data = malloc(bytes + 1);
+    for (int rank = 0; addresses->data && rank < child->size; rank++)
+        memcpy(addresses->data + offsets[rank], mc_port_address(port, child->parent_ranks[rank]),
+               offsets[rank + 1] - offsets[rank]);
+    return addresses->data != NULL;
+}
+
+static mc_status take_seat(const mc_comm *parent, mc_comm *child, rt_segment *segment) {
+    mc_cards addresses = {0};
+    mc_status status;
+    if (child->port && !copy_addresses(parent->port, child, &addresses)) {
+        rt_segment_close(segment);
+        status = mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    } else {
+        status = mc_join_board(child, segment, &addresses);
+    }
+    mc_cards_free(&addresses);
+    return status;
+}
+
+static mc_status place_members(const mc_comm *parent, mc_comm *child, uint64_t id,
+                               const int *members, int size) {
+    child->parent_ranks = calloc((size_t)size, sizeof *child->parent_ranks);
+    uint64_t *host_ids = calloc((size_t)size, sizeof *host_ids);
+    if (!child->parent_ranks || !host_ids) {
+        free(host_ids);
+        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    }
+    const mc_device *device = parent->device;
+    child->wants_reproducible = device ? device->is_reproducible : parent->wants_reproducible;
+    int own = 0;
+    for (int rank = 0; rank < size; rank++) {
+        child->parent_ranks[rank] = members[rank];
+        host_ids[rank] = (uint64_t)parent->topology.host_of[members[rank]];
+        own = members[rank] == parent->rank ? rank : own;
+    }
+    mc_status status = mc_join_roster(child, own, size, host_ids, id);
+    free(host_ids);
+    return status == MC_OK ? mc_observer_inherit(child, parent) : status;
+}
+
+mc_status mc_child_begin(const mc_comm *parent, const mc_config *config, uint64_t id,
+                         const int *members, int size, mc_comm **child, uint64_t *board) {
+    mc_status status = mc_comm_new(config, child);
+    if (status == MC_OK)
+        status = place_members(parent, *child, id, members, size);
+    if (status != MC_OK || mc_child_board_maker(*child) != parent->rank)
+        return status;
+    const mc_topology *topology = &(*child)->topology;
+    rt_segment *segment;
+    status =
+        mc_board_create(mc_topology_count(topology, topology->host_of[(*child)->rank]), &segment);
+    if (status != MC_OK)
+        return status;
+    *board = rt_segment_id(segment);
+    return take_seat(parent, *child, segment);
+}
+
+static mc_peer *peer_of(const mc_comm *parent, int parent_rank) {
+    return parent->host.peers[parent->topology.local_of[parent_rank]];
+}
+
+mc_status mc_child_join(const mc_comm *parent, mc_comm *child, uint64_t board, int64_t deadline) {
+    int maker = mc_child_board_maker(child);
+    if (maker != parent->rank) {
+        rt_segment *segment;
+        rt_status opened =
+            rt_segment_open(peer_of(parent, maker)->endpoint, board, deadline, &segment);
+        /* A maker that has given up withdraws its board. */
+        if (opened == RT_ACCESS_DENIED)
+            opened = RT_PEER_FAILED;
+        mc_status status = opened == RT_OK ? take_seat(parent, child, segment)
+                                           : mc_join_unreachable(child, mc_join_leader(child),
+                                                                 mc_from_transport(opened));
+        if (status != MC_OK)
+            return status;
+    }
+    for (int local = 0; local < child->host.size; local++)
+        child->host.peers[local] =
+            mc_peer_share(peer_of(parent, child->parent_ranks[child->host.members[local]]));
+    mc_join_announce(child);
+    return MC_OK;
+}

@@ -1,0 +1,41 @@
+/* The steps by which a rank gets from knowing its peers to a working communicator. */
+#ifndef MC_API_COMM_JOIN_H
+#define MC_API_COMM_JOIN_H
+
+#include "comm.h"
+#include "leaves/config/config.h"
+
+/* A communicator that has no ranks yet. */
+mc_status mc_comm_new(const mc_config *config, mc_comm **comm);
+
+/* Frees one whose creation failed, if not NULL, and returns `status` with its message intact. */
+mc_status mc_comm_discard(mc_comm *comm, mc_status status);
+
+/* Step 1. Ranks with equal `host_ids` share a host. If there are several, it opens the port `id`,
+ * which must happen before any peer can have finished joining. */
+mc_status mc_join_roster(mc_comm *comm, int rank, int size, const uint64_t *host_ids, uint64_t id);
+
+/* The rank of this host's first member, which makes its board. */
+static inline int mc_join_leader(const mc_comm *comm) {
+    return mc_topology_member(&comm->topology, comm->topology.host_of[comm->rank], 0);
+}
+
+mc_status mc_board_create(int members, rt_segment **segment);
+
+/* Step 2. Takes over one reference to the board's segment, and the ranks' addresses if there is a
+ * port. From here on, a failure reaches the other ranks. */
+mc_status mc_join_board(mc_comm *comm, rt_segment *segment, mc_cards *addresses);
+
+/* Step 3, for each member whose entry of host.peers the caller has not filled. */
+mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, int64_t deadline);
+
+/* Returns `status`, with this thread's last error as the reason why `rank` cannot be reached. */
+mc_status mc_join_unreachable(const mc_comm *comm, int rank, mc_status status);
+
+/* Step 4. */
+void mc_join_announce(mc_comm *comm);
+
+/* Step 5: returns once every member has announced. `parent`, if any, ends the wait if it breaks. */
+mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_host *parent);
+
+#endif

@@ -1,0 +1,133 @@
+/* Splitting: the ranks compare wishes, each group makes a board on each of its hosts, and they
+ * join. */
+#include "api/comm/child.h"
+
+#include "api/calls/describe.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct wish {
+    int32_t color, key;
+    uint64_t id; /* random: the group takes its first member's */
+} wish;
+
+typedef struct split {
+    mc_comm *parent, *child;
+    mc_config config;
+    int64_t deadline;
+    int *members; /* of this rank's group, in order */
+    int size;
+} split;
+
+static int by_key_then_rank(const void *a, const void *b, void *wishes) {
+    int first = *(const int *)a, second = *(const int *)b;
+    int32_t x = ((const wish *)wishes)[first].key, y = ((const wish *)wishes)[second].key;
+    return x != y ? (x > y) - (x < y) : first - second;
+}
+
+static void find_group(split *job, wish *wishes, int color) {
+    for (int rank = 0; rank < job->parent->size && color != MC_NO_COLOR; rank++)
+        if (wishes[rank].color == color)
+            job->members[job->size++] = rank;
+    qsort_r(job->members, (size_t)job->size, sizeof *job->members, by_key_then_rank, wishes);
+}
+
+/* A failure in the child, which numbers the ranks in its own way, breaks the parent too: the
+ * other ranks could not know of it otherwise. */
+static mc_status give_up(split *job, mc_status status) {
+    mc_comm *parent = job->parent;
+    mc_error cause, error;
+    mc_error_recall(&cause, status);
+    mc_ranks culprits = {{0}};
+    for (int rank = 0; rank < job->size; rank++)
+        if (mc_ranks_has(&cause.culprits, rank))
+            mc_ranks_add(&culprits, job->members[rank]);
+    mc_strbuf where = mc_format("split on \"%s\"", parent->host.name);
+    if (mc_ranks_count(&culprits)) {
+        mc_error_set(&error, status, &culprits, "%s failed because of %s: %s", where.text,
+                     mc_ranks_str(&culprits).text, cause.text);
+        mc_host_break(&parent->host, &error);
+    }
+    return mc_comm_drop_out(parent, mc_raise(&cause), "split");
+}
+
+/* Some ranks may have joined the child already, and must find the culprits by their ranks in it. */
+static mc_status discard_child(const split *job, mc_status status) {
+    mc_error error;
+    mc_error_recall(&error, status);
+    mc_error in_child = error;
+    in_child.culprits = (mc_ranks){{0}};
+    for (int rank = 0; rank < job->size; rank++)
+        if (mc_ranks_has(&error.culprits, job->members[rank]))
+            mc_ranks_add(&in_child.culprits, rank);
+    if (job->child && !mc_ranks_count(&in_child.culprits))
+        in_child.culprits = mc_ranks_of(job->child->rank);
+    mc_comm_discard(job->child, mc_raise(&in_child));
+    return mc_raise(&error);
+}
+
+static mc_status finish_child(split *job, const uint64_t *boards) {
+    mc_comm *child = job->child;
+    child->host.crowded = job->parent->host.crowded;
+    mc_status status =
+        mc_child_join(job->parent, child, boards[mc_child_board_maker(child)], job->deadline);
+    return status == MC_OK ? mc_join_finish(child, job->deadline, &job->parent->host) : status;
+}
+
+static mc_status form_groups(split *job, wish own, wish *wishes, uint64_t *boards) {
+    double timeout = job->config.timeout;
+    mc_status status = mc_from_transport(rt_random(&own.id, sizeof own.id));
+    if (status != MC_OK)
+        return give_up(job, status);
+    status = mc_gather_for(MC_SPLIT, job->parent, &own, wishes, sizeof own, timeout);
+    if (status != MC_OK)
+        return status;
+    find_group(job, wishes, own.color);
+    uint64_t board = 0;
+    if (job->size)
+        status = mc_child_begin(job->parent, &job->config, wishes[job->members[0]].id, job->members,
+                                job->size, &job->child, &board);
+    if (status != MC_OK)
+        return give_up(job, status);
+    status = mc_gather_for(MC_SPLIT, job->parent, &board, boards, sizeof board, timeout);
+    if (status != MC_OK || !job->size)
+        return status;
+    status = finish_child(job, boards);
+    return status == MC_OK ? MC_OK : give_up(job, status);
+}
+
+mc_status mc_comm_split(mc_comm *comm, int color, int key, const mc_comm_options *options,
+                        mc_comm **child) {
+    mc_checks checks;
+    if (!mc_check_begin(&checks, comm, "split", NULL))
+        return checks.status;
+    if (!child)
+        mc_refuse(&checks, "child is NULL");
+    if (color < 0 && color != MC_NO_COLOR)
+        mc_refuse(&checks, "color %d is negative, and not MC_NO_COLOR", color);
+    if (!mc_passed(&checks))
+        return checks.status;
+    split job = {.parent = comm, .config = mc_child_config(comm)};
+    snprintf(job.config.name, sizeof job.config.name, "%.51s/%d", comm->host.name, color);
+    mc_status status = mc_config_apply(&job.config, options, "split");
+    if (status != MC_OK)
+        return status;
+    job.deadline = rt_deadline(job.config.timeout);
+
+    size_t ranks = (size_t)comm->size;
+    wish *wishes = calloc(ranks, sizeof *wishes);
+    uint64_t *boards = calloc(ranks, sizeof *boards);
+    job.members = calloc(ranks, sizeof *job.members);
+    status = wishes && boards && job.members
+                 ? form_groups(&job, (wish){color, key, 0}, wishes, boards)
+                 : mc_comm_drop_out(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"), "split");
+    if (status == MC_OK)
+        *child = job.child;
+    else
+        status = discard_child(&job, status);
+    free(wishes);
+    free(boards);
+    free(job.members);
+    return status;
+}

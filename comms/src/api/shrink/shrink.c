@@ -1,0 +1,340 @@
+/* Shrinking: runs the agreement over a forum, keeps its clocks, and builds what is proposed. */
+#include "api/calls/arguments.h"
+#include "api/comm/child.h"
+#include "api/shrink/agreement.h"
+#include "api/shrink/forum.h"
+#include "core/engine.h"
+#include "leaves/config/tuning.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define BEAT_NS (20 * MC_MILLISECOND)
+#define BEAT_NS_A_RANK (50 * MC_MICROSECOND) /* the leader answers every rank in each beat */
+#define MAX_PAUSE_NS (1000 * MC_MILLISECOND)
+#define TIMEOUTS_IN_ALL 4 /* each leader that falls silent may cost one */
+
+/* A question that a peer has not answered yet. */
+typedef struct question {
+    int64_t since; /* 0: there is none */
+    int64_t again_at;
+} question;
+
+/* Any proposal that all its members prepared may yet be decided, so each is kept to the end. */
+typedef struct candidate {
+    struct candidate *earlier;
+    uint64_t proposal;
+    mc_comm *comm;
+    bool is_prepared;
+} candidate;
+
+typedef struct shrink {
+    mc_comm *parent;
+    mc_config config;
+    const mc_forum *forum;
+    mc_agreement agreement;
+    question *questions; /* for each rank */
+    candidate *candidates;
+    int64_t beat, next_beat;
+} shrink;
+
+/* ---- Candidates ---- */
+
+static candidate *find_candidate(const shrink *job, uint64_t proposal) {
+    candidate *found = job->candidates;
+    while (found && found->proposal != proposal)
+        found = found->earlier;
+    return found;
+}
+
+static mc_status begin_candidate(shrink *job, const mc_stance *proposed) {
+    mc_comm *parent = job->parent;
+    candidate *fresh = calloc(1, sizeof *fresh);
+    int *members = calloc((size_t)parent->size, sizeof *members);
+    if (!fresh || !members) {
+        free(fresh);
+        free(members);
+        mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return MC_OUT_OF_MEMORY;
+    }
+    *fresh = (candidate){.earlier = job->candidates, .proposal = proposed->proposal};
+    job->candidates = fresh;
+    int size = 0;
+    for (int rank = 0; rank < parent->size; rank++)
+        if (mc_ranks_has(&proposed->ranks, rank))
+            members[size++] = rank;
+    uint64_t board = 0;
+    mc_status status =
+        mc_child_begin(parent, &job->config, fresh->proposal, members, size, &fresh->comm, &board);
+    free(members);
+    if (status != MC_OK || !board)
+        return status;
+    mc_ballot_box *box = mc_box_of(parent, parent->rank);
+    box->board_for = 0;
+    box->board = board;
+    box->board_for = fresh->proposal;
+    mc_host_wake_all(&parent->host);
+    return MC_OK;
+}
+
+/* If the maker of the board fails, the leader finds that out, and proposes something else. */
+static mc_status prepare(shrink *job, mc_stance *own) {
+    mc_status status = find_candidate(job, own->proposal) ? MC_OK : begin_candidate(job, own);
+    if (status != MC_OK)
+        return status;
+    candidate *proposed = find_candidate(job, own->proposal);
+    mc_ballot_box *box = mc_box_of(job->parent, mc_child_board_maker(proposed->comm));
+    uint64_t board = box->board_for == own->proposal ? box->board : 0;
+    if (!board || box->board_for != own->proposal)
+        return MC_OK;
+    status = mc_child_join(job->parent, proposed->comm, board, rt_now() + job->beat);
+    if (status == MC_OK) {
+        proposed->is_prepared = true;
+        own->step = MC_PREPARED;
+    }
+    return status == MC_TIMEOUT || status == MC_PEER_FAILED ? MC_OK : status;
+}
+
+static void free_candidates(shrink *job, mc_status status) {
+    mc_error error;
+    mc_error_recall(&error, status);
+    while (job->candidates) {
+        candidate *unwanted = job->candidates;
+        job->candidates = unwanted->earlier;
+        if (unwanted->is_prepared)
+            mc_comm_destroy(unwanted->comm);
+        else
+            mc_comm_discard(unwanted->comm, mc_fail(MC_ABORTED, "a shrink chose other members"));
+        free(unwanted);
+    }
+    if (status != MC_OK)
+        mc_raise(&error);
+}
+
+/* ---- Talking ---- */
+
+static void take_stance(shrink *job) {
+    job->agreement.own.sequence++;
+    job->forum->take(job->parent, &job->agreement.own);
+}
+
+static void listen_to_all(shrink *job, int64_t now) {
+    mc_agreement *agreement = &job->agreement;
+    for (int rank = 0; rank < agreement->size; rank++) {
+        if (rank == agreement->rank)
+            continue;
+        mc_voter *voter = &agreement->voters[rank];
+        question *open = &job->questions[rank];
+        mc_stance stance;
+        mc_tidings tidings = job->forum->listen(job->parent, rank, voter->stance.sequence, &stance);
+        if (tidings.has_stance && mc_agreement_hear(agreement, rank, &stance))
+            open->since = 0;
+        if (tidings.asks) {
+            take_stance(job);
+            job->forum->tell(job->parent, rank, &agreement->own, false);
+        }
+        if (tidings.is_gone)
+            voter->is_gone = true;
+        bool is_silent = open->since && (double)(now - open->since) >= job->config.timeout * 1e9;
+        /* Written only on a change, since in a large job most voters' pages stay untouched. */
+        if (is_silent != voter->is_silent)
+            voter->is_silent = is_silent;
+    }
+}
+
+/* Less and less often, lest questions pile up before a peer that has stopped. */
+static void ask(shrink *job, int rank, int64_t now) {
+    question *open = &job->questions[rank];
+    if (open->since && now < open->again_at)
+        return;
+    open->since = open->since ? open->since : now;
+    int64_t pause = (now - open->since) / 8;
+    open->again_at = now + (pause < MAX_PAUSE_NS ? pause : MAX_PAUSE_NS);
+    job->forum->tell(job->parent, rank, &job->agreement.own, true);
+}
+
+/* The leader asks everybody. A follower asks its leader, and past each rank that does not answer
+ * the next in line too, so that their silences run at the same time. */
+static void ask_around(shrink *job, int64_t now) {
+    const mc_agreement *agreement = &job->agreement;
+    int leader = mc_agreement_leader(agreement);
+    bool is_in_line = true;
+    for (int place = 0; place < agreement->size; place++) {
+        int rank = (leader + place) % agreement->size;
+        if (rank == agreement->rank || agreement->voters[rank].is_gone)
+            continue;
+        int64_t since = job->questions[rank].since;
+        if (is_in_line || since || leader == agreement->rank)
+            ask(job, rank, now);
+        is_in_line &= since && now - since >= job->beat / 2;
+    }
+}
+
+static void tell_all(shrink *job) {
+    const mc_agreement *agreement = &job->agreement;
+    for (int rank = 0; rank < agreement->size; rank++)
+        if (rank != agreement->rank && !agreement->voters[rank].is_gone)
+            job->forum->tell(job->parent, rank, &agreement->own, false);
+}
+
+static void tell_news(shrink *job) {
+    int leader = mc_agreement_leader(&job->agreement);
+    if (leader == job->agreement.rank)
+        tell_all(job);
+    else
+        job->forum->tell(job->parent, leader, &job->agreement.own, false);
+}
+
+/* ---- The agreement ---- */
+
+static mc_status blame(const shrink *job, mc_status status, mc_ranks culprits, const char *how) {
+    mc_error error;
+    mc_error_set(&error, status, &culprits, "shrink on \"%s\": %s %s", job->parent->host.name,
+                 mc_ranks_str(&culprits).text, how);
+    return mc_raise(&error);
+}
+
+static mc_status blame_self(const shrink *job, mc_status status, const char *how) {
+    return blame(job, status, mc_ranks_of(job->parent->rank), how);
+}
+
+static mc_status fail_here(const shrink *job, mc_status status) {
+    mc_ranks self = mc_ranks_of(job->parent->rank);
+    mc_error error;
+    mc_error_set(&error, status, &self, "shrink on \"%s\": rank %d failed: %s",
+                 job->parent->host.name, job->parent->rank, rt_last_error());
+    return mc_raise(&error);
+}
+
+/* Returns MC_OK once this rank's stance is its last. */
+static mc_status deliberate(shrink *job) {
+    mc_comm *parent = job->parent;
+    mc_stance *own = &job->agreement.own;
+    int64_t deadline = rt_deadline(TIMEOUTS_IN_ALL * job->config.timeout + 1);
+    for (;;) {
+        uint32_t ticket = atomic_load(&parent->host.seat->bell);
+        mc_host_announce_sleep(&parent->host, MC_SLEEPER_CALLER);
+        int64_t now = rt_now(), ballot = own->ballot, step = own->step, taken_in = own->taken_in;
+        uint64_t proposal = own->proposal;
+        listen_to_all(job, now);
+        mc_agreement_advance(&job->agreement);
+        if (mc_stance_is_last(own))
+            return MC_OK;
+        if (parent->shrink == MC_SHRINK_ABORTED)
+            return blame_self(job, MC_ABORTED, "aborted it");
+        if (now >= deadline)
+            return blame(job, MC_TIMEOUT, mc_ranks_of(mc_agreement_leader(&job->agreement)),
+                         "was the last to lead, but the ranks kept losing sight of each other");
+        mc_status status = own->step == MC_PREPARING ? prepare(job, own) : MC_OK;
+        if (status != MC_OK)
+            return fail_here(job, status);
+
+        bool has_moved = own->ballot != ballot || own->step != step || own->taken_in != taken_in ||
+                         own->proposal != proposal;
+        bool beats = now >= job->next_beat || own->ballot != ballot;
+        if (has_moved || beats)
+            take_stance(job);
+        if (has_moved)
+            tell_news(job);
+        if (beats) {
+            ask_around(job, now);
+            job->next_beat = now + job->beat;
+        }
+        if (!has_moved)
+            rt_futex_wait(&parent->host.seat->bell, ticket, job->next_beat);
+    }
+}
+
+static void sign_off(shrink *job) {
+    mc_agreement *agreement = &job->agreement;
+    if (!mc_stance_is_last(&agreement->own))
+        agreement->own.step = MC_WITHDRAWN;
+    /* Later than any of any rank, since the ranks of a process answer for each other. */
+    agreement->own.sequence = UINT64_MAX / 2;
+    job->forum->close(job->parent, &agreement->own);
+    if (agreement->voters && mc_agreement_leader(agreement) == agreement->rank)
+        tell_all(job);
+}
+
+static mc_status take_child(shrink *job, mc_comm **child) {
+    const mc_stance *last = &job->agreement.own;
+    if (last->step == MC_STRANDED)
+        return blame(job, MC_TIMEOUT, last->ranks,
+                     "cannot be reached, and may have gone on behind a cut link: the rest are no "
+                     "majority. Restart the job, or accept fewer ranks with the option `quorum`");
+    candidate *chosen = find_candidate(job, last->proposal);
+    if (!chosen || !chosen->is_prepared)
+        return blame_self(job, MC_ABORTED, "was left out: the others have gone on without it");
+    /* Every member has announced, so this does not wait. */
+    mc_status status = mc_join_finish(chosen->comm, rt_now(), NULL);
+    if (status == MC_OK) {
+        *child = chosen->comm;
+        chosen->comm = NULL;
+    }
+    return status;
+}
+
+static mc_status take_part(shrink *job, const int *excluded, size_t count) {
+    mc_agreement *agreement = &job->agreement;
+    agreement->voters = calloc((size_t)agreement->size, sizeof *agreement->voters);
+    job->questions = calloc((size_t)agreement->size, sizeof *job->questions);
+    if (!agreement->voters || !job->questions || !job->forum->open(job->parent))
+        return fail_here(job, mc_fail(MC_OUT_OF_MEMORY, "out of memory"));
+    rt_status drawn = rt_random(&agreement->next_proposal, sizeof agreement->next_proposal);
+    if (drawn != RT_OK)
+        return fail_here(job, mc_from_transport(drawn));
+    agreement->next_proposal = agreement->next_proposal / 2 + 1; /* so that none is ever 0 */
+    for (size_t i = 0; i < count; i++)
+        agreement->voters[excluded[i]].is_excluded = true;
+    if (agreement->voters[agreement->rank].is_excluded)
+        return blame_self(job, MC_ABORTED, "was left out: it is on its own list of the excluded");
+    return deliberate(job);
+}
+
+mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
+                         const mc_comm_options *options, mc_comm **child) {
+    mc_checks checks;
+    if (!mc_check_begin(&checks, comm, "shrink", NULL))
+        return checks.status;
+    if (!child)
+        mc_refuse(&checks, "child is NULL");
+    if (mc_engine_in_callback(NULL))
+        mc_refuse(&checks, "not allowed in a callback");
+    if (count && !excluded)
+        mc_refuse(&checks, "excluded is NULL, but count is %zu", count);
+    if (count > MC_MAX_RANKS)
+        mc_refuse(&checks, "count %zu is more than %d", count, MC_MAX_RANKS);
+    for (size_t i = 0; i < count && mc_passed(&checks); i++)
+        mc_check_rank(&checks, "excluded rank", excluded[i]);
+    if (!mc_passed(&checks))
+        return checks.status;
+    const mc_forum *forum = comm->port ? &mc_network_forum : &mc_board_forum;
+    shrink job = {
+        .parent = comm,
+        .config = mc_child_config(comm),
+        .forum = forum,
+        .agreement = {.rank = comm->rank, .size = comm->size, .needs_majority = forum->can_be_cut},
+        .beat = BEAT_NS + comm->size * BEAT_NS_A_RANK};
+    memcpy(job.config.name, comm->host.name, sizeof job.config.name);
+    mc_status status = mc_config_apply(&job.config, options, "shrink");
+    if (status != MC_OK)
+        return status;
+    job.agreement.own.quorum = job.config.quorum;
+    if (job.config.timeout * 1e9 / 4 < (double)job.beat)
+        job.beat = (int64_t)(job.config.timeout * 1e9 / 4) + 1;
+    mc_shrink_state not_yet = MC_SHRINK_NOT_YET;
+    if (!atomic_compare_exchange_strong(&comm->shrink, &not_yet, MC_SHRINK_BEGUN))
+        mc_refuse(&checks, "this rank has called it on this communicator before");
+    if (!mc_passed(&checks))
+        return checks.status;
+
+    mc_comm_abort_with(comm, ", which is shrinking it", "");
+    mc_error error;
+    mc_error_recall(&error, take_part(&job, excluded, count));
+    sign_off(&job);
+    status = error.status == MC_OK ? take_child(&job, child) : mc_raise(&error);
+    free_candidates(&job, status);
+    free(job.agreement.voters);
+    free(job.questions);
+    return status;
+}

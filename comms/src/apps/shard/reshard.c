@@ -1,0 +1,411 @@
+/* A plan's executor within a communicator. It goes in steps, each one batch of messages with a
+ * chunk for every peer. All ranks order their steps alike, so none can wait for another in a
+ * circle. */
+#include "apps/shard/digest.h"
+#include "apps/shard/mover.h"
+#include "leaves/sharding/views.h"
+#include "ops/device/device.h"
+#include "ops/device/place.h"
+
+#include <stdlib.h>
+
+/* The pieces between two ranks, end to end. */
+typedef struct stream {
+    const mc_piece *piece, *end;
+    size_t done; /* elements of `piece` */
+} stream;
+
+typedef struct lane {
+    stream next, arriving;
+    bool sends;
+    char *slot;
+} lane;
+
+typedef struct reshard {
+    mc_comm *comm;
+    const mc_plan *plan;
+    const mc_local *in, *out;
+    mc_mover *mover;
+    int device; /* on which the views lie */
+    size_t chunk;
+    /* Twice the plan's degree of each. */
+    mc_message *messages;
+    lane *lanes;
+} reshard;
+
+static size_t element_of(const reshard *job, const mc_piece *piece) {
+    return mc_type_size(job->plan->arrays[piece->array].type);
+}
+
+static mc_side source_side(const reshard *job, const mc_piece *piece, const mc_box *box) {
+    const mc_shard *shard = &job->plan->arrays[piece->array].from->shards[piece->source];
+    return mc_side_in_local(&job->in[piece->array], shard, box);
+}
+
+static mc_side target_side(const reshard *job, const mc_piece *piece, const mc_box *box) {
+    const mc_shard *shard = &job->plan->arrays[piece->array].to->shards[piece->target];
+    return mc_side_in_local(&job->out[piece->array], shard, box);
+}
+
+/* From the source to `packed`, or from there to the target; with element `first` at `packed`. */
+static mc_walk walk_of(const reshard *job, const mc_piece *piece, bool packs, char *packed,
+                       size_t first) {
+    mc_box box = mc_piece_box(job->plan, piece);
+    size_t element = element_of(job, piece);
+    mc_side dense = mc_side_packed(packed, &box, element, first);
+    return packs ? mc_walk_of(&box, element, dense, source_side(job, piece, &box))
+                 : mc_walk_of(&box, element, target_side(job, piece, &box), dense);
+}
+
+static size_t volume_of(const reshard *job, const mc_piece *piece) {
+    mc_box box = mc_piece_box(job->plan, piece);
+    return mc_box_volume(&box);
+}
+
+static mc_message message_of(const mc_piece *piece, bool sends, void *buffer, size_t bytes) {
+    return (mc_message){.direction = sends ? MC_SEND : MC_RECV,
+                        .type = MC_UINT8,
+                        .buffer = buffer,
+                        .count = bytes,
+                        .peer = sends ? piece->to : piece->from,
+                        .tag = MC_RESHARD_TAG};
+}
+
+/* ---- Pieces that only move ---- */
+
+/* Goes one chunk further, and returns its bytes. With `packed`, it packs or unpacks that chunk. */
+static size_t advance(const reshard *job, stream *flow, bool packs, char *packed) {
+    size_t bytes = 0;
+    while (flow->piece < flow->end) {
+        size_t element = element_of(job, flow->piece);
+        size_t left = volume_of(job, flow->piece) - flow->done;
+        size_t count = mc_min(left, (job->chunk - bytes) / element);
+        if (packed) {
+            mc_walk walk = walk_of(job, flow->piece, packs, packed + bytes, flow->done);
+            mc_mover_copy(job->mover, &walk, flow->done, count);
+        }
+        bytes += count * element;
+        flow->done += count;
+        if (count < left)
+            break;
+        flow->piece++;
+        flow->done = 0;
+    }
+    return bytes;
+}
+
+/* The stream's next `bytes` in the caller's own array, if they lie in a row there; or NULL. */
+static char *find_in_place(const reshard *job, const stream *flow, bool sends, size_t bytes) {
+    mc_walk walk = walk_of(job, flow->piece, sends, NULL, 0);
+    if (walk.dimensions > 1 || !mc_walk_has_runs(&walk) ||
+        bytes > (walk.extent[0] - flow->done) * walk.element)
+        return NULL;
+    const mc_side *side = sends ? &walk.from : &walk.to;
+    return side->data + side->origin + flow->done * walk.element;
+}
+
+static mc_message next_message(const reshard *job, lane *way) {
+    stream chunk = way->next;
+    const mc_piece *first = chunk.piece;
+    size_t bytes = advance(job, &way->next, way->sends, NULL);
+    char *in_place = find_in_place(job, &chunk, way->sends, bytes);
+    if (!in_place && way->sends)
+        advance(job, &chunk, true, way->slot);
+    else if (!in_place)
+        way->arriving = chunk;
+    return message_of(first, way->sends, in_place ? in_place : way->slot, bytes);
+}
+
+static size_t open_lanes(const reshard *job) {
+    size_t count = 0;
+    /* Receives first, so that they are posted by the time that the peers' chunks come. */
+    for (int list = MC_RECEIVES; list >= MC_SENDS; list--) {
+        const mc_pieces *pieces = &job->plan->lists[list];
+        for (size_t first = 0, end = 0; first < pieces->count; first = end, count++) {
+            const mc_piece *like = &pieces->at[first];
+            while (end < pieces->count && pieces->at[end].from == like->from &&
+                   pieces->at[end].to == like->to)
+                end++;
+            job->lanes[count] = (lane){.next = {like, pieces->at + end, 0},
+                                       .sends = list == MC_SENDS,
+                                       .slot = mc_mover_slot(job->mover, count)};
+        }
+    }
+    return count;
+}
+
+static void run_streams(const reshard *job) {
+    size_t lanes = open_lanes(job);
+    while (job->mover->status == MC_OK) {
+        size_t count = 0;
+        for (lane *way = job->lanes; way < job->lanes + lanes; way++)
+            if (way->next.piece < way->next.end)
+                job->messages[count++] = next_message(job, way);
+        if (!count)
+            return;
+        mc_mover_trade(job->mover, job->messages, count);
+        for (lane *way = job->lanes; way < job->lanes + lanes; way++) {
+            if (way->arriving.piece)
+                advance(job, &way->arriving, false, way->slot);
+            way->arriving.piece = NULL;
+        }
+    }
+}
+
+/* ---- Pending reductions ---- */
+
+/* All terms of a chunk are folded at once, in order, so every replica gets the same bits. They take
+ * the first slots, and what this rank only sends takes the last. Returns whether some piece goes on
+ * past this chunk. */
+static bool sum_chunk(const reshard *job, const mc_piece *pieces, size_t piece_count,
+                      size_t first) {
+    const mc_planned *array = &job->plan->arrays[pieces->array];
+    size_t element = mc_type_size(array->type), messages = 0, terms = 0, spare = piece_count;
+    const mc_piece *wanted = NULL;
+    size_t wanted_count = 0;
+    bool goes_on = false;
+    for (const mc_piece *piece = pieces; piece < pieces + piece_count; piece++) {
+        size_t volume = volume_of(job, piece);
+        if (volume <= first)
+            continue;
+        size_t count = mc_min(volume - first, job->chunk / element);
+        goes_on |= first + count < volume;
+        bool is_own = piece->from == job->comm->rank, is_wanted = piece->to == job->comm->rank;
+        char *slot = mc_mover_slot(job->mover, is_wanted ? terms++ : --spare);
+        if (is_own) {
+            mc_walk walk = walk_of(job, piece, true, slot, first);
+            mc_mover_copy(job->mover, &walk, first, count);
+        }
+        if (piece->from != piece->to)
+            job->messages[messages++] = message_of(piece, is_own, slot, count * element);
+        if (is_wanted) {
+            wanted = piece;
+            wanted_count = count;
+        }
+    }
+    if (messages)
+        mc_mover_trade(job->mover, job->messages, messages);
+    if (wanted) {
+        mc_mover_fold(job->mover, array->type, array->from->op, (int)terms, wanted_count);
+        mc_walk walk = walk_of(job, wanted, false, mc_mover_slot(job->mover, terms - 1), first);
+        mc_mover_copy(job->mover, &walk, first, wanted_count);
+    }
+    return goes_on;
+}
+
+static void run_sums(const reshard *job) {
+    const mc_pieces *terms = &job->plan->lists[MC_TERMS];
+    for (size_t start = 0, end; start < terms->count; start = end) {
+        end = mc_end_of_sum(terms, start);
+        size_t first = 0;
+        while (job->mover->status == MC_OK && sum_chunk(job, &terms->at[start], end - start, first))
+            first += job->chunk / element_of(job, &terms->at[start]);
+    }
+}
+
+/* ---- Within this rank ---- */
+
+static void copy_box(const reshard *job, const mc_box *box, size_t element, mc_side to,
+                     mc_side from) {
+    mc_walk walk = mc_walk_of(box, element, to, from);
+    mc_mover_copy(job->mover, &walk, 0, mc_box_volume(box));
+}
+
+static void copy_own(const reshard *job) {
+    const mc_pieces *copies = &job->plan->lists[MC_COPIES];
+    for (size_t i = 0; i < copies->count; i++) {
+        const mc_piece *piece = &copies->at[i];
+        mc_box box = mc_piece_box(job->plan, piece);
+        copy_box(job, &box, element_of(job, piece), target_side(job, piece, &box),
+                 source_side(job, piece, &box));
+    }
+}
+
+static void fill_zero_terms(const reshard *job) {
+    for (size_t index = 0; index < job->plan->count; index++) {
+        const mc_planned *array = &job->plan->arrays[index];
+        size_t end = mc_first_shard(array->to, job->comm->rank + 1);
+        for (size_t i = mc_first_shard(array->to, job->comm->rank); i < end; i++) {
+            const mc_shard *shard = &array->to->shards[i];
+            if (!mc_is_zero_term(array, shard))
+                continue;
+            mc_box box = mc_box_of(array->to->dimensions, shard);
+            copy_box(job, &box, mc_type_size(array->type),
+                     mc_side_in_local(&job->out[index], shard, &box),
+                     (mc_side){.data = (char *)job->mover->zero});
+        }
+    }
+}
+
+/* ---- The call ---- */
+
+static bool is_on_device(const reshard *job) {
+    return job->mover->call.memory == MC_MEMORY_DEVICE;
+}
+
+static mc_status check_array(reshard *job, size_t index) {
+    const mc_planned *array = &job->plan->arrays[index];
+    const mc_local *in = job->in ? &job->in[index] : NULL,
+                   *out = job->out ? &job->out[index] : NULL;
+    int rank = job->comm->rank;
+    if (mc_check_local(array->from, rank, array->type, in, MC_READ) != MC_OK ||
+        mc_check_local(array->to, rank, array->type, out, MC_WRITTEN) != MC_OK)
+        return MC_INVALID_ARGUMENT;
+    if (mc_holds_any(array->from, rank) && mc_holds_any(array->to, rank) &&
+        mc_locals_overlap(in, out))
+        return mc_fail(MC_INVALID_ARGUMENT, "the local input and output overlap");
+    mc_status status = MC_OK;
+    if (is_on_device(job) && mc_holds_any(array->from, rank))
+        status = mc_place_local(in, &job->device);
+    if (is_on_device(job) && mc_holds_any(array->to, rank) && status == MC_OK)
+        status = mc_place_local(out, &job->device);
+    return status;
+}
+
+static mc_status check_plan(const reshard *job) {
+    const mc_comm *comm = job->comm;
+    const mc_plan *plan = job->plan;
+    if (!plan)
+        return mc_fail(MC_INVALID_ARGUMENT, "plan is NULL");
+    if (plan->is_outsider)
+        return mc_fail(MC_INVALID_ARGUMENT,
+                       "the plan is a subscriber's, which only a pull can run");
+    if (plan->rank != comm->rank || plan->size != comm->size ||
+        plan->hosts_hash != mc_hash_hosts(comm->topology.host_of, comm->size))
+        return mc_fail(MC_INVALID_ARGUMENT,
+                       "the plan was made for rank %d of %d, or for another placement on hosts",
+                       plan->rank, plan->size);
+    return MC_OK;
+}
+
+static mc_status reserve(reshard *job) {
+    size_t most = 2 * job->plan->degree;
+    job->messages = calloc(most, sizeof *job->messages);
+    job->lanes = calloc(most, sizeof *job->lanes);
+    if (!job->messages || !job->lanes)
+        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    return mc_mover_reserve(job->mover, most);
+}
+
+static mc_status get_ready(reshard *job, const mc_poll *poll) {
+    mc_status status = check_plan(job);
+    if (status == MC_OK && is_on_device(job))
+        status = mc_backend.load(true);
+    for (size_t i = 0; status == MC_OK && i < job->plan->count; i++)
+        if ((status = check_array(job, i)) != MC_OK)
+            return mc_blame_self(poll, status, mc_array_str(job->plan->arrays[i].name, i).text);
+    if (status == MC_OK && is_on_device(job))
+        status = mc_place_settle(&job->device);
+    if (status == MC_OK && is_on_device(job))
+        status = mc_check_uncaptured(job->device, job->mover->call.stream, "a reshard");
+    return mc_blame_self(poll, status == MC_OK ? reserve(job) : status, NULL);
+}
+
+static mc_status compare_memory(const mc_poll *poll) {
+    mc_dissent dissent = mc_compare_values(poll);
+    if (dissent.odd < 0)
+        return MC_OK;
+    bool is_odd_on_device = poll->votes[dissent.odd].values[0] == MC_MEMORY_DEVICE;
+    return mc_fail_on_dissent(poll, &dissent,
+                              "rank %d passed device memory, rank %d passed host memory",
+                              is_odd_on_device ? dissent.odd : dissent.usual,
+                              is_odd_on_device ? dissent.usual : dissent.odd);
+}
+
+static const char *name_in_plan(const void *plan, size_t index) {
+    return ((const mc_plan *)plan)->arrays[index].name;
+}
+
+static mc_status digest_inputs(const reshard *job, const mc_poll *poll, uint64_t *shares) {
+    mc_comm *comm = job->comm;
+    mc_stage stage = {job->mover->call.stream, job->device, is_on_device(job)};
+    mc_status status = mc_stage_await(&stage, poll->timeout > 0 ? poll->timeout : comm->timeout,
+                                      mc_comm_is_broken, comm);
+    for (size_t i = 0; job->in && i < job->plan->count && status == MC_OK; i++)
+        status = mc_replica_share(job->plan->arrays[i].from, comm->rank, &job->in[i],
+                                  stage.is_used ? &stage : NULL, &shares[i]);
+    return status;
+}
+
+/* Each rank reads from the nearest replica, so different ones would be spliced. */
+static mc_status compare_replicas(const reshard *job, mc_poll *poll) {
+    const mc_plan *plan = job->plan;
+    bool has_replicas = false;
+    for (size_t i = 0; i < plan->count; i++)
+        has_replicas |= mc_has_replicas(plan->arrays[i].from);
+    if (!has_replicas)
+        return MC_OK;
+    uint64_t *shares = calloc(plan->count, sizeof *shares);
+    mc_status status =
+        shares ? digest_inputs(job, poll, shares) : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    status = mc_poll_ranks(poll, (mc_vote){.status = mc_blame_self(poll, status, NULL)});
+    if (status == MC_OK && shares)
+        status = mc_require_equal_replicas(poll, shares, plan->count, name_in_plan, plan);
+    free(shares);
+    return status;
+}
+
+/* A short reshard takes little of a device's memory. */
+static size_t longest_message(const reshard *job) {
+    size_t bytes = 0;
+    for (int list = 0; list < MC_PIECE_LISTS; list++) {
+        const mc_pieces *pieces = &job->plan->lists[list];
+        for (size_t i = 0; list != MC_COPIES && i < pieces->count && bytes < job->chunk; i++)
+            bytes += volume_of(job, &pieces->at[i]) * element_of(job, &pieces->at[i]);
+    }
+    return mc_min(mc_round_up(bytes, MC_LINE), job->chunk);
+}
+
+static mc_status execute(reshard *job, mc_poll *poll) {
+    size_t degree = 1;
+    for (int rank = 0; rank < job->comm->size; rank++)
+        degree = mc_max(degree, poll->votes[rank].values[1]);
+    mc_status status = compare_replicas(job, poll);
+    if (status != MC_OK)
+        return status;
+    job->chunk = mc_mover_chunk(job->mover, degree);
+    mc_mover_open(job->mover, 2 * job->plan->degree,
+                  is_on_device(job) ? longest_message(job) : job->chunk);
+    if (job->mover->status == MC_OK) {
+        run_streams(job);
+        run_sums(job);
+        copy_own(job);
+        fill_zero_terms(job);
+    }
+    return mc_mover_close(job->mover);
+}
+
+mc_status mc_reshard(mc_comm *comm, const mc_plan *plan, const mc_local *in, const mc_local *out,
+                     const mc_call *call) {
+    mc_checks checks;
+    if (!mc_check_begin_any(&checks, comm, "reshard", call))
+        return checks.status;
+    mc_check_unrecorded(&checks);
+    if (checks.call->request || checks.call->callback)
+        mc_refuse(&checks, "it blocks, and takes no request or callback");
+    if (mc_passed(&checks) && atomic_exchange(&comm->is_resharding, true))
+        mc_refuse(&checks, "another thread is in a reshard on this communicator");
+    if (!mc_passed(&checks))
+        return checks.status;
+    mc_mover mover = {.comm = comm, .call = *checks.call};
+    reshard job = {comm, plan, in, out, &mover, .device = mc_device_of(comm)};
+    mc_poll poll = {comm, MC_RESHARD, mover.call.timeout, NULL};
+    mc_status own = get_ready(&job, &poll);
+    mc_status status = mc_poll_ranks(
+        &poll, own == MC_OK ? (mc_vote){own, plan->hash, {mover.call.memory, plan->degree}}
+                            : (mc_vote){.status = own});
+    if (status == MC_OK)
+        status = mc_compare_plans(&poll, plan);
+    if (status == MC_OK)
+        status = compare_memory(&poll);
+    if (status == MC_OK && is_on_device(&job))
+        status = mc_device_require(comm, job.device, "reshard", &mover.call);
+    if (status == MC_OK)
+        status = execute(&job, &poll);
+    free(poll.votes);
+    free(job.messages);
+    free(job.lanes);
+    free((void *)mover.terms);
+    atomic_store(&comm->is_resharding, false);
+    return status;
+}

@@ -1,0 +1,442 @@
+/* The trainers' side: two snapshots on each, and on trainer 0 the manifest and the gate. */
+#include "api/bootstrap/bootstrap.h"
+#include "api/calls/describe.h"
+#include "apps/sync/gate.h"
+#include "apps/sync/manifest.h"
+#include "apps/sync/places.h"
+#include "leaves/sharding/views.h"
+#include "leaves/types/cast.h"
+#include "ops/device/place.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Memory that servers may read. */
+typedef struct exposed {
+    void *data;
+    int device; /* or MC_ON_HOST */
+    rt_memory *memory;
+    rt_remote remote;
+} exposed;
+
+struct mc_publisher {
+    mc_poll poll;
+    unsigned fork_generation;
+    mc_listing listing;
+    size_t weights;   /* of this trainer */
+    uint64_t *shares; /* of the digests, for each item */
+    uint64_t version;
+    int device; /* of the snapshots, or MC_ON_HOST */
+    rt_transport *transport;
+    exposed noticeboard, snapshots[MC_SNAPSHOTS], manifest;
+    mc_gate gate;
+    char address[MC_SYNC_ADDRESS_HEAD + RT_MAX_ADDRESS];
+};
+
+static mc_status register_on_host(exposed *place, size_t bytes) {
+    rt_memory_options options = {.size = sizeof options, .access = RT_ACCESS_READ_ONLY};
+    rt_status status = rt_alloc(bytes, &place->data);
+    if (status == RT_OK)
+        status = rt_register(place->data, bytes, &options, &place->memory);
+    return mc_from_transport(status);
+}
+
+static mc_status register_on_device(exposed *place, size_t bytes) {
+    int outer;
+    mc_status status = mc_backend.enter(place->device, &outer);
+    if (status != MC_OK)
+        return status;
+    status = mc_backend.allocate(bytes, &place->data);
+    mc_backend.leave(outer);
+    return status == MC_OK ? mc_register_on_device(place->device, place->data, bytes,
+                                                   RT_ACCESS_READ_ONLY, &place->memory)
+                           : status;
+}
+
+static mc_status expose(exposed *place, size_t bytes, int device) {
+    bytes = mc_max(bytes, 1);
+    place->device = device;
+    mc_status status = (device == MC_ON_HOST ? register_on_host : register_on_device)(place, bytes);
+    if (status != MC_OK)
+        return status;
+    return mc_from_transport(rt_memory_remote(place->memory, 0, bytes, &place->remote));
+}
+
+static void withdraw(const exposed *place) {
+    int outer;
+    if (rt_deregister(place->memory) != RT_OK || !place->data)
+        return;
+    if (place->device == MC_ON_HOST) {
+        rt_free(place->data);
+    } else if (mc_backend.enter(place->device, &outer) == MC_OK) {
+        mc_backend.release(place->data);
+        mc_backend.leave(outer);
+    }
+}
+
+/* ---- Creation ---- */
+
+static mc_status list_weights(mc_publisher *self, const mc_weight *weights,
+                              const mc_traits *traits) {
+    size_t *by_name = NULL;
+    mc_status status = mc_check_weights(weights, traits, self->weights, &by_name);
+    free(by_name);
+    self->listing.rank = self->poll.comm->rank;
+    for (size_t i = 0; i < self->weights && status == MC_OK; i++) {
+        const mc_weight *weight = &weights[i];
+        int size = self->poll.comm->size;
+        if (mc_first_shard(weight->sharding, size) < weight->sharding->count)
+            return mc_fail(MC_INVALID_ARGUMENT,
+                           "%s: its sharding has rank %d, but there are %d ranks",
+                           mc_array_str(weight->name, i).text,
+                           weight->sharding->shards[weight->sharding->count - 1].rank, size);
+        status = mc_listing_add_array(&self->listing, i, weight->name, weight->type,
+                                      weight->sharding, traits ? &traits[i] : NULL);
+    }
+    return status == MC_OK ? mc_listing_close(&self->listing, traits) : status;
+}
+
+/* This trainer's shards of the item that lie in its snapshots are those from `*first` on. */
+static size_t end_of_served(const mc_publisher *self, const mc_item *item, size_t *first) {
+    int rank = self->listing.rank;
+    if (!item->is_held || !mc_is_served_by(item, rank))
+        return *first = 0;
+    *first = mc_first_shard(item->sharding, rank);
+    return mc_first_shard(item->sharding, rank + 1);
+}
+
+static mc_status open_locally(mc_publisher *self, mc_trainer_card *card) {
+    const mc_listing *listing = &self->listing;
+    size_t bytes = 0;
+    for (const mc_item *item = listing->items; item < listing->items + listing->count; item++)
+        for (size_t i, end = end_of_served(self, item, &i); i < end; i++)
+            if (__builtin_add_overflow(
+                    bytes, mc_snapshot_bytes(item, item->sharding->shards[i].extent), &bytes))
+                return mc_fail(MC_INVALID_ARGUMENT, "the shards overflow the address space");
+    if (!(self->shares = calloc(listing->count + 1, sizeof *self->shares)))
+        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    mc_status status = mc_host_identity(&card->host);
+    if (status == MC_OK)
+        status = expose(&self->noticeboard, sizeof(mc_noticeboard), MC_ON_HOST);
+    card->noticeboard = self->noticeboard.remote;
+    for (int i = 0; i < MC_SNAPSHOTS && status == MC_OK; i++) {
+        status = expose(&self->snapshots[i], bytes, self->device);
+        card->snapshots[i] = self->snapshots[i].remote;
+    }
+    if (status == MC_OK)
+        status = mc_from_transport(rt_bind(NULL, &self->transport));
+    if (status == MC_OK)
+        snprintf(card->address, sizeof card->address, "%s", rt_address(self->transport));
+    return status;
+}
+
+static mc_status open_to_servers(mc_publisher *self, const mc_trainer_card *cards) {
+    uint64_t *words;
+    size_t bytes;
+    mc_status status =
+        mc_manifest_write(&self->listing, self->poll.comm->size, cards, &words, &bytes);
+    if (status == MC_OK)
+        status = expose(&self->manifest, bytes, MC_ON_HOST);
+    if (status == MC_OK)
+        memcpy(self->manifest.data, words, bytes);
+    free(words);
+    if (status != MC_OK)
+        return status;
+    unsigned char packed[RT_REMOTE_BYTES];
+    rt_remote_pack(self->manifest.remote, packed, sizeof packed);
+    char *end = stpcpy(self->address, MC_SYNC_PREFIX);
+    for (size_t i = 0; i < sizeof packed; i++)
+        end += snprintf(end, sizeof "00", "%02x", packed[i]);
+    memcpy(end, cards->address, RT_MAX_ADDRESS);
+    return mc_gate_open(&self->gate, self->transport, self->noticeboard.data);
+}
+
+static mc_status join_trainers(mc_publisher *self, mc_status own, mc_trainer_card *cards) {
+    mc_poll *poll = &self->poll;
+    mc_comm *comm = poll->comm;
+    mc_status status = mc_listing_share(&self->listing, poll, own);
+    for (size_t i = 0; i < self->listing.count && status == MC_OK; i++)
+        if (mc_end_of_name(&self->listing, i) > i + 1)
+            status = mc_fail_on_items(&self->listing, poll, i);
+    if (status == MC_OK)
+        status = mc_poll_ranks(
+            poll,
+            (mc_vote){.status = mc_blame_self(poll, open_locally(self, &cards[comm->rank]), NULL)});
+    if (status == MC_OK)
+        status = mc_gather_for(MC_PUBLISH, comm, &cards[comm->rank], cards, sizeof *cards, 0);
+    if (status != MC_OK)
+        return status;
+    own = comm->rank == 0 ? open_to_servers(self, cards) : MC_OK;
+    status = mc_poll_ranks(poll, (mc_vote){.status = mc_blame_self(poll, own, NULL)});
+    return status == MC_OK ? mc_broadcast(comm, self->address, self->address, sizeof self->address,
+                                          MC_UINT8, 0, NULL)
+                           : status;
+}
+
+static mc_status apply_options(mc_publisher *self, const mc_publisher_options *options,
+                               const mc_traits **traits) {
+    mc_publisher_options given;
+    if (rt_copy_options(options, &given, sizeof given, "mc_publisher_options") != RT_OK)
+        return MC_INVALID_ARGUMENT;
+    *traits = given.traits;
+    self->device = given.snapshots == MC_MEMORY_HOST ? MC_ON_HOST : given.device;
+    if (given.snapshots == MC_MEMORY_HOST)
+        return MC_OK;
+    if (given.snapshots != MC_MEMORY_DEVICE)
+        return mc_fail(MC_INVALID_ARGUMENT, "snapshots %d is not an mc_memory_kind",
+                       (int)given.snapshots);
+    mc_status status = mc_backend.load(false);
+    return status == MC_OK ? mc_check_device_number(given.device) : status;
+}
+
+mc_status mc_publisher_create(mc_comm *comm, const mc_weight *weights, size_t count,
+                              mc_publisher **publisher) {
+    return mc_publisher_create_with(comm, weights, count, NULL, publisher);
+}
+
+mc_status mc_publisher_create_with(mc_comm *comm, const mc_weight *weights, size_t count,
+                                   const mc_publisher_options *options, mc_publisher **publisher) {
+    mc_status status = mc_comm_check(comm, "publisher_create");
+    if (status != MC_OK)
+        return status;
+    mc_publisher *self = calloc(1, sizeof *self);
+    mc_trainer_card *cards = calloc((size_t)comm->size, sizeof *cards);
+    if (self && cards) {
+        self->poll = (mc_poll){.comm = comm, .kind = MC_PUBLISH};
+        self->fork_generation = rt_fork_generation;
+        self->weights = count;
+        const mc_traits *traits = NULL;
+        mc_status own = publisher ? apply_options(self, options, &traits)
+                                  : mc_fail(MC_INVALID_ARGUMENT, "publisher is NULL");
+        status =
+            join_trainers(self, own == MC_OK ? list_weights(self, weights, traits) : own, cards);
+    } else {
+        status = mc_comm_drop_out(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"), "publish");
+    }
+    free(cards);
+    if (status == MC_OK && publisher) {
+        *publisher = self;
+        return MC_OK;
+    }
+    mc_error error;
+    mc_error_recall(&error, status);
+    mc_publisher_close(self);
+    return mc_raise(&error);
+}
+
+const char *mc_publisher_address(const mc_publisher *publisher) {
+    return publisher ? publisher->address : "";
+}
+
+void mc_publisher_close(mc_publisher *publisher) {
+    /* A forked child shares the snapshots with its parent. */
+    if (!publisher || (publisher->poll.comm && publisher->fork_generation != rt_fork_generation))
+        return;
+    rt_close(publisher->transport);
+    mc_gate_free(&publisher->gate);
+    withdraw(&publisher->manifest);
+    withdraw(&publisher->noticeboard);
+    for (int i = 0; i < MC_SNAPSHOTS; i++)
+        withdraw(&publisher->snapshots[i]);
+    mc_listing_free(&publisher->listing);
+    free(publisher->shares);
+    free(publisher->poll.votes);
+    free(publisher);
+}
+
+/* ---- Publishing ---- */
+
+static mc_status check_weight(const mc_publisher *self, const mc_item *item, const mc_local *local,
+                              mc_places *places) {
+    size_t index = item->own;
+    mc_status status =
+        mc_check_local(item->sharding, self->listing.rank, item->type, local, MC_READ_AND_CAST);
+    if (status != MC_OK || !item->is_held)
+        return status;
+    if (self->device == MC_ON_HOST)
+        return mc_places_admit(places, index, local);
+    if (!places->weights)
+        return mc_fail(MC_INVALID_ARGUMENT,
+                       "the snapshots are on a device, so the call must say MC_MEMORY_DEVICE");
+    places->stage.device = self->device;
+    places->weights[index].is_on_device = true;
+    return mc_stage_admit(&places->stage, local);
+}
+
+static mc_status check_shards(mc_publisher *self, uint64_t version, const mc_local *shards,
+                              const mc_call *call, mc_places *places) {
+    const mc_item *items = self->listing.items, *end = items + self->listing.count;
+    mc_comm *comm = self->poll.comm;
+    mc_status status = mc_places_open(places, call, self->weights);
+    self->poll.timeout = places->call.timeout;
+    if (status != MC_OK)
+        return mc_blame_self(&self->poll, status, NULL);
+    if (version <= self->version)
+        return mc_blame_self(&self->poll,
+                             mc_fail(MC_INVALID_ARGUMENT,
+                                     "version %" PRIu64 " is not above the last, %" PRIu64, version,
+                                     self->version),
+                             NULL);
+    for (const mc_item *item = items; item < end; item++)
+        if (item->own != MC_NO_ITEM &&
+            (status = check_weight(self, item, shards ? &shards[item->own] : NULL, places)) !=
+                MC_OK)
+            return mc_blame_self(&self->poll, status, mc_array_str(item->name, 0).text);
+    for (const mc_item *item = items; shards && item < end && status == MC_OK; item++)
+        if (item->is_held && item->same_as != MC_NO_ITEM)
+            status = mc_check_same_memory(&self->listing, (size_t)(item - items),
+                                          &shards[item->own], &shards[items[item->same_as].own]);
+    double timeout = self->poll.timeout > 0 ? self->poll.timeout : comm->timeout;
+    if (status == MC_OK)
+        status = mc_stage_await(&places->stage, timeout, mc_comm_is_broken, comm);
+    return mc_blame_self(&self->poll, status, NULL);
+}
+
+static const mc_stage *stage_of(const mc_places *places, const mc_item *item) {
+    return mc_lies_on_device(places, item->own) ? &places->stage : NULL;
+}
+
+/* `sum` is that of this trainer's shares, so that one word tells whether any replicas differ. */
+static mc_status digest_shards(mc_publisher *self, const mc_local *shards, const mc_places *places,
+                               uint64_t *sum) {
+    mc_status status = MC_OK;
+    for (size_t i = 0; i < self->listing.count && status == MC_OK; i++) {
+        const mc_item *item = &self->listing.items[i];
+        uint64_t digest;
+        self->shares[i] = 0;
+        if (item->is_held && !mc_is_served_by_first(item))
+            status = mc_item_share(&self->listing, item, &shards[item->own], stage_of(places, item),
+                                   &digest, &self->shares[i]);
+        /* Weighted, or two weights that have changed places on one trainer would cancel out. */
+        *sum += self->shares[i] * (item->key | 1);
+    }
+    return mc_blame_self(&self->poll, status, NULL);
+}
+
+static const char *name_in_listing(const void *listing, size_t index) {
+    return ((const mc_listing *)listing)->items[index].name;
+}
+
+static mc_status compare_replicas(mc_publisher *self) {
+    uint64_t sum = 0;
+    for (int rank = 0; rank < self->poll.comm->size; rank++)
+        sum += self->poll.votes[rank].values[1];
+    return sum ? mc_require_equal_replicas(&self->poll, self->shares, self->listing.count,
+                                           name_in_listing, &self->listing)
+               : MC_OK;
+}
+
+static mc_status compare_versions(const mc_poll *poll) {
+    mc_dissent dissent = mc_compare_values(poll);
+    if (dissent.odd < 0)
+        return MC_OK;
+    return mc_fail_on_dissent(poll, &dissent,
+                              "rank %d passed version %" PRIu64 ", rank %d passed version %" PRIu64,
+                              dissent.odd, poll->votes[dissent.odd].values[0], dissent.usual,
+                              poll->votes[dissent.usual].values[0]);
+}
+
+static void copy_rounding(const mc_kernels *kernels, char *to, mc_side from, const mc_box *box) {
+    float wide[4096];
+    size_t volume = mc_box_volume(box);
+    for (size_t done = 0, count; done < volume; done += count) {
+        count = mc_min(volume - done, sizeof wide / sizeof *wide);
+        mc_walk walk =
+            mc_walk_of(box, sizeof *wide, mc_side_packed(wide, box, sizeof *wide, done), from);
+        mc_walk_copy(&walk, done, count);
+        mc_cast(kernels, to + done * mc_type_size(MC_BFLOAT16), MC_BFLOAT16, wide, MC_FLOAT32,
+                count);
+    }
+}
+
+static mc_status copy_shard(const mc_publisher *self, char *to, const mc_item *array,
+                            const mc_shard *shard, const mc_local *local, const mc_stage *stage) {
+    mc_box box = mc_box_of(array->whole.dimensions, shard);
+    mc_side from = mc_side_in_local(local, shard, &box);
+    mc_type held = local->parts[shard->part].type;
+    size_t element = mc_type_size(held);
+    mc_walk walk = mc_walk_of(&box, element, mc_side_packed(to, &box, element, 0), from);
+    if (stage)
+        return mc_stage_pack(stage, &walk, 0, mc_box_volume(&box), held != array->type, to);
+    if (held == array->type)
+        mc_walk_copy(&walk, 0, mc_box_volume(&box));
+    else
+        copy_rounding(self->poll.comm->host.kernels, to, from, &box);
+    return MC_OK;
+}
+
+/* A snapshot of many gigabytes takes a while, so an abort is looked for between the shards. */
+static mc_status fill_snapshot(const mc_publisher *self, char *to, const mc_local *shards,
+                               const mc_places *places) {
+    const mc_listing *listing = &self->listing;
+    mc_status status = MC_OK;
+    for (const mc_item *item = listing->items; item < listing->items + listing->count; item++) {
+        for (size_t i, end = end_of_served(self, item, &i); i < end && status == MC_OK; i++) {
+            const mc_shard *shard = &item->sharding->shards[i];
+            status =
+                mc_comm_is_broken(self->poll.comm)
+                    ? MC_ABORTED
+                    : copy_shard(self, to, item, shard, &shards[item->own], stage_of(places, item));
+            to += mc_snapshot_bytes(item, shard->extent);
+        }
+    }
+    /* The gate may be closed by now, and only a broken communicator tells the servers. */
+    return status == MC_OK ? MC_OK : mc_comm_drop_out(self->poll.comm, status, "publish");
+}
+
+/* The snapshot is reserved only once all have agreed, since that may close the gate. */
+static mc_status publish(mc_publisher *self, uint64_t version, const mc_local *shards,
+                         const mc_call *call, mc_places *places) {
+    mc_poll *poll = &self->poll;
+    bool keeps_gate = poll->comm->rank == 0;
+    mc_vote vote = {.status = check_shards(self, version, shards, call, places),
+                    .values = {version}};
+    if (vote.status == MC_OK)
+        vote.status = digest_shards(self, shards, places, &vote.values[1]);
+    mc_status status = mc_poll_ranks(poll, vote);
+    if (status == MC_OK)
+        status = compare_versions(poll);
+    if (status == MC_OK)
+        status = compare_replicas(self);
+    if (status == MC_OK)
+        status = mc_poll_ranks(
+            poll, (mc_vote){.values = {keeps_gate ? (uint64_t)mc_gate_reserve(&self->gate) : 0}});
+    if (status != MC_OK)
+        return status;
+    int snapshot = (int)poll->votes[0].values[0];
+    mc_noticeboard *noticeboard = self->noticeboard.data;
+    atomic_store(&noticeboard->versions[snapshot], 0);
+    atomic_thread_fence(memory_order_seq_cst); /* a reader that sees new bytes sees the 0 */
+    status = fill_snapshot(self, self->snapshots[snapshot].data, shards, places);
+    if (status != MC_OK)
+        return status;
+    atomic_store(&noticeboard->versions[snapshot], version);
+    self->version = version;
+    status = mc_poll_ranks(poll, (mc_vote){0});
+    if (status == MC_OK && keeps_gate)
+        mc_gate_offer(&self->gate, snapshot, version);
+    /* So that no trainer tells a server of the version before it is on offer. */
+    return status == MC_OK ? mc_poll_ranks(poll, (mc_vote){0}) : status;
+}
+
+mc_status mc_publish(mc_publisher *publisher, uint64_t version, const mc_local *shards) {
+    return mc_publish_with(publisher, version, shards, NULL);
+}
+
+mc_status mc_publish_with(mc_publisher *publisher, uint64_t version, const mc_local *shards,
+                          const mc_call *call) {
+    if (!publisher)
+        return mc_fail(MC_INVALID_ARGUMENT, "publish: publisher is NULL");
+    mc_comm *comm = publisher->poll.comm;
+    mc_status status = mc_comm_check(comm, "publish");
+    if (status != MC_OK)
+        return status;
+    mc_places places;
+    status = publish(publisher, version, shards, call, &places);
+    mc_places_close(&places);
+    if (comm->rank == 0 && mc_host_broken(&comm->host))
+        mc_gate_fail(&publisher->gate, mc_board_error(comm->host.board));
+    return status;
+}

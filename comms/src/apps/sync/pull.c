@@ -1,0 +1,326 @@
+/* Getting a version from the trainers' gate, and keeping it while it is read. */
+#include "apps/sync/subscriber.h"
+#include "leaves/sharding/views.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <time.h>
+
+#define MAX_PAUSE_NS 2000000
+
+static mc_strbuf trainers_str(const mc_ranks *trainers) {
+    return mc_format("trainer %s", mc_ranks_str(trainers).text);
+}
+
+mc_status mc_lose_trainer(mc_subscriber *self, rt_status cause, const char *function) {
+    const mc_trainers *trainers = &self->trainers;
+    mc_error said;
+    mc_error_recall(&said, mc_from_transport(cause));
+    mc_ranks lost = mc_ranks_of(trainers->failed);
+    for (int trainer = 0; trainers->endpoints && trainer < trainers->manifest.trainers; trainer++)
+        if (trainers->endpoints[trainer] &&
+            rt_endpoint_status(trainers->endpoints[trainer]) == RT_PEER_FAILED)
+            mc_ranks_add(&lost, trainer);
+    bool is_gone = cause == RT_PEER_FAILED || cause == RT_ACCESS_DENIED;
+    mc_error_set(&self->error, is_gone ? MC_PEER_FAILED : said.status, &lost, "%s: %s %s: %s",
+                 function, trainers_str(&lost).text,
+                 is_gone ? "died, closed, or cannot be reached" : "cannot be read", said.text);
+    return mc_raise(&self->error);
+}
+
+/* ---- Getting a version ---- */
+
+static rt_status watch_trainers(mc_trainers *trainers) {
+    for (int trainer = 0; trainer < trainers->manifest.trainers; trainer++) {
+        rt_endpoint *endpoint = trainers->endpoints[trainer];
+        rt_status status = endpoint ? rt_endpoint_status(endpoint) : RT_OK;
+        trainers->failed = trainer;
+        if (status != RT_OK)
+            return status;
+    }
+    return RT_OK;
+}
+
+static mc_status relay_failure(mc_subscriber *self) {
+    mc_error theirs;
+    rt_status status =
+        mc_read_notice(&self->trainers, 0, offsetof(mc_noticeboard, error), &theirs, sizeof theirs);
+    if (status != RT_OK)
+        return mc_lose_trainer(self, status, "pull");
+    mc_error_set(&self->error, MC_PEER_FAILED, &theirs.culprits,
+                 "pull: the trainers have failed, because of %s: %.*s",
+                 trainers_str(&theirs.culprits).text, (int)sizeof theirs.text, theirs.text);
+    return mc_raise(&self->error);
+}
+
+/* Leaves `answer` as it is unless there is a sound one. Within a host, a stopped trainer can still
+ * be read, so it must also answer anew by `reply_due`. That runs from a plea and is compared with
+ * the time before the read, so that a stall of this server is not taken for the trainer's. */
+static rt_status ask(mc_subscriber *self, mc_plea want, mc_answer *answer, int64_t *reply_due) {
+    mc_trainers *trainers = &self->trainers;
+    int64_t now = rt_now();
+    rt_status status = RT_OK;
+    if (now >= trainers->next_heartbeat) {
+        status = mc_plead(trainers, want);
+        *reply_due = *reply_due == RT_NEVER ? rt_deadline(self->timeout) : *reply_due;
+    }
+    mc_answer found = {0};
+    if (status == RT_OK)
+        status = mc_read_notice(trainers, 0,
+                                offsetof(mc_noticeboard, answers) +
+                                    want.ticket % MC_ANSWERS * sizeof found,
+                                &found, sizeof found);
+    if (found.ticket == want.ticket && found.seal == mc_seal_of(&found) &&
+        found.snapshot < MC_SNAPSHOTS && found.serial != answer->serial) {
+        *answer = found;
+        *reply_due = RT_NEVER;
+    }
+    if (status != RT_OK || now < *reply_due)
+        return status;
+    trainers->failed = 0;
+    return rt_fail(RT_TIMEOUT, "it has not answered for %g s", self->timeout);
+}
+
+static mc_status await_grant(mc_subscriber *self, mc_plea want, double wait, mc_answer *answer) {
+    mc_trainers *trainers = &self->trainers;
+    int64_t start = rt_now(), due = rt_deadline(wait), overdue = rt_deadline(wait + self->timeout);
+    int64_t reply_due = RT_NEVER;
+    trainers->next_heartbeat = 0;
+    for (;;) {
+        rt_status status = ask(self, want, answer, &reply_due);
+        if (status == RT_OK && answer->kind && answer->kind < MC_GRANTED)
+            status = watch_trainers(trainers);
+        if (status != RT_OK)
+            return mc_lose_trainer(self, status, "pull");
+        if (answer->kind >= MC_GRANTED)
+            return answer->kind == MC_GRANTED ? MC_OK : relay_failure(self);
+        mc_status servers = self->poll.comm ? mc_comm_status(self->poll.comm) : MC_OK;
+        if (servers != MC_OK)
+            return servers;
+        int64_t now = rt_now();
+        if (answer->kind == MC_NOT_PUBLISHED && now >= due)
+            return mc_fail(MC_TIMEOUT,
+                           "pull: no version from %" PRIu64 " on was published within %g s (the "
+                           "newest is %" PRIu64 ")",
+                           want.min_version, wait, answer->version);
+        if (answer->kind == MC_QUEUED && now >= overdue)
+            return mc_fail(MC_TIMEOUT,
+                           "pull: version %" PRIu64
+                           " did not come free within %g s: slower servers "
+                           "still read an older one, or the trainers have stalled in a publish",
+                           answer->version, self->timeout);
+        int64_t pause = (now - start) / 8;
+        nanosleep(&(struct timespec){0, pause < MAX_PAUSE_NS ? pause : MAX_PAUSE_NS}, NULL);
+    }
+}
+
+/* It only spares the others the wait for the lease to run out, so its failure is no matter. */
+static mc_status release(mc_subscriber *self, uint64_t ticket, mc_status status) {
+    mc_error error;
+    mc_error_recall(&error, status);
+    if (self->error.status == MC_OK || self->trainers.failed != 0)
+        mc_plead(&self->trainers, (mc_plea){MC_PLEA_DONE, ticket, 0});
+    return status == MC_OK ? MC_OK : mc_raise(&error);
+}
+
+/* ---- Pulling ---- */
+
+/* With a communicator, every server gets the first failure; otherwise this one's own. */
+static mc_status consult(mc_subscriber *self, mc_vote own, double timeout) {
+    self->poll.timeout = timeout;
+    return self->poll.comm ? mc_poll_ranks(&self->poll, own) : (mc_status)own.status;
+}
+
+/* How long to wait for a server that may be waiting for a trainer. It must get to say which. */
+static double patience(const mc_subscriber *self) {
+    return self->poll.comm ? 2 * self->timeout + self->poll.comm->timeout : 0;
+}
+
+static bool leads(const mc_subscriber *self) {
+    return !self->poll.comm || self->poll.comm->rank == 0;
+}
+
+/* So that a trainer that is gone already does not cost the servers the weights that they have. */
+static mc_status probe_trainers(mc_subscriber *self) {
+    const mc_pieces *pieces = &self->plan->lists[MC_RECEIVES];
+    mc_ranks probed = {{0}};
+    for (size_t i = 0; i < pieces->count; i++) {
+        int trainer = pieces->at[i].from;
+        if (mc_ranks_has(&probed, trainer))
+            continue;
+        mc_ranks_add(&probed, trainer);
+        uint64_t word;
+        rt_status status = mc_read_notice(&self->trainers, trainer, 0, &word, sizeof word);
+        if (status != RT_OK)
+            return mc_lose_trainer(self, status, "pull");
+    }
+    return MC_OK;
+}
+
+static mc_status get_version(mc_subscriber *self, uint64_t min_version, double wait,
+                             mc_answer *grant) {
+    mc_plea want = {MC_PLEA_WANT, 0, min_version};
+    mc_status status = probe_trainers(self);
+    if (leads(self) && status == MC_OK)
+        status = mc_from_transport(rt_random(&want.ticket, sizeof want.ticket));
+    if (leads(self) && status == MC_OK)
+        status = await_grant(self, want, wait, grant);
+    status = consult(self, (mc_vote){status, 0, {want.ticket, grant->version, grant->snapshot}},
+                     wait + patience(self));
+    if (status != MC_OK)
+        return leads(self) ? release(self, want.ticket, status) : status;
+    if (self->poll.comm) {
+        const uint64_t *values = self->poll.votes[0].values;
+        *grant = (mc_answer){.ticket = values[0], .version = values[1], .snapshot = values[2]};
+    }
+    return MC_OK;
+}
+
+/* It is final, since the reads that were under way have been aborted with their endpoints. */
+static mc_status lose_device(mc_subscriber *self, mc_status status) {
+    mc_error_set(&self->error, status, NULL, "pull: server %d: %s", self->plan->rank,
+                 rt_last_error());
+    return mc_raise(&self->error);
+}
+
+static mc_status read_version(mc_subscriber *self, const mc_reading *reading, bool *is_whole) {
+    rt_status read = mc_read_snapshot(reading, is_whole);
+    mc_status status = reading->places->failure != MC_OK
+                           ? lose_device(self, reading->places->failure)
+                       : read == RT_OK ? MC_OK
+                                       : mc_lose_trainer(self, read, "pull");
+    status = consult(self, (mc_vote){.status = status, .values = {*is_whole}}, patience(self));
+    for (int rank = 0; self->poll.comm && status == MC_OK && rank < self->poll.comm->size; rank++)
+        *is_whole &= self->poll.votes[rank].values[0] != 0;
+    return leads(self) ? release(self, reading->grant.ticket, status) : status;
+}
+
+static mc_status check_weight(const mc_subscriber *self, size_t index, const mc_reading *reading) {
+    const mc_sharding *sharding = self->plan->arrays[index].to;
+    const mc_local *local = reading->shards ? &reading->shards[index] : NULL;
+    int rank = self->plan->rank;
+    const mc_element *cast = self->casts[index].to;
+    mc_status status = mc_check_local(
+        sharding, rank, cast ? cast->type : self->plan->arrays[index].type, local, MC_WRITTEN);
+    if (status == MC_OK && mc_holds_any(sharding, rank))
+        status = mc_places_admit(reading->places, index, local);
+    if (status != MC_OK)
+        mc_fail(status, "%s: %s", mc_array_str(self->plan->arrays[index].name, index).text,
+                rt_last_error());
+    return status;
+}
+
+static bool is_aborted(const void *context) {
+    const mc_subscriber *self = context;
+    return atomic_load(&self->is_aborted) ||
+           (self->poll.comm && mc_comm_is_broken(self->poll.comm));
+}
+
+static bool reads_by_verbs(const mc_trainers *trainers) {
+    for (int trainer = 0; trainer < trainers->manifest.trainers; trainer++)
+        if (trainers->endpoints[trainer] &&
+            rt_endpoint_provider(trainers->endpoints[trainer]) == RT_PROVIDER_VERBS)
+            return true;
+    return false;
+}
+
+static mc_status get_ready(const mc_subscriber *self, double wait, const mc_reading *reading,
+                           const mc_call *call) {
+    mc_places *places = reading->places;
+    if (self->error.status != MC_OK)
+        return mc_raise(&self->error);
+    if (!(wait >= 0))
+        return mc_fail(MC_INVALID_ARGUMENT, "pull: wait is %g, not 0 or more seconds", wait);
+    mc_status status = mc_places_open(places, call, self->plan->count);
+    for (size_t i = 0; i < self->plan->count && status == MC_OK; i++)
+        status = check_weight(self, i, reading);
+    double timeout = places->call.timeout > 0 ? places->call.timeout : self->timeout;
+    if (status == MC_OK)
+        status = mc_stage_await(&places->stage, timeout, is_aborted, self);
+    if (status != MC_OK)
+        return mc_fail(status, "pull: server %d: %s", self->plan->rank, rt_last_error());
+    if (reads_by_verbs(&self->trainers))
+        mc_places_register(places, reading->shards);
+    return MC_OK;
+}
+
+/* One publisher's grant says nothing about another's snapshots. */
+static mc_status compare_publishers(const mc_poll *poll) {
+    mc_dissent dissent = mc_compare_values(poll);
+    if (dissent.odd < 0)
+        return MC_OK;
+    return mc_fail_on_dissent(poll, &dissent,
+                              "servers %d and %d have subscribed to different publishers",
+                              dissent.odd, dissent.usual);
+}
+
+/* All come first, so that the lease does not run while a server is late. */
+static mc_status meet_servers(mc_subscriber *self, mc_status readiness, uint64_t *min_version,
+                              double *wait) {
+    mc_vote own = {.status = readiness,
+                   .values = {rt_endpoint_id(self->trainers.endpoints[0]), *min_version}};
+    memcpy(&own.values[2], wait, sizeof *wait);
+    mc_status status = consult(self, own, 0);
+    if (status != MC_OK || !self->poll.comm)
+        return status;
+    for (int rank = 0; rank < self->poll.comm->size; rank++) {
+        const uint64_t *values = self->poll.votes[rank].values;
+        double theirs;
+        memcpy(&theirs, &values[2], sizeof theirs);
+        *min_version = mc_max(*min_version, values[1]);
+        *wait = theirs > *wait ? theirs : *wait;
+    }
+    return compare_publishers(&self->poll);
+}
+
+static mc_status pull(mc_subscriber *self, uint64_t min_version, double wait, mc_reading *reading,
+                      const mc_call *call) {
+    mc_status status =
+        meet_servers(self, get_ready(self, wait, reading, call), &min_version, &wait);
+    /* A count, and not a deadline, so that the servers of a communicator give up together. */
+    enum {
+        MAX_ATTEMPTS = 8
+    };
+    bool is_whole = false;
+    for (int attempt = 0; attempt < MAX_ATTEMPTS && status == MC_OK && !is_whole; attempt++) {
+        reading->grant = (mc_answer){0};
+        status = get_version(self, mc_max(min_version, 1), wait, &reading->grant);
+        if (status == MC_OK)
+            status = read_version(self, reading, &is_whole);
+    }
+    if (status == MC_OK && !is_whole)
+        return mc_fail(MC_TIMEOUT,
+                       "pull: %d times, a server stalled until its version was overwritten",
+                       MAX_ATTEMPTS);
+    if (status == MC_OK)
+        reading->result->version = reading->grant.version;
+    return status;
+}
+
+mc_status mc_pull(mc_subscriber *subscriber, uint64_t min_version, double wait,
+                  const mc_local *shards, mc_pull_result *result) {
+    return mc_pull_with(subscriber, min_version, wait, shards, result, NULL);
+}
+
+mc_status mc_pull_with(mc_subscriber *subscriber, uint64_t min_version, double wait,
+                       const mc_local *shards, mc_pull_result *result, const mc_call *call) {
+    mc_pull_result unwanted;
+    result = result ? result : &unwanted;
+    *result = (mc_pull_result){0};
+    if (!subscriber || subscriber->fork_generation != rt_fork_generation)
+        return mc_fail(MC_INVALID_ARGUMENT, "pull: subscriber is NULL, or inherited through fork");
+    mc_places places = {0};
+    mc_reading reading = {.trainers = &subscriber->trainers,
+                          .plan = subscriber->plan,
+                          .kernels = subscriber->kernels,
+                          .casts = subscriber->casts,
+                          .shards = shards,
+                          .places = &places,
+                          .staging = subscriber->staging,
+                          .result = result};
+    mc_status status = pull(subscriber, min_version, wait, &reading, call);
+    mc_places_close(&places);
+    return status != MC_OK && atomic_load(&subscriber->is_aborted)
+               ? mc_fail(MC_ABORTED, "pull: the subscriber was aborted")
+               : status;
+}

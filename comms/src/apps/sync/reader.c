@@ -1,0 +1,249 @@
+#include "apps/sync/reader.h"
+
+#include "leaves/sharding/views.h"
+
+#include <rt/drive.h>
+
+#include <stdio.h>
+
+#define DIRECT_READ_BYTES (4 * MC_MIB) /* the lease is renewed between two reads */
+#define SHORTEST_DIRECT_RUN 256        /* shorter ones come faster packed */
+
+typedef struct flight {
+    rt_request *request; /* NULL: the place is free */
+    const mc_piece *piece;
+    mc_box slab;
+    char *staged; /* or NULL */
+} flight;
+
+typedef struct reader {
+    const mc_reading *job;
+    flight flights[MC_READS_IN_FLIGHT];
+    size_t next;
+    size_t total_bytes;
+} reader;
+
+static rt_status note(mc_trainers *trainers, int trainer, rt_status status) {
+    if (status != RT_OK)
+        trainers->failed = trainer;
+    return status;
+}
+
+rt_status mc_plead(mc_trainers *trainers, mc_plea plea) {
+    trainers->next_heartbeat = rt_now() + MC_HEARTBEAT_NS;
+    return note(trainers, 0,
+                rt_send(trainers->endpoints[0], (rt_view){&plea, sizeof plea, NULL}, NULL));
+}
+
+rt_status mc_read_notice(mc_trainers *trainers, int trainer, size_t offset, void *to,
+                         size_t bytes) {
+    rt_remote from = trainers->manifest.cards[trainer].noticeboard;
+    from.address += offset;
+    from.bytes = bytes;
+    return note(trainers, trainer,
+                rt_read(trainers->endpoints[trainer], (rt_view){to, bytes, NULL}, from, NULL));
+}
+
+static rt_status keep_lease(const mc_reading *job) {
+    return rt_now() < job->trainers->next_heartbeat
+               ? RT_OK
+               : mc_plead(job->trainers, (mc_plea){MC_PLEA_RENEW, job->grant.ticket, 0});
+}
+
+/* ---- The two sides of a slab ---- */
+
+static const mc_shard *target_of(const mc_reading *job, const mc_piece *piece) {
+    return &job->plan->arrays[piece->array].to->shards[piece->target];
+}
+
+static mc_side target_side(const mc_reading *job, const mc_piece *piece, const mc_box *box) {
+    return mc_side_in_local(&job->shards[piece->array], target_of(job, piece), box);
+}
+
+static bool is_cast(const mc_reading *job, const mc_piece *piece) {
+    return job->casts[piece->array].to;
+}
+
+static size_t held_size(const mc_reading *job, const mc_piece *piece) {
+    return mc_type_size(job->shards[piece->array].parts[target_of(job, piece)->part].type);
+}
+
+/* From the start of the trainer's snapshot. */
+static mc_walk walk_from_snapshot(const mc_reading *job, const mc_piece *piece, const mc_box *box,
+                                  mc_side to) {
+    const mc_planned *array = &job->plan->arrays[piece->array];
+    const mc_shard *shard = &array->from->shards[piece->source];
+    mc_view stored = mc_view_dense(NULL, array->type, box->dimensions, shard->extent);
+    mc_side from = mc_side_in_view(&stored, shard, box);
+    from.origin = (ptrdiff_t)((uint64_t)from.origin +
+                              job->trainers->manifest.arrays[piece->array].offsets[piece->source]);
+    return mc_walk_of(box, mc_type_size(array->type), to, from);
+}
+
+static rt_memory *registration_of(const mc_reading *job, const mc_piece *piece) {
+    return mc_registration_of(job->places, piece->array, target_of(job, piece)->part);
+}
+
+static bool can_land_in_place(const mc_reading *job, const mc_piece *piece, const mc_box *box) {
+    if (mc_lies_on_device(job->places, piece->array) &&
+        !(registration_of(job, piece) &&
+          rt_endpoint_provider(job->trainers->endpoints[piece->from]) == RT_PROVIDER_VERBS))
+        return false;
+    mc_walk walk = walk_from_snapshot(job, piece, box, target_side(job, piece, box));
+    bool can = !is_cast(job, piece) && mc_walk_has_runs(&walk) &&
+               (walk.dimensions == 1 ||
+                walk.extent[walk.dimensions - 1] * walk.element >= SHORTEST_DIRECT_RUN);
+    for (int d = 0; d < walk.dimensions; d++)
+        can &= walk.to.strides[d] > 0;
+    return can;
+}
+
+/* ---- Flights ---- */
+
+static rt_status take_off(const mc_reading *job, flight *read) {
+    const mc_piece *piece = read->piece;
+    size_t element = mc_type_size(job->plan->arrays[piece->array].type);
+    mc_walk walk =
+        walk_from_snapshot(job, piece, &read->slab,
+                           read->staged ? mc_side_packed(read->staged, &read->slab, element, 0)
+                                        : target_side(job, piece, &read->slab));
+    bool has_runs = mc_walk_has_runs(&walk);
+    rt_box box = {.run_bytes = element * (has_runs ? walk.extent[walk.dimensions - 1] : 1),
+                  .dimensions = (size_t)walk.dimensions - has_runs};
+    rt_view to = {walk.to.data + walk.to.origin, box.run_bytes,
+                  read->staged ? NULL : registration_of(job, piece)};
+    rt_remote from = job->trainers->manifest.cards[piece->from].snapshots[job->grant.snapshot];
+    from.address += (uint64_t)walk.from.origin;
+    from.bytes = box.run_bytes;
+    for (size_t d = 0; d < box.dimensions; d++) {
+        box.extent[d] = walk.extent[d];
+        box.local_stride[d] = (size_t)walk.to.strides[d];
+        box.remote_stride[d] = (size_t)walk.from.strides[d];
+        to.bytes += (box.extent[d] - 1) * box.local_stride[d];
+        from.bytes += (box.extent[d] - 1) * box.remote_stride[d];
+    }
+    rt_call call = {.size = sizeof call, .request = &read->request};
+    rt_status status = rt_read_box(job->trainers->endpoints[piece->from], to, from, &box, &call);
+    job->result->changed |= status == RT_OK && !read->staged;
+    return note(job->trainers, piece->from, status);
+}
+
+static rt_status unstage(const mc_reading *job, const flight *read) {
+    const mc_box *slab = &read->slab;
+    char *packed = read->staged;
+    size_t element = held_size(job, read->piece);
+    if (is_cast(job, read->piece)) {
+        packed = job->staging + MC_READS_IN_FLIGHT * MC_STAGED_READ_BYTES;
+        mc_cast_elements(job->kernels, job->casts[read->piece->array], packed, read->staged,
+                         mc_box_volume(slab));
+    }
+    job->result->changed = true;
+    mc_walk walk = mc_walk_of(slab, element, target_side(job, read->piece, slab),
+                              mc_side_packed(packed, slab, element, 0));
+    mc_places *places = job->places;
+    if (mc_lies_on_device(places, read->piece->array))
+        places->failure = mc_stage_in(&places->stage, &walk, 0, mc_box_volume(slab));
+    else
+        mc_walk_copy(&walk, 0, mc_box_volume(slab));
+    return places->failure == MC_OK ? RT_OK : RT_SYSTEM_ERROR;
+}
+
+static rt_status land(const mc_reading *job, flight *read) {
+    if (!read->request)
+        return RT_OK;
+    rt_status status = RT_PENDING;
+    while (status == RT_PENDING) {
+        rt_status renewal = keep_lease(job);
+        if (renewal != RT_OK)
+            return renewal;
+        status = rt_request_wait_for(read->request, MC_HEARTBEAT_NS / 1e9);
+    }
+    rt_request_free(read->request);
+    read->request = NULL;
+    if (status != RT_OK)
+        return note(job->trainers, read->piece->from, status);
+    if (read->staged && (status = unstage(job, read)) != RT_OK)
+        return status;
+    job->result->bytes +=
+        mc_box_volume(&read->slab) * mc_type_size(job->plan->arrays[read->piece->array].type);
+    return RT_OK;
+}
+
+/* Once this returns, nothing lands in the caller's arrays. */
+static rt_status call_back_all(reader *self, rt_status cause) {
+    char text[RT_ERROR_BYTES];
+    snprintf(text, sizeof text, "%s", rt_last_error());
+    for (flight *read = self->flights; read < self->flights + MC_READS_IN_FLIGHT; read++) {
+        if (!read->request)
+            continue;
+        rt_abort(self->job->trainers->endpoints[read->piece->from]);
+        rt_request_wait(read->request);
+        rt_request_free(read->request);
+    }
+    return rt_fail(cause, "%s", text);
+}
+
+static rt_status read_piece(reader *self, const mc_piece *piece) {
+    const mc_reading *job = self->job;
+    mc_box box = mc_piece_box(job->plan, piece);
+    bool is_direct = can_land_in_place(job, piece, &box);
+    size_t most = (is_direct ? DIRECT_READ_BYTES : MC_STAGED_READ_BYTES) /
+                  mc_max(mc_type_size(job->plan->arrays[piece->array].type), held_size(job, piece));
+    rt_status status = RT_OK;
+    for (size_t done = 0; done < mc_box_volume(&box) && status == RT_OK;) {
+        size_t place = self->next++ % MC_READS_IN_FLIGHT;
+        flight *read = &self->flights[place];
+        status = land(job, read);
+        if (status != RT_OK)
+            break;
+        *read = (flight){.piece = piece,
+                         .slab = mc_box_slab(&box, done, most),
+                         .staged = is_direct ? NULL : job->staging + place * MC_STAGED_READ_BYTES};
+        done += mc_box_volume(&read->slab);
+        rt_expect_bulk(is_direct ? self->total_bytes : 0);
+        status = take_off(job, read);
+        rt_expect_bulk(0);
+        /* Within a host it has ended already, and is best unpacked while it is in the cache. */
+        if (status == RT_OK &&
+            rt_endpoint_provider(job->trainers->endpoints[piece->from]) == RT_PROVIDER_SHM)
+            status = land(job, read);
+    }
+    return status;
+}
+
+static rt_status check_versions(const mc_reading *job, bool *is_whole) {
+    const mc_pieces *pieces = &job->plan->lists[MC_RECEIVES];
+    size_t offset = offsetof(mc_noticeboard, versions) + job->grant.snapshot * sizeof(uint64_t);
+    mc_ranks checked = {{0}};
+    rt_status status = RT_OK;
+    atomic_thread_fence(memory_order_acquire); /* within a host, reads are this thread's loads */
+    *is_whole = true;
+    for (size_t i = 0; i < pieces->count && status == RT_OK && *is_whole; i++) {
+        int trainer = pieces->at[i].from;
+        if (mc_ranks_has(&checked, trainer))
+            continue;
+        mc_ranks_add(&checked, trainer);
+        uint64_t version = 0;
+        status = mc_read_notice(job->trainers, trainer, offset, &version, sizeof version);
+        *is_whole = version == job->grant.version;
+        if (status == RT_OK)
+            status = keep_lease(job);
+    }
+    return status;
+}
+
+rt_status mc_read_snapshot(const mc_reading *reading, bool *is_whole) {
+    const mc_pieces *pieces = &reading->plan->lists[MC_RECEIVES];
+    reader self = {.job = reading};
+    for (size_t i = 0; i < pieces->count; i++) {
+        mc_box box = mc_piece_box(reading->plan, &pieces->at[i]);
+        self.total_bytes +=
+            mc_box_volume(&box) * mc_type_size(reading->plan->arrays[pieces->at[i].array].type);
+    }
+    rt_status status = RT_OK;
+    for (size_t i = 0; i < pieces->count && status == RT_OK; i++)
+        status = read_piece(&self, &pieces->at[i]);
+    for (size_t i = 0; i < MC_READS_IN_FLIGHT && status == RT_OK; i++)
+        status = land(reading, &self.flights[(self.next + i) % MC_READS_IN_FLIGHT]);
+    return status == RT_OK ? check_versions(reading, is_whole) : call_back_all(&self, status);
+}

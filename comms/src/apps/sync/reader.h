@@ -1,0 +1,43 @@
+/* A plan's executor between jobs: one-sided reads from the trainers' snapshots. */
+#ifndef MC_APPS_SYNC_READER_H
+#define MC_APPS_SYNC_READER_H
+
+#include "apps/sync/manifest.h"
+#include "apps/sync/places.h"
+#include "leaves/types/elements.h"
+
+typedef struct mc_trainers {
+    mc_manifest manifest;
+    rt_transport *transport;
+    rt_endpoint **endpoints; /* for each trainer; NULL if it is not needed */
+    int failed;              /* the trainer of the last call that failed */
+    int64_t next_heartbeat;
+} mc_trainers;
+
+typedef struct mc_reading {
+    mc_trainers *trainers;
+    const mc_plan *plan;
+    const mc_kernels *kernels;
+    const mc_element_cast *casts; /* for each weight */
+    const mc_local *shards;
+    mc_places *places;
+    char *staging; /* MC_STAGING_BYTES */
+    mc_answer grant;
+    mc_pull_result *result; /* its bytes and `changed` grow */
+} mc_reading;
+
+#define MC_READS_IN_FLIGHT 16
+#define MC_STAGED_READ_BYTES (256 * MC_KIB)
+#define MC_STAGING_BYTES ((MC_READS_IN_FLIGHT + 1) * MC_STAGED_READ_BYTES)
+
+/* After a failure of any of these, no read is under way, and `failed` names the trainer, unless the
+ * places say that the device has failed. */
+
+rt_status mc_plead(mc_trainers *trainers, mc_plea plea);
+rt_status mc_read_notice(mc_trainers *trainers, int trainer, size_t offset, void *to, size_t bytes);
+
+/* Reads the granted snapshot, renewing the lease meanwhile. `is_whole` says whether every trainer
+ * that it read from still had that version afterwards. */
+rt_status mc_read_snapshot(const mc_reading *reading, bool *is_whole);
+
+#endif

@@ -1,0 +1,130 @@
+#include "core/background.h"
+
+#include "core/engine.h"
+#include "leaves/config/tuning.h"
+
+/* What one pass over the enlisted communicators found. */
+typedef struct findings {
+    bool moved;
+    /* Calls were made since the last pass, or wait for a stream, which rings no bell. */
+    bool lively;
+} findings;
+
+/* Returns whether the communicator should stay enlisted. */
+static bool visit(mc_comm *comm, bool about_to_sleep, findings *found) {
+    /* Whoever holds the lock is making progress, or will ask for it on leaving. */
+    if (atomic_load_explicit(&comm->contenders, memory_order_relaxed) ||
+        pthread_mutex_trylock(&comm->lock) != 0) {
+        found->lively = true;
+        return true;
+    }
+    found->lively |= comm->submitted;
+    bool stays = !comm->closed && (comm->asynchronous || comm->submitted);
+    if (about_to_sleep)
+        comm->submitted = false;
+    comm->enlisted = stays;
+    if (!stays) {
+        rt_list_remove(&comm->background_node);
+    } else if (comm->asynchronous && !comm->waiters) {
+        if (about_to_sleep)
+            mc_host_announce_sleep(&comm->host, MC_SLEEPER_BACKGROUND);
+        bool moved = mc_engine_progress(comm, about_to_sleep);
+        int64_t now = rt_now();
+        if (!moved)
+            mc_waits_look(comm, now, about_to_sleep);
+        mc_engine_tick(comm, now);
+        found->lively |= !rt_list_empty(&comm->device_calls);
+        found->moved |= moved;
+        found->moved |= mc_engine_run_callbacks(comm);
+    }
+    pthread_mutex_unlock(&comm->lock);
+    return stays;
+}
+
+static findings visit_all(mc_background *background, rt_list *enlisted, bool about_to_sleep) {
+    pthread_mutex_lock(&background->lock);
+    while (!rt_list_empty(&background->newcomers)) {
+        rt_list *node = background->newcomers.next;
+        rt_list_remove(node);
+        rt_list_append(enlisted, node);
+    }
+    pthread_mutex_unlock(&background->lock);
+
+    findings found = {false, false};
+    RT_EACH(at, enlisted) {
+        mc_comm *comm = RT_CONTAINER(at, mc_comm, background_node);
+        if (!visit(comm, about_to_sleep, &found))
+            mc_comm_release(comm);
+    }
+    return found;
+}
+
+static void *run(void *argument) {
+    mc_background *background = argument;
+    rt_list enlisted;
+    rt_list_init(&enlisted);
+    int64_t spin_until = 0;
+    for (;;) {
+        uint32_t ticket = atomic_load(background->doorbell);
+        bool stopping = atomic_load(&background->stopping);
+        bool about_to_sleep = rt_now() >= spin_until;
+        /* Set before the pass, so that a call is either seen by it, or rings. */
+        atomic_store(&background->drowsy, about_to_sleep);
+        findings found = visit_all(background, &enlisted, about_to_sleep);
+        if (stopping && rt_list_empty(&enlisted))
+            return NULL;
+        if (found.moved) {
+            spin_until = rt_now() + MC_SPIN_NS;
+        } else if (!about_to_sleep) {
+            sched_yield();
+        } else if (found.lively) {
+            atomic_store(&background->drowsy, false);
+            rt_futex_wait(background->doorbell, ticket, rt_now() + MC_NAP_NS);
+        } else {
+            rt_futex_wait(background->doorbell, ticket,
+                          rt_list_empty(&enlisted) ? RT_NEVER : rt_now() + MC_TICK_NS);
+        }
+    }
+}
+
+void mc_background_init(mc_background *background, _Atomic uint32_t *doorbell) {
+    background->doorbell = doorbell;
+    pthread_mutex_init(&background->lock, NULL);
+    rt_list_init(&background->newcomers);
+}
+
+mc_status mc_background_start(mc_background *background) {
+    if (atomic_load_explicit(&background->started, memory_order_acquire))
+        return MC_OK;
+    pthread_mutex_lock(&background->lock);
+    rt_status status = RT_OK;
+    if (!atomic_load(&background->started))
+        status = rt_thread_start("mc-progress", run, background, &background->thread);
+    atomic_store(&background->started, status == RT_OK);
+    pthread_mutex_unlock(&background->lock);
+    return mc_from_transport(status);
+}
+
+void mc_background_stop(mc_background *background) {
+    if (atomic_load(&background->started)) {
+        atomic_store(&background->stopping, true);
+        mc_ring(background->doorbell);
+        pthread_join(background->thread, NULL);
+    }
+    pthread_mutex_destroy(&background->lock);
+}
+
+void mc_background_attend(mc_comm *comm, bool urgent) {
+    mc_background *background = &comm->context->background;
+    comm->submitted = true;
+    if (!comm->enlisted) {
+        comm->enlisted = true;
+        mc_comm_retain(comm);
+        pthread_mutex_lock(&background->lock);
+        rt_list_append(&background->newcomers, &comm->background_node);
+        pthread_mutex_unlock(&background->lock);
+    }
+    bool drowsy = atomic_load(&background->drowsy) && atomic_exchange(&background->drowsy, false);
+    if (urgent || drowsy)
+        mc_ring(background->doorbell);
+}

@@ -1,0 +1,33 @@
+/* The thread that finishes asynchronous calls while their callers compute. It starts with the
+ * first such call. Waking it costs more than most calls take, and their callers usually wait for
+ * them anyway, so while calls keep coming it naps and looks in, rather than being woken for each.
+ */
+#ifndef MC_CORE_BACKGROUND_H
+#define MC_CORE_BACKGROUND_H
+
+#include <meshcomms/comms.h>
+#include <rt/list.h>
+#include <rt/system.h>
+
+typedef struct mc_background {
+    _Atomic uint32_t *doorbell; /* shared with peers */
+    pthread_mutex_t lock;       /* guards `newcomers`, and the start */
+    rt_list newcomers;
+    pthread_t thread;
+    atomic_bool started, stopping;
+    atomic_bool drowsy; /* it sleeps for longer than a nap */
+} mc_background;
+
+static inline void mc_ring(_Atomic uint32_t *bell) {
+    atomic_fetch_add(bell, 1);
+    rt_futex_wake_all(bell);
+}
+
+void mc_background_init(mc_background *background, _Atomic uint32_t *doorbell);
+mc_status mc_background_start(mc_background *background);
+void mc_background_stop(mc_background *background);
+
+/* Has the thread look at the communicator within a nap, or at once. The caller holds its lock. */
+void mc_background_attend(mc_comm *comm, bool urgent);
+
+#endif

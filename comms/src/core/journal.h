@@ -1,0 +1,64 @@
+/* What a rank has recently done, for its peers to compare when a call does not finish. */
+#ifndef MC_CORE_JOURNAL_H
+#define MC_CORE_JOURNAL_H
+
+#include "leaves/types/signature.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+
+#define MC_HISTORY 128
+#define MC_SHOWN_PEERS 8
+#define MC_ALL_PEERS UINT16_MAX
+
+/* Calls are numbered from just short of 2^32, so that every job soon crosses the point where the
+ * 32-bit copies of the number wrap, rather than a rare one after days. */
+#define MC_FIRST_CALL ((UINT64_C(1) << 32) - (uint64_t)4 * MC_HISTORY)
+
+typedef struct mc_record {
+    mc_signature signature;
+    uint64_t chain;
+    double factor;
+} mc_record;
+
+/* Which call some data belongs to. */
+typedef struct mc_stamp {
+    uint64_t call, chain;
+    mc_signature signature;
+} mc_stamp;
+
+typedef struct mc_journal {
+    _Atomic uint64_t posted;    /* the number of its next call to begin */
+    _Atomic uint64_t completed; /* and to complete */
+    _Atomic int64_t waiting_at; /* when it was last seen waiting for others, by rt_monotonic */
+    _Atomic int64_t busy_at;    /* in a report: the same for its process, on any communicator */
+    /* 1 + each rank that its messages and transfers were then waiting for, or MC_ALL_PEERS, or 0 */
+    _Atomic uint16_t awaited[MC_SHOWN_PEERS];
+    mc_record history[MC_HISTORY];
+} mc_journal;
+
+static inline void mc_journal_init(mc_journal *journal) {
+    atomic_store(&journal->posted, MC_FIRST_CALL);
+    atomic_store(&journal->completed, MC_FIRST_CALL);
+}
+
+static inline void mc_journal_post(mc_journal *journal, uint64_t call, mc_record record) {
+    journal->history[call % MC_HISTORY] = record;
+    atomic_store_explicit(&journal->posted, call + 1, memory_order_release);
+}
+
+static inline void mc_journal_complete(mc_journal *journal, uint64_t call) {
+    atomic_store_explicit(&journal->completed, call + 1, memory_order_release);
+}
+
+/* As users see it: from 1. */
+static inline uint64_t mc_call_number(uint64_t call) {
+    return call - MC_FIRST_CALL + 1;
+}
+
+/* `all_reduce #412 on "dp"` */
+static inline mc_strbuf mc_call_str(const char *name, mc_kind kind, uint64_t call) {
+    return mc_format("%s #%" PRIu64 " on \"%s\"", mc_kind_name(kind), mc_call_number(call), name);
+}
+
+#endif

@@ -1,0 +1,118 @@
+/* How a thread waits: it spins briefly, then yields its core, then sleeps. */
+#include "core/engine.h"
+
+#include "leaves/config/tuning.h"
+#include "ops/device/device.h"
+
+#include <rt/drive.h>
+
+typedef enum posture {
+    SPINNING,
+    YIELDING,
+    SLEEPING
+} posture;
+
+static posture choose_posture(const mc_comm *comm, int64_t idle) {
+    if (idle >= MC_AWAKE_NS)
+        return SLEEPING;
+    /* Other hosts may be this machine after all, and polling is a system call anyway. */
+    int64_t spin = comm->port ? 1 : MC_SPIN_NS;
+    return comm->host.crowded || idle >= spin ? YIELDING : SPINNING;
+}
+
+/* An awake waiter drives the network itself, which spares waking the transport's thread. */
+static bool drive_network(const mc_comm *comm, bool *driving) {
+    if (!comm->port)
+        return false;
+    if (!*driving)
+        rt_drive_begin(comm->port->switchboard->transport);
+    *driving = true;
+    return rt_drive(comm->port->switchboard->transport);
+}
+
+static void stop_driving(const mc_comm *comm, bool will_sleep, bool *driving) {
+    if (*driving)
+        rt_drive_end(comm->port->switchboard->transport, will_sleep);
+    *driving = false;
+}
+
+static bool pending(const mc_request *request) {
+    return atomic_load_explicit(&request->status, memory_order_relaxed) == MC_PENDING;
+}
+
+void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
+    enum {
+        ROUNDS_A_CLOCK = 16,
+        UNCOUNTED_ROUNDS = 3 /* in which most calls end, where ranks take turns on a core */
+    };
+    _Atomic uint32_t *bell = &comm->host.seat->bell;
+    posture how = choose_posture(comm, 0);
+    int64_t now = 0, idle_since = 0;
+    bool driving = false;
+    comm->waiters++;
+    comm->visitors++;
+    for (unsigned round = 1; pending(request); round++) {
+        uint32_t ticket = 0;
+        if (how == SLEEPING) {
+            stop_driving(comm, true, &driving);
+            ticket = atomic_load(bell);
+            mc_host_announce_sleep(&comm->host, MC_SLEEPER_CALLER);
+        }
+        bool moved = mc_engine_progress(comm, how == SLEEPING);
+        /* A callback may take long, or sleep in a call of its own. */
+        if (!rt_list_empty(&comm->callbacks))
+            stop_driving(comm, true, &driving);
+        moved |= mc_engine_run_callbacks(comm);
+        if (!pending(request))
+            break;
+        if (how != SLEEPING)
+            moved |= drive_network(comm, &driving);
+        bool sleeps = how == SLEEPING && !moved;
+        if (moved) {
+            idle_since = 0;
+            how = choose_posture(comm, 0);
+        }
+        /* Reading the clock takes longer than a round that finds nothing. */
+        if (sleeps || round % ROUNDS_A_CLOCK == 0 || (how == YIELDING && idle_since) || !until) {
+            now = rt_now();
+            if (!request->deadline)
+                request->deadline = rt_deadline(request->timeout);
+            if (now >= request->deadline)
+                comm->next_tick = 0;
+            mc_engine_tick(comm, now);
+            if (now >= until)
+                break;
+            idle_since = idle_since ? idle_since : now;
+            how = choose_posture(comm, now - idle_since);
+            /* The tick may have ended this request. If it broke the board, that rang the bell. */
+            sleeps &= pending(request) && rt_list_empty(&comm->callbacks);
+        }
+        int64_t wake_at = comm->next_tick > now ? comm->next_tick : now + MC_TICK_NS;
+        wake_at = until < wake_at ? until : wake_at;
+        if (now < request->deadline && request->deadline < wake_at)
+            wake_at = request->deadline;
+        if (!moved && how != SPINNING && round > UNCOUNTED_ROUNDS) {
+            int64_t moment = rt_now();
+            mc_waits_look(comm, moment, sleeps);
+            /* On a loaded machine, a few yields take longer than a tick. */
+            if (!sleeps)
+                mc_engine_tick(comm, moment);
+            else if (!rt_list_empty(&comm->device_calls) && moment + MC_STREAM_NAP_NS < wake_at)
+                wake_at = moment + MC_STREAM_NAP_NS;
+        }
+
+        pthread_mutex_unlock(&comm->lock);
+        if (sleeps)
+            rt_futex_wait(bell, ticket, wake_at);
+        else if ((!moved && how != SPINNING) ||
+                 atomic_load_explicit(&comm->contenders, memory_order_relaxed))
+            sched_yield();
+        else if (!moved)
+            rt_relax();
+        pthread_mutex_lock(&comm->lock);
+    }
+    stop_driving(comm, false, &driving);
+    comm->visitors--;
+    if (--comm->waiters == 0 && comm->asynchronous)
+        mc_background_attend(comm, false);
+}

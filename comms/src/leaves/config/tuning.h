@@ -1,0 +1,68 @@
+/* Every threshold that was found by measurement. perf/compare shows the effect of a change.
+ * Choices of algorithm and piece size must come out the same on every rank, so they depend only on
+ * the call's signature, the rank count and `crowded`. */
+#ifndef MC_LEAVES_CONFIG_TUNING_H
+#define MC_LEAVES_CONFIG_TUNING_H
+
+#include "leaves/util/blocks.h"
+
+#include <rt/settings.h>
+
+#define MC_MICROSECOND INT64_C(1000)
+#define MC_MILLISECOND (1000 * MC_MICROSECOND)
+
+/* ---- Data ---- */
+
+#define MC_MAX_PIECE (64 * MC_KIB) /* a step's inputs and outputs stay in the L2 cache */
+#define MC_SHORTEST_PIECE (8 * MC_KIB)
+#define MC_NEAR_CACHE_BYTES (2 * MC_MIB) /* a longer buffer does not stay in the L2 cache */
+#define MC_RUN_BYTES MC_MIB              /* moved between two returns to the engine */
+#define MC_TRAY_ABOVE (4 * MC_KIB)       /* a message's shorter data is prefetched from the ring */
+#define MC_BOUNCE_BYTES (16 * MC_KIB)
+#define MC_PEEK_BYTES (4 * MC_MIB) /* for one system call: an abort is seen between two */
+
+/* Whether each rank folds one slice and shares the result, rather than folding everything. */
+static inline bool mc_folds_in_slices(size_t bytes, int size, bool rooted, bool crowded) {
+    if (size <= 2)
+        return size == 2 && !rooted && bytes > 16 * MC_KIB;
+    return bytes > (crowded || rooted ? 16 : 4) * MC_KIB;
+}
+
+/* Whether readers will have dropped a lent buffer's lines from their own caches by the next call,
+ * into one that its owner shares. A call with a root touches only half as much memory. */
+static inline bool mc_returns_by_itself(bool shares_cache, size_t bytes, bool rooted) {
+    return shares_cache && bytes >= MC_NEAR_CACHE_BYTES / (rooted ? 1 : 2);
+}
+
+/* Whether ranks that take turns on a core have too little ring for each peer to fill a turn. */
+static inline bool mc_rings_are_cramped(bool crowded, int size) {
+    return crowded && size >= 16;
+}
+
+/* process_vm_readv saves a copy, but pins each page, which costs more than that copy, and again for
+ * each reader. It pays when a sole reader would have to wait for the sender to refill its ring. */
+static inline bool mc_prefers_peek(rt_switch single_copy, size_t bytes, bool sender_may_be_away) {
+    if (single_copy != RT_SWITCH_AUTO)
+        return single_copy == RT_SWITCH_ON;
+    return sender_may_be_away && bytes >= MC_MIB;
+}
+
+/* `cache_bytes` is the last-level cache, if known. Ranks share it, and inputs take their part. */
+static inline size_t mc_streaming_bytes(long cache_bytes) {
+    size_t share = cache_bytes > 0 ? (size_t)cache_bytes / 3 : 8 * MC_MIB;
+    return share < 12 * MC_MIB ? share : 12 * MC_MIB;
+}
+
+/* ---- Waiting ---- */
+
+#define MC_SLOT_POLLS 64                     /* on the straight-line path of a blocking call */
+#define MC_SPIN_NS (20 * MC_MICROSECOND)     /* then a waiter yields its core */
+#define MC_AWAKE_NS (500 * MC_MICROSECOND)   /* then it sleeps */
+#define MC_TICK_NS (10 * MC_MILLISECOND)     /* how often deadlines and peers are checked */
+#define MC_NAP_NS (500 * MC_MICROSECOND)     /* how soon the background thread notices a call */
+#define MC_URGENT_BYTES MC_MIB               /* a call this long is worth waking that thread for */
+#define MC_VERDICT_NS (400 * MC_MILLISECOND) /* for late ranks to show who is the minority */
+#define MC_RELIST_NS (50 * MC_MICROSECOND)   /* between two looks at who is being waited for */
+#define MC_STALE_HEARTBEAT_NS (250 * MC_MILLISECOND)
+
+#endif

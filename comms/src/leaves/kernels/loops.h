@@ -1,0 +1,203 @@
+/* The loops that every kernel shares. The bulk of a fold goes in groups of vectors, stored on cache
+ * line boundaries; its two edges go a vector at a time, through the same arithmetic. */
+#ifndef MC_LEAVES_KERNELS_LOOPS_H
+#define MC_LEAVES_KERNELS_LOOPS_H
+
+#include "arithmetic.h"
+#include "float_mode.h"
+
+#define LINE_BYTES 64
+#define MAX_GROUP 4 /* vectors */
+
+/* Below these, the extra edge costs more than aligned stores, or streaming ones, save. */
+#define ALIGN_FROM_BYTES 4096
+#define STREAM_FROM_BYTES 1024
+
+/* Lines in another core's cache take longer to come than the hardware's own prefetch allows for. */
+#define PREFETCH_BYTES 2048
+
+/* Folds bytes `at` to `end` of each input. */
+typedef void (*fold_edge)(const mc_fold *fold, size_t at, size_t end);
+
+/* The sums that training spends its time in get more code than the rest. */
+INLINE bool is_hot(mc_type type, mc_op op) {
+    return (op == MC_SUM || op == MC_AVG) && is_floating(type) && size_of(type) > 1;
+}
+
+INLINE int group_of(mc_type type, mc_op op) {
+    if (is_hot(type, op))
+        return MAX_GROUP;
+    return parts_of(type, op) == 1 ? 2 : 1;
+}
+
+INLINE size_t bytes_to_next_line(const void *address) {
+    return -(uintptr_t)address % LINE_BYTES;
+}
+
+/* Adds a vector of input number `input` to `parts`, or starts them with it. */
+INLINE void take(mc_type type, mc_op op, const mc_fold *fold, int input, bool first,
+                 const void *from, vector *parts) {
+    mc_type folded = folded_as(type, op);
+    UNROLLED for (int part = 0; part < parts_of(type, op); part++) {
+        vector term = widen(type, op, from, part);
+        if (op == MC_PREMUL_SUM)
+            term = multiply(folded, term, broadcast(folded, fold->factors[input]));
+        parts[part] = first ? term : combine(folded, op, parts[part], term);
+    }
+}
+
+INLINE vector load_up_to(const void *from, size_t at, size_t bytes) {
+    const char *start = (const char *)from + at;
+    return bytes == VECTOR_BYTES ? load(start) : load_first(start, bytes);
+}
+
+INLINE void store_up_to(void *to, size_t at, vector bits, size_t bytes) {
+    if (bytes == VECTOR_BYTES)
+        store((char *)to + at, bits);
+    else
+        store_first((char *)to + at, bits, bytes);
+}
+
+INLINE void fold_vector(mc_type type, mc_op op, const mc_fold *fold, size_t at, size_t bytes) {
+    vector parts[MAX_PARTS];
+    vector bits = load_up_to(fold->in[0], at, bytes);
+    take(type, op, fold, 0, true, &bits, parts);
+    for (int input = 1; input < fold->inputs; input++) {
+        bits = load_up_to(fold->in[input], at, bytes);
+        take(type, op, fold, input, false, &bits, parts);
+    }
+    vector result = narrow(type, op, parts, fold->inputs);
+    if (fold->copy)
+        store_up_to(fold->copy, at, result, bytes);
+    store_up_to(fold->out, at, result, bytes);
+}
+
+INLINE void fold_vectors(mc_type type, mc_op op, const mc_fold *fold, size_t at, size_t end) {
+    if (is_hot(type, op)) { /* a loop of its own, free of tests for a partial vector */
+        for (; end - at >= VECTOR_BYTES; at += VECTOR_BYTES)
+            fold_vector(type, op, fold, at, VECTOR_BYTES);
+    }
+    for (; at < end; at += VECTOR_BYTES)
+        fold_vector(type, op, fold, at, end - at < VECTOR_BYTES ? end - at : VECTOR_BYTES);
+}
+
+INLINE void prefetch_group(const mc_fold *fold, size_t at, size_t bytes) {
+    if (bytes < LINE_BYTES) /* a loop this slow leaves the hardware time enough */
+        return;
+    if (fold->copy) {
+        UNROLLED for (size_t line = 0; line < bytes; line += LINE_BYTES)
+            __builtin_prefetch((char *)fold->copy + at + line, 1 /* to write */);
+    }
+    for (int input = 0; input < fold->inputs; input++) {
+        UNROLLED for (size_t line = 0; line < bytes; line += LINE_BYTES)
+            __builtin_prefetch((const char *)fold->in[input] + at + line);
+    }
+}
+
+INLINE void take_group(mc_type type, mc_op op, const mc_fold *fold, int input, bool first,
+                       size_t at, vector parts[][MAX_PARTS]) {
+    const char *from = (const char *)fold->in[input] + at;
+    UNROLLED for (size_t i = 0; i < (size_t)group_of(type, op); i++)
+        take(type, op, fold, input, first, from + i * VECTOR_BYTES, parts[i]);
+}
+
+INLINE void store_group(char *to, const vector *results, size_t group, bool streaming) {
+    if (streaming) {
+        UNROLLED for (size_t i = 0; i < group; i++)
+            store_streaming(to + i * VECTOR_BYTES, results[i]);
+    } else {
+        UNROLLED for (size_t i = 0; i < group; i++) store(to + i * VECTOR_BYTES, results[i]);
+    }
+}
+
+/* All of a group's loads come before its stores, so they are in flight together. `fold` comes by
+ * value, so that the compiler knows that the stores leave it alone. */
+INLINE void fold_groups(mc_type type, mc_op op, mc_fold fold, size_t at, size_t end) {
+    size_t group = (size_t)group_of(type, op);
+    size_t step = group * VECTOR_BYTES;
+    for (size_t ahead = at + step; ahead < end && ahead < at + PREFETCH_BYTES; ahead += step)
+        prefetch_group(&fold, ahead, step);
+    for (; at < end; at += step) {
+        /* Never past the end: those lines may be ones that a peer is writing. */
+        if (end - at > PREFETCH_BYTES)
+            prefetch_group(&fold, at + PREFETCH_BYTES, step);
+        vector parts[MAX_GROUP][MAX_PARTS];
+        take_group(type, op, &fold, 0, true, at, parts);
+        for (int input = 1; input < fold.inputs; input++)
+            take_group(type, op, &fold, input, false, at, parts);
+        vector results[MAX_GROUP];
+        UNROLLED for (size_t i = 0; i < group; i++) results[i] =
+            narrow(type, op, parts[i], fold.inputs);
+        /* The copy goes first: a peer may be waiting for it. */
+        if (fold.copy)
+            store_group((char *)fold.copy + at, results, group, false);
+        store_group((char *)fold.out + at, results, group, fold.streaming);
+    }
+}
+
+INLINE void fold_bulk(mc_type type, mc_op op, fold_edge edge, const mc_fold *fold, size_t bytes) {
+    /* Of two destinations, the copy is the one whose lines other cores hold. */
+    size_t head = bytes_to_next_line(fold->copy && !fold->streaming ? fold->copy : fold->out);
+    bool aligns = bytes >= (fold->streaming ? STREAM_FROM_BYTES : ALIGN_FROM_BYTES) &&
+                  head % size_of(type) == 0;
+    size_t start = aligns ? head : 0;
+    size_t end = bytes - (bytes - start) % ((size_t)group_of(type, op) * VECTOR_BYTES);
+    mc_fold bulk = *fold;
+    bulk.streaming = fold->streaming && aligns;
+
+    if (start > 0)
+        edge(fold, 0, start);
+    if (is_hot(type, op) && bulk.inputs == 2) {
+        /* With the count a constant, the inner loop goes and both pointers stay in registers. */
+        const void *pair[] = {fold->in[0], fold->in[1]};
+        bulk.in = pair;
+        fold_groups(type, op, bulk, start, end);
+    } else {
+        fold_groups(type, op, bulk, start, end);
+    }
+    if (bulk.streaming)
+        finish_streaming();
+    if (end < bytes)
+        edge(fold, end, bytes);
+}
+
+/* Defines the kernel `name`. Its three pieces are separate functions, so that a short fold pays
+ * nothing for setting up the bulk loop, and the edge loop is compiled once. */
+#define KERNEL(name, type, op)                                                                     \
+    static                                                                                         \
+        __attribute__((noinline)) void name##_edge(const mc_fold *fold, size_t at, size_t end) {   \
+        fold_vectors(type, op, fold, at, end);                                                     \
+    }                                                                                              \
+    static __attribute__((noinline)) void name##_bulk(const mc_fold *fold, size_t bytes) {         \
+        fold_bulk(type, op, name##_edge, fold, bytes);                                             \
+    }                                                                                              \
+    static void name(const mc_fold *fold) {                                                        \
+        size_t bytes = fold->count * size_of(type);                                                \
+        if ((is_floating(type) || (op) == MC_AVG) && !mc_float_mode_is_default())                  \
+            mc_fold_in_default_mode(name, fold);                                                   \
+        else if (bytes < (size_t)MAX_GROUP * VECTOR_BYTES)                                         \
+            name##_edge(fold, 0, bytes);                                                           \
+        else                                                                                       \
+            name##_bulk(fold, bytes);                                                              \
+    }
+
+static void copy_streaming(void *to, const void *from, size_t bytes) {
+    const size_t group_bytes = (size_t)MAX_GROUP * VECTOR_BYTES;
+    char *out = to;
+    const char *in = from;
+    if (bytes == 0) /* the pointers may be NULL */
+        return;
+    size_t at = bytes < STREAM_FROM_BYTES ? bytes : bytes_to_next_line(out);
+    memcpy(out, in, at);
+    for (; bytes - at >= group_bytes; at += group_bytes) {
+        if (bytes - at >= PREFETCH_BYTES + group_bytes)
+            prefetch_group(&(mc_fold){.in = &from, .inputs = 1}, at + PREFETCH_BYTES, group_bytes);
+        vector group[MAX_GROUP];
+        UNROLLED for (size_t i = 0; i < MAX_GROUP; i++) group[i] = load(in + at + i * VECTOR_BYTES);
+        store_group(out + at, group, MAX_GROUP, true);
+    }
+    memcpy(out + at, in + at, bytes - at);
+    finish_streaming();
+}
+
+#endif

@@ -1,0 +1,15 @@
+add_library(comms_schedule OBJECT
+  binomial.c
+  bruck.c
+  butterfly.c
+  choice.c
+  cube.c
+  packed.c
+  pairwise.c
+  round.c
+  schedule.c
+  swap.c
+  vector.c
+  wire_type.c)
+target_include_directories(comms_schedule PUBLIC ../.. ${PROJECT_SOURCE_DIR}/comms/include)
+target_link_libraries(comms_schedule PUBLIC transport_private)

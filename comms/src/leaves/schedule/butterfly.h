@@ -1,0 +1,41 @@
+/* Runs the segments of a message through the phases of the cube, several at a time, so that hosts
+ * fold one segment while the network carries another.
+ *
+ * Every rank counts the same stages, and both ends of a message list it in the same round, oldest
+ * segment first. So no rank ever waits for a later round of another: there is no deadlock. */
+#ifndef MC_LEAVES_SCHEDULE_BUTTERFLY_H
+#define MC_LEAVES_SCHEDULE_BUTTERFLY_H
+
+#include "leaves/schedule/algorithm.h"
+#include "leaves/schedule/cube.h"
+#include "leaves/schedule/round.h"
+
+typedef enum mc_butterfly_phase {
+    MC_HOST_IN,  /* from a host's members to its lanes */
+    MC_PAIR_IN,  /* from a twin to its representative */
+    MC_DOWN,     /* a stage for each level, from the first */
+    MC_UP,       /* and from the last */
+    MC_PAIR_OUT, /* back to the twin */
+    MC_HOST_OUT, /* and to the members */
+    MC_UNPACK    /* from scratch to `out` */
+} mc_butterfly_phase;
+
+#define MC_PHASE(phase) (1U << (phase))
+
+typedef struct mc_stage {
+    mc_butterfly_phase phase;
+    int level;
+    size_t segment;
+    mc_place slot; /* the segment's scratch */
+} mc_stage;
+
+typedef void (*mc_stage_writer)(const mc_schedule *schedule, const mc_stage *stage,
+                                mc_round *round);
+
+/* Call it once the plan has its cube, segments and slot size. It drops the pair phases if there
+ * are no pairs. Three slots must fit the scratch. */
+void mc_butterfly_plan(mc_schedule *schedule, unsigned phases);
+
+bool mc_butterfly_next(mc_schedule *schedule, mc_stage_writer write, mc_round *round);
+
+#endif

@@ -1,0 +1,47 @@
+/* Who may read and write the keys of a bootstrap, whose values hold the ranks' addresses.
+ *
+ * An invitation claims rank 0 of its bootstrap, and a first card any other rank. A claim lasts as
+ * long as the store. Only a rank's claimant writes its keys, only rank 0 reads others' cards, and
+ * only claimants read a verdict's cards. A second claim to a rank fails the bootstrap, by an
+ * objection that nobody can replace. Only the server's thread uses this. */
+#ifndef MC_LEAVES_STORE_CLAIMS_H
+#define MC_LEAVES_STORE_CLAIMS_H
+
+#include "leaves/store/records.h"
+#include "leaves/store/table.h"
+
+#include <stdbool.h>
+
+typedef struct mc_claims {
+    mc_table *table; /* whose budget they share */
+    struct mc_bootstrap *newest;
+    mc_objection next; /* if it has a status, the next bootstrap fails with it */
+    bool has_met;      /* all the ranks of some bootstrap have come */
+} mc_claims;
+
+typedef struct mc_writer {
+    uint64_t client;
+    bool is_local; /* it came through the Unix socket, and so is this user's */
+} mc_writer;
+
+/* MC_OK if the value may be stored, MC_MISMATCH if it is to be dropped, or MC_OUT_OF_MEMORY. */
+mc_status mc_claims_write(mc_claims *claims, mc_writer writer, const char *key,
+                          const mc_value *value);
+
+/* How many of the value's first bytes the client may see. */
+uint32_t mc_claims_readable(const mc_claims *claims, uint64_t client, const char *key,
+                            const mc_value *value);
+
+/* The store's own objection, if that takes the place of the key's value; or NULL. */
+mc_value *mc_claims_objection(const mc_claims *claims, const char *key);
+
+/* Fails the bootstraps that are waiting for ranks, or if none has begun, the first. */
+void mc_claims_fail_all(mc_claims *claims, const mc_objection *objection);
+
+/* Whether the newest bootstrap has a claim to this rank, or no such rank. */
+bool mc_claims_has_rank(const mc_claims *claims, uint32_t rank);
+
+/* Nobody else may hold an objection. */
+void mc_claims_free(mc_claims *claims);
+
+#endif

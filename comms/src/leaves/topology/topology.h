@@ -1,0 +1,37 @@
+/* Which ranks share a host. Hosts are numbered in the order of their lowest ranks, and a host's
+ * members, its local ranks, in rank order. */
+#ifndef MC_LEAVES_TOPOLOGY_TOPOLOGY_H
+#define MC_LEAVES_TOPOLOGY_TOPOLOGY_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct mc_topology {
+    int size, hosts;
+    int fewest, most;        /* ranks on a host */
+    int *host_of, *local_of; /* for each rank */
+    int *members;            /* all ranks, host by host */
+    int *first;              /* for each host, and one more: where its members start */
+} mc_topology;
+
+/* Ranks with equal `host_ids` share a host. False if out of memory. */
+bool mc_topology_init(mc_topology *topology, int size, const uint64_t *host_ids);
+void mc_topology_free(mc_topology *topology);
+
+static inline int mc_topology_count(const mc_topology *topology, int host) {
+    return topology->first[host + 1] - topology->first[host];
+}
+
+static inline int mc_topology_member(const mc_topology *topology, int host, int local) {
+    return topology->members[topology->first[host] + local];
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

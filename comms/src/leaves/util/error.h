@@ -1,0 +1,66 @@
+/* Errors that blame ranks, and the text that names them. */
+#ifndef MC_LEAVES_UTIL_ERROR_H
+#define MC_LEAVES_UTIL_ERROR_H
+
+#include <meshcomms/comms.h>
+#include <rt/base.h>
+
+#define MC_RANK_WORDS (MC_MAX_RANKS / 64)
+
+typedef struct mc_ranks {
+    uint64_t bits[MC_RANK_WORDS];
+} mc_ranks;
+
+static inline void mc_ranks_add(mc_ranks *ranks, int rank) {
+    ranks->bits[rank / 64] |= UINT64_C(1) << (rank % 64);
+}
+
+static inline bool mc_ranks_has(const mc_ranks *ranks, int rank) {
+    return (ranks->bits[rank / 64] >> (rank % 64)) & 1;
+}
+
+mc_ranks mc_ranks_of(int rank);
+int mc_ranks_count(const mc_ranks *ranks);
+
+/* A piece of an error message, returned by value so that it can be formatted in place. */
+typedef struct mc_strbuf {
+    char text[160];
+} mc_strbuf;
+
+mc_strbuf mc_format(const char *format, ...) RT_PRINTF(1, 2);
+
+/* A user's text in quotes, with controls escaped. Of a long one only the end, which is what tells a
+ * name or a path from its neighbours. */
+mc_strbuf mc_quote(const char *text);
+
+/* "rank 2", or "ranks 0-1, 5". */
+mc_strbuf mc_ranks_str(const mc_ranks *ranks);
+
+/* Holds no pointer, so that it can be passed on through shared memory. */
+typedef struct mc_error {
+    mc_status status;
+    mc_ranks culprits;
+    char text[RT_ERROR_BYTES];
+} mc_error;
+
+/* `culprits` may be NULL. */
+void mc_error_set(mc_error *error, mc_status status, const mc_ranks *culprits, const char *format,
+                  ...) RT_PRINTF(4, 5);
+
+/* Saves this thread's last error, before a clean-up that may overwrite it. */
+void mc_error_recall(mc_error *error, mc_status status);
+
+/* Each sets this thread's last error, and returns its status. */
+mc_status mc_raise(const mc_error *error) __attribute__((cold));
+mc_status mc_fail(mc_status status, const char *format, ...) RT_PRINTF(2, 3) __attribute__((cold));
+
+/* Puts the subject before this thread's last error. MC_OK passes. */
+mc_status mc_about(mc_status status, mc_strbuf subject);
+
+/* The same, without the cost of a str that is not needed. */
+#define MC_ABOUT(status, subject) ((status) == MC_OK ? MC_OK : mc_about(status, subject))
+
+/* A transport call's result as ours; its message is this thread's last error already. */
+mc_status mc_from_transport(rt_status status);
+
+#endif

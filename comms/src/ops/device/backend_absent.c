@@ -1,0 +1,10 @@
+#include "ops/device/backend.h"
+
+static mc_status load(bool with_nccl) {
+    (void)with_nccl;
+    return mc_fail(MC_NOT_SUPPORTED,
+                   "this library was built without ncclx, and so cannot use device memory (build "
+                   "it again with -DMESHCOMMS_WITH_NCCLX=ON)");
+}
+
+const mc_backend_calls mc_backend = {.load = load};

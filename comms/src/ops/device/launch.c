@@ -1,0 +1,183 @@
+/* Each collective, and a batch, as calls of NCCL and ncclx. Which are used must come out the same
+ * on every rank, so it depends only on the call's signature and `is_reproducible`. */
+#include "ops/device/launch.h"
+
+#include "leaves/types/types.h"
+#include "paths/shm/exchange.h"
+
+#include <stdlib.h>
+
+static bool copy(ncclx_call *call, void *to, const void *from, size_t bytes) {
+    return !bytes || to == from ||
+           NCCLX_CUDA(call, cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, call->stream);
+}
+
+/* ---- Reductions ---- */
+
+/* Whether NCCL has the type and the operator, and means by them what comms.h does, the order of
+ * floating-point operations aside. Its min and max drop NaNs, its integer average wraps, and its
+ * float8 needs a recent GPU and saturates. */
+static bool find_native(const mc_signature *signature, bool is_reproducible, ncclDataType_t *type,
+                        ncclRedOp_t *op) {
+    static const struct {
+        bool exists;
+        ncclDataType_t type;
+    } types[MC_TYPE_COUNT] = {
+        [MC_INT8] = {true, ncclInt8},       [MC_UINT8] = {true, ncclUint8},
+        [MC_INT32] = {true, ncclInt32},     [MC_UINT32] = {true, ncclUint32},
+        [MC_INT64] = {true, ncclInt64},     [MC_UINT64] = {true, ncclUint64},
+        [MC_FLOAT16] = {true, ncclFloat16}, [MC_BFLOAT16] = {true, ncclBfloat16},
+        [MC_FLOAT32] = {true, ncclFloat32}, [MC_FLOAT64] = {true, ncclFloat64}};
+    static const ncclRedOp_t ops[] = {[MC_SUM] = ncclSum,
+                                      [MC_PROD] = ncclProd,
+                                      [MC_MIN] = ncclMin,
+                                      [MC_MAX] = ncclMax,
+                                      [MC_AVG] = ncclAvg};
+    bool compares = signature->op == MC_MIN || signature->op == MC_MAX;
+    if (!types[signature->type].exists || signature->op > MC_AVG ||
+        (mc_type_is_integer(signature->type) ? signature->op == MC_AVG
+                                             : compares || is_reproducible))
+        return false;
+    *type = types[signature->type].type;
+    *op = ops[signature->op];
+    return true;
+}
+
+static mc_status reduce_scatter_v(ncclx_call *call, const mc_exchange *exchange,
+                                  ncclx_reduction how) {
+    size_t ranks = (size_t)call->size, *counts = malloc(2 * ranks * sizeof *counts);
+    if (!counts)
+        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    unsigned shift = mc_types[exchange->signature.type].size_log2;
+    for (size_t rank = 0; rank < ranks; rank++) {
+        counts[rank] = exchange->in.spans[rank].bytes >> shift;
+        counts[ranks + rank] = exchange->in.spans[rank].offset >> shift;
+    }
+    ncclx_reduce_scatter(call, exchange->in.base, exchange->out.base, 0, counts, counts + ranks,
+                         how);
+    free(counts);
+    return MC_OK;
+}
+
+static mc_status reduce(ncclx_call *call, const mc_exchange *exchange, bool is_reproducible) {
+    const mc_signature *signature = &exchange->signature;
+    const void *in = exchange->in.base;
+    void *out = exchange->out.base;
+    size_t count = signature->count;
+    ncclx_reduction how = {(ncclx_type)signature->type, (ncclx_op)signature->op, exchange->factor};
+    ncclDataType_t type = ncclUint8;
+    ncclRedOp_t op = ncclSum;
+    bool is_native = find_native(signature, is_reproducible, &type, &op);
+    if (!count)
+        return MC_OK;
+    if (signature->kind == MC_REDUCE_SCATTER_V)
+        return reduce_scatter_v(call, exchange, how);
+    if (signature->kind == MC_ALL_REDUCE && is_native)
+        NCCLX_NCCL(call, ncclAllReduce, in, out, count, type, op, call->comm, call->stream);
+    else if (signature->kind == MC_ALL_REDUCE)
+        ncclx_all_reduce(call, in, out, count, how);
+    else if (signature->kind == MC_REDUCE && is_native)
+        NCCLX_NCCL(call, ncclReduce, in, out, count, type, op, signature->root, call->comm,
+                   call->stream);
+    else if (signature->kind == MC_REDUCE)
+        ncclx_reduce(call, in, out, count, how, signature->root);
+    else if (is_native)
+        NCCLX_NCCL(call, ncclReduceScatter, in, out, count, type, op, call->comm, call->stream);
+    else
+        ncclx_reduce_scatter(call, in, out, count, NULL, NULL, how);
+    return MC_OK;
+}
+
+/* ---- Data that only moves ---- */
+
+/* An all-to-all in place sends from a copy. Peers need not be in place, so it cannot go in pieces.
+ */
+static char *set_aside(ncclx_call *call, const mc_blocks *in) {
+    size_t bytes = 0;
+    for (int peer = 0; peer < call->size; peer++)
+        bytes += peer == call->rank ? 0 : mc_block(in, peer).bytes;
+    char *aside = bytes ? ncclx_scratch(call, bytes) : NULL, *next = aside;
+    for (int peer = 0; aside && peer < call->size; peer++) {
+        mc_span block = mc_block(in, peer);
+        if (peer != call->rank && copy(call, next, in->base + block.offset, block.bytes))
+            next += block.bytes;
+    }
+    return aside;
+}
+
+static void trade_blocks(ncclx_call *call, const mc_exchange *exchange) {
+    const mc_blocks *in = &exchange->in, *out = &exchange->out;
+    bool sends = mc_among(exchange->sources, call->rank);
+    bool receives = mc_among(exchange->readers, call->rank);
+    bool overwrites = exchange->in_place && exchange->personal && exchange->sources == MC_EVERYONE;
+    char *aside = overwrites ? set_aside(call, in) : NULL;
+    mc_span own = mc_block(out, call->rank);
+    if (sends && receives)
+        copy(call, mc_at(out, own.offset), mc_at(in, mc_block(in, call->rank).offset), own.bytes);
+    ncclx_group_start(call);
+    for (int peer = 0; peer < call->size; peer++) {
+        mc_span sent = mc_block(in, peer), received = mc_block(out, peer);
+        if (peer == call->rank)
+            continue;
+        if (sends && mc_among(exchange->readers, peer))
+            ncclx_send(call, aside ? aside : mc_at(in, sent.offset), sent.bytes, peer);
+        if (receives && mc_among(exchange->sources, peer))
+            ncclx_recv(call, mc_at(out, received.offset), received.bytes, peer);
+        if (aside)
+            aside += sent.bytes;
+    }
+    ncclx_group_end(call);
+}
+
+static void barrier(ncclx_call *call) {
+    void *byte = ncclx_scratch(call, 1);
+    NCCLX_NCCL(call, ncclAllReduce, byte, byte, 1, ncclUint8, ncclMax, call->comm, call->stream);
+}
+
+static void move(ncclx_call *call, const mc_exchange *exchange) {
+    const mc_signature *signature = &exchange->signature;
+    const char *in = exchange->in.base;
+    char *out = exchange->out.base;
+    size_t bytes = exchange->in.extent;
+    if (signature->kind == MC_BARRIER)
+        barrier(call);
+    else if (signature->kind == MC_BROADCAST && bytes)
+        NCCLX_NCCL(call, ncclBroadcast, in ? in : out, out, bytes, ncclUint8, signature->root,
+                   call->comm, call->stream);
+    else if (signature->kind == MC_ALL_GATHER && bytes)
+        NCCLX_NCCL(call, ncclAllGather, in, out, bytes, ncclUint8, call->comm, call->stream);
+    else
+        trade_blocks(call, exchange);
+}
+
+/* ---- Messages ---- */
+
+static void run_batch(ncclx_call *call, const mc_message *messages, size_t count) {
+    for (size_t send = 0, receive = 0;; send++, receive++) {
+        send = mc_next_own_message(messages, count, send, MC_SEND, call->rank);
+        receive = mc_next_own_message(messages, count, receive, MC_RECV, call->rank);
+        if (send == count)
+            break;
+        copy(call, messages[receive].buffer, messages[send].buffer,
+             mc_message_bytes(&messages[send]));
+    }
+    ncclx_group_start(call);
+    for (size_t i = 0; i < count; i++) {
+        const mc_message *message = &messages[i];
+        if (message->peer != call->rank && message->direction == MC_SEND)
+            ncclx_send(call, message->buffer, mc_message_bytes(message), message->peer);
+        else if (message->peer != call->rank)
+            ncclx_recv(call, message->buffer, mc_message_bytes(message), message->peer);
+    }
+    ncclx_group_end(call);
+}
+
+mc_status mc_launch_work(ncclx_call *call, const mc_work *work) {
+    if (!work->exchange)
+        run_batch(call, work->messages, work->count);
+    else if (work->exchange->fold)
+        return reduce(call, work->exchange, work->is_reproducible);
+    else
+        move(call, work->exchange);
+    return MC_OK;
+}

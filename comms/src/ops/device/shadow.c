@@ -1,0 +1,159 @@
+/* A collective's shadow is a barrier, or where counts must match pair by pair, an all-to-all of
+ * them. A message's is a short note of what it holds. */
+#include "ops/device/device.h"
+
+typedef struct note {
+    uint64_t count;
+    int32_t type, tag;
+} note;
+
+/* Behind a collective's mc_device_call are these, each with the bytes for every rank. */
+enum {
+    SENT,
+    TOLD,
+    EXPECTED,
+    COUNT_ARRAYS
+};
+
+/* Behind a batch's are its parts, its notes as messages, and then these. */
+typedef struct shadowed {
+    mc_message message;
+    note note;
+} shadowed;
+
+static uint64_t *counts_of(const mc_request *request, int array) {
+    return (uint64_t *)(mc_device_call_of(request) + 1) + (size_t)array * request->comm->size;
+}
+
+static mc_part *parts_of(const mc_request *request) {
+    return (mc_part *)(mc_device_call_of(request) + 1);
+}
+
+static shadowed *messages_of(const mc_request *request, size_t count) {
+    return (shadowed *)((mc_message *)(parts_of(request) + count) + count);
+}
+
+static bool is_collective(const mc_request *request) {
+    return request->entry.signature.kind < MC_KIND_SEND;
+}
+
+size_t mc_shadow_bytes(const mc_comm *comm, const mc_work *work) {
+    if (!work->exchange)
+        return work->count * (sizeof(mc_part) + sizeof(mc_message) + sizeof(shadowed));
+    bool has_counts = mc_kind_pairs_counts(work->exchange->signature.kind);
+    return has_counts ? COUNT_ARRAYS * sizeof(uint64_t) * (size_t)comm->size : 0;
+}
+
+/* ---- Starting ---- */
+
+static void record(mc_request *request, bool is_asynchronous) {
+    request->entry.signature.op |= MC_OP_ON_DEVICE;
+    request->entry.asynchronous = is_asynchronous;
+    request->entry.start = mc_ticks();
+    mc_recorder_count(&request->comm->observer.recorder, &request->entry);
+}
+
+static void offer_counts(mc_request *request, const mc_exchange *real) {
+    const mc_comm *comm = request->comm;
+    uint64_t *sent = counts_of(request, SENT), *expected = counts_of(request, EXPECTED);
+    for (int rank = 0; rank < comm->size; rank++) {
+        sent[rank] = mc_among(real->readers, rank) ? mc_block(&real->in, rank).bytes : 0;
+        expected[rank] = mc_among(real->sources, rank) ? mc_block(&real->out, rank).bytes : 0;
+    }
+    size_t extent = (size_t)comm->size * sizeof *sent;
+    request->exchange.personal = true;
+    request->exchange.in = (mc_blocks){(char *)sent, extent, sizeof *sent, NULL};
+    request->exchange.out =
+        (mc_blocks){(char *)counts_of(request, TOLD), extent, sizeof *sent, NULL};
+}
+
+static void start_collective(mc_request *request, const mc_exchange *real, bool is_asynchronous) {
+    mc_comm *comm = request->comm;
+    mc_entry_for_exchange(&request->entry, real, comm->size);
+    request->entry.call = comm->next_call++;
+    record(request, is_asynchronous);
+    request->exchange = (mc_exchange){.signature = request->entry.signature,
+                                      .sources = MC_EVERYONE,
+                                      .readers = MC_EVERYONE,
+                                      .gatherers = MC_NOBODY,
+                                      .call = request->entry.call,
+                                      .phase = MC_PHASE_POST};
+    if (mc_kind_pairs_counts(real->signature.kind))
+        offer_counts(request, real);
+}
+
+static void start_batch(mc_request *request, const mc_work *work, bool is_asynchronous) {
+    mc_entry_for_messages(&request->entry, work->messages, work->count);
+    record(request, is_asynchronous);
+    mc_message *notes = (mc_message *)(parts_of(request) + work->count);
+    shadowed *kept = messages_of(request, work->count);
+    for (size_t i = 0; i < work->count; i++) {
+        const mc_message *real = &work->messages[i];
+        kept[i] = (shadowed){*real, {real->count, real->type, real->tag}};
+        notes[i] = (mc_message){real->direction, MC_UINT8,      &kept[i].note, sizeof(note),
+                                real->peer,      MC_DEVICE_TAG, NULL};
+    }
+    mc_start_parts(request, parts_of(request), notes, work->count);
+}
+
+void mc_shadow_start(mc_request *request, const mc_work *work, bool is_asynchronous) {
+    if (work->exchange)
+        start_collective(request, work->exchange, is_asynchronous);
+    else
+        start_batch(request, work, is_asynchronous);
+}
+
+/* ---- Verifying ---- */
+
+static void verify_counts(const mc_request *request) {
+    mc_comm *comm = request->comm;
+    const uint64_t *told = counts_of(request, TOLD), *expected = counts_of(request, EXPECTED);
+    mc_stamp call = {request->entry.call, 0, request->entry.signature};
+    for (int rank = 0; rank < comm->size; rank++)
+        if (told[rank] != expected[rank])
+            mc_host_break_counts(&comm->host, &call, rank, told[rank], expected[rank]);
+}
+
+static mc_strbuf contents_str(uint64_t count, int type, int tag) {
+    return tag == MC_RESHARD_TAG
+               ? mc_format("%" PRIu64 " bytes of a reshard", count)
+               : mc_format("%" PRIu64 " %s elements", count, mc_type_name((mc_type)type));
+}
+
+static void verify_receive(mc_comm *comm, const mc_message *wanted, const note *told) {
+    if (wanted->info)
+        *wanted->info = (mc_message_info){wanted->peer, 0, told->count};
+    if (told->count == wanted->count && told->type == (int)wanted->type && told->tag == wanted->tag)
+        return;
+    mc_ranks pair = mc_ranks_of(wanted->peer);
+    mc_ranks_add(&pair, comm->rank);
+    mc_error error;
+    mc_error_set(&error, MC_MISMATCH, &pair,
+                 "recv on \"%s\": rank %d expects %s from rank %d, which sends it %s (on a device, "
+                 "messages match in order, and counts and types must be equal)",
+                 comm->host.name, comm->rank,
+                 contents_str(wanted->count, wanted->type, wanted->tag).text, wanted->peer,
+                 contents_str(told->count, told->type, told->tag).text);
+    mc_host_break(&comm->host, &error);
+}
+
+void mc_shadow_verify(mc_request *request) {
+    if (is_collective(request)) {
+        if (mc_kind_pairs_counts(request->entry.signature.kind))
+            verify_counts(request);
+        return;
+    }
+    const shadowed *kept = messages_of(request, request->batch.count);
+    for (size_t i = 0; i < request->batch.count; i++)
+        if (kept[i].message.direction == MC_RECV)
+            verify_receive(request->comm, &kept[i].message, &kept[i].note);
+}
+
+void mc_awaited_by_device_call(const mc_comm *comm, const mc_request *request, mc_ranks *awaited) {
+    size_t count = is_collective(request) ? (size_t)comm->size : request->batch.count;
+    for (size_t i = 0; i < count; i++) {
+        int peer = is_collective(request) ? (int)i : request->batch.parts[i].message.peer;
+        if (peer != comm->rank)
+            mc_ranks_add(awaited, peer);
+    }
+}

@@ -1,0 +1,204 @@
+/* Following calls along their streams. */
+#include "ops/device/device.h"
+
+#include "ops/diagnose/audit.h"
+
+#include <time.h>
+
+/* A peer that exits may have done its part, and this rank's stream be just behind. */
+#define DEATH_NS (1000 * MC_MILLISECOND)
+/* For a rank whose own stream is stuck to say so, before the others blame everyone. */
+#define CONFESSION_NS (250 * MC_MILLISECOND)
+/* For a mismatch or a death to come to light, of which NCCL's failure is only the effect. */
+#define FAILURE_NS (MC_VERDICT_NS + 100 * MC_MILLISECOND)
+/* For the peers' shadows to catch up with their streams. Giving up aborts a job that is sound. */
+#define SETTLE_SECONDS 5
+
+static mc_device_call *call_at(const rt_list *node) {
+    return RT_CONTAINER(node, mc_device_call, node);
+}
+
+mc_strbuf mc_device_call_str(const mc_request *request) {
+    const mc_entry *entry = &request->entry;
+    const char *name = request->comm->host.name;
+    return entry->signature.kind < MC_KIND_SEND
+               ? mc_call_str(name, entry->signature.kind, entry->call)
+               : mc_format("%s on \"%s\"", mc_function_of(&entry->signature), name);
+}
+
+static mc_status test(const mc_device *device, mc_marker *marker) {
+    int outer;
+    mc_status status = mc_backend.enter(device->number, &outer);
+    if (status != MC_OK)
+        return status;
+    status = mc_backend.test(marker);
+    mc_backend.leave(outer);
+    return status;
+}
+
+/* ---- Completion ---- */
+
+static void retire(mc_device *device, mc_device_call *call) {
+    rt_list_remove(&call->node);
+    int outer;
+    if (device->spare_count < MC_SPARE_MARKERS) {
+        device->spare[device->spare_count++] = call->markers;
+    } else if (mc_backend.enter(device->number, &outer) == MC_OK) {
+        mc_backend.free_marker(call->markers.before);
+        mc_backend.free_marker(call->markers.after);
+        mc_backend.leave(outer);
+    }
+}
+
+bool mc_device_holds_back(mc_request *request) {
+    mc_comm *comm = request->comm;
+    mc_device_call *call = mc_device_call_of(request);
+    if (call->is_agreed || request->entry.is_sticky) {
+        retire(comm->device, call);
+        return false;
+    }
+    /* A receive on the host may time out alone, but NCCL cannot take one back. */
+    if (request->outcome == MC_OK)
+        mc_shadow_verify(request);
+    else if (request->error)
+        mc_host_break(&comm->host, request->error);
+    else
+        mc_host_break_out_of_memory(&comm->host);
+    call->is_agreed = true;
+    rt_list_remove(&request->node);
+    rt_list_append(&comm->device_calls, &request->node);
+    return true;
+}
+
+/* An aborted kernel, here or at a peer, ends with garbage: so the marker is looked at first. */
+static bool has_run_well(mc_comm *comm, const mc_device_call *call) {
+    mc_status status = test(comm->device, call->markers.after);
+    if (status == MC_OK && (status = mc_backend.verdict(comm->device->nccl)) != MC_OK) {
+        mc_device_note_failure(comm, status, mc_device_call_str(call->request).text);
+        mc_device_pronounce_failure(comm);
+    } else if (status != MC_OK && status != MC_PENDING) {
+        mc_host_break_here(&comm->host, status, mc_device_call_str(call->request).text);
+    }
+    return status == MC_OK;
+}
+
+void mc_device_poll(mc_comm *comm) {
+    mc_device *device = comm->device;
+    RT_EACH(at, &device->calls) {
+        mc_device_call *call = call_at(at);
+        if (call->is_launching || device->failure_due ||
+            !(call->has_run || has_run_well(comm, call)) || mc_host_broken(&comm->host))
+            return;
+        call->has_run = true;
+        if (call->is_agreed)
+            mc_engine_complete(call->request);
+    }
+}
+
+void mc_device_settle(mc_comm *comm) {
+    const mc_device *device = comm->device;
+    int64_t due = rt_deadline(SETTLE_SECONDS);
+    while (!rt_list_empty(&device->calls) && !mc_host_broken(&comm->host) && rt_now() < due) {
+        mc_engine_progress(comm, false);
+        mc_device_poll(comm);
+        if (rt_list_empty(&device->calls) || !call_at(device->calls.previous)->has_run)
+            return;
+        pthread_mutex_unlock(&comm->lock);
+        nanosleep(&(struct timespec){0, MC_STREAM_NAP_NS}, NULL);
+        mc_comm_lock(comm);
+    }
+}
+
+/* ---- Faults ---- */
+
+/* Whether the first call that has not run is still behind other work on its stream. */
+static bool stream_is_held_up(const mc_device *device) {
+    for (const rt_list *at = device->calls.next; at != &device->calls; at = at->next) {
+        const mc_device_call *call = call_at(at);
+        if (call->is_launching || !call->has_run)
+            return !call->is_launching && test(device, call->markers.before) == MC_PENDING;
+    }
+    return false;
+}
+
+static void expire(mc_comm *comm, const mc_request *request, int64_t now) {
+    mc_ranks culprits = {{0}};
+    mc_strbuf cause;
+    if (stream_is_held_up(comm->device)) {
+        culprits = mc_ranks_of(comm->rank);
+        cause = mc_format("the stream of rank %d, which earlier work holds up", comm->rank);
+    } else if (now >= request->deadline + CONFESSION_NS) {
+        mc_awaited_by_device_call(comm, request, &culprits);
+        if (!mc_ranks_count(&culprits))
+            culprits = mc_ranks_of(comm->rank);
+        cause = mc_format("NCCL or the stream of %s", mc_ranks_str(&culprits).text);
+    } else {
+        return;
+    }
+    mc_error error;
+    mc_error_set(&error, MC_TIMEOUT, &culprits,
+                 "%s: timed out after %g s waiting for %s (the deadline of rank %d; "
+                 "MESHCOMMS_TIMEOUT sets the default)",
+                 mc_device_call_str(request).text, request->timeout, cause.text, comm->rank);
+    mc_host_break(&comm->host, &error);
+}
+
+/* A rank that has destroyed the communicator had completed its calls, or it would have aborted. */
+static void look_for_deaths(mc_comm *comm, const mc_request *request, int64_t now) {
+    mc_device_call *call = mc_device_call_of(request);
+    mc_ranks awaited = {{0}}, dead = {{0}};
+    mc_awaited_by_device_call(comm, request, &awaited);
+    for (int rank = 0; rank < comm->size; rank++)
+        if (mc_ranks_has(&awaited, rank) && mc_presence_of(comm, rank) == MC_DIED)
+            mc_ranks_add(&dead, rank);
+    if (!call->death_due && mc_ranks_count(&dead))
+        call->death_due = now + DEATH_NS;
+    if (call->death_due && (now >= call->death_due || now >= request->deadline))
+        mc_break_if_gone(comm, &dead, mc_device_call_str(request).text);
+}
+
+void mc_device_audit(mc_comm *comm, mc_request *request, int64_t now) {
+    if (!request->deadline)
+        request->deadline = rt_deadline(request->timeout);
+    if (&request->node == comm->device_calls.next)
+        look_for_deaths(comm, request, now);
+    if (now >= request->deadline && !comm->device->failure_due)
+        expire(comm, request, now);
+}
+
+void mc_device_note_failure(mc_comm *comm, mc_status status, const char *where) {
+    mc_device *device = comm->device;
+    if (device->failure_due)
+        return;
+    device->failure_due = rt_now() + (comm->size > 1 ? FAILURE_NS : 0);
+    mc_ranks self = mc_ranks_of(comm->rank);
+    mc_error_set(&device->failure, status, &self, "%s: rank %d failed: %s", where, comm->rank,
+                 rt_last_error());
+}
+
+void mc_device_pronounce_failure(mc_comm *comm) {
+    mc_ranks everyone = {{0}};
+    for (int rank = 0; rank < comm->size; rank++)
+        mc_ranks_add(&everyone, rank);
+    mc_audit_signatures(comm, true);
+    mc_break_if_gone(comm, &everyone, mc_format("NCCL on \"%s\"", comm->host.name).text);
+    mc_host_break(&comm->host, &comm->device->failure);
+}
+
+bool mc_device_recall(mc_comm *comm) {
+    mc_device *device = comm->device;
+    if (!device->recall_due) {
+        device->recall_due = rt_deadline(MC_RECALL_SECONDS);
+        mc_ring(&device->bell);
+    }
+    RT_EACH(at, &device->calls) {
+        mc_device_call *call = call_at(at);
+        if (call->is_launching)
+            return false;
+        call->has_run = call->has_run || rt_now() >= device->recall_due ||
+                        test(device, call->markers.after) != MC_PENDING;
+        if (!call->has_run)
+            return false;
+    }
+    return true;
+}

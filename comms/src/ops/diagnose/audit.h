@@ -1,0 +1,77 @@
+/* The slow path: finding out why a call does not finish, and whom to name. Ranks on this host show
+ * their journals on the board; across hosts, they are asked for them. The caller holds the lock. */
+#ifndef MC_OPS_DIAGNOSE_AUDIT_H
+#define MC_OPS_DIAGNOSE_AUDIT_H
+
+#include "api/comm/comm.h"
+#include "leaves/config/tuning.h"
+
+/* In a larger job, a rank does not connect to all the others just to see how they are. */
+#define MC_MAX_ASKED 256
+
+static inline mc_strbuf mc_exchange_str(const mc_comm *comm, const mc_exchange *exchange) {
+    return mc_call_str(comm->host.name, exchange->signature.kind, exchange->call);
+}
+
+/* ---- witnesses.c ---- */
+
+mc_presence mc_presence_of(mc_comm *comm, int rank);
+
+/* Of a rank that counts as MC_DIED: whether its process may have ended by exit(0). */
+bool mc_may_have_finished(const mc_comm *comm, int rank);
+
+/* NULL if the rank has not answered since then. */
+const mc_journal *mc_journal_since(const mc_comm *comm, int rank, int64_t since);
+
+/* NULL if the rank has not answered yet, or not in the roll call if there is one. */
+static inline const mc_journal *mc_journal_of(const mc_comm *comm, int rank) {
+    return mc_journal_since(comm, rank, comm->audit.roll_call);
+}
+
+/* Asks these ranks, or with NULL all, for their journals, unless it has just done so; and takes in
+ * the answers so far. In a large job, "all" stands for those that this rank has dealt with. */
+void mc_query(mc_comm *comm, const mc_ranks *ranks, int64_t interval);
+
+#define MC_ROLL_CALL_NS (250 * MC_MILLISECOND)
+
+/* Once a deadline has passed: whether the ranks have had the time to say where they are. */
+bool mc_roll_call_is_over(mc_comm *comm);
+
+/* Breaks the communicator if any of `needed` is gone, naming the dead before those that left. */
+bool mc_break_if_gone(mc_comm *comm, const mc_ranks *needed, const char *where);
+
+/* ---- deadlines.c. A rank that is itself waiting is only a victim, and is blamed only if no other
+ * can be. ---- */
+
+/* Shows peers that this rank is waiting, and for whom. */
+void mc_show_waiting(mc_comm *comm, int64_t now);
+
+/* Whether each of these ranks is waiting, on whatever communicator, as far as is known unasked. */
+bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks);
+
+/* Breaks the communicator at once. */
+void mc_break_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, const char *where);
+
+/* For a collective: breaks it once the roll call is over. */
+void mc_audit_overdue(mc_comm *comm, const mc_exchange *exchange, double timeout);
+
+/* For messages. Returns false, with no error, while ranks on other hosts are still being asked. */
+bool mc_explain_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, int64_t deadline,
+                        const char *where, mc_error *error);
+
+/* ---- signatures.c ---- */
+
+/* Compares recent signatures. If they differ, it breaks the communicator: at once if every rank has
+ * made the call or `now` is set, and otherwise later, once late ranks have had time to take sides.
+ */
+void mc_audit_signatures(mc_comm *comm, bool now);
+
+/* ---- calls.c ---- */
+
+/* For the collective that is under way: looks for disagreement, and for ranks that are gone. */
+void mc_audit_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now);
+
+/* Breaks the communicator if the part can never finish, because its peer is gone. */
+bool mc_audit_part(mc_comm *comm, const mc_part *part);
+
+#endif

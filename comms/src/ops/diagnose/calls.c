@@ -1,0 +1,175 @@
+/* Ranks that a call needs, and that are gone. */
+#include "ops/diagnose/audit.h"
+
+#define FIRST_QUERY_NS (100 * MC_MILLISECOND)
+#define WATCH_NS (400 * MC_MILLISECOND) /* a call that waits less is not worth new connections */
+#define MAX_ALL_WATCHED 16              /* ranks */
+#define SUCCESSORS_WATCHED 2            /* by each rank of a larger job */
+#define MAX_EXAMINED 16                 /* of the ranks that are gone */
+
+/* Adds the members that have not completed the board's call. */
+static void add_unfinished(const mc_host *host, uint64_t call, bool only_gone, mc_ranks *ranks) {
+    for (int member = 0; member < host->size; member++)
+        if (member != host->rank && (!only_gone || mc_host_presence(host, member) != MC_PRESENT) &&
+            atomic_load(&host->board->seats[member].journal.completed) <= call)
+            mc_ranks_add(ranks, host->members[member]);
+}
+
+static mc_ranks awaited_by(const mc_comm *comm, const mc_exchange *exchange, bool only_gone) {
+    mc_ranks awaited = {{0}};
+    const mc_executor *executor = &comm->executor;
+    if (!comm->port)
+        add_unfinished(&comm->host, exchange->call, only_gone, &awaited);
+    else
+        mc_executor_awaited(executor, &awaited);
+    if (executor->in_host_step)
+        add_unfinished(&comm->host, executor->host_step.call, only_gone, &awaited);
+    return awaited;
+}
+
+/* ---- Across hosts, a rank may be gone while the call waits for another that is merely late.
+ * That is a fault only if it had not finished the call, since it is free to exit after that. ----
+ */
+
+/* Only a line can tell that a rank on another host is gone. */
+static void watch_successors(mc_comm *comm) {
+    int count = comm->size <= MAX_ALL_WATCHED ? comm->size - 1 : SUCCESSORS_WATCHED;
+    for (int distance = 1; distance <= count; distance++)
+        if (!mc_is_local(comm, (comm->rank + distance) % comm->size))
+            mc_port_line(comm->port, (comm->rank + distance) % comm->size);
+}
+
+static mc_ranks find_gone(mc_comm *comm, int64_t now) {
+    mc_ranks gone = {{0}};
+    for (int rank = 0; rank < comm->size; rank++)
+        if (mc_presence_of(comm, rank) != MC_PRESENT)
+            mc_ranks_add(&gone, rank);
+    if (mc_ranks_count(&gone) != comm->audit.gone) {
+        comm->audit.gone = mc_ranks_count(&gone);
+        comm->audit.gone_at = now;
+        if (!comm->audit.roll_call)
+            comm->audit.next_query = 0;
+    }
+    return gone;
+}
+
+static void add_needed_later(const mc_comm *comm, mc_ranks *needed) {
+    size_t host_steps = mc_executor_foresee(&comm->executor, needed);
+    if (host_steps)
+        add_unfinished(&comm->host, atomic_load(&comm->host.seat->journal.posted) + host_steps - 1,
+                       true, needed);
+}
+
+/* Whether `reader` cannot finish the call before `source` has begun it. False if in doubt. */
+static bool depends_on(const mc_exchange *exchange, int reader, int source) {
+    const mc_signature *signature = &exchange->signature;
+    switch (signature->kind) {
+    case MC_BARRIER:
+        return true;
+    case MC_ALL_REDUCE:
+    case MC_ALL_TO_ALL:
+        return signature->count > 0;
+    case MC_REDUCE:
+    case MC_GATHER:
+        return signature->count > 0 && reader == signature->root;
+    case MC_BROADCAST:
+    case MC_SCATTER:
+        return signature->count > 0 && source == signature->root;
+    case MC_REDUCE_SCATTER:
+    case MC_REDUCE_SCATTER_V:
+        return mc_block(&exchange->in, reader).bytes > 0;
+    case MC_ALL_TO_ALL_V:
+    case MC_GATHER_V:
+    case MC_SCATTER_V:
+        return false;
+    default:
+        return mc_block(&exchange->out, source).bytes > 0;
+    }
+}
+
+/* Adds to `needed` those of `gone` that depended on a rank which has still not begun the call; and
+ * to `asked`, the ranks that could say so. */
+static void add_proven_unfinished(const mc_comm *comm, const mc_exchange *exchange,
+                                  const mc_ranks *gone, mc_ranks *needed, mc_ranks *asked) {
+    int examined = 0;
+    for (int lost = 0; lost < comm->size && examined < MAX_EXAMINED; lost++) {
+        examined += mc_ranks_has(gone, lost);
+        for (int rank = 0; mc_ranks_has(gone, lost) && rank < comm->size; rank++) {
+            if (mc_ranks_has(gone, rank) || !depends_on(exchange, lost, rank))
+                continue;
+            if (comm->size <= MC_MAX_ASKED || mc_port_find(comm->port, rank))
+                mc_ranks_add(asked, rank);
+            const mc_journal *journal = mc_journal_since(comm, rank, comm->audit.gone_at);
+            if (journal && atomic_load(&journal->posted) <= exchange->call)
+                mc_ranks_add(needed, lost);
+        }
+    }
+}
+
+static void look_across_hosts(mc_comm *comm, const mc_exchange *exchange, int64_t now,
+                              mc_ranks *needed) {
+    const mc_audit *audit = &comm->audit;
+    if (now - audit->since >= WATCH_NS)
+        watch_successors(comm);
+    /* Ranks that disagree may have chosen schedules in which they never send to each other. */
+    mc_ranks asked = awaited_by(comm, exchange, false);
+    mc_ranks gone = find_gone(comm, now);
+    if (audit->gone) {
+        add_needed_later(comm, needed);
+        add_proven_unfinished(comm, exchange, &gone, needed, &asked);
+    }
+    if (!audit->verdict_due && !audit->roll_call)
+        mc_query(comm, &asked, FIRST_QUERY_NS + (now - audit->since) / 4);
+}
+
+void mc_audit_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now) {
+    mc_audit *audit = &comm->audit;
+    if (audit->call != exchange->call) {
+        audit->call = exchange->call;
+        audit->since = now;
+        audit->next_query = now + FIRST_QUERY_NS;
+        audit->roll_call = 0;
+    }
+    mc_ranks needed = awaited_by(comm, exchange, true);
+    /* A call that was queued until this moment has no schedule yet. */
+    if (comm->port && exchange->phase != MC_PHASE_POST)
+        look_across_hosts(comm, exchange, now, &needed);
+    mc_audit_signatures(comm, false);
+
+    bool any_gone = false;
+    for (int rank = 0; rank < comm->size; rank++)
+        any_gone |= mc_ranks_has(&needed, rank) && mc_presence_of(comm, rank) != MC_PRESENT;
+    if (!any_gone)
+        return;
+    /* A mismatch that awaits its verdict is the cause of whatever else goes wrong meanwhile. */
+    mc_audit_signatures(comm, true);
+    mc_break_if_gone(comm, &needed, mc_exchange_str(comm, exchange).text);
+}
+
+bool mc_audit_part(mc_comm *comm, const mc_part *part) {
+    int peer = part->message.peer;
+    int first = peer == MC_ANY_SOURCE ? 0 : peer,
+        end = peer == MC_ANY_SOURCE ? comm->size : peer + 1;
+    int present = 0;
+    mc_ranks awaited = {{0}};
+    for (int rank = first; rank < end; rank++) {
+        if (rank == comm->rank && end - first > 1)
+            continue;
+        /* Only a line can tell that a rank on another host is gone. */
+        if (comm->port && comm->size <= MC_MAX_ASKED && !mc_is_local(comm, rank))
+            mc_port_line(comm->port, rank);
+        mc_presence presence = mc_presence_of(comm, rank);
+        if (presence != MC_PRESENT && mc_mail_has_unread(&comm->mail, rank))
+            return false;
+        present += presence == MC_PRESENT;
+        if (presence == MC_DIED && !mc_may_have_finished(comm, rank))
+            mc_ranks_add(&awaited, rank);
+    }
+    /* A receive from anyone waits on while a rank is left, unless another has failed. */
+    if (!mc_ranks_count(&awaited)) {
+        if (present)
+            return false;
+        mc_mail_awaited(&comm->mail, part, &awaited);
+    }
+    return mc_break_if_gone(comm, &awaited, mc_part_str(&comm->mail, part).text);
+}

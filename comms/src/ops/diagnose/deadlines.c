@@ -1,0 +1,253 @@
+/* Whom to name at a deadline. */
+#include "ops/diagnose/audit.h"
+
+#include "core/engine.h"
+
+#include <string.h>
+
+#define INQUIRY_INTERVAL_NS (2 * MC_MILLISECOND)
+
+/* ---- What a rank shows ---- */
+
+typedef struct shown_peers {
+    int count;
+    uint16_t entries[MC_SHOWN_PEERS];
+} shown_peers;
+
+static void show_peer(shown_peers *shown, int peer) {
+    uint16_t entry = peer == MC_ANY_SOURCE ? MC_ALL_PEERS : (uint16_t)(peer + 1);
+    for (int i = 0; i < shown->count; i++)
+        if (shown->entries[i] == entry)
+            return;
+    if (shown->count < MC_SHOWN_PEERS)
+        shown->entries[shown->count++] = entry;
+    else
+        shown->entries[0] = MC_ALL_PEERS;
+}
+
+void mc_show_waiting(mc_comm *comm, int64_t now) {
+    shown_peers shown = {0};
+    RT_EACH(at, &comm->transfers) {
+        show_peer(&shown, mc_request_at(at)->transfer.peer);
+    }
+    RT_EACH(at, &comm->batches) {
+        const mc_request *request = mc_request_at(at);
+        for (size_t i = 0; i < request->batch.count; i++) {
+            const mc_part *part = &request->batch.parts[i];
+            /* A receive that was merely posted ahead holds nobody up. */
+            if (!part->done &&
+                (comm->waiters || part->matched || part->message.direction == MC_SEND))
+                show_peer(&shown, part->message.peer);
+        }
+    }
+    if (!shown.count && rt_list_empty(&comm->collectives))
+        return;
+    now += rt_paused(); /* other processes compare it with the system's clock */
+    mc_journal *journal = comm->port ? &comm->port->journal : &comm->host.seat->journal;
+    for (int i = 0; i < MC_SHOWN_PEERS; i++)
+        atomic_store_explicit(&journal->awaited[i], shown.entries[i], memory_order_relaxed);
+    atomic_store_explicit(&journal->waiting_at, now, memory_order_relaxed);
+    mc_doorbell *doorbell = rt_segment_data(comm->context->doorbell);
+    atomic_store_explicit(&doorbell->waiting_at, now, memory_order_relaxed);
+    if (comm->port)
+        atomic_store_explicit(&comm->port->switchboard->busy_at, now, memory_order_relaxed);
+}
+
+/* ---- Judging ---- */
+
+/* What a rank has been doing, from the likeliest culprit to the least. */
+typedef enum conduct {
+    LONG_IDLE, /* for half the timeout */
+    IDLE,      /* for a moment, which on a loaded machine can happen to anyone */
+    WAITING_ELSEWHERE,
+    WAITING
+} conduct;
+
+typedef struct inquiry {
+    mc_comm *comm;
+    double timeout;
+    int64_t since;             /* answers from before this do not count */
+    int64_t stale, long_stale; /* a rank last seen waiting before these is idle, or long idle */
+} inquiry;
+
+static int64_t at_most(int64_t nanoseconds, double seconds) {
+    return seconds * 1e9 < (double)nanoseconds ? (int64_t)(seconds * 1e9) : nanoseconds;
+}
+
+/* `since` is 0 if nobody has been asked. */
+static inquiry open_inquiry(mc_comm *comm, double timeout, int64_t since) {
+    int64_t then = (since && comm->port ? since : rt_now()) + rt_paused();
+    return (inquiry){comm, timeout, since, then - at_most(MC_STALE_HEARTBEAT_NS, timeout / 2),
+                     then - at_most(then - 1, timeout / 2)};
+}
+
+static conduct conduct_of(const inquiry *asked, int rank) {
+    const mc_comm *comm = asked->comm;
+    const mc_journal *journal = mc_journal_since(comm, rank, asked->since);
+    if (journal && atomic_load(&journal->waiting_at) >= asked->stale)
+        return WAITING;
+    const mc_peer *peer =
+        mc_is_local(comm, rank) ? comm->host.peers[comm->topology.local_of[rank]] : NULL;
+    const mc_journal *latest = mc_journal_since(comm, rank, 0);
+    int64_t busy_at = peer     ? atomic_load(&mc_peer_doorbell(peer)->waiting_at)
+                      : latest ? atomic_load(&latest->busy_at)
+                               : 0;
+    if (busy_at >= asked->stale && (peer || journal))
+        return WAITING_ELSEWHERE;
+    return busy_at >= asked->long_stale ? IDLE : LONG_IDLE;
+}
+
+bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks) {
+    inquiry asked = open_inquiry(comm, comm->timeout, 0);
+    for (int rank = 0; rank < comm->size; rank++)
+        if (mc_ranks_has(ranks, rank) && conduct_of(&asked, rank) < WAITING_ELSEWHERE)
+            return false;
+    return true;
+}
+
+/* `behind` are the ranks that may in turn be holding up those `awaited`. */
+static mc_ranks find_culprits(const inquiry *asked, const mc_ranks *awaited,
+                              const mc_ranks *behind) {
+    for (conduct wanted = LONG_IDLE; wanted < WAITING; wanted++) {
+        mc_ranks near = {{0}}, far = {{0}};
+        for (int rank = 0; rank < asked->comm->size; rank++) {
+            bool is_near = mc_ranks_has(awaited, rank);
+            if ((is_near || mc_ranks_has(behind, rank)) && rank != asked->comm->rank &&
+                conduct_of(asked, rank) == wanted)
+                mc_ranks_add(is_near ? &near : &far, rank);
+        }
+        if (mc_ranks_count(&near) || mc_ranks_count(&far))
+            return mc_ranks_count(&near) ? near : far;
+    }
+    return *awaited;
+}
+
+static void set_error(const inquiry *asked, const mc_ranks *culprits, const char *where,
+                      const char *whom, mc_error *error) {
+    mc_error_set(error, MC_TIMEOUT, culprits,
+                 "%s: timed out after %g s waiting for %s (the deadline of rank %d; "
+                 "MESHCOMMS_TIMEOUT sets the default)",
+                 where, asked->timeout, whom, asked->comm->rank);
+}
+
+static void break_for(mc_comm *comm, const mc_ranks *awaited, const mc_ranks *behind,
+                      double timeout, const char *where) {
+    inquiry asked = open_inquiry(comm, timeout, comm->audit.roll_call);
+    mc_ranks culprits = find_culprits(&asked, awaited, behind);
+    mc_error error;
+    set_error(&asked, &culprits, where, mc_ranks_str(&culprits).text, &error);
+    mc_host_break(&comm->host, &error);
+}
+
+void mc_break_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, const char *where) {
+    break_for(comm, awaited, awaited, timeout, where);
+}
+
+/* ---- Collectives ---- */
+
+static bool has_left(const mc_comm *comm, int rank) {
+    const mc_line *line = comm->port ? mc_port_find(comm->port, rank) : NULL;
+    return line && line->has_left;
+}
+
+void mc_audit_overdue(mc_comm *comm, const mc_exchange *exchange, double timeout) {
+    if (!mc_roll_call_is_over(comm))
+        return;
+    mc_audit_signatures(comm, true);
+    /* A call that is queued waits for whatever the one in progress waits for. */
+    uint64_t call = atomic_load(&mc_journal_of(comm, comm->rank)->completed);
+    mc_ranks absent = {{0}}, unfinished = {{0}};
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (rank == comm->rank)
+            continue;
+        const mc_journal *journal = mc_journal_of(comm, rank);
+        bool is_mute = !journal && mc_port_find(comm->port, rank) && !has_left(comm, rank);
+        if (is_mute || (journal && atomic_load(&journal->posted) <= call))
+            mc_ranks_add(&absent, rank);
+        if (journal && atomic_load(&journal->completed) <= call)
+            mc_ranks_add(&unfinished, rank);
+    }
+    if (!mc_ranks_count(&unfinished))
+        unfinished = mc_ranks_of(comm->rank);
+    break_for(comm, mc_ranks_count(&absent) ? &absent : &unfinished, &unfinished, timeout,
+              mc_exchange_str(comm, exchange).text);
+}
+
+/* ---- Messages ---- */
+
+/* Adds the ranks that the journal's owner may be waiting for. */
+static void add_awaited(const inquiry *asked, const mc_journal *journal, mc_ranks *ranks) {
+    const mc_comm *comm = asked->comm;
+    bool awaits_all = false;
+    for (int i = 0; i < MC_SHOWN_PEERS; i++) {
+        int entry = atomic_load(&journal->awaited[i]);
+        awaits_all |= entry == MC_ALL_PEERS;
+        if (entry > 0 && entry <= comm->size)
+            mc_ranks_add(ranks, entry - 1);
+    }
+    uint64_t call = atomic_load(&journal->completed);
+    if (!awaits_all && atomic_load(&journal->posted) == call)
+        return;
+    for (int rank = 0; rank < comm->size; rank++) {
+        const mc_journal *other = mc_journal_since(comm, rank, asked->since);
+        bool can_ask = comm->size <= MC_MAX_ASKED || other || mc_port_find(comm->port, rank);
+        if (can_ask && !has_left(comm, rank) &&
+            (awaits_all || !other || atomic_load(&other->completed) <= call))
+            mc_ranks_add(ranks, rank);
+    }
+}
+
+/* The ranks awaited, those that they wait for, and so on. */
+static mc_ranks follow_waits(const inquiry *asked, const mc_ranks *awaited) {
+    const mc_comm *comm = asked->comm;
+    mc_ranks reached = *awaited, followed = mc_ranks_of(comm->rank);
+    for (bool any = true; any;) {
+        any = false;
+        for (int rank = 0; rank < comm->size; rank++) {
+            if (!mc_ranks_has(&reached, rank) || mc_ranks_has(&followed, rank))
+                continue;
+            mc_ranks_add(&followed, rank);
+            any = true;
+            if (conduct_of(asked, rank) == WAITING)
+                add_awaited(asked, mc_journal_since(comm, rank, asked->since), &reached);
+        }
+    }
+    return reached;
+}
+
+/* Asks those that have not answered yet, and returns whether there are any. */
+static bool ask_the_silent(const inquiry *asked, const mc_ranks *ranks, int64_t now) {
+    mc_comm *comm = asked->comm;
+    bool any = false, is_due = now >= comm->audit.next_inquiry;
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (!mc_ranks_has(ranks, rank) || mc_journal_since(comm, rank, asked->since) ||
+            (comm->size > MC_MAX_ASKED && mc_ranks_count(ranks) > MC_MAX_ASKED))
+            continue;
+        mc_line *line = is_due ? mc_port_line(comm->port, rank) : NULL;
+        if (line) {
+            mc_line_query(line);
+            comm->audit.next_inquiry = now + INQUIRY_INTERVAL_NS + (now - asked->since) / 4;
+        }
+        any = true;
+    }
+    return any;
+}
+
+bool mc_explain_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, int64_t deadline,
+                        const char *where, mc_error *error) {
+    for (int i = 0; comm->port && i < comm->port->peer_count; i++)
+        mc_line_collect_report(mc_port_find(comm->port, comm->port->peers[i]));
+    inquiry asked = open_inquiry(comm, timeout, deadline);
+    mc_ranks reached = follow_waits(&asked, awaited);
+    /* A program that polls with short timeouts must not be held up for long. */
+    int64_t now = rt_now();
+    if (now < deadline + at_most(MC_ROLL_CALL_NS, timeout / 2) &&
+        ask_the_silent(&asked, &reached, now))
+        return false;
+    mc_ranks culprits = find_culprits(&asked, awaited, &reached);
+    mc_strbuf whom = mc_ranks_str(awaited);
+    if (memcmp(&culprits, awaited, sizeof culprits) != 0)
+        whom = mc_format("%s, held up by %s", whom.text, mc_ranks_str(&culprits).text);
+    set_error(&asked, &culprits, where, whom.text, error);
+    return true;
+}

@@ -1,0 +1,112 @@
+/* Messages: matching, and the two ways in which data crosses.
+ *
+ * A short message is sent at once (eager), as long as the sender has credit; the receiver returns
+ * the credit when a receive takes it. Any other message is offered, and the matching receive either
+ * reads it where it lies or asks for a stream. A receiver can always empty a link, keeping what has
+ * no receive yet, so one message never holds up another, or a reply. */
+#ifndef MC_OPS_P2P_MAIL_H
+#define MC_OPS_P2P_MAIL_H
+
+#include "ops/p2p/channel.h"
+
+/* A window's signals are empty messages, with a tag that no caller can name. */
+static inline int mc_signal_tag(int window) {
+    return MC_ANY_TAG - 1 - window;
+}
+
+/* And so have the chunks of a reshard, and the shadows of messages on device memory. */
+#define MC_RESHARD_TAG INT32_MIN
+#define MC_DEVICE_TAG (INT32_MIN + 1)
+
+static inline bool mc_is_signal_tag(int tag) {
+    return tag < MC_ANY_TAG && tag > MC_DEVICE_TAG;
+}
+
+/* One send or receive. The caller fills the first group of fields. */
+typedef struct mc_part {
+    mc_message message;
+    size_t bytes; /* a receive's shrinks to the message that it matched */
+    void *owner;
+    bool asynchronous;
+
+    rt_list node;
+    bool matched, done;
+    mc_cell_kind cell; /* what it puts on the link next */
+    mc_offer offer;
+    uint64_t id, where;
+    size_t moved;
+} mc_part;
+
+typedef struct mc_mailbox {
+    mc_channel channel;
+    bool introduced;                    /* the peer polls the link from this rank */
+    uint64_t credit_spent, credit_seen; /* as a sender */
+    uint64_t credit_returned;           /* as a receiver */
+    rt_list outgoing;                   /* parts that wait for room on the link */
+    rt_list offered;                    /* sends that wait for a reply */
+    rt_list sending, receiving;         /* streams, in order */
+    rt_list leaving;                    /* done, once the channel has flushed */
+} mc_mailbox;
+
+/* `error`, if not NULL, is the part's own, and leaves the communicator intact. */
+typedef void (*mc_part_done)(mc_part *part, const mc_error *error);
+
+typedef struct mc_mail {
+    mc_host *host;
+    mc_port *port; /* NULL on one host */
+    const mc_topology *topology;
+    int rank;
+    mc_part_done on_done;
+    mc_mailbox **boxes; /* for each rank, once used */
+    int *used;          /* those ranks */
+    int used_count, turn;
+    uint64_t senders[MC_HOST_WORDS]; /* the seat's, as last seen */
+    int lines_seen;                  /* of the port's */
+    rt_list posted;                  /* receives that have no message yet */
+    rt_list early;                   /* messages that have no receive yet */
+    rt_list reading;                 /* receives that read the sender's own buffer */
+    bool holds_wakes;
+    const mc_mailbox *unwoken; /* whose peer has yet to be woken, while wakes are held */
+    size_t pending;
+    uint64_t next_id;
+} mc_mail;
+
+void mc_mail_init(mc_mail *mail, mc_host *host, mc_part_done on_done);
+/* Once the communicator knows its ranks. */
+void mc_mail_attach(mc_mail *mail, const mc_topology *topology, int rank, mc_port *port);
+void mc_mail_close(mc_mail *mail);
+
+/* The part may be done before this returns. Other errors than its own break the board. */
+void mc_mail_start(mc_mail *mail, mc_part *part);
+
+/* Does a bounded amount of work. With no part pending it leaves the links alone, which saves early
+ * messages a copy, unless `drain` is set. Returns whether anything happened. */
+bool mc_mail_progress(mc_mail *mail, bool drain);
+
+/* Waking a peer takes a fence, which waits until the cell has reached it. A caller that is about to
+ * poll briefly can put that off. It must release the wakes before it lets go of the lock. */
+static inline void mc_mail_hold_wakes(mc_mail *mail) {
+    mail->holds_wakes = true;
+}
+
+void mc_mail_release_wakes(mc_mail *mail);
+
+/* Takes back a receive that has not matched. */
+void mc_mail_cancel(mc_mail *mail, mc_part *part);
+
+/* Drops the messages with this tag that have arrived. */
+void mc_mail_drop(mc_mail *mail, int tag);
+
+/* Forgets every part, once the board is broken. */
+void mc_mail_abandon(mc_mail *mail);
+
+/* Adds the ranks that the part is waiting for. */
+void mc_mail_awaited(const mc_mail *mail, const mc_part *part, mc_ranks *awaited);
+
+/* Whether the rank's last words may still be waiting to be read. */
+bool mc_mail_has_unread(mc_mail *mail, int rank);
+
+/* `recv from rank 1 with tag 5 on "dp"` */
+mc_strbuf mc_part_str(const mc_mail *mail, const mc_part *part);
+
+#endif

@@ -1,0 +1,363 @@
+#include "paths/net/executor.h"
+
+#include "leaves/types/types.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_FOLDED_PIECE (256 * MC_KIB) /* so that it is folded while in the cache */
+#define MAX_ROUNDS_FORESEEN 64          /* a longer call goes round the same peers again */
+
+void mc_executor_init(mc_executor *executor, mc_host *host, mc_port *port,
+                      const mc_topology *topology) {
+    *executor = (mc_executor){.host = host, .port = port, .topology = topology, .rival = -1};
+}
+
+void mc_executor_free(mc_executor *executor) {
+    mc_round_free(&executor->round);
+    free(executor->buffers[MC_SCRATCH]);
+    free(executor->states);
+    free(executor->host_spans);
+}
+
+/* ---- Places ---- */
+
+static size_t scale_of(const mc_executor *executor, mc_place place) {
+    return place.buffer == MC_SCRATCH && executor->wire.growth ? executor->wire.growth : 1;
+}
+
+static char *address_of(const mc_executor *executor, mc_place place, size_t extra) {
+    size_t offset = place.offset * scale_of(executor, place) + extra;
+    return offset ? executor->buffers[place.buffer] + offset : executor->buffers[place.buffer];
+}
+
+/* Of a message. With growth, all of them start and end in scratch. */
+static size_t on_wire(const mc_executor *executor, size_t bytes) {
+    return bytes * mc_max(executor->wire.growth, 1);
+}
+
+static void copy(const mc_executor *executor, const mc_step *step) {
+    if (!step->bytes)
+        return;
+    char *to = address_of(executor, step->to, 0);
+    const char *from = address_of(executor, step->from, 0);
+    size_t count = step->bytes / executor->schedule.task.element;
+    if (executor->wire.growth && step->from.buffer == MC_IN)
+        mc_to_wire(&executor->conversion, to, from, count);
+    else if (executor->wire.growth && step->to.buffer == MC_OUT)
+        mc_from_wire(&executor->conversion, to, from, count);
+    else if (step->to.buffer == MC_OUT &&
+             executor->schedule.task.out.extent >= executor->host->streaming_bytes)
+        executor->host->kernels->copy_streaming(to, from, step->bytes);
+    else
+        memcpy(to, from, on_wire(executor, step->bytes));
+}
+
+/* ---- Messages ---- */
+
+static bool send_pieces(mc_executor *executor, mc_line *line, const mc_step *step,
+                        mc_step_state *state) {
+    size_t bytes = on_wire(executor, step->bytes);
+    size_t longest = executor->port->window / 4;
+    if (!mc_line_is_open(line) || bytes - state->moved <= MC_PACKET_AMBIGUOUS)
+        longest = MC_PACKET_INLINE;
+    else if (executor->folds)
+        longest = mc_min(longest, MAX_FOLDED_PIECE);
+    size_t length = mc_min(bytes - state->moved, longest);
+    /* A piece at a time, and few under way: those in the opposite direction must keep pace. */
+    if (length > MC_PACKET_INLINE && line->unsent > 1)
+        return false;
+    mc_packet *packet = mc_line_prepare(line, MC_PACKET_PIECE,
+                                        address_of(executor, step->from, state->moved), length);
+    if (!packet)
+        return false;
+    packet->header.piece.stamp = executor->stamp;
+    packet->header.piece.message = line->messages_sent;
+    packet->header.piece.declared = step->declared;
+    packet->header.piece.offset = state->moved;
+    mc_line_send(line, packet);
+    state->moved += length;
+    state->done = state->moved == bytes;
+    line->messages_sent += state->done;
+    return true;
+}
+
+static bool belongs(mc_executor *executor, const mc_line *line, const mc_step *step,
+                    const mc_header *header, size_t room) {
+    if (header->piece.stamp.chain != executor->stamp.chain) {
+        executor->host->disagrees = true;
+        executor->rival = line->peer;
+        executor->rival_stamp = header->piece.stamp;
+        return false;
+    }
+    if (header->piece.declared == step->declared && header->length <= room)
+        return true;
+    mc_host_break_counts(executor->host, &executor->stamp, line->peer, header->piece.declared,
+                         step->declared);
+    return false;
+}
+
+static void fold_piece(const mc_executor *executor, const mc_step *step, size_t offset,
+                       const mc_packet *packet) {
+    const void *own = address_of(executor, step->from, offset);
+    const void *inputs[2] = {step->peer_first ? packet->data : own,
+                             step->peer_first ? own : packet->data};
+    executor->fold(
+        &(mc_fold){.in = inputs,
+                   .inputs = 2,
+                   .count = packet->header.length >> mc_types[executor->wire.type].size_log2,
+                   .out = address_of(executor, step->to, offset)});
+}
+
+static void expect(const mc_executor *executor, mc_line *line, const mc_step *step,
+                   mc_step_state *state) {
+    size_t bytes = on_wire(executor, step->bytes);
+    if (state->expected || step->kind != MC_STEP_RECEIVE || bytes <= MC_PACKET_INLINE)
+        return;
+    state->expected = true;
+    mc_line_expect(line, (mc_landing){address_of(executor, step->to, 0), bytes, step->declared,
+                                      line->messages_received, executor->stamp.chain});
+}
+
+static bool receive_pieces(mc_executor *executor, mc_line *line, const mc_step *step,
+                           mc_step_state *state) {
+    size_t bytes = on_wire(executor, step->bytes);
+    expect(executor, line, step, state);
+    bool moved = false;
+    for (mc_packet *packet; !state->done && (packet = mc_line_next(line, MC_PACKET_PIECE));) {
+        size_t length = packet->header.length;
+        if (!belongs(executor, line, step, &packet->header, bytes - state->moved))
+            break;
+        if (length && step->kind == MC_STEP_FOLD)
+            fold_piece(executor, step, state->moved, packet);
+        else if (length && !packet->borrows)
+            memcpy(address_of(executor, step->to, state->moved), packet->data, length);
+        mc_line_consume(line, packet);
+        state->moved += length;
+        state->done = state->moved == bytes;
+        line->messages_received += state->done;
+        moved = true;
+    }
+    if (state->done && state->expected)
+        mc_line_expect(line, (mc_landing){0});
+    return moved;
+}
+
+static bool advance_message(mc_executor *executor, const mc_step *step, mc_step_state *state) {
+    mc_line *line = mc_port_line(executor->port, step->peer);
+    bool sends = step->kind == MC_STEP_SEND;
+    if (!line || line->blocked[sends] == executor->pass)
+        return false;
+    bool moved = (sends ? send_pieces : receive_pieces)(executor, line, step, state);
+    if (!state->done)
+        line->blocked[sends] = executor->pass;
+    return moved;
+}
+
+/* ---- Host steps ---- */
+
+static mc_blocks host_blocks(const mc_executor *executor, mc_place place, size_t first_span,
+                             mc_span *for_each_member) {
+    const mc_span *given = executor->round.spans + first_span;
+    size_t scale = scale_of(executor, place);
+    if (!for_each_member)
+        return (mc_blocks){given->bytes ? address_of(executor, place, given->offset * scale) : NULL,
+                           given->bytes * scale, 0, NULL};
+    mc_blocks blocks = {address_of(executor, place, 0), 0, 0, for_each_member};
+    for (int member = 0; member < executor->host->size; member++) {
+        size_t bytes = given[member].bytes * scale;
+        for_each_member[member] = (mc_span){bytes ? given[member].offset * scale : 0, bytes};
+        blocks.extent = mc_max(blocks.extent, for_each_member[member].offset + bytes);
+    }
+    return blocks;
+}
+
+static void begin_host_step(mc_executor *executor, const mc_step *step) {
+    mc_host *host = executor->host;
+    const mc_host_step *shape = &step->host;
+    mc_span *spans = executor->host_spans;
+    executor->host_step = (mc_exchange){
+        /* With the whole call's chain in it, the board's own check covers that call. */
+        .signature = {executor->stamp.chain, executor->stamp.signature.kind,
+                      (uint8_t)executor->wire.type, (uint8_t)executor->wire.op, 0},
+        .in = host_blocks(executor, step->from, shape->in, shape->personal ? spans : NULL),
+        .out =
+            host_blocks(executor, step->to, shape->out, shape->folds ? NULL : spans + host->size),
+        .fold = shape->folds ? executor->fold : NULL,
+        .sources = shape->sources,
+        .readers = shape->readers,
+        .gatherers = MC_NOBODY,
+        .personal = shape->personal,
+        .variable = true,
+        .call = atomic_load_explicit(&host->seat->journal.posted, memory_order_relaxed),
+        .whole = &executor->stamp,
+    };
+    executor->in_host_step = true;
+}
+
+static bool advance_host_step(mc_executor *executor, const mc_step *step, mc_step_state *state) {
+    if (!executor->in_host_step)
+        begin_host_step(executor, step);
+    mc_progress progress = mc_exchange_advance(executor->host, &executor->host_step, 0);
+    state->done = progress == MC_FINISHED;
+    executor->in_host_step = !state->done;
+    return progress != MC_STALLED;
+}
+
+/* ---- Rounds ---- */
+
+static bool reserve(void *memory, size_t *capacity, size_t wanted, size_t unit) {
+    if (wanted <= *capacity)
+        return true;
+    void **pointer = memory;
+    free(*pointer);
+    *pointer = aligned_alloc(MC_LINE, mc_round_up(wanted * unit, MC_LINE));
+    *capacity = *pointer ? wanted : 0;
+    return *pointer != NULL;
+}
+
+static bool begin_round(mc_executor *executor) {
+    mc_round *round = &executor->round;
+    executor->has_more_rounds = mc_schedule_next(&executor->schedule, round);
+    executor->first_open = 0;
+    if (!executor->has_more_rounds)
+        round->step_count = 0;
+    if (round->out_of_memory || !reserve(&executor->states, &executor->state_capacity,
+                                         round->step_count, sizeof *executor->states)) {
+        round->step_count = 0;
+        return false;
+    }
+    for (size_t i = 0; i < round->step_count; i++)
+        executor->states[i] = (mc_step_state){.done = round->steps[i].kind == MC_STEP_COPY};
+    for (size_t i = 0; i < round->step_count; i++)
+        if (round->steps[i].kind == MC_STEP_COPY)
+            copy(executor, &round->steps[i]);
+    /* Sending may take in arrivals, so each line's first receive says now where they land. */
+    executor->pass++;
+    for (size_t i = 0; i < round->step_count; i++) {
+        const mc_step *step = &round->steps[i];
+        bool receives = step->kind == MC_STEP_RECEIVE || step->kind == MC_STEP_FOLD;
+        mc_line *line = receives ? mc_port_find(executor->port, step->peer) : NULL;
+        if (line && line->blocked[false] != executor->pass)
+            expect(executor, line, step, &executor->states[i]);
+        if (line)
+            line->blocked[false] = executor->pass;
+    }
+    return true;
+}
+
+static bool advance_round(mc_executor *executor) {
+    const mc_round *round = &executor->round;
+    bool moved = false, host_is_busy = false;
+    executor->pass++;
+    for (size_t i = executor->first_open; i < round->step_count; i++) {
+        const mc_step *step = &round->steps[i];
+        mc_step_state *state = &executor->states[i];
+        if (!state->done && step->kind != MC_STEP_HOST) {
+            moved |= advance_message(executor, step, state);
+        } else if (!state->done && !host_is_busy) {
+            moved |= advance_host_step(executor, step, state);
+            host_is_busy = !state->done;
+        }
+        executor->first_open += state->done && i == executor->first_open;
+    }
+    return moved;
+}
+
+static bool begin_call(mc_executor *executor, const mc_exchange *exchange) {
+    const mc_signature *signature = &exchange->signature;
+    mc_port *port = executor->port;
+    executor->stamp = (mc_stamp){exchange->call,
+                                 mc_signature_chain(executor->stamp.chain, signature), *signature};
+    mc_switchboard_lock(port->switchboard);
+    mc_journal_post(&port->journal, exchange->call, (mc_record){*signature, 0, 0});
+    mc_switchboard_unlock(port->switchboard);
+
+    const mc_kernels *kernels = executor->host->kernels;
+    executor->wire = exchange->fold ? mc_wire_type_of(signature->type, signature->op)
+                                    : (mc_wire_type){signature->type, MC_SUM, 0};
+    executor->folds = exchange->fold != NULL;
+    executor->fold = kernels->fold[executor->wire.type][executor->wire.op];
+    executor->conversion =
+        (mc_conversion){kernels, signature->type, signature->op, exchange->factor, port->size};
+    executor->buffers[MC_IN] = exchange->in.base;
+    executor->buffers[MC_OUT] = exchange->out.base;
+    bool has_root = !mc_kind_shares_counts(signature->kind) && !mc_is_on_device(signature);
+    mc_schedule_begin(&executor->schedule, &(mc_task){.topology = executor->topology,
+                                                      .kind = mc_carried_kind(signature),
+                                                      .rank = port->rank,
+                                                      .root = has_root ? signature->root : 0,
+                                                      .in = exchange->in,
+                                                      .out = exchange->out,
+                                                      .element = mc_type_size(signature->type),
+                                                      .in_place = exchange->in_place,
+                                                      .growth = executor->wire.growth});
+    if (!executor->host_spans)
+        executor->host_spans = calloc(2 * (size_t)executor->host->size, sizeof(mc_span));
+    return executor->host_spans &&
+           reserve(&executor->buffers[MC_SCRATCH], &executor->scratch_capacity,
+                   on_wire(executor, executor->schedule.scratch_bytes), 1) &&
+           begin_round(executor);
+}
+
+mc_progress mc_executor_advance(mc_executor *executor, mc_exchange *exchange) {
+    mc_port *port = executor->port;
+    bool moved = exchange->phase == MC_PHASE_POST;
+    bool has_memory = !executor->has_failed && (!moved || begin_call(executor, exchange));
+    exchange->phase = MC_PHASE_TRANSFER;
+    /* Idle rounds are many where a rank has no part, and cost nothing. */
+    for (bool is_idle = true; has_memory && executor->has_more_rounds && is_idle;) {
+        is_idle = executor->round.step_count == 0;
+        moved |= advance_round(executor);
+        if (executor->first_open < executor->round.step_count || port->borrowed)
+            return moved ? MC_MOVED : MC_STALLED;
+        has_memory = begin_round(executor);
+        moved = true;
+    }
+    if (!has_memory) {
+        mc_host_break_out_of_memory(executor->host);
+        executor->has_failed = true;
+    }
+    /* Once this rank has returned it may exit, and what it has not sent by then is lost. */
+    if (executor->has_failed || executor->has_more_rounds || port->unsent_pieces)
+        return moved ? MC_MOVED : MC_STALLED;
+    mc_journal_complete(&port->journal, exchange->call);
+    return MC_FINISHED;
+}
+
+static bool depends_on_peer(const mc_port *port, const mc_step *step) {
+    if (step->kind == MC_STEP_COPY || step->kind == MC_STEP_HOST)
+        return false;
+    mc_line *line = mc_port_find(port, step->peer);
+    return step->kind == MC_STEP_SEND || !line || !mc_line_next(line, MC_PACKET_PIECE);
+}
+
+size_t mc_executor_foresee(const mc_executor *executor, mc_ranks *awaited) {
+    mc_schedule schedule = executor->schedule;
+    mc_round round = {0};
+    size_t host_steps = 0;
+    for (int left = executor->has_more_rounds ? MAX_ROUNDS_FORESEEN : 0;
+         left > 0 && mc_schedule_next(&schedule, &round) && !round.out_of_memory; left--) {
+        for (size_t i = 0; i < round.step_count; i++) {
+            host_steps += round.steps[i].kind == MC_STEP_HOST;
+            if (depends_on_peer(executor->port, &round.steps[i]))
+                mc_ranks_add(awaited, round.steps[i].peer);
+        }
+    }
+    mc_round_free(&round);
+    return host_steps;
+}
+
+void mc_executor_awaited(const mc_executor *executor, mc_ranks *awaited) {
+    const mc_port *port = executor->port;
+    for (size_t i = executor->first_open; i < executor->round.step_count; i++) {
+        const mc_step *step = &executor->round.steps[i];
+        if (!executor->states[i].done && depends_on_peer(port, step))
+            mc_ranks_add(awaited, step->peer);
+    }
+    for (int i = 0; i < port->peer_count; i++) {
+        const mc_line *line = mc_port_find(port, port->peers[i]);
+        if (line->borrowed || (port->unsent_pieces && line->unsent))
+            mc_ranks_add(awaited, line->peer);
+    }
+}

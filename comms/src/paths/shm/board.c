@@ -1,0 +1,31 @@
+#include "paths/shm/board.h"
+
+#include "leaves/config/tuning.h"
+
+_Static_assert(sizeof(mc_slot) == MC_LINE && sizeof(mc_cell) == MC_LINE, "one line each");
+_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics must work between processes");
+
+mc_layout mc_board_layout(int size) {
+    const size_t page = 4 * MC_KIB;
+    size_t ranks = (size_t)size;
+    mc_layout layout;
+
+    layout.slots = mc_round_up(sizeof(mc_board) + ranks * sizeof(mc_seat), page);
+    size_t spans = mc_round_up(ranks * sizeof(mc_span), MC_LINE);
+    layout.slot_bytes = mc_round_up(sizeof(mc_slot) + spans + MC_INLINE_BYTES, MC_APART);
+
+    layout.staging = mc_round_up(layout.slots + ranks * MC_SLOTS * layout.slot_bytes, page);
+    layout.chunk_bytes = (size <= 256 ? 512 : 256) * MC_KIB;
+
+    layout.links = layout.staging + ranks * MC_CHUNKS * layout.chunk_bytes;
+    layout.link_cells = size <= 64 ? 64 : MC_BUFFERED_MESSAGES;
+    layout.link_ring_bytes = 256 * MC_KIB;
+    while (layout.link_ring_bytes * ranks > MC_MIB)
+        layout.link_ring_bytes /= 2;
+    layout.tray_bytes = layout.link_ring_bytes / 4 > MC_TRAY_ABOVE ? layout.link_ring_bytes / 4 : 0;
+    layout.link_bytes = sizeof(mc_link) + layout.link_cells * sizeof(mc_cell) +
+                        layout.link_ring_bytes + MC_TRAYS * layout.tray_bytes;
+
+    layout.bytes = layout.links + ranks * ranks * layout.link_bytes;
+    return layout;
+}

@@ -1,0 +1,151 @@
+/* The board: the one shared segment of a communicator's ranks on a host.
+ *
+ *     header | a seat for each rank | call slots | staging rings | a link for each ordered pair
+ *
+ * It is sparse, so a part costs memory only once it is used. Words that different ranks write lie
+ * on different cache lines. Any change here changes MC_MEETING_VERSION. */
+#ifndef MC_PATHS_SHM_BOARD_H
+#define MC_PATHS_SHM_BOARD_H
+
+#include "api/comm/context.h"
+#include "api/shrink/stance.h"
+#include "core/journal.h"
+#include "leaves/util/blocks.h"
+
+#include <sched.h>
+#include <stdalign.h>
+
+#define MC_HOST_WORDS (MC_MAX_RANKS_PER_HOST / 64)
+
+#define MC_LINE 64
+#define MC_APART 128 /* some processors fetch lines in pairs */
+
+enum {
+    MC_SLOTS = 32, /* calls by which a rank that only sends may run ahead */
+    MC_CHUNKS = 4, /* in a staging ring */
+    MC_TRAYS = 2,  /* that a link brings to its pair of ranks */
+    MC_INLINE_BYTES = 4096
+};
+
+_Static_assert(MC_HISTORY > 3 * MC_SLOTS, "a lap unchecked, and a peer two laps on");
+
+/* How a rank offers its data. Each sender chooses for itself, and readers follow. */
+typedef enum mc_offer {
+    MC_OFFER_INLINE, /* in the slot itself */
+    MC_OFFER_STAGED, /* piece by piece, through its staging ring */
+    MC_OFFER_SHARED, /* where it lies, in its arena */
+    MC_OFFER_PEEK    /* where it lies, by process_vm_readv; staged if a reader refuses */
+} mc_offer;
+
+/* Where to find data that is not inline. */
+typedef struct mc_route {
+    uint64_t input;       /* an arena offset or an address, as the offer says */
+    uint64_t result;      /* an arena offset, if `result_shared` */
+    uint64_t first_chunk; /* this call's first turn of the staging ring */
+    uint32_t ready;       /* steps staged before the slot was posted */
+    bool result_shared;
+} mc_route;
+
+/* Every rank posts one slot for every collective, whatever its algorithm or its part in it.
+ * After the slot's line come the spans of a variable-count call, and then longer inline data. */
+typedef struct mc_slot {
+    alignas(MC_LINE) _Atomic uint32_t turn; /* the call's number, written last */
+    uint32_t offer;
+    uint64_t chain;
+    union {
+        char bytes[MC_LINE - 16];
+        mc_route route;
+    };
+} mc_slot;
+
+typedef enum mc_seat_state {
+    MC_SEAT_EMPTY,
+    MC_SEAT_CONNECTED, /* it has connected to every rank */
+    MC_SEAT_LEFT       /* it has destroyed the communicator */
+} mc_seat_state;
+
+/* What a rank shows while the communicator is being shrunk. */
+typedef struct mc_ballot_box {
+    _Atomic uint64_t edition; /* odd while `stance` is being written */
+    _Atomic uint64_t stance[sizeof(mc_stance) / sizeof(uint64_t)];
+    mc_stance decision;         /* written once */
+    _Atomic uint64_t board_for; /* the proposal whose board it has made for this host */
+    _Atomic uint64_t board;
+} mc_ballot_box;
+
+typedef struct mc_seat {
+    /* It has finished reading everything before this call (high half) and step (low half). */
+    alignas(MC_APART) _Atomic uint64_t position;
+    /* Chunks staged, and pieces of results published, since the communicator began. */
+    alignas(MC_APART) _Atomic uint64_t staged;
+    alignas(MC_APART) _Atomic uint64_t folded;
+
+    /* Written by peers, rarely. */
+    alignas(MC_APART) _Atomic uint32_t bell; /* the futex of its waiting threads */
+    _Atomic uint64_t refused;                /* the last call whose peek a reader refused */
+    _Atomic uint64_t senders[MC_HOST_WORDS]; /* ranks that have used their link to it */
+
+    /* Read by peers on slow paths only, so that these lines stay in its own cache. */
+    alignas(MC_APART) mc_journal journal;
+
+    alignas(MC_APART) _Atomic uint32_t state;
+    cpu_set_t cpus;
+
+    mc_error error;
+    mc_ballot_box shrink;
+} mc_seat;
+
+typedef struct mc_board {
+    _Atomic uint32_t arrivals; /* the futex of ranks that are joining */
+    _Atomic uint32_t decider;  /* 1 + the rank whose seat holds the decision of a shrink */
+
+    /* Read in every call, and written only to break the communicator or to sleep. */
+    alignas(MC_APART) _Atomic uint32_t fault;   /* 1 + the rank whose seat holds the error */
+    _Atomic uint64_t asleep[2 * MC_HOST_WORDS]; /* two bits a rank: see mc_sleeper */
+
+    mc_seat seats[];
+} mc_board;
+
+typedef enum mc_cell_kind {
+    MC_CELL_EAGER, /* a whole message */
+    MC_CELL_OFFER, /* a message that waits for its receive */
+    MC_CELL_DONE,  /* the reply to an offer: I have read it where it lay */
+    MC_CELL_PULL,  /* or: stream it to me */
+    MC_CELL_DATA   /* the next piece of the oldest stream */
+} mc_cell_kind;
+
+/* Data longer than `bytes` goes onto a tray, or into the link's ring in the order of the cells. */
+typedef struct mc_cell {
+    alignas(MC_LINE) _Atomic uint32_t turn; /* 1 + its number on the link, written last */
+    uint8_t kind, type, offer;
+    uint8_t tray; /* 1 + its number among the pair's, or 0 */
+    int32_t tag;
+    uint32_t length; /* of the data that it carries */
+    union {
+        char bytes[MC_LINE - 16];
+        struct {
+            uint64_t id, count, where;
+        };
+    };
+} mc_cell;
+
+/* Messages from one rank to another: these words of the receiver, the cells, the data ring, and
+ * trays. A tray holds one cell's data, and then belongs to the rank that has read it. */
+typedef struct mc_link {
+    alignas(MC_APART) _Atomic uint64_t cells_taken;
+    _Atomic uint64_t bytes_taken;
+    _Atomic uint64_t credit_returned;
+    alignas(MC_APART) mc_cell cells[];
+} mc_link;
+
+/* A function of the rank count alone. Each rank's share stays under 4 MiB. */
+typedef struct mc_layout {
+    size_t slots, slot_bytes;
+    size_t staging, chunk_bytes;
+    size_t links, link_bytes, link_cells, link_ring_bytes, tray_bytes;
+    size_t bytes;
+} mc_layout;
+
+mc_layout mc_board_layout(int size);
+
+#endif

@@ -1,0 +1,62 @@
+/* The transfer of data that does not fit in a slot. Blocks are cut into pieces, and one step moves
+ * one piece of every block, through up to three stages that overlap:
+ *
+ *     stage    a source copies its pieces into a chunk of its ring, unless readers can reach them
+ *     read     a reader copies or folds the piece that each source offers it
+ *     gather   for a fold in slices, a rank copies the other ranks' results
+ *
+ * A rank's position says which steps it has finished with, and so frees the sources' chunks. */
+#ifndef MC_PATHS_SHM_PIPELINE_H
+#define MC_PATHS_SHM_PIPELINE_H
+
+#include "paths/shm/exchange.h"
+
+static inline mc_span *mc_slot_spans(mc_slot *slot) {
+    return (mc_span *)(void *)(slot + 1);
+}
+
+/* Chooses this rank's offer, and fills the slot's body. */
+void mc_pipeline_post(mc_host *host, mc_exchange *exchange, mc_slot *slot);
+
+/* Stages a piece and copies one to itself, neither of which needs the sources' slots. */
+bool mc_pipeline_work_ahead(mc_host *host, mc_exchange *exchange);
+
+/* Follows the sources' routes. Returns false if it has broken the board. */
+bool mc_pipeline_open(mc_host *host, mc_exchange *exchange);
+
+mc_progress mc_pipeline_advance(mc_host *host, mc_exchange *exchange);
+
+/* One step of staging, and of copying this rank's block for itself. Each says if there was one. */
+bool mc_pipeline_stage(mc_host *host, mc_exchange *exchange);
+bool mc_pipeline_keep(const mc_host *host, mc_exchange *exchange);
+
+static inline size_t mc_steps_for(size_t bytes, size_t piece) {
+    return bytes <= piece ? bytes != 0 : (bytes + piece - 1) / piece;
+}
+
+static inline mc_span mc_piece_of(mc_span block, size_t piece, size_t step) {
+    size_t done = step * piece;
+    if (done >= block.bytes)
+        return (mc_span){0, 0};
+    return (mc_span){block.offset + done, mc_min(piece, block.bytes - done)};
+}
+
+/* Whether this rank's output replaces input that readers have still to read. */
+static inline bool mc_overwrites_offer(const mc_exchange *exchange) {
+    bool all_of_it = exchange->fold ? !exchange->personal : exchange->personal;
+    return all_of_it && exchange->sources == MC_EVERYONE && exchange->readers == MC_EVERYONE &&
+           exchange->in.base == exchange->out.base;
+}
+
+static inline char *mc_variable_data(const mc_host *host, mc_slot *slot) {
+    return (char *)(mc_slot_spans(slot) + host->size);
+}
+
+/* Of a reader's piece within a chunk. A chunk that two ranks trade holds just one. */
+static inline size_t mc_piece_offset(const mc_host *host, const mc_exchange *exchange, int reader) {
+    bool has_result = exchange->gatherers != MC_NOBODY && !exchange->pipeline.trades;
+    bool several = exchange->personal && (host->size > 2 || has_result);
+    return several ? (size_t)reader * exchange->pipeline.piece : 0;
+}
+
+#endif
