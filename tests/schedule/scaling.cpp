@@ -78,7 +78,7 @@ struct Workload {
 
 std::string cost_table(const std::vector<Workload> &workloads) {
     std::vector<Placement> placements;
-    for (int ranks : {8, 64, 512, 4096, 16384})
+    for (int ranks : {8, 512, 16384})
         placements.push_back(Placement::equal(ranks, std::min(ranks / 2, 8)));
     std::string table = heading({"collective", "ranks", "algorithm", "rounds", "messages", "sent",
                                  "connections", "scratch", "steps"});

@@ -1,4 +1,4 @@
-/* One rank's dump of one communicator, as docs/tracing.md describes it. Once read, every rank in it
+/* One rank's dump of one communicator, as docs/formats.md describes it. Once read, every rank in it
  * is in range, no number is negative unless it says so, and words hold only letters, digits and _.
  */
 #ifndef TRACE_DUMP_H

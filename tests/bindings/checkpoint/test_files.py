@@ -113,7 +113,7 @@ def flip(file, offset):
     file.write_bytes(data)
 
 
-# ---- The format, from docs/checkpoints.md alone ----
+# ---- The format, from docs/formats.md alone ----
 
 
 def pair(a, b):

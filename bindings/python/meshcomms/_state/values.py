@@ -1,7 +1,7 @@
 """Values that hold no array, as JSON text that keeps their types.
 
 What JSON lacks is an object whose one key starts with "$", such as {"$tuple": items}, with a second
-key "$with" if there is more to say. docs/checkpoints.md lists them.
+key "$with" if there is more to say. docs/formats.md lists them.
 """
 
 import array

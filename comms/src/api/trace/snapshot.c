@@ -1,4 +1,4 @@
-/* The text of a dump. docs/tracing.md describes the format, and every later release must read it.
+/* The text of a dump. docs/formats.md describes the format, and every later release must read it.
  * All numbers are integers, which no locale changes. */
 #include "core/engine.h"
 

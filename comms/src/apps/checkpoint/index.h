@@ -1,4 +1,4 @@
-/* A catalog as the text of an index. docs/checkpoints.md gives the format. */
+/* A catalog as the text of an index. docs/formats.md gives the format. */
 #ifndef MC_APPS_CHECKPOINT_INDEX_H
 #define MC_APPS_CHECKPOINT_INDEX_H
 
