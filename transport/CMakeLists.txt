@@ -10,16 +10,17 @@ include(cmake/Install.cmake)
 add_library(transport_private INTERFACE)
 target_include_directories(transport_private INTERFACE include private)
 
+# The floors, lowest first. A folder includes headers only of those before it.
 add_library(transport_objects OBJECT
-  src/base/base.c src/base/clock.c src/base/descriptor.c src/base/error.c src/base/local_socket.c
-  src/base/log.c src/base/settings.c src/base/thread.c
+  src/base/base.c src/base/clock.c src/base/descriptor.c src/base/error.c src/base/fork.c
+  src/base/hmac.c src/base/local_socket.c src/base/log.c src/base/settings.c src/base/thread.c
+  src/net/address.c src/net/interfaces.c src/net/preference.c src/net/socket.c
+  src/memory/alloc.c src/memory/arena.c src/memory/copy.c src/memory/memfd.c src/memory/segment.c
   src/core/address.c src/core/calls.c src/core/endpoint.c src/core/events.c src/core/inbox.c
-  src/core/progress.c src/core/providers.c src/core/request.c src/core/service.c
-  src/core/transport.c
-  src/memory/alloc.c src/memory/arena.c src/memory/copy.c src/memory/memfd.c src/memory/registry.c
-  src/memory/segment.c src/memory/users.c
-  src/net/dial.c src/net/door.c src/net/greeting.c src/net/interfaces.c src/net/socket.c
-  src/net/preference.c src/net/text.c)
+  src/core/progress.c src/core/provider.c src/core/registry.c src/core/request.c
+  src/core/service.c src/core/transport.c src/core/users.c
+  src/cm/connect.c src/cm/handshake.c src/cm/listener.c
+  src/providers/providers.c)
 target_include_directories(transport_objects PRIVATE src)
 target_link_libraries(transport_objects PRIVATE transport_private)
 target_compile_definitions(transport_objects PRIVATE MESHCOMMS_VERSION="${MESHCOMMS_VERSION}")

@@ -3,7 +3,8 @@
 # one, run build/tests/fuzz/NAME_fuzz with a folder for its corpus.
 set(transport ${PROJECT_SOURCE_DIR}/transport)
 file(GLOB library ${transport}/src/base/*.c ${transport}/src/core/*.c ${transport}/src/memory/*.c
-     ${transport}/src/net/*.c ${transport}/src/providers/shm/*.c ${transport}/src/providers/tcp/*.c)
+     ${transport}/src/net/*.c ${transport}/src/cm/*.c ${transport}/src/providers/*.c
+     ${transport}/src/providers/shm/*.c ${transport}/src/providers/tcp/*.c)
 list(APPEND library ${transport}/src/providers/verbs/wire.c)
 set(names address checkpoint greeting manifest remote shm_link tcp_link verbs_packet)
 set(runs 100000 10000 100000 100000 100000 10000 20000 100000)

@@ -1,7 +1,7 @@
 /* The handshake that opens every TCP connection: all that a stranger can reach. */
 #include "fuzz.h"
 
-#include "net/handshake.h"
+#include "cm/cm.h"
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
     uint8_t example[RT_GREETING_BYTES];

@@ -6,7 +6,7 @@
 #include "fuzz.h"
 
 #include "core/core.h"
-#include "memory/registry.h"
+#include "core/registry.h"
 
 #define REGION_BYTES 4096
 #define REGION_ADDRESS 0x10000 /* as peers see it: fixed, so that inputs can be replayed */

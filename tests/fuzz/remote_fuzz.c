@@ -1,7 +1,7 @@
 /* A packed rt_remote, and the range check that it then meets at the target. */
 #include "fuzz.h"
 
-#include "memory/registry.h"
+#include "core/registry.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     rt_remote remote;

@@ -361,7 +361,17 @@ TEST_F(Tcp, AnAddressThatLeadsElsewhereIsPassedOver) {
     EXPECT_FAILS(rt_connect(client, with_section(address, wrong).c_str(), nullptr, &peer),
                  RT_PEER_FAILED, "another transport listens there");
     EXPECT_FAILS(rt_connect(client, with_section(address, dead).c_str(), nullptr, &peer),
-                 RT_PEER_FAILED, (RT_ALL_REFUSE ": " + dead + ": Connection refused").c_str());
+                 RT_PEER_FAILED,
+                 ("every address refuses: " + dead + ": Connection refused").c_str());
+    bool is_gone = false;
+    EXPECT_EQ(rt_connect_or_find_gone(client, with_section(address, dead).c_str(), nullptr, &peer,
+                                      &is_gone),
+              RT_PEER_FAILED);
+    EXPECT_TRUE(is_gone);
+    EXPECT_EQ(rt_connect_or_find_gone(client, with_section(address, "damaged").c_str(), nullptr,
+                                      &peer, &is_gone),
+              RT_INVALID_ARGUMENT);
+    EXPECT_FALSE(is_gone);
     std::string all = dead + "," + wrong + "," + section_of(address);
     expect_working(server, client.connect(with_section(address, all).c_str()));
     close(deaf);

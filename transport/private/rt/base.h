@@ -5,6 +5,7 @@
 
 #include <meshcomms/transport.h>
 
+#include <stdarg.h>
 #include <stdbool.h>
 
 #ifdef __cplusplus
@@ -18,6 +19,7 @@ extern "C" {
 
 /* Sets this thread's last error and returns `status`. An argument may be rt_last_error() itself. */
 rt_status rt_fail(rt_status status, const char *format, ...) RT_PRINTF(2, 3) __attribute__((cold));
+rt_status rt_vfail(rt_status status, const char *format, va_list arguments) RT_PRINTF(2, 0);
 
 /* Likewise for a failed system call: appends the text of `error`, and picks the status from it. */
 rt_status rt_fail_errno(int error, const char *format, ...) RT_PRINTF(2, 3) __attribute__((cold));

@@ -26,8 +26,10 @@ bool rt_is_usable_at_exit(rt_transport *transport);
  * copies within a host go around the cache if the whole outgrows it. */
 void rt_expect_bulk(uint64_t bytes);
 
-/* In the error of an rt_connect whose every address refused: waiting for that peer is in vain. */
-#define RT_ALL_REFUSE "every address refuses"
+/* As rt_connect. Before a failure is reported, it also says in `*is_gone` whether every address of
+ * the peer refused the connection, in which case waiting for that peer is in vain. */
+rt_status rt_connect_or_find_gone(rt_transport *transport, const char *address, const rt_call *call,
+                                  rt_endpoint **peer, bool *is_gone);
 
 /* Fails the request of an rt_connect with RT_ABORTED, unless it has completed. */
 void rt_connect_abandon(rt_request *request);

@@ -2,7 +2,7 @@
 #ifndef RT_SYSTEM_H
 #define RT_SYSTEM_H
 
-#include <rt/base.h>
+#include <rt/fork.h>
 
 #include <errno.h>
 #include <pthread.h>
@@ -28,9 +28,6 @@ void rt_futex_wake_all(rt_futex *word);
 /* Gives up after a moment: exit() may be called by a signal's handler, which has interrupted the
  * holder of the lock. */
 bool rt_lock_at_exit(pthread_mutex_t *lock);
-
-/* Grows by one in each forked child, so that a handle can tell that it was inherited. */
-extern unsigned rt_fork_generation;
 
 /* Non-blocking Unix sockets in the abstract namespace, which leaves no file behind. `type` is
  * SOCK_STREAM or SOCK_SEQPACKET. A forked child closes them: otherwise a dead parent would look
@@ -58,16 +55,8 @@ static inline bool rt_socket_may_retry(int error) {
 /* Evaluates `call`, which yields a close-on-exec descriptor or -1 and must not block, while no
  * thread can fork. The result and errno are the call's. A forked child closes the descriptor, and
  * so does rt_socket_close. */
-#define RT_OPEN(call) (rt_descriptor_expect(), rt_descriptor_keep(call))
-void rt_descriptor_expect(void);
-int rt_descriptor_keep(int fd);
-
-/* Transports bound between these two calls offer this local address first, or if it is a loopback
- * one, nothing else. Interfaces that MESHCOMMS_SOCKET_IFNAME names or excludes still win. Pairs may
- * overlap, and the latest address counts; NULL prefers none. */
-struct sockaddr;
-void rt_net_prefer_begin(const struct sockaddr *address);
-void rt_net_prefer_end(void);
+#define RT_OPEN(call) (rt_fork_lock(), rt_descriptor_keep(call))
+int rt_descriptor_keep(int fd); /* releases the lock */
 
 #ifdef __cplusplus
 }

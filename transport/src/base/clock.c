@@ -5,7 +5,8 @@
  * Whichever thread reads first afterwards finds it, so none sees the time jump. */
 #include "base/clock.h"
 
-#include <pthread.h>
+#include <rt/fork.h>
+
 #include <stdatomic.h>
 #include <time.h>
 
@@ -16,13 +17,11 @@
 static _Atomic int64_t paused, latest_reading;
 static atomic_uint heartbeats;
 
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     heartbeats = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 int64_t rt_monotonic(void) {
     struct timespec now;

@@ -6,32 +6,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-unsigned rt_fork_generation;
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Both are guarded by rt_fork_lock. */
 static bool *is_ours; /* by descriptor */
 static size_t capacity;
 
-void rt_descriptor_expect(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock(void) {
-    pthread_mutex_unlock(&lock);
-}
-
-static void close_all_in_child(void) {
-    rt_fork_generation++;
+void rt_descriptors_close_all(void) {
     for (size_t fd = 0; fd < capacity; fd++) {
         if (is_ours[fd])
             close((int)fd);
         is_ours[fd] = false;
     }
-    unlock();
-}
-
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(rt_descriptor_expect, unlock, close_all_in_child);
 }
 
 static bool make_room(size_t fd) {
@@ -56,7 +40,7 @@ int rt_descriptor_keep(int fd) {
         fd = -1;
         error = ENOMEM;
     }
-    unlock();
+    rt_fork_unlock();
     errno = error;
     return fd;
 }
@@ -64,35 +48,28 @@ int rt_descriptor_keep(int fd) {
 void rt_descriptor_close(int *fd) {
     if (*fd < 0)
         return;
-    pthread_mutex_lock(&lock);
+    rt_fork_lock();
     if ((size_t)*fd < capacity)
         is_ours[*fd] = false;
     close(*fd);
-    unlock();
+    rt_fork_unlock();
     *fd = -1;
 }
 
 void rt_descriptor_adopt(int fd) {
-    pthread_mutex_lock(&lock);
+    rt_fork_lock();
     if (fd >= 0 && make_room((size_t)fd))
         is_ours[fd] = true;
-    unlock();
+    rt_fork_unlock();
 }
 
 void rt_descriptor_disown(int fd) {
-    pthread_mutex_lock(&lock);
+    rt_fork_lock();
     if ((size_t)fd < capacity)
         is_ours[fd] = false;
-    unlock();
+    rt_fork_unlock();
 }
 
 int rt_pidfd_open(pid_t pid) {
     return RT_OPEN((int)syscall(SYS_pidfd_open, pid, 0));
-}
-
-rt_status rt_fail_inherited(const char *what) {
-    return rt_fail(RT_INVALID_ARGUMENT,
-                   "this %s was inherited through fork(), and only the parent can use it: make a "
-                   "new one in the child",
-                   what);
 }

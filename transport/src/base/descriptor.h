@@ -20,7 +20,7 @@ pid_t rt_local_pid(int fd);
 /* A descriptor that turns readable when the process ends, or -1 with errno set. */
 int rt_pidfd_open(pid_t pid);
 
-/* The error for a handle that was made before a fork. */
-rt_status rt_fail_inherited(const char *what) __attribute__((cold));
+/* In a forked child, with rt_fork_lock held. */
+void rt_descriptors_close_all(void);
 
 #endif

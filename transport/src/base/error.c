@@ -30,13 +30,18 @@ const char *rt_status_name(rt_status status) {
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown";
 }
 
-rt_status rt_fail(rt_status status, const char *format, ...) {
+rt_status rt_vfail(rt_status status, const char *format, va_list arguments) {
     char text[RT_ERROR_BYTES]; /* an argument may be last_error itself */
+    vsnprintf(text, sizeof text, format, arguments);
+    memcpy(last_error, text, strlen(text) + 1);
+    return status;
+}
+
+rt_status rt_fail(rt_status status, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    rt_vfail(status, format, arguments);
     va_end(arguments);
-    memcpy(last_error, text, strlen(text) + 1);
     return status;
 }
 

@@ -20,9 +20,7 @@ static void reset_in_child(void) {
     pthread_mutex_init(&sink_lock, NULL);
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, reset_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 void rt_log_set_level(rt_log_level level) {
     atomic_store_explicit(&threshold, (int)level, memory_order_relaxed);

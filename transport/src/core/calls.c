@@ -1,6 +1,6 @@
 /* The public calls that move data: their arguments are checked here, once for every provider. */
 #include "core/core.h"
-#include "memory/registry.h"
+#include "core/registry.h"
 
 #include <rt/discard.h>
 

@@ -152,6 +152,9 @@ static inline rt_status rt_endpoint_check(const rt_endpoint *endpoint) {
     return rt_endpoint_explain(endpoint);
 }
 
+/* users.c: whether a pending call of any transport uses it. No transport's lock may be held. */
+bool rt_calls_use_registration(const rt_memory *memory);
+
 /* inbox.c */
 void rt_inbox_init(rt_inbox *inbox);
 void rt_inbox_post(rt_request *receive);

@@ -12,6 +12,7 @@
 /* What a connect request keeps between its attempts. */
 typedef struct route {
     size_t next_path;
+    bool *is_gone; /* the caller's, or NULL */
     char address[RT_MAX_ADDRESS];
     char failures[RT_ERROR_BYTES];
 } route;
@@ -154,6 +155,8 @@ static void settle_failed_attempt(rt_request *request) {
     rt_fail(status, "cannot connect to peer %016" PRIx64 " over%s", endpoint->peer.id,
             way->failures);
     request->error = strdup(rt_last_error());
+    if (way->is_gone)
+        *way->is_gone = endpoint->peer_is_gone;
     free(endpoint);
     rt_request_finish(request);
 }
@@ -175,13 +178,15 @@ void rt_attempts_settle(rt_transport *transport) {
     }
 }
 
-static rt_status plan_route(rt_request *request, const char *address, rt_endpoint *endpoint) {
+static rt_status plan_route(rt_request *request, const char *address, bool *is_gone) {
+    rt_endpoint *endpoint = request->endpoint;
     rt_status status = rt_address_parse(address, &endpoint->peer);
     if (status != RT_OK)
         return status;
     route *way = request->copy = calloc(1, sizeof *way);
     if (!way)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
+    way->is_gone = is_gone;
     snprintf(way->address, sizeof way->address, "%s", address);
     char section[RT_SECTION_BYTES];
     if (!find_path(request->transport, way, section))
@@ -192,8 +197,8 @@ static rt_status plan_route(rt_request *request, const char *address, rt_endpoin
     return RT_OK;
 }
 
-rt_status rt_connect(rt_transport *transport, const char *address, const rt_call *call,
-                     rt_endpoint **peer) {
+rt_status rt_connect_or_find_gone(rt_transport *transport, const char *address, const rt_call *call,
+                                  rt_endpoint **peer, bool *is_gone) {
     if (peer)
         *peer = NULL;
     rt_call options;
@@ -216,8 +221,13 @@ rt_status rt_connect(rt_transport *transport, const char *address, const rt_call
     endpoint->transport = transport;
     request->endpoint = endpoint;
     request->output = peer;
-    status = plan_route(request, address, endpoint);
+    status = plan_route(request, address, is_gone);
     if (status != RT_OK)
         return rt_request_refuse(request, status);
     return rt_request_start(request, begin_connect);
+}
+
+rt_status rt_connect(rt_transport *transport, const char *address, const rt_call *call,
+                     rt_endpoint **peer) {
+    return rt_connect_or_find_gone(transport, address, call, peer, NULL);
 }

@@ -55,6 +55,7 @@ struct rt_endpoint {
     void *state; /* the provider's */
     rt_transport *transport;
     rt_identity peer;
+    bool peer_is_gone; /* while connecting, every address of some provider refused */
 
     /* The core's own. */
     rt_list node;
@@ -253,7 +254,7 @@ struct rt_provider_ops {
     bool (*poll)(void *listener);
     bool (*arm)(void *listener);
 
-    /* Without any lock: a registration begins, or ends. See memory/registry.h. `remove_memory` runs
+    /* Without any lock: a registration begins, or ends. See core/registry.h. `remove_memory` runs
      * once the key is refused, and only if `add_memory` set an attachment. When it returns RT_OK,
      * no peer can reach the memory through this provider; after an error it may be called again. */
     rt_status (*add_memory)(rt_memory *memory, void **attachment);

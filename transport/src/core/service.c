@@ -21,7 +21,7 @@ static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
 static rt_list transports = {&transports, &transports};
 static rt_transport *serving;
 
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lifecycle, NULL);
     pthread_mutex_init(&lock, NULL);
     pthread_cond_init(&turn_ended, NULL);
@@ -31,9 +31,7 @@ static void forget_in_child(void) {
     serving = NULL;
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 bool rt_is_usable_at_exit(rt_transport *transport) {
     return rt_lock_at_exit(&transport->lock) && pthread_mutex_unlock(&transport->lock) == 0;

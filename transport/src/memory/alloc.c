@@ -1,12 +1,11 @@
 /* This process's arena, and the first-fit allocator that carves it. */
-#include <rt/alloc.h>
 #include <rt/host.h>
 #include <rt/list.h>
 #include <rt/settings.h>
 
+#include "memory/alloc.h"
 #include "memory/arena.h"
 #include "memory/memfd.h"
-#include "memory/users.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -37,10 +36,8 @@ static _Atomic unsigned extent_limit;    /* no extent from here on exists */
 static rt_list holes = {&holes, &holes}; /* by offset */
 static void *buffers;                    /* a search tree, by offset */
 static uint64_t allocated_bytes;
-static _Atomic rt_free_guard free_guard;
 
-/* A fork holds this lock, so nothing else is taken under it. */
-static pthread_mutex_t private_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Guarded by rt_fork_lock. */
 static rt_list private_buffers = {&private_buffers, &private_buffers};
 
 /* The extents of this process's ancestors, whose buffers are not ours to free. */
@@ -49,14 +46,6 @@ static struct {
     uint64_t bytes;
 } inherited[8 * RT_EXTENTS];
 static size_t inherited_count;
-
-static void lock_private_buffers(void) {
-    pthread_mutex_lock(&private_lock);
-}
-
-static void unlock_private_buffers(void) {
-    pthread_mutex_unlock(&private_lock);
-}
 
 static void unshare_private_buffers(void) {
     RT_EACH(node, &private_buffers) {
@@ -68,10 +57,9 @@ static void unshare_private_buffers(void) {
             mprotect(data, buffer->bytes, PROT_READ); /* a crash here spares the parent */
     }
     rt_list_init(&private_buffers);
-    unlock_private_buffers();
 }
 
-static void start_afresh_in_child(void) {
+static void reset_in_child(void) {
     unshare_private_buffers();
     for (unsigned extent = 0; extent < RT_EXTENTS; extent++) {
         char *base = atomic_exchange(&arena.extents[extent], NULL);
@@ -89,10 +77,7 @@ static void start_afresh_in_child(void) {
     allocated_bytes = 0;
 }
 
-/* Early, so that its handler runs before the one that closes the arena's descriptor. */
-__attribute__((constructor(101))) static void watch_forks(void) {
-    pthread_atfork(lock_private_buffers, unlock_private_buffers, start_afresh_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 static rt_status grow_arena(uint64_t bytes) {
     rt_status status = arena.fd < 0 ? rt_memfd_create("meshcomms-arena", &arena.fd) : RT_OK;
@@ -305,7 +290,7 @@ rt_status rt_alloc(size_t bytes, void **buffer) {
     if (status == RT_OK)
         *buffer = data;
     else
-        rt_free(data);
+        rt_buffer_free(data, NULL);
     return status;
 }
 
@@ -376,20 +361,16 @@ rt_status rt_private_on_fork(void *buffer) {
     pthread_mutex_lock(&lock);
     block *found = find_buffer_at(buffer);
     if (found) {
-        lock_private_buffers();
+        rt_fork_lock();
         rt_list_remove(&found->node);
         rt_list_append(&private_buffers, &found->node);
-        unlock_private_buffers();
+        rt_fork_unlock();
     }
     pthread_mutex_unlock(&lock);
     return found || !buffer ? RT_OK : fail_unknown("keep forks from", buffer);
 }
 
-void rt_set_free_guard(rt_free_guard guard) {
-    free_guard = guard;
-}
-
-static rt_status check_unused(const void *buffer) {
+static rt_status check_unused(const void *buffer, rt_free_guard guard) {
     pthread_mutex_lock(&lock);
     const block *found = find_buffer_at(buffer);
     size_t bytes = found ? found->bytes : 0, registrations = found ? found->registrations : 0;
@@ -401,10 +382,6 @@ static rt_status check_unused(const void *buffer) {
                        "cannot free %p: peers can still reach it; free its window, or deregister "
                        "it, first",
                        buffer);
-    if (rt_calls_use_bytes(buffer, bytes))
-        return rt_fail(RT_INVALID_ARGUMENT,
-                       "cannot free %p: a pending call uses it; wait for that first", buffer);
-    rt_free_guard guard = free_guard;
     return guard ? guard(buffer, bytes) : RT_OK;
 }
 
@@ -413,18 +390,18 @@ static block *take_buffer(const void *data) {
     block *found = find_buffer_at(data);
     if (found) {
         tdelete(found, &buffers, compare_offsets);
-        lock_private_buffers();
+        rt_fork_lock();
         rt_list_remove(&found->node);
-        unlock_private_buffers();
+        rt_fork_unlock();
     }
     pthread_mutex_unlock(&lock);
     return found;
 }
 
-rt_status rt_free(void *buffer) {
+rt_status rt_buffer_free(void *buffer, rt_free_guard guard) {
     if (!buffer || is_inherited(buffer))
         return RT_OK;
-    rt_status status = check_unused(buffer);
+    rt_status status = check_unused(buffer, guard);
     if (status != RT_OK)
         return status;
     block *freed = take_buffer(buffer);

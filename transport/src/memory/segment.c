@@ -28,14 +28,12 @@ struct rt_segment {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static rt_list mappings = {&mappings, &mappings};
 
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     rt_list_init(&mappings);
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 static mapping *find_mapping(uint64_t id) {
     RT_EACH(node, &mappings) {

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <ifaddrs.h>
-#include <net/if.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -49,16 +48,15 @@ static bool is_usable(const struct ifaddrs *entry) {
            (address->any.sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr));
 }
 
-/* With a NULL mask, compares every bit. */
 static bool in_subnet(const struct sockaddr *address, const struct sockaddr *own,
                       const struct sockaddr *mask) {
     if (address->sa_family != own->sa_family)
         return false;
     size_t length;
-    const uint8_t *bits = mask ? host_bytes(mask, &length) : NULL;
+    const uint8_t *bits = host_bytes(mask, &length);
     const uint8_t *left = host_bytes(address, &length), *right = host_bytes(own, &length);
     for (size_t i = 0; i < length; i++)
-        if ((left[i] ^ right[i]) & (bits ? bits[i] : 0xff))
+        if ((left[i] ^ right[i]) & bits[i])
             return false;
     return true;
 }
@@ -168,6 +166,26 @@ rt_status rt_net_choose(const rt_settings *settings, rt_net_addresses *addresses
     return status;
 }
 
+bool rt_net_find_interface(const rt_net_address *address, unsigned flags, char name[IF_NAMESIZE]) {
+    struct ifaddrs *entries;
+    if (getifaddrs(&entries) != 0)
+        return false;
+    const struct ifaddrs *entry = entries;
+    while (entry && !((entry->ifa_flags & flags) == flags && entry->ifa_addr &&
+                      rt_net_same_host(address, (const void *)entry->ifa_addr)))
+        entry = entry->ifa_next;
+    bool found = entry != NULL;
+    if (found)
+        snprintf(name, IF_NAMESIZE, "%s", entry->ifa_name);
+    freeifaddrs(entries);
+    return found;
+}
+
+bool rt_net_is_own(const rt_net_address *address) {
+    char name[IF_NAMESIZE];
+    return rt_net_find_interface(address, 0, name);
+}
+
 static int distance_to(const struct sockaddr *address, const struct ifaddrs *entries) {
     enum {
         NEIGHBOUR,
@@ -177,9 +195,9 @@ static int distance_to(const struct sockaddr *address, const struct ifaddrs *ent
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
         if (!is_usable(entry))
             continue;
-        if (in_subnet(address, entry->ifa_addr, NULL))
+        if (rt_net_same_host((const void *)address, (const void *)entry->ifa_addr))
             return OWN;
-        if (in_subnet(address, entry->ifa_addr, entry->ifa_netmask))
+        if (entry->ifa_netmask && in_subnet(address, entry->ifa_addr, entry->ifa_netmask))
             distance = NEIGHBOUR;
     }
     return distance;

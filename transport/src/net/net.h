@@ -1,22 +1,22 @@
-/* IP addresses, interfaces and non-blocking TCP sockets, for every provider that needs them.
- * handshake.h builds authenticated connections from these. No name is ever resolved: a host's own
- * name often stands for 127.0.1.1, or for nothing. */
-#ifndef RT_NET_H
-#define RT_NET_H
+/* What only the providers need beside <rt/net.h>. No name is ever resolved: a host's own name often
+ * stands for 127.0.1.1, or for nothing. */
+#ifndef RT_NET_NET_H
+#define RT_NET_NET_H
 
-#include "core/provider.h"
+#include <rt/net.h>
 
-#include <rt/interfaces.h>
+#include <net/if.h>
 
-/* ---- text.c: "192.0.2.1:80" or "[2001:db8::1]:80", and lists of them with commas ---- */
+/* ---- address.c: "192.0.2.1:80" or "[2001:db8::1]:80", and lists of them with commas ---- */
 
 #define RT_NET_TEXT_BYTES (INET6_ADDRSTRLEN + sizeof "[]:65535" - 1)
+#define RT_NET_LIST_BYTES (RT_NET_MAX_ADDRESSES * RT_NET_TEXT_BYTES)
 
 const char *rt_net_format(const rt_net_address *address, char text[RT_NET_TEXT_BYTES]);
-void rt_net_format_list(const rt_net_addresses *addresses, char section[RT_SECTION_BYTES]);
+void rt_net_format_list(const rt_net_addresses *addresses, char list[RT_NET_LIST_BYTES]);
 
-/* `section` is untrusted. Fails with RT_INVALID_ARGUMENT. */
-rt_status rt_net_parse_list(const char *section, rt_net_addresses *addresses);
+/* `list` is untrusted. Fails with RT_INVALID_ARGUMENT. */
+rt_status rt_net_parse_list(const char *list, rt_net_addresses *addresses);
 
 /* ---- preference.c: the address given to rt_net_prefer_begin ---- */
 
@@ -28,20 +28,14 @@ bool rt_net_is_preferred(const struct sockaddr *address);
  * exact names, and a leading "^" all others. An empty filter admits everything. */
 bool rt_net_filter_admits(const char *filter, const char *name);
 
+/* Finds an interface that has the address and all of the IFF_ `flags`. */
+bool rt_net_find_interface(const rt_net_address *address, unsigned flags, char name[IF_NAMESIZE]);
+
 /* Moves a peer's addresses that lie in one of our subnets to the front, and those that are also our
  * own to the back: two hosts often give their private bridges the same one. */
 void rt_net_prefer_near(rt_net_addresses *addresses);
 
-/* ---- socket.c. Descriptors come from RT_OPEN, and have Nagle's delay turned off. ---- */
-
-/* Listens on a port of the kernel's choice, which it stores in `address`. */
-rt_status rt_net_listen(rt_net_address *address, int *fd);
-
-/* RT_PENDING when nobody waits. */
-rt_status rt_net_accept(int listener, int *fd, rt_net_address *from);
-
-/* Begins to connect; the socket turns writable, or fails, once that has ended. Returns an errno. */
-int rt_net_connect(const rt_net_address *address, int *fd);
+/* ---- socket.c ---- */
 
 /* If both ends are on this host, where nothing can congest, picks the congestion control that does
  * least. BBR's pacing halves the speed there. Between hosts, the system's choice stands. */

@@ -1,8 +1,7 @@
 /* The local address that peers are known to reach. Atomics, since a lock could cross a fork. */
 #include "net/net.h"
 
-#include <rt/system.h>
-
+#include <stdatomic.h>
 #include <string.h>
 
 typedef struct address_words {

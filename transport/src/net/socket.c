@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define KEEPALIVE_PROBES 3
 #define KEEPALIVE_MAX_SECONDS 32767 /* the kernel's limit */
@@ -13,8 +14,8 @@ static socklen_t length_of(const rt_net_address *address) {
     return address->any.sa_family == AF_INET ? sizeof address->v4 : sizeof address->v6;
 }
 
-static void set_option(int fd, int level, int option, int value) {
-    setsockopt(fd, level, option, &value, sizeof value);
+static bool set_option(int fd, int level, int option, int value) {
+    return setsockopt(fd, level, option, &value, sizeof value) == 0;
 }
 
 /* Accepted sockets inherit the option from their listener. */
@@ -25,22 +26,36 @@ static int open_socket(const rt_net_address *address) {
     return fd;
 }
 
-rt_status rt_net_listen(rt_net_address *address, int *fd) {
+/* Returns errno as it was. */
+static int close_after_failure(int *fd) {
+    int error = errno;
+    rt_descriptor_close(fd);
+    return error;
+}
+
+/* Linux takes packets for any of its addresses on every interface, so a neighbour outside a tunnel
+ * could reach the tunnel's address. Other interfaces may share a subnet, and must stay unbound.
+ * Before Linux 5.7 this needs a privilege, and the listener goes on without it. */
+static void bind_to_tunnel(int fd, const rt_net_address *address) {
+    char name[IF_NAMESIZE];
+    if (rt_net_find_interface(address, IFF_POINTOPOINT, name))
+        setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, name, (socklen_t)strlen(name));
+}
+
+int rt_net_listen(rt_net_address *address, unsigned flags, int *fd) {
     socklen_t length = length_of(address);
     *fd = open_socket(address);
-    if (*fd >= 0 && bind(*fd, &address->any, length) == 0 && listen(*fd, INT32_MAX) == 0 &&
-        getsockname(*fd, &address->any, &length) == 0) {
-        /* Our peers speak first, so they are accepted with their greeting at hand. */
+    if (*fd < 0)
+        return errno;
+    if (flags & RT_LISTEN_BIND_TUNNEL)
+        bind_to_tunnel(*fd, address);
+    if (((flags & RT_LISTEN_REUSE_ADDRESS) && !set_option(*fd, SOL_SOCKET, SO_REUSEADDR, 1)) ||
+        bind(*fd, &address->any, length) != 0 || listen(*fd, INT32_MAX) != 0 ||
+        getsockname(*fd, &address->any, &length) != 0)
+        return close_after_failure(fd);
+    if (flags & RT_LISTEN_DEFER_ACCEPT)
         set_option(*fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
-        return RT_OK;
-    }
-    int error = errno;
-    char text[RT_NET_TEXT_BYTES];
-    rt_descriptor_close(fd);
-    rt_status status = rt_fail_errno(error, "cannot listen on %s", rt_net_format(address, text));
-    bool is_unusable =
-        error == EADDRNOTAVAIL || error == EAFNOSUPPORT || error == EACCES || error == EPERM;
-    return is_unusable ? RT_NOT_SUPPORTED : status;
+    return 0;
 }
 
 rt_status rt_net_accept(int listener, int *fd, rt_net_address *from) {
@@ -57,21 +72,26 @@ int rt_net_connect(const rt_net_address *address, int *fd) {
     *fd = open_socket(address);
     if (*fd >= 0 && (connect(*fd, &address->any, length_of(address)) == 0 || errno == EINPROGRESS))
         return 0;
-    int error = errno;
-    rt_descriptor_close(fd);
-    return error;
+    return close_after_failure(fd);
+}
+
+bool rt_net_route_to(const rt_net_address *remote, rt_net_address *local) {
+    rt_net_address target = rt_net_with_port(remote, 1);
+    socklen_t length = sizeof *local;
+    int fd = socket(target.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    bool found = connect(fd, &target.any, length_of(&target)) == 0 &&
+                 getsockname(fd, &local->any, &length) == 0;
+    close(fd);
+    return found;
 }
 
 void rt_net_unpace_if_local(int fd) {
     rt_net_address own = {0}, peer = {0};
     socklen_t own_length = sizeof own, peer_length = sizeof peer;
-    if (getsockname(fd, &own.any, &own_length) != 0 ||
-        getpeername(fd, &peer.any, &peer_length) != 0)
-        return;
-    bool is_local = own.any.sa_family == AF_INET
-                        ? own.v4.sin_addr.s_addr == peer.v4.sin_addr.s_addr
-                        : IN6_ARE_ADDR_EQUAL(&own.v6.sin6_addr, &peer.v6.sin6_addr);
-    if (is_local)
+    if (getsockname(fd, &own.any, &own_length) == 0 &&
+        getpeername(fd, &peer.any, &peer_length) == 0 && rt_net_same_host(&own, &peer))
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 }
 

@@ -4,7 +4,7 @@
 
 #include "leaves/store/launcher.h"
 
-#include <rt/interfaces.h>
+#include <rt/net.h>
 
 #define MC_MAX_ADDRESSES RT_NET_MAX_ADDRESSES
 

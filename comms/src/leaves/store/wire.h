@@ -8,7 +8,7 @@
 
 #include "leaves/store/hmac.h"
 
-#include <rt/interfaces.h>
+#include <rt/net.h>
 
 #include <string.h>
 

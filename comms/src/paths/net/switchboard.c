@@ -64,8 +64,7 @@ const char *mc_remote_failure(mc_remote *remote) {
 }
 
 bool mc_remote_is_gone(const mc_remote *remote) {
-    return remote->state == MC_REMOTE_UNREACHABLE && remote->why_unreachable &&
-           strstr(remote->why_unreachable, RT_ALL_REFUSE);
+    return remote->state == MC_REMOTE_UNREACHABLE && remote->is_gone;
 }
 
 mc_remote *mc_remote_acquire(mc_switchboard *switchboard, const char *address) {
@@ -244,8 +243,8 @@ static void flush(mc_switchboard *switchboard, mc_remote *remote) {
         remote->state = MC_REMOTE_CONNECTING;
         pthread_mutex_unlock(&switchboard->lock);
         rt_call call = with_callback(on_connected, remote);
-        rt_status status =
-            rt_connect(switchboard->transport, remote->address, &call, &remote->endpoint);
+        rt_status status = rt_connect_or_find_gone(switchboard->transport, remote->address, &call,
+                                                   &remote->endpoint, &remote->is_gone);
         mc_switchboard_lock(switchboard);
         if (status != RT_OK)
             note_connection(remote, status);

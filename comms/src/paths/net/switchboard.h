@@ -26,6 +26,7 @@ typedef struct mc_remote {
     rt_endpoint *endpoint; /* once up */
     rt_status failure;     /* once unreachable */
     char *why_unreachable;
+    bool is_gone; /* every address refused the connection */
     rt_list outgoing;
     bool is_due, is_flushing;
     char address[];

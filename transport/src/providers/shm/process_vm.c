@@ -7,13 +7,11 @@
 
 _Atomic uint64_t rt_shm_nonce;
 
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     rt_shm_nonce = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 rt_status rt_shm_make_nonce(void) {
     uint64_t none = 0, fresh;

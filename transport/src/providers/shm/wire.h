@@ -3,8 +3,8 @@
 #ifndef RT_SHM_WIRE_H
 #define RT_SHM_WIRE_H
 
+#include "core/registry.h"
 #include "memory/arena.h"
-#include "memory/registry.h"
 
 #include <stdalign.h>
 

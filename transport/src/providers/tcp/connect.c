@@ -7,8 +7,12 @@
 
 #include "base/descriptor.h"
 
+#include <rt/hmac.h>
+
+#include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     HELLO_PROOF = 0,
@@ -19,11 +23,19 @@ static uint64_t own_id(const tcp_listener *listener) {
     return rt_transport_identity(listener->transport)->id;
 }
 
+uint64_t rt_tcp_proof(const rt_identity *client, uint64_t listener_id) {
+    uint64_t key[] = {htole64(client->secret[0]), htole64(client->secret[1])};
+    uint64_t message = htole64(listener_id), proof;
+    rt_digest digest = rt_hmac(key, sizeof key, &message, sizeof message);
+    memcpy(&proof, &digest, sizeof proof);
+    return le64toh(proof);
+}
+
 static tcp_link *find_link_to_join(const tcp_endpoint *endpoint) {
     const rt_identity *peer = &endpoint->core->peer;
     if (endpoint->has_tried_joining || peer->id == own_id(endpoint->listener))
         return NULL;
-    uint64_t proof = rt_tcp_siphash(peer->secret, own_id(endpoint->listener));
+    uint64_t proof = rt_tcp_proof(peer, own_id(endpoint->listener));
     RT_EACH(node, &endpoint->listener->links) {
         tcp_link *link = RT_CONTAINER(node, tcp_link, node);
         if (link->peer == peer->id && link->proof == proof && link->own == TCP_UNUSED &&
@@ -86,12 +98,10 @@ static void dialled(void *context, rt_status status, int fd, const rt_net_addres
 }
 
 static void dial(tcp_endpoint *endpoint) {
-    rt_transport *transport = endpoint->listener->transport;
-    rt_greeting hello = {.provider = RT_PROVIDER_TCP, .listener = endpoint->core->peer};
-    hello.note[HELLO_PROOF] =
-        rt_tcp_siphash(rt_transport_identity(transport)->secret, hello.listener.id);
+    rt_endpoint *core = endpoint->core;
+    uint64_t proof = rt_tcp_proof(rt_transport_identity(core->transport), core->peer.id);
     rt_status status =
-        rt_dial_start(transport, endpoint->section, &hello, dialled, endpoint, &endpoint->dial);
+        rt_dial_start(core, endpoint->section, proof, dialled, endpoint, &endpoint->dial);
     if (status != RT_OK)
         rt_endpoint_break(endpoint->core, status);
 }

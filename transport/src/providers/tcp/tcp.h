@@ -13,8 +13,8 @@
 #define RT_TCP_H
 
 #include "body.h"
-#include "memory/registry.h"
-#include "net/handshake.h"
+#include "cm/cm.h"
+#include "core/registry.h"
 
 #define TCP_INPUT_BYTES ((size_t)64 << 10)
 #define TCP_OUTPUT_BYTES ((size_t)128 << 10)
@@ -146,9 +146,8 @@ rt_status rt_tcp_admit(void *state, int fd, const rt_net_address *from, const rt
 rt_status rt_tcp_on_join(tcp_link *link, const tcp_frame *frame);
 rt_status rt_tcp_on_joined(tcp_link *link);
 void rt_tcp_endpoint_lose_link(tcp_endpoint *endpoint, rt_status status);
-
-/* siphash.c: SipHash-2-4 of one little-endian word. */
-uint64_t rt_tcp_siphash(const uint64_t key[2], uint64_t word);
+/* Shows a listener that knows the client's address that the client is who it says. */
+uint64_t rt_tcp_proof(const rt_identity *client, uint64_t listener_id);
 
 /* link.c. After an error, `fd` is still the caller's. */
 rt_status rt_tcp_link_open(tcp_listener *listener, int fd, uint64_t peer,

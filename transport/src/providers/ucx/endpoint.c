@@ -76,9 +76,7 @@ void rt_ucx_connect(void *listener, rt_request *request, const char *section) {
     rt_ucx_loans_init(self);
     rt_ucx_transfers_init(self);
     rt_ucx_sender_init(self);
-    rt_greeting hello = {.provider = RT_PROVIDER_UCX, .listener = handle->peer};
-    rt_status status =
-        rt_dial_start(handle->transport, section, &hello, dialled, self, &self->dial);
+    rt_status status = rt_dial_start(handle, section, 0, dialled, self, &self->dial);
     if (status != RT_OK)
         rt_endpoint_break(handle, status);
 }

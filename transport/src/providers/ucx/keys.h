@@ -2,7 +2,7 @@
 #ifndef RT_UCX_KEYS_H
 #define RT_UCX_KEYS_H
 
-#include "memory/registry.h"
+#include "core/registry.h"
 
 #define UCX_BUCKETS 256
 

@@ -66,14 +66,12 @@ static _Atomic bool wants_peer_mode;
 static _Thread_local char logged_error[200];
 
 /* A child would share its parent's event set, and wait for a thread that it does not have. */
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     inherited |= holders > 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 /* What matters comes back as the error of a call, and a peer's death makes UCX complain at length.
  * So only a fatal error is shown by default. */

@@ -22,14 +22,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static rt_list mapped = {&mapped, &mapped};
 static rt_futex returns; /* counts the loans that have ended */
 
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     rt_list_init(&mapped);
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 rt_status rt_ucx_add_memory(rt_memory *memory, void **attachment) {
     if (memory->kind != RT_MEMORY_HOST)

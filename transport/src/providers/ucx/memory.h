@@ -7,8 +7,8 @@
 #ifndef RT_UCX_MEMORY_H
 #define RT_UCX_MEMORY_H
 
+#include "core/registry.h"
 #include "library.h"
-#include "memory/registry.h"
 
 typedef struct ucx_listener ucx_listener;
 

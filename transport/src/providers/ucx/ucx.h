@@ -4,10 +4,10 @@
 #ifndef RT_UCX_H
 #define RT_UCX_H
 
+#include "cm/cm.h"
 #include "keys.h"
 #include "link.h"
 #include "memory.h"
-#include "net/handshake.h"
 
 /* One packet; a longer message waits for its receive. */
 #define UCX_SHORT_BYTES RT_SHORT_MESSAGE_BYTES

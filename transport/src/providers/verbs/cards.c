@@ -21,14 +21,12 @@ static verbs_card table[VERBS_MAX_CARDS];
 static unsigned holders[VERBS_MAX_CARDS];
 
 /* The cards' objects are the parent's: destroying them here would destroy them there. */
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     memset(holders, 0, sizeof holders);
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 const verbs_card *rt_verbs_card(unsigned card) {
     return &table[card];

@@ -220,9 +220,7 @@ void rt_verbs_connect(void *listener, rt_request *request, const char *section) 
     for (size_t i = 0; i < sizeof lists / sizeof(rt_list *); i++)
         rt_list_init(lists[i]);
     rt_list_append(&endpoint->connecting, &request->queue);
-    rt_greeting hello = {.provider = RT_PROVIDER_VERBS, .listener = core->peer};
-    rt_status status =
-        rt_dial_start(core->transport, section, &hello, dialled, endpoint, &endpoint->dial);
+    rt_status status = rt_dial_start(core, section, 0, dialled, endpoint, &endpoint->dial);
     if (status != RT_OK)
         rt_endpoint_break(core, status);
 }

@@ -11,16 +11,14 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static rt_list all = {&all, &all};
 static unsigned transports[VERBS_MAX_CARDS]; /* that use each card */
 
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     rt_list_init(&all);
     for (unsigned card = 0; card < VERBS_MAX_CARDS; card++)
         transports[card] = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 /* A card's keys are short, and soon come round again; so a peer that remembers one could reach the
  * next buffer registered at the same address. We therefore give the cards each registration at a

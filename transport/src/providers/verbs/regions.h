@@ -3,7 +3,7 @@
 #define RT_VERBS_REGIONS_H
 
 #include "cards.h"
-#include "memory/registry.h"
+#include "core/registry.h"
 #include "wire.h"
 
 typedef struct verbs_regions {

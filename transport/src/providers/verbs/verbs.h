@@ -9,8 +9,8 @@
 #ifndef RT_VERBS_H
 #define RT_VERBS_H
 
+#include "cm/cm.h"
 #include "control.h"
-#include "net/handshake.h"
 #include "regions.h"
 #include "station.h"
 

@@ -1,6 +1,6 @@
 /* A greeting is eight little-endian words. The first holds the magic and the wire version, and must
  * keep that form in every version. */
-#include "net/handshake.h"
+#include "cm/cm.h"
 
 #include <rt/system.h>
 

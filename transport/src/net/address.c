@@ -4,26 +4,50 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert(RT_NET_TEXT_BYTES <= RT_SECTION_BYTES / RT_NET_MAX_ADDRESSES, "a list must fit");
+bool rt_net_is_loopback(const rt_net_address *address) {
+    if (address->any.sa_family == AF_INET)
+        return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+    return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+}
 
-const char *rt_net_format(const rt_net_address *address, char text[RT_NET_TEXT_BYTES]) {
-    char host[INET6_ADDRSTRLEN] = "";
-    if (address->any.sa_family == AF_INET6) {
-        inet_ntop(AF_INET6, &address->v6.sin6_addr, host, sizeof host);
-        snprintf(text, RT_NET_TEXT_BYTES, "[%s]:%u", host, ntohs(address->v6.sin6_port));
-    } else {
-        inet_ntop(AF_INET, &address->v4.sin_addr, host, sizeof host);
-        snprintf(text, RT_NET_TEXT_BYTES, "%s:%u", host, ntohs(address->v4.sin_port));
-    }
+bool rt_net_same_host(const rt_net_address *one, const rt_net_address *other) {
+    if (one->any.sa_family != other->any.sa_family)
+        return false;
+    return one->any.sa_family == AF_INET
+               ? one->v4.sin_addr.s_addr == other->v4.sin_addr.s_addr
+               : IN6_ARE_ADDR_EQUAL(&one->v6.sin6_addr, &other->v6.sin6_addr);
+}
+
+rt_net_address rt_net_with_port(const rt_net_address *address, uint16_t port) {
+    rt_net_address whole = *address;
+    *(whole.any.sa_family == AF_INET ? &whole.v4.sin_port : &whole.v6.sin6_port) = htons(port);
+    return whole;
+}
+
+const char *rt_net_format_host(const rt_net_address *address, char text[INET6_ADDRSTRLEN]) {
+    if (address->any.sa_family == AF_INET6)
+        inet_ntop(AF_INET6, &address->v6.sin6_addr, text, INET6_ADDRSTRLEN);
+    else
+        inet_ntop(AF_INET, &address->v4.sin_addr, text, INET6_ADDRSTRLEN);
     return text;
 }
 
-void rt_net_format_list(const rt_net_addresses *addresses, char section[RT_SECTION_BYTES]) {
-    section[0] = '\0';
+const char *rt_net_format(const rt_net_address *address, char text[RT_NET_TEXT_BYTES]) {
+    char host[INET6_ADDRSTRLEN];
+    rt_net_format_host(address, host);
+    if (address->any.sa_family == AF_INET6)
+        snprintf(text, RT_NET_TEXT_BYTES, "[%s]:%u", host, ntohs(address->v6.sin6_port));
+    else
+        snprintf(text, RT_NET_TEXT_BYTES, "%s:%u", host, ntohs(address->v4.sin_port));
+    return text;
+}
+
+void rt_net_format_list(const rt_net_addresses *addresses, char list[RT_NET_LIST_BYTES]) {
+    list[0] = '\0';
     for (size_t i = 0; i < addresses->count; i++) {
         char text[RT_NET_TEXT_BYTES];
-        size_t used = strlen(section);
-        snprintf(section + used, RT_SECTION_BYTES - used, "%s%s", i ? "," : "",
+        size_t used = strlen(list);
+        snprintf(list + used, RT_NET_LIST_BYTES - used, "%s%s", i ? "," : "",
                  rt_net_format(&addresses->at[i], text));
     }
 }
@@ -61,14 +85,14 @@ static bool parse(const char *start, size_t length, rt_net_address *address) {
            parse_port(colon + 1, &address->v4.sin_port);
 }
 
-rt_status rt_net_parse_list(const char *section, rt_net_addresses *addresses) {
+rt_status rt_net_parse_list(const char *list, rt_net_addresses *addresses) {
     for (addresses->count = 0; addresses->count < RT_NET_MAX_ADDRESSES;) {
-        size_t length = strcspn(section, ",");
-        if (!parse(section, length, &addresses->at[addresses->count++]))
+        size_t length = strcspn(list, ",");
+        if (!parse(list, length, &addresses->at[addresses->count++]))
             break;
-        if (section[length] == '\0')
+        if (list[length] == '\0')
             return RT_OK;
-        section += length + 1;
+        list += length + 1;
     }
     return rt_fail(RT_INVALID_ARGUMENT, "the address has a damaged list of IP addresses: pass the "
                                         "peer's rt_address whole and unchanged");

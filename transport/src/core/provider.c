@@ -1,21 +1,7 @@
-/* The providers of this build, their defaults, and the errors that they share. */
+/* The providers' names, their defaults, and the errors that they share. */
 #include "core/provider.h"
 
 #include <inttypes.h>
-
-const rt_provider_ops *const rt_providers[] = {
-    &rt_shm_provider,
-#ifdef RT_WITH_VERBS
-    &rt_verbs_provider,
-#endif
-#ifdef RT_WITH_TCP
-    &rt_tcp_provider,
-#endif
-#ifdef RT_WITH_UCX
-    &rt_ucx_provider,
-#endif
-    NULL,
-};
 
 const char *rt_provider_name(rt_provider provider) {
     switch (provider) {

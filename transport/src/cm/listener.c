@@ -1,7 +1,8 @@
 /* Listening, and keeping strangers from costing more than a few descriptors for a few seconds. */
 #include "base/descriptor.h"
-#include "net/handshake.h"
+#include "cm/cm.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -10,6 +11,8 @@
 #define PATIENCE_SECONDS 10.0
 #define ACCEPTS_A_TURN 16
 #define ACCEPT_PAUSE_SECONDS 0.02
+
+_Static_assert(RT_NET_LIST_BYTES <= RT_SECTION_BYTES, "a list of addresses must fit");
 
 typedef struct entrance {
     rt_watch socket;
@@ -172,12 +175,23 @@ static void entrance_ready(rt_watch *socket, uint32_t events) {
     rt_timer_set(door->transport, &door->resume, rt_deadline(ACCEPT_PAUSE_SECONDS));
 }
 
+static rt_status listen_at(rt_net_address *address, int *fd) {
+    int error = rt_net_listen(address, RT_LISTEN_DEFER_ACCEPT, fd);
+    if (!error)
+        return RT_OK;
+    char text[RT_NET_TEXT_BYTES];
+    rt_status status = rt_fail_errno(error, "cannot listen on %s", rt_net_format(address, text));
+    bool is_unusable =
+        error == EADDRNOTAVAIL || error == EAFNOSUPPORT || error == EACCES || error == EPERM;
+    return is_unusable ? RT_NOT_SUPPORTED : status;
+}
+
 /* Leaves out the addresses that cannot be bound, such as an IPv6 one that is still tentative. */
 static rt_status open_entrances(rt_door *door, rt_net_addresses *addresses) {
     for (size_t i = 0; i < addresses->count; i++) {
         entrance *way = &door->entrances[door->entrance_count];
         *way = (entrance){{-1, entrance_ready}, door};
-        rt_status status = rt_net_listen(&addresses->at[i], &way->socket.fd);
+        rt_status status = listen_at(&addresses->at[i], &way->socket.fd);
         if (status == RT_NOT_SUPPORTED)
             continue;
         addresses->at[door->entrance_count++] = addresses->at[i];

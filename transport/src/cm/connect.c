@@ -1,8 +1,6 @@
 /* Connecting to a door. Its addresses are tried in turn, but one that is slow to answer does not
  * hold up the next for long: some lead nowhere from here, and only a timeout would say so. */
-#include "net/handshake.h"
-
-#include <rt/drive.h>
+#include "cm/cm.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -21,6 +19,7 @@ typedef struct attempt {
 
 struct rt_dial {
     rt_transport *transport;
+    rt_endpoint *endpoint;
     rt_greeting hello;
     rt_dial_done done;
     void *context;
@@ -60,10 +59,12 @@ static void record_failure(attempt *try, rt_status status) {
 static rt_status explain(const rt_dial *dial) {
     if (dial->status != RT_PEER_FAILED)
         return rt_fail(dial->status, "%s", dial->failures);
+    bool all_refuse = dial->refused == dial->failed;
+    dial->endpoint->peer_is_gone |= all_refuse;
     return rt_fail(RT_PEER_FAILED,
                    "%s%s (if the peer is still running, set its MESHCOMMS_SOCKET_IFNAME to an "
                    "interface that this host reaches)",
-                   dial->refused == dial->failed ? RT_ALL_REFUSE ": " : "", dial->failures);
+                   all_refuse ? "every address refuses: " : "", dial->failures);
 }
 
 static rt_status explain_connect(rt_dial *dial, int error) {
@@ -152,19 +153,22 @@ static void attempt_ready(rt_watch *socket, uint32_t events) {
     done(context, status, fd, &to, &answer);
 }
 
-rt_status rt_dial_start(rt_transport *transport, const char *section, const rt_greeting *hello,
+rt_status rt_dial_start(rt_endpoint *endpoint, const char *section, uint64_t note,
                         rt_dial_done done, void *context, rt_dial **dial) {
     *dial = NULL;
     rt_dial *made = malloc(sizeof *made);
     if (!made)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
-    *made = (rt_dial){.transport = transport,
-                      .hello = *hello,
+    *made = (rt_dial){.transport = endpoint->transport,
+                      .endpoint = endpoint,
+                      .hello = {.provider = endpoint->provider->id,
+                                .listener = endpoint->peer,
+                                .sender = rt_id(endpoint->transport),
+                                .note = {note}},
                       .done = done,
                       .context = context,
                       .head_start.fire = end_head_start,
                       .status = RT_PEER_FAILED};
-    made->hello.sender = rt_transport_identity(transport)->id;
     rt_list_init(&made->head_start.node);
     rt_status status = rt_net_parse_list(section, &made->addresses);
     if (status == RT_OK) {

@@ -1,8 +1,8 @@
-#include "memory/registry.h"
+#include "core/registry.h"
 
-#include "base/descriptor.h"
+#include "core/core.h"
+#include "memory/alloc.h"
 #include "memory/memfd.h"
-#include "memory/users.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -22,16 +22,14 @@ static pthread_cond_t unpinned = PTHREAD_COND_INITIALIZER;
 static slot *slots;
 static uint32_t slot_count, first_free; /* first_free == slot_count if none is */
 
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     pthread_cond_init(&unpinned, NULL);
     slots = NULL;
     slot_count = first_free = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+RT_ON_FORK(reset_in_child)
 
 rt_status rt_fail_access(const rt_region *region, uint64_t address, uint64_t bytes, bool write) {
     if (!rt_region_holds(region, address, bytes))

@@ -2,9 +2,10 @@
  * one. Each yields a socket once the wire versions agree and the dialler has shown the door's
  * identity; what follows on it is the provider's. Everything here runs under the transport's lock,
  * and calls back only from the service thread's watches and timers. */
-#ifndef RT_HANDSHAKE_H
-#define RT_HANDSHAKE_H
+#ifndef RT_CM_H
+#define RT_CM_H
 
+#include "core/provider.h"
 #include "net/net.h"
 
 /* ---- greeting.c: the one packet that each side sends ---- */
@@ -60,9 +61,10 @@ typedef struct rt_dial rt_dial;
 typedef void (*rt_dial_done)(void *context, rt_status status, int fd, const rt_net_address *to,
                              const rt_greeting *answer);
 
-/* Tries the addresses of a door's section, and takes the first that answers. `hello` needs its
- * provider, listener and note. It has no deadline of its own. After an error, `done` never runs. */
-rt_status rt_dial_start(rt_transport *transport, const char *section, const rt_greeting *hello,
+/* Tries the addresses in the section of the endpoint's peer, and takes the first that answers.
+ * `note` becomes the hello's first. It has no deadline of its own. After an error, `done` never
+ * runs. */
+rt_status rt_dial_start(rt_endpoint *endpoint, const char *section, uint64_t note,
                         rt_dial_done done, void *context, rt_dial **dial);
 void rt_dial_cancel(rt_dial *dial); /* NULL is fine */
 

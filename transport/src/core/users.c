@@ -1,7 +1,9 @@
-/* Searching the pending calls for a buffer. */
-#include "memory/users.h"
-
+/* Refusing to free or deregister memory that a pending call uses. The calls are searched then, so
+ * that a call itself pays nothing. */
 #include "core/core.h"
+#include "memory/alloc.h"
+
+static _Atomic rt_free_guard free_guard;
 
 /* `wanted` names a registration, or else bytes. */
 static bool matches(const rt_view *view, const rt_view *wanted) {
@@ -24,10 +26,22 @@ static bool has_call_on(const rt_transport *transport, const void *wanted) {
     return false;
 }
 
-bool rt_calls_use_bytes(const void *data, size_t bytes) {
-    return rt_service_any(has_call_on, &(rt_view){(void *)data, bytes, NULL});
-}
-
 bool rt_calls_use_registration(const rt_memory *memory) {
     return rt_service_any(has_call_on, &(rt_view){NULL, 0, (rt_memory *)memory});
+}
+
+static rt_status check_unused(const void *buffer, size_t bytes) {
+    if (rt_service_any(has_call_on, &(rt_view){(void *)buffer, bytes, NULL}))
+        return rt_fail(RT_INVALID_ARGUMENT,
+                       "cannot free %p: a pending call uses it; wait for that first", buffer);
+    rt_free_guard guard = free_guard;
+    return guard ? guard(buffer, bytes) : RT_OK;
+}
+
+void rt_set_free_guard(rt_free_guard guard) {
+    free_guard = guard;
+}
+
+rt_status rt_free(void *buffer) {
+    return rt_buffer_free(buffer, check_unused);
 }
