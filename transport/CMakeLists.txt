@@ -16,7 +16,7 @@ add_library(transport_objects OBJECT
   src/base/hmac.c src/base/local_socket.c src/base/log.c src/base/settings.c src/base/thread.c
   src/net/address.c src/net/interfaces.c src/net/preference.c src/net/socket.c
   src/memory/alloc.c src/memory/arena.c src/memory/copy.c src/memory/memfd.c src/memory/segment.c
-  src/core/address.c src/core/calls.c src/core/endpoint.c src/core/events.c src/core/inbox.c
+  src/core/address.c src/core/calls.c src/core/endpoint.c src/core/events.c src/core/match.c
   src/core/progress.c src/core/provider.c src/core/registry.c src/core/request.c
   src/core/service.c src/core/transport.c src/core/users.c
   src/cm/connect.c src/cm/handshake.c src/cm/listener.c

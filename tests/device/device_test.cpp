@@ -775,7 +775,7 @@ TEST(DeviceSync, DeviceSnapshotsAreReadDirectlyOverVerbsOrRefusedWithoutACard) {
         OneWeight weight(cuda);
         if (rt_provider_check(RT_PROVIDER_VERBS) != RT_OK) {
             EXPECT_TRUE(fails(weight.subscribe(self.comm, MC_MEMORY_DEVICE), MC_NOT_SUPPORTED,
-                              {"RDMA card"}));
+                              {"RDMA NIC"}));
             return;
         }
         setenv("MESHCOMMS_TRANSPORT", "verbs", 1);

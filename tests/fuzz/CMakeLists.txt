@@ -6,7 +6,7 @@ file(GLOB library ${transport}/src/base/*.c ${transport}/src/core/*.c ${transpor
      ${transport}/src/net/*.c ${transport}/src/cm/*.c ${transport}/src/providers/*.c
      ${transport}/src/providers/shm/*.c ${transport}/src/providers/tcp/*.c)
 list(APPEND library ${transport}/src/providers/verbs/wire.c)
-set(names address checkpoint greeting manifest remote shm_link tcp_link verbs_packet)
+set(names address checkpoint handshake manifest remote shm_link tcp_link verbs_packet)
 set(runs 100000 10000 100000 100000 100000 10000 20000 100000)
 
 set(comms ${PROJECT_SOURCE_DIR}/comms)
@@ -37,10 +37,10 @@ if(RT_WITH_VERBS IN_LIST providers)
   set(verbs_frame_sources ${transport}/src/providers/verbs/receiver.c)
 endif()
 if(RT_WITH_UCX IN_LIST providers)
-  list(APPEND names ucx_guest)
+  list(APPEND names ucx_passive)
   list(APPEND runs 50000)
   list(APPEND includes ${UCX_INCLUDE_DIR})
-  set(ucx_guest_sources ${transport}/src/providers/ucx/guest.c
+  set(ucx_passive_sources ${transport}/src/providers/ucx/passive.c
       ${transport}/src/providers/ucx/receiver.c)
 endif()
 

@@ -1,6 +1,6 @@
 /* What the shm provider's listener reads: a packet from its socket, and a channel whose counters,
  * lengths and relayed runs the sender may change at any time. */
-#include "inbox.h"
+#include "match.h"
 
 #include "providers/shm/shm.h"
 
@@ -32,7 +32,7 @@ static char *read_only;
 static int sockets[2];
 
 static void start(void) {
-    transport = open_inbox();
+    transport = open_matcher();
     expose(RT_ACCESS_READ_WRITE);
     read_only = expose(RT_ACCESS_READ_ONLY);
     channel = aligned_alloc(alignof(shm_channel), sizeof *channel);
@@ -76,8 +76,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     shm_listener listener = {.transport = transport};
     shm_link link = {.listener = &listener, .socket.fd = sockets[0], .channel = channel};
     for (rt_kind kind = 0; kind < RT_KINDS; kind++) {
-        link.heads[kind] = (struct shm_offer){{.provider = &rt_shm_provider, .kind = kind}, &link};
-        rt_list_init(&link.heads[kind].offer.node);
+        link.heads[kind] =
+            (struct shm_envelope){{.provider = &rt_shm_provider, .kind = kind}, &link};
+        rt_list_init(&link.heads[kind].envelope.node);
     }
 
     receiver takers[RT_KINDS] = {{0}};
@@ -101,9 +102,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     while (rt_shm_receiver_pump(&link) && link.receiving)
         continue;
     for (int kind = 0; kind < RT_KINDS; kind++)
-        rt_inbox_retract(&link.heads[kind].offer);
+        rt_match_remove(&link.heads[kind].envelope);
     rt_unlock(transport);
-    empty_inbox(transport, takers);
+    empty_matcher(transport, takers);
     REQUIRE(!memchr(read_only, 'x', REGION_BYTES));
     return 0;
 }

@@ -56,10 +56,12 @@ static void feed(int fd, const uint8_t *data, size_t size) {
 }
 
 static rt_endpoint *connect_over(const int fds[2]) {
-    rt_greeting hello = {.sender = peer.id, .note = {rt_tcp_proof(&peer, rt_id(transport))}};
+    rt_handshake hello = {.sender = peer.id,
+                          .private_data = {rt_tcp_proof(&peer, rt_id(transport))}};
     rt_lock(transport);
-    REQUIRE(rt_tcp_admit(transport->paths[0].listener, fds[0],
-                         &(rt_net_address){.v4.sin_family = AF_INET}, &hello, hello.note) == RT_OK);
+    REQUIRE(rt_tcp_accept(transport->paths[0].listener, fds[0],
+                          &(rt_net_address){.v4.sin_family = AF_INET}, &hello,
+                          hello.private_data) == RT_OK);
     rt_unlock(transport);
 
     char address[RT_MAX_ADDRESS];

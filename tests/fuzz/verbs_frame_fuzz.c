@@ -1,5 +1,5 @@
 /* The frames and notifications that a queue pair hands to the verbs provider, among receives. */
-#include "inbox.h"
+#include "match.h"
 
 #include "providers/verbs/verbs.h"
 
@@ -38,12 +38,12 @@ static void arrive(verbs_link *link, step next) {
     char *frame = frames + sizeof frames - bytes; /* so that reading past its end is caught */
     uint64_t header[] = {htole64(next.length), htole64(next.value)};
     memcpy(frame, header, bytes < sizeof header ? bytes : sizeof header);
-    verbs_qp lane = {.link = link};
+    verbs_qp channel = {.link = link};
     for (unsigned i = 0; i <= next.repeats; i++) {
         if (next.action == NOTIFY)
-            rt_verbs_receive_notification(&lane, next.length, next.value);
+            rt_verbs_receive_notification(&channel, next.length, next.value);
         else
-            rt_verbs_receive_frame(&lane, next.action, frame, bytes);
+            rt_verbs_receive_frame(&channel, next.action, frame, bytes);
     }
     for (int kind = 0; kind < RT_KINDS; kind++)
         REQUIRE(link->failed ||
@@ -53,12 +53,12 @@ static void arrive(verbs_link *link, step next) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static rt_transport *transport;
     if (!transport)
-        transport = open_inbox();
+        transport = open_matcher();
     verbs_listener listener = {.transport = transport};
     verbs_link link = {.listener = &listener, .sender = 7};
     rt_list_init(&listener.busy_links);
-    rt_list_init(&listener.parcels);
-    rt_list_init(&listener.finished_parcels);
+    rt_list_init(&listener.messages);
+    rt_list_init(&listener.finished_messages);
     rt_list_init(&link.busy_node);
 
     receiver takers[RT_KINDS] = {{0}};
@@ -76,10 +76,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         rt_unlock(transport);
     }
     rt_lock(transport);
-    rt_verbs_orphan_parcels(&link);
-    rt_verbs_discard_parcels(&listener);
+    rt_verbs_orphan_messages(&link);
+    rt_verbs_discard_messages(&listener);
     rt_unlock(transport);
-    empty_inbox(transport, takers);
+    empty_matcher(transport, takers);
     return 0;
 }
 

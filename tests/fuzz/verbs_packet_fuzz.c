@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (status != RT_OK)
         return 0;
     REQUIRE(used > 0 && used <= size);
-    REQUIRE(packet.end.lane < VERBS_MAX_LANES && packet.end.card < VERBS_MAX_CARDS);
+    REQUIRE(packet.end.channel < VERBS_MAX_CHANNELS && packet.end.nic < VERBS_MAX_NICS);
     REQUIRE(strnlen(packet.reason, sizeof packet.reason) < sizeof packet.reason);
     uint8_t encoded[VERBS_PACKET_BYTES];
     REQUIRE(rt_verbs_encode(&packet, encoded) == used);

@@ -17,7 +17,7 @@ endif()
 
 if(RT_WITH_UCX IN_LIST providers)
   # Starting UCX takes seconds in the guest, so it gets one case of each kind.
-  set(cases Guest/UcxCard.* Over/UcxPath.*)
+  set(cases Guest/UcxNic.* Over/UcxPath.*)
   foreach(case BatchesMove AStaleKey Permissions MessagesCross NotificationsFollow AReadFromAStopped)
     list(APPEND cases *.${case}*/ucx_processes_private)
   endforeach()

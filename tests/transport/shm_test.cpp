@@ -52,7 +52,7 @@ TEST(Shm, RefusedSystemCallsAreWorkedAroundWithOneLogLineAtMost) {
             auto remote = side.hear<rt_remote>();
             EXPECT_OK(rt_read(side.peer, local.view(), remote, nullptr));
             EXPECT_TRUE(holds(local.data, local.bytes, 1));
-            EXPECT_EQ(rt_peek(side.peer, local.data, remote.address, 8),
+            EXPECT_EQ(rt_cma_read(side.peer, local.data, remote.address, 8),
                       refused == SYS_process_vm_readv ? RT_NOT_SUPPORTED : RT_OK);
             fill(local.data, local.bytes, 2);
             for (int i = 0; i < 2; i++)
@@ -102,8 +102,8 @@ TEST(Shm, PrivateMemoryIsReachedAfterThePeersMainThreadHasEnded) {
     auto initiator = [](Side &side) {
         auto remote = side.hear<rt_remote>();
         Buffer local(Memory::Private, 100, 2);
-        ASSERT_TRUE(
-            eventually([&] { return rt_peek(side.peer, local.data, remote.address, 1) != RT_OK; }));
+        ASSERT_TRUE(eventually(
+            [&] { return rt_cma_read(side.peer, local.data, remote.address, 1) != RT_OK; }));
         EXPECT_OK(rt_read(side.peer, local.view(), remote, nullptr));
         EXPECT_TRUE(holds(local.data, local.bytes, 1));
         EXPECT_OK(rt_write(side.peer, local.view(), remote, nullptr));
@@ -485,7 +485,7 @@ TEST(Host, APeerInThisProcessSeesTheOwnersPointers) {
     fill(rt_segment_data(created), 100, 1);
     rt_segment_close(created);
     char copy[100];
-    EXPECT_OK(rt_peek(self, copy, reinterpret_cast<uintptr_t>(rt_segment_data(opened)), 100));
+    EXPECT_OK(rt_cma_read(self, copy, reinterpret_cast<uintptr_t>(rt_segment_data(opened)), 100));
     EXPECT_TRUE(holds(copy, 100, 1));
     rt_segment_close(opened);
 
@@ -522,12 +522,12 @@ TEST(Peek, TellsBadPagesFromADeadPeer) {
     auto reader = [](Side &side) {
         auto address = side.hear<uint64_t>();
         std::vector<char> copy(2 * MiB);
-        EXPECT_OK(rt_peek(side.peer, copy.data(), address + 1, MiB - 1));
+        EXPECT_OK(rt_cma_read(side.peer, copy.data(), address + 1, MiB - 1));
         EXPECT_TRUE(holds(copy.data(), MiB - 1, 1, 1));
-        EXPECT_EQ(rt_peek(side.peer, copy.data(), address, MiB + 1), RT_OUT_OF_RANGE);
-        EXPECT_EQ(rt_peek(side.peer, copy.data(), 8, 1), RT_OUT_OF_RANGE);
+        EXPECT_EQ(rt_cma_read(side.peer, copy.data(), address, MiB + 1), RT_OUT_OF_RANGE);
+        EXPECT_EQ(rt_cma_read(side.peer, copy.data(), 8, 1), RT_OUT_OF_RANGE);
         side.kill_other();
-        EXPECT_EQ(rt_peek(side.peer, copy.data(), address, 1), RT_PEER_FAILED);
+        EXPECT_EQ(rt_cma_read(side.peer, copy.data(), address, 1), RT_PEER_FAILED);
     };
     run_processes(shm, reader, [](Side &side) {
         void *pages = mmap(nullptr, 2 * MiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -552,7 +552,7 @@ TEST(Peek, NeverReadsTheProgramThatReplacedThePeer) {
             return false;
         }));
         char byte;
-        EXPECT_EQ(rt_peek(side.peer, &byte, std::stoull(line, nullptr, 16), 1), RT_PEER_FAILED);
+        EXPECT_EQ(rt_cma_read(side.peer, &byte, std::stoull(line, nullptr, 16), 1), RT_PEER_FAILED);
         side.kill_other();
     };
     run_processes(shm, reader, [](Side &) { execlp("sleep", "sleep", "60", nullptr); });
@@ -562,8 +562,8 @@ TEST(Peek, CanBeSwitchedOff) {
     ScopedVariable off("MESHCOMMS_SINGLE_COPY", "off");
     Transport transport;
     char from = 1, to = 0;
-    EXPECT_FAILS(rt_peek(transport.connect(rt_address(transport)), &to,
-                         reinterpret_cast<uintptr_t>(&from), 1),
+    EXPECT_FAILS(rt_cma_read(transport.connect(rt_address(transport)), &to,
+                             reinterpret_cast<uintptr_t>(&from), 1),
                  RT_NOT_SUPPORTED, "MESHCOMMS_SINGLE_COPY");
 }
 

@@ -27,7 +27,7 @@ std::string first_of(const std::string &section) {
     return section.substr(0, section.find(','));
 }
 
-// A dial that has waited 0.5 s also tries the next IP address, and so may open a second socket.
+// A connect that has waited 0.5 s also tries the next IP address, and so may open a second socket.
 std::string with_one_port(const std::string &address) {
     return with_section(address, first_of(section_of(address)));
 }
@@ -161,7 +161,7 @@ TEST_F(Tcp, AKeyIsUselessWithoutTheSecret) {
     EXPECT_TRUE(holds(buffer.data, 8, 1));
 }
 
-TEST_F(Tcp, AGreetingMayComeInPieces) {
+TEST_F(Tcp, AHandshakeMayComeInPieces) {
     Caller slow(address);
     for (uint64_t word : slow.hello(7, slow.version())) {
         slow.say(Words{word});
@@ -319,7 +319,7 @@ TEST_F(Tcp, ConnectingBackNeedsNoSecondSocket) {
     EXPECT_EQ(count_descriptors(), before);
 }
 
-TEST_F(Tcp, PeersThatDialAtOnceEndUpOnOneSocket) {
+TEST_F(Tcp, PeersThatConnectAtOnceEndUpOnOneSocket) {
     for (int round = 0; round < 100; round++) {
         Transport left(tcp), right(tcp);
         size_t before = count_descriptors();
@@ -337,7 +337,7 @@ TEST_F(Tcp, PeersThatDialAtOnceEndUpOnOneSocket) {
     }
 }
 
-TEST_F(Tcp, JoiningALinkThatIsClosingFallsBackToDialling) {
+TEST_F(Tcp, JoiningALinkThatIsClosingFallsBackToConnecting) {
     for (int round = 0; round < 100; round++) {
         Transport other(tcp);
         rt_endpoint *brief = other.connect(address.c_str());

@@ -173,13 +173,14 @@ TEST_F(Ucx, GarbageOrSilenceOnThePortHarmsNobody) {
     in_child([] {
         Transport transport(ucx);
         std::string address = rt_address(transport);
-        sockaddr_in door{AF_INET,
-                         htons(std::stoi(address.substr(address.find("127.0.0.1:") + 10))),
-                         {htonl(INADDR_LOOPBACK)},
-                         {}};
+        sockaddr_in listening{AF_INET,
+                              htons(std::stoi(address.substr(address.find("127.0.0.1:") + 10))),
+                              {htonl(INADDR_LOOPBACK)},
+                              {}};
         int silent = socket(AF_INET, SOCK_STREAM, 0), noisy = socket(AF_INET, SOCK_STREAM, 0);
         for (int stranger : {silent, noisy})
-            ASSERT_EQ(connect(stranger, reinterpret_cast<sockaddr *>(&door), sizeof door), 0);
+            ASSERT_EQ(connect(stranger, reinterpret_cast<sockaddr *>(&listening), sizeof listening),
+                      0);
         char garbage[200];
         fill(garbage, sizeof garbage, 1);
         ASSERT_GT(send(noisy, garbage, sizeof garbage, MSG_NOSIGNAL), 0);
@@ -345,7 +346,7 @@ TEST_F(Ucx, NeitherIdlenessNorAStoppedPeerKeepsACoreBusy) {
     }
 }
 
-// Packets from a card to itself never reach the switch, so each side gets its own.
+// Packets from a NIC to itself never reach the switch, so each side gets its own.
 void run_across_switch(const Role &first, const Role &second) {
     in_child([&] {
         setenv("UCX_NET_DEVICES", "rxe0:1", 1);
@@ -354,9 +355,9 @@ void run_across_switch(const Role &first, const Role &second) {
     });
 }
 
-class UcxCard : public testing::TestWithParam<bool> {};
+class UcxNic : public testing::TestWithParam<bool> {};
 
-TEST_P(UcxCard, LostPacketsLoseNoBytes) {
+TEST_P(UcxNic, LostPacketsLoseNoBytes) {
     auto caller = [](Side &side) {
         Buffer out(Memory::Private, 256 * KiB, 1), back(Memory::Private, 256 * KiB, 3);
         auto remote = side.hear<rt_remote>();
@@ -373,7 +374,7 @@ TEST_P(UcxCard, LostPacketsLoseNoBytes) {
     run_across_switch(caller, [](Side &side) { offer_memory_and_wait(side, 256 * KiB); });
 }
 
-TEST_P(UcxCard, ACutLinkBreaksThatEndpointAloneByTheDeadline) {
+TEST_P(UcxNic, ACutLinkBreaksThatEndpointAloneByTheDeadline) {
     auto caller = [](Side &side) {
         Buffer local(Memory::Private, 256 * KiB, 1);
         auto remote = side.hear<rt_remote>();
@@ -391,7 +392,7 @@ TEST_P(UcxCard, ACutLinkBreaksThatEndpointAloneByTheDeadline) {
     run_across_switch(caller, [](Side &side) { offer_memory_and_wait(side, 256 * KiB); });
 }
 
-TEST_P(UcxCard, MemoryPastTheLockedLimitFailsThatCallAloneWithTheCure) {
+TEST_P(UcxNic, MemoryPastTheLockedLimitFailsThatCallAloneWithTheCure) {
     in_child([] {
         rlimit limit{32 * MiB, 32 * MiB};
         ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
@@ -411,10 +412,10 @@ TEST_P(UcxCard, MemoryPastTheLockedLimitFailsThatCallAloneWithTheCure) {
     });
 }
 
-INSTANTIATE_TEST_SUITE_P(Guest, UcxCard,
+INSTANTIATE_TEST_SUITE_P(Guest, UcxNic,
                          testing::ValuesIn(std::vector<bool>(getenv("SOFT_ROCE_GUEST") &&
                                                              rt_provider_check(RT_PROVIDER_UCX) ==
                                                                  RT_OK)));
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(UcxCard);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(UcxNic);
 
 } // namespace

@@ -1,4 +1,4 @@
-// What the verbs provider decides without a card, and its decoder.
+// What the verbs provider decides without a NIC, and its decoder.
 #include "providers/verbs/wire.h"
 
 #include <gtest/gtest.h>
@@ -52,10 +52,10 @@ TEST(VerbsGid, InfinibandTakesTheFirstInUse) {
 
 verbs_ports ports(const std::vector<const char *> &addresses, verbs_fabric fabric = VERBS_ROCE_V2) {
     verbs_ports all{};
-    for (size_t card = 0; card < addresses.size(); card++) {
-        all.cards |= 1U << card;
-        all.at[card] = {{}, fabric, 0, 0, 5, 16, 1U << 30};
-        memcpy(all.at[card].gid, gid(0, addresses[card], fabric).raw, sizeof all.at[card].gid);
+    for (size_t nic = 0; nic < addresses.size(); nic++) {
+        all.nics |= 1U << nic;
+        all.at[nic] = {{}, fabric, 0, 0, 5, 16, 1U << 30};
+        memcpy(all.at[nic].gid, gid(0, addresses[nic], fabric).raw, sizeof all.at[nic].gid);
     }
     return all;
 }
@@ -64,7 +64,7 @@ using Pairs = std::vector<std::pair<unsigned, unsigned>>;
 
 Pairs rails(const verbs_ports &local, const verbs_ports &remote,
             std::vector<uint8_t> distance = {}) {
-    distance.resize(VERBS_MAX_CARDS);
+    distance.resize(VERBS_MAX_NICS);
     verbs_rail found[VERBS_MAX_RAILS];
     Pairs pairs(rt_verbs_choose_rails(&local, &remote, distance.data(), found));
     for (size_t i = 0; i < pairs.size(); i++)
@@ -72,29 +72,29 @@ Pairs rails(const verbs_ports &local, const verbs_ports &remote,
     return pairs;
 }
 
-TEST(VerbsRails, CardsPairUpWithinTheirSubnets) {
+TEST(VerbsRails, NicsPairUpWithinTheirSubnets) {
     EXPECT_EQ(rails(ports({"::ffff:192.0.2.1", "::ffff:198.51.100.1"}),
                     ports({"::ffff:198.51.100.2", "::ffff:192.0.2.2"})),
               (Pairs{{0, 1}, {1, 0}}));
 }
 
-TEST(VerbsRails, LikeHostsPairLikeCardsAndTheNearestComeFirst) {
+TEST(VerbsRails, LikeHostsPairLikeNicsAndTheNearestComeFirst) {
     verbs_ports host = ports({"fe80::1", "fe80::2", "fe80::3"}, VERBS_INFINIBAND);
     EXPECT_EQ(rails(host, host, {32, 12, 10}), (Pairs{{2, 2}, {1, 1}, {0, 0}}));
 }
 
-TEST(VerbsRails, EveryCardOfTheLargerHostIsUsed) {
+TEST(VerbsRails, EveryNicOfTheLargerHostIsUsed) {
     verbs_ports one = ports({"2001:db8::1"}), two = ports({"2001:db8::2", "2001:db8::3"});
     EXPECT_EQ(rails(one, two), (Pairs{{0, 0}, {0, 1}}));
     EXPECT_EQ(rails(two, one), (Pairs{{0, 0}, {1, 0}}));
 }
 
-TEST(VerbsRails, OnlyTheNearestOfTooManyCardsAreUsed) {
-    verbs_ports host = ports(std::vector<const char *>(VERBS_MAX_CARDS, "2001:db8::1"));
-    Pairs pairs = rails(host, host, std::vector<uint8_t>(VERBS_MAX_CARDS / 2, 32));
+TEST(VerbsRails, OnlyTheNearestOfTooManyNicsAreUsed) {
+    verbs_ports host = ports(std::vector<const char *>(VERBS_MAX_NICS, "2001:db8::1"));
+    Pairs pairs = rails(host, host, std::vector<uint8_t>(VERBS_MAX_NICS / 2, 32));
     ASSERT_EQ(pairs.size(), size_t{VERBS_MAX_RAILS});
     for (auto [local, remote] : pairs)
-        EXPECT_TRUE(local >= VERBS_MAX_CARDS / 2 && remote == local) << local << " " << remote;
+        EXPECT_TRUE(local >= VERBS_MAX_NICS / 2 && remote == local) << local << " " << remote;
 }
 
 TEST(VerbsRails, UnlikeFabricsAreNeverPaired) {
@@ -104,19 +104,19 @@ TEST(VerbsRails, UnlikeFabricsAreNeverPaired) {
     EXPECT_EQ(rails(roce, ports({"2001:db8::1"})), Pairs{});
 }
 
-int lane(const std::vector<verbs_candidate> &candidates, bool spread) {
-    return rt_verbs_choose_lane(candidates.data(), candidates.size(), spread);
+int channel(const std::vector<verbs_candidate> &candidates, bool spread) {
+    return rt_verbs_choose_channel(candidates.data(), candidates.size(), spread);
 }
 
-TEST(VerbsLanes, ASmallTransferKeepsToTheNearestCard) {
-    EXPECT_EQ(lane({{32, 0, true}, {10, 500, true}, {10, 100, true}}, false), 2);
-    EXPECT_EQ(lane({{32, 0, true}, {10, 500, false}}, false), -1);
+TEST(VerbsChannels, ASmallTransferKeepsToTheNearestNic) {
+    EXPECT_EQ(channel({{32, 0, true}, {10, 500, true}, {10, 100, true}}, false), 2);
+    EXPECT_EQ(channel({{32, 0, true}, {10, 500, false}}, false), -1);
 }
 
-TEST(VerbsLanes, ALargeTransferStartsOnTheNearestCardAndSpreads) {
-    EXPECT_EQ(lane({{32, 0, true}, {10, 0, true}}, true), 1);
-    EXPECT_EQ(lane({{32, 0, true}, {10, 100, true}}, true), 0);
-    EXPECT_EQ(lane({{32, 0, false}, {10, 100, false}}, true), -1);
+TEST(VerbsChannels, ALargeTransferStartsOnTheNearestNicAndSpreads) {
+    EXPECT_EQ(channel({{32, 0, true}, {10, 0, true}}, true), 1);
+    EXPECT_EQ(channel({{32, 0, true}, {10, 100, true}}, true), 0);
+    EXPECT_EQ(channel({{32, 0, false}, {10, 100, false}}, true), -1);
 }
 
 std::vector<uint8_t> encoded(verbs_packet packet) {
@@ -130,11 +130,11 @@ std::vector<std::vector<uint8_t>> samples() {
     verbs_packet packet{};
     packet.status = RT_ACCESS_DENIED;
     memset(packet.reason, 'x', sizeof packet.reason - 1);
-    packet.ports = ports(std::vector<const char *>(VERBS_MAX_CARDS, "2001:db8::1"));
+    packet.ports = ports(std::vector<const char *>(VERBS_MAX_NICS, "2001:db8::1"));
     packet.end = {3, 2, 77, 0xabcdef, packet.ports.at[0]};
     packet.credit = {{1ULL << 40, 2}, 3};
     packet.access = {{4, 5}, 6, 7, 1};
-    packet.keys = {8, 9, RT_ACCESS_READ_ONLY, packet.ports.cards, 10, {11, 12}};
+    packet.keys = {8, 9, RT_ACCESS_READ_ONLY, packet.ports.nics, 10, {11, 12}};
     std::vector<std::vector<uint8_t>> all;
     for (packet.kind = VERBS_ASK_PORTS; packet.kind <= VERBS_CREDIT; packet.kind++)
         all.push_back(encoded(packet));
@@ -167,9 +167,9 @@ TEST(VerbsWire, DamagedPacketsAreRefusedOrInRange) {
             if (status != RT_OK)
                 continue;
             ASSERT_LE(used, bytes.size());
-            ASSERT_LT(packet.end.lane, unsigned{VERBS_MAX_LANES});
-            ASSERT_LT(packet.end.card, unsigned{VERBS_MAX_CARDS});
-            ASSERT_EQ((packet.ports.cards | packet.keys.cards) >> VERBS_MAX_CARDS, 0U);
+            ASSERT_LT(packet.end.channel, unsigned{VERBS_MAX_CHANNELS});
+            ASSERT_LT(packet.end.nic, unsigned{VERBS_MAX_NICS});
+            ASSERT_EQ((packet.ports.nics | packet.keys.nics) >> VERBS_MAX_NICS, 0U);
             for (const char *letter = packet.reason; *letter; letter++)
                 ASSERT_TRUE(isprint(*letter));
         }

@@ -22,26 +22,26 @@ private:
     std::string end_;
 };
 
-// Neither card is told, as when a switch dies.
+// Neither NIC is told, as when a switch dies.
 Outage cut_silently(const std::string &port) {
     return {"ip link set " + port + " nomaster", "ip link set " + port + " master switch"};
 }
 
-uint64_t counter(const std::string &card, const std::string &name) {
+uint64_t counter(const std::string &nic, const std::string &name) {
     uint64_t value = 0;
-    std::ifstream("/sys/class/infiniband/" + card + "/ports/1/hw_counters/" + name) >> value;
+    std::ifstream("/sys/class/infiniband/" + nic + "/ports/1/hw_counters/" + name) >> value;
     return value;
 }
 
-Transport bind_to(const char *cards) {
-    ScopedVariable filter("MESHCOMMS_VERBS_DEVICES", cards);
+Transport bind_to(const char *nics) {
+    ScopedVariable filter("MESHCOMMS_VERBS_DEVICES", nics);
     return Transport(RT_PROVIDER_VERBS);
 }
 
-// Packets from a card to itself never reach the switch, so the cards' names decide what a cut hits.
+// Packets from a NIC to itself never reach the switch, so the NICs' names decide what a cut hits.
 struct Pair {
-    Pair(const char *near_cards, const char *far_cards)
-        : near(bind_to(near_cards)), far(bind_to(far_cards)), peer(near.connect(rt_address(far))) {}
+    Pair(const char *near_nics, const char *far_nics)
+        : near(bind_to(near_nics)), far(bind_to(far_nics)), peer(near.connect(rt_address(far))) {}
     Transport near, far;
     rt_endpoint *peer;
 };
@@ -66,7 +66,7 @@ GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Verbs);
 INSTANTIATE_TEST_SUITE_P(Guest, Verbs,
                          testing::ValuesIn(std::vector<bool>(getenv("SOFT_ROCE_GUEST") ? 1 : 0)));
 
-TEST_P(Verbs, EachCardChoosesItsOwnGidAndMtu) {
+TEST_P(Verbs, EachNicChoosesItsOwnGidAndMtu) {
     Outage smaller("ip link set net1 mtu 1500", "ip link set net1 mtu 9000");
     ScopedVariable level("MESHCOMMS_LOG", "info");
     CapturedLog log;
@@ -79,7 +79,7 @@ TEST_P(Verbs, EachCardChoosesItsOwnGidAndMtu) {
     EXPECT_TRUE(holds(remote.data, remote.bytes, 1));
 }
 
-TEST_P(Verbs, ASettingThatLeavesNoCardIsNamed) {
+TEST_P(Verbs, ASettingThatLeavesNoNicIsNamed) {
     for (auto [name, value, status] :
          {std::tuple{"MESHCOMMS_VERBS_DEVICES", "mlx5", RT_NOT_SUPPORTED},
           {"MESHCOMMS_VERBS_DEVICES", "=rxe0:2", RT_NOT_SUPPORTED},
@@ -90,7 +90,7 @@ TEST_P(Verbs, ASettingThatLeavesNoCardIsNamed) {
     }
 }
 
-TEST_P(Verbs, ALargeWriteIsStripedOverBothCards) {
+TEST_P(Verbs, ALargeWriteIsStripedOverBothNics) {
     Pair pair("rxe", "rxe");
     Buffer local(Memory::Private, 8 * MiB, 1), remote(Memory::Private, 8 * MiB, 2);
     uint64_t before[] = {counter("rxe0", "sent_pkts"), counter("rxe1", "sent_pkts")};
@@ -101,7 +101,7 @@ TEST_P(Verbs, ALargeWriteIsStripedOverBothCards) {
     EXPECT_GE(counter("rxe1", "sent_pkts") - before[1], packets / 4);
 }
 
-TEST_P(Verbs, ReadsAndWritesFinishWhenOneOfTwoCardsFails) {
+TEST_P(Verbs, ReadsAndWritesFinishWhenOneOfTwoNicsFails) {
     Pair pair("rxe", "rxe0");
     Buffer source(Memory::Private, 12 * MiB, 1), written(Memory::Private, 12 * MiB, 2);
     std::vector<char> read(source.bytes);
@@ -120,7 +120,7 @@ TEST_P(Verbs, ReadsAndWritesFinishWhenOneOfTwoCardsFails) {
     EXPECT_GT(counter("rxe1", "retry_exceeded_err"), resent);
 }
 
-TEST_P(Verbs, ACardThatComesBackIsUsedAgain) {
+TEST_P(Verbs, ANicThatComesBackIsUsedAgain) {
     Pair pair("rxe", "rxe0");
     Buffer local(Memory::Private, 2 * MiB, 1), remote(Memory::Private, 2 * MiB, 2);
     {
@@ -135,7 +135,7 @@ TEST_P(Verbs, ACardThatComesBackIsUsedAgain) {
     }));
 }
 
-TEST_P(Verbs, SignalsArriveOnceAndInOrderWhenTheirCardFails) {
+TEST_P(Verbs, SignalsArriveOnceAndInOrderWhenTheirNicFails) {
     // One queue pair on each rail, and signals take the first: rxe0 to rxe1, through the switch.
     ScopedVariable queue_pairs("MESHCOMMS_VERBS_QUEUE_PAIRS", "1");
     Pair pair("rxe", "rxe1");
@@ -177,14 +177,14 @@ TEST_P(Verbs, CuttingTheOnlyLinkBreaksThatEndpointAlone) {
     Buffer local(Memory::Private, MiB, 1), remote(Memory::Private, MiB, 2);
     Outage cut = cut_silently("port1");
     EXPECT_FAILS(rt_read(pair.peer, local.view(), remote.remote(), nullptr), RT_PEER_FAILED,
-                 "no card reaches it");
+                 "no NIC reaches it");
     EXPECT_OK(rt_write(itself, local.view(), remote.remote(), nullptr));
     EXPECT_TRUE(holds(remote.data, MiB, 1));
 }
 
-TEST_P(Verbs, CardsThatCannotReachEachOtherGiveWayToTcp) {
-    auto bind_with_tcp = [](const char *cards) {
-        ScopedVariable filter("MESHCOMMS_VERBS_DEVICES", cards);
+TEST_P(Verbs, NicsThatCannotReachEachOtherGiveWayToTcp) {
+    auto bind_with_tcp = [](const char *nics) {
+        ScopedVariable filter("MESHCOMMS_VERBS_DEVICES", nics);
         return Transport(RT_PROVIDER_VERBS | RT_PROVIDER_TCP);
     };
     Transport near = bind_with_tcp("rxe0"), far = bind_with_tcp("rxe1");
@@ -268,7 +268,7 @@ TEST_P(Verbs, AStoppedPeersMemoryStaysInReachAndItsBacklogHarmsNobodyElse) {
         EXPECT_TRUE(holds(unregistered.data(), MiB, 1));
         side.kill_other();
     };
-    ScopedVariable one_card("MESHCOMMS_VERBS_DEVICES", "rxe0");
+    ScopedVariable one_nic("MESHCOMMS_VERBS_DEVICES", "rxe0");
     run_processes(RT_PROVIDER_VERBS, initiator, [](Side &side) {
         Buffer buffer(Memory::Private, MiB, 1);
         side.tell(buffer.remote());
@@ -314,19 +314,19 @@ TEST_P(Verbs, MemoryTooLargeToPinIsStagedWithinEightMiB) {
     });
 }
 
-TEST_P(Verbs, DeviceMemoryThatTheCardCannotMapIsRefusedWithTheCure) {
+TEST_P(Verbs, DeviceMemoryThatTheNicCannotMapIsRefusedWithTheCure) {
     void *unmapped = mmap(nullptr, MiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     int fd = memfd_create("not a dma-buf", MFD_CLOEXEC);
     rt_memory *memory;
     EXPECT_FAILS(try_register(unmapped, MiB, RT_MEMORY_DEVICE, &memory), RT_NOT_SUPPORTED,
                  "peer-memory driver");
     EXPECT_FAILS(try_register(unmapped, MiB, RT_MEMORY_DMABUF, &memory, fd), RT_NOT_SUPPORTED,
-                 "a card that imports it");
+                 "a NIC that imports it");
     close(fd);
     munmap(unmapped, MiB);
 }
 
-// Pinned host pages stand in for a device's: hidden from the processor, the card still has them.
+// Pinned host pages stand in for a device's: hidden from the processor, the NIC still has them.
 TEST_P(Verbs, TheProcessorNeverTouchesDeviceMemory) {
     void *pages = mmap(nullptr, MiB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     fill(pages, MiB, 1);
@@ -364,12 +364,12 @@ TEST_P(Verbs, AForkHarmsNeitherParentNorChild) {
     EXPECT_TRUE(holds(remote.data, remote.bytes, 3));
 }
 
-int dial(const rt_transport *transport) {
+int open_socket(const rt_transport *transport) {
     std::string address = rt_address(transport);
-    sockaddr_in door{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-    door.sin_port = htons(std::stoi(address.substr(address.find("127.0.0.1:") + 10)));
+    sockaddr_in cm_listener{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    cm_listener.sin_port = htons(std::stoi(address.substr(address.find("127.0.0.1:") + 10)));
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    EXPECT_EQ(connect(fd, reinterpret_cast<sockaddr *>(&door), sizeof door), 0);
+    EXPECT_EQ(connect(fd, reinterpret_cast<sockaddr *>(&cm_listener), sizeof cm_listener), 0);
     return fd;
 }
 
@@ -378,14 +378,15 @@ TEST_P(Verbs, GarbageOrSilenceOnTheControlPortHarmsNobody) {
     rt_options options{sizeof options, 0.05, RT_PROVIDER_VERBS, 0};
     rt_transport *impatient; // pair.far gives silence 10 s
     ASSERT_OK(rt_bind(&options, &impatient));
-    int lingering = dial(pair.far), babbling = dial(pair.far), silent = dial(impatient);
+    int lingering = open_socket(pair.far), babbling = open_socket(pair.far),
+        silent = open_socket(impatient);
     char garbage[1000];
     fill(garbage, sizeof garbage, 1);
     EXPECT_GT(send(babbling, garbage, sizeof garbage, MSG_NOSIGNAL), 0);
     EXPECT_OK(rt_send(pair.near.connect(rt_address(pair.far)), {}, nullptr));
     for (int fd : {babbling, silent}) {
-        timeval patience{patience_seconds, 0};
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+        timeval limit{patience_seconds, 0};
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
         ssize_t got = recv(fd, garbage, sizeof garbage, 0);
         EXPECT_TRUE(got == 0 || (got < 0 && errno == ECONNRESET)) << "it was not dropped";
         close(fd);

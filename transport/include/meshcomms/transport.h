@@ -115,7 +115,7 @@ typedef struct rt_memory rt_memory;
 
 typedef enum rt_memory_kind {
     RT_MEMORY_HOST = 0,
-    RT_MEMORY_DEVICE = 1, /* reached through the card's peer-memory driver */
+    RT_MEMORY_DEVICE = 1, /* reached through the NIC's peer-memory driver */
     RT_MEMORY_DMABUF = 2  /* device memory, reached through `dmabuf_fd` */
 } rt_memory_kind;
 
@@ -212,7 +212,7 @@ uint64_t rt_id(const rt_transport *transport);
 /* Fails pending calls with RT_ABORTED, releases the endpoints that remain, and closes the
  * transport. It never waits for a peer's program. On tcp it waits for the peer's host to
  * acknowledge the sends that have completed, and gives up after 1 s without progress, or in all
- * after its timeout or 10 s, whichever is longer; on verbs and ucx, for the local card to let go of
+ * after its timeout or 10 s, whichever is longer; on verbs and ucx, for the local NIC to let go of
  * its buffers. NULL is fine. */
 rt_status rt_close(rt_transport *transport);
 

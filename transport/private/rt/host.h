@@ -1,6 +1,6 @@
-/* What the shm provider lends to comms, which loads and stores shared memory directly.
- * Every endpoint here is on the shm path. For a peer in this very process, pointers are the
- * owner's own, so that a race detector sees both sides. */
+/* What the shm provider exports to comms, which loads and stores shared memory directly. Every
+ * endpoint here is on the shm path. For a peer in this very process, pointers are the owner's own,
+ * so that a race detector sees both sides. */
 #ifndef RT_HOST_H
 #define RT_HOST_H
 
@@ -14,13 +14,14 @@ extern "C" {
  * the last process that maps it lets go, whoever made it. */
 typedef struct rt_segment rt_segment;
 
-/* Creates a segment and offers it to this process's peers, under a random id. */
+/* Creates a segment and exports it to this process's peers, under a random id. */
 rt_status rt_segment_create(size_t bytes, rt_segment **segment);
 
-/* Maps a segment that `owner` offers. Fails with RT_ACCESS_DENIED if it offers none by that id. */
+/* Maps a segment that `owner` exports. Fails with RT_ACCESS_DENIED if it exports none by that
+ * id. */
 rt_status rt_segment_open(rt_endpoint *owner, uint64_t id, int64_t deadline, rt_segment **segment);
 
-/* Ends the creator's offer, which frees a descriptor. Mappings stay. */
+/* Ends the creator's export, which frees a descriptor. Mappings stay. */
 void rt_segment_withdraw(rt_segment *segment);
 
 /* Lets go of one create or open. The creator withdraws first. NULL is fine. */
@@ -45,7 +46,7 @@ rt_status rt_arena_reach(rt_endpoint *peer, uint64_t offset, size_t bytes, void 
  * process. RT_NOT_SUPPORTED: the system refuses, which is remembered for the endpoint, and logged
  * once a process at level info. RT_OUT_OF_RANGE: these pages cannot be read that way.
  * RT_PEER_FAILED: the peer is gone. */
-rt_status rt_peek(rt_endpoint *peer, void *to, uint64_t address, size_t bytes);
+rt_status rt_cma_read(rt_endpoint *peer, void *to, uint64_t address, size_t bytes);
 
 #ifdef __cplusplus
 }

@@ -47,9 +47,9 @@ bool rt_net_route_to(const rt_net_address *remote, rt_net_address *local);
  * RT_NOT_SUPPORTED if it has none, and with RT_INVALID_ARGUMENT if the filter leaves none. */
 rt_status rt_net_choose(const rt_settings *settings, rt_net_addresses *addresses);
 
-/* Transports bound between these two calls offer this local address first, or if it is a loopback
- * one, nothing else. Interfaces that MESHCOMMS_SOCKET_IFNAME names or excludes still win. Pairs may
- * overlap, and the latest address counts; NULL prefers none. */
+/* Transports bound between these two calls advertise this local address first, or if it is a
+ * loopback one, nothing else. Interfaces that MESHCOMMS_SOCKET_IFNAME names or excludes still win.
+ * Pairs may overlap, and the latest address counts; NULL prefers none. */
 void rt_net_prefer_begin(const struct sockaddr *address);
 void rt_net_prefer_end(void);
 

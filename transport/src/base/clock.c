@@ -11,7 +11,7 @@
 #include <time.h>
 
 #define HEARTBEAT_NS INT64_C(100000000)
-#define LONGEST_GAP_NS (5 * HEARTBEAT_NS / 2)
+#define MAX_GAP_NS (5 * HEARTBEAT_NS / 2)
 #define GRAIN_NS (HEARTBEAT_NS / 10) /* so that most readings write nothing */
 
 static _Atomic int64_t paused, latest_reading;
@@ -43,8 +43,8 @@ int64_t rt_now(void) {
             continue;
         if (now - latest < GRAIN_NS)
             return now;
-        if (has_heartbeat && now - latest > LONGEST_GAP_NS) {
-            int64_t pause = now - latest - LONGEST_GAP_NS;
+        if (has_heartbeat && now - latest > MAX_GAP_NS) {
+            int64_t pause = now - latest - MAX_GAP_NS;
             if (!atomic_compare_exchange_strong(&paused, &left_out, left_out + pause))
                 continue;
             now -= pause;

@@ -10,7 +10,7 @@
 void rt_heartbeat_begins(void);
 void rt_heartbeat_ends(void);
 
-/* By when the clock must be read again, lest the gap pass for a pause; or RT_NEVER. */
+/* When the clock must next be read, or else the gap is taken for a suspension; or RT_NEVER. */
 int64_t rt_next_heartbeat(void);
 
 /* A deadline other than RT_NEVER, on CLOCK_MONOTONIC. After a pause, that time comes early. */

@@ -45,7 +45,7 @@ rt_status rt_fail(rt_status status, const char *format, ...) {
     return status;
 }
 
-static const char *cure_for(int error) {
+static const char *hint_for(int error) {
     switch (error) {
     case EMFILE:
     case ETOOMANYREFS:
@@ -65,5 +65,5 @@ rt_status rt_fail_errno(int error, const char *format, ...) {
     va_end(arguments);
     rt_status status = error == ENOMEM || error == ENOSPC ? RT_OUT_OF_MEMORY : RT_SYSTEM_ERROR;
     return rt_fail(status, "%s: %s%s", text, strerror_r(error, reason, sizeof reason),
-                   cure_for(error));
+                   hint_for(error));
 }

@@ -1,4 +1,5 @@
-/* Listening, and keeping strangers from costing more than a few descriptors for a few seconds. */
+/* Listening and accepting. Unauthenticated clients cost at most a few descriptors for a few
+ * seconds. */
 #include "base/descriptor.h"
 #include "cm/cm.h"
 
@@ -7,172 +8,174 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#define MAX_STRANGERS 32
-#define PATIENCE_SECONDS 10.0
-#define ACCEPTS_A_TURN 16
+#define MAX_PENDING_CLIENTS 32
+#define HANDSHAKE_TIMEOUT_SECONDS 10.0
+#define ACCEPT_BATCH 16
 #define ACCEPT_PAUSE_SECONDS 0.02
 
 _Static_assert(RT_NET_LIST_BYTES <= RT_SECTION_BYTES, "a list of addresses must fit");
 
-typedef struct entrance {
+typedef struct listen_socket {
     rt_watch socket;
-    rt_door *door;
-} entrance;
+    rt_cm_listener *listener;
+} listen_socket;
 
-struct rt_door {
+struct rt_cm_listener {
     rt_transport *transport;
     rt_provider provider;
-    rt_door_admit admit;
+    rt_cm_on_accept on_accept;
     void *context;
-    size_t entrance_count;
-    entrance entrances[RT_NET_MAX_ADDRESSES];
-    rt_list strangers; /* oldest first */
-    size_t stranger_count;
+    size_t socket_count;
+    listen_socket sockets[RT_NET_MAX_ADDRESSES];
+    rt_list pending; /* oldest first */
+    size_t pending_count;
     rt_timer resume;
     bool warned;
 };
 
-typedef struct stranger {
+typedef struct pending_client {
     rt_list node;
-    rt_door *door;
+    rt_cm_listener *listener;
     rt_watch socket;
-    rt_timer patience;
+    rt_timer timer;
     rt_net_address from;
-    rt_greeting_reader reader;
-} stranger;
+    rt_handshake_reader reader;
+} pending_client;
 
-static void forget(stranger *visitor) {
-    rt_watch_close(visitor->door->transport, &visitor->socket);
-    rt_list_remove(&visitor->patience.node);
-    rt_list_remove(&visitor->node);
-    visitor->door->stranger_count--;
-    free(visitor);
+static void free_client(pending_client *client) {
+    rt_watch_close(client->listener->transport, &client->socket);
+    rt_list_remove(&client->timer.node);
+    rt_list_remove(&client->node);
+    client->listener->pending_count--;
+    free(client);
 }
 
-/* Only once, since strangers can bring it about. */
-static void warn_of_shortage(rt_door *door) {
-    if (!door->warned)
+/* Only once, since an unauthenticated client can cause it. */
+static void warn_of_shortage(rt_cm_listener *listener) {
+    if (!listener->warned)
         rt_log(RT_LOG_WARN, "%s", rt_last_error());
-    door->warned = true;
+    listener->warned = true;
 }
 
 /* Not a warning, or a port scan could fill the log. */
-static void drop(stranger *visitor, const char *reason) {
+static void drop(pending_client *client, const char *reason) {
     char text[RT_NET_TEXT_BYTES];
-    rt_log(RT_LOG_INFO, "dropped a connection from %s: %s", rt_net_format(&visitor->from, text),
+    rt_log(RT_LOG_INFO, "dropped a connection from %s: %s", rt_net_format(&client->from, text),
            reason);
-    forget(visitor);
+    free_client(client);
 }
 
-static rt_status judge(const rt_door *door, const rt_greeting *hello) {
-    if (hello->provider != door->provider ||
-        hello->listener.id != rt_transport_identity(door->transport)->id)
+static rt_status authenticate(const rt_cm_listener *listener, const rt_handshake *hello) {
+    if (hello->provider != listener->provider ||
+        hello->listener.id != rt_transport_identity(listener->transport)->id)
         return rt_fail(RT_PEER_FAILED, "it looks for another transport");
-    if (!rt_transport_admits(door->transport, &hello->listener))
+    if (!rt_transport_authenticates(listener->transport, &hello->listener))
         return rt_fail(RT_ACCESS_DENIED, "it does not know the address's secret");
     return RT_OK;
 }
 
-/* Returns whether the visitor is still waiting. */
-static bool hear(stranger *visitor) {
-    rt_door *door = visitor->door;
-    int fd = visitor->socket.fd;
-    rt_greeting hello;
-    rt_status status = rt_greeting_receive(fd, &visitor->reader, &hello);
+/* Returns whether the handshake is still incomplete. */
+static bool advance(pending_client *client) {
+    rt_cm_listener *listener = client->listener;
+    int fd = client->socket.fd;
+    rt_handshake hello;
+    rt_status status = rt_handshake_receive(fd, &client->reader, &hello);
     if (status == RT_PENDING)
         return true;
     bool deserves_answer = status == RT_OK || status == RT_MISMATCH;
-    rt_greeting answer = {.provider = door->provider,
-                          .sender = rt_transport_identity(door->transport)->id};
+    rt_handshake answer = {.provider = listener->provider,
+                           .sender = rt_transport_identity(listener->transport)->id};
     if (status == RT_OK)
-        status = judge(door, &hello);
+        status = authenticate(listener, &hello);
     if (status == RT_OK) {
-        rt_watch_remove(door->transport, &visitor->socket);
-        status = door->admit(door->context, fd, &visitor->from, &hello, answer.note);
+        rt_watch_remove(listener->transport, &client->socket);
+        status =
+            listener->on_accept(listener->context, fd, &client->from, &hello, answer.private_data);
     }
-    answer.verdict = status;
+    answer.status = status;
     if (status == RT_OUT_OF_MEMORY || status == RT_SYSTEM_ERROR)
-        warn_of_shortage(door);
-    rt_status sent = deserves_answer ? rt_greeting_send(fd, &answer) : RT_OK;
+        warn_of_shortage(listener);
+    rt_status sent = deserves_answer ? rt_handshake_send(fd, &answer) : RT_OK;
     if (sent != RT_OK && sent != RT_PEER_FAILED)
-        warn_of_shortage(door);
+        warn_of_shortage(listener);
     if (sent != RT_OK)
         shutdown(fd, SHUT_RDWR); /* so that its new owner finds out */
     if (status == RT_OK) {
-        visitor->socket.fd = -1;
-        forget(visitor);
+        client->socket.fd = -1;
+        free_client(client);
     } else {
-        drop(visitor, rt_last_error());
+        drop(client, rt_last_error());
     }
     return false;
 }
 
-static void stranger_ready(rt_watch *socket, uint32_t events) {
+static void client_ready(rt_watch *socket, uint32_t events) {
     (void)events;
-    hear(RT_CONTAINER(socket, stranger, socket));
+    advance(RT_CONTAINER(socket, pending_client, socket));
 }
 
-static void last_chance(stranger *visitor) {
-    if (hear(visitor))
-        drop(visitor, "it sent no greeting in time");
+static void finish_or_drop(pending_client *client) {
+    if (advance(client))
+        drop(client, "it sent no handshake in time");
 }
 
-static void lose_patience(rt_timer *patience) {
-    last_chance(RT_CONTAINER(patience, stranger, patience));
+static void on_timeout(rt_timer *timer) {
+    finish_or_drop(RT_CONTAINER(timer, pending_client, timer));
 }
 
-static rt_status let_in(rt_door *door, int fd, const rt_net_address *from) {
-    stranger *visitor = malloc(sizeof *visitor);
-    if (!visitor) {
+static rt_status add_client(rt_cm_listener *listener, int fd, const rt_net_address *from) {
+    pending_client *client = malloc(sizeof *client);
+    if (!client) {
         rt_descriptor_close(&fd);
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
     }
-    *visitor = (stranger){.door = door,
-                          .socket = {fd, stranger_ready},
-                          .patience.fire = lose_patience,
-                          .from = *from};
-    rt_list_init(&visitor->patience.node);
-    rt_list_append(&door->strangers, &visitor->node);
-    door->stranger_count++;
-    if (!hear(visitor))
+    *client = (pending_client){.listener = listener,
+                               .socket = {fd, client_ready},
+                               .timer.fire = on_timeout,
+                               .from = *from};
+    rt_list_init(&client->timer.node);
+    rt_list_append(&listener->pending, &client->node);
+    listener->pending_count++;
+    if (!advance(client))
         return RT_OK;
-    double timeout = rt_transport_settings(door->transport)->timeout;
-    rt_timer_set(door->transport, &visitor->patience,
-                 rt_deadline(timeout < PATIENCE_SECONDS ? timeout : PATIENCE_SECONDS));
-    rt_status status = rt_watch_add(door->transport, &visitor->socket, EPOLLIN);
+    double timeout = rt_transport_settings(listener->transport)->timeout;
+    rt_timer_set(
+        listener->transport, &client->timer,
+        rt_deadline(timeout < HANDSHAKE_TIMEOUT_SECONDS ? timeout : HANDSHAKE_TIMEOUT_SECONDS));
+    rt_status status = rt_watch_add(listener->transport, &client->socket, EPOLLIN);
     if (status != RT_OK)
-        forget(visitor);
-    else if (door->stranger_count > MAX_STRANGERS)
-        last_chance(RT_CONTAINER(door->strangers.next, stranger, node));
+        free_client(client);
+    else if (listener->pending_count > MAX_PENDING_CLIENTS)
+        finish_or_drop(RT_CONTAINER(listener->pending.next, pending_client, node));
     return status;
 }
 
-static void watch_entrances(rt_door *door, uint32_t events) {
-    for (size_t i = 0; i < door->entrance_count; i++)
-        rt_watch_change(door->transport, &door->entrances[i].socket, events);
+static void watch_sockets(rt_cm_listener *listener, uint32_t events) {
+    for (size_t i = 0; i < listener->socket_count; i++)
+        rt_watch_change(listener->transport, &listener->sockets[i].socket, events);
 }
 
 static void resume_accepting(rt_timer *resume) {
-    watch_entrances(RT_CONTAINER(resume, rt_door, resume), EPOLLIN);
+    watch_sockets(RT_CONTAINER(resume, rt_cm_listener, resume), EPOLLIN);
 }
 
-static void entrance_ready(rt_watch *socket, uint32_t events) {
+static void accept_clients(rt_watch *socket, uint32_t events) {
     (void)events;
-    rt_door *door = RT_CONTAINER(socket, entrance, socket)->door;
+    rt_cm_listener *listener = RT_CONTAINER(socket, listen_socket, socket)->listener;
     rt_status status = RT_OK;
-    for (int i = 0; i < ACCEPTS_A_TURN && status == RT_OK; i++) {
+    for (int i = 0; i < ACCEPT_BATCH && status == RT_OK; i++) {
         int fd;
         rt_net_address from;
         status = rt_net_accept(socket->fd, &fd, &from);
         if (status == RT_OK)
-            status = let_in(door, fd, &from);
+            status = add_client(listener, fd, &from);
     }
     if (status == RT_OK || status == RT_PENDING)
         return;
-    warn_of_shortage(door);
+    warn_of_shortage(listener);
     /* The socket stays readable, so trying again at once would spin. */
-    watch_entrances(door, 0);
-    rt_timer_set(door->transport, &door->resume, rt_deadline(ACCEPT_PAUSE_SECONDS));
+    watch_sockets(listener, 0);
+    rt_timer_set(listener->transport, &listener->resume, rt_deadline(ACCEPT_PAUSE_SECONDS));
 }
 
 static rt_status listen_at(rt_net_address *address, int *fd) {
@@ -187,59 +190,59 @@ static rt_status listen_at(rt_net_address *address, int *fd) {
 }
 
 /* Leaves out the addresses that cannot be bound, such as an IPv6 one that is still tentative. */
-static rt_status open_entrances(rt_door *door, rt_net_addresses *addresses) {
+static rt_status open_sockets(rt_cm_listener *listener, rt_net_addresses *addresses) {
     for (size_t i = 0; i < addresses->count; i++) {
-        entrance *way = &door->entrances[door->entrance_count];
-        *way = (entrance){{-1, entrance_ready}, door};
-        rt_status status = listen_at(&addresses->at[i], &way->socket.fd);
+        listen_socket *next = &listener->sockets[listener->socket_count];
+        *next = (listen_socket){{-1, accept_clients}, listener};
+        rt_status status = listen_at(&addresses->at[i], &next->socket.fd);
         if (status == RT_NOT_SUPPORTED)
             continue;
-        addresses->at[door->entrance_count++] = addresses->at[i];
+        addresses->at[listener->socket_count++] = addresses->at[i];
         if (status == RT_OK)
-            status = rt_watch_add(door->transport, &way->socket, EPOLLIN);
+            status = rt_watch_add(listener->transport, &next->socket, EPOLLIN);
         if (status != RT_OK)
             return status;
     }
-    addresses->count = door->entrance_count;
+    addresses->count = listener->socket_count;
     return addresses->count > 0 ? RT_OK : RT_NOT_SUPPORTED;
 }
 
-rt_status rt_door_open(rt_transport *transport, rt_provider provider, rt_door_admit admit,
-                       void *context, char section[RT_SECTION_BYTES], rt_door **door) {
-    *door = NULL;
+rt_status rt_cm_listen(rt_transport *transport, rt_provider provider, rt_cm_on_accept on_accept,
+                       void *context, char section[RT_SECTION_BYTES], rt_cm_listener **listener) {
+    *listener = NULL;
     rt_net_addresses addresses;
     rt_status status = rt_net_choose(rt_transport_settings(transport), &addresses);
     if (status != RT_OK)
         return status;
-    rt_door *made = malloc(sizeof *made);
+    rt_cm_listener *made = malloc(sizeof *made);
     if (!made)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a listener");
-    *made = (rt_door){.transport = transport,
-                      .provider = provider,
-                      .admit = admit,
-                      .context = context,
-                      .resume.fire = resume_accepting};
-    rt_list_init(&made->strangers);
+    *made = (rt_cm_listener){.transport = transport,
+                             .provider = provider,
+                             .on_accept = on_accept,
+                             .context = context,
+                             .resume.fire = resume_accepting};
+    rt_list_init(&made->pending);
     rt_list_init(&made->resume.node);
-    status = open_entrances(made, &addresses);
+    status = open_sockets(made, &addresses);
     if (status != RT_OK) {
-        rt_door_close(made);
+        rt_cm_listener_close(made);
         return status;
     }
     rt_net_format_list(&addresses, section);
     rt_log(RT_LOG_DEBUG, "%s listens on %s", rt_provider_name(provider), section);
-    *door = made;
+    *listener = made;
     return RT_OK;
 }
 
-void rt_door_close(rt_door *door) {
-    if (!door)
+void rt_cm_listener_close(rt_cm_listener *listener) {
+    if (!listener)
         return;
-    for (size_t i = 0; i < door->entrance_count; i++)
-        rt_watch_close(door->transport, &door->entrances[i].socket);
-    RT_EACH(node, &door->strangers) {
-        forget(RT_CONTAINER(node, stranger, node));
+    for (size_t i = 0; i < listener->socket_count; i++)
+        rt_watch_close(listener->transport, &listener->sockets[i].socket);
+    RT_EACH(node, &listener->pending) {
+        free_client(RT_CONTAINER(node, pending_client, node));
     }
-    rt_list_remove(&door->resume.node);
-    free(door);
+    rt_list_remove(&listener->resume.node);
+    free(listener);
 }

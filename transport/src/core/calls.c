@@ -301,7 +301,7 @@ static rt_status receive(rt_transport *transport, rt_endpoint *from, rt_operatio
         return RT_OUT_OF_MEMORY;
     request->view = *to;
     request->output = arrival;
-    return rt_request_start(request, rt_inbox_post);
+    return rt_request_start(request, rt_match_post);
 }
 
 rt_status rt_recv(rt_transport *transport, rt_endpoint *from, rt_view to, const rt_call *call,
@@ -325,7 +325,7 @@ rt_status rt_discard(rt_transport *transport, const rt_arrival *message) {
                                  rt_fail(RT_OUT_OF_MEMORY, "no memory to discard a message"));
     request->view = (rt_view){request->copy, message->bytes, NULL};
     request->notice = *message;
-    return rt_request_start(request, rt_inbox_discard);
+    return rt_request_start(request, rt_match_discard);
 }
 
 rt_status rt_wait_notify(rt_transport *transport, rt_endpoint *from, const rt_call *call,

@@ -9,12 +9,12 @@
 
 #define RT_EVENT_BATCH 32
 
-typedef struct rt_inbox {
-    rt_list offers[RT_KINDS];
+typedef struct rt_matcher {
+    rt_list unexpected[RT_KINDS];
     rt_list receives[RT_KINDS]; /* unmatched requests, by `queue` */
     bool changed;
     bool has_orphans; /* a receive may name a broken endpoint */
-} rt_inbox;
+} rt_matcher;
 
 struct rt_transport {
     /* Constant once bound. */
@@ -40,7 +40,7 @@ struct rt_transport {
     rt_list pending;   /* requests, by `node` */
     rt_list attempts;  /* connect requests whose provider has finished */
     rt_list callbacks; /* completed requests, whose callbacks run once the lock is released */
-    rt_inbox inbox;
+    rt_matcher matcher;
 
     int epoll; /* of every watch; itself watched by the service thread */
     struct epoll_event events[RT_EVENT_BATCH];
@@ -69,7 +69,7 @@ bool rt_service_any(bool (*test)(const rt_transport *, const void *), const void
 rt_status rt_events_open(rt_transport *transport);
 void rt_events_close(rt_transport *transport);
 void rt_events_dispatch(rt_transport *transport);
-void rt_events_kick(rt_transport *transport); /* has the service thread come round */
+void rt_events_kick(rt_transport *transport); /* wakes the service thread */
 void rt_events_start_heartbeat(
     rt_transport *transport); /* it lasts while a request has a deadline */
 
@@ -155,10 +155,10 @@ static inline rt_status rt_endpoint_check(const rt_endpoint *endpoint) {
 /* users.c: whether a pending call of any transport uses it. No transport's lock may be held. */
 bool rt_calls_use_registration(const rt_memory *memory);
 
-/* inbox.c */
-void rt_inbox_init(rt_inbox *inbox);
-void rt_inbox_post(rt_request *receive);
-void rt_inbox_discard(rt_request *receive); /* takes the message in its `notice`, or nothing */
-void rt_inbox_settle(rt_transport *transport);
+/* match.c */
+void rt_match_init(rt_matcher *matcher);
+void rt_match_post(rt_request *receive);
+void rt_match_discard(rt_request *receive); /* takes the message in its `notice`, or nothing */
+void rt_match_settle(rt_transport *transport);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct rt_transfer {
     bool write;
 } rt_transfer;
 
-/* The bytes from the piece's remote address that its key must grant. If 0, the key is ignored. */
+/* The bytes from the piece's remote address that its key must allow. If 0, the key is ignored. */
 static inline uint64_t rt_piece_span(const rt_transfer *transfer, const rt_piece *piece) {
     if (transfer->box)
         return transfer->box_span;

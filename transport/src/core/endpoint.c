@@ -51,7 +51,7 @@ void rt_endpoint_break(rt_endpoint *endpoint, rt_status status) {
             rt_complete(request, rt_endpoint_explain(endpoint));
     }
     /* Receives may still take what the peer left. */
-    endpoint->transport->inbox.has_orphans = true;
+    endpoint->transport->matcher.has_orphans = true;
 }
 
 void rt_endpoint_abort(rt_endpoint *endpoint, const char *reason) {

@@ -47,8 +47,8 @@ void rt_events_dispatch(rt_transport *transport) {
     transport->event_count = 0;
 }
 
-/* The alarm moves to a later time only when it rings. Ringing once in vain is cheaper than a system
- * call for each timer that is cancelled. */
+/* The timerfd is moved to a later time only when it fires: one needless wake-up is cheaper than a
+ * system call for each timer that is cancelled. */
 static void ring_by(rt_transport *transport, int64_t when) {
     if (when >= transport->alarm_time)
         return;

@@ -20,8 +20,8 @@ void rt_lock(rt_transport *transport) {
 static void settle(rt_transport *transport) {
     if (!rt_list_empty(&transport->attempts))
         rt_attempts_settle(transport);
-    if (transport->inbox.changed || transport->inbox.has_orphans)
-        rt_inbox_settle(transport);
+    if (transport->matcher.changed || transport->matcher.has_orphans)
+        rt_match_settle(transport);
 }
 
 bool rt_poll(rt_transport *transport) {
@@ -107,7 +107,7 @@ bool rt_transport_has_sleepers(const rt_transport *transport) {
 }
 
 /* Releases the lock first. The count rises under it, so that `arm` sees it. */
-static void doze(rt_request *request, int64_t until) {
+static void sleep_until(rt_request *request, int64_t until) {
     rt_transport *transport = request->transport;
     bool relies_on_service = !request->completed;
     if (relies_on_service)
@@ -127,7 +127,7 @@ void rt_await(rt_request *request, int64_t until) {
     for (;;) {
         if (drives && !request->completed)
             drive(request, until);
-        doze(request, until);
+        sleep_until(request, until);
         if (rt_request_done(request) || rt_now() >= until)
             return;
         rt_lock(request->transport);

@@ -31,7 +31,7 @@ typedef struct rt_provider_ops rt_provider_ops;
 
 /* ---- Transports and endpoints ---- */
 
-/* What a listener must be shown, and then who it is talking to. */
+/* A transport's name and its secret. A client must show both to the listener. */
 typedef struct rt_identity {
     uint64_t id;
     uint64_t secret[2];
@@ -41,7 +41,7 @@ const rt_identity *rt_transport_identity(const rt_transport *transport);
 const rt_settings *rt_transport_settings(const rt_transport *transport);
 
 /* Whether a connecting peer knows this transport's id and secret. Takes constant time. */
-bool rt_transport_admits(const rt_transport *transport, const rt_identity *shown);
+bool rt_transport_authenticates(const rt_transport *transport, const rt_identity *shown);
 
 /* For work that starts without the lock, as `remove_memory` does. Retain a transport while it is
  * known to exist, and then visit it once: `work` runs under its lock, unless it has closed. */
@@ -115,7 +115,7 @@ struct rt_request {
 void rt_complete(rt_request *request, rt_status status);
 
 /* Says that the request is moving but not complete, so that its sleeping caller drives it again. */
-void rt_request_rouse(rt_request *request);
+void rt_request_wake(rt_request *request);
 
 /* Submits an RT_OP_CONTROL request, and sleeps until it completes. Call it without the lock. */
 rt_status rt_control(rt_endpoint *endpoint, void *argument, int64_t deadline);
@@ -130,31 +130,32 @@ typedef enum rt_kind {
 
 /* A message or notification that waits for its receive. Only its envelope need have arrived: a
  * large payload can stay with its sender until `take` names the buffer, and then land there without
- * a copy. Offers are matched in order. The provider owns them, and bounds their number. */
-typedef struct rt_offer {
-    rt_list node; /* empty unless offered */
+ * a copy. Envelopes are matched in order. The provider owns them, and bounds their number. */
+typedef struct rt_envelope {
+    rt_list node; /* empty unless queued */
     const rt_provider_ops *provider;
     rt_kind kind;
     rt_arrival arrival;
     bool is_partial; /* a short message whose rest still depends on its sender */
-} rt_offer;
+} rt_envelope;
 
-void rt_inbox_offer(rt_transport *transport, rt_offer *offer);
+void rt_match_add(rt_transport *transport, rt_envelope *envelope);
 
-/* The rest of a partial offer has come, so a receive from anyone may have it. */
-void rt_inbox_make_whole(rt_transport *transport, rt_offer *offer);
+/* The rest of a partial message has come, so a receive from any source may match it. */
+void rt_match_set_whole(rt_transport *transport, rt_envelope *envelope);
 
-/* Instead of offering: the receive that the offer would match, as `take` would be given it; or NULL
- * if there is none yet. So a payload at hand needs no place to wait. The offer is not kept. */
-rt_request *rt_inbox_claim(rt_transport *transport, const rt_offer *offer);
+/* Instead of rt_match_add: the posted receive that the envelope matches, as `take` would be given
+ * it; or NULL if there is none yet. So a payload at hand needs no buffering. The envelope is not
+ * kept. */
+rt_request *rt_match_posted(rt_transport *transport, const rt_envelope *envelope);
 
-/* Takes back an offer whose payload can no longer come. */
-static inline void rt_inbox_retract(rt_offer *offer) {
-    rt_list_remove(&offer->node);
+/* Removes an envelope whose payload can no longer come. */
+static inline void rt_match_remove(rt_envelope *envelope) {
+    rt_list_remove(&envelope->node);
 }
 
-/* Whether any receive of this kind waits for an offer. */
-bool rt_inbox_wants(const rt_transport *transport, rt_kind kind);
+/* Whether any receive of this kind is posted and unmatched. */
+bool rt_match_has_posted(const rt_transport *transport, rt_kind kind);
 
 /* ---- Errors that every provider words alike ---- */
 
@@ -205,7 +206,7 @@ struct rt_provider_ops {
 
     /* Starts listening. `section` receives printable ASCII without spaces or semicolons, which
      * peers will pass to `connect`. `close` comes after every endpoint's `disconnect`, and after
-     * every request has ended; it retracts the listener's offers. */
+     * every request has ended; it removes the listener's envelopes. */
     rt_status (*listen)(rt_transport *transport, char section[RT_SECTION_BYTES], void **listener);
     void (*close)(void *listener);
 
@@ -235,14 +236,14 @@ struct rt_provider_ops {
     /* Starts a TRANSFER, NOTIFY, SEND or CONTROL on an unbroken endpoint. */
     void (*submit)(rt_request *request);
 
-    /* Hands an offer back with the receive that it matched, whose view is large enough, and whose
-     * arrival is filled in. The provider completes the request, now or later. */
-    void (*take)(rt_offer *offer, rt_request *request);
+    /* Hands an envelope back with the receive that it matched, whose view is large enough, and
+     * whose arrival is filled in. The provider completes the request, now or later. */
+    void (*take)(rt_envelope *envelope, rt_request *request);
 
     /* A request given to `take` is being cancelled: stop touching it and its buffer. */
     void (*abandon)(rt_request *request);
 
-    /* An endpoint to `sender` has broken, and a receive from it is about to fail. Offers what has
+    /* An endpoint to `sender` has broken, and a receive from it is about to fail. Queues what has
      * come from that sender, and returns true if more is still on its way. */
     bool (*flush)(void *listener, uint64_t sender);
 

@@ -163,7 +163,7 @@ static rt_status attach_providers(rt_memory *memory, const rt_memory_options *op
     }
     if (!reachable)
         return rt_fail(RT_NOT_SUPPORTED, "no provider here can reach device memory, which needs an "
-                                         "RDMA card: copy it to host memory, and register that");
+                                         "RDMA NIC: copy it to host memory, and register that");
     return RT_OK;
 }
 

@@ -71,7 +71,7 @@ rt_status rt_memory_pin(const uint64_t key[2], uint64_t address, uint64_t bytes,
                         rt_memory **memory);
 void rt_memory_unpin(rt_memory *memory);
 
-/* What a key grants, so that a refused peer can be told why. False if it names nothing. */
+/* What a key allows, so that a refused peer can be told why. False if it names nothing. */
 bool rt_memory_describe(const uint64_t key[2], rt_region *region);
 
 #endif

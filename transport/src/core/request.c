@@ -93,7 +93,7 @@ static void publish(rt_request *request) {
         release(request);
 }
 
-void rt_request_rouse(rt_request *request) {
+void rt_request_wake(rt_request *request) {
     uint32_t phase = RT_PHASE_SLEEPING;
     if (atomic_load_explicit(&request->phase, memory_order_relaxed) == phase &&
         atomic_compare_exchange_strong(&request->phase, &phase, RT_PHASE_PENDING))

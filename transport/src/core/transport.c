@@ -47,7 +47,7 @@ const rt_settings *rt_transport_settings(const rt_transport *transport) {
     return &transport->settings;
 }
 
-bool rt_transport_admits(const rt_transport *transport, const rt_identity *shown) {
+bool rt_transport_authenticates(const rt_transport *transport, const rt_identity *shown) {
     const rt_identity *own = &transport->identity;
     return ((own->id ^ shown->id) | (own->secret[0] ^ shown->secret[0]) |
             (own->secret[1] ^ shown->secret[1])) == 0;
@@ -121,7 +121,7 @@ static rt_status open_transport(rt_transport *transport, const rt_options *optio
     rt_list_init(&transport->pending);
     rt_list_init(&transport->attempts);
     rt_list_init(&transport->callbacks);
-    rt_inbox_init(&transport->inbox);
+    rt_match_init(&transport->matcher);
     rt_list_init(&transport->expiry.node);
     transport->expiry.fire = rt_requests_expire;
 

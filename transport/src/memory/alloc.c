@@ -143,13 +143,12 @@ static rt_status fail_bookkeeping(void) {
     return rt_fail(RT_OUT_OF_MEMORY, "no memory to keep track of a shared buffer");
 }
 
-static rt_status add_extent(uint64_t least_bytes) {
+static rt_status add_extent(uint64_t min_bytes) {
     unsigned extent = 0;
-    while (extent < RT_EXTENTS && (arena.extents[extent] || rt_extent_bytes(extent) < least_bytes))
+    while (extent < RT_EXTENTS && (arena.extents[extent] || rt_extent_bytes(extent) < min_bytes))
         extent++;
     if (extent == RT_EXTENTS)
-        return rt_fail(RT_OUT_OF_MEMORY, "the arena has no room for %" PRIu64 " bytes",
-                       least_bytes);
+        return rt_fail(RT_OUT_OF_MEMORY, "the arena has no room for %" PRIu64 " bytes", min_bytes);
     block *hole = malloc(sizeof *hole);
     if (!hole)
         return fail_bookkeeping();

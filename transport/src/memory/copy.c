@@ -8,7 +8,7 @@
 
 #define LINE 64
 #define LOOK_AHEAD 4096
-#define LEAST_PART_OF_BULK (64 << 10)
+#define MIN_PART_OF_BULK (64 << 10)
 #define USUAL_CACHE_BYTES (32L << 20)
 
 static _Thread_local uint64_t bulk_bytes;
@@ -18,7 +18,7 @@ void rt_expect_bulk(uint64_t bytes) {
 }
 
 bool rt_outgrows_cache(uint64_t bytes) {
-    if (bytes >= LEAST_PART_OF_BULK && bulk_bytes > bytes)
+    if (bytes >= MIN_PART_OF_BULK && bulk_bytes > bytes)
         bytes = bulk_bytes;
     static _Atomic uint64_t known_bytes;
     uint64_t cache_bytes = atomic_load_explicit(&known_bytes, memory_order_relaxed);

@@ -15,7 +15,7 @@ typedef struct mapping {
     uint64_t id;
     void *data;
     size_t bytes;
-    int offered_fd; /* -1 unless this process made the segment, and still offers it */
+    int exported_fd; /* -1 unless this process made the segment, and still exports it */
     unsigned handles;
 } mapping;
 
@@ -53,7 +53,7 @@ static mapping *map_segment(uint64_t id, int fd, rt_status *status) {
     }
     uint64_t bytes;
     *status = rt_memfd_bytes(fd, &bytes);
-    *made = (mapping){.id = id, .bytes = bytes, .offered_fd = -1, .handles = 1};
+    *made = (mapping){.id = id, .bytes = bytes, .exported_fd = -1, .handles = 1};
     if (*status == RT_OK)
         *status = rt_memfd_map(fd, 0, made->bytes, &made->data);
     if (*status != RT_OK) {
@@ -103,18 +103,18 @@ rt_status rt_segment_create(size_t bytes, rt_segment **segment) {
     }
     (*segment)->is_creator = true;
     pthread_mutex_lock(&lock);
-    (*segment)->mapping->offered_fd = fd;
+    (*segment)->mapping->exported_fd = fd;
     pthread_mutex_unlock(&lock);
     return RT_OK;
 }
 
-int rt_segment_lend(uint64_t id) {
+int rt_segment_acquire_fd(uint64_t id) {
     pthread_mutex_lock(&lock);
     mapping *found = find_mapping(id);
-    return found ? found->offered_fd : -1;
+    return found ? found->exported_fd : -1;
 }
 
-void rt_segment_end_loan(void) {
+void rt_segment_release_fd(void) {
     pthread_mutex_unlock(&lock);
 }
 
@@ -122,7 +122,7 @@ void rt_segment_withdraw(rt_segment *segment) {
     if (!segment || !segment->is_creator || segment->generation != rt_fork_generation)
         return;
     pthread_mutex_lock(&lock);
-    rt_descriptor_close(&segment->mapping->offered_fd);
+    rt_descriptor_close(&segment->mapping->exported_fd);
     pthread_mutex_unlock(&lock);
 }
 

@@ -4,10 +4,10 @@
 
 #include <rt/host.h>
 
-/* The descriptor of the segment offered as `id`, or -1. Until rt_segment_end_loan, which must
+/* The descriptor of the segment exported as `id`, or -1. Until rt_segment_release_fd, which must
  * follow in either case, no segment can be withdrawn. */
-int rt_segment_lend(uint64_t id);
-void rt_segment_end_loan(void);
+int rt_segment_acquire_fd(uint64_t id);
+void rt_segment_release_fd(void);
 
 /* Maps a segment that arrived as `fd`, which stays the caller's. A process has one mapping of
  * each segment, whoever made it, so that a race detector sees all of its threads' accesses. */

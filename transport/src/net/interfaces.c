@@ -1,4 +1,4 @@
-/* Which of this host's addresses to offer to peers, and which of a peer's to try first. */
+/* Which of this host's addresses to advertise to peers, and which of a peer's to try first. */
 #include "net/net.h"
 
 #include <errno.h>
@@ -61,7 +61,7 @@ static bool in_subnet(const struct sockaddr *address, const struct sockaddr *own
     return true;
 }
 
-/* Only the best tier is offered. What the user lists by name is all of one tier. */
+/* Only the best tier is advertised. What the user lists by name is all of one tier. */
 static int tier_of(const struct ifaddrs *entry, const char *filter) {
     if (names_its_choice(filter))
         return 0;

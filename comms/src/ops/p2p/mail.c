@@ -449,7 +449,7 @@ static void read_in_place(mc_mail *mail, mc_part *receive) {
     void *from = (void *)(uintptr_t)where; /* for a message to this rank itself */
     rt_status status = RT_OK;
     if (receive->offer == MC_OFFER_PEEK)
-        status = rt_peek(endpoint, to, where, bytes);
+        status = rt_cma_read(endpoint, to, where, bytes);
     else if (peer != mail->rank)
         status = rt_arena_reach(endpoint, where, bytes, &from);
     if (status != RT_OK) {

@@ -112,8 +112,9 @@ static bool peek(mc_host *host, mc_exchange *exchange) {
         pipeline->borrowed = true;
         pipeline->peeked += bytes;
         /* If the source has died, the wait for its ring finds that out, and names it. */
-        if (bytes && rt_peek(host->peers[rank]->endpoint, exchange->out.base + block.offset + done,
-                             source->address + done, bytes) != RT_OK)
+        if (bytes &&
+            rt_cma_read(host->peers[rank]->endpoint, exchange->out.base + block.offset + done,
+                        source->address + done, bytes) != RT_OK)
             refuse_peek(host, exchange, rank);
         else if (pipeline->peeked < block.bytes)
             return true;

@@ -1,5 +1,5 @@
-/* One-sided transfers that the calling thread carries out alone, without the transport's lock.
- * A write pins its grant, so that rt_deregister waits for it. A read only checks the key again
+/* One-sided transfers that the calling thread carries out alone, without the transport's lock. A
+ * write pins its entry, so that rt_deregister waits for it. A read only checks the key again
  * afterwards, so a stopped reader holds nobody up. */
 #include "shm.h"
 
@@ -9,16 +9,16 @@
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-/* How much moves between checks that the key and the endpoint still stand. */
+/* How much moves between checks that the key and the endpoint are still valid. */
 #define SLICE_BYTES ((size_t)4 << 20)
-#define PINS_A_LINE 8
+#define PINS_PER_LINE 8
 #define VECTORS 128
 #define PIECES_AHEAD 2
 
 /* A peer's registration, as its key resolved. */
 typedef struct target {
     rt_directory *directory;
-    const shm_grant *grant;
+    const shm_region *entry;
     uint64_t key[2];
     rt_region region;
     uint64_t arena_offset;
@@ -26,11 +26,11 @@ typedef struct target {
     _Atomic uint64_t *pin;
 } target;
 
-ALWAYS_INLINE bool key_stands(const target *found) {
-    return found->grant->key[0] == found->key[0];
+ALWAYS_INLINE bool key_is_valid(const target *found) {
+    return found->entry->key[0] == found->key[0];
 }
 
-ALWAYS_INLINE rt_status find_grant(shm_endpoint *self, const uint64_t key[2], target *found) {
+ALWAYS_INLINE rt_status find_entry(shm_endpoint *self, const uint64_t key[2], target *found) {
     rt_directory *directory = atomic_load_explicit(&self->arena->directory, memory_order_acquire);
     if (__builtin_expect(!directory, 0)) {
         rt_directory *mapped;
@@ -41,21 +41,21 @@ ALWAYS_INLINE rt_status find_grant(shm_endpoint *self, const uint64_t key[2], ta
     }
     if (!directory || key[0] == 0)
         return rt_fail_key();
-    const shm_grant *grant = &directory->grants[rt_key_slot(key)];
-    if (grant->key[0] != key[0] || grant->key[1] != key[1])
+    const shm_region *entry = &directory->regions[rt_key_slot(key)];
+    if (entry->key[0] != key[0] || entry->key[1] != key[1])
         return rt_fail_key();
     *found = (target){.directory = directory,
-                      .grant = grant,
+                      .entry = entry,
                       .key = {key[0], key[1]},
-                      .region = {grant->address, grant->bytes, (rt_access)grant->access},
-                      .arena_offset = grant->arena_offset};
+                      .region = {entry->address, entry->bytes, (rt_access)entry->access},
+                      .arena_offset = entry->arena_offset};
     /* Otherwise the slot may have been reused while we read it. */
-    return key_stands(found) ? RT_OK : rt_fail_key();
+    return key_is_valid(found) ? RT_OK : rt_fail_key();
 }
 
 ALWAYS_INLINE rt_status resolve(shm_endpoint *self, const uint64_t key[2], target *found) {
     *found = (target){0};
-    rt_status status = find_grant(self, key, found);
+    rt_status status = find_entry(self, key, found);
     if (status != RT_OK)
         return status;
     if (self->in_process) {
@@ -80,18 +80,18 @@ ALWAYS_INLINE rt_status check_access(const target *found, uint64_t address, uint
 }
 
 /* RT_PENDING if every pin is taken. Within one process reads pin too, since the owner may unmap. */
-ALWAYS_INLINE rt_status hold(shm_endpoint *self, target *found, bool write) {
+ALWAYS_INLINE rt_status pin_region(shm_endpoint *self, target *found, bool write) {
     if (!write && !self->in_process)
         return RT_OK;
     /* The stack's address tells threads apart, so that each keeps to a cache line of its own. */
     uint64_t seed = self->pin_tag ^ (uintptr_t)__builtin_frame_address(0) >> 16;
-    size_t start = (seed * 0x9e3779b97f4a7c15 >> 48) * PINS_A_LINE;
+    size_t start = (seed * 0x9e3779b97f4a7c15 >> 48) * PINS_PER_LINE;
     for (size_t i = start; i < start + SHM_PINS; i++) {
         _Atomic uint64_t *pin = &found->directory->pins[i % SHM_PINS];
         uint64_t unused = 0;
         if (!atomic_compare_exchange_strong(pin, &unused, self->pin_tag | rt_key_slot(found->key)))
             continue;
-        if (!key_stands(found)) {
+        if (!key_is_valid(found)) {
             atomic_store_explicit(pin, 0, memory_order_release);
             return rt_fail_key();
         }
@@ -101,14 +101,14 @@ ALWAYS_INLINE rt_status hold(shm_endpoint *self, target *found, bool write) {
     return RT_PENDING;
 }
 
-ALWAYS_INLINE rt_status let_go(target *found) {
+ALWAYS_INLINE rt_status unpin_region(target *found) {
     if (found->pin) {
         atomic_store_explicit(found->pin, 0, memory_order_release);
         return RT_OK;
     }
     /* The copy's loads must come before this look at the key. */
     atomic_thread_fence(memory_order_acquire);
-    return key_stands(found) ? RT_OK : rt_fail_key();
+    return key_is_valid(found) ? RT_OK : rt_fail_key();
 }
 
 ALWAYS_INLINE char *mapped_at(const target *found, uint64_t address) {
@@ -128,7 +128,7 @@ static rt_status check_pieces(shm_endpoint *self, const rt_transfer *transfer, b
         if (span == 0)
             continue;
         rt_status status = RT_OK;
-        if (!found.grant || !has_key(&found, piece))
+        if (!found.entry || !has_key(&found, piece))
             status = resolve(self, piece->remote.key, &found);
         if (status == RT_OK)
             status = check_access(&found, piece->remote.address, span, transfer->write);
@@ -197,7 +197,8 @@ static rt_status move_private_slice(shm_endpoint *self, walk *at, const target *
         remote[count] = (struct iovec){shm_pointer(at->run.remote), at->run.bytes};
     } while (advance(at, found) && count < VECTORS);
     rt_status status = rt_shm_move_private(self, local, remote, count, at->transfer->write);
-    /* To the kernel, a process whose main thread has ended looks gone. The relay knows better. */
+    /* To the kernel, a process whose main thread has ended looks gone. The relay still works
+     * then. */
     return status == RT_NOT_SUPPORTED || status == RT_PEER_FAILED ? RT_PENDING : status;
 }
 
@@ -205,7 +206,7 @@ static rt_status move_slice(shm_endpoint *self, walk *at) {
     target found;
     rt_status status = resolve(self, at->run.piece->remote.key, &found);
     if (status == RT_OK)
-        status = hold(self, &found, at->transfer->write);
+        status = pin_region(self, &found, at->transfer->write);
     if (status != RT_OK)
         return status;
     at->slice_start = at->cursor.moved - at->run.bytes;
@@ -214,8 +215,8 @@ static rt_status move_slice(shm_endpoint *self, walk *at) {
     else
         status = move_private_slice(self, at, &found);
     /* A revoked key explains a failed read better than the unmapped pages that followed it. */
-    rt_status verdict = let_go(&found);
-    return verdict != RT_OK ? verdict : status;
+    rt_status validity = unpin_region(&found);
+    return validity != RT_OK ? validity : status;
 }
 
 __attribute__((noinline)) static rt_status move_in_slices(shm_endpoint *self,
@@ -249,12 +250,12 @@ rt_status rt_shm_try_transfer(rt_endpoint *endpoint, const rt_transfer *transfer
         return move_in_slices(self, transfer);
     status = check_access(&found, piece->remote.address, transfer->bytes, transfer->write);
     if (status == RT_OK)
-        status = hold(self, &found, transfer->write);
+        status = pin_region(self, &found, transfer->write);
     if (status != RT_OK)
         return status;
     char *local = piece->local.data, *remote = mapped_at(&found, piece->remote.address);
     memmove(transfer->write ? remote : local, transfer->write ? local : remote, transfer->bytes);
-    return let_go(&found);
+    return unpin_region(&found);
 }
 
 rt_status rt_shm_map(rt_endpoint *endpoint, const rt_remote *remote, void **pointer) {

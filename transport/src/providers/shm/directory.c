@@ -1,4 +1,4 @@
-/* The owner's side of the directory: granting memory, and taking it back. */
+/* The owner's side of the directory: adding registrations, and revoking them. */
 #include "shm.h"
 
 #include <errno.h>
@@ -23,13 +23,13 @@ rt_status rt_shm_add_memory(rt_memory *memory, void **attachment) {
         return status;
     uint64_t offset = 0;
     rt_arena_find(memory->data, memory->region.bytes, &offset);
-    shm_grant *grant = &directory->grants[rt_key_slot(memory->key)];
-    grant->address = memory->region.address;
-    grant->bytes = memory->region.bytes;
-    grant->access = memory->region.access;
-    grant->arena_offset = offset;
-    grant->key[1] = memory->key[1];
-    grant->key[0] = memory->key[0];
+    shm_region *entry = &directory->regions[rt_key_slot(memory->key)];
+    entry->address = memory->region.address;
+    entry->bytes = memory->region.bytes;
+    entry->access = memory->region.access;
+    entry->arena_offset = offset;
+    entry->key[1] = memory->key[1];
+    entry->key[0] = memory->key[0];
     *attachment = directory;
     return RT_OK;
 }
@@ -95,7 +95,7 @@ rt_status rt_shm_remove_memory(rt_memory *memory, void *attachment) {
     rt_directory *directory = attachment;
     uint32_t slot = rt_key_slot(memory->key);
     /* A writer pins and then checks the key: so it sees this, or we see its pin. */
-    directory->grants[slot].key[0] = 0;
+    directory->regions[slot].key[0] = 0;
     for (size_t i = 0; i < SHM_PINS; i++) {
         rt_status status =
             holds_slot(directory->pins[i], slot) ? await_writer(&directory->pins[i], slot) : RT_OK;

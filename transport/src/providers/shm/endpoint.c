@@ -19,9 +19,9 @@ rt_status rt_shm_fail_gone(const shm_endpoint *self) {
                    self->endpoint->peer.id, process);
 }
 
-static rt_request *first_question(const shm_endpoint *self) {
-    return rt_list_empty(&self->questions) ? NULL
-                                           : RT_CONTAINER(self->questions.next, rt_request, queue);
+static rt_request *first_query(const shm_endpoint *self) {
+    return rt_list_empty(&self->queries) ? NULL
+                                         : RT_CONTAINER(self->queries.next, rt_request, queue);
 }
 
 static void process_ended(rt_watch *process, uint32_t events) {
@@ -58,7 +58,7 @@ static rt_status open_socket(shm_endpoint *self) {
     return status == RT_OK ? watch_process(self) : status;
 }
 
-static rt_status send_question(shm_endpoint *self, const rt_request *request) {
+static rt_status send_query(shm_endpoint *self, const rt_request *request) {
     shm_packet packet = {.kind = SHM_HELLO};
     if (request->operation == RT_OP_CONNECT) {
         packet.hello.listener = self->endpoint->peer;
@@ -80,12 +80,12 @@ static void ask_later(shm_endpoint *self) {
 }
 
 static void ask_next(shm_endpoint *self) {
-    rt_request *request = first_question(self);
+    rt_request *request = first_query(self);
     if (!request || self->awaits_answer)
         return;
     rt_status status = self->socket.fd < 0 ? open_socket(self) : RT_OK;
     if (status == RT_OK)
-        status = send_question(self, request);
+        status = send_query(self, request);
     if (status == RT_OK)
         self->awaits_answer = true;
     else if (status == RT_PENDING)
@@ -99,7 +99,7 @@ static void ask_again(rt_timer *retry) {
 }
 
 void rt_shm_ask(shm_endpoint *self, rt_request *request) {
-    rt_list_append(&self->questions, &request->queue);
+    rt_list_append(&self->queries, &request->queue);
     ask_next(self);
 }
 
@@ -135,7 +135,7 @@ static void handle_answer(shm_endpoint *self, const shm_packet *packet, int *fd)
         ask_later(self);
         return;
     }
-    rt_request *request = first_question(self);
+    rt_request *request = first_query(self);
     if (!request)
         return;
     const shm_segment_query *query = request->argument;
@@ -149,7 +149,7 @@ static void handle_answer(shm_endpoint *self, const shm_packet *packet, int *fd)
 static void socket_ready(rt_watch *socket, uint32_t events) {
     (void)events;
     shm_endpoint *self = RT_CONTAINER(socket, shm_endpoint, socket);
-    for (int i = 0; i < SHM_PACKETS_A_TURN && self->endpoint->status == RT_OK; i++) {
+    for (int i = 0; i < SHM_PACKET_BATCH && self->endpoint->status == RT_OK; i++) {
         shm_packet packet;
         int fd;
         rt_status status = rt_shm_receive(socket->fd, &packet, &fd);
@@ -159,7 +159,7 @@ static void socket_ready(rt_watch *socket, uint32_t events) {
             rt_endpoint_break(self->endpoint, rt_shm_fail_gone(self));
         else if (status != RT_OK)
             rt_endpoint_break(self->endpoint, status == RT_INVALID_ARGUMENT ? RT_MISMATCH : status);
-        else if (packet.kind != SHM_BELL)
+        else if (packet.kind != SHM_DOORBELL)
             handle_answer(self, &packet, &fd);
         rt_descriptor_close(&fd);
     }
@@ -187,7 +187,7 @@ void rt_shm_connect(void *listener, rt_request *request, const char *section) {
                            .process = {-1, process_ended},
                            .retry.fire = ask_again};
     snprintf(self->socket_name, sizeof self->socket_name, SHM_SOCKET_PREFIX "%s", section);
-    rt_list_init(&self->questions);
+    rt_list_init(&self->queries);
     rt_list_init(&self->retry.node);
     rt_list_init(&self->busy_node);
     rt_list_init(&self->relays);
@@ -207,7 +207,7 @@ void rt_shm_halt(rt_endpoint *endpoint) {
     rt_list_remove(&self->busy_node);
     if (self->channel) {
         self->channel->sender_left = true;
-        shm_ring_bell(self->socket.fd);
+        shm_ring_doorbell(self->socket.fd);
     }
 }
 

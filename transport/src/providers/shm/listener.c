@@ -20,8 +20,8 @@ static void close_socket(shm_listener *listener, rt_watch *socket) {
 void rt_shm_link_destroy(shm_link *link) {
     close_socket(link->listener, &link->socket);
     for (int kind = 0; kind < RT_KINDS; kind++)
-        rt_inbox_retract(&link->heads[kind].offer);
-    rt_list_remove(&link->patience.node);
+        rt_match_remove(&link->heads[kind].envelope);
+    rt_list_remove(&link->handshake_timer.node);
     rt_list_remove(&link->active_node);
     rt_list_remove(&link->node);
     rt_segment_close(link->segment);
@@ -50,8 +50,8 @@ static rt_status answer(shm_link *link, shm_packet packet, int fd) {
     return (rt_status)packet.status;
 }
 
-static rt_status greet(shm_link *link, const shm_packet *hello) {
-    if (!rt_transport_admits(link->listener->transport, &hello->hello.listener) ||
+static rt_status handle_hello(shm_link *link, const shm_packet *hello) {
+    if (!rt_transport_authenticates(link->listener->transport, &hello->hello.listener) ||
         hello->hello.sender == 0) {
         answer(link, (shm_packet){.kind = SHM_HELLO, .status = RT_ACCESS_DENIED}, -1);
         return rt_fail(RT_ACCESS_DENIED, "the peer does not know the address's secret");
@@ -66,17 +66,17 @@ static rt_status greet(shm_link *link, const shm_packet *hello) {
     status = answer(link, welcome, arena->fd);
     if (status == RT_OK) {
         link->sender = hello->hello.sender;
-        rt_list_remove(&link->patience.node);
+        rt_list_remove(&link->handshake_timer.node);
     }
     return status == RT_PENDING ? RT_OK : status;
 }
 
-static rt_status lend_segment(shm_link *link, uint64_t id) {
-    int fd = rt_segment_lend(id);
+static rt_status send_segment(shm_link *link, uint64_t id) {
+    int fd = rt_segment_acquire_fd(id);
     shm_packet packet = {
         .kind = SHM_SEGMENT, .status = fd < 0 ? RT_ACCESS_DENIED : RT_OK, .segment_id = id};
     rt_status status = answer(link, packet, fd);
-    rt_segment_end_loan();
+    rt_segment_release_fd();
     return status == RT_PENDING || status == RT_ACCESS_DENIED ? RT_OK : status;
 }
 
@@ -93,12 +93,12 @@ static rt_status adopt_channel(shm_link *link, uint64_t id, int fd) {
 
 static rt_status handle(shm_link *link, const shm_packet *packet, int fd) {
     if (!link->sender && packet->kind == SHM_HELLO)
-        return greet(link, packet);
+        return handle_hello(link, packet);
     if (link->sender && packet->kind == SHM_SEGMENT)
-        return lend_segment(link, packet->segment_id);
+        return send_segment(link, packet->segment_id);
     if (link->sender && packet->kind == SHM_CHANNEL && fd >= 0 && !link->segment)
         return adopt_channel(link, packet->segment_id, fd);
-    if (link->sender && packet->kind == SHM_BELL)
+    if (link->sender && packet->kind == SHM_DOORBELL)
         return RT_OK;
     return rt_fail(RT_INVALID_ARGUMENT, "the peer sent a packet of kind %u out of turn",
                    packet->kind);
@@ -136,7 +136,7 @@ static bool read_packet(shm_link *link) {
 static void link_ready(rt_watch *socket, uint32_t events) {
     (void)events;
     shm_link *link = RT_CONTAINER(socket, shm_link, socket);
-    for (int i = 0; i < SHM_PACKETS_A_TURN && read_packet(link); i++)
+    for (int i = 0; i < SHM_PACKET_BATCH && read_packet(link); i++)
         continue;
     update(link);
 }
@@ -164,8 +164,8 @@ void rt_shm_sender_died(shm_listener *listener, uint64_t sender) {
     catch_up(listener, sender, true);
 }
 
-static void lose_patience(rt_timer *patience) {
-    rt_shm_link_destroy(RT_CONTAINER(patience, shm_link, patience));
+static void on_handshake_timeout(rt_timer *handshake_timer) {
+    rt_shm_link_destroy(RT_CONTAINER(handshake_timer, shm_link, handshake_timer));
 }
 
 static rt_status add_link(shm_listener *listener, int fd) {
@@ -174,16 +174,18 @@ static rt_status add_link(shm_listener *listener, int fd) {
         rt_socket_close(fd);
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
     }
-    *link = (shm_link){
-        .listener = listener, .socket = {fd, link_ready}, .patience.fire = lose_patience};
+    *link = (shm_link){.listener = listener,
+                       .socket = {fd, link_ready},
+                       .handshake_timer.fire = on_handshake_timeout};
     for (rt_kind kind = 0; kind < RT_KINDS; kind++) {
-        link->heads[kind] = (struct shm_offer){{.provider = &rt_shm_provider, .kind = kind}, link};
-        rt_list_init(&link->heads[kind].offer.node);
+        link->heads[kind] =
+            (struct shm_envelope){{.provider = &rt_shm_provider, .kind = kind}, link};
+        rt_list_init(&link->heads[kind].envelope.node);
     }
     rt_list_init(&link->active_node);
-    rt_list_init(&link->patience.node);
+    rt_list_init(&link->handshake_timer.node);
     rt_list_append(&listener->links, &link->node);
-    rt_timer_set(listener->transport, &link->patience,
+    rt_timer_set(listener->transport, &link->handshake_timer,
                  rt_deadline(rt_transport_settings(listener->transport)->timeout));
     rt_status status = rt_watch_add(listener->transport, &link->socket, EPOLLIN);
     if (status != RT_OK)
@@ -200,7 +202,7 @@ static void accept_peers(rt_watch *socket, uint32_t events) {
     (void)events;
     shm_listener *listener = RT_CONTAINER(socket, shm_listener, socket);
     rt_status status = RT_OK;
-    for (int i = 0; i < SHM_PACKETS_A_TURN && status == RT_OK; i++) {
+    for (int i = 0; i < SHM_PACKET_BATCH && status == RT_OK; i++) {
         int fd;
         status = rt_local_accept(socket->fd, &fd);
         if (status == RT_OK)

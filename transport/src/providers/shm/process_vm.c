@@ -52,7 +52,7 @@ static rt_status check_count(const shm_endpoint *self, const struct iovec *remot
     return RT_OK;
 }
 
-/* One call reads from one address space, so a nonce that is right vouches for the rest. */
+/* One call reads from one address space, so if the nonce is right, the rest is the peer's too. */
 static rt_status read_with_nonce(shm_endpoint *self, struct iovec *local, struct iovec *remote,
                                  size_t count) {
     uint64_t nonce = 0;

@@ -1,5 +1,5 @@
-/* A link's end of its channel. Only the first message and the first notification are on offer; the
- * rest wait in the channel, which is what bounds them. */
+/* A link's end of its channel. Only the first message and the first notification are queued for
+ * matching; the rest wait in the channel, which is what bounds them. */
 #include "shm.h"
 
 #include <string.h>
@@ -8,22 +8,22 @@ static uint64_t unread(const shm_link *link, rt_kind kind) {
     return link->channel->counters[kind].produced - link->consumed[kind];
 }
 
-static bool is_offered(const shm_link *link, rt_kind kind) {
-    return !rt_list_empty(&link->heads[kind].offer.node);
+static bool is_queued(const shm_link *link, rt_kind kind) {
+    return !rt_list_empty(&link->heads[kind].envelope.node);
 }
 
 static bool is_partial(const shm_link *link, rt_kind kind) {
-    return is_offered(link, kind) && link->heads[kind].offer.is_partial;
+    return is_queued(link, kind) && link->heads[kind].envelope.is_partial;
 }
 
-/* Whether this side is ready to offer the next. */
-static bool is_hungry(const shm_link *link, rt_kind kind) {
-    return !is_offered(link, kind) && !(kind == RT_KIND_MESSAGE && link->messages_ended);
+/* Whether this side is ready to queue the next envelope. */
+static bool wants_next(const shm_link *link, rt_kind kind) {
+    return !is_queued(link, kind) && !(kind == RT_KIND_MESSAGE && link->messages_ended);
 }
 
 static void wake_sender(shm_link *link) {
     if (link->channel->sender_asleep && atomic_exchange(&link->channel->sender_asleep, false))
-        shm_ring_bell(link->socket.fd);
+        shm_ring_doorbell(link->socket.fd);
 }
 
 static void consume(shm_link *link, rt_kind kind, uint64_t amount) {
@@ -31,43 +31,43 @@ static void consume(shm_link *link, rt_kind kind, uint64_t amount) {
     wake_sender(link);
 }
 
-static void make_offer(shm_link *link, rt_kind kind, uint64_t bytes, uint32_t value) {
-    link->heads[kind].offer.arrival =
+static void queue_envelope(shm_link *link, rt_kind kind, uint64_t bytes, uint32_t value) {
+    link->heads[kind].envelope.arrival =
         (rt_arrival){.sender = link->sender, .bytes = bytes, .value = value};
-    rt_inbox_offer(link->listener->transport, &link->heads[kind].offer);
+    rt_match_add(link->listener->transport, &link->heads[kind].envelope);
 }
 
-static bool offer_notification(shm_link *link) {
-    if (!is_hungry(link, RT_KIND_NOTIFICATION) || unread(link, RT_KIND_NOTIFICATION) == 0)
+static bool queue_notification(shm_link *link) {
+    if (!wants_next(link, RT_KIND_NOTIFICATION) || unread(link, RT_KIND_NOTIFICATION) == 0)
         return false;
     shm_notice notice = link->channel->notices[link->consumed[RT_KIND_NOTIFICATION] % SHM_NOTICES];
-    make_offer(link, RT_KIND_NOTIFICATION, notice.bytes, notice.value);
+    queue_envelope(link, RT_KIND_NOTIFICATION, notice.bytes, notice.value);
     return true;
 }
 
 static uint64_t message_bytes(const shm_link *link) {
-    return link->heads[RT_KIND_MESSAGE].offer.arrival.bytes;
+    return link->heads[RT_KIND_MESSAGE].envelope.arrival.bytes;
 }
 
 static bool holds_whole_message(const shm_link *link) {
     return unread(link, RT_KIND_MESSAGE) >= shm_frame_bytes(message_bytes(link));
 }
 
-static bool offer_message(shm_link *link) {
-    rt_offer *offer = &link->heads[RT_KIND_MESSAGE].offer;
+static bool queue_message(shm_link *link) {
+    rt_envelope *envelope = &link->heads[RT_KIND_MESSAGE].envelope;
     if (is_partial(link, RT_KIND_MESSAGE) && holds_whole_message(link)) {
-        rt_inbox_make_whole(link->listener->transport, offer);
+        rt_match_set_whole(link->listener->transport, envelope);
         return true;
     }
-    if (link->receiving || !is_hungry(link, RT_KIND_MESSAGE))
+    if (link->receiving || !wants_next(link, RT_KIND_MESSAGE))
         return false;
     const char *frame = link->channel->ring + link->consumed[RT_KIND_MESSAGE] % SHM_RING_BYTES;
     if (unread(link, RT_KIND_MESSAGE) == 0)
         return false;
     uint64_t bytes;
     memcpy(&bytes, frame, sizeof bytes);
-    make_offer(link, RT_KIND_MESSAGE, bytes, 0);
-    offer->is_partial = bytes <= RT_SHORT_MESSAGE_BYTES && !holds_whole_message(link);
+    queue_envelope(link, RT_KIND_MESSAGE, bytes, 0);
+    envelope->is_partial = bytes <= RT_SHORT_MESSAGE_BYTES && !holds_whole_message(link);
     return true;
 }
 
@@ -85,7 +85,7 @@ static bool receive_steps(shm_link *link) {
             rt_complete(link->receiving, RT_OK);
             link->receiving = NULL;
         } else {
-            rt_request_rouse(link->receiving);
+            rt_request_wake(link->receiving);
         }
     }
     return link->received != start;
@@ -104,11 +104,11 @@ static bool serve_relay(shm_link *link) {
 
 /* The sender has gone, so a message that is not all there never will be. */
 static void drop_partial_message(shm_link *link) {
-    bool has_head = link->receiving || is_offered(link, RT_KIND_MESSAGE);
+    bool has_head = link->receiving || is_queued(link, RT_KIND_MESSAGE);
     uint64_t done = link->receiving ? link->received : 0;
     if (has_head && done + unread(link, RT_KIND_MESSAGE) >= shm_frame_bytes(message_bytes(link)))
         return;
-    rt_inbox_retract(&link->heads[RT_KIND_MESSAGE].offer);
+    rt_match_remove(&link->heads[RT_KIND_MESSAGE].envelope);
     if (link->receiving)
         rt_complete(link->receiving, rt_fail_half_message(link->sender));
     link->receiving = NULL;
@@ -120,11 +120,11 @@ bool rt_shm_receiver_pump(shm_link *link) {
     bool sender_left = link->socket.fd < 0 || link->channel->sender_left;
     bool moved = !sender_left && serve_relay(link);
     moved |= receive_steps(link);
-    moved |= offer_message(link);
-    moved |= offer_notification(link);
+    moved |= queue_message(link);
+    moved |= queue_notification(link);
     if (sender_left)
         drop_partial_message(link);
-    if (link->socket.fd < 0 && link->messages_ended && !is_offered(link, RT_KIND_NOTIFICATION))
+    if (link->socket.fd < 0 && link->messages_ended && !is_queued(link, RT_KIND_NOTIFICATION))
         rt_shm_link_destroy(link);
     return moved;
 }
@@ -133,8 +133,8 @@ bool rt_shm_receiver_arm(shm_link *link) {
     bool idle = true;
     for (rt_kind kind = 0; kind < RT_KINDS; kind++) {
         if (!(kind == RT_KIND_MESSAGE && link->receiving) &&
-            !(rt_inbox_wants(link->listener->transport, kind) &&
-              (is_hungry(link, kind) || is_partial(link, kind))))
+            !(rt_match_has_posted(link->listener->transport, kind) &&
+              (wants_next(link, kind) || is_partial(link, kind))))
             continue;
         if (!(link->channel->receiver_asleep & 1U << kind))
             link->channel->receiver_asleep |= 1U << kind;
@@ -143,9 +143,9 @@ bool rt_shm_receiver_arm(shm_link *link) {
     return idle;
 }
 
-void rt_shm_take(rt_offer *offer, rt_request *request) {
-    shm_link *link = RT_CONTAINER(offer, struct shm_offer, offer)->link;
-    if (offer->kind == RT_KIND_MESSAGE) {
+void rt_shm_take(rt_envelope *envelope, rt_request *request) {
+    shm_link *link = RT_CONTAINER(envelope, struct shm_envelope, envelope)->link;
+    if (envelope->kind == RT_KIND_MESSAGE) {
         request->state = link;
         link->receiving = request;
         link->received = 0;
@@ -162,5 +162,5 @@ void rt_shm_abandon(rt_request *request) {
     link->receiving = NULL;
     link->messages_ended = true;
     link->channel->receiver_left = true;
-    shm_ring_bell(link->socket.fd);
+    shm_ring_doorbell(link->socket.fd);
 }

@@ -14,8 +14,8 @@ static rt_status open_channel(shm_endpoint *self) {
     if (status != RT_OK)
         return status;
     shm_packet packet = {.kind = SHM_CHANNEL, .segment_id = rt_segment_id(segment)};
-    int error = rt_shm_send(self->socket.fd, packet, rt_segment_lend(packet.segment_id));
-    rt_segment_end_loan();
+    int error = rt_shm_send(self->socket.fd, packet, rt_segment_acquire_fd(packet.segment_id));
+    rt_segment_release_fd();
     rt_segment_withdraw(segment);
     if (error) {
         rt_segment_close(segment);
@@ -42,7 +42,7 @@ static void publish(shm_endpoint *self, rt_kind kind, uint64_t amount) {
     uint32_t bit = 1U << kind;
     if ((channel->receiver_asleep & bit) &&
         (atomic_fetch_and(&channel->receiver_asleep, ~bit) & bit))
-        shm_ring_bell(self->socket.fd);
+        shm_ring_doorbell(self->socket.fd);
 }
 
 /* A send's cursor counts the bytes of its frame. */
@@ -75,7 +75,7 @@ static void send_step(shm_endpoint *self) {
     if (send->cursor.moved == shm_frame_bytes(bytes))
         rt_complete(send, RT_OK);
     else
-        rt_request_rouse(send);
+        rt_request_wake(send);
 }
 
 static void notify_step(shm_endpoint *self) {
@@ -107,7 +107,7 @@ static void relay_step(shm_endpoint *self) {
         self->relay_start = request->cursor;
         rt_shm_relay_load(&self->channel->relay, &request->transfer, &request->cursor);
         self->channel->relay.loads.produced = ++self->relay_loads;
-        shm_ring_bell(self->socket.fd);
+        shm_ring_doorbell(self->socket.fd);
     } else if (status == RT_OK && request->operation == RT_OP_NOTIFY) {
         rt_list_remove(&request->queue);
         rt_list_append(&self->queues[RT_KIND_NOTIFICATION], &request->queue);

@@ -82,7 +82,7 @@ rt_status rt_arena_reach(rt_endpoint *peer, uint64_t offset, size_t bytes, void 
     return *pointer ? RT_OK : rt_arena_map(arena, offset, bytes, pointer);
 }
 
-rt_status rt_peek(rt_endpoint *peer, void *to, uint64_t address, size_t bytes) {
+rt_status rt_cma_read(rt_endpoint *peer, void *to, uint64_t address, size_t bytes) {
     rt_status status = check_local(peer);
     for (size_t at = 0; status == RT_OK && at < bytes; at += SHM_VECTOR_BYTES) {
         size_t step = bytes - at < SHM_VECTOR_BYTES ? bytes - at : SHM_VECTOR_BYTES;

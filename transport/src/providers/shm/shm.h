@@ -11,7 +11,7 @@
 #include <sys/uio.h>
 
 #define SHM_SECTION_LENGTH 16
-#define SHM_PACKETS_A_TURN 64
+#define SHM_PACKET_BATCH 64
 
 typedef struct shm_listener {
     rt_transport *transport;
@@ -38,7 +38,7 @@ typedef struct shm_endpoint {
     shm_listener *listener;
     char socket_name[sizeof SHM_SOCKET_PREFIX + SHM_SECTION_LENGTH];
     rt_watch socket, process;
-    rt_list questions; /* requests for the peer's listener, asked one at a time */
+    rt_list queries; /* requests for the peer's listener, asked one at a time */
     bool awaits_answer;
     rt_timer retry;
 
@@ -57,14 +57,14 @@ typedef struct shm_link {
     shm_listener *listener;
     rt_list node, active_node;
     rt_watch socket;
-    rt_timer patience;
+    rt_timer handshake_timer;
     uint64_t sender; /* zero until the handshake */
     uint64_t pin_tag;
 
     rt_segment *segment;
     shm_channel *channel;
-    struct shm_offer {
-        rt_offer offer;
+    struct shm_envelope {
+        rt_envelope envelope;
         struct shm_link *link;
     } heads[RT_KINDS];
     uint64_t consumed[RT_KINDS];
@@ -106,13 +106,13 @@ bool rt_shm_sender_pump(shm_endpoint *self);
 bool rt_shm_sender_arm(shm_endpoint *self);
 bool rt_shm_receiver_pump(shm_link *link);
 bool rt_shm_receiver_arm(shm_link *link);
-void rt_shm_take(rt_offer *offer, rt_request *request);
+void rt_shm_take(rt_envelope *envelope, rt_request *request);
 void rt_shm_abandon(rt_request *request);
 
-static inline void shm_ring_bell(int socket) {
+static inline void shm_ring_doorbell(int socket) {
     /* If the socket is full, the peer will wake anyway; if it is closed, we hear of that too. */
     if (socket >= 0)
-        rt_shm_send(socket, (shm_packet){.kind = SHM_BELL}, -1);
+        rt_shm_send(socket, (shm_packet){.kind = SHM_DOORBELL}, -1);
 }
 
 /* relay.c: fills the relay from the cursor, carries a load out, and copies out what it read. */
@@ -140,7 +140,7 @@ rt_status rt_shm_make_nonce(void);
 
 #define SHM_VECTOR_BYTES ((size_t)1 << 30) /* in all: the kernel stops short of 2 GiB a call */
 
-/* Moves entries 1 to `count`; entry 0 is overwritten, for the nonce. Fails as rt_peek does. */
+/* Moves entries 1 to `count`; entry 0 is overwritten, for the nonce. Fails as rt_cma_read does. */
 rt_status rt_shm_move_private(shm_endpoint *self, struct iovec *local, struct iovec *remote,
                               size_t count, bool write);
 

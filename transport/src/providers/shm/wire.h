@@ -17,7 +17,7 @@ typedef enum shm_packet_kind {
     SHM_HELLO = 1, /* answered in kind, with the arena's descriptor */
     SHM_SEGMENT,   /* answered in kind, with the segment's descriptor */
     SHM_CHANNEL,   /* brings the descriptor of the sender's channel */
-    SHM_BELL       /* look at the channel */
+    SHM_DOORBELL   /* look at the channel */
 } shm_packet_kind;
 
 typedef struct shm_packet {
@@ -47,22 +47,22 @@ rt_status rt_shm_receive(int socket, shm_packet *packet, int *fd);
 /* ---- The directory, at the start of the arena ---- */
 
 /* A registration, which peers check without their owner's help. */
-typedef struct shm_grant {
+typedef struct shm_region {
     alignas(64) _Atomic uint64_t key[2]; /* key[0] is set last, and is zero once revoked */
     _Atomic uint64_t address, bytes;
     _Atomic uint64_t arena_offset; /* zero for private memory */
     _Atomic uint32_t access;
-} shm_grant;
+} shm_region;
 
-/* A writer holds a pin while it copies, and the owner waits for it before the memory is reused.
- * A pin is the writer's tag with the grant's slot in its low bits. A tag is the writer's pid as the
+/* A writer holds a pin while it copies, and the owner waits for it before the memory is reused. A
+ * pin is the writer's tag with the entry's slot in its low bits. A tag is the writer's pid as the
  * owner sees it (22 bits, perhaps 0), above a non-zero number for the connection (23 bits). */
 #define SHM_PINS 2048
 #define SHM_PID_SHIFT 42
 
 struct rt_directory {
     _Atomic uint64_t pins[SHM_PINS];
-    shm_grant grants[RT_SLOTS];
+    shm_region regions[RT_SLOTS];
 };
 
 _Static_assert(sizeof(rt_directory) <= RT_DIRECTORY_BYTES, "the directory must fit");

@@ -44,7 +44,7 @@ static inline void tcp_body_add_spans(tcp_body *body, const tcp_frame *frame) {
     }
 }
 
-static inline bool tcp_body_is_crumbs(const tcp_body *body) {
+static inline bool tcp_body_is_fragmented(const tcp_body *body) {
     return body->bytes < (body->end - body->first) * TCP_SHORT_RUN;
 }
 

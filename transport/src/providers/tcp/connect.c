@@ -1,8 +1,8 @@
 /* How an endpoint gets a link, and gives it up.
  *
- * It joins a link that its peer dialled, if there is one. Anyone who knows our secret can dial and
- * claim to be that peer, so a hello carries a proof: our id, hashed under the dialler's secret. We
- * can check it as soon as we are given the dialler's address. */
+ * It joins a link that its peer opened, if there is one. Anyone who knows our secret can connect
+ * and claim to be that peer, so a hello carries a proof: our id, hashed under the client's secret.
+ * We can check it as soon as we are given the client's address. */
 #include "tcp.h"
 
 #include "base/descriptor.h"
@@ -16,7 +16,7 @@
 
 enum {
     HELLO_PROOF = 0,
-    ANSWER_HAS_DIALLED = 0 /* the listener's endpoint already uses a link that it dialled to us */
+    ANSWER_HAS_CONNECTED = 0 /* the listener's endpoint already uses a link that it opened */
 };
 
 static uint64_t own_id(const tcp_listener *listener) {
@@ -39,7 +39,7 @@ static tcp_link *find_link_to_join(const tcp_endpoint *endpoint) {
     RT_EACH(node, &endpoint->listener->links) {
         tcp_link *link = RT_CONTAINER(node, tcp_link, node);
         if (link->peer == peer->id && link->proof == proof && link->own == TCP_UNUSED &&
-            link->guest == TCP_IN_USE)
+            link->passive == TCP_IN_USE)
             return link;
     }
     return NULL;
@@ -71,15 +71,15 @@ static void complete_connect(tcp_endpoint *endpoint) {
     endpoint->connecting = NULL;
 }
 
-/* When two peers dial each other at once, exactly one gives way: the one that finishes second, or
- * if neither can tell, the one with the higher id. */
-static void dialled(void *context, rt_status status, int fd, const rt_net_address *to,
-                    const rt_greeting *answer) {
+/* When two peers connect to each other at once, exactly one drops its socket: the one that finishes
+ * second, or if neither can tell, the one with the higher id. */
+static void on_connect(void *context, rt_status status, int fd, const rt_net_address *to,
+                       const rt_handshake *answer) {
     tcp_endpoint *endpoint = context;
     uint64_t peer = endpoint->core->peer.id;
-    endpoint->dial = NULL;
-    bool gives_way =
-        status == RT_OK && (answer->note[ANSWER_HAS_DIALLED] || own_id(endpoint->listener) > peer);
+    endpoint->connector = NULL;
+    bool gives_way = status == RT_OK && (answer->private_data[ANSWER_HAS_CONNECTED] ||
+                                         own_id(endpoint->listener) > peer);
     tcp_link *link = gives_way ? find_link_to_join(endpoint) : NULL;
     if (link) {
         rt_descriptor_close(&fd);
@@ -97,11 +97,11 @@ static void dialled(void *context, rt_status status, int fd, const rt_net_addres
     complete_connect(endpoint);
 }
 
-static void dial(tcp_endpoint *endpoint) {
+static void open_connection(tcp_endpoint *endpoint) {
     rt_endpoint *core = endpoint->core;
     uint64_t proof = rt_tcp_proof(rt_transport_identity(core->transport), core->peer.id);
     rt_status status =
-        rt_dial_start(core, endpoint->section, proof, dialled, endpoint, &endpoint->dial);
+        rt_cm_connect(core, endpoint->section, proof, on_connect, endpoint, &endpoint->connector);
     if (status != RT_OK)
         rt_endpoint_break(endpoint->core, status);
 }
@@ -127,32 +127,34 @@ void rt_tcp_connect(void *state, rt_request *request, const char *section) {
     if (link)
         join(endpoint, link);
     else
-        dial(endpoint);
+        open_connection(endpoint);
 }
 
-rt_status rt_tcp_admit(void *state, int fd, const rt_net_address *from, const rt_greeting *hello,
-                       uint64_t note[2]) {
+rt_status rt_tcp_accept(void *state, int fd, const rt_net_address *from, const rt_handshake *hello,
+                        uint64_t private_data[2]) {
     tcp_listener *listener = state;
     RT_EACH(node, &listener->links) {
         const tcp_link *other = RT_CONTAINER(node, tcp_link, node);
-        if (other->peer == hello->sender && other->own == TCP_IN_USE && other->guest == TCP_UNUSED)
-            note[ANSWER_HAS_DIALLED] = true;
+        if (other->peer == hello->sender && other->own == TCP_IN_USE &&
+            other->passive == TCP_UNUSED)
+            private_data[ANSWER_HAS_CONNECTED] = true;
     }
     tcp_link *link;
     rt_status status = rt_tcp_link_open(listener, fd, hello->sender, from, &link);
     if (status == RT_OK) {
-        link->guest = TCP_IN_USE;
-        link->proof = hello->note[HELLO_PROOF];
+        link->passive = TCP_IN_USE;
+        link->proof = hello->private_data[HELLO_PROOF];
     }
     return status;
 }
 
 rt_status rt_tcp_on_join(tcp_link *link, const tcp_frame *frame) {
     rt_identity shown = {own_id(link->listener), {frame->claim.key[0], frame->claim.key[1]}};
-    if (link->guest != TCP_UNUSED || !rt_transport_admits(link->listener->transport, &shown))
+    if (link->passive != TCP_UNUSED ||
+        !rt_transport_authenticates(link->listener->transport, &shown))
         return rt_tcp_fail_protocol("a JOIN out of turn, or without the secret");
-    if (!link->output->is_shut) { /* otherwise the peer sees the link end, and dials */
-        link->guest = TCP_IN_USE;
+    if (!link->output->is_shut) { /* otherwise the peer sees the link end, and connects */
+        link->passive = TCP_IN_USE;
         link->owes_joined = true;
     }
     return RT_OK;
@@ -168,7 +170,7 @@ rt_status rt_tcp_on_joined(tcp_link *link) {
 void rt_tcp_endpoint_lose_link(tcp_endpoint *endpoint, rt_status status) {
     detach(endpoint);
     if (endpoint->connecting)
-        dial(endpoint); /* the peer may only have disconnected while we joined */
+        open_connection(endpoint); /* the peer may only have disconnected while we joined */
     else
         rt_endpoint_break(endpoint->core, status);
 }
@@ -177,8 +179,8 @@ void rt_tcp_halt(rt_endpoint *core) {
     tcp_endpoint *endpoint = core->state;
     if (!endpoint)
         return;
-    rt_dial_cancel(endpoint->dial);
-    endpoint->dial = NULL;
+    rt_cm_cancel(endpoint->connector);
+    endpoint->connector = NULL;
     endpoint->connecting = NULL;
     if (!endpoint->link)
         return;

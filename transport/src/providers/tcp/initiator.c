@@ -66,7 +66,7 @@ static bool begin_next_call(tcp_endpoint *endpoint) {
     return true;
 }
 
-/* A registration has no holes, so it grants some runs exactly if it grants their hull. Returns
+/* A registration has no holes, so it allows some runs exactly if it allows their hull. Returns
  * false, and changes nothing, for a run under another key. */
 static bool widen(tcp_claim *claim, const uint64_t key[2], uint64_t address, uint64_t bytes) {
     if (claim->bytes == 0) {
@@ -167,7 +167,7 @@ rt_status rt_tcp_begin_data(tcp_link *link, const tcp_frame *frame) {
     if (!request || request->transfer.write)
         return rt_tcp_fail_protocol("data that nobody asked for");
     endpoint->answers_due--;
-    rt_request_rouse(request);
+    rt_request_wake(request);
     for (size_t left = frame->payload, runs = 0; left > 0; runs++) {
         rt_run run;
         if (runs == TCP_MAX_RUNS ||
@@ -179,7 +179,7 @@ rt_status rt_tcp_begin_data(tcp_link *link, const tcp_frame *frame) {
     return RT_OK;
 }
 
-/* Finds the piece that the target's account of its registration condemns. */
+/* Finds the piece that does not fit the registration that the target described. */
 static rt_status explain_refusal(const rt_transfer *transfer, const tcp_frame *frame) {
     if (frame->value == TCP_DEVICE_MEMORY)
         return rt_fail(RT_NOT_SUPPORTED, "the tcp path cannot reach the peer's device memory: use "
@@ -188,7 +188,7 @@ static rt_status explain_refusal(const rt_transfer *transfer, const tcp_frame *f
     for (size_t i = 0; i < transfer->count; i++) {
         const rt_remote *remote = &transfer->pieces[i].remote;
         uint64_t bytes = rt_piece_span(transfer, &transfer->pieces[i]);
-        bool is_known = frame->value == TCP_NOT_GRANTED;
+        bool is_known = frame->value == TCP_NOT_ALLOWED;
         if (bytes == 0 || !same_key(remote->key, frame->claim.key) ||
             (is_known && rt_region_allows(&region, remote->address, bytes, transfer->write)))
             continue;
@@ -200,7 +200,7 @@ static rt_status explain_refusal(const rt_transfer *transfer, const tcp_frame *f
     return rt_fail_key();
 }
 
-rt_status rt_tcp_on_verdict(tcp_link *link, const tcp_frame *frame) {
+rt_status rt_tcp_on_ack(tcp_link *link, const tcp_frame *frame) {
     tcp_endpoint *endpoint = link->endpoint;
     bool succeeded = frame->type == TCP_DONE;
     for (uint64_t calls = succeeded ? frame->word : 1; calls > 0; calls--) {

@@ -6,12 +6,12 @@
 #include <sys/socket.h>
 
 #define BULK_BYTES (24 << 10) /* from here up, copying a payload costs more than a system call */
-#define PEEK_BYTES 512        /* enough for a head, while payloads are large */
+#define HEAD_READ_BYTES 512   /* enough for a head, while payloads are large */
 
 _Static_assert(2 * TCP_MAX_HEAD <= TCP_INPUT_BYTES, "a head must fit");
 
-static rt_status begin_from_guest(tcp_link *link, const tcp_frame *frame) {
-    if (link->guest != TCP_IN_USE)
+static rt_status begin_from_passive(tcp_link *link, const tcp_frame *frame) {
+    if (link->passive != TCP_IN_USE)
         return link->output->is_shut ? RT_OK : rt_tcp_fail_protocol("a call without an endpoint");
     switch (frame->type) {
     case TCP_MESSAGE:
@@ -23,9 +23,9 @@ static rt_status begin_from_guest(tcp_link *link, const tcp_frame *frame) {
     case TCP_READ:
         return rt_tcp_begin_read(link, frame);
     default:
-        link->guest = TCP_LEFT;
+        link->passive = TCP_LEFT;
         rt_tcp_target_stop(link);
-        rt_tcp_mailbox_stop(link);
+        rt_tcp_receiver_stop(link);
         return RT_OK;
     }
 }
@@ -51,13 +51,13 @@ static rt_status begin_for_endpoint(tcp_link *link, const tcp_frame *frame) {
     case TCP_DATA:
         return rt_tcp_begin_data(link, frame);
     default:
-        return rt_tcp_on_verdict(link, frame);
+        return rt_tcp_on_ack(link, frame);
     }
 }
 
 static rt_status finish_frame(tcp_link *link) {
     const tcp_frame *frame = &link->input->frame;
-    if (link->guest != TCP_IN_USE)
+    if (link->passive != TCP_IN_USE)
         return RT_OK;
     if (frame->type == TCP_MESSAGE || frame->type == TCP_MORE)
         rt_tcp_finish_part(link);
@@ -70,7 +70,7 @@ static rt_status begin_frame(tcp_link *link) {
     const tcp_frame *frame = &input->frame;
     tcp_body_clear(&input->body);
     rt_status status = frame->type == TCP_JOIN    ? rt_tcp_on_join(link, frame)
-                       : frame->type < TCP_JOINED ? begin_from_guest(link, frame)
+                       : frame->type < TCP_JOINED ? begin_from_passive(link, frame)
                                                   : begin_for_endpoint(link, frame);
     input->is_discarding = input->body.bytes == 0;
     input->body.bytes = frame->payload;
@@ -145,7 +145,7 @@ static rt_status explain_end(const tcp_link *link, int error) {
 static bool ends_message(const tcp_link *link) {
     tcp_frame_type type = link->input->frame.type;
     return (type == TCP_MESSAGE || type == TCP_MORE) &&
-           link->mailbox.framed == link->mailbox.length;
+           link->receiver.framed == link->receiver.length;
 }
 
 /* Reads the rest of the payload, and the next head with it. But the next message is left in the
@@ -153,7 +153,7 @@ static bool ends_message(const tcp_link *link) {
 static ssize_t read_in_place(tcp_link *link, bool *may_have_more) {
     tcp_input *input = link->input;
     tcp_body *body = &input->body;
-    size_t peek = ends_message(link) ? 0 : PEEK_BYTES;
+    size_t peek = ends_message(link) ? 0 : HEAD_READ_BYTES;
     body->runs[body->end] = (struct iovec){input->buffer, peek};
     struct msghdr message = {.msg_iov = &body->runs[body->first],
                              .msg_iovlen = body->end - body->first + 1};
@@ -163,7 +163,7 @@ static ssize_t read_in_place(tcp_link *link, bool *may_have_more) {
     size_t payload = (size_t)got < body->bytes ? (size_t)got : body->bytes;
     tcp_body_skip(body, payload);
     input->end = (size_t)got - payload;
-    *may_have_more = input->end == PEEK_BYTES;
+    *may_have_more = input->end == HEAD_READ_BYTES;
     return got;
 }
 
@@ -171,7 +171,7 @@ static ssize_t read_into_buffer(tcp_link *link, bool *may_have_more) {
     tcp_input *input = link->input;
     size_t room = TCP_INPUT_BYTES - input->end;
     if (input->expects_bulk && input->body.bytes == 0)
-        room = input->end > 0 ? TCP_MAX_HEAD : PEEK_BYTES;
+        room = input->end > 0 ? TCP_MAX_HEAD : HEAD_READ_BYTES;
     ssize_t got = recv(link->fd, input->buffer + input->end, room, 0);
     input->end += got > 0 ? (size_t)got : 0;
     *may_have_more = got == (ssize_t)room;
@@ -181,7 +181,7 @@ static ssize_t read_into_buffer(tcp_link *link, bool *may_have_more) {
 /* Adds what it read to `total`. RT_PENDING means that reading again at once would be in vain. */
 static rt_status read_once(tcp_link *link, size_t *total) {
     tcp_input *input = link->input;
-    bool in_place = input->body.bytes > 0 && !tcp_body_is_crumbs(&input->body);
+    bool in_place = input->body.bytes > 0 && !tcp_body_is_fragmented(&input->body);
     rt_memory *pinned = in_place ? pin_body(link) : NULL;
     in_place &= !input->is_discarding;
     bool may_have_more = false;
@@ -203,10 +203,10 @@ bool rt_tcp_receive(tcp_link *link) {
     size_t total = 0;
     rt_status status = RT_OK;
     while (status == RT_OK && total < TCP_TURN_BYTES) {
-        const void *parcel = link->mailbox.parcel;
+        const void *unexpected = link->receiver.unexpected;
         status = read_once(link, &total);
         /* A long message has begun with no receive. The callback of the one before may post it. */
-        if (status == RT_OK && link->mailbox.parcel && link->mailbox.parcel != parcel)
+        if (status == RT_OK && link->receiver.unexpected && link->receiver.unexpected != unexpected)
             status = RT_PENDING;
         /* Answers wait, to leave together; but a sender needs the credit for its message now. */
         if (status == RT_OK && link->input->frame.type == TCP_MESSAGE)

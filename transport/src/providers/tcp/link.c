@@ -13,8 +13,8 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#define HEALTH_CHECKS_A_TIMEOUT 4
-#define CLOSE_PATIENCE_SECONDS 1.0       /* without a single acknowledgement */
+#define HEALTH_CHECKS_PER_TIMEOUT 4
+#define CLOSE_TIMEOUT_SECONDS 1.0        /* without a single acknowledgement */
 #define CLOSE_LIMIT_SECONDS 10.0         /* in all, or the timeout if that is longer */
 #define DISCARD_BYTES ((size_t)64 << 20) /* at a time: more than a socket holds */
 
@@ -25,7 +25,7 @@ static double link_timeout(const tcp_listener *listener) {
 static void schedule_health_check(tcp_listener *listener) {
     if (listener->link_count > 0 && rt_list_empty(&listener->health.node))
         rt_timer_set(listener->transport, &listener->health,
-                     rt_deadline(link_timeout(listener) / HEALTH_CHECKS_A_TIMEOUT));
+                     rt_deadline(link_timeout(listener) / HEALTH_CHECKS_PER_TIMEOUT));
 }
 
 /* Lets the kernel accept a whole window of messages even while this process is stopped. Raising the
@@ -81,9 +81,9 @@ rt_status rt_tcp_link_open(tcp_listener *listener, int fd, uint64_t peer,
     rt_net_format(address, made->peer_address);
     rt_list_init(&made->busy_node);
     rt_list_init(&made->target.answers);
-    rt_list_init(&made->mailbox.parcels);
+    rt_list_init(&made->receiver.unexpected_list);
     for (rt_kind kind = 0; kind < RT_KINDS; kind++)
-        made->mailbox.credit[kind] = made->mailbox.announced[kind] = tcp_window(kind);
+        made->receiver.credit[kind] = made->receiver.announced[kind] = tcp_window(kind);
     rt_list_append(&listener->links, &made->node);
     listener->link_count++;
     rt_net_unpace_if_local(fd);
@@ -93,16 +93,16 @@ rt_status rt_tcp_link_open(tcp_listener *listener, int fd, uint64_t peer,
 }
 
 void rt_tcp_link_release_if_spent(tcp_link *link) {
-    if (link->fd < 0 && rt_list_empty(&link->mailbox.parcels)) {
+    if (link->fd < 0 && rt_list_empty(&link->receiver.unexpected_list)) {
         rt_list_remove(&link->node);
         free(link);
     }
 }
 
-static void doom_siblings(const tcp_link *link) {
+static void mark_siblings_closing(const tcp_link *link) {
     RT_EACH(node, &link->listener->links) {
         tcp_link *other = RT_CONTAINER(node, tcp_link, node);
-        other->is_doomed |= other->peer == link->peer;
+        other->is_closing |= other->peer == link->peer;
     }
 }
 
@@ -122,11 +122,11 @@ void rt_tcp_link_end(tcp_link *link, rt_status status) {
     listener->link_count--;
 
     if (link->endpoint && !link->endpoint->connecting && status == RT_PEER_FAILED)
-        doom_siblings(link);
+        mark_siblings_closing(link);
     if (link->endpoint)
         rt_tcp_endpoint_lose_link(link->endpoint, status);
     rt_tcp_target_stop(link);
-    rt_tcp_mailbox_stop(link);
+    rt_tcp_receiver_stop(link);
     free_buffers(link);
     rt_tcp_link_release_if_spent(link);
 }
@@ -170,46 +170,46 @@ static uint64_t bytes_at_risk(tcp_link *link, bool is_closing) {
 /* Whatever the peer sent to a closed socket would reset it, and drop the rest of our messages. This
  * waits for the peer's kernel, and not for its program. Unless it is closing, the links stay
  * usable. */
-static void see_messages_off(tcp_listener *listener, bool is_closing) {
+static void drain_messages(tcp_listener *listener, bool is_closing) {
     double timeout = rt_transport_settings(listener->transport)->timeout;
     int64_t limit = rt_deadline(timeout > CLOSE_LIMIT_SECONDS ? timeout : CLOSE_LIMIT_SECONDS);
-    int64_t patience = limit;
+    int64_t idle_deadline = limit;
     for (uint64_t before = UINT64_MAX;;) {
-        /* Read first, so that a pause of this thread never passes for the peer's silence. */
+        /* Read first, so that a pause of this thread is never taken for the peer's silence. */
         int64_t now = rt_now();
         uint64_t at_risk = 0;
-        struct pollfd laggard = {.events = is_closing ? POLLIN : 0};
+        struct pollfd slow_link = {.events = is_closing ? POLLIN : 0};
         RT_EACH(node, &listener->links) {
             tcp_link *link = RT_CONTAINER(node, tcp_link, node);
             uint64_t bytes = bytes_at_risk(link, is_closing);
             at_risk += bytes;
-            laggard.fd = bytes > 0 ? link->fd : laggard.fd;
+            slow_link.fd = bytes > 0 ? link->fd : slow_link.fd;
         }
         if (at_risk < before)
-            patience = rt_deadline(CLOSE_PATIENCE_SECONDS);
-        if (at_risk == 0 || now >= patience || now >= limit)
+            idle_deadline = rt_deadline(CLOSE_TIMEOUT_SECONDS);
+        if (at_risk == 0 || now >= idle_deadline || now >= limit)
             return;
         before = at_risk;
-        poll(&laggard, 1, 1);
+        poll(&slow_link, 1, 1);
     }
 }
 
 void rt_tcp_linger(void *state) {
-    see_messages_off(state, false);
+    drain_messages(state, false);
 }
 
 void rt_tcp_links_close(tcp_listener *listener) {
     RT_EACH(node, &listener->links) {
         shutdown(RT_CONTAINER(node, tcp_link, node)->fd, SHUT_WR);
     }
-    see_messages_off(listener, true);
+    drain_messages(listener, true);
     RT_EACH(node, &listener->links) {
         rt_tcp_link_end(RT_CONTAINER(node, tcp_link, node),
                         rt_fail(RT_ABORTED, "the transport was closed"));
     }
     RT_EACH(node, &listener->ended_links) {
         tcp_link *link = RT_CONTAINER(node, tcp_link, node);
-        rt_tcp_mailbox_discard(link);
+        rt_tcp_receiver_discard(link);
         rt_tcp_link_release_if_spent(link);
     }
     rt_list_remove(&listener->health.node);

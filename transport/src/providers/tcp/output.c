@@ -15,7 +15,7 @@ _Static_assert(BATCH_BYTES + TCP_MAX_HEAD + TCP_MAX_RUNS * TCP_SHORT_RUN <= TCP_
 void rt_tcp_put(tcp_link *link, const tcp_frame *frame) {
     tcp_output *output = link->output;
     output->end += rt_tcp_encode(frame, output->buffer + output->end);
-    if (frame->payload <= COPY_BYTES || tcp_body_is_crumbs(&output->body)) {
+    if (frame->payload <= COPY_BYTES || tcp_body_is_fragmented(&output->body)) {
         tcp_body_gather(&output->body, output->buffer + output->end);
         tcp_body_clear(&output->body);
         output->end += frame->payload;
@@ -65,13 +65,13 @@ static void put_if_owed(tcp_link *link, bool *is_owed, tcp_frame_type type) {
 
 /* Announces credit once it has grown by one `fraction` of its window. */
 static void put_credit(tcp_link *link, unsigned fraction) {
-    tcp_mailbox *mailbox = &link->mailbox;
-    for (rt_kind kind = 0; kind < RT_KINDS && link->guest == TCP_IN_USE; kind++) {
-        if ((mailbox->credit[kind] - mailbox->announced[kind]) * fraction < tcp_window(kind))
+    tcp_receiver *receiver = &link->receiver;
+    for (rt_kind kind = 0; kind < RT_KINDS && link->passive == TCP_IN_USE; kind++) {
+        if ((receiver->credit[kind] - receiver->announced[kind]) * fraction < tcp_window(kind))
             continue;
-        mailbox->announced[kind] = mailbox->credit[kind];
+        receiver->announced[kind] = receiver->credit[kind];
         rt_tcp_put(link,
-                   &(tcp_frame){.type = TCP_CREDIT, .value = kind, .word = mailbox->credit[kind]});
+                   &(tcp_frame){.type = TCP_CREDIT, .value = kind, .word = receiver->credit[kind]});
     }
 }
 
@@ -83,7 +83,7 @@ static void fill(tcp_link *link) {
     tcp_output *output = link->output;
     put_if_owed(link, &link->owes_join, TCP_JOIN);
     put_if_owed(link, &link->owes_joined, TCP_JOINED);
-    put_if_owed(link, &link->mailbox.owes_gave_up, TCP_GAVE_UP);
+    put_if_owed(link, &link->receiver.owes_gave_up, TCP_GAVE_UP);
     put_if_owed(link, &link->owes_leave, TCP_LEAVE);
     /* Credit is worth a packet of its own only when the sender may soon be short of it. */
     bool has_company = link->endpoint && !rt_list_empty(&link->endpoint->sends);
@@ -186,7 +186,7 @@ bool rt_tcp_flush(tcp_link *link) {
     else
         rt_list_remove(&link->busy_node);
     if (!output->is_blocked && !output->is_shut && link->own != TCP_IN_USE &&
-        link->guest != TCP_IN_USE) {
+        link->passive != TCP_IN_USE) {
         output->is_shut = true;
         shutdown(link->fd, SHUT_WR);
     }

@@ -17,7 +17,7 @@
 #define DIRECT_LINKS 2 /* up to here, trying each socket is cheaper than asking which is ready */
 #define STREAK_POLLS 4
 #define STREAK_GAP_NS 50000
-#define DEAD_MAN_NS 1000000
+#define UNPARK_NS 1000000
 #define SERVICE_MEMORY_NS 50000000
 
 static bool serve_ready_links(tcp_listener *listener) {
@@ -52,11 +52,11 @@ static void set_parked(tcp_listener *listener, bool is_parked) {
     rt_watch_change(listener->transport, &listener->sockets, is_parked ? 0 : EPOLLIN);
 }
 
-static void polling_has_stopped(rt_watch *dead_man, uint32_t events) {
+static void polling_has_stopped(rt_watch *unpark_timer, uint32_t events) {
     (void)events;
-    tcp_listener *listener = RT_CONTAINER(dead_man, tcp_listener, dead_man);
+    tcp_listener *listener = RT_CONTAINER(unpark_timer, tcp_listener, unpark_timer);
     uint64_t rings;
-    if (read(dead_man->fd, &rings, sizeof rings) > 0 && listener->is_parked)
+    if (read(unpark_timer->fd, &rings, sizeof rings) > 0 && listener->is_parked)
         set_parked(listener, false);
 }
 
@@ -68,10 +68,10 @@ static void note_poll(tcp_listener *listener) {
     if (!listener->is_parked && listener->poll_streak >= STREAK_POLLS &&
         !rt_transport_has_sleepers(listener->transport))
         set_parked(listener, true);
-    if (listener->is_parked && now - listener->last_postponement > DEAD_MAN_NS / 3) {
+    if (listener->is_parked && now - listener->last_postponement > UNPARK_NS / 3) {
         listener->last_postponement = now;
-        timerfd_settime(listener->dead_man.fd, 0,
-                        &(struct itimerspec){.it_value.tv_nsec = DEAD_MAN_NS}, NULL);
+        timerfd_settime(listener->unpark_timer.fd, 0,
+                        &(struct itimerspec){.it_value.tv_nsec = UNPARK_NS}, NULL);
     }
 }
 
@@ -117,19 +117,19 @@ bool rt_tcp_arm(void *state) {
 }
 
 rt_status rt_tcp_progress_open(tcp_listener *listener) {
-    listener->dead_man = (rt_watch){-1, polling_has_stopped};
+    listener->unpark_timer = (rt_watch){-1, polling_has_stopped};
     listener->sockets = (rt_watch){RT_OPEN(epoll_create1(EPOLL_CLOEXEC)), sockets_ready};
     if (listener->sockets.fd >= 0)
-        listener->dead_man.fd =
+        listener->unpark_timer.fd =
             RT_OPEN(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
-    if (listener->dead_man.fd < 0)
+    if (listener->unpark_timer.fd < 0)
         return rt_fail_errno(errno, "cannot open a transport's descriptors");
     rt_status status = rt_watch_add(listener->transport, &listener->sockets, EPOLLIN);
-    return status == RT_OK ? rt_watch_add(listener->transport, &listener->dead_man, EPOLLIN)
+    return status == RT_OK ? rt_watch_add(listener->transport, &listener->unpark_timer, EPOLLIN)
                            : status;
 }
 
 void rt_tcp_progress_close(tcp_listener *listener) {
-    rt_watch_close(listener->transport, &listener->dead_man);
+    rt_watch_close(listener->transport, &listener->unpark_timer);
     rt_watch_close(listener->transport, &listener->sockets);
 }

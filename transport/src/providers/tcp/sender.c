@@ -14,7 +14,8 @@ bool rt_tcp_produce_message(tcp_link *link) {
     uint64_t credit = endpoint->credit[RT_KIND_MESSAGE] - *spent;
     uint64_t left = request->view.bytes - request->cursor.moved;
     uint64_t cost = request->begun ? 0 : TCP_MESSAGE_COST;
-    /* No slivers; and a small message that must wait has not begun, so its timeout is harmless. */
+    /* Avoids tiny frames. A small message that must wait has not begun, so its timeout is
+     * harmless. */
     if (credit < cost + least(left, TCP_MESSAGE_WINDOW / 4))
         return false;
 
@@ -33,7 +34,7 @@ bool rt_tcp_produce_message(tcp_link *link) {
         rt_list_remove(&request->queue);
         rt_list_append(&endpoint->leaving_sends, &request->queue);
     } else {
-        rt_request_rouse(request);
+        rt_request_wake(request);
     }
     return true;
 }

@@ -1,5 +1,5 @@
-/* Serving the guest's reads and writes. Its key, range and permission are checked each time that
- * memory is touched, so deregistering never waits for the network. */
+/* Serving the passive endpoint's reads and writes. Its key, range and permission are checked each
+ * time that memory is touched, so deregistering never waits for the network. */
 #include "tcp.h"
 
 #include <stdlib.h>
@@ -27,7 +27,7 @@ rt_memory *rt_tcp_pin(const tcp_claim *claim, bool write, tcp_refusal *refusal) 
         rt_memory_unpin(memory);
     else
         refusal->cause =
-            rt_memory_describe(claim->key, &refusal->region) ? TCP_NOT_GRANTED : TCP_UNKNOWN_KEY;
+            rt_memory_describe(claim->key, &refusal->region) ? TCP_NOT_ALLOWED : TCP_UNKNOWN_KEY;
     return NULL;
 }
 
@@ -68,7 +68,7 @@ rt_status rt_tcp_begin_write(tcp_link *link, const tcp_frame *frame) {
     return RT_OK;
 }
 
-static rt_status queue_verdict(tcp_target *target) {
+static rt_status queue_ack(tcp_target *target) {
     if (!target->writing.cause && !rt_list_empty(&target->answers)) {
         answer *last = RT_CONTAINER(target->answers.previous, answer, node);
         if (!last->is_read && !last->refusal.cause) {
@@ -76,11 +76,11 @@ static rt_status queue_verdict(tcp_target *target) {
             return RT_OK;
         }
     }
-    answer *verdict = queue_answer(target, 0);
-    if (!verdict)
+    answer *ack = queue_answer(target, 0);
+    if (!ack)
         return no_memory();
-    verdict->calls_done = 1;
-    verdict->refusal = target->writing;
+    ack->calls_done = 1;
+    ack->refusal = target->writing;
     target->writing.cause = TCP_NO_CAUSE;
     return RT_OK;
 }
@@ -92,7 +92,7 @@ rt_status rt_tcp_finish_write(tcp_link *link, const tcp_frame *frame) {
     rt_status status = owe(target, 1);
     if (status == RT_OK && frame->flags & TCP_FLAG_NOTIFY)
         status = rt_tcp_deliver_notification(link, frame, target->writing.cause != TCP_NO_CAUSE);
-    return status == RT_OK ? queue_verdict(target) : status;
+    return status == RT_OK ? queue_ack(target) : status;
 }
 
 rt_status rt_tcp_begin_read(tcp_link *link, const tcp_frame *frame) {
@@ -120,21 +120,21 @@ static void put_data(tcp_link *link, const tcp_frame *read) {
         rt_memory_unpin(pinned);
 }
 
-static void put_verdict(tcp_link *link, unsigned calls, tcp_refusal *refusal) {
+static void put_ack(tcp_link *link, unsigned calls, tcp_refusal *refusal) {
     if (!refusal->cause) {
         rt_tcp_put(link, &(tcp_frame){.type = TCP_DONE, .word = calls});
         return;
     }
     const rt_region *region = &refusal->region;
-    tcp_claim granted = {{refusal->key[0], refusal->key[1]}, region->address, region->bytes};
+    tcp_claim allowed = {{refusal->key[0], refusal->key[1]}, region->address, region->bytes};
     rt_tcp_put(link, &(tcp_frame){.type = TCP_REFUSED,
                                   .value = refusal->cause,
                                   .word = region->access,
-                                  .claim = granted});
+                                  .claim = allowed});
     refusal->cause = TCP_NO_CAUSE;
 }
 
-/* A read's verdict is formed only once its data has left, since until then it can still fail. */
+/* A read's ack is formed only once its data has left, since until then it can still fail. */
 bool rt_tcp_produce_answer(tcp_link *link) {
     tcp_target *target = &link->target;
     if (rt_list_empty(&target->answers))
@@ -145,7 +145,7 @@ bool rt_tcp_produce_answer(tcp_link *link) {
         next->owes_data = false;
         target->answers_owed--;
     } else {
-        put_verdict(link, next->calls_done, next->is_read ? &target->reading : &next->refusal);
+        put_ack(link, next->calls_done, next->is_read ? &target->reading : &next->refusal);
         target->answers_owed -= next->calls_done;
         next->calls_done = 0;
     }

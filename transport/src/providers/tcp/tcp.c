@@ -10,7 +10,7 @@ static rt_status check(void) {
 
 static void close_listener(void *state) {
     tcp_listener *listener = state;
-    rt_door_close(listener->door);
+    rt_cm_listener_close(listener->cm_listener);
     rt_tcp_links_close(listener);
     rt_tcp_progress_close(listener);
     free(listener);
@@ -29,8 +29,8 @@ static rt_status open_listener(rt_transport *transport, char section[RT_SECTION_
     rt_list_init(&listener->busy_links);
     rt_status status = rt_tcp_progress_open(listener);
     if (status == RT_OK)
-        status = rt_door_open(transport, RT_PROVIDER_TCP, rt_tcp_admit, listener, section,
-                              &listener->door);
+        status = rt_cm_listen(transport, RT_PROVIDER_TCP, rt_tcp_accept, listener, section,
+                              &listener->cm_listener);
     if (status == RT_OK)
         *state = listener;
     else
@@ -48,12 +48,12 @@ static void submit(rt_request *request) {
     }
 }
 
-/* Input is offered as it comes. Only another link of a peer that has gone is worth waiting for. */
+/* Input is queued as it comes. Only another link of a peer that has gone is worth waiting for. */
 static bool has_more_from(void *state, uint64_t sender) {
     tcp_listener *listener = state;
     RT_EACH(node, &listener->links) {
         const tcp_link *link = RT_CONTAINER(node, tcp_link, node);
-        if (link->peer == sender && link->is_doomed && link->guest == TCP_IN_USE)
+        if (link->peer == sender && link->is_closing && link->passive == TCP_IN_USE)
             return true;
     }
     return false;

@@ -1,14 +1,14 @@
 /* The tcp provider.
  *
  * A link is one socket between two transports. It carries up to two endpoints: ours, and the peer's
- * (the guest). Sharing matters when both sides talk, because each side's data then carries the
- * acknowledgements for the other's, which would otherwise cost a packet each.
+ * (the passive endpoint). Sharing matters when both sides talk, because each side's data then
+ * carries the acknowledgements for the other's, which would otherwise cost a packet each.
  *
- *   connect.c    endpoints: dialling, joining the peer's link, leaving
+ *   connect.c    endpoints: connecting, joining the peer's link, leaving
  *   link.c       a link's life                  progress.c  who watches the sockets, and when
  *   output.c     frames into the socket         input.c     and out of it
- *   initiator.c  our reads and writes           target.c    the guest's
- *   sender.c     our messages                   mailbox.c   the guest's, and its notifications */
+ *   initiator.c  our reads and writes           target.c    the peer's
+ *   sender.c     our messages                   receiver.c  the peer's, and its notifications */
 #ifndef RT_TCP_H
 #define RT_TCP_H
 
@@ -24,16 +24,16 @@ typedef struct tcp_link tcp_link;
 
 typedef struct tcp_listener {
     rt_transport *transport;
-    rt_door *door;
+    rt_cm_listener *cm_listener;
     rt_list links;       /* with a socket */
-    rt_list ended_links; /* without, kept for what waits in their mailboxes */
+    rt_list ended_links; /* without, kept for what waits in their receivers */
     rt_list busy_links;  /* that have more to send */
     size_t link_count;
     rt_timer health;
 
-    rt_watch sockets;  /* an epoll of every link's */
-    bool is_parked;    /* the service thread does not watch it, because some thread is polling */
-    rt_watch dead_man; /* a timerfd that unparks them, unless polling keeps putting it off */
+    rt_watch sockets; /* an epoll of every link's */
+    bool is_parked;   /* the service thread does not watch it, because some thread is polling */
+    rt_watch unpark_timer; /* a timerfd that unparks them, unless polling keeps putting it off */
     int64_t last_postponement;
     unsigned poll_streak;
     int64_t last_poll;
@@ -49,7 +49,7 @@ typedef struct tcp_endpoint {
     tcp_link *link;
 
     rt_request *connecting;
-    rt_dial *dial;
+    rt_cm_connector *connector;
     bool has_tried_joining;
     char section[RT_SECTION_BYTES];
 
@@ -88,7 +88,8 @@ typedef struct tcp_input {
     uint8_t buffer[TCP_INPUT_BYTES];
 } tcp_input;
 
-/* Why one of the guest's calls fails; it runs to its end all the same, moving nothing. */
+/* Why one of the passive endpoint's calls fails; it runs to its end all the same, moving
+ * nothing. */
 typedef struct tcp_refusal {
     tcp_cause cause;
     uint64_t key[2];
@@ -101,16 +102,16 @@ typedef struct tcp_target {
     tcp_refusal writing, reading;
 } tcp_target;
 
-typedef struct tcp_mailbox {
-    rt_list parcels;
+typedef struct tcp_receiver {
+    rt_list unexpected_list;
     uint64_t spent[RT_KINDS], credit[RT_KINDS], announced[RT_KINDS];
 
-    /* The message that is arriving goes into a receive, or else into a parcel. */
+    /* The message that is arriving goes into a receive, or else into an unexpected buffer. */
     rt_request *receive;
-    struct tcp_parcel *parcel;
+    struct tcp_unexpected *unexpected;
     uint64_t length, framed; /* framed: in the frames that have begun so far */
     bool has_given_up, owes_gave_up;
-} tcp_mailbox;
+} tcp_receiver;
 
 typedef enum tcp_use {
     TCP_UNUSED,
@@ -123,16 +124,16 @@ struct tcp_link {
     tcp_listener *listener;
     int fd;
     uint64_t peer;
-    uint64_t proof; /* that the dialler is `peer`; see connect.c */
+    uint64_t proof; /* that the client is `peer`; see connect.c */
     char peer_address[RT_NET_TEXT_BYTES];
-    bool is_doomed; /* the peer has closed another link, so this one is about to end */
+    bool is_closing; /* the peer has closed another link, so this one is about to end */
 
-    tcp_use own, guest;
+    tcp_use own, passive;
     tcp_endpoint *endpoint; /* while `own` is in use */
     bool owes_join, owes_joined, owes_leave;
 
     tcp_target target;
-    tcp_mailbox mailbox;
+    tcp_receiver receiver;
     tcp_output *output; /* both NULL once the link has ended */
     tcp_input *input;
 };
@@ -141,8 +142,8 @@ struct tcp_link {
 void rt_tcp_connect(void *state, rt_request *request, const char *section);
 void rt_tcp_halt(rt_endpoint *core);
 void rt_tcp_disconnect(rt_endpoint *core);
-rt_status rt_tcp_admit(void *state, int fd, const rt_net_address *from, const rt_greeting *hello,
-                       uint64_t note[2]);
+rt_status rt_tcp_accept(void *state, int fd, const rt_net_address *from, const rt_handshake *hello,
+                        uint64_t private_data[2]);
 rt_status rt_tcp_on_join(tcp_link *link, const tcp_frame *frame);
 rt_status rt_tcp_on_joined(tcp_link *link);
 void rt_tcp_endpoint_lose_link(tcp_endpoint *endpoint, rt_status status);
@@ -189,7 +190,7 @@ bool rt_tcp_receive(tcp_link *link);
 void rt_tcp_submit_transfer(tcp_endpoint *endpoint, rt_request *request);
 bool rt_tcp_produce_transfer(tcp_link *link);
 rt_status rt_tcp_begin_data(tcp_link *link, const tcp_frame *frame);
-rt_status rt_tcp_on_verdict(tcp_link *link, const tcp_frame *frame);
+rt_status rt_tcp_on_ack(tcp_link *link, const tcp_frame *frame);
 
 /* target.c */
 rt_status rt_tcp_begin_write(tcp_link *link, const tcp_frame *frame);
@@ -205,7 +206,7 @@ rt_memory *rt_tcp_pin(const tcp_claim *claim, bool write, tcp_refusal *refusal);
 bool rt_tcp_produce_message(tcp_link *link);
 void rt_tcp_complete_sends(tcp_link *link);
 
-/* mailbox.c */
+/* receiver.c */
 static inline uint64_t tcp_window(rt_kind kind) {
     return kind == RT_KIND_MESSAGE ? TCP_MESSAGE_WINDOW : TCP_NOTIFICATION_WINDOW;
 }
@@ -214,9 +215,9 @@ rt_status rt_tcp_begin_message(tcp_link *link, const tcp_frame *frame);
 rt_status rt_tcp_begin_more(tcp_link *link, const tcp_frame *frame);
 void rt_tcp_finish_part(tcp_link *link);
 rt_status rt_tcp_deliver_notification(tcp_link *link, const tcp_frame *frame, bool is_refused);
-void rt_tcp_take(rt_offer *offer, rt_request *request);
+void rt_tcp_take(rt_envelope *envelope, rt_request *request);
 void rt_tcp_abandon(rt_request *request);
-void rt_tcp_mailbox_stop(tcp_link *link); /* the guest sends no more */
-void rt_tcp_mailbox_discard(tcp_link *link);
+void rt_tcp_receiver_stop(tcp_link *link); /* the passive endpoint sends no more */
+void rt_tcp_receiver_discard(tcp_link *link);
 
 #endif

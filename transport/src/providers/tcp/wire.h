@@ -19,7 +19,7 @@
 #define TCP_MAX_RUNS 512 /* in a frame; so that one system call can gather them */
 #define TCP_MAX_HEAD (TCP_HEADER_BYTES + TCP_CLAIM_BYTES + TCP_MAX_RUNS * TCP_SPAN_BYTES)
 #define TCP_MAX_PAYLOAD ((size_t)1 << 20)
-#define TCP_MAX_OWED 256 /* answers: a DATA for each READ, and a verdict for each call */
+#define TCP_MAX_OWED 256 /* answers: a DATA for each READ, and an ack for each call */
 
 /* A sender may run this far ahead of the end of the last message that a receive has matched. So a
  * large message starts at once, and the credit for its rest travels while its beginning does. */
@@ -54,12 +54,12 @@ enum {
 typedef enum tcp_cause {
     TCP_NO_CAUSE,
     TCP_UNKNOWN_KEY,
-    TCP_NOT_GRANTED,
+    TCP_NOT_ALLOWED,
     TCP_DEVICE_MEMORY,
     TCP_CAUSES
 } tcp_cause;
 
-/* Bytes that a key is said to grant. With none, the key is ignored. */
+/* Bytes that a key is said to allow. With none, the key is ignored. */
 typedef struct tcp_claim {
     uint64_t key[2];
     uint64_t address;

@@ -11,5 +11,5 @@ endif()
 
 target_include_directories(transport_objects SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
 transport_provider(ucx
-  endpoint.c guest.c introduction.c library.c link.c loans.c memory.c receiver.c relay.c
-  sender.c transfers.c ucx.c)
+  endpoint.c library.c link.c memory.c passive.c receiver.c relay.c rkey_cache.c sender.c
+  transfers.c ucx.c wireup.c)

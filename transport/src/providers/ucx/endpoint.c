@@ -1,4 +1,4 @@
-/* The life of the calling end. It is connected once a packet has been there and back over UCX. */
+/* The active end of a link. It is connected once a packet has made a round trip over UCX. */
 #include "base/descriptor.h"
 #include "ucx.h"
 
@@ -12,14 +12,14 @@ static bool receive(ucx_link *link, const ucx_packet *packet, const void *data, 
     ucx_endpoint *self = endpoint_of(link);
     if (packet->type == UCX_FETCHED)
         return rt_ucx_relay_receive(self, data, bytes);
-    if (packet->type == UCX_RECEIPT) {
-        self->link.receipt = packet->receipt;
+    if (packet->type == UCX_ACK) {
+        self->link.ack = packet->ack;
     } else if (packet->type == UCX_WELCOME && self->connecting) {
         rt_ucx_relay_choose(self);
         rt_complete(self->connecting, RT_OK);
         self->connecting = NULL;
     } else {
-        return rt_ucx_loans_receive(self, packet, data, bytes);
+        return rt_ucx_rkeys_receive(self, packet, data, bytes);
     }
     return true;
 }
@@ -31,7 +31,7 @@ static bool advance(ucx_link *link) {
         return true;
     }
     bool moved = rt_ucx_transfers_advance(self);
-    moved |= rt_ucx_loans_return_recalled(self);
+    moved |= rt_ucx_rkeys_release_revoked(self);
     return rt_ucx_sender_advance(self) || moved;
 }
 
@@ -41,18 +41,18 @@ static void end(ucx_link *link, rt_status status) {
 }
 
 static void closing(ucx_link *link) {
-    rt_ucx_loans_drop(endpoint_of(link));
+    rt_ucx_rkeys_drop(endpoint_of(link));
     rt_ucx_relay_drop(endpoint_of(link));
 }
 
 static const ucx_role caller = {true, receive, advance, end, closing};
 
-static void dialled(void *context, rt_status status, int fd, const rt_net_address *to,
-                    const rt_greeting *answer) {
+static void on_connect(void *context, rt_status status, int fd, const rt_net_address *to,
+                       const rt_handshake *answer) {
     (void)to, (void)answer;
     ucx_endpoint *self = context;
-    self->dial = NULL;
-    if (status == RT_OK && (status = rt_ucx_link_introduce(&self->link, fd)) != RT_OK)
+    self->connector = NULL;
+    if (status == RT_OK && (status = rt_ucx_wireup_start(&self->link, fd)) != RT_OK)
         rt_descriptor_close(&fd);
     if (status == RT_OK)
         rt_list_append(&self->listener->links, &self->link.node);
@@ -72,11 +72,11 @@ void rt_ucx_connect(void *listener, rt_request *request, const char *section) {
     self->connecting = request;
     request->begun = true;
     rt_ucx_link_init(&self->link, &caller, handle->transport, handle->peer.id);
-    rt_list_init(&self->questions);
-    rt_ucx_loans_init(self);
+    rt_list_init(&self->fetches);
+    rt_ucx_rkeys_init(self);
     rt_ucx_transfers_init(self);
     rt_ucx_sender_init(self);
-    rt_status status = rt_dial_start(handle, section, 0, dialled, self, &self->dial);
+    rt_status status = rt_cm_connect(handle, section, 0, on_connect, self, &self->connector);
     if (status != RT_OK)
         rt_endpoint_break(handle, status);
 }
@@ -85,8 +85,8 @@ void rt_ucx_halt(rt_endpoint *handle) {
     ucx_endpoint *self = handle->state;
     if (!self)
         return;
-    rt_dial_cancel(self->dial);
-    self->dial = NULL;
+    rt_cm_cancel(self->connector);
+    self->connector = NULL;
     rt_ucx_link_close(&self->link);
 }
 

@@ -34,24 +34,24 @@ static const struct {
     const char *name, *old_name, *value;
     enum {
         ALWAYS,
-        WITH_CARDS,
-        OLD_WITHOUT_CARDS
+        WITH_NICS,
+        OLD_WITHOUT_NICS
     } when;
 } context_settings[] = {
     {"WARN_INVALID_CONFIG", "WARN_INVALID_CONFIG", "n", ALWAYS},
     {"RCACHE_ENABLE", "RCACHE_ENABLE", "n", ALWAYS},
-    {"IB_REG_METHODS", "REG_METHODS", "direct", WITH_CARDS},
+    {"IB_REG_METHODS", "REG_METHODS", "direct", WITH_NICS},
     /* connect() would block, with the transport's lock held. */
     {"TCP_CONN_NB", "CONN_NB", "y", ALWAYS},
     /* Without it, endpoints in peer mode may not use shared memory. */
     {"MM_ERROR_HANDLING", "MM_ERROR_HANDLING", "y", ALWAYS},
     /* A worker has one peer, and these buffers are filled in at once, or pinned. */
     {"MM_RX_BUFS_GROW", "MM_RX_BUFS_GROW", "128", ALWAYS},
-    {"IB_RX_QUEUE_LEN", "IB_RX_QUEUE_LEN", "256", WITH_CARDS},
-    {"IB_RX_BUFS_GROW", "IB_RX_BUFS_GROW", "128", WITH_CARDS},
-    {"IB_TX_BUFS_GROW", "IB_TX_BUFS_GROW", "64", WITH_CARDS},
+    {"IB_RX_QUEUE_LEN", "IB_RX_QUEUE_LEN", "256", WITH_NICS},
+    {"IB_RX_BUFS_GROW", "IB_RX_BUFS_GROW", "128", WITH_NICS},
+    {"IB_TX_BUFS_GROW", "IB_TX_BUFS_GROW", "64", WITH_NICS},
     /* Over TCP, UCX 1.13 completes a zero-copy send twice if its reader goes away, and aborts. */
-    {"ZCOPY_THRESH", "ZCOPY_THRESH", "inf", OLD_WITHOUT_CARDS},
+    {"ZCOPY_THRESH", "ZCOPY_THRESH", "inf", OLD_WITHOUT_NICS},
 };
 
 ucx_functions rt_ucp;
@@ -96,7 +96,7 @@ const char *rt_ucx_explain(ucs_status_t status) {
     return text;
 }
 
-static bool has_cards(void) {
+static bool has_nics(void) {
     return access("/dev/infiniband", F_OK) == 0;
 }
 
@@ -188,7 +188,7 @@ static rt_status load(void) {
     if (!theirs)
         push_log_handler(forward_log);
     rt_log(RT_LOG_DEBUG, "using UCX %u.%u.%u", major, minor, release);
-    wants_peer_mode = (major == 1 && minor < FIRST_MINOR_WITHOUT_PEER_MODE) || has_cards();
+    wants_peer_mode = (major == 1 && minor < FIRST_MINOR_WITHOUT_PEER_MODE) || has_nics();
     loaded = true;
     return RT_OK;
 }
@@ -196,9 +196,9 @@ static rt_status load(void) {
 static void configure(ucp_config_t *config) {
     unsigned major, minor, release;
     rt_ucp.get_version(&major, &minor, &release);
-    bool is_old = major == 1 && minor < FIRST_MINOR_WITHOUT_PEER_MODE, cards = has_cards();
+    bool is_old = major == 1 && minor < FIRST_MINOR_WITHOUT_PEER_MODE, nics = has_nics();
     const bool applies[] = {
-        [ALWAYS] = true, [WITH_CARDS] = cards, [OLD_WITHOUT_CARDS] = is_old && !cards};
+        [ALWAYS] = true, [WITH_NICS] = nics, [OLD_WITHOUT_NICS] = is_old && !nics};
     for (size_t i = 0; i < COUNT(context_settings); i++) {
         char variable[64];
         snprintf(variable, sizeof variable, "UCX_%s", context_settings[i].name);

@@ -53,9 +53,9 @@ rt_status rt_ucx_check(void);
 rt_status rt_ucx_context_hold(ucp_context_h *context);
 void rt_ucx_context_release(void);
 
-/* Whether endpoints need UCP_ERR_HANDLING_MODE_PEER. Without it, an error on an RDMA card aborts
- * the process, and so can destroying an old UCX's worker in mid-transfer. With it, a recent UCX
- * gives up zero-copy puts over TCP, and takes four times as long; there the link's socket does the
+/* Whether endpoints need UCP_ERR_HANDLING_MODE_PEER. Without it, an error on an RDMA NIC aborts the
+ * process, and so can destroying an old UCX's worker in mid-transfer. With it, a recent UCX gives
+ * up zero-copy puts over TCP, and takes four times as long; there the link's socket does the
  * job. */
 bool rt_ucx_wants_peer_mode(void);
 

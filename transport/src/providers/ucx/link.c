@@ -8,16 +8,16 @@
 
 #define PACKET_ID 0
 #define DRAIN_SECONDS 1.0
-#define MAX_FALSE_ALARMS 100
-#define NUDGE_SECONDS 0.001
+#define MAX_SPURIOUS_WAKEUPS 100
+#define POLL_SECONDS 0.001
 
 /* UCX may read a header, and of course the data, until it has sent them. */
-typedef struct parcel {
+typedef struct send_desc {
     rt_list node;
     ucx_link *link;
     ucx_packet packet;
     char data[];
-} parcel;
+} send_desc;
 
 _Thread_local bool rt_ucx_is_service_thread;
 
@@ -37,9 +37,9 @@ void rt_ucx_link_park(ucx_link *link) {
     link->armed = false;
 }
 
-static void nudged(rt_timer *nudge) {
+static void on_poll_timer(rt_timer *poll_timer) {
     rt_ucx_is_service_thread = true;
-    rt_ucx_link_poll(RT_CONTAINER(nudge, ucx_link, nudge));
+    rt_ucx_link_poll(RT_CONTAINER(poll_timer, ucx_link, poll_timer));
 }
 
 static void woken(rt_watch *wakeup, uint32_t events) {
@@ -49,7 +49,7 @@ static void woken(rt_watch *wakeup, uint32_t events) {
     if (!link->armed)
         set_muted(link, true);
     rt_ucx_is_service_thread = true;
-    link->false_alarms++; /* unless something moves */
+    link->spurious_wakeups++; /* unless something moves */
     if (rt_ucx_link_poll(link))
         rt_service_linger();
 }
@@ -61,10 +61,10 @@ void rt_ucx_link_init(ucx_link *link, const ucx_role *role, rt_transport *transp
                        .peer = peer,
                        .socket.fd = -1,
                        .wakeup = {-1, woken},
-                       .nudge.fire = nudged};
+                       .poll_timer.fire = on_poll_timer};
     rt_list_init(&link->node);
-    rt_list_init(&link->parcels);
-    rt_list_init(&link->nudge.node);
+    rt_list_init(&link->send_descs);
+    rt_list_init(&link->poll_timer.node);
 }
 
 void rt_ucx_link_fail(ucx_link *link, rt_status status) {
@@ -72,12 +72,12 @@ void rt_ucx_link_fail(ucx_link *link, rt_status status) {
         return;
     link->failure = status;
     snprintf(link->reason, sizeof link->reason, "%s", rt_last_error());
-    rt_timer_set(link->transport, &link->nudge, 0);
+    rt_timer_set(link->transport, &link->poll_timer, 0);
 }
 
 void rt_ucx_link_lose(ucx_link *link, ucs_status_t status) {
     if (link->failure == RT_OK)
-        rt_ucx_link_hear(link); /* the peer's own account is the better one */
+        rt_ucx_wireup_receive(link); /* the peer's own reason is more specific */
     if (link->failure == RT_OK)
         rt_ucx_link_fail(link, rt_fail(RT_PEER_FAILED,
                                        "UCX has closed the connection to peer %016" PRIx64
@@ -152,10 +152,10 @@ rt_status rt_ucx_link_make_endpoint(ucx_link *link, const void *address, bool pe
     return RT_OK;
 }
 
-static void parcel_sent(void *request, ucs_status_t status, void *argument) {
-    ucx_link *link = ((parcel *)argument)->link;
+static void on_sent(void *request, ucs_status_t status, void *argument) {
+    ucx_link *link = ((send_desc *)argument)->link;
     link->unsent--;
-    rt_list_remove(&((parcel *)argument)->node);
+    rt_list_remove(&((send_desc *)argument)->node);
     free(argument);
     rt_ucp.request_free(request);
     if (status != UCS_OK)
@@ -166,7 +166,7 @@ static void post(ucx_link *link, const ucx_packet *packet, const void *data, siz
                  bool copy) {
     if (link->failure != RT_OK)
         return;
-    parcel *made = malloc(sizeof *made + (copy ? bytes : 0));
+    send_desc *made = malloc(sizeof *made + (copy ? bytes : 0));
     if (!made) {
         rt_ucx_link_fail(link, rt_fail(RT_OUT_OF_MEMORY, "no memory for a packet"));
         return;
@@ -181,14 +181,14 @@ static void post(ucx_link *link, const ucx_packet *packet, const void *data, siz
                                                       UCP_OP_ATTR_FIELD_USER_DATA |
                                                       UCP_OP_ATTR_FIELD_FLAGS,
                                       .flags = UCP_AM_SEND_FLAG_EAGER,
-                                      .cb.send = parcel_sent,
+                                      .cb.send = on_sent,
                                       .user_data = made};
     link->armed = link->quiet = false;
     ucs_status_ptr_t result = rt_ucp.am_send_nbx(link->ep, PACKET_ID, &made->packet,
                                                  sizeof made->packet, data, bytes, &parameters);
     if (UCS_PTR_IS_PTR(result)) {
         link->unsent++;
-        rt_list_append(&link->parcels, &made->node);
+        rt_list_append(&link->send_descs, &made->node);
         return;
     }
     free(made);
@@ -200,7 +200,7 @@ void rt_ucx_link_send(ucx_link *link, ucx_packet packet, const void *data, size_
     post(link, &packet, data, bytes, true);
 }
 
-void rt_ucx_link_lend(ucx_link *link, ucx_packet packet, const void *data, size_t bytes) {
+void rt_ucx_link_send_zcopy(ucx_link *link, ucx_packet packet, const void *data, size_t bytes) {
     post(link, &packet, data, bytes, false);
 }
 
@@ -216,22 +216,22 @@ void rt_ucx_link_advance(ucx_link *link) {
 bool rt_ucx_link_poll(ucx_link *link) {
     /* UCX 1.13 aborts if it goes on wiring up with a peer that has left. The socket tells first. */
     if (is_running(link) && link->packets_received == 0)
-        rt_ucx_link_hear(link);
+        rt_ucx_wireup_receive(link);
     bool moved = is_running(link) && rt_ucp.worker_progress(link->worker) > 0;
     moved |= is_running(link) && link->role->advance(link);
     if (link->failure != RT_OK) {
-        /* The serving end has no call that could report its own failure. */
+        /* The passive end has no call that could report its own failure. */
         if (link->failure != RT_PEER_FAILED && link->failure != RT_ABORTED)
             rt_log(RT_LOG_WARN, "lost the connection to peer %016" PRIx64 " over ucx: %s",
                    link->peer, link->reason);
-        rt_ucx_link_take_leave(link);
+        rt_ucx_wireup_send_close(link);
         link->role->end(link, rt_fail(link->failure, "%s", link->reason));
         return true;
     }
     link->armed = false;
     link->quiet = !moved;
     if (moved)
-        link->false_alarms = 0;
+        link->spurious_wakeups = 0;
     return moved;
 }
 
@@ -243,13 +243,13 @@ bool rt_ucx_link_arm(ucx_link *link) {
     if (link->ep && !link->quiet)
         return false;
     bool listens = false; /* the peer's packets wait until there is an endpoint to answer them */
-    if (link->false_alarms > MAX_FALSE_ALARMS) {
-        link->false_alarms = MAX_FALSE_ALARMS;
-        rt_timer_set(link->transport, &link->nudge, rt_deadline(NUDGE_SECONDS));
+    if (link->spurious_wakeups > MAX_SPURIOUS_WAKEUPS) {
+        link->spurious_wakeups = MAX_SPURIOUS_WAKEUPS;
+        rt_timer_set(link->transport, &link->poll_timer, rt_deadline(POLL_SECONDS));
     } else if (link->ep) {
         ucs_status_t status = rt_ucp.worker_arm(link->worker);
         if (status == UCS_ERR_BUSY) {
-            link->false_alarms++;
+            link->spurious_wakeups++;
             return false;
         }
         if (status != UCS_OK)
@@ -261,7 +261,7 @@ bool rt_ucx_link_arm(ucx_link *link) {
     return true;
 }
 
-/* Forcing an endpoint shut needs nothing from the peer, only that a card flush its queues. */
+/* Forcing an endpoint shut needs nothing from the peer, only that a NIC flush its queues. */
 static void drain(ucx_link *link) {
     ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                  .flags = UCP_EP_CLOSE_FLAG_FORCE};
@@ -287,10 +287,10 @@ void rt_ucx_link_close(ucx_link *link) {
         link->role->closing(link);
     if (link->worker)
         rt_ucp.worker_destroy(link->worker);
-    RT_EACH(node, &link->parcels) {
-        free(RT_CONTAINER(node, parcel, node));
+    RT_EACH(node, &link->send_descs) {
+        free(RT_CONTAINER(node, send_desc, node));
     }
-    rt_list_init(&link->parcels);
+    rt_list_init(&link->send_descs);
     if (link->context)
         rt_ucx_context_release();
     link->ep = NULL;
@@ -298,6 +298,6 @@ void rt_ucx_link_close(ucx_link *link) {
     link->context = NULL;
     free(link->frame);
     link->frame = NULL;
-    rt_list_remove(&link->nudge.node);
+    rt_list_remove(&link->poll_timer.node);
     rt_list_remove(&link->node);
 }

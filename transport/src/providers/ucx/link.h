@@ -1,6 +1,6 @@
-/* One end of a connection: a UCP worker of its own with one endpoint, and the TCP socket that
- * introduced the two ends. The socket stays open, because it reports a peer's end at once on any
- * UCX transport. The worker is not shared, because destroying it is the only way to make UCX stop
+/* One end of a connection: a UCP worker of its own with one endpoint, and the TCP socket that wired
+ * up the two ends. The socket stays open, because it reports a peer's end at once on any UCX
+ * transport. The worker is not shared, because destroying it is the only way to make UCX stop
  * serving one peer. */
 #ifndef RT_UCX_LINK_H
 #define RT_UCX_LINK_H
@@ -11,8 +11,8 @@
 typedef enum ucx_packet_type {
     /* From the endpoint. */
     UCX_HELLO,
-    UCX_BORROW,
-    UCX_RETURN,
+    UCX_RKEY_REQUEST,
+    UCX_RKEY_RELEASE,
     UCX_ARRIVAL, /* a notification, a short message with its bytes, or a long one's envelope */
     UCX_CHUNK,   /* the next bytes of the oldest long message that has been taken */
     UCX_STORE,   /* a relayed write, with its bytes */
@@ -20,17 +20,17 @@ typedef enum ucx_packet_type {
     /* From the listener. */
     UCX_FETCHED,
     UCX_WELCOME,
-    UCX_LOAN,    /* with UCX's packed key */
-    UCX_REFUSAL, /* with the error's text */
-    UCX_RECALL,
-    UCX_RECEIPT
+    UCX_RKEY_REPLY, /* with UCX's packed key */
+    UCX_RKEY_ERROR, /* with the error's text */
+    UCX_RKEY_REVOKE,
+    UCX_ACK
 } ucx_packet_type;
 
 /* Totals since the connection began. */
-typedef struct ucx_receipt {
+typedef struct ucx_ack {
     uint64_t arrived[RT_KINDS], taken[RT_KINDS];
     uint64_t landed; /* long messages */
-} ucx_receipt;
+} ucx_ack;
 
 /* An active message's header. In host byte order, as UCX's own are. */
 typedef struct ucx_packet {
@@ -39,26 +39,26 @@ typedef struct ucx_packet {
     union {
         struct {
             uint64_t key[2];
-            uint64_t address, bytes; /* of the access, or in a loan of the whole registration */
+            uint64_t address, bytes; /* of the access, or in a reply of the whole registration */
             uint64_t detail;         /* whether it writes; an rt_access; an rt_status */
         } memory;
         struct {
             uint64_t bytes;
             uint32_t kind, value;
         } arrival;
-        ucx_receipt receipt;
+        ucx_ack ack;
     };
 } ucx_packet;
 
 typedef struct ucx_link ucx_link;
 
 typedef struct ucx_role {
-    bool speaks_first;
+    bool is_client;
 
     /* Runs inside UCX, and so must not close the link. Returns false for a packet that is wrong. */
     bool (*receive)(ucx_link *link, const ucx_packet *packet, const void *data, size_t bytes);
 
-    /* Does whatever can be done, once both ends are introduced. Returns whether anything moved. */
+    /* Does whatever can be done, once both ends are wired up. Returns whether anything moved. */
     bool (*advance)(ucx_link *link);
 
     /* The link has failed, as rt_last_error() says. This closes it, and may free it. */
@@ -83,13 +83,13 @@ struct ucx_link {
     size_t frame_bytes;
 
     rt_watch wakeup;
-    rt_timer nudge;
+    rt_timer poll_timer;
     bool quiet, armed, muted;
-    unsigned false_alarms; /* wake-ups and refusals to be armed, since anything last moved */
+    unsigned spurious_wakeups; /* wake-ups and refusals to be armed, since anything last moved */
 
-    ucx_receipt receipt; /* as the serving end counts, and as the calling end last heard */
+    ucx_ack ack; /* as the passive end counts, and as the active end last heard */
     uint32_t packets_sent, packets_received;
-    rt_list parcels;
+    rt_list send_descs;
     unsigned unsent;     /* packets that UCX still holds */
     unsigned unfinished; /* and puts, gets and flushes */
 
@@ -112,7 +112,7 @@ void rt_ucx_link_lose(ucx_link *link, ucs_status_t status);
 
 /* The first copies `data`. For the second, it must stay until the peer has answered. */
 void rt_ucx_link_send(ucx_link *link, ucx_packet packet, const void *data, size_t bytes);
-void rt_ucx_link_lend(ucx_link *link, ucx_packet packet, const void *data, size_t bytes);
+void rt_ucx_link_send_zcopy(ucx_link *link, ucx_packet packet, const void *data, size_t bytes);
 
 /* Runs the role's `advance`, after a change from outside UCX. */
 void rt_ucx_link_advance(ucx_link *link);
@@ -131,15 +131,15 @@ extern _Thread_local bool rt_ucx_is_service_thread;
  */
 void rt_ucx_link_close(ucx_link *link);
 
-/* ---- introduction.c ---- */
+/* ---- wireup.c ---- */
 
 /* Takes over the socket, unless it fails. The ends then trade their workers' addresses. */
-rt_status rt_ucx_link_introduce(ucx_link *link, int fd);
+rt_status rt_ucx_wireup_start(ucx_link *link, int fd);
 
 /* Reads what has come on the socket: an address, or why the peer left. */
-void rt_ucx_link_hear(ucx_link *link);
+void rt_ucx_wireup_receive(ucx_link *link);
 
-/* Tells the peer why the link failed here, with a last receipt: UCX may not deliver one now. */
-void rt_ucx_link_take_leave(ucx_link *link);
+/* Tells the peer why the link failed here, with a last ack: UCX may not deliver one now. */
+void rt_ucx_wireup_send_close(ucx_link *link);
 
 #endif

@@ -6,21 +6,21 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#define RECALL_SECONDS 2.0
+#define REVOKE_SECONDS 2.0
 #define REVISIT_SECONDS 0.001
 
 typedef struct mapping {
     rt_list node; /* in `mapped`, while there is a handle */
     ucp_context_h context;
     _Atomic(ucp_mem_h) handle;
-    rt_list borrowers;
+    rt_list holders;
 } mapping;
 
 /* Guards every mapping. It may be taken with a transport's lock held, but not the other way round.
  */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static rt_list mapped = {&mapped, &mapped};
-static rt_futex returns; /* counts the loans that have ended */
+static rt_futex releases; /* counts the rkeys that have been released */
 
 static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
@@ -36,7 +36,7 @@ rt_status rt_ucx_add_memory(rt_memory *memory, void **attachment) {
     if (!made)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a registration");
     rt_list_init(&made->node);
-    rt_list_init(&made->borrowers);
+    rt_list_init(&made->holders);
     *attachment = made;
     return RT_OK;
 }
@@ -106,63 +106,63 @@ void rt_ucx_unmap_all(void) {
     pthread_mutex_unlock(&lock);
 }
 
-void rt_ucx_borrower_add(rt_memory *memory, ucx_borrower *borrower) {
+void rt_ucx_holder_add(rt_memory *memory, ucx_holder *holder) {
     mapping *entry = rt_memory_attachment(memory, RT_PROVIDER_UCX);
     pthread_mutex_lock(&lock);
-    rt_list_append(&entry->borrowers, &borrower->node);
+    rt_list_append(&entry->holders, &holder->node);
     pthread_mutex_unlock(&lock);
 }
 
-void rt_ucx_borrower_remove(ucx_borrower *borrower) {
+void rt_ucx_holder_remove(ucx_holder *holder) {
     pthread_mutex_lock(&lock);
-    rt_list_remove(&borrower->node);
-    returns++;
+    rt_list_remove(&holder->node);
+    releases++;
     pthread_mutex_unlock(&lock);
-    rt_futex_wake_all(&returns);
+    rt_futex_wake_all(&releases);
 }
 
-typedef struct recall {
+typedef struct revocation {
     ucx_listener *listener;
     const uint64_t *key;
     int64_t deadline;
-} recall;
+} revocation;
 
-static void recall_from_listener(void *argument) {
-    const recall *order = argument;
-    rt_ucx_recall(order->listener, order->key, rt_now() >= order->deadline);
+static void revoke_from_listener(void *argument) {
+    const revocation *order = argument;
+    rt_ucx_revoke(order->listener, order->key, rt_now() >= order->deadline);
 }
 
-/* Visits the transport of each borrower once. Is entered and left with the lock. */
-static void recall_from_all(mapping *entry, recall *order) {
+/* Visits the transport of each holder once. Is entered and left with the lock. */
+static void revoke_from_all(mapping *entry, revocation *order) {
     size_t count = 0;
-    RT_EACH(node, &entry->borrowers) {
+    RT_EACH(node, &entry->holders) {
         count++;
     }
-    for (; count > 0 && !rt_list_empty(&entry->borrowers); count--) {
-        ucx_borrower *borrower = RT_CONTAINER(entry->borrowers.next, ucx_borrower, node);
-        rt_list_remove(&borrower->node);
-        rt_list_append(&entry->borrowers, &borrower->node);
-        rt_transport *transport = borrower->transport;
-        order->listener = borrower->listener;
+    for (; count > 0 && !rt_list_empty(&entry->holders); count--) {
+        ucx_holder *holder = RT_CONTAINER(entry->holders.next, ucx_holder, node);
+        rt_list_remove(&holder->node);
+        rt_list_append(&entry->holders, &holder->node);
+        rt_transport *transport = holder->transport;
+        order->listener = holder->listener;
         rt_transport_retain(transport);
         pthread_mutex_unlock(&lock);
-        rt_transport_visit(transport, recall_from_listener, order);
+        rt_transport_visit(transport, revoke_from_listener, order);
         pthread_mutex_lock(&lock);
     }
 }
 
 rt_status rt_ucx_remove_memory(rt_memory *memory, void *attachment) {
     mapping *entry = attachment;
-    recall order = {.key = memory->key, .deadline = rt_deadline(RECALL_SECONDS)};
+    revocation order = {.key = memory->key, .deadline = rt_deadline(REVOKE_SECONDS)};
     pthread_mutex_lock(&lock);
     for (;;) {
-        recall_from_all(entry, &order);
-        if (rt_list_empty(&entry->borrowers))
+        revoke_from_all(entry, &order);
+        if (rt_list_empty(&entry->holders))
             break;
-        uint32_t seen = returns;
+        uint32_t seen = releases;
         pthread_mutex_unlock(&lock);
         /* Briefly: in a callback, this may be the very thread that would hear the answer. */
-        rt_futex_wait(&returns, seen, rt_deadline(REVISIT_SECONDS));
+        rt_futex_wait(&releases, seen, rt_deadline(REVISIT_SECONDS));
         pthread_mutex_lock(&lock);
     }
     unmap(entry);

@@ -8,13 +8,13 @@
 
 #define FIRST_MINOR_WITH_NEW_PROTOCOLS 16
 
-/* Answers come in the order of the questions. */
-typedef struct question {
+/* Replies come in the order of the fetches. */
+typedef struct pending_fetch {
     rt_list node;
     ucx_batch *batch;
     char *local;
     size_t bytes;
-} question;
+} pending_fetch;
 
 static bool has_new_protocols(void) {
     unsigned major, minor, release;
@@ -39,9 +39,9 @@ void rt_ucx_relay_choose(ucx_endpoint *self) {
          line = strtok_r(NULL, "\n", &rest)) {
         if (!strstr(line, "lane[") || !strstr(line, mark))
             continue;
-        bool on_card = strstr(line, ":rc_") || strstr(line, ":dc_");
-        self->has_gets |= on_card;
-        self->has_puts |= on_card || strstr(line, ":tcp/");
+        bool on_nic = strstr(line, ":rc_") || strstr(line, ":dc_");
+        self->has_gets |= on_nic;
+        self->has_puts |= on_nic || strstr(line, ":tcp/");
     }
     free(text);
     rt_log(RT_LOG_DEBUG, "over ucx, writes are %s and reads are %s",
@@ -50,13 +50,13 @@ void rt_ucx_relay_choose(ucx_endpoint *self) {
 
 static void ask(ucx_batch *batch, ucx_packet packet, char *local) {
     ucx_endpoint *self = batch->owner;
-    question *made = malloc(sizeof *made);
+    pending_fetch *made = malloc(sizeof *made);
     if (!made) {
         rt_ucx_link_fail(&self->link, rt_fail(RT_OUT_OF_MEMORY, "no memory for a packet"));
         return;
     }
-    *made = (question){.batch = batch, .local = local, .bytes = packet.memory.bytes};
-    rt_list_append(&self->questions, &made->node);
+    *made = (pending_fetch){.batch = batch, .local = local, .bytes = packet.memory.bytes};
+    rt_list_append(&self->fetches, &made->node);
     batch->unfinished++;
     rt_ucx_link_send(&self->link, packet, NULL, 0);
 }
@@ -66,7 +66,7 @@ void rt_ucx_relay_run(ucx_batch *batch, const rt_run *run, bool write) {
     ucx_packet packet = {.type = write ? UCX_STORE : UCX_FETCH,
                          .memory = {{key[0], key[1]}, run->remote, run->bytes, 0}};
     if (write)
-        rt_ucx_link_lend(&batch->owner->link, packet, run->local, run->bytes);
+        rt_ucx_link_send_zcopy(&batch->owner->link, packet, run->local, run->bytes);
     else
         ask(batch, packet, run->local);
 }
@@ -76,9 +76,9 @@ void rt_ucx_relay_flush(ucx_batch *batch) {
 }
 
 bool rt_ucx_relay_receive(ucx_endpoint *self, const void *data, size_t bytes) {
-    if (rt_list_empty(&self->questions))
+    if (rt_list_empty(&self->fetches))
         return false;
-    question *oldest = RT_CONTAINER(self->questions.next, question, node);
+    pending_fetch *oldest = RT_CONTAINER(self->fetches.next, pending_fetch, node);
     if (bytes > oldest->bytes)
         return false;
     if (bytes > 0) {
@@ -95,8 +95,8 @@ bool rt_ucx_relay_receive(ucx_endpoint *self, const void *data, size_t bytes) {
 }
 
 void rt_ucx_relay_drop(ucx_endpoint *self) {
-    RT_EACH(node, &self->questions) {
-        free(RT_CONTAINER(node, question, node));
+    RT_EACH(node, &self->fetches) {
+        free(RT_CONTAINER(node, pending_fetch, node));
     }
-    rt_list_init(&self->questions);
+    rt_list_init(&self->fetches);
 }

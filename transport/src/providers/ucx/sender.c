@@ -1,4 +1,4 @@
-/* Sending messages and notifications. Each completes on the listener's receipt, and so has arrived
+/* Sending messages and notifications. Each completes on the listener's ack, and so has arrived
  * whatever becomes of this process. */
 #include "ucx.h"
 
@@ -28,14 +28,15 @@ static void announce(ucx_endpoint *self, rt_kind kind, rt_request *request) {
     request->begun = true;
     request->state = (void *)(uintptr_t)self->sent[kind]++;
     ucx_move(request, is_long ? &self->announced : &self->unconfirmed[kind]);
-    rt_ucx_link_lend(&self->link, packet, request->view.data, is_long ? 0 : request->view.bytes);
+    rt_ucx_link_send_zcopy(&self->link, packet, request->view.data,
+                           is_long ? 0 : request->view.bytes);
 }
 
 static bool advance_kind(ucx_endpoint *self, rt_kind kind) {
     bool moved = false;
     rt_request *request;
     for (; (request = ucx_first(&self->outbox[kind])) &&
-           self->sent[kind] - self->link.receipt.taken[kind] < ucx_window(kind);
+           self->sent[kind] - self->link.ack.taken[kind] < ucx_window(kind);
          moved = true)
         announce(self, kind, request);
     return moved;
@@ -44,14 +45,13 @@ static bool advance_kind(ucx_endpoint *self, rt_kind kind) {
 static bool stream(ucx_endpoint *self) {
     int chunks = 0;
     for (; chunks < CHUNKS_IN_FLIGHT && self->link.unsent < CHUNKS_IN_FLIGHT; chunks++) {
-        rt_request *request =
-            first_within(&self->announced, self->link.receipt.taken[RT_KIND_MESSAGE]);
+        rt_request *request = first_within(&self->announced, self->link.ack.taken[RT_KIND_MESSAGE]);
         if (!request)
             break;
         size_t offset = request->cursor.moved, left = request->view.bytes - offset;
         size_t bytes = left < UCX_CHUNK_BYTES ? left : UCX_CHUNK_BYTES;
-        rt_ucx_link_lend(&self->link, (ucx_packet){.type = UCX_CHUNK},
-                         (char *)request->view.data + offset, bytes);
+        rt_ucx_link_send_zcopy(&self->link, (ucx_packet){.type = UCX_CHUNK},
+                               (char *)request->view.data + offset, bytes);
         request->cursor.moved += bytes;
         if (bytes == left)
             ucx_move(request, &self->streamed);
@@ -62,12 +62,12 @@ static bool stream(ucx_endpoint *self) {
 bool rt_ucx_sender_confirm(ucx_endpoint *self) {
     bool moved = false;
     for (int kind = 0; kind < RT_KINDS; kind++) {
-        uint64_t arrived = self->link.receipt.arrived[kind];
+        uint64_t arrived = self->link.ack.arrived[kind];
         for (rt_request *request; (request = first_within(&self->unconfirmed[kind], arrived));
              moved = true)
             rt_complete(request, RT_OK);
     }
-    for (; self->landed < self->link.receipt.landed && ucx_first(&self->streamed); moved = true) {
+    for (; self->landed < self->link.ack.landed && ucx_first(&self->streamed); moved = true) {
         rt_complete(ucx_first(&self->streamed), RT_OK);
         self->landed++;
     }

@@ -4,7 +4,7 @@
 #include "ucx.h"
 
 #define RUN_BYTES (1 << 20)
-#define LEAST_RUN_WEIGHT 4096
+#define MIN_RUN_WEIGHT 4096
 #define BATCH_WEIGHT (512 << 10)
 #define WINDOW_WEIGHT (8 << 20)
 
@@ -102,8 +102,8 @@ static bool is_relayed(const ucx_endpoint *self, const rt_transfer *transfer) {
 }
 
 /* Everything that can fail one call alone is tried before any of its bytes moves. */
-static rt_status clear(ucx_endpoint *self, const rt_transfer *transfer) {
-    rt_status status = rt_ucx_loans_clear(self, transfer);
+static rt_status prepare(ucx_endpoint *self, const rt_transfer *transfer) {
+    rt_status status = rt_ucx_rkeys_check(self, transfer);
     if (is_relayed(self, transfer))
         return status;
     for (size_t i = 0; i < transfer->count && status == RT_OK; i++) {
@@ -137,7 +137,7 @@ static bool post_run(ucx_endpoint *self, rt_request *request) {
     rt_run run;
     if (!rt_cursor_next(&request->cursor, transfer, most, &run))
         return false;
-    ucp_rkey_h rkey = rt_ucx_loans_use(self, run.piece->remote.key);
+    ucp_rkey_h rkey = rt_ucx_rkeys_use(self, run.piece->remote.key);
     if (!rkey) {
         request->state = request; /* it fails, once its earlier runs have ended */
         return false;
@@ -148,7 +148,7 @@ static bool post_run(ucx_endpoint *self, rt_request *request) {
         rt_ucx_relay_run(batch, &run, transfer->write);
     else if (!put_or_get(batch, &run, rkey, transfer->write))
         weight *= UNREGISTERED_FACTOR;
-    weight = weight > LEAST_RUN_WEIGHT ? weight : LEAST_RUN_WEIGHT;
+    weight = weight > MIN_RUN_WEIGHT ? weight : MIN_RUN_WEIGHT;
     batch->weight += weight;
     batch->writes |= transfer->write;
     self->weight += weight;
@@ -164,17 +164,17 @@ static bool post(ucx_endpoint *self) {
     bool moved = false;
     for (rt_request *request; (request = ucx_first(&self->transfers)) && has_room(self);) {
         rt_status status = RT_OK;
-        if (!self->first_is_cleared && request->transfer.bytes > 0) {
+        if (!self->first_is_checked && request->transfer.bytes > 0) {
             request->begun = true;
-            status = clear(self, &request->transfer);
+            status = prepare(self, &request->transfer);
         }
         if (status == RT_PENDING)
             break;
         moved = true;
-        self->first_is_cleared = status == RT_OK && post_run(self, request);
+        self->first_is_checked = status == RT_OK && post_run(self, request);
         if (status != RT_OK)
             rt_complete(request, status);
-        else if (!self->first_is_cleared)
+        else if (!self->first_is_checked)
             ucx_move(request, &batch_at(self, self->open_batch)->requests);
     }
     return moved;

@@ -7,7 +7,7 @@
 #define PARKED_SECONDS 0.0005
 
 /* Waking the service thread is enough: `arm` follows, and sees whether the calls have stopped. */
-static void look_in(rt_timer *timer) {
+static void on_park_timer(rt_timer *timer) {
     (void)timer;
 }
 
@@ -19,10 +19,10 @@ static rt_status ucx_listen(rt_transport *transport, char section[RT_SECTION_BYT
     listener->transport = transport;
     rt_list_init(&listener->links);
     rt_list_init(&listener->leftovers);
-    rt_list_init(&listener->look_in.node);
-    listener->look_in.fire = look_in;
-    rt_status status =
-        rt_door_open(transport, RT_PROVIDER_UCX, rt_ucx_admit, listener, section, &listener->door);
+    rt_list_init(&listener->park_timer.node);
+    listener->park_timer.fire = on_park_timer;
+    rt_status status = rt_cm_listen(transport, RT_PROVIDER_UCX, rt_ucx_accept, listener, section,
+                                    &listener->cm_listener);
     if (status == RT_OK)
         *state = listener;
     else
@@ -32,18 +32,18 @@ static rt_status ucx_listen(rt_transport *transport, char section[RT_SECTION_BYT
 
 static void ucx_close(void *state) {
     ucx_listener *listener = state;
-    rt_door_close(listener->door);
+    rt_cm_listener_close(listener->cm_listener);
     RT_EACH(node, &listener->links) {
         ucx_link *link = RT_CONTAINER(node, ucx_link, node);
         rt_ucx_link_fail(link, rt_fail(RT_PEER_FAILED, "it closed its transport"));
         rt_ucx_link_poll(link);
     }
     rt_ucx_discard_leftovers(listener);
-    rt_list_remove(&listener->look_in.node);
+    rt_list_remove(&listener->park_timer.node);
     free(listener);
 }
 
-/* A send completes only once it has been offered here. */
+/* A send completes only once its envelope is queued here. */
 static bool ucx_flush(void *state, uint64_t sender) {
     (void)state, (void)sender;
     return false;
@@ -96,8 +96,8 @@ static bool ucx_arm(void *state) {
         (rt_transport_has_sleepers(listener->transport) || !was_just_used(listener)))
         listener->streak = 0;
     bool parks = listener->streak == STREAK_USES, idle = true;
-    if (parks && rt_list_empty(&listener->look_in.node))
-        rt_timer_set(listener->transport, &listener->look_in, rt_deadline(PARKED_SECONDS));
+    if (parks && rt_list_empty(&listener->park_timer.node))
+        rt_timer_set(listener->transport, &listener->park_timer, rt_deadline(PARKED_SECONDS));
     RT_EACH(node, &listener->links) {
         ucx_link *link = RT_CONTAINER(node, ucx_link, node);
         if (parks)

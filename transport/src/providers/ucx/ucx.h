@@ -1,6 +1,6 @@
 /* The ucx provider. Reads and writes are UCP's gets and puts where it has real ones; everything
- * else is active messages. An endpoint is the calling end of a link, and a guest is the end that a
- * listener serves. */
+ * else is active messages. An endpoint is the active end of a link, and a passive endpoint is the
+ * end that a listener serves. */
 #ifndef RT_UCX_H
 #define RT_UCX_H
 
@@ -32,15 +32,15 @@ static inline void ucx_move(rt_request *request, rt_list *requests) {
 
 struct ucx_listener {
     rt_transport *transport;
-    rt_door *door;
-    rt_list links;     /* of endpoints and guests alike */
-    rt_list leftovers; /* what has arrived from guests that have left */
+    rt_cm_listener *cm_listener;
+    rt_list links;     /* of endpoints and passive endpoints alike */
+    rt_list leftovers; /* what has arrived from passive endpoints that have left */
     unsigned streak;   /* polls and calls by the program's threads, in quick succession */
     int64_t last_use;
-    rt_timer look_in;
+    rt_timer park_timer;
 };
 
-/* ---- The calling end ---- */
+/* ---- The active end ---- */
 
 typedef struct ucx_endpoint ucx_endpoint;
 
@@ -54,26 +54,26 @@ typedef struct ucx_batch {
 } ucx_batch;
 
 /* UCX's key to one of the peer's registrations. */
-typedef struct ucx_loan {
+typedef struct ucx_rkey_entry {
     ucx_key key;
-    rt_list recall_node;
+    rt_list revoke_node;
     ucp_rkey_h rkey; /* NULL until the peer has answered */
     size_t piece;    /* of the transfer that asked for it */
     rt_region region;
     bool used;              /* since the last sweep */
     uint64_t needed_before; /* batches from this one on do not use it */
-} ucx_loan;
+} ucx_rkey_entry;
 
 struct ucx_endpoint {
     ucx_link link;
     rt_endpoint *handle;
     ucx_listener *listener;
-    rt_dial *dial;
+    rt_cm_connector *connector;
     rt_request *connecting;
 
-    /* loans.c */
-    ucx_keys loans;
-    rt_list recalled;
+    /* rkey_cache.c */
+    ucx_keys rkeys;
+    rt_list revoked;
     rt_timer sweep;
     size_t unanswered;
     rt_status refusal;
@@ -82,14 +82,14 @@ struct ucx_endpoint {
 
     /* transfers.c */
     rt_list transfers;
-    bool first_is_cleared;
+    bool first_is_checked;
     ucx_batch batches[UCX_BATCHES];
     uint64_t oldest_batch, open_batch;
     size_t weight;
 
     /* relay.c */
     bool has_puts, has_gets; /* that UCX does not emulate */
-    rt_list questions;
+    rt_list fetches;
 
     /* sender.c. A request's `state` is its number among those of its kind. */
     rt_list outbox[RT_KINDS], unconfirmed[RT_KINDS];
@@ -102,18 +102,18 @@ void rt_ucx_connect(void *listener, rt_request *request, const char *section);
 void rt_ucx_halt(rt_endpoint *handle);
 void rt_ucx_disconnect(rt_endpoint *handle);
 
-/* loans.c */
-void rt_ucx_loans_init(ucx_endpoint *self);
-void rt_ucx_loans_drop(ucx_endpoint *self);
-bool rt_ucx_loans_receive(ucx_endpoint *self, const ucx_packet *packet, const void *data,
+/* rkey_cache.c */
+void rt_ucx_rkeys_init(ucx_endpoint *self);
+void rt_ucx_rkeys_drop(ucx_endpoint *self);
+bool rt_ucx_rkeys_receive(ucx_endpoint *self, const ucx_packet *packet, const void *data,
                           size_t bytes);
-bool rt_ucx_loans_return_recalled(ucx_endpoint *self);
+bool rt_ucx_rkeys_release_revoked(ucx_endpoint *self);
 
 /* Whether the peer allows every piece. RT_PENDING: keys are on their way, so ask again. */
-rt_status rt_ucx_loans_clear(ucx_endpoint *self, const rt_transfer *transfer);
+rt_status rt_ucx_rkeys_check(ucx_endpoint *self, const rt_transfer *transfer);
 
-/* For one more run in the open batch. NULL if the key has been recalled. */
-ucp_rkey_h rt_ucx_loans_use(ucx_endpoint *self, const uint64_t key[2]);
+/* For one more run in the open batch. NULL if the key has been revoked. */
+ucp_rkey_h rt_ucx_rkeys_use(ucx_endpoint *self, const uint64_t key[2]);
 
 /* transfers.c */
 void rt_ucx_transfers_init(ucx_endpoint *self);
@@ -128,36 +128,37 @@ void rt_ucx_relay_drop(ucx_endpoint *self);
 
 /* sender.c */
 void rt_ucx_sender_init(ucx_endpoint *self);
-bool rt_ucx_sender_confirm(ucx_endpoint *self); /* completes what the receipt covers */
+bool rt_ucx_sender_confirm(ucx_endpoint *self); /* completes what the ack covers */
 bool rt_ucx_sender_advance(ucx_endpoint *self);
 
-/* ---- The serving end ---- */
+/* ---- The passive end ---- */
 
-typedef struct ucx_guest {
+typedef struct ucx_passive_ep {
     ucx_link link;
     ucx_listener *listener;
-    ucx_keys loans;
+    ucx_keys rkeys;
 
     /* receiver.c */
     rt_list arrivals;
     rt_list receiving; /* long messages, in the order of their bytes */
-    ucx_receipt reported;
-} ucx_guest;
+    ucx_ack reported;
+} ucx_passive_ep;
 
-/* guest.c */
-rt_status rt_ucx_admit(void *listener, int fd, const rt_net_address *from, const rt_greeting *hello,
-                       uint64_t note[2]);
+/* passive.c */
+rt_status rt_ucx_accept(void *listener, int fd, const rt_net_address *from,
+                        const rt_handshake *hello, uint64_t private_data[2]);
 
-/* Asks every guest that holds the key to return it, or with `by_force` cuts them off. */
-void rt_ucx_recall(ucx_listener *listener, const uint64_t key[2], bool by_force);
+/* Asks every passive endpoint that holds the key to release it, or with `by_force` cuts them
+ * off. */
+void rt_ucx_revoke(ucx_listener *listener, const uint64_t key[2], bool by_force);
 
 /* receiver.c */
-bool rt_ucx_receiver_receive(ucx_guest *self, const ucx_packet *packet, const void *data,
+bool rt_ucx_receiver_receive(ucx_passive_ep *self, const ucx_packet *packet, const void *data,
                              size_t bytes);
-bool rt_ucx_receiver_report(ucx_guest *self);
-void rt_ucx_receiver_end(ucx_guest *self, rt_status status);
+bool rt_ucx_receiver_report(ucx_passive_ep *self);
+void rt_ucx_receiver_end(ucx_passive_ep *self, rt_status status);
 void rt_ucx_discard_leftovers(ucx_listener *listener);
-void rt_ucx_take(rt_offer *offer, rt_request *request);
+void rt_ucx_take(rt_envelope *envelope, rt_request *request);
 void rt_ucx_abandon(rt_request *request);
 
 #endif

@@ -11,5 +11,5 @@ endif()
 
 target_include_directories(transport_objects SYSTEM PRIVATE ${MESHCOMMS_VERBS_INCLUDE_DIR})
 transport_provider(verbs
-  cards.c choice.c completions.c control.c endpoint.c grants.c jobs.c lanes.c library.c link.c
-  posting.c queue_pair.c receiver.c regions.c station.c verbs.c wire.c)
+  channels.c choice.c completions.c control.c endpoint.c iface.c jobs.c library.c link.c nics.c
+  posting.c queue_pair.c receiver.c regions.c rkey_cache.c verbs.c wire.c)

@@ -1,4 +1,4 @@
-/* Which address, which pairs of cards, and which queue pair: pure functions, which need no card. */
+/* Which address, which pairs of NICs, and which queue pair: pure functions, which need no NIC. */
 #ifndef RT_VERBS_CHOICE_H
 #define RT_VERBS_CHOICE_H
 
@@ -10,13 +10,13 @@
 extern "C" {
 #endif
 
-/* A card is one port of a device. A set of cards has a bit for each slot of the process's table. */
-#define VERBS_MAX_CARDS 16
-typedef uint32_t verbs_cards;
+/* A NIC is one port of a device. A set of NICs has a bit for each slot of the process's table. */
+#define VERBS_MAX_NICS 16
+typedef uint32_t verbs_nic_set;
 
-#define VERBS_EACH_CARD(card, set)                                                                 \
-    for (unsigned card = 0; (set) >> (card); (card)++) /* NOLINT(bugprone-macro-parentheses) */    \
-        if ((set) >> (card)&1)
+#define VERBS_EACH_NIC(nic, set)                                                                   \
+    for (unsigned nic = 0; (set) >> (nic); (nic)++) /* NOLINT(bugprone-macro-parentheses) */       \
+        if ((set) >> (nic)&1)
 
 typedef enum verbs_fabric {
     VERBS_INFINIBAND,
@@ -34,7 +34,7 @@ typedef struct verbs_gid {
  * routable IPv6 address, a link-local one; then the lowest index. */
 const verbs_gid *rt_verbs_choose_gid(const verbs_gid *table, size_t count);
 
-/* What the other end of a queue pair must know about a card. */
+/* What the other end of a queue pair must know about a NIC. */
 typedef struct verbs_port {
     uint8_t gid[16];
     uint32_t fabric; /* a verbs_fabric */
@@ -46,8 +46,8 @@ typedef struct verbs_port {
 } verbs_port;
 
 typedef struct verbs_ports {
-    verbs_cards cards;
-    verbs_port at[VERBS_MAX_CARDS];
+    verbs_nic_set nics;
+    verbs_port at[VERBS_MAX_NICS];
 } verbs_ports;
 
 /* RoCE does not tell a prefix's length, so this takes /24 and /64. */
@@ -59,22 +59,22 @@ typedef struct verbs_rail {
     unsigned local, remote;
 } verbs_rail;
 
-/* Pairs our cards with a peer's, so that each card that can be used is: within a subnet where
- * possible, evenly, and otherwise first with first. Our nearest cards come first. */
+/* Pairs our NICs with a peer's, so that each NIC that can be used is: within a subnet where
+ * possible, evenly, and otherwise first with first. Our nearest NICs come first. */
 size_t rt_verbs_choose_rails(const verbs_ports *local, const verbs_ports *remote,
-                             const uint8_t distance[VERBS_MAX_CARDS],
+                             const uint8_t distance[VERBS_MAX_NICS],
                              verbs_rail rails[VERBS_MAX_RAILS]);
 
 /* A working queue pair that reaches the memory at both ends. */
 typedef struct verbs_candidate {
-    unsigned distance; /* from its card to the local memory */
+    unsigned distance; /* from its NIC to the local memory */
     uint64_t load;     /* bytes under way */
     bool has_room;
 } verbs_candidate;
 
 /* The least loaded of the nearest candidates; with `spread`, of all, and the nearest of equals.
  * Returns -1 if the caller should wait for room. */
-int rt_verbs_choose_lane(const verbs_candidate *candidates, size_t count, bool spread);
+int rt_verbs_choose_channel(const verbs_candidate *candidates, size_t count, bool spread);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-/* Polling a completion queue, and sleeping on its channel. */
+/* Polling a completion queue, and sleeping on its completion channel. */
 #include "verbs.h"
 
 #include <endian.h>
@@ -8,7 +8,7 @@
 static void record_send(verbs_qp *qp, const struct ibv_wc *completion) {
     if (completion->wr_id <= qp->reported || completion->wr_id > qp->posted)
         return;
-    qp->station->sends -= completion->wr_id - qp->reported;
+    qp->iface->sends -= completion->wr_id - qp->reported;
     qp->reported = completion->wr_id;
     if (qp->failure != IBV_WC_SUCCESS)
         return;
@@ -24,7 +24,7 @@ static void record_send(verbs_qp *qp, const struct ibv_wc *completion) {
 
 static void record_arrival(verbs_qp *qp, const struct ibv_wc *completion) {
     const char *frame =
-        qp->station->pool + (completion->wr_id & ~VERBS_RECEIVE_ID) * VERBS_FRAME_BYTES;
+        qp->iface->pool + (completion->wr_id & ~VERBS_RECEIVE_ID) * VERBS_FRAME_BYTES;
     uint32_t immediate = completion->wc_flags & IBV_WC_WITH_IMM ? be32toh(completion->imm_data) : 0;
     bool is_write = completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM;
     if (qp->link && is_write) {
@@ -40,9 +40,9 @@ static void record_arrival(verbs_qp *qp, const struct ibv_wc *completion) {
     }
 }
 
-size_t rt_verbs_reap(verbs_station *station) {
+size_t rt_verbs_reap(verbs_iface *iface) {
     struct ibv_wc completions[VERBS_BATCH];
-    int count = ibv_poll_cq(station->completions, VERBS_BATCH, completions);
+    int count = ibv_poll_cq(iface->completions, VERBS_BATCH, completions);
     if (count <= 0)
         return 0;
     uint64_t frames[VERBS_BATCH];
@@ -50,7 +50,7 @@ size_t rt_verbs_reap(verbs_station *station) {
     for (const struct ibv_wc *next = completions; next < completions + count; next++) {
         /* After an error the opcode means nothing, so the id tells receives from sends. */
         bool is_receive = next->wr_id & VERBS_RECEIVE_ID;
-        verbs_qp *qp = rt_verbs_qp_find(station, next->qp_num);
+        verbs_qp *qp = rt_verbs_qp_find(iface, next->qp_num);
         if (is_receive)
             frames[frame_count++] = next->wr_id;
         if (qp && !is_receive)
@@ -58,38 +58,38 @@ size_t rt_verbs_reap(verbs_station *station) {
         else if (qp && next->status == IBV_WC_SUCCESS)
             record_arrival(qp, next);
     }
-    if (rt_verbs_post_frames(station, frames, frame_count) != 0)
-        rt_log(RT_LOG_WARN, "%s refuses receives: the card may have failed", station->card->name);
-    station->listener->stirred = true;
+    if (rt_verbs_post_frames(iface, frames, frame_count) != 0)
+        rt_log(RT_LOG_WARN, "%s refuses receives: the NIC may have failed", iface->nic->name);
+    iface->listener->has_events = true;
     return (size_t)count;
 }
 
-void rt_verbs_reap_all(verbs_station *station) {
-    size_t batches = (station->sends + station->frame_count) / VERBS_BATCH + 1;
-    while (rt_verbs_reap(station) == VERBS_BATCH && --batches > 0)
+void rt_verbs_reap_all(verbs_iface *iface) {
+    size_t batches = (iface->sends + iface->frame_count) / VERBS_BATCH + 1;
+    while (rt_verbs_reap(iface) == VERBS_BATCH && --batches > 0)
         continue;
 }
 
 /* Every signal is sent as solicited. So while none of our sends is under way, only arrivals need
  * raise an interrupt; and a caller that then polls for its own write raises none. */
-void rt_verbs_station_arm(verbs_station *station) {
-    verbs_alert wanted = station->sends > 0 ? VERBS_ALERT_ALL : VERBS_ALERT_ARRIVALS;
+void rt_verbs_iface_arm(verbs_iface *iface) {
+    verbs_alert wanted = iface->sends > 0 ? VERBS_ALERT_ALL : VERBS_ALERT_ARRIVALS;
     /* Looking is cheaper than an interrupt; after a find, the core polls and then arms again. */
-    if (station->alert >= wanted || rt_verbs_reap(station) > 0)
+    if (iface->alert >= wanted || rt_verbs_reap(iface) > 0)
         return;
-    ibv_req_notify_cq(station->completions, wanted == VERBS_ALERT_ARRIVALS);
-    station->alert = wanted;
-    rt_verbs_reap_all(station); /* what was there already raises no event */
+    ibv_req_notify_cq(iface->completions, wanted == VERBS_ALERT_ARRIVALS);
+    iface->alert = wanted;
+    rt_verbs_reap_all(iface); /* what was there already raises no event */
 }
 
-void rt_verbs_station_wake(rt_watch *watch, uint32_t events) {
-    verbs_station *station = RT_CONTAINER(watch, verbs_station, watch);
+void rt_verbs_iface_wake(rt_watch *watch, uint32_t events) {
+    verbs_iface *iface = RT_CONTAINER(watch, verbs_iface, watch);
     struct ibv_cq *queue;
     void *context;
-    if (rt_ibv.get_cq_event(station->channel, &queue, &context) == 0)
+    if (rt_ibv.get_cq_event(iface->comp_channel, &queue, &context) == 0)
         rt_ibv.ack_cq_events(queue, 1);
-    else if (events & (EPOLLHUP | EPOLLERR)) /* the card has been removed */
-        rt_watch_remove(station->listener->transport, watch);
-    station->alert = VERBS_ALERT_NONE;
-    rt_verbs_poll(station->listener);
+    else if (events & (EPOLLHUP | EPOLLERR)) /* the NIC has been removed */
+        rt_watch_remove(iface->listener->transport, watch);
+    iface->alert = VERBS_ALERT_NONE;
+    rt_verbs_poll(iface->listener);
 }

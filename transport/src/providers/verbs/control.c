@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-/* An endpoint limits its open questions, so only a peer that breaks the rules fills this. */
+/* An endpoint limits its open queries, so only a peer that breaks the rules fills this. */
 #define MAX_UNSENT_BYTES ((size_t)64 << 10)
 
 rt_status rt_verbs_control_open(verbs_control *control, rt_transport *transport, int fd) {

@@ -18,7 +18,7 @@ static bool is_broken(const verbs_endpoint *endpoint) {
 static void fail(verbs_endpoint *endpoint, rt_status status) {
     char reason[RT_ERROR_BYTES];
     snprintf(reason, sizeof reason, "%s", rt_last_error());
-    rt_verbs_lanes_stop(endpoint);
+    rt_verbs_channels_stop(endpoint);
     if (rt_list_empty(&endpoint->connecting))
         rt_fail(status, "lost peer %016" PRIx64 ": %s", endpoint->core->peer.id, reason);
     else
@@ -41,16 +41,17 @@ void rt_verbs_ask(verbs_endpoint *endpoint, verbs_packet *packet) {
     rt_verbs_wake_by(endpoint, rt_now() + SILENCE_CHECK_NS);
 }
 
-static bool has_lane_in(const verbs_endpoint *endpoint, verbs_lane_state state) {
-    for (size_t i = 0; i < endpoint->lane_count; i++)
-        if (endpoint->lanes[i].state == state)
+static bool has_channel_in(const verbs_endpoint *endpoint, verbs_channel_state state) {
+    for (size_t i = 0; i < endpoint->channel_count; i++)
+        if (endpoint->channels[i].state == state)
             return true;
     return false;
 }
 
 static bool has_sends_under_way(const verbs_endpoint *endpoint) {
-    for (size_t i = 0; i < endpoint->lane_count; i++)
-        if (endpoint->lanes[i].op_count > 0 || endpoint->lanes[i].state == VERBS_LANE_PROBING)
+    for (size_t i = 0; i < endpoint->channel_count; i++)
+        if (endpoint->channels[i].op_count > 0 ||
+            endpoint->channels[i].state == VERBS_CHANNEL_PROBING)
             return true;
     return false;
 }
@@ -59,17 +60,18 @@ static rt_status check_peer_is_there(const verbs_endpoint *endpoint) {
     if (endpoint->give_up_time == 0 ||
         (has_sends_under_way(endpoint) && rt_now() < endpoint->give_up_time))
         return RT_OK;
-    return rt_fail(RT_PEER_FAILED, "%s", endpoint->trouble);
+    return rt_fail(RT_PEER_FAILED, "%s", endpoint->last_failure);
 }
 
 void rt_verbs_endpoint_collect(verbs_endpoint *endpoint) {
-    rt_status status = rt_verbs_lanes_collect(endpoint);
+    rt_status status = rt_verbs_channels_collect(endpoint);
     if (status == RT_OK)
         status = check_peer_is_there(endpoint);
     if (status != RT_OK)
         fail(endpoint, status);
-    else if (!rt_list_empty(&endpoint->connecting) && has_lane_in(endpoint, VERBS_LANE_WORKING) &&
-             !has_lane_in(endpoint, VERBS_LANE_OPENING))
+    else if (!rt_list_empty(&endpoint->connecting) &&
+             has_channel_in(endpoint, VERBS_CHANNEL_WORKING) &&
+             !has_channel_in(endpoint, VERBS_CHANNEL_OPENING))
         rt_complete(RT_CONTAINER(endpoint->connecting.next, rt_request, queue), RT_OK);
 }
 
@@ -80,7 +82,7 @@ static bool has_work(const verbs_endpoint *endpoint) {
 }
 
 void rt_verbs_endpoint_issue(verbs_endpoint *endpoint) {
-    /* Until a failed lane's other end has gone, its late packets could land over newer bytes. */
+    /* Until a failed channel's other end has gone, its late packets could land over newer bytes. */
     rt_status status = endpoint->fences > 0 || endpoint->give_up_time != 0 ? RT_PENDING : RT_OK;
     while (status == RT_OK)
         status = rt_list_empty(&endpoint->waiting_ops) ? rt_verbs_cut_next(endpoint)
@@ -89,8 +91,8 @@ void rt_verbs_endpoint_issue(verbs_endpoint *endpoint) {
         fail(endpoint, status);
         return;
     }
-    for (size_t i = 0; i < endpoint->lane_count; i++)
-        rt_verbs_post_placed(&endpoint->lanes[i]);
+    for (size_t i = 0; i < endpoint->channel_count; i++)
+        rt_verbs_post_placed(&endpoint->channels[i]);
     if (!has_work(endpoint))
         rt_list_remove(&endpoint->busy_node);
 }
@@ -100,7 +102,7 @@ static void take_turn(verbs_endpoint *endpoint) {
     rt_verbs_endpoint_collect(endpoint);
     if (!is_broken(endpoint))
         rt_verbs_endpoint_issue(endpoint);
-    endpoint->listener->stirred = true; /* others may wait for what this turn gave back */
+    endpoint->listener->has_events = true; /* others may wait for what this turn gave back */
 }
 
 void rt_verbs_submit(rt_request *request) {
@@ -124,15 +126,15 @@ void rt_verbs_take_credit(verbs_endpoint *endpoint, const verbs_credit *credit) 
     known->signals = greatest(known->signals, credit->signals);
 }
 
-static rt_status hear(verbs_control *control, verbs_packet *packet) {
+static rt_status handle_packet(verbs_control *control, verbs_packet *packet) {
     verbs_endpoint *endpoint = RT_CONTAINER(control, verbs_endpoint, control);
     rt_verbs_take_credit(endpoint, &packet->credit);
     switch (packet->kind) {
     case VERBS_PORTS:
-        return endpoint->lanes ? rt_verbs_fail_protocol()
-                               : rt_verbs_lanes_create(endpoint, &packet->ports);
-    case VERBS_LANE_OPENED:
-        return rt_verbs_lane_opened(endpoint, packet);
+        return endpoint->channels ? rt_verbs_fail_protocol()
+                                  : rt_verbs_channels_create(endpoint, &packet->ports);
+    case VERBS_CHANNEL_OPENED:
+        return rt_verbs_channel_opened(endpoint, packet);
     case VERBS_KEYS:
         return rt_verbs_keys_answered(endpoint, packet);
     case VERBS_CREDIT:
@@ -143,7 +145,7 @@ static rt_status hear(verbs_control *control, verbs_packet *packet) {
 }
 
 static void begin_to_give_up(verbs_endpoint *endpoint) {
-    snprintf(endpoint->trouble, sizeof endpoint->trouble, "%s", rt_last_error());
+    snprintf(endpoint->last_failure, sizeof endpoint->last_failure, "%s", rt_last_error());
     rt_verbs_control_close(&endpoint->control);
     endpoint->give_up_time = rt_now() + GRACE_NS;
     rt_verbs_wake_by(endpoint, endpoint->give_up_time);
@@ -152,7 +154,7 @@ static void begin_to_give_up(verbs_endpoint *endpoint) {
 static void serve(rt_watch *watch, uint32_t events) {
     (void)events;
     verbs_endpoint *endpoint = RT_CONTAINER(watch, verbs_endpoint, control.watch);
-    rt_status status = rt_verbs_control_serve(&endpoint->control, hear);
+    rt_status status = rt_verbs_control_serve(&endpoint->control, handle_packet);
     if (status == RT_PEER_FAILED)
         begin_to_give_up(endpoint);
     if (status == RT_OK || status == RT_PEER_FAILED)
@@ -168,8 +170,8 @@ static void check_for_silence(verbs_endpoint *endpoint) {
         rt_fail(RT_PEER_FAILED, "its host has not answered for %g s (MESHCOMMS_LINK_TIMEOUT)",
                 seconds);
         begin_to_give_up(endpoint);
-    } else if (!endpoint->lanes || endpoint->grants.unanswered > 0 ||
-               has_lane_in(endpoint, VERBS_LANE_OPENING)) {
+    } else if (!endpoint->channels || endpoint->rkey_cache.unanswered > 0 ||
+               has_channel_in(endpoint, VERBS_CHANNEL_OPENING)) {
         rt_verbs_wake_by(endpoint, rt_now() + SILENCE_CHECK_NS);
     }
 }
@@ -179,17 +181,17 @@ static void wake(rt_timer *timer) {
     if (endpoint->give_up_time != 0) {
         rt_verbs_wake_by(endpoint, endpoint->give_up_time);
     } else {
-        rt_verbs_lanes_retry(endpoint);
+        rt_verbs_channels_retry(endpoint);
         check_for_silence(endpoint);
     }
     take_turn(endpoint);
 }
 
-static void dialled(void *context, rt_status status, int fd, const rt_net_address *to,
-                    const rt_greeting *answer) {
+static void on_connect(void *context, rt_status status, int fd, const rt_net_address *to,
+                       const rt_handshake *answer) {
     (void)to, (void)answer;
     verbs_endpoint *endpoint = context;
-    endpoint->dial = NULL;
+    endpoint->connector = NULL;
     if (status == RT_OK) {
         status = rt_verbs_control_open(&endpoint->control, endpoint->listener->transport, fd);
         if (status != RT_OK)
@@ -220,7 +222,7 @@ void rt_verbs_connect(void *listener, rt_request *request, const char *section) 
     for (size_t i = 0; i < sizeof lists / sizeof(rt_list *); i++)
         rt_list_init(lists[i]);
     rt_list_append(&endpoint->connecting, &request->queue);
-    rt_status status = rt_dial_start(core, section, 0, dialled, endpoint, &endpoint->dial);
+    rt_status status = rt_cm_connect(core, section, 0, on_connect, endpoint, &endpoint->connector);
     if (status != RT_OK)
         rt_endpoint_break(core, status);
 }
@@ -229,24 +231,24 @@ void rt_verbs_halt(rt_endpoint *core) {
     verbs_endpoint *endpoint = core->state;
     if (!endpoint)
         return;
-    rt_dial_cancel(endpoint->dial);
-    endpoint->dial = NULL;
+    rt_cm_cancel(endpoint->connector);
+    endpoint->connector = NULL;
     /* The core fails every request that is left, whatever its last ops turn out to have done. */
     RT_EACH(node, &endpoint->jobs) {
         RT_CONTAINER(node, verbs_job, node)->ops++;
     }
-    rt_verbs_lanes_stop(endpoint);
+    rt_verbs_channels_stop(endpoint);
     rt_verbs_control_close(&endpoint->control);
     rt_verbs_jobs_free(endpoint);
-    rt_verbs_grants_free(&endpoint->grants);
+    rt_verbs_rkey_cache_free(&endpoint->rkey_cache);
     rt_list_remove(&endpoint->timer.node);
     rt_list_remove(&endpoint->busy_node);
-    endpoint->listener->stirred = true;
+    endpoint->listener->has_events = true;
 }
 
 void rt_verbs_disconnect(rt_endpoint *core) {
     verbs_endpoint *endpoint = core->state;
     if (endpoint)
-        free(endpoint->lanes);
+        free(endpoint->channels);
     free(endpoint);
 }

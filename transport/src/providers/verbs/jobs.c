@@ -1,11 +1,11 @@
-/* Cutting requests into ops, one at a time, as lanes have room for them. */
+/* Cutting requests into ops, one at a time, as channels have room for them. */
 #include "verbs.h"
 
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A larger write is worth spreading over the lanes, and announcing once it has landed. */
+/* A larger write is worth spreading over the channels, and announcing once it has landed. */
 #define MAX_NOTIFYING_WRITE ((size_t)64 << 10)
 
 static rt_request *first_of(rt_list *queue) {
@@ -20,7 +20,7 @@ static rt_status begin(verbs_endpoint *endpoint, rt_request *request) {
     rt_list_append(&endpoint->jobs, &job->node);
     request->state = job;
     request->begun = true;
-    rt_verbs_grants_trim(&endpoint->grants);
+    rt_verbs_rkey_cache_trim(&endpoint->rkey_cache);
     return RT_OK;
 }
 
@@ -174,7 +174,7 @@ static rt_status check_keys(verbs_endpoint *endpoint, verbs_job *job) {
     return RT_OK;
 }
 
-/* A notification rides on its write only if no card could find the bytes out of reach. */
+/* A notification rides on its write only if no NIC could find the bytes out of reach. */
 static bool can_carry_notification(verbs_endpoint *endpoint, const rt_transfer *transfer) {
     if (!rt_list_empty(&endpoint->announcements))
         return false;
@@ -187,10 +187,10 @@ static bool can_carry_notification(verbs_endpoint *endpoint, const rt_transfer *
         return false;
     bool can_stage = transfer->bytes <= VERBS_FRAME_BYTES &&
                      (!piece->local.memory || piece->local.memory->kind == RT_MEMORY_HOST);
-    verbs_cards local_cards = can_stage ? ~0U : rt_verbs_cards_of(piece->local.memory);
-    for (size_t i = 0; i < endpoint->lane_count; i++) {
-        verbs_rail rail = endpoint->lanes[i].rail;
-        if (!(local_cards >> rail.local & keys->cards >> rail.remote & 1))
+    verbs_nic_set local_nics = can_stage ? ~0U : rt_verbs_nics_of(piece->local.memory);
+    for (size_t i = 0; i < endpoint->channel_count; i++) {
+        verbs_rail rail = endpoint->channels[i].rail;
+        if (!(local_nics >> rail.local & keys->nics >> rail.remote & 1))
             return false;
     }
     return true;

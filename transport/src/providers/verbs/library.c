@@ -16,7 +16,7 @@ static bool find(void *library, const char *symbol, const char *version, void *s
     return address != NULL;
 }
 
-/* Kernels before 5.12 let a fork turn registered pages copy-on-write, after which the card and the
+/* Kernels before 5.12 let a fork turn registered pages copy-on-write, after which the NIC and the
  * parent would use different ones. */
 static void prepare_for_fork(void) {
     if (rt_ibv.is_fork_initialized && rt_ibv.is_fork_initialized() != IBV_FORK_DISABLED)
@@ -45,7 +45,7 @@ static void load(void) {
 rt_status rt_verbs_load(void) {
     /* Most machines end here, and never pay for loading the library and its drivers. */
     if (access("/sys/class/infiniband_verbs", F_OK) != 0)
-        return rt_fail(RT_NOT_SUPPORTED, "verbs cannot be used: this machine has no RDMA card, or "
+        return rt_fail(RT_NOT_SUPPORTED, "verbs cannot be used: this machine has no RDMA NIC, or "
                                          "the ib_uverbs module is not loaded");
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);

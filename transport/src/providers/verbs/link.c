@@ -1,4 +1,4 @@
-/* The listener's end of a connection: it answers the endpoint's questions, and returns credit. */
+/* The listener's end of a connection: it answers the endpoint's queries, and returns credit. */
 #include "verbs.h"
 
 #include <endian.h>
@@ -8,55 +8,56 @@
 
 #define CREDIT_DEPTH 8 /* a link sends nothing else */
 
-static void close_lane(verbs_link *link, size_t index) {
-    verbs_qp *lane = link->lanes[index];
-    if (!lane)
+static void close_channel(verbs_link *link, size_t index) {
+    verbs_qp *channel = link->channels[index];
+    if (!channel)
         return;
-    rt_verbs_qp_close(lane);
-    if (link->signal_lane == lane)
-        link->signal_lane = NULL;
-    link->lanes[index] = NULL;
-    free(lane);
+    rt_verbs_qp_close(channel);
+    if (link->signal_channel == channel)
+        link->signal_channel = NULL;
+    link->channels[index] = NULL;
+    free(channel);
 }
 
-static rt_status open_lane(verbs_link *link, const verbs_lane_end *other, verbs_lane_end *own) {
-    verbs_qp *lane = link->lanes[other->lane] = malloc(sizeof *lane);
-    if (!lane)
+static rt_status open_channel(verbs_link *link, const verbs_channel_end *other,
+                              verbs_channel_end *own) {
+    verbs_qp *channel = link->channels[other->channel] = malloc(sizeof *channel);
+    if (!channel)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a queue pair");
-    *lane = (verbs_qp){.station = link->listener->stations[other->card], .link = link};
-    rt_status status = rt_verbs_qp_open(lane, CREDIT_DEPTH);
+    *channel = (verbs_qp){.iface = link->listener->ifaces[other->nic], .link = link};
+    rt_status status = rt_verbs_qp_open(channel, CREDIT_DEPTH);
     if (status == RT_OK)
-        status = rt_verbs_qp_connect(lane, other);
+        status = rt_verbs_qp_connect(channel, other);
     if (status == RT_OK)
-        rt_verbs_qp_describe(lane, own);
+        rt_verbs_qp_describe(channel, own);
     else
-        close_lane(link, other->lane);
+        close_channel(link, other->channel);
     return status;
 }
 
-static rt_status answer(verbs_control *control, verbs_packet *question) {
+static rt_status answer(verbs_control *control, verbs_packet *query) {
     verbs_link *link = RT_CONTAINER(control, verbs_link, control);
     verbs_listener *listener = link->listener;
-    verbs_packet reply = {.kind = question->kind + 1};
+    verbs_packet reply = {.kind = query->kind + 1};
     if (link->failed)
         return rt_fail(RT_ABORTED, "a message from it was cut short");
-    switch (question->kind) {
+    switch (query->kind) {
     case VERBS_ASK_PORTS:
         rt_verbs_list_ports(listener, &reply.ports);
         break;
-    case VERBS_OPEN_LANE:
-        if (!listener->stations[question->end.card])
+    case VERBS_OPEN_CHANNEL:
+        if (!listener->ifaces[query->end.nic])
             return rt_verbs_fail_protocol();
-        close_lane(link, question->end.lane);
-        reply.end.lane = question->end.lane;
-        if (question->end.number != 0)
-            rt_verbs_set_outcome(&reply, open_lane(link, &question->end, &reply.end));
+        close_channel(link, query->end.channel);
+        reply.end.channel = query->end.channel;
+        if (query->end.number != 0)
+            rt_verbs_set_outcome(&reply, open_channel(link, &query->end, &reply.end));
         reply.credit = link->credit;
         break;
     case VERBS_ASK_KEYS:
-        reply.access = question->access;
+        reply.access = query->access;
         rt_verbs_set_outcome(&reply,
-                             rt_verbs_grant(&question->access, listener->cards, &reply.keys));
+                             rt_verbs_get_rkeys(&query->access, listener->nics, &reply.keys));
         break;
     default:
         return rt_verbs_fail_protocol();
@@ -74,9 +75,9 @@ static void serve(rt_watch *watch, uint32_t events) {
     rt_verbs_link_close(link);
 }
 
-rt_status rt_verbs_admit(void *listener, int fd, const rt_net_address *from,
-                         const rt_greeting *hello, uint64_t note[2]) {
-    (void)from, (void)note;
+rt_status rt_verbs_accept(void *listener, int fd, const rt_net_address *from,
+                          const rt_handshake *hello, uint64_t private_data[2]) {
+    (void)from, (void)private_data;
     verbs_link *link = calloc(1, sizeof *link);
     if (!link)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
@@ -100,32 +101,32 @@ static void send_credit_packet(verbs_link *link) {
 
 void rt_verbs_link_fail(verbs_link *link) {
     link->failed = true;
-    /* At once: our card must not go on acknowledging signals that nobody will take. */
-    for (size_t i = 0; i < VERBS_MAX_LANES; i++)
-        if (link->lanes[i])
-            rt_verbs_qp_silence(link->lanes[i]);
+    /* At once: our NIC must not go on acknowledging signals that nobody will take. */
+    for (size_t i = 0; i < VERBS_MAX_CHANNELS; i++)
+        if (link->channels[i])
+            rt_verbs_qp_set_error(link->channels[i]);
     send_credit_packet(link);
     rt_verbs_control_hang_up(&link->control);
 }
 
 void rt_verbs_link_close(verbs_link *link) {
-    for (size_t i = 0; i < VERBS_MAX_LANES; i++)
-        close_lane(link, i);
-    /* The card may not have acknowledged the last signals, although they have been taken. */
+    for (size_t i = 0; i < VERBS_MAX_CHANNELS; i++)
+        close_channel(link, i);
+    /* The NIC may not have acknowledged the last signals, although they have been taken. */
     send_credit_packet(link);
     rt_verbs_control_close(&link->control);
-    rt_verbs_orphan_parcels(link);
+    rt_verbs_orphan_messages(link);
     rt_list_remove(&link->busy_node);
     rt_list_remove(&link->node);
     free(link);
 }
 
 static bool send_credit_frame(verbs_link *link) {
-    verbs_qp *lane = link->signal_lane;
+    verbs_qp *channel = link->signal_channel;
     uint64_t words[] = {htole64(link->credit.consumed[0]), htole64(link->credit.consumed[1])};
-    if (!lane || lane->failure != IBV_WC_SUCCESS || lane->inline_bytes < sizeof words ||
-        lane->posted - lane->reported == lane->depth ||
-        lane->station->sends == lane->station->max_sends)
+    if (!channel || channel->failure != IBV_WC_SUCCESS || channel->inline_bytes < sizeof words ||
+        channel->posted - channel->reported == channel->depth ||
+        channel->iface->sends == channel->iface->max_sends)
         return false;
     struct ibv_send_wr send = {
         .sg_list = &(struct ibv_sge){.addr = (uintptr_t)words, .length = sizeof words},
@@ -133,8 +134,8 @@ static bool send_credit_frame(verbs_link *link) {
         .opcode = IBV_WR_SEND_WITH_IMM,
         .send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
         .imm_data = htobe32(VERBS_FRAME_CREDIT)};
-    rt_verbs_qp_post(lane, &send, 1);
-    return lane->failure == IBV_WC_SUCCESS;
+    rt_verbs_qp_post(channel, &send, 1);
+    return channel->failure == IBV_WC_SUCCESS;
 }
 
 void rt_verbs_return_credit(verbs_link *link) {

@@ -9,20 +9,20 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static rt_list all = {&all, &all};
-static unsigned transports[VERBS_MAX_CARDS]; /* that use each card */
+static unsigned transports[VERBS_MAX_NICS]; /* that use each NIC */
 
 static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     rt_list_init(&all);
-    for (unsigned card = 0; card < VERBS_MAX_CARDS; card++)
-        transports[card] = 0;
+    for (unsigned nic = 0; nic < VERBS_MAX_NICS; nic++)
+        transports[nic] = 0;
 }
 
 RT_ON_FORK(reset_in_child)
 
-/* A card's keys are short, and soon come round again; so a peer that remembers one could reach the
- * next buffer registered at the same address. We therefore give the cards each registration at a
- * random address of its own. The low bits stay, or the card could not map huge pages whole. */
+/* A NIC's keys are short, and are soon reused; so a peer that remembers one could reach the next
+ * buffer registered at the same address. We therefore give the NICs each registration at a random
+ * address of its own. The low bits stay, or the NIC could not map huge pages whole. */
 static rt_status choose_shift(verbs_regions *regions) {
     const rt_memory *memory = regions->memory;
     const uint64_t low_bits = ((uint64_t)2 << 20) - 1;
@@ -43,29 +43,29 @@ static int node_of(const rt_memory *memory) {
     return rt_verbs_this_node();
 }
 
-static struct ibv_mr *pin(const verbs_regions *regions, const verbs_card *card, int rights) {
+static struct ibv_mr *pin(const verbs_regions *regions, const verbs_nic *nic, int rights) {
     const rt_memory *memory = regions->memory;
     uint64_t address = memory->region.address + regions->shift;
     if (memory->kind != RT_MEMORY_DMABUF)
-        return rt_ibv.reg_mr_at(card->domain, memory->data, memory->region.bytes, address,
+        return rt_ibv.reg_mr_at(nic->domain, memory->data, memory->region.bytes, address,
                                 (unsigned)rights);
     errno = EOPNOTSUPP;
     if (!rt_ibv.reg_dmabuf_mr)
         return NULL;
-    return rt_ibv.reg_dmabuf_mr(card->domain, memory->dmabuf_offset, memory->region.bytes, address,
+    return rt_ibv.reg_dmabuf_mr(nic->domain, memory->dmabuf_offset, memory->region.bytes, address,
                                 memory->dmabuf_fd, rights);
 }
 
-static rt_status explain_refusal(int error, const rt_memory *memory, const verbs_card *card) {
+static rt_status explain_refusal(int error, const rt_memory *memory, const verbs_nic *nic) {
     char size[VERBS_SIZE_TEXT], action[VERBS_SIZE_TEXT + sizeof "register "];
     snprintf(action, sizeof action, "register %s",
              rt_verbs_format_size(memory->region.bytes, size));
-    rt_status status = rt_verbs_fail_pinning(error, card, action);
+    rt_status status = rt_verbs_fail_pinning(error, nic, action);
     if (status == RT_OUT_OF_MEMORY)
         return status;
     if (memory->kind == RT_MEMORY_DMABUF)
         return rt_fail(RT_NOT_SUPPORTED,
-                       "%s: a dma-buf needs Linux 5.12, rdma-core 34 and a card that imports it; "
+                       "%s: a dma-buf needs Linux 5.12, rdma-core 34 and a NIC that imports it; "
                        "otherwise copy the device memory to host memory, and register that",
                        rt_last_error());
     if (memory->kind == RT_MEMORY_DEVICE)
@@ -79,73 +79,73 @@ static rt_status explain_refusal(int error, const rt_memory *memory, const verbs
     return status;
 }
 
-static rt_status register_on(verbs_regions *regions, unsigned card) {
+static rt_status register_on(verbs_regions *regions, unsigned nic) {
     static const int remote_rights[] = {[RT_ACCESS_READ_WRITE] =
                                             IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
                                         [RT_ACCESS_READ_ONLY] = IBV_ACCESS_REMOTE_READ,
                                         [RT_ACCESS_LOCAL] = 0};
     rt_access access = regions->memory->region.access;
     struct ibv_mr *region =
-        pin(regions, rt_verbs_card(card), remote_rights[access] | IBV_ACCESS_LOCAL_WRITE);
+        pin(regions, rt_verbs_nic(nic), remote_rights[access] | IBV_ACCESS_LOCAL_WRITE);
     if (!region && errno == EFAULT && access != RT_ACCESS_READ_WRITE) /* a read-only mapping */
-        region = pin(regions, rt_verbs_card(card), remote_rights[access]);
+        region = pin(regions, rt_verbs_nic(nic), remote_rights[access]);
     if (!region)
-        return explain_refusal(errno, regions->memory, rt_verbs_card(card));
-    rt_verbs_cards_hold(1U << card);
-    regions->on[card] = region;
-    atomic_fetch_or_explicit(&regions->cards, 1U << card, memory_order_release);
+        return explain_refusal(errno, regions->memory, rt_verbs_nic(nic));
+    rt_verbs_nics_hold(1U << nic);
+    regions->on[nic] = region;
+    atomic_fetch_or_explicit(&regions->nics, 1U << nic, memory_order_release);
     return RT_OK;
 }
 
-static unsigned nearest_of(verbs_cards cards, int node) {
-    unsigned nearest = (unsigned)__builtin_ctz(cards);
-    VERBS_EACH_CARD(card, cards) {
-        if (rt_verbs_distance(rt_verbs_card(card), node) <
-            rt_verbs_distance(rt_verbs_card(nearest), node))
-            nearest = card;
+static unsigned nearest_of(verbs_nic_set nics, int node) {
+    unsigned nearest = (unsigned)__builtin_ctz(nics);
+    VERBS_EACH_NIC(nic, nics) {
+        if (rt_verbs_distance(rt_verbs_nic(nic), node) <
+            rt_verbs_distance(rt_verbs_nic(nearest), node))
+            nearest = nic;
     }
     return nearest;
 }
 
-/* Succeeds if any of the cards has the memory. The nearest go first, since each card's pins count
+/* Succeeds if any of the NICs has the memory. The nearest go first, since each NIC's pins count
  * against the locked-memory limit anew. */
-static rt_status register_on_all(verbs_regions *regions, verbs_cards cards) {
+static rt_status register_on_all(verbs_regions *regions, verbs_nic_set nics) {
     rt_status status = RT_OK;
-    if (regions->cards == 0) {
+    if (regions->nics == 0) {
         status = choose_shift(regions);
         regions->node = node_of(regions->memory);
     }
     if (status != RT_OK)
         return status;
-    for (verbs_cards left = cards & ~regions->cards; left;) {
-        unsigned card = nearest_of(left, regions->node);
-        left &= ~(1U << card);
-        rt_status attempt = register_on(regions, card);
+    for (verbs_nic_set left = nics & ~regions->nics; left;) {
+        unsigned nic = nearest_of(left, regions->node);
+        left &= ~(1U << nic);
+        rt_status attempt = register_on(regions, nic);
         status = attempt != RT_OK ? attempt : status;
     }
-    if (!(regions->cards & cards))
+    if (!(regions->nics & nics))
         return status;
     if (status != RT_OK)
-        rt_log(RT_LOG_INFO, "a buffer will use fewer cards: %s", rt_last_error());
+        rt_log(RT_LOG_INFO, "a buffer will use fewer NICs: %s", rt_last_error());
     return RT_OK;
 }
 
-static verbs_cards cards_in_use(void) {
-    verbs_cards cards = 0;
-    for (unsigned card = 0; card < VERBS_MAX_CARDS; card++)
-        cards |= (verbs_cards)(transports[card] > 0) << card;
-    return cards;
+static verbs_nic_set nics_in_use(void) {
+    verbs_nic_set nics = 0;
+    for (unsigned nic = 0; nic < VERBS_MAX_NICS; nic++)
+        nics |= (verbs_nic_set)(transports[nic] > 0) << nic;
+    return nics;
 }
 
-/* With no transport yet: the cards, if it is plain that this memory will need them. */
-static verbs_cards open_cards_early(const rt_memory *memory) {
+/* With no transport yet: the NICs, if it is plain that this memory will need them. */
+static verbs_nic_set open_nics_early(const rt_memory *memory) {
     rt_settings settings;
-    verbs_cards cards = 0;
+    verbs_nic_set nics = 0;
     bool is_host = memory->kind == RT_MEMORY_HOST;
     if ((!is_host || getenv("MESHCOMMS_TRANSPORT")) && rt_settings_load(&settings) == RT_OK &&
         (!is_host || settings.transport == RT_PROVIDER_VERBS))
-        rt_verbs_cards_open(&settings, &cards);
-    return cards;
+        rt_verbs_nics_open(&settings, &nics);
+    return nics;
 }
 
 rt_status rt_verbs_add_memory(rt_memory *memory, void **attachment) {
@@ -156,11 +156,11 @@ rt_status rt_verbs_add_memory(rt_memory *memory, void **attachment) {
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a registration");
     regions->memory = memory;
     pthread_mutex_lock(&lock);
-    verbs_cards in_use = cards_in_use(), early = in_use ? 0 : open_cards_early(memory);
+    verbs_nic_set in_use = nics_in_use(), early = in_use ? 0 : open_nics_early(memory);
     rt_status status = in_use | early ? register_on_all(regions, in_use | early) : RT_OK;
     if (early)
-        rt_verbs_cards_release(early);
-    if (status == RT_OK && (regions->cards || memory->kind == RT_MEMORY_HOST)) {
+        rt_verbs_nics_release(early);
+    if (status == RT_OK && (regions->nics || memory->kind == RT_MEMORY_HOST)) {
         rt_list_append(&all, &regions->listed);
         *attachment = regions;
     } else {
@@ -176,25 +176,25 @@ rt_status rt_verbs_remove_memory(rt_memory *memory, void *attachment) {
     pthread_mutex_lock(&lock);
     rt_list_remove(&regions->listed);
     pthread_mutex_unlock(&lock);
-    verbs_cards cards = regions->cards;
-    VERBS_EACH_CARD(card, cards) {
-        int error = rt_ibv.dereg_mr(regions->on[card]);
-        /* EIO: the card has been removed, and its regions with it. */
+    verbs_nic_set nics = regions->nics;
+    VERBS_EACH_NIC(nic, nics) {
+        int error = rt_ibv.dereg_mr(regions->on[nic]);
+        /* EIO: the NIC has been removed, and its regions with it. */
         if (error != 0 && error != EIO)
             return rt_fail_errno(error, "cannot deregister memory from %s, so do not reuse it",
-                                 rt_verbs_card(card)->name);
-        regions->cards &= ~(1U << card);
-        rt_verbs_cards_release(1U << card);
+                                 rt_verbs_nic(nic)->name);
+        regions->nics &= ~(1U << nic);
+        rt_verbs_nics_release(1U << nic);
     }
     free(regions);
     return RT_OK;
 }
 
-void rt_verbs_regions_enlist(verbs_cards cards) {
+void rt_verbs_regions_add_nics(verbs_nic_set nics) {
     pthread_mutex_lock(&lock);
-    verbs_cards fresh = cards & ~cards_in_use();
-    VERBS_EACH_CARD(card, cards) {
-        transports[card]++;
+    verbs_nic_set fresh = nics & ~nics_in_use();
+    VERBS_EACH_NIC(nic, nics) {
+        transports[nic]++;
     }
     /* What fails here is staged when it is used locally, and tried again when a peer asks. */
     RT_EACH(node, &all) {
@@ -204,21 +204,21 @@ void rt_verbs_regions_enlist(verbs_cards cards) {
     pthread_mutex_unlock(&lock);
 }
 
-void rt_verbs_regions_dismiss(verbs_cards cards) {
+void rt_verbs_regions_remove_nics(verbs_nic_set nics) {
     pthread_mutex_lock(&lock);
-    VERBS_EACH_CARD(card, cards) {
-        transports[card]--;
+    VERBS_EACH_NIC(nic, nics) {
+        transports[nic]--;
     }
     pthread_mutex_unlock(&lock);
 }
 
-static rt_status describe(const rt_memory *memory, verbs_cards cards, verbs_keys *keys) {
+static rt_status describe(const rt_memory *memory, verbs_nic_set nics, verbs_keys *keys) {
     verbs_regions *regions = rt_verbs_regions(memory);
     if (!regions)
-        return rt_fail(RT_NOT_SUPPORTED, "none of the peer's cards can reach this memory");
-    if (!(regions->cards & cards)) {
+        return rt_fail(RT_NOT_SUPPORTED, "none of the peer's NICs can reach this memory");
+    if (!(regions->nics & nics)) {
         pthread_mutex_lock(&lock);
-        rt_status status = register_on_all(regions, cards);
+        rt_status status = register_on_all(regions, nics);
         pthread_mutex_unlock(&lock);
         if (status != RT_OK)
             return rt_fail(status, "the peer %s", rt_last_error());
@@ -226,21 +226,21 @@ static rt_status describe(const rt_memory *memory, verbs_cards cards, verbs_keys
     *keys = (verbs_keys){.address = memory->region.address,
                          .bytes = memory->region.bytes,
                          .access = memory->region.access,
-                         .cards = regions->cards & cards,
+                         .nics = regions->nics & nics,
                          .shift = regions->shift};
-    VERBS_EACH_CARD(card, keys->cards) {
-        keys->remote_keys[card] = regions->on[card]->rkey;
+    VERBS_EACH_NIC(nic, keys->nics) {
+        keys->remote_keys[nic] = regions->on[nic]->rkey;
     }
     return RT_OK;
 }
 
-rt_status rt_verbs_grant(const verbs_access *access, verbs_cards cards, verbs_keys *keys) {
+rt_status rt_verbs_get_rkeys(const verbs_access *access, verbs_nic_set nics, verbs_keys *keys) {
     rt_memory *memory;
     rt_status status =
         rt_memory_pin(access->key, access->address, access->bytes, access->write, &memory);
     if (status != RT_OK)
         return status;
-    status = describe(memory, cards, keys);
+    status = describe(memory, nics, keys);
     rt_memory_unpin(memory);
     return status;
 }

@@ -8,15 +8,15 @@
 
 static rt_status check(void) {
     rt_settings settings;
-    verbs_cards cards = 0;
+    verbs_nic_set nics = 0;
     rt_status status = rt_verbs_load();
     if (status == RT_OK)
         status = rt_settings_load(&settings);
     if (status != RT_OK)
         return status;
-    status = rt_verbs_cards_open(&settings, &cards);
-    rt_verbs_cards_release(cards);
-    /* Whoever chose cards or a GID expects RDMA, and must not get tcp in silence. */
+    status = rt_verbs_nics_open(&settings, &nics);
+    rt_verbs_nics_release(nics);
+    /* Whoever chose NICs or a GID expects RDMA, and must not get tcp in silence. */
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
     if (status != RT_OK && (settings.verbs_devices[0] || settings.verbs_gid_index >= 0) &&
         !atomic_flag_test_and_set(&has_warned))
@@ -25,47 +25,47 @@ static rt_status check(void) {
 }
 
 /* A transport's pools leave three quarters of the locked-memory limit to the program. */
-static size_t pool_bytes_for_each(verbs_cards cards) {
+static size_t pool_bytes_for_each(verbs_nic_set nics) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
         return MAX_POOL_BYTES;
-    rlim_t share = limit.rlim_cur / 4 / (unsigned)__builtin_popcount(cards);
+    rlim_t share = limit.rlim_cur / 4 / (unsigned)__builtin_popcount(nics);
     return share < MAX_POOL_BYTES ? share : MAX_POOL_BYTES;
 }
 
-/* One bad card must not stop the others, nor a host's limit the other providers; so neither is an
+/* One bad NIC must not stop the others, nor a host's limit the other providers; so neither is an
  * error, but neither passes in silence. */
-static rt_status open_stations(verbs_listener *listener) {
-    verbs_cards cards;
-    rt_status status = rt_verbs_cards_open(rt_transport_settings(listener->transport), &cards);
+static rt_status open_ifaces(verbs_listener *listener) {
+    verbs_nic_set nics;
+    rt_status status = rt_verbs_nics_open(rt_transport_settings(listener->transport), &nics);
     if (status != RT_OK)
         return status;
-    VERBS_EACH_CARD(card, cards) {
-        if (rt_verbs_station_open(listener, card, pool_bytes_for_each(cards),
-                                  &listener->stations[card]) == RT_OK)
-            listener->cards |= 1U << card;
+    VERBS_EACH_NIC(nic, nics) {
+        if (rt_verbs_iface_open(listener, nic, pool_bytes_for_each(nics), &listener->ifaces[nic]) ==
+            RT_OK)
+            listener->nics |= 1U << nic;
         else
-            rt_log(RT_LOG_WARN, "a card goes unused: %s", rt_last_error());
+            rt_log(RT_LOG_WARN, "a NIC goes unused: %s", rt_last_error());
     }
-    rt_verbs_cards_release(cards & ~listener->cards);
-    if (!listener->cards)
+    rt_verbs_nics_release(nics & ~listener->nics);
+    if (!listener->nics)
         return rt_fail(RT_NOT_SUPPORTED, "verbs cannot be used: %s", rt_last_error());
-    rt_verbs_regions_enlist(listener->cards);
+    rt_verbs_regions_add_nics(listener->nics);
     return RT_OK;
 }
 
 static void close_listener(void *state) {
     verbs_listener *listener = state;
-    rt_door_close(listener->door);
+    rt_cm_listener_close(listener->cm_listener);
     RT_EACH(node, &listener->links) {
         rt_verbs_link_close(RT_CONTAINER(node, verbs_link, node));
     }
-    rt_verbs_discard_parcels(listener);
-    VERBS_EACH_CARD(card, listener->cards) {
-        rt_verbs_station_close(listener->stations[card]);
+    rt_verbs_discard_messages(listener);
+    VERBS_EACH_NIC(nic, listener->nics) {
+        rt_verbs_iface_close(listener->ifaces[nic]);
     }
-    rt_verbs_regions_dismiss(listener->cards);
-    rt_verbs_cards_release(listener->cards);
+    rt_verbs_regions_remove_nics(listener->nics);
+    rt_verbs_nics_release(listener->nics);
     free(listener);
 }
 
@@ -78,12 +78,12 @@ static rt_status open_listener(rt_transport *transport, char section[RT_SECTION_
     rt_list_init(&listener->links);
     rt_list_init(&listener->busy_links);
     rt_list_init(&listener->busy_endpoints);
-    rt_list_init(&listener->parcels);
-    rt_list_init(&listener->finished_parcels);
-    rt_status status = open_stations(listener);
+    rt_list_init(&listener->messages);
+    rt_list_init(&listener->finished_messages);
+    rt_status status = open_ifaces(listener);
     if (status == RT_OK)
-        status = rt_door_open(transport, RT_PROVIDER_VERBS, rt_verbs_admit, listener, section,
-                              &listener->door);
+        status = rt_cm_listen(transport, RT_PROVIDER_VERBS, rt_verbs_accept, listener, section,
+                              &listener->cm_listener);
     if (status == RT_OK)
         *state = listener;
     else
@@ -92,20 +92,20 @@ static rt_status open_listener(rt_transport *transport, char section[RT_SECTION_
 }
 
 void rt_verbs_list_ports(const verbs_listener *listener, verbs_ports *ports) {
-    ports->cards = listener->cards;
-    VERBS_EACH_CARD(card, listener->cards) {
-        ports->at[card] = listener->stations[card]->port;
+    ports->nics = listener->nics;
+    VERBS_EACH_NIC(nic, listener->nics) {
+        ports->at[nic] = listener->ifaces[nic]->port;
     }
 }
 
 bool rt_verbs_poll(void *state) {
     verbs_listener *listener = state;
-    VERBS_EACH_CARD(card, listener->cards) {
-        rt_verbs_reap(listener->stations[card]);
+    VERBS_EACH_NIC(nic, listener->nics) {
+        rt_verbs_reap(listener->ifaces[nic]);
     }
-    if (!listener->stirred)
+    if (!listener->has_events)
         return false;
-    listener->stirred = false;
+    listener->has_events = false;
     rt_verbs_receiver_pump(listener);
     /* Two passes, because what one endpoint gives back another may be waiting for. */
     RT_EACH(node, &listener->busy_endpoints) {
@@ -119,18 +119,18 @@ bool rt_verbs_poll(void *state) {
 
 static bool arm(void *state) {
     verbs_listener *listener = state;
-    VERBS_EACH_CARD(card, listener->cards) {
-        rt_verbs_station_arm(listener->stations[card]);
+    VERBS_EACH_NIC(nic, listener->nics) {
+        rt_verbs_iface_arm(listener->ifaces[nic]);
     }
-    return !listener->stirred;
+    return !listener->has_events;
 }
 
-/* A signal completes only once our card has it, so nothing promised is still on its way. */
+/* A signal completes only once our NIC has it, so nothing promised is still on its way. */
 static bool flush(void *state, uint64_t sender) {
     (void)sender;
     verbs_listener *listener = state;
-    VERBS_EACH_CARD(card, listener->cards) {
-        rt_verbs_reap_all(listener->stations[card]);
+    VERBS_EACH_NIC(nic, listener->nics) {
+        rt_verbs_reap_all(listener->ifaces[nic]);
     }
     return false;
 }

@@ -45,20 +45,20 @@ static void walk_port(walk *way, verbs_port *port) {
     word32(way, &port->max_message, VERBS_FRAME_BYTES, UINT32_MAX);
 }
 
-static void walk_cards(walk *way, verbs_cards *cards) {
-    word32(way, cards, 0, (1U << VERBS_MAX_CARDS) - 1);
+static void walk_nics(walk *way, verbs_nic_set *nics) {
+    word32(way, nics, 0, (1U << VERBS_MAX_NICS) - 1);
 }
 
 static void walk_ports(walk *way, verbs_ports *ports) {
-    walk_cards(way, &ports->cards);
-    VERBS_EACH_CARD(card, ports->cards) {
-        walk_port(way, &ports->at[card]);
+    walk_nics(way, &ports->nics);
+    VERBS_EACH_NIC(nic, ports->nics) {
+        walk_port(way, &ports->at[nic]);
     }
 }
 
-static void walk_lane_end(walk *way, verbs_lane_end *end) {
-    word32(way, &end->lane, 0, VERBS_MAX_LANES - 1);
-    word32(way, &end->card, 0, VERBS_MAX_CARDS - 1);
+static void walk_channel_end(walk *way, verbs_channel_end *end) {
+    word32(way, &end->channel, 0, VERBS_MAX_CHANNELS - 1);
+    word32(way, &end->nic, 0, VERBS_MAX_NICS - 1);
     word32(way, &end->number, 0, 0xffffff);
     word32(way, &end->first_packet, 0, 0xffffff);
     if (end->number != 0)
@@ -84,9 +84,9 @@ static void walk_keys(walk *way, verbs_keys *keys) {
     word64(way, &keys->bytes);
     word32(way, &keys->access, RT_ACCESS_READ_WRITE, RT_ACCESS_LOCAL);
     word64(way, &keys->shift);
-    walk_cards(way, &keys->cards);
-    VERBS_EACH_CARD(card, keys->cards) {
-        word32(way, &keys->remote_keys[card], 0, UINT32_MAX);
+    walk_nics(way, &keys->nics);
+    VERBS_EACH_NIC(nic, keys->nics) {
+        word32(way, &keys->remote_keys[nic], 0, UINT32_MAX);
     }
 }
 
@@ -106,12 +106,12 @@ static void walk_packet(walk *way, verbs_packet *packet) {
     case VERBS_PORTS:
         walk_ports(way, &packet->ports);
         break;
-    case VERBS_OPEN_LANE:
-        walk_lane_end(way, &packet->end);
+    case VERBS_OPEN_CHANNEL:
+        walk_channel_end(way, &packet->end);
         break;
-    case VERBS_LANE_OPENED:
+    case VERBS_CHANNEL_OPENED:
         walk_outcome(way, packet);
-        walk_lane_end(way, &packet->end);
+        walk_channel_end(way, &packet->end);
         walk_credit(way, &packet->credit);
         break;
     case VERBS_ASK_KEYS:

@@ -36,16 +36,16 @@ typedef struct verbs_credit {
 } verbs_credit;
 
 #define VERBS_MAX_QUEUE_PAIRS 4 /* on a rail */
-#define VERBS_MAX_LANES (VERBS_MAX_RAILS * VERBS_MAX_QUEUE_PAIRS)
+#define VERBS_MAX_CHANNELS (VERBS_MAX_RAILS * VERBS_MAX_QUEUE_PAIRS)
 
-/* One end of a lane, which is a connected pair of queue pairs. */
-typedef struct verbs_lane_end {
-    uint32_t lane;
-    uint32_t card;   /* the listener's */
+/* One end of a channel, which is a connected pair of queue pairs. */
+typedef struct verbs_channel_end {
+    uint32_t channel;
+    uint32_t nic;    /* the listener's */
     uint32_t number; /* of the queue pair; 0 if there is none */
     uint32_t first_packet;
     verbs_port port;
-} verbs_lane_end;
+} verbs_channel_end;
 
 typedef struct verbs_access {
     uint64_t key[2];
@@ -53,24 +53,24 @@ typedef struct verbs_access {
     uint32_t write;
 } verbs_access;
 
-/* How the cards reach a registration. */
+/* How the NICs reach a registration. */
 typedef struct verbs_keys {
     uint64_t address, bytes;
     uint32_t access; /* an rt_access */
-    verbs_cards cards;
-    uint64_t shift; /* from the program's addresses to the cards' */
-    uint32_t remote_keys[VERBS_MAX_CARDS];
+    verbs_nic_set nics;
+    uint64_t shift; /* from the program's addresses to the NICs' */
+    uint32_t remote_keys[VERBS_MAX_NICS];
 } verbs_keys;
 
 /* An endpoint asks, and the listener answers with the next kind. */
 typedef enum verbs_packet_kind {
     VERBS_ASK_PORTS = 1,
     VERBS_PORTS,
-    VERBS_OPEN_LANE, /* first destroys the listener's old end, so nothing more lands through it */
-    VERBS_LANE_OPENED,
+    VERBS_OPEN_CHANNEL, /* first destroys the listener's old end, to fence it off */
+    VERBS_CHANNEL_OPENED,
     VERBS_ASK_KEYS,
     VERBS_KEYS,
-    VERBS_CREDIT /* unasked: when no frame can carry it, and as the listener's last word */
+    VERBS_CREDIT /* unasked: when no frame can carry it, and when the listener closes */
 } verbs_packet_kind;
 
 #define VERBS_REASON_BYTES 320
@@ -78,11 +78,11 @@ typedef enum verbs_packet_kind {
 
 typedef struct verbs_packet {
     uint32_t kind;
-    uint32_t status;                 /* LANE_OPENED, KEYS: an rt_status */
+    uint32_t status;                 /* CHANNEL_OPENED, KEYS: an rt_status */
     char reason[VERBS_REASON_BYTES]; /* if that is an error */
     verbs_ports ports;               /* PORTS */
-    verbs_lane_end end;              /* OPEN_LANE, LANE_OPENED */
-    verbs_credit credit;             /* LANE_OPENED, CREDIT */
+    verbs_channel_end end;           /* OPEN_CHANNEL, CHANNEL_OPENED */
+    verbs_credit credit;             /* CHANNEL_OPENED, CREDIT */
     verbs_access access;             /* ASK_KEYS, KEYS */
     verbs_keys keys;                 /* KEYS */
 } verbs_packet;

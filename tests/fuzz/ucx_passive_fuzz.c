@@ -1,13 +1,13 @@
 /* The packets that the ucx provider's serving end gets from a peer that has the secret and keys,
  * among receives. What is beneath its link, UCX included, is left out. */
-#include "inbox.h"
+#include "match.h"
 
 #include "providers/ucx/ucx.h"
 
-#define MOST_BYTES ((size_t)2 * UCX_SHORT_BYTES)
+#define MAX_BYTES ((size_t)2 * UCX_SHORT_BYTES)
 
 enum {
-    RECEIVE = UCX_RECEIPT + 1,
+    RECEIVE = UCX_ACK + 1,
     WAIT,
     ACTIONS
 };
@@ -19,7 +19,7 @@ typedef struct step {
 } step;
 
 static char *read_only;
-static size_t loans;
+static size_t rkeys;
 
 /* ---- Stand-ins ---- */
 
@@ -45,14 +45,14 @@ rt_status rt_ucx_map(ucp_context_h context, rt_memory *memory, ucp_mem_h *handle
     return RT_OK;
 }
 
-void rt_ucx_borrower_add(rt_memory *memory, ucx_borrower *borrower) {
-    (void)memory, (void)borrower;
-    loans++;
+void rt_ucx_holder_add(rt_memory *memory, ucx_holder *holder) {
+    (void)memory, (void)holder;
+    rkeys++;
 }
 
-void rt_ucx_borrower_remove(ucx_borrower *borrower) {
-    (void)borrower;
-    loans--;
+void rt_ucx_holder_remove(ucx_holder *holder) {
+    (void)holder;
+    rkeys--;
 }
 
 void rt_ucx_link_init(ucx_link *link, const ucx_role *role, rt_transport *transport,
@@ -60,7 +60,7 @@ void rt_ucx_link_init(ucx_link *link, const ucx_role *role, rt_transport *transp
     *link = (ucx_link){.role = role, .transport = transport, .peer = peer};
 }
 
-rt_status rt_ucx_link_introduce(ucx_link *link, int fd) {
+rt_status rt_ucx_wireup_start(ucx_link *link, int fd) {
     (void)link, (void)fd;
     return RT_OK;
 }
@@ -75,7 +75,7 @@ void rt_ucx_link_send(ucx_link *link, ucx_packet packet, const void *data, size_
     REQUIRE(bytes == 0 || !memchr(data, 0xff, bytes));
 }
 
-void rt_ucx_link_lend(ucx_link *link, ucx_packet packet, const void *data, size_t bytes) {
+void rt_ucx_link_send_zcopy(ucx_link *link, ucx_packet packet, const void *data, size_t bytes) {
     rt_ucx_link_send(link, packet, data, bytes);
 }
 
@@ -90,7 +90,7 @@ void rt_ucx_link_close(ucx_link *link) {
 /* ---- The target ---- */
 
 static void arrive(ucx_link *link, const step *next) {
-    static char payloads[MOST_BYTES];
+    static char payloads[MAX_BYTES];
     if (!payloads[0])
         memset(payloads, 'x', sizeof payloads);
     const char *payload = payloads + sizeof payloads - next->bytes;
@@ -99,28 +99,28 @@ static void arrive(ucx_link *link, const step *next) {
             rt_ucx_link_fail(link, RT_PEER_FAILED);
     rt_ucx_link_poll(link);
     for (rt_kind kind = 0; kind < RT_KINDS; kind++)
-        REQUIRE(link->receipt.arrived[kind] - link->receipt.taken[kind] <= ucx_window(kind));
+        REQUIRE(link->ack.arrived[kind] - link->ack.taken[kind] <= ucx_window(kind));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static rt_transport *transport;
     if (!transport) {
-        transport = open_inbox();
+        transport = open_matcher();
         expose(RT_ACCESS_READ_WRITE);
         read_only = expose(RT_ACCESS_READ_ONLY);
     }
     ucx_listener listener = {.transport = transport};
     rt_list_init(&listener.links);
     rt_list_init(&listener.leftovers);
-    rt_greeting hello = {.sender = 7};
-    REQUIRE(rt_ucx_admit(&listener, -1, NULL, &hello, hello.note) == RT_OK);
+    rt_handshake hello = {.sender = 7};
+    REQUIRE(rt_ucx_accept(&listener, -1, NULL, &hello, hello.private_data) == RT_OK);
     ucx_link *link = RT_CONTAINER(listener.links.next, ucx_link, node);
 
     receiver takers[RT_KINDS] = {{0}};
     step next;
     for (size_t at = 0; at + sizeof next <= size && link->failure == RT_OK; at += sizeof next) {
         memcpy(&next, data + at, sizeof next);
-        next.bytes %= MOST_BYTES;
+        next.bytes %= MAX_BYTES;
         if (next.packet.type == RECEIVE || next.packet.type == WAIT) {
             rt_kind kind = next.packet.type == RECEIVE ? RT_KIND_MESSAGE : RT_KIND_NOTIFICATION;
             post(transport, &takers[kind], kind, next.bytes);
@@ -134,8 +134,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     link->role->end(link, rt_fail(RT_PEER_FAILED, "the input has ended"));
     rt_ucx_discard_leftovers(&listener);
     rt_unlock(transport);
-    empty_inbox(transport, takers);
-    REQUIRE(loans == 0);
+    empty_matcher(transport, takers);
+    REQUIRE(rkeys == 0);
     REQUIRE(!memchr(read_only, 'x', REGION_BYTES));
     return 0;
 }

@@ -1,7 +1,7 @@
 /* For targets that drive a provider's receiving code without the provider: a transport to hold the
- * offers, receives to take them, and memory to aim at. */
-#ifndef FUZZ_INBOX_H
-#define FUZZ_INBOX_H
+ * envelopes, receives to take them, and memory to aim at. */
+#ifndef FUZZ_MATCH_H
+#define FUZZ_MATCH_H
 
 #include "fuzz.h"
 
@@ -11,7 +11,7 @@
 #define REGION_BYTES 4096
 #define REGION_ADDRESS 0x10000 /* as peers see it: fixed, so that inputs can be replayed */
 
-static inline rt_transport *open_inbox(void) {
+static inline rt_transport *open_matcher(void) {
     setenv("MESHCOMMS_LOG", "off", 1);
     rt_transport *transport;
     rt_options options = {.size = sizeof options, .providers = RT_PROVIDER_SHM};
@@ -58,12 +58,12 @@ static inline void post(rt_transport *transport, receiver *taker, rt_kind kind, 
                                      : rt_wait_notify(transport, NULL, &call, NULL)) == RT_OK);
 }
 
-/* Once the sender has gone: no offer may remain, nor any call that had taken one. */
-static inline void empty_inbox(rt_transport *transport, receiver takers[RT_KINDS]) {
+/* Once the sender has gone: no envelope may remain, nor any call that had taken one. */
+static inline void empty_matcher(rt_transport *transport, receiver takers[RT_KINDS]) {
     rt_lock(transport);
     for (int kind = 0; kind < RT_KINDS; kind++) {
-        REQUIRE(rt_list_empty(&transport->inbox.offers[kind]));
-        RT_EACH(node, &transport->inbox.receives[kind]) {
+        REQUIRE(rt_list_empty(&transport->matcher.unexpected[kind]));
+        RT_EACH(node, &transport->matcher.receives[kind]) {
             rt_complete(RT_CONTAINER(node, rt_request, queue), rt_fail(RT_ABORTED, "unmatched"));
         }
     }
