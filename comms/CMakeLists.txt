@@ -42,16 +42,15 @@ add_library(comms_core OBJECT
   src/leaves/store/address.c
   src/leaves/store/claims.c
   src/leaves/store/client.c
-  src/leaves/store/dial.c
-  src/leaves/store/hmac.c
+  src/leaves/store/connect.c
   src/leaves/store/hydra.c
   src/leaves/store/launcher.c
   src/leaves/store/listeners.c
   src/leaves/store/server.c
+  src/leaves/store/server_conn.c
   src/leaves/store/slurm.c
   src/leaves/store/store.c
   src/leaves/store/table.c
-  src/leaves/store/visitor.c
   src/leaves/topology/host_identity.c
   src/leaves/topology/topology.c
   src/leaves/types/cast.c

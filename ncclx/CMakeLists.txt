@@ -13,7 +13,8 @@ add_library(ncclx_objects OBJECT
   src/extensions/persistent.c src/extensions/quantize.c src/extensions/reproducible.c
   src/extensions/sparse.c src/extensions/window.c)
 target_include_directories(ncclx_objects PRIVATE src)
-target_link_libraries(ncclx_objects PRIVATE ncclx_private)
+# Of transport, only the inline <rt/text.h>: nothing of it is linked.
+target_link_libraries(ncclx_objects PRIVATE ncclx_private transport_private)
 
 # The kernels become a fatbin that the library embeds, so it links nothing of CUDA's.
 find_program(MESHCOMMS_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda

@@ -1,11 +1,12 @@
 # Flags, sizes and closing lines. It uses no meshcomms library, so any benchmark can link it.
-add_library(perf_common STATIC common/flags.c common/json.c common/outcome.c common/sweep.c)
+add_library(perf_common STATIC common/flags.c common/outcome.c common/sweep.c)
 
 add_library(perf_driver OBJECT
   driver/bench.c driver/check.c driver/collective.c driver/device.c driver/main.c driver/options.c
   driver/rank.c driver/record.c driver/table.c driver/types.c driver/values.c)
 target_link_libraries(perf_driver
-  PUBLIC perf_common meshcomms::comms Threads::Threads m meshcomms::ncclx PRIVATE ncclx_private)
+  PUBLIC perf_common meshcomms::comms Threads::Threads m meshcomms::ncclx
+  PRIVATE ncclx_private transport_private)
 
 add_custom_target(perf_binaries)
 foreach(name all_gather all_reduce alltoall alltoallv broadcast gather hypercube reduce

@@ -3,6 +3,8 @@
 
 #include <ncclx/thread.h>
 
+#include <rt/text.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,33 +12,6 @@
 
 #define FORMAT_VERSION 1
 #define PAST_CALLS 256
-
-/* The bytes of the UTF-8 character at `text`, or 0 if there is none. */
-static int character_length(const unsigned char *text) {
-    int length = *text < 0x80 ? 1 : *text < 0xc2 ? 0 : *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
-    unsigned code = length > 1 ? *text & (0x7fU >> length) : 0;
-    for (int i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    bool bad = (length == 3 && (code < 0x800 || (code >= 0xd800 && code < 0xe000))) ||
-               (length == 4 && (*text > 0xf4 || code < 0x10000 || code > 0x10ffff));
-    return bad ? 0 : length;
-}
-
-static void put_text(FILE *out, const char *text) {
-    fputc('"', out);
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        int length = character_length(at);
-        if (length == 0 || *at < ' ' || *at == '"' || *at == '\\')
-            fprintf(out, "\\u%04x", length == 0 ? 0xfffd : *at);
-        else
-            fwrite(at, 1, (size_t)length, out);
-        at += length ? length : 1;
-    }
-    fputc('"', out);
-}
 
 static void put_time(FILE *out, const char *key, bool known, double seconds, int64_t epoch) {
     if (known)
@@ -50,7 +25,7 @@ static void put_call(FILE *out, ncclx_trace *trace, uint64_t number, int64_t epo
     const ncclx_record *record = ncclx_record_at(trace, number);
     bool done = record->stage == NCCLX_DONE;
     fprintf(out, "{\"number\": %" PRIu64 ", \"name\": \"%s\", \"label\": ", number, record->name);
-    put_text(out, record->label);
+    rt_put_json_string(out, record->label);
     fprintf(out, ", \"state\": \"%s\", \"bytes\": %zu, \"stream\": %" PRIuPTR,
             stages[record->stage], record->bytes, (uintptr_t)record->stream);
     put_time(out, "enqueued_us", true, record->enqueued, epoch);
@@ -86,13 +61,13 @@ static void put_state(FILE *out, ncclx_comm *state) {
     put_time(out, "now_us", true, now, epoch);
     fputs(",\n \"error\": ", out);
     if (ncclx_has_failed(state))
-        put_text(out, state->error.text);
+        rt_put_json_string(out, state->error.text);
     else
         fputs("null", out);
     fputs(",\n \"hints\": {", out);
     for (int i = 0; i < NCCLX_HINT_COUNT; i++) {
         fprintf(out, "%s\"%s\": ", i ? ", " : "", ncclx_hint_key(i));
-        put_text(out, state->hints.texts[i]);
+        rt_put_json_string(out, state->hints.texts[i]);
     }
     /* One place short of the ring: a refused call may have written over the oldest. */
     uint64_t first = trace->ended > PAST_CALLS ? trace->ended - PAST_CALLS : 0;

@@ -1,6 +1,6 @@
 #include "record.h"
 
-#include "../common/json.h"
+#include <rt/text.h>
 
 #include <inttypes.h>
 
@@ -30,11 +30,11 @@ bool perf_record_begin(perf_record *record, const perf_options *options, int ran
     if (!file)
         return false;
     fputs("{\"meshcomms_version\": ", file);
-    perf_json_string(file, mc_version());
+    rt_put_json_string(file, mc_version());
     fputs(",\n \"args\": [", file);
     for (char **argument = options->argv; *argument; argument++) {
         fputs(argument == options->argv ? "" : ", ", file);
-        perf_json_string(file, *argument);
+        rt_put_json_string(file, *argument);
     }
     fputs("],\n", file);
     write_config(file, options, ranks);
@@ -73,7 +73,7 @@ bool perf_record_end(perf_record *record, const perf_totals *totals, const char 
     fputs("],\n", file);
     if (error) {
         fputs(" \"error\": ", file);
-        perf_json_string(file, error);
+        rt_put_json_string(file, error);
         fputs(",\n", file);
     }
     fprintf(file, " \"out_of_bounds\": {\"count\": %" PRIu64 ", \"okay\": %s},\n", totals->wrong,

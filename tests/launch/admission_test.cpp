@@ -48,7 +48,7 @@ TEST_F(Admission, TheStoreListensOnlyAtMasterAddr) {
 
 TEST_F(Admission, OutsideTheNamedInterfaceTheStoreOnlySaysWhereItIs) {
     const Started zero = start_store(2, only_eth0());
-    EXPECT_FALSE(is_welcomed(Socket(*outside, Socket::connects, "10.8.0.1", port)));
+    EXPECT_FALSE(is_admitted_by_store(Socket(*outside, Socket::connects, "10.8.0.1", port)));
     zero->type("\n");
     EXPECT_THAT(outside->run(place(1, 2, "10.8.0.1") + Words{RANK_PATH}).out,
                 AllOf(StartsWith("MC_MISMATCH"), HasSubstr("MESHCOMMS_SOCKET_IFNAME")));
@@ -66,7 +66,7 @@ TEST_F(Admission, ATunnelsAddressCannotBeReachedFromOutsideTheTunnel) {
     const Started zero = start(0, 2, "10.7.0.1", {"MESHCOMMS_SOCKET_IFNAME=tun"}, {"--hold-store"});
     ASSERT_EQ(zero->read_lines(1), Words{"store"});
     EXPECT_THROW(Socket(*outside, Socket::connects, "10.7.0.1", port), std::system_error);
-    EXPECT_TRUE(is_welcomed(Socket(*first, Socket::connects, "10.7.0.1", port)));
+    EXPECT_TRUE(is_admitted_by_store(Socket(*first, Socket::connects, "10.7.0.1", port)));
 }
 
 TEST_F(Network, LocalhostOnRankZeroAloneFailsEveryRankWithTheCure) {
@@ -104,7 +104,7 @@ TEST_F(Network, ASecondRankZeroFailsEveryRank) {
 class Client {
 public:
     explicit Client(const Host &host) : socket_(host, Socket::connects, "10.0.0.1", port) {
-        EXPECT_TRUE(is_welcomed(socket_));
+        EXPECT_TRUE(is_admitted_by_store(socket_));
         await("meshcomms/world/invitation")
             .copy(reinterpret_cast<char *>(&invitation), sizeof invitation);
     }
@@ -119,23 +119,23 @@ public:
 
     std::string await(const std::string &key) const {
         ask(MC_STORE_AWAIT, key, 1 << 20);
-        return socket_.receive(receive<mc_store_answer>(socket_).bytes);
+        return socket_.receive(receive<mc_store_reply>(socket_).bytes);
     }
 
     template <class T>
     void set(const std::string &key, const T &value, uint32_t bytes = sizeof(T)) const {
         ask(MC_STORE_SET, key, bytes);
         socket_.send(&value, bytes);
-        EXPECT_EQ(receive<mc_store_answer>(socket_).outcome, MC_STORE_OK);
+        EXPECT_EQ(receive<mc_store_reply>(socket_).outcome, MC_STORE_OK);
     }
 
     mc_invitation invitation{};
 
 private:
-    void ask(mc_store_verb verb, const std::string &key, uint32_t bytes) const {
-        mc_store_question question{verb, bytes, ""};
-        key.copy(question.key, sizeof question.key - 1);
-        socket_.send(&question, sizeof question);
+    void ask(mc_store_op op, const std::string &key, uint32_t bytes) const {
+        mc_store_request request{op, bytes, ""};
+        key.copy(request.key, sizeof request.key - 1);
+        socket_.send(&request, sizeof request);
     }
 
     Socket socket_;

@@ -70,14 +70,15 @@ T receive(const Socket &socket) {
 }
 
 // Makes the handshake of a job with no secret.
-inline bool is_welcomed(const Socket &client) {
-    const auto greeting = receive<mc_store_greeting>(client);
+inline bool is_admitted_by_store(const Socket &client) {
+    const auto challenge = receive<mc_store_challenge>(client);
     mc_store_hello hello{};
     hello.magic = MC_STORE_MAGIC;
     hello.client = 2;
-    hello.proof = mc_store_proof("", MC_STORE_CLIENT, &greeting, &hello);
+    hello.proof = mc_store_proof("", MC_STORE_CLIENT, &challenge, &hello);
     client.send(&hello, sizeof hello);
-    const mc_digest proof = mc_store_proof("", MC_STORE_SERVER, &greeting, &hello);
-    const auto welcome = receive<mc_store_welcome>(client);
-    return mc_digests_equal(&welcome.proof, &proof) && welcome.admission == MC_STORE_ADMITTED;
+    const rt_digest proof = mc_store_proof("", MC_STORE_SERVER, &challenge, &hello);
+    const auto hello_reply = receive<mc_store_hello_reply>(client);
+    return rt_digests_equal(&hello_reply.proof, &proof) &&
+           hello_reply.admission == MC_STORE_ADMITTED;
 }

@@ -113,7 +113,7 @@ TEST_F(Network, StrangersGarbageAndSilenceHarmNobody) {
     std::generate(garbage.begin(), garbage.end(), random);
     const Socket noisy(*first, Socket::connects, "10.0.0.1", port);
     noisy.send(garbage.data(), garbage.size() * sizeof garbage[0]);
-    EXPECT_LE(noisy.receive(1000).size(), sizeof(mc_store_greeting));
+    EXPECT_LE(noisy.receive(1000).size(), sizeof(mc_store_challenge));
     silent.back().send("GET", 3);
 
     zero->type("\n");
@@ -123,13 +123,13 @@ TEST_F(Network, StrangersGarbageAndSilenceHarmNobody) {
 
 TEST_F(Network, AMalformedQuestionEndsOnlyItsOwnConnection) {
     const Started zero = start_store(2);
-    mc_store_question endless_key{MC_STORE_GET, 1, ""};
+    mc_store_request endless_key{MC_STORE_GET, 1, ""};
     memset(endless_key.key, 'k', sizeof endless_key.key);
-    for (const mc_store_question &question : {mc_store_question{MC_STORE_SET, UINT32_MAX, "key"},
-                                              mc_store_question{99, 0, "key"}, endless_key}) {
+    for (const mc_store_request &request : {mc_store_request{MC_STORE_SET, UINT32_MAX, "key"},
+                                            mc_store_request{99, 0, "key"}, endless_key}) {
         const Socket client(*first, Socket::connects, "10.0.0.1", port);
-        ASSERT_TRUE(is_welcomed(client));
-        client.send(&question, sizeof question);
+        ASSERT_TRUE(is_admitted_by_store(client));
+        client.send(&request, sizeof request);
         EXPECT_EQ(client.receive(1), "");
     }
     zero->type("\n");
@@ -138,14 +138,15 @@ TEST_F(Network, AMalformedQuestionEndsOnlyItsOwnConnection) {
 
 TEST_F(Network, AStoreOfAnotherWireVersionIsNamed) {
     const Started zero = start_store(2);
-    auto greeting = receive<mc_store_greeting>(Socket(*first, Socket::connects, "10.0.0.1", port));
-    greeting.version = 77;
+    auto challenge =
+        receive<mc_store_challenge>(Socket(*first, Socket::connects, "10.0.0.1", port));
+    challenge.version = 77;
     // The second host's own name leads to its loopback, where we stand in for that store.
     second->folder().write("hosts", "127.0.0.1 first\n");
     const Socket listener(*second, Socket::listens, "127.0.0.1", port);
     const Started one = start(1, 2, "first");
     const Socket connection = listener.accept();
-    connection.send(&greeting, sizeof greeting);
+    connection.send(&challenge, sizeof challenge);
     EXPECT_THAT(one->finish().out, AllOf(StartsWith("MC_MISMATCH"), HasSubstr("wire version 77")));
 }
 
@@ -191,10 +192,10 @@ TEST_F(Network, RanksThatAreWaitingNameTheAbsentAtTheFirstTimeout) {
     zero->type("\n");
     // Until rank 0 has invited the others, it is the one that is absent.
     const Socket client(*first, Socket::connects, "10.0.0.1", port);
-    ASSERT_TRUE(is_welcomed(client));
-    const mc_store_question question{MC_STORE_AWAIT, 0, "meshcomms/world/invitation"};
-    client.send(&question, sizeof question);
-    ASSERT_EQ(receive<mc_store_answer>(client).outcome, MC_STORE_OK);
+    ASSERT_TRUE(is_admitted_by_store(client));
+    const mc_store_request request{MC_STORE_AWAIT, 0, "meshcomms/world/invitation"};
+    client.send(&request, sizeof request);
+    ASSERT_EQ(receive<mc_store_reply>(client).outcome, MC_STORE_OK);
     const Started one = start(1, 4, "first", {"MESHCOMMS_TIMEOUT=0.1"});
     for (Process *rank : {one.get(), zero.get()})
         EXPECT_EQ(rank->finish().out, "MC_TIMEOUT blaming 2 3: creating \"world\": timed out after "

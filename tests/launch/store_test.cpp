@@ -1,8 +1,8 @@
 // The built-in store as a caller sees it, and the variables that it refuses. No network is used.
 #include <meshcomms/launcher.h>
 
-#include "leaves/store/hmac.h"
 #include "tools/process.hpp"
+#include <rt/hmac.h>
 
 extern "C" {
 #include "leaves/store/launcher.h"
@@ -118,7 +118,7 @@ TEST(Environment, TheFirstHostOfASlurmListKeepsItsZeros) {
 
 std::string hmac_of(const std::string &key, const std::string &message) {
     std::string hex;
-    for (const uint8_t byte : mc_hmac(key.data(), key.size(), message.data(), message.size()).bytes)
+    for (const uint8_t byte : rt_hmac(key.data(), key.size(), message.data(), message.size()).bytes)
         hex += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
     return hex;
 }

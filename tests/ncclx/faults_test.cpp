@@ -387,7 +387,7 @@ TEST(Hints, AreCheckedAndACallsComeBeforeItsCommunicators) {
         OK(ncclxPFree(request));
         std::string past = section_of(self.dump(), "past");
         CHECK(contains(past, "1, \"name\": \"ncclxAllGatherExec\", \"label\": "
-                             "\"\\u0022a\\u005c\\u000a\xc3\xa9\\ufffd\\ufffd\\ufffd\\ufffd\""));
+                             "\"\\\"a\\\\\\u000a\xc3\xa9\\ufffd\\ufffd\\ufffd\\ufffd\""));
         CHECK(contains(past, "2, \"name\": \"ncclxAllGatherExec\", \"label\": \"of the request\""));
         CHECK(contains(
             past,

@@ -10,7 +10,7 @@ add_executable(meshcomms-trace
   difference.c dump.c holdup.c job.c main.c straggler.c text.c timeline.c verdict.c)
 target_compile_definitions(meshcomms-trace PRIVATE MESHCOMMS_VERSION="${PROJECT_VERSION}"
                            PROGRAM="meshcomms-trace")
-# It needs the header's limits and utf8.h, and none of the library's code.
-target_include_directories(meshcomms-trace PRIVATE ../../include ../../src ${JANSSON_INCLUDE_DIR})
-target_link_libraries(meshcomms-trace PRIVATE ${JANSSON_LIBRARY} m)
+# It needs the header's limits and <rt/text.h>, and none of the library's code.
+target_include_directories(meshcomms-trace PRIVATE ../../include ${JANSSON_INCLUDE_DIR})
+target_link_libraries(meshcomms-trace PRIVATE transport_private ${JANSSON_LIBRARY} m)
 install(TARGETS meshcomms-trace)

@@ -1,6 +1,6 @@
 #include "text.h"
 
-#include "leaves/util/utf8.h"
+#include <rt/text.h>
 
 #include <stdarg.h>
 #include <stdbool.h>
@@ -47,7 +47,7 @@ static const char *escape(const char *text, const char *reserved) {
     while (*text) {
         if (strchr(reserved, *text))
             *end++ = '\\';
-        end = stpcpy(end, mc_show_character(&text).text);
+        end = stpcpy(end, rt_show_character(&text).text);
     }
     return escaped;
 }

@@ -1,11 +1,11 @@
 /* Encrypt-then-MAC: HMAC-SHA-256 in counter mode, and over the result, under a key for each card.
  */
 #include "api/bootstrap/notes.h"
-#include "leaves/store/hmac.h"
+#include <rt/hmac.h>
 
 #include <string.h>
 
-_Static_assert(sizeof(mc_digest) == MC_SEAL_BYTES, "the seal is a digest");
+_Static_assert(sizeof(rt_digest) == MC_SEAL_BYTES, "the seal is a digest");
 
 enum purpose {
     ENCRYPTION = 1,
@@ -21,17 +21,17 @@ uint64_t mc_card_nonce(const mc_meeting *meeting, uint64_t random) {
 }
 
 /* A first card is made before its rank knows the epoch. */
-static mc_digest key_of(const mc_meeting *meeting, enum purpose purpose, int rank, uint64_t nonce) {
+static rt_digest key_of(const mc_meeting *meeting, enum purpose purpose, int rank, uint64_t nonce) {
     uint64_t words[] = {purpose, (uint64_t)rank, nonce, meeting->round,
                         meeting->round > 0 ? meeting->epoch : 0};
-    return mc_hmac(meeting->secret, strlen(meeting->secret), words, sizeof words);
+    return rt_hmac(meeting->secret, strlen(meeting->secret), words, sizeof words);
 }
 
-static void apply_key_stream(mc_digest key, char *body, uint32_t bytes) {
-    mc_digest stream = {{0}};
+static void apply_key_stream(rt_digest key, char *body, uint32_t bytes) {
+    rt_digest stream = {{0}};
     for (uint32_t at = 0; at < bytes; at++) {
         if (at % sizeof stream == 0)
-            stream = mc_hmac(&key, sizeof key, &at, sizeof at);
+            stream = rt_hmac(&key, sizeof key, &at, sizeof at);
         ((uint8_t *)body)[at] ^= stream.bytes[at % sizeof stream];
     }
 }
@@ -40,8 +40,8 @@ void mc_card_seal(const mc_meeting *meeting, uint64_t nonce, char *body, uint32_
     if (!has_secret(meeting))
         return;
     apply_key_stream(key_of(meeting, ENCRYPTION, meeting->rank, nonce), body, *bytes);
-    mc_digest key = key_of(meeting, AUTHENTICATION, meeting->rank, nonce);
-    mc_digest tag = mc_hmac(&key, sizeof key, body, *bytes);
+    rt_digest key = key_of(meeting, AUTHENTICATION, meeting->rank, nonce);
+    rt_digest tag = rt_hmac(&key, sizeof key, body, *bytes);
     memcpy(body + *bytes, &tag, sizeof tag);
     *bytes += sizeof tag;
 }
@@ -53,10 +53,10 @@ mc_status mc_card_unseal(const mc_meeting *meeting, int rank, uint64_t nonce, ch
         return MC_OK;
     if (is_sealed && has_secret(meeting) && *bytes >= MC_SEAL_BYTES) {
         *bytes -= MC_SEAL_BYTES;
-        mc_digest key = key_of(meeting, AUTHENTICATION, rank, nonce), tag;
-        mc_digest expected = mc_hmac(&key, sizeof key, body, *bytes);
+        rt_digest key = key_of(meeting, AUTHENTICATION, rank, nonce), tag;
+        rt_digest expected = rt_hmac(&key, sizeof key, body, *bytes);
         memcpy(&tag, body + *bytes, sizeof tag);
-        if (mc_digests_equal(&tag, &expected)) {
+        if (rt_digests_equal(&tag, &expected)) {
             apply_key_stream(key_of(meeting, ENCRYPTION, rank, nonce), body, *bytes);
             return MC_OK;
         }

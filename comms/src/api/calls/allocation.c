@@ -5,6 +5,7 @@
 #include "leaves/types/types.h"
 
 #include <rt/alloc.h>
+#include <rt/fork.h>
 
 /* Guards both lists, and is taken before a communicator's lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -84,14 +85,15 @@ static rt_status guard_free(const void *buffer, size_t bytes) {
     return status;
 }
 
-static void forget_in_child(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     rt_list_init(&comms);
     rt_list_init(&recorded);
 }
 
+RT_ON_FORK(reset_in_child)
+
 static void start_guarding(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
     rt_set_free_guard(guard_free);
 }
 

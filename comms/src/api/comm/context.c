@@ -5,6 +5,7 @@
 #include "paths/net/port.h"
 
 #include <rt/drive.h>
+#include <rt/fork.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,10 +18,12 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static mc_context *current;
 
-static void forget_parent(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     current = NULL;
 }
+
+RT_ON_FORK(reset_in_child)
 
 /* A program need not destroy its communicators. If it succeeds, peers must not take it for dead. */
 static void take_leave(int status, void *unused) {
@@ -36,7 +39,6 @@ static void take_leave(int status, void *unused) {
 }
 
 static void watch_process(void) {
-    pthread_atfork(NULL, NULL, forget_parent);
     on_exit(take_leave, NULL);
 }
 

@@ -2,9 +2,10 @@
  * All numbers are integers, which no locale changes. */
 #include "core/engine.h"
 
-#include "leaves/util/utf8.h"
 #include "ops/device/device.h"
 #include "ops/diagnose/audit.h"
+
+#include <rt/text.h>
 
 #include <limits.h>
 #include <stdio.h>
@@ -25,23 +26,6 @@ typedef struct snapshot {
 } snapshot;
 
 /* ---- JSON ---- */
-
-static void put_text(FILE *out, const char *text) {
-    fputc('"', out);
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        size_t length = mc_utf8_length(at);
-        if (!length)
-            fputs("\\ufffd", out);
-        else if (*at == '"' || *at == '\\')
-            fprintf(out, "\\%c", *at);
-        else if (*at < ' ' || strchr("<>&\x7f", *at))
-            fprintf(out, "\\u%04x", *at);
-        else
-            fwrite(at, 1, length, out);
-        at += length ? length : 1;
-    }
-    fputc('"', out);
-}
 
 static void put_ranks(const snapshot *shot, const char *key, const mc_ranks *ranks) {
     const char *separator = "";
@@ -207,10 +191,10 @@ static void put_identity(const snapshot *shot, const char *reason) {
             "{\"format\": \"meshcomms-dump\", \"version\": %d, \"library\": \"%s\",\n"
             " \"reason\": \"%s\", \"time_ns\": %" PRId64 ",\n \"name\": ",
             FORMAT_VERSION, mc_version(), reason, shot->wall);
-    put_text(out, comm->host.name);
+    rt_put_json_string(out, comm->host.name);
     fprintf(out, ", \"id\": \"%016" PRIx64 "\", \"rank\": %d, \"size\": %d,\n \"host\": ", comm->id,
             comm->rank, comm->size);
-    put_text(out, host);
+    rt_put_json_string(out, host);
     fprintf(out, ", \"pid\": %d, \"process\": \"%016" PRIx64 "\"", getpid(),
             comm->context->opened_tick);
     fprintf(out, ", \"waiting_threads\": %u", comm->waiters);
@@ -225,7 +209,7 @@ static void put_error(const snapshot *shot, const mc_error *error) {
     fprintf(shot->out, ",\n \"error\": {\"status\": \"%s\"", mc_status_name(error->status));
     put_ranks(shot, "culprits", &error->culprits);
     fputs(", \"message\": ", shot->out);
-    put_text(shot->out, error->text);
+    rt_put_json_string(shot->out, error->text);
     fputc('}', shot->out);
 }
 

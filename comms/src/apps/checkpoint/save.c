@@ -6,7 +6,8 @@
 #include "apps/checkpoint/index.h"
 #include "apps/checkpoint/paths.h"
 #include "apps/checkpoint/steps.h"
-#include "leaves/util/utf8.h"
+
+#include <rt/text.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,7 +50,7 @@ static mc_status list_state(mc_save *save, const mc_state *state) {
         if (value->text && (bytes += strlen(value->text)) > MC_MAX_INDEX_BYTES)
             return REFUSE("with value %s, the values have more than %d bytes",
                           mc_quote(value->name).text, MC_MAX_INDEX_BYTES);
-        if (!value->text || !mc_is_utf8(value->text))
+        if (!value->text || !rt_is_utf8(value->text))
             return REFUSE("value %s needs a text in UTF-8", mc_quote(value->name).text);
         status = mc_listing_add_value(&save->listing, i, value->name, value->text);
     }

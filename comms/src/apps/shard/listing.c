@@ -5,7 +5,8 @@
 #include "leaves/types/types.h"
 #include "leaves/util/grow.h"
 #include "leaves/util/hash.h"
-#include "leaves/util/utf8.h"
+
+#include <rt/text.h>
 
 #define REFUSE(...) mc_fail(MC_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -17,7 +18,7 @@ static mc_status out_of_memory(void) {
 
 bool mc_is_name(const char *name) {
     return name && *name && strnlen(name, MC_MAX_ARRAY_NAME + 1) <= MC_MAX_ARRAY_NAME &&
-           mc_is_utf8(name);
+           rt_is_utf8(name);
 }
 
 mc_status mc_check_array(mc_type type, const mc_sharding *sharding, const mc_traits *traits) {

@@ -1,4 +1,4 @@
-/* The store's IP addresses: resolving them, routing to them, and listening on them. */
+/* The store's IP addresses: resolving them, and routing to them. */
 #ifndef MC_LEAVES_STORE_ADDRESS_H
 #define MC_LEAVES_STORE_ADDRESS_H
 
@@ -6,32 +6,22 @@
 
 #include <rt/net.h>
 
-#define MC_MAX_ADDRESSES RT_NET_MAX_ADDRESSES
-
-typedef rt_net_address mc_address;
-typedef rt_net_addresses mc_addresses;
-
-bool mc_address_is_loopback(const mc_address *address);
-
 /* Ports do not count. */
-bool mc_addresses_have(const mc_addresses *addresses, const mc_address *address);
+bool mc_addresses_have(const rt_net_addresses *addresses, const rt_net_address *address);
 
 /* Looks nothing up: a host's own name may resolve to loopback there, and yet reach it from afar. */
 bool mc_names_loopback(const char *host);
 
 /* Returns NULL, or why there is no address. */
-const char *mc_resolve(const char *host, mc_addresses *addresses);
+const char *mc_resolve(const char *host, rt_net_addresses *addresses);
 
-mc_strbuf mc_address_str(const mc_address *address);
+/* "this host" for the all-zero address of a client on the Unix socket. */
+mc_strbuf mc_address_str(const rt_net_address *address);
 
 /* Finds this host's address on the route to one of `remote`, loopback aside. Sends nothing. */
-bool mc_route_to(const mc_addresses *remote, mc_address *local);
+bool mc_route_to(const rt_net_addresses *remote, rt_net_address *local);
 
 /* Whether the address is one of this host's, or the wildcard. Then `own` is where it leads. */
-bool mc_address_is_own(const mc_address *address, mc_address *own);
-
-/* These give a socket that does not block and that a forked child closes, or -1 and errno. */
-int mc_tcp_connect(const mc_address *address, uint16_t port);
-int mc_tcp_listen(const mc_address *address, uint16_t port);
+bool mc_address_is_own(const rt_net_address *address, rt_net_address *own);
 
 #endif

@@ -1,6 +1,6 @@
 #include "leaves/store/client.h"
 
-#include "leaves/store/dial.h"
+#include "leaves/store/connect.h"
 
 #include <rt/system.h>
 
@@ -13,7 +13,7 @@
 #define QUICK_RETRIES 3
 
 /* The seconds of silence after which the server counts as out of reach, however short the wait. */
-static double patience_of(const mc_store_client *client) {
+static double io_timeout_of(const mc_store_client *client) {
     return 1 + 1e-3 * client->launch.processes;
 }
 
@@ -45,10 +45,11 @@ static mc_status take_connection(mc_store_client *client, int *fd) {
     *fd = client->idle_count > 0 ? client->idle[--client->idle_count] : -1;
     if (!client->has_reached && launch->process != 0)
         look_up(client);
-    mc_addresses addresses = client->addresses;
+    rt_net_addresses addresses = client->addresses;
     const char *unresolved = client->unresolved;
     pthread_mutex_unlock(&client->lock);
-    mc_status status = *fd >= 0 ? MC_OK : mc_store_dial(launch, addresses, patience_of(client), fd);
+    mc_status status =
+        *fd >= 0 ? MC_OK : mc_store_connect(launch, addresses, io_timeout_of(client), fd);
     if (status == MC_PEER_FAILED && unresolved)
         return mc_fail(status,
                        "cannot resolve \"%s\", from %s: %s (set MASTER_ADDR to the address of "
@@ -75,33 +76,32 @@ static bool has_reached(mc_store_client *client) {
     return reached;
 }
 
-static mc_status converse(int fd, const mc_store_question *question, void *value, int64_t deadline,
-                          double patience, mc_store_answer *answer) {
-    static const mc_store_question cancel = {.verb = MC_STORE_CANCEL};
-    mc_status status = mc_socket_send(fd, question, sizeof *question, patience);
-    if (status == MC_OK && question->verb == MC_STORE_SET)
-        status = mc_socket_send(fd, value, question->bytes, patience);
-    if (status == MC_OK && question->verb == MC_STORE_AWAIT &&
-        !mc_socket_await(fd, POLLIN, deadline))
-        status = mc_socket_send(fd, &cancel, sizeof cancel, patience);
+static mc_status transact(int fd, const mc_store_request *request, void *value, int64_t deadline,
+                          double timeout, mc_store_reply *reply) {
+    static const mc_store_request cancel = {.op = MC_STORE_CANCEL};
+    mc_status status = mc_socket_send(fd, request, sizeof *request, timeout);
+    if (status == MC_OK && request->op == MC_STORE_SET)
+        status = mc_socket_send(fd, value, request->bytes, timeout);
+    if (status == MC_OK && request->op == MC_STORE_AWAIT && !mc_socket_await(fd, POLLIN, deadline))
+        status = mc_socket_send(fd, &cancel, sizeof cancel, timeout);
     if (status == MC_OK)
-        status = mc_socket_receive(fd, answer, sizeof *answer, patience);
-    if (status != MC_OK || question->verb == MC_STORE_SET)
+        status = mc_socket_receive(fd, reply, sizeof *reply, timeout);
+    if (status != MC_OK || request->op == MC_STORE_SET)
         return status;
-    size_t bytes = answer->bytes < question->bytes ? answer->bytes : question->bytes;
-    return mc_socket_receive(fd, value, bytes, patience);
+    size_t bytes = reply->bytes < request->bytes ? reply->bytes : request->bytes;
+    return mc_socket_receive(fd, value, bytes, timeout);
 }
 
 /* MC_PENDING if the connection ended, as an idle one may have long ago. */
-static mc_status ask_once(mc_store_client *client, mc_store_question *question, void *value,
-                          int64_t deadline, mc_store_answer *answer) {
+static mc_status call_once(mc_store_client *client, mc_store_request *request, void *value,
+                           int64_t deadline, mc_store_reply *reply) {
     int fd;
     mc_status status = take_connection(client, &fd);
     if (status != MC_OK)
         return status;
-    if (question->verb != MC_STORE_SET)
-        question->verb = rt_now() < deadline ? MC_STORE_AWAIT : MC_STORE_GET;
-    status = converse(fd, question, value, deadline, patience_of(client), answer);
+    if (request->op != MC_STORE_SET)
+        request->op = rt_now() < deadline ? MC_STORE_AWAIT : MC_STORE_GET;
+    status = transact(fd, request, value, deadline, io_timeout_of(client), reply);
     if (status == MC_OK) {
         keep_connection(client, fd);
         return MC_OK;
@@ -119,26 +119,23 @@ static mc_status blame_server(mc_status status) {
     return mc_raise(&error);
 }
 
-mc_status mc_store_ask(mc_store_client *client, mc_store_question *question, void *value,
-                       int64_t deadline, mc_store_answer *answer) {
+mc_status mc_store_call(mc_store_client *client, mc_store_request *request, void *value,
+                        int64_t deadline, mc_store_reply *reply) {
     if (client->fork_generation != rt_fork_generation)
-        return mc_fail(MC_INVALID_ARGUMENT,
-                       "this store was inherited through fork(), and only the parent can use it: "
-                       "make a new one in the child");
-    /* The more processes, the longer each pauses, so that the load on the server stays the same. */
+        return mc_from_transport(rt_fail_inherited("store"));
+    /* The pause grows with the job, so that the load on the server stays the same. */
     int64_t pause = 200000 + INT64_C(30000) * client->launch.processes;
     for (int retries = 0;;) {
-        mc_status status = ask_once(client, question, value, deadline, answer);
+        mc_status status = call_once(client, request, value, deadline, reply);
         if (status == MC_PENDING && retries++ < MC_IDLE_CONNECTIONS + QUICK_RETRIES)
             continue;
-        /* The server's lack of memory may be a moment's, and its own rank would never hear of it.
-         */
-        if (status == MC_OK && answer->outcome == MC_STORE_FULL && retries++ < QUICK_RETRIES)
+        /* The shortage may be brief, and rank 0 would never learn that it failed us. */
+        if (status == MC_OK && reply->outcome == MC_STORE_FULL && retries++ < QUICK_RETRIES)
             continue;
-        if (status == MC_OK && answer->outcome == MC_STORE_FULL)
+        if (status == MC_OK && reply->outcome == MC_STORE_FULL)
             return blame_server(mc_fail(MC_OUT_OF_MEMORY,
                                         "the store is full, or rank 0's process is out of memory"));
-        if (status == MC_OK && answer->outcome != MC_STORE_ABSENT)
+        if (status == MC_OK && reply->outcome != MC_STORE_ABSENT)
             return MC_OK;
         bool is_lost = status == MC_PENDING || status == MC_TIMEOUT || status == MC_PEER_FAILED;
         if (status != MC_OK && !is_lost)
@@ -147,9 +144,10 @@ mc_status mc_store_ask(mc_store_client *client, mc_store_question *question, voi
         if (status == MC_PEER_FAILED && reached)
             return blame_server(MC_PEER_FAILED);
         int64_t left = deadline - rt_now();
-        if (left <= 0 || (reached && question->verb == MC_STORE_SET))
+        if (left <= 0 || (reached && request->op == MC_STORE_SET))
             return status == MC_OK ? MC_OK : blame_server(MC_TIMEOUT);
-        /* A wait that was answered early has had to make room: let the others take their turns. */
+        /* The server ended the wait early because it is short of descriptors: let other clients in
+         * first. */
         int64_t rest = status == MC_OK ? TURN_NS * client->launch.processes : pause;
         left = left < rest ? left : rest;
         nanosleep(&(struct timespec){left / 1000000000, left % 1000000000}, NULL);

@@ -1,4 +1,4 @@
-/* Questions to the built-in store, from any number of threads. */
+/* Requests to the built-in store, from any number of threads. */
 #ifndef MC_LEAVES_STORE_CLIENT_H
 #define MC_LEAVES_STORE_CLIENT_H
 
@@ -14,7 +14,7 @@ typedef struct mc_store_client {
     unsigned fork_generation;
 
     pthread_mutex_t lock; /* guards the rest */
-    mc_addresses addresses;
+    rt_net_addresses addresses;
     const char *unresolved; /* why there are none */
     int64_t next_lookup;
     bool has_reached;
@@ -28,7 +28,7 @@ void mc_store_client_free(mc_store_client *client);
 /* `value` is sent by a set, and filled by a get. Until the deadline, it waits for a store that it
  * has never reached, and a get for its key. If the store stays out of reach, the MC_TIMEOUT blames
  * rank 0. MC_PEER_FAILED means that the store was there, and is gone. */
-mc_status mc_store_ask(mc_store_client *client, mc_store_question *question, void *value,
-                       int64_t deadline, mc_store_answer *answer);
+mc_status mc_store_call(mc_store_client *client, mc_store_request *request, void *value,
+                        int64_t deadline, mc_store_reply *reply);
 
 #endif

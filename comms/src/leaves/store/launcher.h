@@ -12,7 +12,7 @@
 typedef struct mc_launch {
     int process, processes;
     uint64_t job;     /* the same in the job's processes, and different from other jobs' */
-    uint64_t client;  /* this process's name towards the store, which no other can guess */
+    uint64_t client;  /* this process's id at the store, which no other can guess */
     mc_strbuf socket; /* the store's local socket, on process 0's host */
     char secret[RT_SETTING_TEXT];
     const char *secret_variable; /* if the secret is the launcher's */

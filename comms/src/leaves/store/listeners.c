@@ -2,53 +2,53 @@
 
 #include <rt/system.h>
 
-static void add(mc_listening *where, const mc_address *address, mc_listener_kind kind) {
+static void add(mc_listening *where, const rt_net_address *address, mc_listener_kind kind) {
     for (int i = 0; i < where->count; i++)
-        if (mc_addresses_have(&(mc_addresses){1, {where->at[i].address}}, address))
+        if (rt_net_same_host(&where->at[i].address, address))
             return;
     where->at[where->count].address = *address;
     where->at[where->count++].kind = kind;
 }
 
-static void add_all(mc_listening *where, const mc_addresses *addresses, mc_listener_kind kind) {
+static void add_all(mc_listening *where, const rt_net_addresses *addresses, mc_listener_kind kind) {
     for (size_t i = 0; i < addresses->count; i++)
         add(where, &addresses->at[i], kind);
 }
 
 /* A host's own name may resolve to these there, and to another address everywhere else. */
-static bool is_of_narrow_scope(const mc_address *address) {
-    return mc_address_is_loopback(address) ||
+static bool is_of_narrow_scope(const rt_net_address *address) {
+    return rt_net_is_loopback(address) ||
            (address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr));
 }
 
 /* This host's ends of the routes to `master`: the addresses themselves, unless NAT translates them.
  * Returns whether any is this host's own. */
-static bool find_routes(const mc_addresses *master, mc_addresses *local) {
+static bool find_routes(const rt_net_addresses *master, rt_net_addresses *local) {
     bool is_own = false;
-    *local = (mc_addresses){0};
+    *local = (rt_net_addresses){0};
     for (size_t i = 0; i < master->count; i++) {
-        mc_address *end = &local->at[local->count];
+        rt_net_address *end = &local->at[local->count];
         if (mc_address_is_own(&master->at[i], end)) {
             is_own = true;
             local->count += !is_of_narrow_scope(end);
         } else {
-            local->count += mc_route_to(&(mc_addresses){1, {master->at[i]}}, end);
+            local->count += mc_route_to(&(rt_net_addresses){1, {master->at[i]}}, end);
         }
     }
     return is_own;
 }
 
-static mc_status choose(const rt_settings *settings, mc_addresses *addresses) {
+static mc_status choose(const rt_settings *settings, rt_net_addresses *addresses) {
     return mc_from_transport(rt_net_choose(settings, addresses));
 }
 
 mc_status mc_listening_plan(const mc_launch *launch, const rt_settings *settings,
-                            const mc_addresses *master, mc_listening *where) {
+                            const rt_net_addresses *master, mc_listening *where) {
     *where = (mc_listening){0};
-    mc_addresses routes, named;
+    rt_net_addresses routes, named;
     if (!launch->host[0]) {
         if (launch->port_count > 0 && choose(settings, &named) == MC_OK &&
-            !mc_address_is_loopback(&named.at[0]))
+            !rt_net_is_loopback(&named.at[0]))
             add_all(where, &named, MC_LISTENER_REFUSES);
         return MC_OK;
     }
@@ -70,10 +70,10 @@ mc_status mc_listening_plan(const mc_launch *launch, const rt_settings *settings
         where->served = named;
     add_all(where, &where->served, MC_LISTENER_SERVES);
     /* Another user's rank on this host comes by loopback. */
-    bool stays_on_host = mc_address_is_loopback(&where->served.at[0]);
+    bool stays_on_host = rt_net_is_loopback(&where->served.at[0]);
     for (size_t i = 0; i < master->count; i++) {
-        const mc_address *address = &master->at[i];
-        if (mc_address_is_loopback(address))
+        const rt_net_address *address = &master->at[i];
+        if (rt_net_is_loopback(address))
             add(where, address, MC_LISTENER_SERVES);
         else if (is_of_narrow_scope(address) && address->v6.sin6_scope_id && !stays_on_host)
             add(where, address, MC_LISTENER_REFERS);
@@ -89,9 +89,12 @@ mc_status mc_listening_plan(const mc_launch *launch, const rt_settings *settings
 static int listen_on(const mc_listening *where, uint16_t port, int *fds) {
     int error = EADDRNOTAVAIL, opened = 0;
     for (; opened < where->count && (error == 0 || error == EADDRNOTAVAIL); opened++) {
-        fds[opened] = mc_tcp_listen(&where->at[opened].address, port);
-        if (fds[opened] >= 0 || errno != EADDRNOTAVAIL)
-            error = fds[opened] >= 0 ? 0 : errno;
+        rt_net_address address = rt_net_with_port(&where->at[opened].address, port);
+        /* The connections of the job's last store may linger on the port. */
+        int failure =
+            rt_net_listen(&address, RT_LISTEN_REUSE_ADDRESS | RT_LISTEN_BIND_TUNNEL, &fds[opened]);
+        if (failure != EADDRNOTAVAIL)
+            error = failure;
     }
     while (error && opened > 0)
         rt_socket_close(fds[--opened]);

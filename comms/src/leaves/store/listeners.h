@@ -4,7 +4,7 @@
 
 #include "leaves/store/address.h"
 
-#define MC_MAX_LISTENERS (3 * MC_MAX_ADDRESSES)
+#define MC_MAX_LISTENERS (3 * RT_NET_MAX_ADDRESSES)
 
 typedef enum mc_listener_kind {
     MC_LISTENER_LOCAL, /* the Unix socket */
@@ -16,16 +16,16 @@ typedef enum mc_listener_kind {
 typedef struct mc_listening {
     int count;
     struct {
-        mc_address address;
+        rt_net_address address;
         mc_listener_kind kind;
     } at[MC_MAX_LISTENERS];
-    mc_addresses served;     /* those of them to which a referral points */
+    rt_net_addresses served; /* those of them to which a referral points */
     bool is_address_foreign; /* MASTER_ADDR is none of this host's addresses */
 } mc_listening;
 
 /* `master` is what MASTER_ADDR resolves to here, if anything. Opens nothing. */
 mc_status mc_listening_plan(const mc_launch *launch, const rt_settings *settings,
-                            const mc_addresses *master, mc_listening *where);
+                            const rt_net_addresses *master, mc_listening *where);
 
 /* Takes the first of the job's ports that is free at all the addresses. An address that cannot be
  * bound yet gets -1, unless that leaves none. */

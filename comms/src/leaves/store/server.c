@@ -1,6 +1,6 @@
 #include "leaves/store/server.h"
 
-#include "leaves/store/visitor.h"
+#include "leaves/store/server_conn.h"
 
 #include <rt/system.h>
 
@@ -13,8 +13,8 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#define EVENTS_A_TURN 64
-#define ACCEPTS_A_TURN 16
+#define EVENT_BATCH 64
+#define ACCEPT_BATCH 16
 #define FULL_PAUSE_MS 5
 #define EXPIRY_PAUSE_MS 1000
 
@@ -23,10 +23,10 @@
 
 enum {
     STOP,
-    VISITORS,
-    LOCAL_DOOR,
-    FIRST_TCP_DOOR,
-    WATCHED = FIRST_TCP_DOOR + MC_MAX_LISTENERS
+    CONNS,
+    LOCAL_LISTENER,
+    FIRST_TCP_LISTENER,
+    WATCHED = FIRST_TCP_LISTENER + MC_MAX_LISTENERS
 };
 
 struct mc_store_server {
@@ -37,24 +37,22 @@ struct mc_store_server {
     unsigned references, fork_generation;
     pthread_t thread;
     struct pollfd watched[WATCHED];
-    mc_visitors visitors;
-    size_t most_visitors;
+    mc_store_conns conns;
+    size_t max_conns;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static rt_list servers = {&servers, &servers};
 
-static void forget_parent(void) {
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     rt_list_init(&servers);
 }
 
-static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_parent);
-}
+RT_ON_FORK(reset_in_child)
 
 /* The program keeps half of its descriptors, however large the job. */
-static size_t most_visitors(int processes) {
+static size_t max_conns(int processes) {
     size_t ample = 2 * (size_t)processes + 256;
     struct rlimit limit = {0};
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur / 2 > ample)
@@ -62,53 +60,43 @@ static size_t most_visitors(int processes) {
     return limit.rlim_cur / 2 + 1;
 }
 
-static rt_status accept_one(const mc_store_server *server, int door, int *fd, mc_address *from) {
-    int listener = server->watched[door].fd;
-    if (door == LOCAL_DOOR)
-        return rt_local_accept(listener, fd);
-    socklen_t length = sizeof *from;
-    *fd = RT_OPEN(accept4(listener, &from->any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (*fd >= 0)
-        return RT_OK;
-    return errno == EAGAIN || errno == ECONNABORTED
-               ? RT_PENDING
-               : rt_fail_errno(errno, "cannot accept a connection");
-}
-
 /* Returns false if somebody has to wait for a descriptor. */
-static bool let_in(mc_store_server *server, int door) {
-    mc_visitors *visitors = &server->visitors;
-    for (int turn = 0; turn < ACCEPTS_A_TURN && server->watched[door].revents; turn++) {
-        if (visitors->count >= server->most_visitors && !mc_visitors_make_room(visitors))
+static bool accept_clients(mc_store_server *server, int index) {
+    mc_store_conns *conns = &server->conns;
+    for (int turn = 0; turn < ACCEPT_BATCH && server->watched[index].revents; turn++) {
+        if (conns->count >= server->max_conns && !mc_store_conns_evict(conns))
             return false;
         int fd;
-        mc_address from = {0};
-        rt_status status = accept_one(server, door, &fd, &from);
-        if (status == RT_PENDING || (status != RT_OK && mc_visitors_make_room(visitors)))
+        rt_net_address from = {0};
+        int listener = server->watched[index].fd;
+        rt_status status = index == LOCAL_LISTENER ? rt_local_accept(listener, &fd)
+                                                   : rt_net_accept(listener, &fd, &from);
+        if (status == RT_PENDING || (status != RT_OK && mc_store_conns_evict(conns)))
             return true;
         if (status != RT_OK) {
-            mc_visitors_run_short(visitors);
+            mc_store_conns_warn(conns);
             return false;
         }
-        mc_listener_kind via =
-            door == LOCAL_DOOR ? MC_LISTENER_LOCAL : server->where.at[door - FIRST_TCP_DOOR].kind;
-        mc_visitor_greet(visitors, fd, via, &from);
+        mc_listener_kind via = index == LOCAL_LISTENER
+                                   ? MC_LISTENER_LOCAL
+                                   : server->where.at[index - FIRST_TCP_LISTENER].kind;
+        mc_store_conn_open(conns, fd, via, &from);
     }
     return true;
 }
 
-static mc_status open_tcp_doors(mc_store_server *server) {
+static mc_status open_tcp_listeners(mc_store_server *server) {
     int fds[MC_MAX_LISTENERS];
     mc_status status = mc_listening_open(&server->where, &server->launch, fds);
     for (int i = 0; status == MC_OK && i < server->where.count; i++)
-        server->watched[FIRST_TCP_DOOR + i].fd = fds[i];
+        server->watched[FIRST_TCP_LISTENER + i].fd = fds[i];
     return status;
 }
 
-static void close_tcp_doors(mc_store_server *server) {
-    for (int door = FIRST_TCP_DOOR; door < WATCHED; door++) {
-        rt_socket_close(server->watched[door].fd);
-        server->watched[door].fd = -1;
+static void close_tcp_listeners(mc_store_server *server) {
+    for (int index = FIRST_TCP_LISTENER; index < WATCHED; index++) {
+        rt_socket_close(server->watched[index].fd);
+        server->watched[index].fd = -1;
     }
 }
 
@@ -117,14 +105,14 @@ static void close_tcp_doors(mc_store_server *server) {
 static bool refuse_other_hosts(mc_store_server *server) {
     if (!server->launch.assumes_one_host)
         return false;
-    if (server->visitors.claims.has_met) {
-        close_tcp_doors(server);
+    if (server->conns.claims.has_met) {
+        close_tcp_listeners(server);
         return false;
     }
     if (rt_now() >= server->refuse_at) {
         server->refuse_at = RT_NEVER;
         /* The port may be another program's, and the job does not need it. */
-        if (open_tcp_doors(server) != MC_OK)
+        if (open_tcp_listeners(server) != MC_OK)
             rt_log(RT_LOG_INFO, "%s", rt_last_error());
     }
     return server->refuse_at != RT_NEVER;
@@ -132,33 +120,34 @@ static bool refuse_other_hosts(mc_store_server *server) {
 
 static void *serve(void *argument) {
     mc_store_server *server = argument;
-    mc_visitors *visitors = &server->visitors;
+    mc_store_conns *conns = &server->conns;
     for (bool has_room = true; !server->watched[STOP].revents;) {
-        /* While there is no room, the doors stay readable: look again later rather than spin. */
-        for (int door = LOCAL_DOOR; door < WATCHED; door++)
-            server->watched[door].events = has_room ? POLLIN : 0;
-        bool has_timer = refuse_other_hosts(server) || !rt_list_empty(&visitors->strangers);
+        /* While there is no room, the listeners stay readable: look again later rather than
+         * spin. */
+        for (int index = LOCAL_LISTENER; index < WATCHED; index++)
+            server->watched[index].events = has_room ? POLLIN : 0;
+        bool has_timer = refuse_other_hosts(server) || !rt_list_empty(&conns->pending);
         int idle_ms = has_timer ? EXPIRY_PAUSE_MS : -1;
         if (poll(server->watched, WATCHED, has_room ? idle_ms : FULL_PAUSE_MS) < 0)
             continue;
-        struct epoll_event events[EVENTS_A_TURN];
-        int count = epoll_wait(visitors->epoll, events, EVENTS_A_TURN, 0);
+        struct epoll_event events[EVENT_BATCH];
+        int count = epoll_wait(conns->epoll, events, EVENT_BATCH, 0);
         for (int i = 0; i < count; i++)
-            mc_visitor_serve(visitors, events[i].data.ptr);
-        mc_visitors_expire(visitors);
+            mc_store_conn_serve(conns, events[i].data.ptr);
+        mc_store_conns_expire(conns);
         has_room = true;
-        for (int door = LOCAL_DOOR; door < WATCHED; door++)
-            has_room &= let_in(server, door);
+        for (int index = LOCAL_LISTENER; index < WATCHED; index++)
+            has_room &= accept_clients(server, index);
     }
     return NULL;
 }
 
-/* The doors close first, so that a client that loses its connection is then refused at once. */
+/* The listeners close first, so that a client that loses its connection is then refused at once. */
 static void free_server(mc_store_server *server) {
-    close_tcp_doors(server);
-    rt_socket_close(server->watched[LOCAL_DOOR].fd);
-    mc_visitors_free(&server->visitors);
-    rt_socket_close(server->watched[VISITORS].fd);
+    close_tcp_listeners(server);
+    rt_socket_close(server->watched[LOCAL_LISTENER].fd);
+    mc_store_conns_free(&server->conns);
+    rt_socket_close(server->watched[CONNS].fd);
     rt_socket_close(server->watched[STOP].fd);
     free(server);
 }
@@ -168,11 +157,11 @@ static mc_status open_descriptors(mc_store_server *server) {
     for (int i = 0; i < WATCHED; i++)
         watched[i] = (struct pollfd){.fd = -1, .events = POLLIN};
     if ((watched[STOP].fd = RT_OPEN(eventfd(0, EFD_CLOEXEC))) < 0 ||
-        (watched[VISITORS].fd = RT_OPEN(epoll_create1(EPOLL_CLOEXEC))) < 0)
+        (watched[CONNS].fd = RT_OPEN(epoll_create1(EPOLL_CLOEXEC))) < 0)
         return mc_from_transport(rt_fail_errno(errno, "cannot start the store"));
-    server->visitors.epoll = watched[VISITORS].fd;
+    server->conns.epoll = watched[CONNS].fd;
     rt_status status =
-        rt_local_listen(server->launch.socket.text, SOCK_STREAM, &watched[LOCAL_DOOR].fd);
+        rt_local_listen(server->launch.socket.text, SOCK_STREAM, &watched[LOCAL_LISTENER].fd);
     if (status == RT_INVALID_ARGUMENT)
         return mc_fail(MC_MISMATCH,
                        "another process is rank 0 of this job already: either rank 0 is a "
@@ -180,7 +169,7 @@ static mc_status open_descriptors(mc_store_server *server) {
                        "or MESHCOMMS_JOB_ID");
     if (status != RT_OK || !server->launch.host[0])
         return mc_from_transport(status);
-    return open_tcp_doors(server);
+    return open_tcp_listeners(server);
 }
 
 static mc_status start(const mc_launch *launch, const mc_listening *where,
@@ -192,12 +181,12 @@ static mc_status start(const mc_launch *launch, const mc_listening *where,
     server->where = *where;
     server->refuse_at = rt_deadline(LATE_SECONDS);
     server->fork_generation = rt_fork_generation;
-    server->most_visitors = most_visitors(launch->processes);
-    server->visitors.launch = &server->launch;
-    server->visitors.served = &server->where.served;
-    server->visitors.claims.table = &server->visitors.table;
-    rt_list_init(&server->visitors.strangers);
-    rt_list_init(&server->visitors.members);
+    server->max_conns = max_conns(launch->processes);
+    server->conns.launch = &server->launch;
+    server->conns.served = &server->where.served;
+    server->conns.claims.table = &server->conns.table;
+    rt_list_init(&server->conns.pending);
+    rt_list_init(&server->conns.admitted);
     mc_status status = open_descriptors(server);
     if (status == MC_OK)
         status = mc_from_transport(rt_thread_start("mc-store", serve, server, &server->thread));
@@ -212,8 +201,6 @@ static mc_status start(const mc_launch *launch, const mc_listening *where,
 
 mc_status mc_store_server_acquire(const mc_launch *launch, const mc_listening *where,
                                   mc_store_server **server) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     pthread_mutex_lock(&lock);
     *server = NULL;
     for (rt_list *at = servers.next; at != &servers; at = at->next) {

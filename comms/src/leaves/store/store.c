@@ -1,6 +1,6 @@
 /* The built-in store, as an mc_store. */
 #include "leaves/store/client.h"
-#include "leaves/store/dial.h"
+#include "leaves/store/connect.h"
 #include "leaves/store/server.h"
 
 #include <rt/system.h>
@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define RIVAL_TIMEOUT_SECONDS 0.25
+#define DUPLICATE_TIMEOUT_SECONDS 0.25
 
 typedef struct builtin_store {
     mc_store store;
@@ -19,16 +19,15 @@ typedef struct builtin_store {
     _Atomic int64_t next_probe; /* for another process 0, or RT_NEVER */
 } builtin_store;
 
-static mc_status pose(mc_store_verb verb, const char *key, size_t bytes,
-                      mc_store_question *question) {
-    *question = (mc_store_question){.verb = verb,
-                                    .bytes = bytes < MC_STORE_VALUE_BYTES ? (uint32_t)bytes
-                                                                          : MC_STORE_VALUE_BYTES};
+static mc_status make_request(mc_store_op op, const char *key, size_t bytes,
+                              mc_store_request *request) {
+    *request = (mc_store_request){
+        .op = op, .bytes = bytes < MC_STORE_VALUE_BYTES ? (uint32_t)bytes : MC_STORE_VALUE_BYTES};
     size_t length = key ? strnlen(key, MC_STORE_KEY_BYTES) : MC_STORE_KEY_BYTES;
     if (length == MC_STORE_KEY_BYTES)
         return mc_fail(MC_INVALID_ARGUMENT, "the store's key is NULL, or longer than %d bytes",
                        MC_STORE_KEY_BYTES - 1);
-    memcpy(question->key, key, length);
+    memcpy(request->key, key, length);
     return MC_OK;
 }
 
@@ -37,26 +36,26 @@ static mc_status set(void *context, const char *key, const void *value, size_t b
     if (bytes > MC_STORE_VALUE_BYTES || (bytes && !value))
         return mc_fail(MC_INVALID_ARGUMENT, "the store's value is NULL, or longer than %d bytes",
                        MC_STORE_VALUE_BYTES);
-    mc_store_question question;
-    mc_store_answer answer = {0};
-    mc_status status = pose(MC_STORE_SET, key, bytes, &question);
+    mc_store_request request;
+    mc_store_reply reply = {0};
+    mc_status status = make_request(MC_STORE_SET, key, bytes, &request);
     if (status == MC_OK)
-        status = mc_store_ask(&store->client, &question, (void *)value, rt_deadline(store->timeout),
-                              &answer);
+        status = mc_store_call(&store->client, &request, (void *)value, rt_deadline(store->timeout),
+                               &reply);
     return status;
 }
 
 /* If MASTER_ADDR is not this host's, it may lead here through NAT, or to the job's real process 0.
  * So while ranks are absent, this one looks there, less and less often. */
-static void probe_for_rival(builtin_store *store) {
+static void probe_for_duplicate(builtin_store *store) {
     int64_t now = rt_now(), due = atomic_load(&store->next_probe);
     if (now < due || store->client.fork_generation != rt_fork_generation ||
         !atomic_compare_exchange_strong(&store->next_probe, &due, RT_NEVER))
         return;
     mc_launch launch = store->client.launch;
-    if (mc_store_report_rival(&launch, store->client.addresses, RIVAL_TIMEOUT_SECONDS)) {
+    if (mc_store_report_duplicate(&launch, store->client.addresses, DUPLICATE_TIMEOUT_SECONDS)) {
         launch.client = ~launch.client; /* this process's own store must fail its ranks too */
-        mc_store_report_rival(&launch, (mc_addresses){0}, RIVAL_TIMEOUT_SECONDS);
+        mc_store_report_duplicate(&launch, (rt_net_addresses){0}, DUPLICATE_TIMEOUT_SECONDS);
         return;
     }
     atomic_store(&store->next_probe, rt_deadline(1) + (now - store->opened_at) / 4);
@@ -67,24 +66,24 @@ static mc_status get(void *context, const char *key, double timeout, void *value
     builtin_store *store = context;
     if (!bytes || (capacity && !value))
         return mc_fail(MC_INVALID_ARGUMENT, "the store's get was given NULL for value or bytes");
-    probe_for_rival(store);
-    mc_store_question question;
-    mc_store_answer answer = {0};
-    mc_status status = pose(MC_STORE_GET, key, capacity, &question);
+    probe_for_duplicate(store);
+    mc_store_request request;
+    mc_store_reply reply = {0};
+    mc_status status = make_request(MC_STORE_GET, key, capacity, &request);
     if (status == MC_OK)
-        status = mc_store_ask(&store->client, &question, value,
-                              rt_deadline(timeout > 0 ? timeout : 0), &answer);
+        status = mc_store_call(&store->client, &request, value,
+                               rt_deadline(timeout > 0 ? timeout : 0), &reply);
     if (status != MC_OK)
         return status;
-    if (answer.outcome != MC_STORE_OK)
+    if (reply.outcome != MC_STORE_OK)
         return mc_fail(MC_TIMEOUT, "the store has no value for \"%s\"", key);
-    *bytes = answer.bytes;
+    *bytes = reply.bytes;
     return MC_OK;
 }
 
 /* Peers reach the store, so they can reach the address from which we do. */
 static void prefer_route_to_store(const mc_store_client *client) {
-    mc_address local = {.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
+    rt_net_address local = {.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
     bool is_known = !client->launch.host[0] || mc_route_to(&client->addresses, &local);
     rt_net_prefer_begin(is_known ? &local.any : NULL);
 }
@@ -107,12 +106,12 @@ static mc_status serve(builtin_store *store, const rt_settings *settings) {
     if (status == MC_OK)
         status = mc_store_server_acquire(launch, &where, &store->server);
     if (status == MC_OK && where.is_address_foreign)
-        store->next_probe = rt_deadline(RIVAL_TIMEOUT_SECONDS);
+        store->next_probe = rt_deadline(DUPLICATE_TIMEOUT_SECONDS);
     if (status != MC_MISMATCH)
         return status;
     mc_error error;
     mc_error_recall(&error, MC_INVALID_ARGUMENT);
-    mc_store_report_rival(launch, (mc_addresses){0}, 1);
+    mc_store_report_duplicate(launch, (rt_net_addresses){0}, 1);
     return mc_raise(&error);
 }
 

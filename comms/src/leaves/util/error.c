@@ -1,6 +1,6 @@
 #include "error.h"
 
-#include "utf8.h"
+#include <rt/text.h>
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -70,13 +70,13 @@ mc_strbuf mc_quote(const char *text) {
     const size_t longest = sizeof(mc_strbuf) - sizeof "array \"...\"";
     size_t length = 0;
     for (const char *at = text; *at;)
-        length += strlen(mc_show_character(&at).text);
+        length += strlen(rt_show_character(&at).text);
     mc_strbuf str = mc_format(length > longest ? "\"..." : "\"");
     while (length > longest)
-        length -= strlen(mc_show_character(&text).text);
+        length -= strlen(rt_show_character(&text).text);
     char *end = strchr(str.text, '\0');
     while (*text)
-        end = stpcpy(end, mc_show_character(&text).text);
+        end = stpcpy(end, rt_show_character(&text).text);
     stpcpy(end, "\"");
     return str;
 }
@@ -126,12 +126,12 @@ mc_status mc_raise(const mc_error *error) {
 }
 
 mc_status mc_fail(mc_status status, const char *format, ...) {
-    mc_error error = {.status = status};
+    last_culprits = (mc_ranks){{0}};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(error.text, sizeof error.text, format, arguments);
+    rt_vfail((rt_status)status, format, arguments);
     va_end(arguments);
-    return mc_raise(&error);
+    return status;
 }
 
 mc_status mc_about(mc_status status, mc_strbuf subject) {

@@ -1,13 +1,15 @@
-/* Telling valid UTF-8 from other bytes, for text that users chose. */
-#ifndef MC_LEAVES_UTIL_UTF8_H
-#define MC_LEAVES_UTIL_UTF8_H
+/* Checking and escaping text that users chose. It is all inline and needs only libc, so that ncclx
+ * and the tools can use it without linking transport. */
+#ifndef RT_TEXT_H
+#define RT_TEXT_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <string.h>
 
 /* The bytes of the character at the start of a terminated text, or 0 if it is not valid. */
-static inline size_t mc_utf8_length(const unsigned char *at) {
+static inline size_t rt_utf8_length(const unsigned char *at) {
     if (at[0] < 0x80)
         return 1;
     if (at[0] < 0xc2 || at[0] > 0xf4)
@@ -23,24 +25,24 @@ static inline size_t mc_utf8_length(const unsigned char *at) {
 }
 
 /* Controls, line separators, and the marks that reverse the direction of what follows. */
-static inline bool mc_is_control(unsigned code) {
+static inline bool rt_is_control(unsigned code) {
     return code < ' ' || (code >= 0x7f && code < 0xa0) || code == 0x200e || code == 0x200f ||
            (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
 
-typedef struct mc_shown_character {
+typedef struct rt_shown_character {
     char text[12];
-} mc_shown_character;
+} rt_shown_character;
 
 /* The character at `*text` as a terminal can safely show it. It moves `*text` on. */
-static inline mc_shown_character mc_show_character(const char **text) {
+static inline rt_shown_character rt_show_character(const char **text) {
     const unsigned char *at = (const unsigned char *)*text;
-    size_t length = mc_utf8_length(at);
+    size_t length = rt_utf8_length(at);
     unsigned code = length <= 1 ? at[0] : at[0] & (0x7fU >> length);
     for (size_t i = 1; i < length; i++)
         code = code << 6 | (at[i] & 0x3fU);
-    mc_shown_character shown;
-    if (length && !mc_is_control(code))
+    rt_shown_character shown;
+    if (length && !rt_is_control(code))
         snprintf(shown.text, sizeof shown.text, "%.*s", (int)length, *text);
     else
         snprintf(shown.text, sizeof shown.text, length > 1 ? "\\u%04x" : "\\x%02x", code);
@@ -48,11 +50,30 @@ static inline mc_shown_character mc_show_character(const char **text) {
     return shown;
 }
 
-static inline bool mc_is_utf8(const char *text) {
+static inline bool rt_is_utf8(const char *text) {
     for (size_t length; *text; text += length)
-        if (!(length = mc_utf8_length((const unsigned char *)text)))
+        if (!(length = rt_utf8_length((const unsigned char *)text)))
             return false;
     return true;
+}
+
+/* Writes a JSON string, with its quotes, that is safe inside HTML too. Bytes that are not UTF-8
+ * become U+FFFD. */
+static inline void rt_put_json_string(FILE *out, const char *text) {
+    fputc('"', out);
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        size_t length = rt_utf8_length(at);
+        if (!length)
+            fputs("\\ufffd", out);
+        else if (*at == '"' || *at == '\\')
+            fprintf(out, "\\%c", *at);
+        else if (*at < ' ' || strchr("<>&\x7f", *at))
+            fprintf(out, "\\u%04x", *at);
+        else
+            fwrite(at, 1, length, out);
+        at += length ? length : 1;
+    }
+    fputc('"', out);
 }
 
 #endif
