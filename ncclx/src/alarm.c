@@ -9,9 +9,9 @@ ncclx_pinned *ncclx_pinned_of(ncclx_call *call) {
     if (state->pinned)
         return state->pinned;
     void *memory = NULL;
-    size_t bytes = sizeof(ncclx_pinned) + (size_t)call->size * sizeof(ncclx_census);
+    size_t bytes = sizeof(ncclx_pinned) + (size_t)call->size * sizeof(ncclx_sparse_counts);
     ncclx_relaxed relaxed = ncclx_relax(call->api);
-    if (ncclx_took_cuda(call, "cudaThreadExchangeStreamCaptureMode", relaxed.error))
+    if (ncclx_check_cuda(call, "cudaThreadExchangeStreamCaptureMode", relaxed.error))
         call->result = NCCLX_TRY_CUDA(call->name, call->api, cudaHostAlloc, &memory, bytes,
                                       cudaHostAllocPortable | cudaHostAllocMapped);
     ncclx_unrelax(call->api, relaxed);

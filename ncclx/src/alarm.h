@@ -9,8 +9,8 @@
 
 typedef struct ncclx_pinned {
     uint64_t alarm;
-    uint64_t prompt_alarm;   /* for a call that waits, and so reports its own */
-    ncclx_census for_rank[]; /* room for anything else of that size */
+    uint64_t prompt_alarm;          /* for a call that waits, and so reports its own */
+    ncclx_sparse_counts for_rank[]; /* room for anything else of that size */
 } ncclx_pinned;
 
 /* A step: NULL on failure. With unified addressing, the pointer serves the device too. */

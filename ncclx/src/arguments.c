@@ -41,7 +41,7 @@ size_t ncclx_times(ncclx_call *call, const char *what, size_t count, size_t each
 }
 
 /* NULL for memory that the call's device can use. */
-static const char *complaint_about(ncclx_call *call, const void *address) {
+static const char *buffer_problem(ncclx_call *call, const void *address) {
     struct cudaPointerAttributes attributes = {0};
     if (!NCCLX_CUDA(call, cudaPointerGetAttributes, &attributes, address) ||
         attributes.type == cudaMemoryTypeManaged)
@@ -54,7 +54,7 @@ static const char *complaint_about(ncclx_call *call, const void *address) {
 bool ncclx_check_buffer(ncclx_call *call, const char *what, const void *buffer, size_t bytes) {
     if (bytes == 0)
         return ncclx_ok(call);
-    const char *complaint = buffer ? complaint_about(call, buffer) : "NULL";
+    const char *complaint = buffer ? buffer_problem(call, buffer) : "NULL";
     return ncclx_require(call, !complaint, "%s is %s, but must be memory of device %d", what,
                          complaint, call->device);
 }
@@ -72,7 +72,7 @@ ncclx_buffer ncclx_output(ncclx_call *call, const char *name, void *start, size_
                           size_t size) {
     ncclx_buffer buffer = ncclx_input(call, name, start, count, size);
     if (ncclx_ok(call) && buffer.bytes > 0)
-        ncclx_require(call, !complaint_about(call, (char *)start + buffer.bytes - 1),
+        ncclx_require(call, !buffer_problem(call, (char *)start + buffer.bytes - 1),
                       "%s is shorter than the %zu bytes that this call may write", name,
                       buffer.bytes);
     return buffer;

@@ -68,7 +68,7 @@ static bool begin(ncclx_call *call, ncclx_comm *state, const ncclxHints *hints, 
     call->size = state->size;
     call->device = state->device;
     call->options = &state->options;
-    pthread_mutex_lock(&state->turn);
+    pthread_mutex_lock(&state->call_lock);
     if (!ncclx_require(call, !state->released, "its communicator has been released") ||
         !is_alive(call))
         return false;
@@ -138,7 +138,7 @@ ncclResult_t ncclx_end(ncclx_call *call) {
     if (call->scratch) {
         cudaError_t error = ncclx_scratch_return(call);
         if (ncclx_ok(call))
-            ncclx_took_cuda(call, "cudaEventRecord", error);
+            ncclx_check_cuda(call, "cudaEventRecord", error);
         ncclx_ignore(call->api, error);
     }
     if (call->record && !call->capturing)
@@ -149,7 +149,7 @@ ncclResult_t ncclx_end(ncclx_call *call) {
     if (call->record)
         close_record(call, sticky);
     ncclx_leave_device(call->api, call->callers_device);
-    pthread_mutex_unlock(&state->turn);
+    pthread_mutex_unlock(&state->call_lock);
     ncclx_comm_drop(state);
     call->state = NULL;
     return call->result;
@@ -174,7 +174,7 @@ static ncclResult_t settle(ncclx_call *call) {
     }
 }
 
-bool ncclx_took_nccl(ncclx_call *call, const char *function, ncclResult_t result) {
+bool ncclx_check_nccl(ncclx_call *call, const char *function, ncclResult_t result) {
     call->involved_peers = true;
     if (result == ncclInProgress)
         result = call->grouped ? ncclSuccess : settle(call);
@@ -183,7 +183,7 @@ bool ncclx_took_nccl(ncclx_call *call, const char *function, ncclResult_t result
     return is_alive(call);
 }
 
-bool ncclx_took_cuda(ncclx_call *call, const char *function, cudaError_t error) {
+bool ncclx_check_cuda(ncclx_call *call, const char *function, cudaError_t error) {
     if (error != cudaSuccess)
         call->result = ncclx_cuda_outcome(call->name, call->api, function, error);
     return is_alive(call);
@@ -194,7 +194,7 @@ bool ncclx_group_start(ncclx_call *call) {
         return false;
     ncclResult_t result = call->api->ncclGroupStart();
     call->grouped = result == ncclSuccess;
-    return ncclx_took_nccl(call, "ncclGroupStart", result);
+    return ncclx_check_nccl(call, "ncclGroupStart", result);
 }
 
 bool ncclx_group_end(ncclx_call *call) {
@@ -202,7 +202,7 @@ bool ncclx_group_end(ncclx_call *call) {
         return ncclx_ok(call);
     call->grouped = false;
     if (ncclx_ok(call))
-        return ncclx_took_nccl(call, "ncclGroupEnd", call->api->ncclGroupEnd());
+        return ncclx_check_nccl(call, "ncclGroupEnd", call->api->ncclGroupEnd());
     /* Half a group may wait for peers that never come: the abort must be on its way first. */
     if (is_sticky(call))
         ncclx_break(call->state);

@@ -31,7 +31,7 @@ static ncclResult_t make_state(const char *who, const ncclx_table *api, ncclComm
     state->api = api;
     state->comm = comm;
     atomic_init(&state->references, 1);
-    pthread_mutex_init(&state->turn, NULL);
+    pthread_mutex_init(&state->call_lock, NULL);
     pthread_mutex_init(&state->lock, NULL);
     ncclx_condition_init(&state->wake);
     *made = state;
@@ -77,7 +77,7 @@ void ncclx_comm_hold(ncclx_comm *state) {
 void ncclx_comm_drop(ncclx_comm *state) {
     if (atomic_fetch_sub_explicit(&state->references, 1, memory_order_acq_rel) != 1)
         return;
-    pthread_mutex_destroy(&state->turn);
+    pthread_mutex_destroy(&state->call_lock);
     pthread_mutex_destroy(&state->lock);
     pthread_cond_destroy(&state->wake);
     free(state);

@@ -26,13 +26,13 @@ typedef struct ncclx_comm {
     int rank, size, device;
 
     /* Held for the length of a call, since NCCL allows one thread at a time. It guards these. */
-    pthread_mutex_t turn;
+    pthread_mutex_t call_lock;
     ncclx_options options; /* the present call's */
     struct ncclx_block *blocks;
     ncclx_registration *registrations;
     ncclWindow_t new_window; /* NCCL may write it after a call has given up */
 
-    /* Held briefly, and after `turn` if both are. It guards the rest. */
+    /* Held briefly, and after `call_lock` if both are. It guards the rest. */
     pthread_mutex_t lock;
     ncclxHints hints;
     ncclx_trace trace;

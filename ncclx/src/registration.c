@@ -22,13 +22,13 @@ ncclResult_t ncclx_deregister(const char *who, ncclx_registration *entry) {
 
 ncclResult_t ncclx_registration_remove(const char *who, ncclx_registration *entry) {
     ncclx_comm *state = entry->state;
-    pthread_mutex_lock(&state->turn);
+    pthread_mutex_lock(&state->call_lock);
     ncclResult_t result = ncclx_deregister(who, entry);
     ncclx_registration **link = &state->registrations;
     while (*link != entry)
         link = &(*link)->next;
     *link = entry->next;
-    pthread_mutex_unlock(&state->turn);
+    pthread_mutex_unlock(&state->call_lock);
     ncclx_comm_drop(state);
     return result;
 }

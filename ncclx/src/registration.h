@@ -16,7 +16,7 @@ ncclResult_t ncclx_registration_remove(const char *who, ncclx_registration *entr
 /* The same after a failure, whose error it keeps, and whether or not the entry was added. */
 void ncclx_registration_abandon(ncclx_registration *entry);
 
-/* Needs the turn. */
+/* Needs `call_lock`. */
 ncclResult_t ncclx_deregister(const char *who, ncclx_registration *entry);
 
 #endif

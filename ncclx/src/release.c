@@ -19,7 +19,7 @@ static ncclResult_t end_in_nccl(const char *who, const ncclx_table *api, ncclCom
                               result == ncclInProgress ? ncclSuccess : result);
 }
 
-/* An earlier abort is no error here: it has been told, or nobody wants to know. */
+/* An earlier abort is no error here: it has been reported, or the caller did not ask. */
 static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
     const ncclx_table *api = state->api;
     ncclx_error first = {ncclSuccess, ncclxCauseNone, ""};
@@ -35,7 +35,7 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
     }
     ncclx_watchdog_finish(state);
 
-    pthread_mutex_lock(&state->turn);
+    pthread_mutex_lock(&state->call_lock);
     for (ncclx_registration *entry = state->registrations; entry; entry = entry->next)
         keep_first(&first, ncclx_deregister(who, entry));
     if (destroy) /* before cudaFree, which would wait for a kernel that only this ends */
@@ -50,7 +50,7 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
         ncclx_ignore(api, api->cudaFreeHost(state->pinned));
     state->pinned = NULL;
     pthread_mutex_unlock(&state->lock);
-    pthread_mutex_unlock(&state->turn);
+    pthread_mutex_unlock(&state->call_lock);
 
     ncclx_unrelax(api, relaxed);
     ncclx_leave_device(api, before);

@@ -30,7 +30,7 @@ static ncclx_block *add_block(ncclx_call *call, size_t bytes) {
     }
     const ncclx_table *api = call->api;
     ncclx_relaxed relaxed = ncclx_relax(api);
-    if (ncclx_took_cuda(call, "cudaThreadExchangeStreamCaptureMode", relaxed.error))
+    if (ncclx_check_cuda(call, "cudaThreadExchangeStreamCaptureMode", relaxed.error))
         call->result = NCCLX_TRY_CUDA(call->name, api, cudaMalloc, &block->memory, bytes);
     if (!ncclx_ok(call) && ncclxLastCause() == ncclxCauseMemory)
         ncclx_fail(call->name, ncclxCauseMemory, "device %d has no room for %zu bytes of scratch",

@@ -5,7 +5,7 @@
 #include <time.h>
 
 #define YIELD_SECONDS 1e-3
-#define LONGEST_SLEEP 1e-3
+#define MAX_SLEEP 1e-3
 
 static struct timespec timespec_of(double seconds) {
     time_t whole = (time_t)seconds;
@@ -25,7 +25,7 @@ void ncclx_pause(double start) {
         return;
     }
     /* In proportion, so that sleeping adds little to any wait. */
-    struct timespec nap = timespec_of(waited / 32 < LONGEST_SLEEP ? waited / 32 : LONGEST_SLEEP);
+    struct timespec nap = timespec_of(waited / 32 < MAX_SLEEP ? waited / 32 : MAX_SLEEP);
     nanosleep(&nap, NULL);
 }
 

@@ -17,7 +17,7 @@ void ncclx_unrelax(const ncclx_table *api, ncclx_relaxed relaxed) {
         ncclx_ignore(api, api->cudaThreadExchangeStreamCaptureMode(&relaxed.before));
 }
 
-/* When in doubt, it has. */
+/* True if the driver cannot tell. */
 static bool has_context(const ncclx_table *api) {
     static void *_Atomic found;
     if (!found)

@@ -52,7 +52,7 @@ static inline bool ncclx_trace_is_full(const ncclx_trace *trace) {
     return trace->made - trace->ended >= NCCLX_RECORDS - 1;
 }
 
-/* Notes the calls that have ended. The thread must be relaxed. */
+/* Notes the calls that have ended. The thread must be in relaxed capture mode (ncclx_relax). */
 cudaError_t ncclx_trace_update(ncclx_trace *trace, const ncclx_table *api);
 
 void ncclx_trace_free(ncclx_trace *trace, const ncclx_table *api);

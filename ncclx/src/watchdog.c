@@ -8,20 +8,21 @@
 
 #define WHO "the watchdog"
 #define TICK 0.02
-#define TURN_PATIENCE 0.25 /* a thread that stays in a call this long after an abort is stuck */
-#define ABORT_PATIENCE 10.0
+#define CALL_EXIT_TIMEOUT 0.25 /* a thread that stays in a call this long after an abort is stuck  \
+                                */
+#define ABORT_TIMEOUT 10.0
 #define REVOKE_TRIES 3
 
 /* ncclCommAbort would free a handle that the program still holds, and wait until its graphs are
  * destroyed. Revoking raises the same flag, which ends kernels and releases a blocked thread. */
 static void stop_nccl(ncclx_comm *state) {
     double start = ncclx_now();
-    bool has_turn;
-    while (!(has_turn = pthread_mutex_trylock(&state->turn) == 0) &&
-           ncclx_now() - start < TURN_PATIENCE)
+    bool has_call_lock;
+    while (!(has_call_lock = pthread_mutex_trylock(&state->call_lock) == 0) &&
+           ncclx_now() - start < CALL_EXIT_TIMEOUT)
         ncclx_pause(start);
-    if (has_turn) /* no call gets past its start any more */
-        pthread_mutex_unlock(&state->turn);
+    if (has_call_lock) /* no call gets past its start any more */
+        pthread_mutex_unlock(&state->call_lock);
     for (int tries = 0; tries < REVOKE_TRIES; tries++) {
         ncclResult_t result = state->api->ncclCommRevoke(state->comm, NCCL_REVOKE_DEFAULT);
         if (result == ncclSuccess || result == ncclInProgress)
@@ -40,14 +41,14 @@ void ncclx_break(ncclx_comm *state) {
     pthread_mutex_unlock(&state->lock);
 }
 
-void ncclx_poll_nccl(const char *who, ncclx_comm *state, bool has_turn) {
-    if (!has_turn && pthread_mutex_trylock(&state->turn) != 0)
+void ncclx_poll_nccl(const char *who, ncclx_comm *state, bool has_call_lock) {
+    if (!has_call_lock && pthread_mutex_trylock(&state->call_lock) != 0)
         return;
     ncclResult_t asynchronous = ncclSuccess, result = ncclSuccess;
     if (!ncclx_has_failed(state))
         result = state->api->ncclCommGetAsyncError(state->comm, &asynchronous);
-    if (!has_turn)
-        pthread_mutex_unlock(&state->turn);
+    if (!has_call_lock)
+        pthread_mutex_unlock(&state->call_lock);
     if (result == ncclSuccess && asynchronous != ncclInProgress)
         result = asynchronous;
     if (ncclx_nccl_outcome(who, state->api, "ncclCommGetAsyncError", result) != ncclSuccess)
@@ -78,7 +79,7 @@ static const ncclx_record *oldest_watched(ncclx_trace *trace, uint64_t *number) 
     return NULL;
 }
 
-static void patrol(ncclx_comm *state) {
+static void check_deadline(ncclx_comm *state) {
     double now = ncclx_now(); /* before the poll, in case this process is stopped between them */
     if (ncclx_poll_calls(WHO, state) == 0)
         return;
@@ -111,7 +112,7 @@ static void *watch(void *context) {
         ncclx_condition_wait(&state->wake, &state->lock, TICK);
         pthread_mutex_unlock(&state->lock);
         if (relaxed || (relaxed = ncclx_relax(state->api).error == cudaSuccess))
-            patrol(state);
+            check_deadline(state);
         pthread_mutex_lock(&state->lock);
     }
     pthread_mutex_unlock(&state->lock);
@@ -164,11 +165,11 @@ ncclResult_t ncclx_await(const char *who, ncclx_comm *state, ncclx_goal goal) {
     double start = ncclx_now(), now = start, healthy = start, polled = start;
     while (!is_over(who, state, goal)) {
         if (ncclx_has_failed(state)) {
-            if (goal.has_turn || now - healthy > ABORT_PATIENCE)
+            if (goal.has_call_lock || now - healthy > ABORT_TIMEOUT)
                 break;
         } else if ((healthy = now) - polled > TICK) {
             polled = now;
-            ncclx_poll_nccl(who, state, goal.has_turn);
+            ncclx_poll_nccl(who, state, goal.has_call_lock);
             ncclx_poll_calls(who, state);
             /* A tick later than the watchdog, whose error names the call. */
             double since = now - goal.timeout - 2 * TICK;
@@ -180,7 +181,7 @@ ncclResult_t ncclx_await(const char *who, ncclx_comm *state, ncclx_goal goal) {
             }
         }
         ncclx_pause(start);
-        now = ncclx_now(); /* before the poll, as in patrol */
+        now = ncclx_now(); /* before the poll, as in check_deadline */
     }
     ncclx_unrelax(state->api, relaxed);
     return ncclx_has_failed(state) ? ncclx_first_error(who, state) : ncclSuccess;
@@ -201,7 +202,7 @@ ncclResult_t ncclxCommAbort(ncclComm_t comm, const char *reason) {
     return result;
 }
 
-static ncclResult_t verdict(const char *who, ncclx_comm *state) {
+static ncclResult_t async_error(const char *who, ncclx_comm *state) {
     ncclx_poll_nccl(who, state, false);
     return ncclx_has_failed(state) ? ncclx_first_error(who, state) : ncclx_take_alarm(state);
 }
@@ -211,7 +212,7 @@ ncclResult_t ncclxCommGetAsyncError(ncclComm_t comm) {
     ncclResult_t result = ncclx_comm_find(__func__, comm, &state);
     if (!state)
         return result;
-    result = verdict(__func__, state);
+    result = async_error(__func__, state);
     ncclx_comm_drop(state);
     return result;
 }
@@ -241,7 +242,7 @@ ncclResult_t ncclxStreamSynchronize(ncclComm_t comm, cudaStream_t stream) {
         return result;
     result = ncclx_synchronize(__func__, state, stream);
     if (result == ncclSuccess)
-        result = verdict(__func__, state);
+        result = async_error(__func__, state);
     ncclx_comm_drop(state);
     return result;
 }

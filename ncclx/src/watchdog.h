@@ -14,12 +14,12 @@ void ncclx_watchdog_finish(ncclx_comm *state);
 /* Makes this thread's last error the communicator's, unless it has one, and has it aborted. */
 void ncclx_break(ncclx_comm *state);
 
-/* Breaks the communicator if NCCL has met an error. Without the turn, it asks only if that is free:
- * a thread that is in a call asks for itself. */
-void ncclx_poll_nccl(const char *who, ncclx_comm *state, bool has_turn);
+/* Breaks the communicator if NCCL has met an error. Without `call_lock`, it asks only if that is
+ * free: a thread that is in a call asks for itself. */
+void ncclx_poll_nccl(const char *who, ncclx_comm *state, bool has_call_lock);
 
 /* Notes the calls that have ended, and breaks the communicator if CUDA reports an error. Gives the
- * number of those still pending. The thread must be relaxed. */
+ * number of those still pending. The thread must be in relaxed capture mode (ncclx_relax). */
 uint64_t ncclx_poll_calls(const char *who, ncclx_comm *state);
 
 /* What a thread can wait for: a stream, or else that at most `pending` calls are. */
@@ -27,14 +27,14 @@ typedef struct ncclx_goal {
     const cudaStream_t *stream;
     uint64_t pending;
     double timeout; /* without any call ending */
-    bool has_turn;
+    bool has_call_lock;
 } ncclx_goal;
 
-/* Fails with the communicator's error, which a timeout becomes. Without the turn, it still gives
+/* Fails with the communicator's error, which a timeout becomes. Without `call_lock`, it still gives
  * an abort some seconds to free a stream. */
 ncclResult_t ncclx_await(const char *who, ncclx_comm *state, ncclx_goal goal);
 
-/* Awaits a stream without the turn, for the hints' timeout. */
+/* Awaits a stream without `call_lock`, for the hints' timeout. */
 ncclResult_t ncclx_synchronize(const char *who, ncclx_comm *state, cudaStream_t stream);
 
 #define NCCLX_CANNOT_WAIT "this waits for the stream, which is capturing a graph"

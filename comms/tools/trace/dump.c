@@ -14,9 +14,9 @@
 #include <unistd.h>
 
 #define NEWEST_VERSION 1
-#define LARGEST_MIB 16
-#define MOST_CALLS 16384
-#define LONGEST_TEXT 4096
+#define MAX_FILE_MIB 16
+#define MAX_CALLS 16384
+#define MAX_TEXT_BYTES 4096
 #define REQUIRED INT64_MIN
 
 /* The first problem stands, and the reads after it give harmless values. */
@@ -66,9 +66,9 @@ static bool read_flag(reader *in, const json_t *object, const char *key) {
 
 static const char *read_text(reader *in, const json_t *object, const char *key) {
     const json_t *value = field(object, key);
-    if (json_is_string(value) && json_string_length(value) <= LONGEST_TEXT)
+    if (json_is_string(value) && json_string_length(value) <= MAX_TEXT_BYTES)
         return text_of("%s", json_string_value(value));
-    refuse(in, key, text_of("a text of at most %d bytes", LONGEST_TEXT));
+    refuse(in, key, text_of("a text of at most %d bytes", MAX_TEXT_BYTES));
     return "";
 }
 
@@ -183,7 +183,7 @@ static void read_fields(reader *in, const json_t *root) {
         into->message = read_text(in, error, "message");
         into->culprits = read_ranks(in, error, "culprits");
     }
-    const json_t *calls = read_array(in, root, "calls", MOST_CALLS);
+    const json_t *calls = read_array(in, root, "calls", MAX_CALLS);
     into->calls = allocate(json_array_size(calls), sizeof(call));
     for (; !in->problem && into->call_count < json_array_size(calls); into->call_count++)
         read_call(in, json_array_get(calls, into->call_count), &into->calls[into->call_count]);
@@ -227,8 +227,8 @@ static void read_file(reader *in, FILE *file) {
     struct stat facts;
     if (fstat(fileno(file), &facts) != 0 || !S_ISREG(facts.st_mode))
         in->problem = "not a regular file";
-    else if (facts.st_size > (off_t)LARGEST_MIB << 20)
-        in->problem = text_of("larger than any dump (the limit is %d MiB)", LARGEST_MIB);
+    else if (facts.st_size > (off_t)MAX_FILE_MIB << 20)
+        in->problem = text_of("larger than any dump (the limit is %d MiB)", MAX_FILE_MIB);
     else
         in->problem = skip_byte_order_mark(file);
     if (in->problem)
@@ -261,7 +261,7 @@ dump *read_dump(const char *path) {
     return in.problem ? NULL : in.into;
 }
 
-const char *call_phrase(const call *made) {
+const char *call_str(const call *made) {
     const signature *what = &made->what;
     if (what->collective)
         return text_of("%s #%" PRId64, what->function, what->collective);

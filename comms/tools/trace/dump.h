@@ -53,6 +53,6 @@ typedef struct dump {
 dump *read_dump(const char *path);
 
 /* `all_reduce #412`, or `recv from rank 1 with tag 5` */
-const char *call_phrase(const call *made);
+const char *call_str(const call *made);
 
 #endif

@@ -101,7 +101,7 @@ typedef struct step {
     int rank_there; /* what its process is in the communicator of `from` */
 } step;
 
-/* Then a sibling is another rank, and says nothing about this one. */
+/* In that case another dump of the process is another rank's, and says nothing about this one. */
 static bool shares_process(const dump *own) {
     for (const dump *other = own->sibling; other != own; other = other->sibling)
         if (other->comm == own->comm)
@@ -110,7 +110,7 @@ static bool shares_process(const dump *own) {
 }
 
 /* What the rank's process was waiting in, at `since` or later. `own` is NULL if nothing. */
-static step find_occupation(const dump *own, int64_t since) {
+static step find_other_wait(const dump *own, int64_t since) {
     step found = {0};
     const dump *at = own;
     bool is_alone = !shares_process(own);
@@ -129,17 +129,17 @@ static step find_occupation(const dump *own, int64_t since) {
 
 static step step_to(const step *from, int rank) {
     const dump *own = from->own->comm->members[rank].own;
-    step next = own ? find_occupation(own, from->made->start) : (step){0};
+    step next = own ? find_other_wait(own, from->made->start) : (step){0};
     next.from = from;
     next.rank_there = rank;
     return next;
 }
 
-static const char *wait_phrase(const step *at) {
-    return duration_phrase((double)(at->made->end - at->made->start));
+static const char *wait_str(const step *at) {
+    return duration_str((double)(at->made->end - at->made->start));
 }
 
-const char *absence_phrase(const member *absent) {
+const char *absence_str(const member *absent) {
     const char *fate = absent->has_left   ? "destroyed the communicator"
                        : absent->has_died ? "died or exited"
                                           : "has no dump here, so it may be stopped or cut off";
@@ -151,18 +151,18 @@ const char *absence_phrase(const member *absent) {
                    absent->begun == 1 ? "" : "s", fate);
 }
 
-static const char *idleness_phrase(const dump *own, const step *occupation) {
-    if (occupation->own)
-        return text_of("it stood still in %s on %s", call_phrase(occupation->made),
-                       occupation->own->comm->name);
+static const char *idleness_str(const dump *own, const step *other_wait) {
+    if (other_wait->own)
+        return text_of("it stood still in %s on %s", call_str(other_wait->made),
+                       other_wait->own->comm->name);
     const call *last = NULL;
     for (const call *made = own->calls; made < own->calls + own->call_count; made++)
         last = made->is_pending ? last : made;
-    return last ? text_of("it was in no call, and its last one there was %s", call_phrase(last))
+    return last ? text_of("it was in no call, and its last one there was %s", call_str(last))
                 : "it was in no call, and had made none there";
 }
 
-static const char *consequence_phrase(const step *start, const step *end) {
+static const char *consequence_str(const step *start, const step *end) {
     const step *exit = NULL;
     for (const step *at = end; at->from; at = at->from)
         exit = at->from->own->comm == start->own->comm && at->own->comm != start->own->comm ? at
@@ -171,9 +171,8 @@ static const char *consequence_phrase(const step *start, const step *end) {
         return NULL;
     return text_of("That held up %s on %s, where rank %" PRId64 " waited %s for rank %d, which is "
                    "rank %" PRId64 " of %s",
-                   call_phrase(exit->from->made), start->own->comm->name, exit->from->own->rank,
-                   wait_phrase(exit->from), exit->rank_there, exit->own->rank,
-                   exit->own->comm->name);
+                   call_str(exit->from->made), start->own->comm->name, exit->from->own->rank,
+                   wait_str(exit->from), exit->rank_there, exit->own->rank, exit->own->comm->name);
 }
 
 /* `idle` are awaited at `end`, and wait for nobody. Ranks without a dump are named first. */
@@ -185,27 +184,26 @@ static verdict blame_idle(const step *start, const step *end, rank_list idle) {
             missing.ranks[missing.count++] = idle.ranks[i];
     rank_list named = missing.count ? missing : idle;
     const member *first = &comm->members[named.ranks[0]];
-    step occupation = step_to(end, named.ranks[0]);
-    const char *why = first->own ? idleness_phrase(first->own, &occupation) : absence_phrase(first);
+    step other_wait = step_to(end, named.ranks[0]);
+    const char *why = first->own ? idleness_str(first->own, &other_wait) : absence_str(first);
     if (named.count > 1)
         why = text_of("rank %d%s", named.ranks[0], why + strlen("it"));
-    verdict said = {.sentence =
-                        text_of("%s %s %s %s, where rank %" PRId64 " waited %s: %s",
-                                members_phrase(comm, named), was_or_were(named),
-                                first->own ? "late for" : "missing at", call_phrase(end->made),
-                                end->own->rank, wait_phrase(end), why)};
+    verdict said = {.sentence = text_of("%s %s %s %s, where rank %" PRId64 " waited %s: %s",
+                                        members_str(comm, named), was_or_were(named),
+                                        first->own ? "late for" : "missing at", call_str(end->made),
+                                        end->own->rank, wait_str(end), why)};
     if (comm != start->own->comm) {
         said.cause = comm;
-        said.consequence = consequence_phrase(start, end);
+        said.consequence = consequence_str(start, end);
     }
     return said;
 }
 
-/* Everyone waits for somebody, so going on from any of them comes round. `steps` has room for it.
- */
+/* Every rank waits for another, so following the waits from any of them leads to a cycle. `steps`
+ * has room for it. */
 static verdict blame_circle(step *steps, size_t *place_of, const job *merged) {
     enum {
-        MOST_SHOWN = 6
+        MAX_SHOWN = 6
     };
     memset(place_of, 0, merged->dump_count * sizeof *place_of);
     size_t count = 0, *place;
@@ -223,16 +221,16 @@ static verdict blame_circle(step *steps, size_t *place_of, const job *merged) {
     for (const step *at = first; at < end; at++) {
         lowest = at->own->comm < lowest ? at->own->comm : lowest;
         is_in_circle |= at->own->comm == own;
-        if (at - first < MOST_SHOWN)
+        if (at - first < MAX_SHOWN)
             sentence =
                 text_of("%s%s waits in %s on %s for rank %d%s", sentence,
-                        at == first ? "" : ", which", call_phrase(at->made), at->own->comm->name,
+                        at == first ? "" : ", which", call_str(at->made), at->own->comm->name,
                         at->awaited.ranks[0], global_aside(at->own->comm, at->awaited.ranks[0]));
     }
-    if (end - first > MOST_SHOWN)
+    if (end - first > MAX_SHOWN)
         sentence = text_of("%s, and so on round %td ranks", sentence, end - first);
     return (verdict){sentence, lowest == own ? NULL : lowest,
-                     is_in_circle ? NULL : consequence_phrase(steps, first)};
+                     is_in_circle ? NULL : consequence_str(steps, first)};
 }
 
 static verdict search(const job *merged, step *steps, size_t *seen) {
@@ -272,13 +270,13 @@ verdict find_holdup(const job *merged, const communicator *comm) {
                              text_of("%s has waited %s for its stream in %s, which every "
                                      "rank has made: NCCL, or earlier work on a stream, "
                                      "holds it up",
-                                     members_phrase(comm, (rank_list){&(int){(int)own->rank}, 1}),
-                                     wait_phrase(&start), call_phrase(made))};
+                                     members_str(comm, (rank_list){&(int){(int)own->rank}, 1}),
+                                     wait_str(&start), call_str(made))};
     if (!start.awaited.count && !comm->first_error && holds_up(own, made))
         return (verdict){.sentence =
                              text_of("%s has waited %s in %s",
-                                     members_phrase(comm, (rank_list){&(int){(int)own->rank}, 1}),
-                                     wait_phrase(&start), call_phrase(made))};
+                                     members_str(comm, (rank_list){&(int){(int)own->rank}, 1}),
+                                     wait_str(&start), call_str(made))};
     if (!start.awaited.count)
         return (verdict){0};
     step *steps = malloc((merged->dump_count + 1) * sizeof *steps);

@@ -92,7 +92,7 @@ static int by_number(const void *a, const void *b) {
     return COMPARE(*(const int *)a, *(const int *)b);
 }
 
-const char *global_phrase(const communicator *comm, rank_list ranks) {
+const char *global_str(const communicator *comm, rank_list ranks) {
     const int *known = comm->dumps[0]->global_ranks;
     rank_list global = {allocate(ranks.count, sizeof(int)), ranks.count};
     bool differs = false;
@@ -101,10 +101,10 @@ const char *global_phrase(const communicator *comm, rank_list ranks) {
         differs |= global.ranks[i] != ranks.ranks[i];
     }
     qsort(global.ranks, global.count, sizeof(int), by_number);
-    return differs ? text_of("global %s", ranks_phrase(global)) : NULL;
+    return differs ? text_of("global %s", ranks_str(global)) : NULL;
 }
 
 const char *global_aside(const communicator *comm, int64_t rank) {
-    const char *phrase = global_phrase(comm, (rank_list){&(int){(int)rank}, 1});
-    return phrase ? text_of(" (%s)", phrase) : "";
+    const char *str = global_str(comm, (rank_list){&(int){(int)rank}, 1});
+    return str ? text_of(" (%s)", str) : "";
 }

@@ -31,7 +31,7 @@ typedef struct job {
 } job;
 
 /* `global rank 5` or `global ranks 4, 6`; NULL if they have no other numbers than their own. */
-const char *global_phrase(const communicator *comm, rank_list ranks);
+const char *global_str(const communicator *comm, rank_list ranks);
 
 /* ` (global rank 5)`, or nothing. */
 const char *global_aside(const communicator *comm, int64_t rank);

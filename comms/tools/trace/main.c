@@ -21,13 +21,13 @@ static const char usage[] =
     "  --version            show the version\n"
     "Exits with 1 if a file could not be read or written; the other dumps still count.\n";
 
-typedef struct pile {
+typedef struct dump_list {
     dump **dumps;
     size_t count, capacity;
     bool has_failed;
-} pile;
+} dump_list;
 
-static void add_file(pile *all, const char *path) {
+static void add_file(dump_list *all, const char *path) {
     if (all->count == all->capacity) {
         all->capacity = 2 * all->capacity + 16;
         dump **larger = allocate(all->capacity, sizeof(dump *));
@@ -47,7 +47,7 @@ static int is_named_like_a_dump(const struct dirent *entry) {
            strcmp(dot, ".json") == 0;
 }
 
-static void add_path(pile *all, const char *path) {
+static void add_path(dump_list *all, const char *path) {
     struct dirent **entries;
     int count = scandir(path, &entries, is_named_like_a_dump, alphasort);
     if (count < 0 && errno == ENOTDIR) {
@@ -88,7 +88,7 @@ static int refuse_usage(const char *problem) {
 static int trace(char **paths, int count, const char *timeline) {
     if (timeline && looks_like_a_dump(timeline))
         return refuse_usage(text_of("the timeline would replace the dump %s", plain(timeline)));
-    pile all = {0};
+    dump_list all = {0};
     for (int i = 0; i < count; i++)
         add_path(&all, paths[i]);
     if (!all.count)

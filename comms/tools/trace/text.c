@@ -60,25 +60,25 @@ const char *quoted(const char *text) {
     return text_of("\"%s\"", escape(text, "\"\\"));
 }
 
-const char *ranks_phrase(rank_list list) {
+const char *ranks_str(rank_list list) {
     enum {
-        MOST_RUNS = 8
+        MAX_RUNS = 8
     };
-    const char *phrase = list.count == 1 ? "rank" : "ranks";
+    const char *str = list.count == 1 ? "rank" : "ranks";
     size_t first = 0;
-    for (int runs = 0; first < list.count && runs < MOST_RUNS; runs++) {
+    for (int runs = 0; first < list.count && runs < MAX_RUNS; runs++) {
         size_t last = first;
         while (last + 1 < list.count && list.ranks[last + 1] == list.ranks[last] + 1)
             last++;
-        phrase = text_of("%s%s %d", phrase, runs ? "," : "", list.ranks[first]);
+        str = text_of("%s%s %d", str, runs ? "," : "", list.ranks[first]);
         if (last > first)
-            phrase = text_of("%s-%d", phrase, list.ranks[last]);
+            str = text_of("%s-%d", str, list.ranks[last]);
         first = last + 1;
     }
-    return first < list.count ? text_of("%s and %zu more", phrase, list.count - first) : phrase;
+    return first < list.count ? text_of("%s and %zu more", str, list.count - first) : str;
 }
 
-const char *duration_phrase(double nanoseconds) {
+const char *duration_str(double nanoseconds) {
     if (nanoseconds >= 1e9)
         return text_of("%.2f s", nanoseconds / 1e9);
     return nanoseconds >= 1e6 ? text_of("%.1f ms", nanoseconds / 1e6)

@@ -24,10 +24,10 @@ const char *plain(const char *text);
 const char *quoted(const char *text);
 
 /* "rank 2", or "ranks 0-1, 5". They are in increasing order. */
-const char *ranks_phrase(rank_list list);
+const char *ranks_str(rank_list list);
 
 /* "1.50 s", "12.0 ms" */
-const char *duration_phrase(double nanoseconds);
+const char *duration_str(double nanoseconds);
 
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -29,10 +29,10 @@ static void put_name(timeline *out, const char *kind, int track, const char *nam
                              "tid", track, "args", "name", name));
 }
 
-static int add_track(timeline *out, const dump *own, size_t lane) {
+static int add_track(timeline *out, const dump *own, size_t row) {
     put_name(out, "thread_name", ++out->tracks,
              text_of("%s rank %" PRId64 "%s%s", own->comm->name, own->rank,
-                     global_aside(own->comm, own->rank), lane ? text_of(" (%zu)", lane + 1) : ""));
+                     global_aside(own->comm, own->rank), row ? text_of(" (%zu)", row + 1) : ""));
     return out->tracks;
 }
 
@@ -63,7 +63,7 @@ static void put_call(timeline *out, int track, const call *made) {
     set_number(details, "input_bytes", made->input_bytes);
     set_number(details, "output_bytes", made->output_bytes);
     if (made->waiting_for.count)
-        set_text(details, "waiting_for", ranks_phrase(made->waiting_for));
+        set_text(details, "waiting_for", ranks_str(made->waiting_for));
     const char *name = what->function;
     if (strcmp(made->status, "MC_OK") != 0)
         name = text_of("%s (%s)", name, made->status);
@@ -77,7 +77,7 @@ static int by_start(const void *a, const void *b) {
     return COMPARE((*(const call *const *)a)->start, (*(const call *const *)b)->start);
 }
 
-/* Slices on one track must not overlap, so calls that ran together get a lane each. */
+/* Slices on one track must not overlap, so calls that ran together get a track each. */
 static void put_dump(timeline *out, const dump *own) {
     const call **calls = allocate(own->call_count, sizeof(call *));
     for (size_t i = 0; i < own->call_count; i++)
@@ -85,14 +85,14 @@ static void put_dump(timeline *out, const dump *own) {
     qsort(calls, own->call_count, sizeof(call *), by_start);
     int64_t *free_from = allocate(own->call_count + 1, sizeof *free_from);
     int first_track = add_track(out, own, 0);
-    for (size_t i = 0, lanes = 1; i < own->call_count; i++) {
-        size_t lane = 0;
-        while (lane < lanes && free_from[lane] > calls[i]->start)
-            lane++;
-        if (lane == lanes)
-            add_track(out, own, lanes++);
-        free_from[lane] = calls[i]->end;
-        put_call(out, first_track + (int)lane, calls[i]);
+    for (size_t i = 0, rows = 1; i < own->call_count; i++) {
+        size_t row = 0;
+        while (row < rows && free_from[row] > calls[i]->start)
+            row++;
+        if (row == rows)
+            add_track(out, own, rows++);
+        free_from[row] = calls[i]->end;
+        put_call(out, first_track + (int)row, calls[i]);
     }
     if (own->status[0])
         put_event(out, json_pack("{ss ss ss ss si si sf s{ss}}", "ph", "i", "s", "t", "cat",

@@ -12,36 +12,36 @@ typedef struct finding {
     int64_t time;
 } finding;
 
-const char *members_phrase(const communicator *comm, rank_list ranks) {
+const char *members_str(const communicator *comm, rank_list ranks) {
     const dump *own = ranks.count == 1 ? comm->members[ranks.ranks[0]].own : NULL;
-    const char *facts = global_phrase(comm, ranks);
+    const char *facts = global_str(comm, ranks);
     if (own)
         facts = text_of("%s%s%s, pid %" PRId64, facts ? facts : "", facts ? ", " : "",
                         plain(own->host), own->pid);
-    return text_of("%s of %s%s", ranks_phrase(ranks), comm->name,
+    return text_of("%s of %s%s", ranks_str(ranks), comm->name,
                    facts ? text_of(" (%s)", facts) : "");
 }
 
-/* For an error that names its culprits at first hand. */
+/* For an error that names its culprits itself. */
 static verdict repeat_error(const communicator *comm) {
     const dump *broken = comm->first_error, *waiter = first_waiter(comm);
     rank_list culprits = broken->culprits;
-    const char *where = waiter ? text_of("at %s", call_phrase(open_call(waiter))) : "between calls";
+    const char *where = waiter ? text_of("at %s", call_str(open_call(waiter))) : "between calls";
     if (!culprits.count)
         return (verdict){.sentence = text_of("%s broke %s", comm->name, where)};
-    const char *who = members_phrase(comm, culprits);
+    const char *who = members_str(comm, culprits);
     if (strcmp(broken->status, "MC_PEER_FAILED") == 0)
         return (verdict){.sentence =
                              text_of("%s %s missing %s: %s", who, was_or_were(culprits), where,
-                                     absence_phrase(&comm->members[culprits.ranks[0]]))};
-    const char *deed = "failed";
+                                     absence_str(&comm->members[culprits.ranks[0]]))};
+    const char *action = "failed";
     if (strcmp(broken->status, "MC_ABORTED") == 0)
-        deed = "aborted it";
+        action = "aborted it";
     else if (strcmp(broken->status, "MC_MISMATCH") == 0)
-        deed = "disagreed";
+        action = "disagreed";
     else if (strcmp(broken->status, "MC_TIMEOUT") == 0)
-        deed = text_of("%s late", was_or_were(culprits));
-    return (verdict){.sentence = text_of("%s %s %s", who, deed, where)};
+        action = text_of("%s late", was_or_were(culprits));
+    return (verdict){.sentence = text_of("%s %s %s", who, action, where)};
 }
 
 static verdict judge(const job *merged, const communicator *comm) {
@@ -89,8 +89,8 @@ static void print_inventory(const communicator *comm) {
            comm->size, begun);
     if (comm->members[awaited].awaited > 0)
         printf("; most waited for: rank %d%s, %s in all", awaited, global_aside(comm, awaited),
-               duration_phrase(comm->members[awaited].awaited));
-    const char *global = global_phrase(comm, everyone);
+               duration_str(comm->members[awaited].awaited));
+    const char *global = global_str(comm, everyone);
     if (global)
         printf("; %s", global);
     putchar('\n');

@@ -14,7 +14,7 @@ typedef struct verdict {
 void print_verdicts(const job *merged);
 
 /* `rank 2 of "dp" (global rank 9, node7, pid 4242)` */
-const char *members_phrase(const communicator *comm, rank_list ranks);
+const char *members_str(const communicator *comm, rank_list ranks);
 
 static inline const char *was_or_were(rank_list ranks) {
     return ranks.count == 1 ? "was" : "were";
@@ -37,7 +37,7 @@ const dump *first_waiter(const communicator *comm);
 verdict find_holdup(const job *merged, const communicator *comm);
 
 /* Why a rank has no dump. */
-const char *absence_phrase(const member *absent);
+const char *absence_str(const member *absent);
 
 /* ---- straggler.c ---- */
 

@@ -8,7 +8,7 @@
  *     return ncclx_end(&call);
  *
  * The first failure is kept in the call, and turns the later steps into nothing. Each step returns
- * whether all is well so far. Errors are told as in ncclx.h. */
+ * whether all is well so far. Errors are reported as in ncclx.h. */
 #ifndef NCCLX_CALL_H
 #define NCCLX_CALL_H
 
@@ -56,13 +56,13 @@ static inline bool ncclx_ok(const ncclx_call *call) {
 
 /* Calls a function of the table. Outside a group, ncclInProgress is waited out. */
 #define NCCLX_NCCL(call, function, ...)                                                            \
-    (ncclx_ok(call) ? ncclx_took_nccl(call, #function, (call)->api->function(__VA_ARGS__))         \
+    (ncclx_ok(call) ? ncclx_check_nccl(call, #function, (call)->api->function(__VA_ARGS__))        \
                     : ncclx_ok(call))
 #define NCCLX_CUDA(call, function, ...)                                                            \
-    (ncclx_ok(call) ? ncclx_took_cuda(call, #function, (call)->api->function(__VA_ARGS__))         \
+    (ncclx_ok(call) ? ncclx_check_cuda(call, #function, (call)->api->function(__VA_ARGS__))        \
                     : ncclx_ok(call))
-bool ncclx_took_nccl(ncclx_call *call, const char *function, ncclResult_t result);
-bool ncclx_took_cuda(ncclx_call *call, const char *function, cudaError_t error);
+bool ncclx_check_nccl(ncclx_call *call, const char *function, ncclResult_t result);
+bool ncclx_check_cuda(ncclx_call *call, const char *function, cudaError_t error);
 
 /* Groups do not nest. The end closes an open group even after a failure. */
 bool ncclx_group_start(ncclx_call *call);

@@ -1,6 +1,6 @@
 /* Work on the current device, which is the stream's. It needs neither NCCL nor a communicator, and
  * a graph can capture it. Pointers are to device memory or cudaHostAlloc's, need no alignment, and
- * are not checked. Errors are told as in ncclx.h. */
+ * are not checked. Errors are reported as in ncclx.h. */
 #ifndef NCCLX_LOCAL_H
 #define NCCLX_LOCAL_H
 

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* While any thread captures a graph, CUDA refuses allocations and queries, and spoils the graph,
- * unless the thread that makes them is relaxed. */
+ * unless the thread that makes them is in relaxed capture mode. */
 typedef struct ncclx_relaxed {
     enum cudaStreamCaptureMode before;
     cudaError_t error;
@@ -20,7 +20,7 @@ void ncclx_unrelax(const ncclx_table *api, ncclx_relaxed relaxed);
 
 /* `before` is the device to go back to, or -1 if there is no need, also after a failure. A thread
  * that had no context stays on `device`, since going back would make one on device 0. Errors are
- * told as in ncclx.h, after `who`. */
+ * reported as in ncclx.h, after `who`. */
 ncclResult_t ncclx_enter_device(const char *who, const ncclx_table *api, int device, int *before);
 void ncclx_leave_device(const ncclx_table *api, int before);
 

@@ -1,5 +1,5 @@
-/* An all-reduce of sparse blocks. Ranks first trade a census, so that all know whether every input
- * is good, and then either gather the blocks or reduce them as a dense buffer. */
+/* An all-reduce of sparse blocks. Ranks first exchange their counts, so that all know whether every
+ * input is good, and then either gather the blocks or reduce them as a dense buffer. */
 #include "alarm.h"
 #include "launch.h"
 #include "scratch.h"
@@ -23,20 +23,20 @@ static bool prefers_gathering(const ncclx_call *call, const ncclx_sparse *sparse
     return slot_bytes(sparse, most) < 2 * dense / (size_t)call->size;
 }
 
-static void take_census(ncclx_call *call, const ncclx_sparse *sparse) {
-    ncclx_census mine = {sparse->blocks, sparse->length, sparse->total, 0};
-    ncclx_launch_value(call, sparse->census + call->rank, &mine, sizeof mine);
+static void exchange_counts(ncclx_call *call, const ncclx_sparse *sparse) {
+    ncclx_sparse_counts mine = {sparse->blocks, sparse->length, sparse->total, 0};
+    ncclx_launch_value(call, sparse->counts + call->rank, &mine, sizeof mine);
     ncclx_launch(call, ncclx_mark_blocks_kernel, sparse, sparse->blocks);
     ncclx_launch(call, ncclx_check_blocks_kernel, sparse, sparse->blocks);
-    NCCLX_NCCL(call, ncclAllGather, sparse->census + call->rank, sparse->census, sizeof mine,
+    NCCLX_NCCL(call, ncclAllGather, sparse->counts + call->rank, sparse->counts, sizeof mine,
                ncclUint8, call->comm, call->stream);
-    ncclx_launch(call, ncclx_judge_census_kernel, sparse, 1);
+    ncclx_launch(call, ncclx_check_counts_kernel, sparse, 1);
 }
 
 /* The most blocks that a rank has. If any input is bad, every rank refuses the call. */
-static size_t read_census(ncclx_call *call, const ncclx_sparse *sparse, ncclx_pinned *pinned) {
-    NCCLX_CUDA(call, cudaMemcpyAsync, pinned->for_rank, sparse->census,
-               (size_t)call->size * sizeof(ncclx_census), cudaMemcpyDefault, call->stream);
+static size_t read_counts(ncclx_call *call, const ncclx_sparse *sparse, ncclx_pinned *pinned) {
+    NCCLX_CUDA(call, cudaMemcpyAsync, pinned->for_rank, sparse->counts,
+               (size_t)call->size * sizeof(ncclx_sparse_counts), cudaMemcpyDefault, call->stream);
     if (ncclx_wait(call))
         call->result = ncclx_take_report(sparse->alarm.word);
     size_t most = 0;
@@ -71,24 +71,24 @@ static void reduce(ncclx_call *call, ncclx_sparse sparse, ncclDataType_t datatyp
     bool gathers = most > 0 && prefers_gathering(call, &sparse, most);
 
     /* The slots take the place of the cells, which are done with by then. */
-    size_t census = ncclx_align(ranks * sizeof(ncclx_census));
+    size_t counts_bytes = ncclx_align(ranks * sizeof(ncclx_sparse_counts));
     size_t slots = gathers ? ncclx_times(call, "the blocks", ranks, slot_bytes(&sparse, most)) : 0;
     ncclx_need_kernels(call);
     ncclx_pinned *pinned = ncclx_pinned_of(call);
-    char *scratch = ncclx_scratch(call, census + ncclx_max(cells * sizeof(uint32_t), slots));
+    char *scratch = ncclx_scratch(call, counts_bytes + ncclx_max(cells * sizeof(uint32_t), slots));
     if (!pinned || !scratch)
         return;
-    sparse.census = (void *)scratch;
-    sparse.cells = (void *)(scratch + census);
+    sparse.counts = (void *)scratch;
+    sparse.cells = (void *)(scratch + counts_bytes);
     sparse.alarm = (ncclx_alarm){waits ? &pinned->prompt_alarm : &pinned->alarm, NCCLX_IN_SPARSE};
-    take_census(call, &sparse);
+    exchange_counts(call, &sparse);
     if (waits) {
-        most = read_census(call, &sparse, pinned);
+        most = read_counts(call, &sparse, pinned);
         gathers = prefers_gathering(call, &sparse, most);
         if (gathers) {
             slots = ncclx_times(call, "the blocks", ranks, slot_bytes(&sparse, most));
-            /* If this moves, the census stays behind, where nothing else will be put. */
-            if (!(scratch = ncclx_scratch(call, census + slots)))
+            /* If this moves, the counts stay behind, where nothing else will be put. */
+            if (!(scratch = ncclx_scratch(call, counts_bytes + slots)))
                 return;
         }
     }
@@ -96,7 +96,7 @@ static void reduce(ncclx_call *call, ncclx_sparse sparse, ncclDataType_t datatyp
     NCCLX_CUDA(call, cudaMemsetAsync, sparse.dense, 0, sparse.total * ncclx_size_of(sparse.type),
                call->stream);
     if (gathers) {
-        add_gathered(call, sparse, scratch + census, most);
+        add_gathered(call, sparse, scratch + counts_bytes, most);
         return;
     }
     ncclx_launch(call, ncclx_add_blocks_kernel, &sparse, sparse.blocks * sparse.length);

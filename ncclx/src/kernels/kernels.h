@@ -22,7 +22,7 @@
     X(sum_copies, ncclx_padded)                                                                    \
     X(mark_blocks, ncclx_sparse)                                                                   \
     X(check_blocks, ncclx_sparse)                                                                  \
-    X(judge_census, ncclx_sparse)                                                                  \
+    X(check_counts, ncclx_sparse)                                                                  \
     X(add_blocks, ncclx_sparse)                                                                    \
     X(quantize, ncclx_quantize)                                                                    \
     X(sum_quantized, ncclx_quantize)

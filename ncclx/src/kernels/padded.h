@@ -9,7 +9,7 @@
 
 typedef struct ncclx_slot {
     int64_t rows;
-    int64_t spoilt; /* the sender's input is bad */
+    int64_t is_bad; /* the sender's input is bad */
 } ncclx_slot;
 
 /* A rank's rows among those that are packed in rank order. */
@@ -59,7 +59,7 @@ NCCLX_LOGIC size_t ncclx_pieces_in_slot(const ncclx_padded *all, bool picked) {
                   : ncclx_pieces(all->max_rows * all->row_bytes);
 }
 
-/* An item is a rank. Each checks all the counts, so that all come to the same verdict. */
+/* An item is a rank. Each checks all the counts, so that all come to the same result. */
 NCCLX_LOGIC void ncclx_plan_sends_item(const ncclx_padded *all, size_t item) {
     ncclx_span span = {0, 0};
     size_t sum = 0;
@@ -81,7 +81,7 @@ NCCLX_LOGIC void ncclx_plan_sends_item(const ncclx_padded *all, size_t item) {
     all->sent[item] = span;
     ncclx_slot *slot = ncclx_slot_of(all, all->outgoing, item);
     slot->rows = (int64_t)span.rows;
-    slot->spoilt = bad;
+    slot->is_bad = bad;
 }
 
 /* An item is a piece of a slot. */
@@ -99,7 +99,7 @@ NCCLX_LOGIC void ncclx_pack_item(const ncclx_padded *all, size_t item) {
         at %= pitch;
         source = (size_t)all->picks[span.start + row];
         if (source >= all->from_rows) {
-            slot->spoilt = 1;
+            slot->is_bad = 1;
             ncclx_raise(all->alarm, NCCLX_BAD_INDEX, span.start + row, (int64_t)source);
             return;
         }
@@ -123,12 +123,12 @@ NCCLX_LOGIC void ncclx_plan_receives_item(const ncclx_padded *all, size_t item) 
             span.rows = (size_t)slot.rows;
         }
         sum += (size_t)slot.rows;
-        bool spoilt = slot.spoilt || (size_t)slot.rows > all->max_rows;
+        bool is_bad = slot.is_bad || (size_t)slot.rows > all->max_rows;
         bool unexpected = all->expected && all->expected[rank] != slot.rows;
-        bad = spoilt || unexpected || sum > all->recv_rows;
+        bad = is_bad || unexpected || sum > all->recv_rows;
         if (bad && item == 0)
             ncclx_raise(all->alarm,
-                        spoilt       ? NCCLX_BAD_PEER
+                        is_bad       ? NCCLX_BAD_PEER
                         : unexpected ? NCCLX_UNEXPECTED
                                      : NCCLX_GETS_TOO_MUCH,
                         rank, unexpected ? slot.rows : (int64_t)sum);

@@ -6,9 +6,9 @@
 #include "numbers.h"
 
 /* What each rank tells the others before any block moves. */
-typedef struct ncclx_census {
-    size_t blocks, length, total, spoilt;
-} ncclx_census;
+typedef struct ncclx_sparse_counts {
+    size_t blocks, length, total, is_bad;
+} ncclx_sparse_counts;
 
 typedef struct ncclx_sparse {
     const char *values; /* the blocks of rank `source` */
@@ -19,7 +19,7 @@ typedef struct ncclx_sparse {
     int source, ranks;
     ncclx_type type;
     ncclx_alarm alarm;
-    ncclx_census *census; /* scratch: one for each rank */
+    ncclx_sparse_counts *counts; /* scratch: one for each rank */
     /* Scratch: the result is cut into cells as long as a block, and each notes the block that
      * starts in it. A cell in which none does holds anything. */
     uint32_t *cells;
@@ -35,7 +35,7 @@ NCCLX_LOGIC void ncclx_mark_blocks_item(const ncclx_sparse *sparse, size_t item)
     if (ncclx_block_fits(sparse, start)) {
         sparse->cells[start / sparse->length] = (uint32_t)item;
     } else {
-        sparse->census[sparse->source].spoilt = 1;
+        sparse->counts[sparse->source].is_bad = 1;
         ncclx_raise(sparse->alarm, NCCLX_BAD_INDEX, item, (int64_t)start);
     }
 }
@@ -52,32 +52,32 @@ NCCLX_LOGIC void ncclx_check_blocks_item(const ncclx_sparse *sparse, size_t item
         return;
     size_t other_start = (size_t)sparse->starts[other];
     if (ncclx_max(start, other_start) - ncclx_min(start, other_start) < sparse->length) {
-        sparse->census[sparse->source].spoilt = 1;
+        sparse->counts[sparse->source].is_bad = 1;
         ncclx_raise(sparse->alarm, NCCLX_BLOCKS_OVERLAP, ncclx_min(item, other),
                     (int64_t)ncclx_max(item, other));
     }
 }
 
-/* One item, after the census is gathered. If any rank is wrong, no rank has blocks, and rank 0's
+/* One item, after the counts are gathered. If any rank is wrong, no rank has blocks, and rank 0's
  * entry says so. */
-NCCLX_LOGIC void ncclx_judge_census_item(const ncclx_sparse *sparse, size_t item) {
-    ncclx_census *census = sparse->census + item;
+NCCLX_LOGIC void ncclx_check_counts_item(const ncclx_sparse *sparse, size_t item) {
+    ncclx_sparse_counts *counts = sparse->counts + item;
     bool bad = false;
     for (size_t rank = 0; rank < (size_t)sparse->ranks && !bad; rank++) {
-        bool differs = census[rank].length != census->length || census[rank].total != census->total;
-        bad = differs || census[rank].spoilt;
+        bool differs = counts[rank].length != counts->length || counts[rank].total != counts->total;
+        bad = differs || counts[rank].is_bad;
         if (bad)
             ncclx_raise(sparse->alarm, differs ? NCCLX_SHAPES_DIFFER : NCCLX_BAD_PEER, rank, 0);
     }
     for (int rank = 0; rank < sparse->ranks && bad; rank++)
-        census[rank].blocks = 0;
-    census->spoilt = bad;
+        counts[rank].blocks = 0;
+    counts->is_bad = bad;
 }
 
 /* An item is an element of a block. A rank's blocks are apart, so no two items meet. */
 NCCLX_LOGIC void ncclx_add_blocks_item(const ncclx_sparse *sparse, size_t item) {
     size_t block = item / sparse->length, size = ncclx_size_of(sparse->type);
-    if (block >= sparse->census[sparse->source].blocks)
+    if (block >= sparse->counts[sparse->source].blocks)
         return;
     size_t start = (size_t)sparse->starts[block];
     if (!ncclx_block_fits(sparse, start)) /* the caller has changed it since it was checked */

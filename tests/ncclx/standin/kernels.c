@@ -25,7 +25,7 @@ static void move_ncclx_padded(ncclx_padded *arguments, translator translate) {
 }
 
 static void move_ncclx_sparse(ncclx_sparse *arguments, translator translate) {
-    MOVE(values), MOVE(starts), MOVE(dense), MOVE(alarm.word), MOVE(census), MOVE(cells);
+    MOVE(values), MOVE(starts), MOVE(dense), MOVE(alarm.word), MOVE(counts), MOVE(cells);
 }
 
 static void move_ncclx_quantize(ncclx_quantize *arguments, translator translate) {
