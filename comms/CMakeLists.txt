@@ -18,6 +18,7 @@ add_library(comms_core OBJECT
   src/api/comm/comm.c
   src/api/comm/context.c
   src/api/comm/create.c
+  src/api/comm/extend.c
   src/api/comm/join.c
   src/api/comm/processors.c
   src/api/comm/split.c
@@ -34,6 +35,8 @@ add_library(comms_core OBJECT
   src/core/tick.c
   src/core/wait.c
   src/leaves/config/config.c
+  src/leaves/gpu/place.c
+  src/leaves/gpu/stage.c
   src/leaves/sharding/box.c
   src/leaves/sharding/mesh.c
   src/leaves/sharding/sharding.c

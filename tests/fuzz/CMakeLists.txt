@@ -15,17 +15,21 @@ set(manifest_sources leaves/util/error.c leaves/types/types.c leaves/sharding/bo
     apps/sync/manifest.c)
 list(TRANSFORM manifest_sources PREPEND ${comms}/src/)
 
-set(checkpoint_sources catalog.c commit.c errand.c files.c find.c index_read.c json.c libraries.c
+set(checkpoint_sources catalog.c commit.c operation.c files.c find.c index_read.c json.c libraries.c
     load.c model.c open.c output.c paths.c safetensors.c scanner.c source.c steps.c verify.c)
 list(TRANSFORM checkpoint_sources PREPEND apps/checkpoint/)
 list(APPEND checkpoint_sources leaves/types/elements.c leaves/util/error.c leaves/types/signature.c
-    leaves/types/types.c leaves/sharding/box.c apps/shard/listing.c leaves/sharding/mesh.c
+    leaves/types/types.c leaves/sharding/box.c apps/shard/listing.c apps/shard/team.c leaves/sharding/mesh.c
     apps/shard/plan.c apps/shard/replicas.c leaves/sharding/sharding.c leaves/sharding/tiles.c
     leaves/sharding/views.c)
 list(TRANSFORM checkpoint_sources PREPEND ${comms}/src/)
-set(checkpoint_options mc_blame_self mc_broadcast mc_cast mc_comm_refuse mc_comm_status
-    mc_digest_box mc_digest_bytes mc_poll_ranks mc_replica_share mc_stage_admit mc_stage_in mc_stage_out)
-list(TRANSFORM checkpoint_options REPLACE "(.+)" "-Wl,--defsym=\\1=never_called")
+set(manifest_options mc_comm_settings mc_host_of mc_rank mc_size)
+set(checkpoint_options ${manifest_options} mc_agree mc_broadcast mc_cast mc_comm_fail mc_comm_name
+    mc_comm_status mc_kernels_for
+    mc_digest_box mc_digest_bytes mc_replica_share mc_stage_admit mc_stage_in mc_stage_out)
+foreach(options manifest_options checkpoint_options)
+  list(TRANSFORM ${options} REPLACE "(.+)" "-Wl,--defsym=\\1=never_called")
+endforeach()
 set(kept KEPT="${PROJECT_SOURCE_DIR}/tests/checkpoint")
 
 # These two need their library's headers, and stand in for the rest of their provider themselves.

@@ -1,12 +1,11 @@
 /* The trainers' list of weights, as a server reads it and plans its reads from it. */
 #include "fuzz.h"
 
-#include "api/comm/comm.h"
 #include "apps/sync/manifest.h"
 
-/* Named by the sources that are linked in, but not on this path. */
-void mc_comm_refuse(const mc_comm *comm, const char *function) {
-    (void)comm, (void)function;
+/* The linker puts this in the place of whatever needs a communicator. */
+void never_called(void);
+void never_called(void) {
     abort();
 }
 
@@ -41,21 +40,21 @@ static void plan_whole(const mc_manifest *manifest) {
 /* An input is the list without its two cards, which are long and which the reader only copies. */
 enum {
     HEAD_BYTES = 3 * sizeof(uint64_t),
-    CARD_BYTES = 2 * sizeof(mc_trainer_card)
+    CARD_BYTES = 2 * sizeof(mc_trainer_info)
 };
 
 static mc_status read_list(const uint8_t *data, size_t size) {
-    size_t head = mc_min(size, HEAD_BYTES), cards = size > head ? CARD_BYTES : 0;
-    uint64_t *words = malloc(mc_max(size + cards, 1));
+    size_t head = mc_min(size, HEAD_BYTES), infos = size > head ? CARD_BYTES : 0;
+    uint64_t *words = malloc(mc_max(size + infos, 1));
     REQUIRE(words);
     memcpy(words, data, head);
-    memset((char *)words + head, 'c', cards);
-    memcpy((char *)words + head + cards, data + head, size - head);
+    memset((char *)words + head, 'c', infos);
+    memcpy((char *)words + head + infos, data + head, size - head);
     mc_manifest manifest = {0};
-    mc_status status = mc_manifest_read(words, size + cards, &wanted, by_name, 1, &manifest);
+    mc_status status = mc_manifest_read(words, size + infos, &wanted, by_name, 1, &manifest);
     free(words);
     for (int trainer = 0; trainer < manifest.trainers; trainer++)
-        REQUIRE(memchr(manifest.cards[trainer].address, 0, RT_MAX_ADDRESS));
+        REQUIRE(memchr(manifest.infos[trainer].address, 0, RT_MAX_ADDRESS));
     if (status == MC_OK)
         plan_whole(&manifest);
     mc_manifest_free(&manifest);

@@ -148,6 +148,7 @@ SharedLibrariesExportTheirHeadersAndOnlyVersionedPrefixedSymbols() {
     expect_exports libncclx.so ncclx.h ncclx
     expect_exports libmeshcomms.so comms.h mc_
     expect_exports libmeshcomms.so checkpoint.h mc_
+    expect_exports libmeshcomms.so extend.h mc_
     expect_exports libmeshcomms.so launcher.h mc_
     expect_exports libmeshcomms.so sharding.h mc_
     expect_exports libmeshcomms.so trace.h mc_

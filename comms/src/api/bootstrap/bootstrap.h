@@ -3,7 +3,7 @@
 #ifndef MC_API_BOOTSTRAP_BOOTSTRAP_H
 #define MC_API_BOOTSTRAP_BOOTSTRAP_H
 
-#include "leaves/util/error.h"
+#include "leaves/topology/host_identity.h"
 
 /* Changes with any layout or meaning that ranks share: in the store, in memory or on the network.
  */
@@ -41,9 +41,5 @@ mc_status mc_meeting_round(mc_meeting *meeting, mc_status own, const void *card,
 
 /* Zeroed cards are fine. */
 void mc_cards_free(mc_cards *cards);
-
-/* The same for processes that can share memory, and otherwise not: it stands for this boot of this
- * kernel, the network namespace, the user and MESHCOMMS_HOST_ID. */
-mc_status mc_host_identity(uint64_t *identity);
 
 #endif

@@ -12,7 +12,8 @@ static inline void check_message(mc_checks *checks, const mc_message *message) {
     mc_check_buffer(checks, receives ? "out" : "in", message->buffer, bytes);
     if (!(receives && message->peer == MC_ANY_SOURCE))
         mc_check_rank(checks, "peer", message->peer);
-    if (message->tag < 0 && !(receives && message->tag == MC_ANY_TAG))
+    if (message->tag < 0 && message->tag != MC_RESHARD_TAG &&
+        !(receives && message->tag == MC_ANY_TAG))
         mc_refuse(checks, "tag %d is negative", message->tag);
 }
 

@@ -2,6 +2,7 @@
 #include "comm.h"
 
 #include "api/calls/allocation.h"
+#include "api/comm/extend.h"
 #include "api/comm/join.h"
 #include "api/trace/hooks.h"
 #include "leaves/config/tuning.h"
@@ -93,7 +94,7 @@ static void free_resources(mc_comm *comm) {
     mc_host_close(&comm->host);
     mc_topology_free(&comm->topology);
     free(comm->parent_ranks);
-    mc_mem_free(comm->reshard_scratch);
+    mc_attributes_free(comm->attributes);
     mc_context_release(comm->context);
     mc_comm_release(comm);
 }

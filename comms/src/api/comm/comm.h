@@ -46,8 +46,7 @@ struct mc_comm {
     mc_audit audit;
     rt_list windows;
     int windows_made;
-    atomic_bool is_resharding; /* whoever sets it has the scratch memory */
-    char *reshard_scratch;
+    struct mc_attribute *_Atomic attributes;
     uint64_t transfer_pass;
     mc_observer observer;
     rt_list allocation_node; /* under the lock of allocation.c */

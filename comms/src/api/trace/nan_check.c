@@ -2,9 +2,9 @@
  * exception, and one loop serves every type. */
 #include "api/trace/hooks.h"
 
+#include "leaves/gpu/stage.h"
 #include "leaves/types/types.h"
 #include "ops/device/device.h"
-#include "ops/device/stage.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -133,7 +133,7 @@ static mc_status write_text(void *text, mc_output *output) {
     return mc_output_append(output, text, strlen(text));
 }
 
-static mc_status export_into(exporter *self, mc_errand *errand, const char *path) {
+static mc_status export_into(exporter *self, mc_operation *operation, const char *path) {
     mc_folder folder = {.fd = -1};
     mc_status status = check_part(self);
     if (status == MC_OK)
@@ -145,7 +145,7 @@ static mc_status export_into(exporter *self, mc_errand *errand, const char *path
     if (status == MC_OK)
         status = check_folder(&folder);
     if (status == MC_OK)
-        status = mc_merge_arrays(self->checkpoint, errand, self->arrays, self->count,
+        status = mc_merge_arrays(self->checkpoint, operation, self->arrays, self->count,
                                  mc_jansson.pack("{}"), &folder, MODEL_FILE);
     for (size_t i = 0; i < sizeof config_files / sizeof *config_files && status == MC_OK; i++) {
         const mc_checkpoint_text *config = config_of(self, config_files[i]);
@@ -164,17 +164,17 @@ mc_status mc_checkpoint_export(mc_checkpoint *checkpoint, const char *part, cons
         return mc_fail(MC_INVALID_ARGUMENT, "export: checkpoint or part is NULL");
     exporter self = {checkpoint, part,
                      calloc(checkpoint->catalog.info.arrays + 1, sizeof(mc_merged_array)), 0};
-    mc_errand errand;
+    mc_operation operation;
     char path[PATH_MAX];
-    mc_status status = mc_errand_begin(&errand, NULL, MC_LOAD, options);
+    mc_status status = mc_operation_begin(&operation, NULL, "load", options);
     if (status == MC_OK)
         status = mc_resolve_path(folder, path);
     if (status == MC_OK)
-        status = self.arrays ? export_into(&self, &errand, path)
+        status = self.arrays ? export_into(&self, &operation, path)
                              : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
     while (self.count)
         free((char *)self.arrays[--self.count].name);
     free(self.arrays);
-    mc_errand_end(&errand);
+    mc_operation_end(&operation);
     return MC_ABOUT(status, mc_format("export"));
 }

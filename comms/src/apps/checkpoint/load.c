@@ -20,7 +20,7 @@ typedef struct move {
 
 typedef struct load {
     mc_checkpoint *checkpoint;
-    mc_errand errand;
+    mc_operation operation;
     mc_scanner scanner;
     mc_array_source source;
     target *targets;
@@ -49,7 +49,7 @@ static mc_status check_fit(const load *self, target *wanted, const mc_traits *tr
     mc_element_type held = {wanted->given->type, traits ? traits->element : NULL};
     held.element = element_to_match(self, entry, held);
     wanted->stored_type = entry->type;
-    mc_status status = mc_choose_cast(mc_type_of_entry(entry), held, self->errand.options.cast,
+    mc_status status = mc_choose_cast(mc_type_of_entry(entry), held, self->operation.options.cast,
                                       "stored", &wanted->cast);
     if (status == MC_OK && (sharding->dimensions != entry->dimensions ||
                             memcmp(sharding->shape, entry->shape, sizeof entry->shape) != 0))
@@ -71,7 +71,7 @@ static mc_status add_moves(load *self, const target *wanted, const mc_shard *sha
         self->moves[self->count] = (move){wanted, shard, region, self->count};
         self->count++;
         missing -= mc_box_volume(&region.box);
-        self->errand.total += mc_box_volume(&region.box) * mc_type_size(wanted->stored_type);
+        self->operation.total += mc_box_volume(&region.box) * mc_type_size(wanted->stored_type);
     }
     return missing ? mc_fail(MC_MISMATCH,
                              "the ranks' shards of it were no one array, and rank %d's did not "
@@ -81,7 +81,7 @@ static mc_status add_moves(load *self, const target *wanted, const mc_shard *sha
 }
 
 static mc_status plan_target(load *self, target *wanted, const mc_traits *traits) {
-    mc_checkpoint_options options = self->errand.options;
+    mc_checkpoint_options options = self->operation.options;
     const mc_sharding *sharding = wanted->given->sharding;
     size_t first = mc_first_shard(sharding, options.rank);
     size_t end = mc_first_shard(sharding, options.rank + 1);
@@ -120,7 +120,7 @@ static mc_status about_array(const load *self, mc_status status, const char *nam
 }
 
 static mc_status prepare(load *self, const mc_checkpoint_array *given, size_t count) {
-    mc_errand *errand = &self->errand;
+    mc_operation *operation = &self->operation;
     mc_status status;
     if (count && !given)
         return mc_fail(MC_INVALID_ARGUMENT, "arrays is NULL");
@@ -128,9 +128,9 @@ static mc_status prepare(load *self, const mc_checkpoint_array *given, size_t co
         return out_of_memory();
     for (size_t i = 0; i < count; i++) {
         self->targets[i].given = &given[i];
-        if ((status = mc_errand_check(errand, &given[i], i)) != MC_OK ||
-            (status = mc_errand_admit(errand, &given[i], i, errand->options.rank, MC_WRITTEN)) !=
-                MC_OK)
+        if ((status = mc_operation_check(operation, &given[i], i)) != MC_OK ||
+            (status = mc_operation_admit(operation, &given[i], i, operation->options.rank,
+                                         MC_WRITTEN)) != MC_OK)
             return status;
         status =
             mc_catalog_find(&self->checkpoint->catalog, given[i].name, &self->targets[i].array);
@@ -139,7 +139,8 @@ static mc_status prepare(load *self, const mc_checkpoint_array *given, size_t co
     }
     qsort(self->targets, count, sizeof *self->targets, as_in_catalog);
     for (target *wanted = self->targets; wanted < self->targets + count; wanted++) {
-        status = plan_target(self, wanted, mc_traits_at(errand, (size_t)(wanted->given - given)));
+        status =
+            plan_target(self, wanted, mc_traits_at(operation, (size_t)(wanted->given - given)));
         if (status != MC_OK)
             return about_array(self, status, wanted->given->name);
     }
@@ -148,7 +149,7 @@ static mc_status prepare(load *self, const mc_checkpoint_array *given, size_t co
     for (size_t i = 0; i < self->count; i++)
         if ((status = mc_scanner_open(&self->scanner, self->moves[i].region.stored->file)) != MC_OK)
             return mc_about(status, mc_array_str(self->moves[i].target->given->name, 0));
-    return mc_errand_await(errand);
+    return mc_operation_await(operation);
 }
 
 static mc_status run(load *self) {
@@ -170,18 +171,18 @@ mc_status mc_checkpoint_load(mc_checkpoint *checkpoint, const mc_checkpoint_arra
     if (!checkpoint)
         return mc_fail(MC_INVALID_ARGUMENT, "checkpoint_load: checkpoint is NULL");
     mc_comm *comm = checkpoint->comm;
-    if (comm && mc_comm_check(comm, "checkpoint_load") != MC_OK)
+    if (comm && mc_comm_settings(comm, "checkpoint_load", NULL, NULL) != MC_OK)
         return MC_INVALID_ARGUMENT;
     load self = {.checkpoint = checkpoint, .scanner.input.fd = -1};
-    mc_status status = mc_errand_begin(&self.errand, comm, MC_LOAD, options);
+    mc_status status = mc_operation_begin(&self.operation, comm, "load", options);
     if (status == MC_OK)
-        status = mc_scanner_begin(&self.scanner, checkpoint, &self.errand);
-    status =
-        mc_errand_agree(&self.errand, status == MC_OK ? prepare(&self, arrays, count) : status);
+        status = mc_scanner_begin(&self.scanner, checkpoint, &self.operation);
+    status = mc_operation_agree(&self.operation,
+                                status == MC_OK ? prepare(&self, arrays, count) : status);
     if (status == MC_OK)
-        status = mc_errand_agree(&self.errand, run(&self));
+        status = mc_operation_agree(&self.operation, run(&self));
     mc_scanner_end(&self.scanner);
-    mc_errand_end(&self.errand);
+    mc_operation_end(&self.operation);
     free(self.source.regions);
     free(self.targets);
     free(self.moves);

@@ -16,7 +16,7 @@
 
 typedef struct merge {
     mc_checkpoint *checkpoint;
-    mc_errand *errand;
+    mc_operation *operation;
     const mc_merged_array *arrays;
     size_t count;
     mc_tensor_list header;
@@ -39,7 +39,7 @@ static mc_status open_source(merge *self, size_t index) {
     const mc_stored_array *array;
     mc_status status = mc_catalog_find(catalog, name, &array);
     if (status == MC_OK)
-        status = mc_source_open(&self->source, catalog, array, &self->errand->options);
+        status = mc_source_open(&self->source, catalog, array, &self->operation->options);
     size_t bytes = 0;
     for (size_t i = 0; status == MC_OK && i < self->source.count; i++)
         bytes +=
@@ -63,7 +63,7 @@ static mc_status build_header(merge *self, const mc_checkpoint_entry **chosen, m
         snprintf(note, sizeof note, MC_ELEMENT_NOTE "%s", self->arrays[i].name);
         if (!mc_safetensors_element(mc_type_of_entry(entry), &whole))
             has_memory &= set_text(metadata, note, entry->traits.element);
-        self->errand->total += entry->bytes;
+        self->operation->total += entry->bytes;
     }
     self->header = mc_tensor_list_begin(metadata);
     self->header.has_failed |= !has_memory;
@@ -144,10 +144,10 @@ static mc_status check_target(const merge *self, const mc_folder *folder, const 
     return MC_OK;
 }
 
-mc_status mc_merge_arrays(mc_checkpoint *checkpoint, mc_errand *errand,
+mc_status mc_merge_arrays(mc_checkpoint *checkpoint, mc_operation *operation,
                           const mc_merged_array *arrays, size_t count, mc_json *metadata,
                           const mc_folder *folder, const char *name) {
-    merge self = {checkpoint, errand, arrays, count, .scanner.input.fd = -1};
+    merge self = {checkpoint, operation, arrays, count, .scanner.input.fd = -1};
     const mc_checkpoint_entry **chosen = calloc(count + 1, sizeof(void *));
     if (!chosen)
         mc_json_free(metadata);
@@ -156,7 +156,7 @@ mc_status mc_merge_arrays(mc_checkpoint *checkpoint, mc_errand *errand,
     if (status == MC_OK)
         status = check_target(&self, folder, name);
     if (status == MC_OK)
-        status = mc_scanner_begin(&self.scanner, checkpoint, errand);
+        status = mc_scanner_begin(&self.scanner, checkpoint, operation);
     if (status == MC_OK)
         status = mc_scanner_check_files(&self.scanner);
     if (status == MC_OK && !(self.slab = malloc(SLAB_BYTES)))
@@ -170,8 +170,8 @@ mc_status mc_merge_arrays(mc_checkpoint *checkpoint, mc_errand *errand,
     return status;
 }
 
-static mc_status merge_all(mc_checkpoint *checkpoint, mc_errand *errand, const mc_folder *folder,
-                           const char *name) {
+static mc_status merge_all(mc_checkpoint *checkpoint, mc_operation *operation,
+                           const mc_folder *folder, const char *name) {
     const mc_catalog *catalog = &checkpoint->catalog;
     mc_merged_array *arrays = calloc(catalog->info.arrays + 1, sizeof *arrays);
     mc_json *metadata = mc_jansson.pack("{}");
@@ -185,13 +185,13 @@ static mc_status merge_all(mc_checkpoint *checkpoint, mc_errand *errand, const m
         const mc_checkpoint_text *value = mc_checkpoint_text_at(checkpoint, i);
         const char *text = "";
         if (!value->ranks || !mc_starts_with(value->name, MC_RESERVED_PREFIX))
-            status = mc_choose_text(catalog, value, &errand->options, &text);
+            status = mc_choose_text(catalog, value, &operation->options, &text);
         if (status == MC_OK && !set_text(metadata, value->name, text))
             status = out_of_memory();
     }
     if (status == MC_OK)
-        status = mc_merge_arrays(checkpoint, errand, arrays, catalog->info.arrays, metadata, folder,
-                                 name);
+        status = mc_merge_arrays(checkpoint, operation, arrays, catalog->info.arrays, metadata,
+                                 folder, name);
     else
         mc_json_free(metadata);
     free(arrays);
@@ -202,18 +202,18 @@ mc_status mc_checkpoint_merge(mc_checkpoint *checkpoint, const char *file,
                               const mc_checkpoint_options *options) {
     if (!checkpoint)
         return mc_fail(MC_INVALID_ARGUMENT, "checkpoint_merge: checkpoint is NULL");
-    mc_errand errand;
+    mc_operation operation;
     mc_folder folder = {.fd = -1};
     char path[PATH_MAX];
     const char *name = NULL;
-    mc_status status = mc_errand_begin(&errand, NULL, MC_LOAD, options);
+    mc_status status = mc_operation_begin(&operation, NULL, "load", options);
     if (status == MC_OK)
         status = mc_resolve_path(file, path);
     if (status == MC_OK)
         status = mc_folder_open_around(&folder, path, &name);
     if (status == MC_OK)
-        status = merge_all(checkpoint, &errand, &folder, name);
+        status = merge_all(checkpoint, &operation, &folder, name);
     mc_folder_close(&folder);
-    mc_errand_end(&errand);
+    mc_operation_end(&operation);
     return status;
 }

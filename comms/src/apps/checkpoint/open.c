@@ -25,31 +25,31 @@ static mc_status find_and_read_index(mc_checkpoint *self, const char *path, mc_t
 
 /* Only rank 0 looks, and reads the index, so that all ranks have the same, and storage serves it
  * once. */
-static mc_status share_index(mc_checkpoint *self, mc_errand *errand, const char *path,
+static mc_status share_index(mc_checkpoint *self, mc_operation *operation, const char *path,
                              mc_status own, mc_text *text) {
-    if (own == MC_OK && errand->rank == 0)
+    if (own == MC_OK && operation->team.rank == 0)
         own = find_and_read_index(self, path, text);
     uint64_t bytes = 0;
-    mc_vote vote = {own, 0, {text->bytes, self->reader.has_step ? self->reader.step + 1 : 0}};
-    mc_status status = mc_errand_vote(errand, vote, &bytes);
-    if (status != MC_OK || errand->size == 1)
+    mc_vote vote = {own, {text->bytes, self->reader.has_step ? self->reader.step + 1 : 0}};
+    mc_status status = mc_operation_vote(operation, vote, &bytes);
+    if (status != MC_OK || operation->team.size == 1)
         return status;
-    mc_call call = mc_errand_call(errand);
+    mc_call call = mc_operation_call(operation);
     status = mc_broadcast(self->comm, &self->location, &self->location, sizeof self->location,
                           MC_UINT8, 0, &call);
     if (status != MC_OK)
         return status;
-    if (errand->rank != 0) {
+    if (operation->team.rank != 0) {
         *text = (mc_text){malloc(bytes + 1), bytes, bytes + 1};
         own = !text->at ? mc_fail(MC_OUT_OF_MEMORY, "out of memory for the index")
-              : vote.values[1] != errand->poll.votes[0].values[1]
+              : vote.values[1] != operation->team.votes[0].values[1]
                   ? mc_fail(MC_MISMATCH, "it asks for another step than rank 0")
                   : mc_open_location(&self->folder, path, &self->location);
     }
     /* A program that took that for no checkpoint at all would start afresh. */
     if (own == MC_NOT_FOUND)
         own = mc_fail(MC_SYSTEM_ERROR, "%s, where rank 0 has a checkpoint", rt_last_error());
-    status = mc_errand_agree(errand, own);
+    status = mc_operation_agree(operation, own);
     return status == MC_OK ? mc_broadcast(self->comm, text->at, text->at, bytes, MC_UINT8, 0, &call)
                            : status;
 }
@@ -78,29 +78,29 @@ static mc_status read_catalog(mc_checkpoint *self, const mc_text *text) {
 
 mc_status mc_checkpoint_open(mc_comm *comm, const char *path, const mc_checkpoint_options *options,
                              mc_checkpoint **checkpoint) {
-    if (comm && mc_comm_check(comm, "checkpoint_open") != MC_OK)
+    if (comm && mc_comm_settings(comm, "checkpoint_open", NULL, NULL) != MC_OK)
         return MC_INVALID_ARGUMENT;
-    mc_errand errand;
-    mc_status status = mc_errand_begin(&errand, comm, MC_LOAD, options);
+    mc_operation operation;
+    mc_status status = mc_operation_begin(&operation, comm, "load", options);
     mc_checkpoint *self = checkpoint ? calloc(1, sizeof *self) : NULL;
     if (!self) {
-        status = mc_errand_agree(&errand, checkpoint
-                                              ? mc_fail(MC_OUT_OF_MEMORY, "out of memory")
-                                              : mc_fail(MC_INVALID_ARGUMENT, "checkpoint is NULL"));
-        mc_errand_end(&errand);
+        status = mc_operation_agree(
+            &operation, checkpoint ? mc_fail(MC_OUT_OF_MEMORY, "out of memory")
+                                   : mc_fail(MC_INVALID_ARGUMENT, "checkpoint is NULL"));
+        mc_operation_end(&operation);
         return status;
     }
     self->comm = comm;
     self->folder.fd = -1;
-    self->reader = errand.options;
+    self->reader = operation.options;
     char place[PATH_MAX];
     mc_text text = {0};
-    status = share_index(self, &errand, place,
+    status = share_index(self, &operation, place,
                          status == MC_OK ? mc_resolve_path(path, place) : status, &text);
     if (status == MC_OK)
-        status = mc_errand_agree(&errand, read_catalog(self, &text));
+        status = mc_operation_agree(&operation, read_catalog(self, &text));
     free(text.at);
-    mc_errand_end(&errand);
+    mc_operation_end(&operation);
     if (status == MC_OK)
         *checkpoint = self;
     else

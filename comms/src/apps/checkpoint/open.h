@@ -2,8 +2,8 @@
 #ifndef MC_APPS_CHECKPOINT_OPEN_H
 #define MC_APPS_CHECKPOINT_OPEN_H
 
-#include "apps/checkpoint/errand.h"
 #include "apps/checkpoint/find.h"
+#include "apps/checkpoint/operation.h"
 
 struct mc_checkpoint {
     mc_comm *comm; /* may be NULL */

@@ -36,7 +36,8 @@ mc_status mc_build_header(mc_save *save) {
     for (const mc_write_item *write = plan->writes; write < plan->writes + plan->write_count;
          write++)
         add_tensor(&header, write->item, &plan->catalog.boxes[write->box].box);
-    mc_box sums = {2, .extent = {plan->ends[save->errand.rank].first_sum, sizeof(uint64_t)}};
+    mc_box sums = {2,
+                   .extent = {plan->ends[save->operation.team.rank].first_sum, sizeof(uint64_t)}};
     mc_tensor_list_add(&header, "checksums", (mc_element_type){MC_UINT8, NULL}, sums);
     mc_status status = mc_tensor_list_end(&header);
     save->header = header.text;
@@ -58,7 +59,7 @@ static mc_status write_chunk(writer *self, const char *data, size_t bytes, size_
     }
     if (status == MC_OK)
         status = mc_output_append(&self->output, data, bytes);
-    return status == MC_OK ? mc_errand_advance(&self->save->errand, bytes) : status;
+    return status == MC_OK ? mc_operation_advance(&self->save->operation, bytes) : status;
 }
 
 static mc_status write_box(writer *self, const mc_write_item *write) {
@@ -76,8 +77,8 @@ static mc_status write_box(writer *self, const mc_write_item *write) {
         if (mc_is_one_run(&walk, held->memory))
             data = from.data + from.origin + done;
         else
-            status = mc_errand_copy(&self->save->errand, MC_READ, held->memory, &walk,
-                                    done / element, bytes / element);
+            status = mc_operation_copy(&self->save->operation, MC_READ, held->memory, &walk,
+                                       done / element, bytes / element);
         if (status == MC_OK)
             status = write_chunk(self, data, bytes, block);
     }
@@ -90,8 +91,8 @@ mc_status mc_write_rank_file(mc_save *save, const mc_folder *folder, const char 
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory for a buffer");
     self->save = save;
     self->sum_count = 0;
-    save->errand.total = save->plan.ends[save->errand.rank].offset;
-    self->sums_at = save->header.bytes + save->errand.total;
+    save->operation.total = save->plan.ends[save->operation.team.rank].offset;
+    self->sums_at = save->header.bytes + save->operation.total;
     mc_status status = mc_output_create(&self->output, folder, name);
     if (status == MC_OK)
         status = mc_output_append(&self->output, save->header.at, save->header.bytes);

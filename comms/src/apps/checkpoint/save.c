@@ -22,26 +22,26 @@ static mc_status out_of_memory(void) {
 /* ---- Listing this rank's state ---- */
 
 static mc_status list_array(mc_save *save, const mc_checkpoint_array *array, size_t index) {
-    const mc_errand *errand = &save->errand;
-    mc_status status = mc_errand_check(errand, array, index);
+    const mc_operation *operation = &save->operation;
+    mc_status status = mc_operation_check(operation, array, index);
     if (status != MC_OK)
         return status;
     const mc_sharding *sharding = array->sharding;
     int last = sharding->count ? sharding->shards[sharding->count - 1].rank : 0;
-    if (last >= errand->size)
+    if (last >= operation->team.size)
         return REFUSE("%s: its sharding has rank %d, but %s", mc_array_str(array->name, index).text,
                       last,
-                      errand->poll.comm || errand->size > 1
-                          ? mc_format("there are only %d", errand->size).text
+                      operation->team.comm || operation->team.size > 1
+                          ? mc_format("there are only %d", operation->team.size).text
                           : "there is no communicator");
     return mc_listing_add_array(&save->listing, index, array->name, array->type, sharding,
-                                mc_traits_at(errand, index));
+                                mc_traits_at(operation, index));
 }
 
 static mc_status list_state(mc_save *save, const mc_state *state) {
     if (!state || (state->array_count && !state->arrays) || (state->value_count && !state->values))
         return REFUSE("the state, its arrays or its values are NULL");
-    save->listing.rank = save->errand.rank;
+    save->listing.rank = save->operation.team.rank;
     mc_status status = MC_OK;
     for (size_t i = 0, bytes = 0; i < state->value_count && status == MC_OK; i++) {
         const mc_checkpoint_value *value = &state->values[i];
@@ -56,7 +56,8 @@ static mc_status list_state(mc_save *save, const mc_state *state) {
     }
     for (size_t i = 0; i < state->array_count && status == MC_OK; i++)
         status = list_array(save, &state->arrays[i], i);
-    return status == MC_OK ? mc_listing_close(&save->listing, save->errand.options.traits) : status;
+    return status == MC_OK ? mc_listing_close(&save->listing, save->operation.options.traits)
+                           : status;
 }
 
 static mc_status admit_arrays(mc_save *save, const mc_state *state) {
@@ -65,7 +66,7 @@ static mc_status admit_arrays(mc_save *save, const mc_state *state) {
     mc_status status = MC_OK;
     for (size_t i = 0; i < state->array_count && status == MC_OK; i++) {
         const mc_checkpoint_array *array = &state->arrays[i];
-        status = mc_errand_admit(&save->errand, array, i, save->errand.rank, MC_READ);
+        status = mc_operation_admit(&save->operation, array, i, save->operation.team.rank, MC_READ);
         save->held[i] = (mc_held_array){array->local, array->memory};
     }
     const mc_item *items = save->listing.items;
@@ -79,21 +80,21 @@ static mc_status admit_arrays(mc_save *save, const mc_state *state) {
 mc_status mc_save_begin(mc_save *save, mc_comm *comm, const char *path, const mc_state *state,
                         const mc_checkpoint_options *options) {
     *save = (mc_save){0};
-    mc_status status = mc_errand_begin(&save->errand, comm, MC_SAVE, options);
+    mc_status status = mc_operation_begin(&save->operation, comm, "save", options);
     if (status == MC_OK)
         status = mc_resolve_path(path, save->path);
     if (status == MC_OK)
         status = list_state(save, state);
     if (status == MC_OK)
         status = admit_arrays(save, state);
-    save->errand.options.traits = NULL; /* the caller's, which a saver outlives */
-    return status == MC_OK ? mc_errand_await(&save->errand) : status;
+    save->operation.options.traits = NULL; /* the caller's, which a saver outlives */
+    return status == MC_OK ? mc_operation_await(&save->operation) : status;
 }
 
 void mc_save_end(mc_save *save) {
     mc_save_plan_free(&save->plan);
     mc_listing_free(&save->listing);
-    mc_errand_end(&save->errand);
+    mc_operation_end(&save->operation);
     free(save->held);
     free(save->views);
     free(save->differences.names);
@@ -112,10 +113,10 @@ static mc_status digest_arrays(mc_save *save, uint64_t *digests, uint64_t *share
             continue;
         const mc_held_array *held = &save->held[item->own];
         status = mc_item_share(&save->listing, item, &held->local,
-                               held->memory == MC_MEMORY_DEVICE ? &save->errand.stage : NULL,
+                               held->memory == MC_MEMORY_DEVICE ? &save->operation.stage : NULL,
                                &digests[i], &shares[i]);
         if (status == MC_OK)
-            status = mc_comm_status(save->errand.poll.comm);
+            status = mc_comm_status(save->operation.team.comm);
     }
     return status;
 }
@@ -123,7 +124,7 @@ static mc_status digest_arrays(mc_save *save, uint64_t *digests, uint64_t *share
 static mc_status note_holdings(mc_save *save, const uint64_t *digests, const uint64_t *shares) {
     const mc_listing *listing = &save->listing;
     mc_differences *found = &save->differences;
-    size_t ranks = (size_t)save->errand.size, rank = (size_t)save->errand.rank;
+    size_t ranks = (size_t)save->operation.team.size, rank = (size_t)save->operation.team.rank;
     if (!(found->names = calloc(listing->count + 1, sizeof *found->names)))
         return out_of_memory();
     for (size_t first = 0, end; first < listing->count; first = end)
@@ -146,57 +147,56 @@ static mc_status note_holdings(mc_save *save, const uint64_t *digests, const uin
     return MC_OK;
 }
 
-static mc_status compare_options(mc_errand *errand, mc_status own) {
-    const mc_checkpoint_options *options = &errand->options;
+static mc_status compare_options(mc_operation *operation, mc_status own) {
+    const mc_checkpoint_options *options = &operation->options;
     uint64_t unused;
     mc_vote vote = {
-        own,
-        0,
-        {options->block_bytes, options->has_step != 0, options->has_step ? options->step : 0}};
-    mc_status status = mc_errand_vote(errand, vote, &unused);
-    const mc_vote *votes = errand->poll.votes;
-    for (int rank = 1; rank < errand->size && status == MC_OK; rank++)
+        own, {options->block_bytes, options->has_step != 0, options->has_step ? options->step : 0}};
+    mc_status status = mc_operation_vote(operation, vote, &unused);
+    const mc_vote *votes = operation->team.votes;
+    for (int rank = 1; rank < operation->team.size && status == MC_OK; rank++)
         if (memcmp(votes[rank].values, votes[0].values, sizeof vote.values) != 0)
             status = mc_fail(MC_MISMATCH, "%s: ranks 0 and %d have different %s",
-                             mc_poll_str(&errand->poll).text, rank,
+                             mc_team_str(&operation->team).text, rank,
                              votes[rank].values[0] != votes[0].values[0] ? "block_bytes" : "steps");
     return status;
 }
 
 static mc_status compare_states(mc_save *save, mc_status own) {
-    mc_errand *errand = &save->errand;
-    mc_status status = mc_listing_share(&save->listing, &errand->poll, own);
+    mc_operation *operation = &save->operation;
+    mc_status status = mc_listing_share(&save->listing, &operation->team, own);
     if (status != MC_OK)
         return status;
     size_t count = save->listing.count;
     uint64_t *digests = calloc(2 * count + 1, sizeof *digests);
-    status = compare_options(errand, digests ? digest_arrays(save, digests, digests + count)
-                                             : out_of_memory());
+    status = compare_options(operation, digests ? digest_arrays(save, digests, digests + count)
+                                                : out_of_memory());
     if (status == MC_OK && digests)
-        status = mc_add_shares(&errand->poll, digests + count, count);
+        status = mc_add_shares(&operation->team, digests + count, count);
     if (status == MC_OK && digests)
-        status = mc_errand_agree(errand, note_holdings(save, digests, digests + count));
+        status = mc_operation_agree(operation, note_holdings(save, digests, digests + count));
     free(digests);
     mc_holding *holdings = save->differences.holdings;
     size_t each = save->differences.count;
-    mc_call call = mc_errand_call(errand);
+    mc_call call = mc_operation_call(operation);
     return status == MC_OK && each
-               ? mc_all_gather(errand->poll.comm, holdings + (size_t)errand->rank * each, holdings,
-                               each * sizeof *holdings, MC_UINT8, &call)
+               ? mc_all_gather(operation->team.comm, holdings + (size_t)operation->team.rank * each,
+                               holdings, each * sizeof *holdings, MC_UINT8, &call)
                : status;
 }
 
 /* ---- Planning ---- */
 
 static mc_status plan_own_file(mc_save *save) {
-    mc_status status = mc_plan_save(&save->plan, &save->errand, &save->listing, &save->differences);
+    mc_status status =
+        mc_plan_save(&save->plan, &save->operation, &save->listing, &save->differences);
     return status == MC_OK ? mc_build_header(save) : status;
 }
 
 /* A vote's values are the bytes and the checksum of its rank's header. With NULL, all are alike. */
 static mc_status build_index(mc_save *save, const mc_vote *votes, const mc_vote *own) {
     mc_status status = MC_OK;
-    for (int rank = 0; rank < save->errand.size && status == MC_OK; rank++) {
+    for (int rank = 0; rank < save->operation.team.size && status == MC_OK; rank++) {
         const uint64_t *header = (votes ? &votes[rank] : own)->values;
         mc_file_place end = save->plan.ends[rank];
         mc_stored_file file = {.bytes = header[0] + end.offset + end.first_sum * sizeof(uint64_t),
@@ -210,16 +210,16 @@ static mc_status build_index(mc_save *save, const mc_vote *votes, const mc_vote 
 
 static mc_vote vote_on_header(const mc_save *save, mc_status status) {
     const mc_text *header = &save->header;
-    return (mc_vote){status, 0, {header->bytes, status ? 0 : mc_xxh3(header->at, header->bytes)}};
+    return (mc_vote){status, {header->bytes, status ? 0 : mc_xxh3(header->at, header->bytes)}};
 }
 
 mc_status mc_checkpoint_preview(int ranks, const mc_state *state,
                                 const mc_checkpoint_options *options, size_t *index_bytes) {
     mc_save save = {0};
-    mc_status status = mc_errand_begin(&save.errand, NULL, MC_SAVE, options);
+    mc_status status = mc_operation_begin(&save.operation, NULL, "save", options);
     if (status == MC_OK && (ranks < 1 || ranks > MC_MAX_RANKS))
         status = REFUSE("%d ranks are not from 1 to %d", ranks, MC_MAX_RANKS);
-    save.errand.size = ranks;
+    save.operation.team.size = ranks;
     if (status == MC_OK)
         status = list_state(&save, state);
     mc_listing_assume_same(&save.listing, ranks);
@@ -234,7 +234,7 @@ mc_status mc_checkpoint_preview(int ranks, const mc_state *state,
 /* ---- Writing ---- */
 
 static mc_status make_folder(const mc_save *save, mc_folder *folder) {
-    const mc_checkpoint_options *options = &save->errand.options;
+    const mc_checkpoint_options *options = &save->operation.options;
     char path[PATH_MAX];
     mc_status status =
         mc_join_path(path, save->path, options->has_step ? mc_step_name(options->step).text : "");
@@ -242,8 +242,8 @@ static mc_status make_folder(const mc_save *save, mc_folder *folder) {
 }
 
 static mc_status prepare_folder(mc_save *save, const mc_vote *own, mc_folder *folder, int *lock) {
-    const mc_checkpoint_options *options = &save->errand.options;
-    mc_status status = build_index(save, save->errand.poll.votes, own);
+    const mc_checkpoint_options *options = &save->operation.options;
+    mc_status status = build_index(save, save->operation.team.votes, own);
     if (status == MC_OK)
         status = mc_check_save_target(save->path, options->has_step ? &options->step : NULL);
     if (status == MC_OK)
@@ -252,45 +252,45 @@ static mc_status prepare_folder(mc_save *save, const mc_vote *own, mc_folder *fo
 }
 
 static mc_status prepare(mc_save *save, mc_folder *folder, int *lock) {
-    mc_errand *errand = &save->errand;
+    mc_operation *operation = &save->operation;
     uint64_t random = 0, unused;
     mc_status status = mc_from_transport(rt_random(&random, sizeof random));
-    status =
-        mc_errand_vote(errand, (mc_vote){.status = status, .values = {random}}, &save->generation);
+    status = mc_operation_vote(operation, (mc_vote){.status = status, .values = {random}},
+                               &save->generation);
     if (status != MC_OK)
         return status;
     mc_vote own = vote_on_header(save, plan_own_file(save));
-    status = mc_errand_vote(errand, own, &unused);
+    status = mc_operation_vote(operation, own, &unused);
     if (status != MC_OK)
         return status;
-    return mc_errand_agree(errand,
-                           errand->rank == 0 ? prepare_folder(save, &own, folder, lock) : MC_OK);
+    return mc_operation_agree(
+        operation, operation->team.rank == 0 ? prepare_folder(save, &own, folder, lock) : MC_OK);
 }
 
 /* A rank may remove its file only once it knows that rank 0 will not commit: that is when an error
  * has been shared, or rank 0 says that the index has not changed. That is a vote of 1, since one
  * that fails to arrive leaves the 0 of the vote before. */
 static mc_status write_and_commit(mc_save *save, mc_folder *folder, int *lock) {
-    mc_errand *errand = &save->errand;
-    const mc_checkpoint_options *options = &errand->options;
-    mc_strbuf name = mc_shard_file_name(save->generation, errand->rank);
+    mc_operation *operation = &save->operation;
+    const mc_checkpoint_options *options = &operation->options;
+    mc_strbuf name = mc_shard_file_name(save->generation, operation->team.rank);
     /* Trying to make it also corrects a network file system's memory that there is none. */
-    mc_status status = errand->rank == 0 ? MC_OK : make_folder(save, folder);
-    status = mc_errand_agree(errand, status == MC_OK ? mc_write_rank_file(save, folder, name.text)
-                                                     : status);
+    mc_status status = operation->team.rank == 0 ? MC_OK : make_folder(save, folder);
+    status = mc_operation_agree(
+        operation, status == MC_OK ? mc_write_rank_file(save, folder, name.text) : status);
     uint64_t may_remove =
-        errand->rank == 0 || (status != MC_OK && !mc_host_broken(&errand->poll.comm->host));
+        operation->team.rank == 0 || (status != MC_OK && !mc_team_is_broken(&operation->team));
     if (status == MC_OK) {
         bool is_live = false;
-        if (errand->rank == 0)
+        if (operation->team.rank == 0)
             status =
                 mc_commit(folder, save->generation, &save->plan.catalog, &save->index, &is_live);
-        if (errand->rank == 0 && status == MC_OK && options->has_step)
+        if (operation->team.rank == 0 && status == MC_OK && options->has_step)
             mc_remove_old_steps(save->path, options->step, options->keep);
         may_remove &= !is_live;
         mc_folder_unlock(lock); /* before any rank can return, and save again by itself */
-        status = mc_errand_vote(errand, (mc_vote){.status = status, .values = {may_remove}},
-                                &may_remove);
+        status = mc_operation_vote(operation, (mc_vote){.status = status, .values = {may_remove}},
+                                   &may_remove);
     }
     if (status != MC_OK && may_remove && folder->fd >= 0)
         unlinkat(folder->fd, name.text, 0);
@@ -301,8 +301,8 @@ mc_status mc_save_finish(mc_save *save, mc_status own) {
     mc_folder folder = {.fd = -1};
     int lock = -1;
     mc_listing_assume_same(&save->listing, 1);
-    mc_status status =
-        save->errand.size > 1 ? compare_states(save, own) : mc_errand_agree(&save->errand, own);
+    mc_status status = save->operation.team.size > 1 ? compare_states(save, own)
+                                                     : mc_operation_agree(&save->operation, own);
     if (status == MC_OK)
         status = prepare(save, &folder, &lock);
     if (status == MC_OK)
@@ -315,7 +315,7 @@ mc_status mc_save_finish(mc_save *save, mc_status own) {
 
 mc_status mc_checkpoint_save(mc_comm *comm, const char *path, const mc_state *state,
                              const mc_checkpoint_options *options) {
-    if (comm && mc_comm_check(comm, "checkpoint_save") != MC_OK)
+    if (comm && mc_comm_settings(comm, "checkpoint_save", NULL, NULL) != MC_OK)
         return MC_INVALID_ARGUMENT;
     mc_save save;
     return mc_save_finish(&save, mc_save_begin(&save, comm, path, state, options));

@@ -11,7 +11,7 @@ typedef struct mc_held_array {
 } mc_held_array;
 
 typedef struct mc_save {
-    mc_errand errand;
+    mc_operation operation;
     char path[PATH_MAX];
     mc_listing listing;
     mc_held_array *held; /* by the items' `own` */

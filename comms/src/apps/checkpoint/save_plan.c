@@ -14,7 +14,7 @@
 
 typedef struct planner {
     mc_save_plan *plan;
-    const mc_errand *errand;
+    const mc_operation *operation;
     const mc_listing *listing;
     const mc_differences *differences;
     size_t *loads; /* the bytes that each rank has been given, or must take */
@@ -53,7 +53,7 @@ static size_t block_bytes_for(const mc_item *item, const mc_box *box) {
 /* `shard` is this rank's, and counts only if it is the writer. */
 static mc_status place_box(planner *self, int rank, const mc_shard *shard, const mc_box *box) {
     mc_save_plan *plan = self->plan;
-    size_t given = self->errand->options.block_bytes;
+    size_t given = self->operation->options.block_bytes;
     mc_stored_box stored = {*box, (size_t)rank, bytes_of(self->item, box),
                             .block_bytes = given ? given : block_bytes_for(self->item, box)};
     plan->ends[rank].offset += stored.bytes;
@@ -61,7 +61,7 @@ static mc_status place_box(planner *self, int rank, const mc_shard *shard, const
     self->hash = mc_hash_word(self->hash, (uint64_t)rank);
     for (int d = 0; d < box->dimensions; d++)
         self->hash = mc_hash_word(mc_hash_word(self->hash, box->start[d]), box->extent[d]);
-    if (rank == self->errand->rank) {
+    if (rank == self->operation->team.rank) {
         if (!mc_grow(&plan->writes, &plan->write_room, plan->write_count + 1, sizeof *plan->writes))
             return out_of_memory();
         plan->writes[plan->write_count++] =
@@ -95,7 +95,7 @@ static mc_status place_tiles(planner *self) {
         for (size_t i = 0; i < tile->holder_count; i++) {
             const mc_shard *shard = &sharding->shards[sharding->holders[tile->first_holder + i]];
             self->holders[i] = shard->rank;
-            own = shard->rank == self->errand->rank ? shard : own;
+            own = shard->rank == self->operation->team.rank ? shard : own;
         }
         status = spread_box(self, self->holders, tile->holder_count, own, &tile->box);
     }
@@ -200,7 +200,7 @@ static int by_holding(const void *a, const void *b, void *context) {
 
 /* A rank has one copy of a name, so their order does not matter to its file. */
 static mc_status add_copies(planner *self, size_t size, size_t name, int *ranks) {
-    size_t count = (size_t)self->errand->size;
+    size_t count = (size_t)self->operation->team.size;
     memcpy(ranks, self->ranks, count * sizeof *ranks);
     qsort_r(ranks, count, sizeof *ranks, by_holding, &(ordering){self, name});
     mc_status status = MC_OK;
@@ -243,14 +243,15 @@ static void weigh(planner *self) {
                 self->loads[sharding->shards[sharding->holders[sharding->tiles[t].first_holder]]
                                 .rank] += bytes_of(item, &sharding->tiles[t].box);
     }
-    self->slab_bytes = mc_max(total / (size_t)self->errand->size / SLABS_IN_SHARE, SMALLEST_SLAB);
+    self->slab_bytes =
+        mc_max(total / (size_t)self->operation->team.size / SLABS_IN_SHARE, SMALLEST_SLAB);
 }
 
-mc_status mc_plan_save(mc_save_plan *plan, const mc_errand *errand, const mc_listing *listing,
+mc_status mc_plan_save(mc_save_plan *plan, const mc_operation *operation, const mc_listing *listing,
                        const mc_differences *differences) {
-    size_t ranks = (size_t)errand->size;
+    size_t ranks = (size_t)operation->team.size;
     planner self = {plan,
-                    errand,
+                    operation,
                     listing,
                     differences,
                     calloc(ranks, sizeof(size_t)),

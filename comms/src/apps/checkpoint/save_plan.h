@@ -2,7 +2,7 @@
 #ifndef MC_APPS_CHECKPOINT_SAVE_PLAN_H
 #define MC_APPS_CHECKPOINT_SAVE_PLAN_H
 
-#include "apps/checkpoint/errand.h"
+#include "apps/checkpoint/operation.h"
 
 /* What a rank has under a name in which the ranks differ. */
 typedef struct mc_holding {
@@ -32,7 +32,7 @@ typedef struct mc_save_plan {
 } mc_save_plan;
 
 /* Fills an empty plan, which the caller frees either way. */
-mc_status mc_plan_save(mc_save_plan *plan, const mc_errand *errand, const mc_listing *listing,
+mc_status mc_plan_save(mc_save_plan *plan, const mc_operation *operation, const mc_listing *listing,
                        const mc_differences *differences);
 void mc_save_plan_free(mc_save_plan *plan);
 

@@ -93,10 +93,10 @@ static void free_saver(mc_saver *self) {
 }
 
 mc_status mc_saver_create(mc_comm *comm, mc_saver **saver) {
-    if (comm && mc_comm_check(comm, "saver_create") != MC_OK)
+    if (comm && mc_comm_settings(comm, "saver_create", NULL, NULL) != MC_OK)
         return MC_INVALID_ARGUMENT;
-    mc_errand errand;
-    mc_status status = mc_errand_begin(&errand, comm, MC_SAVE, NULL);
+    mc_operation operation;
+    mc_status status = mc_operation_begin(&operation, comm, "save", NULL);
     mc_saver *self = saver ? calloc(1, sizeof *self) : NULL;
     if (!self)
         status = saver ? mc_fail(MC_OUT_OF_MEMORY, "out of memory")
@@ -106,12 +106,12 @@ mc_status mc_saver_create(mc_comm *comm, mc_saver **saver) {
         atomic_init(&self->is_done, true);
         status = take_slot(self);
     }
-    status = mc_errand_agree(&errand, status);
-    mc_errand_end(&errand);
+    status = mc_operation_agree(&operation, status);
+    mc_operation_end(&operation);
     if (self && comm && status == MC_OK) {
-        mc_strbuf name = mc_format("%.56s/saver", comm->host.name);
+        mc_strbuf name = mc_format("%.56s/saver", mc_comm_name(comm));
         mc_comm_options options = {.size = sizeof options, .name = name.text};
-        status = mc_comm_split(comm, 0, comm->rank, &options, &self->comm);
+        status = mc_comm_split(comm, 0, mc_rank(comm), &options, &self->comm);
     }
     if (!self || status != MC_OK) {
         free_saver(self);
@@ -177,8 +177,8 @@ static mc_status copy_part(const mc_save *save, const mc_view *from, mc_memory_k
     mc_walk walk = mc_walk_of(&box, element, mc_side_packed(to->data, &box, element, 0),
                               mc_side_in_view(from, &(mc_shard){0}, &box));
     if (!mc_is_one_run(&walk, memory) || volume * element < STREAM_FROM)
-        return mc_errand_copy(&save->errand, MC_READ, memory, &walk, 0, volume);
-    save->errand.kernels->copy_streaming(to->data, from->data, volume * element);
+        return mc_operation_copy(&save->operation, MC_READ, memory, &walk, 0, volume);
+    save->operation.team.kernels->copy_streaming(to->data, from->data, volume * element);
     return MC_OK;
 }
 
@@ -235,7 +235,7 @@ static mc_status launch(mc_saver *self, mc_status own) {
     if (own == MC_OK && atomic_load(&self->is_aborted))
         own = mc_fail(MC_ABORTED, "the saver has been aborted");
     mc_error_recall(&self->outcome, own);
-    self->save.errand.is_aborted = &self->is_aborted;
+    self->save.operation.is_aborted = &self->is_aborted;
     atomic_store(&self->is_done, false);
     mc_status status = mc_from_transport(rt_thread_start("mc-saver", run, self, &self->thread));
     self->has_thread = status == MC_OK;

@@ -9,9 +9,9 @@
 #define SUMS_AT_A_TIME 256
 
 mc_status mc_scanner_begin(mc_scanner *scanner, const mc_checkpoint *checkpoint,
-                           mc_errand *errand) {
+                           mc_operation *operation) {
     *scanner = (mc_scanner){.checkpoint = checkpoint,
-                            .errand = errand,
+                            .operation = operation,
                             .input.fd = -1,
                             .is_checked = calloc(checkpoint->catalog.info.files + 1, sizeof(bool)),
                             .buffer = aligned_alloc(64, MC_MAX_BLOCK_BYTES + 2 * CAST_BYTES)};
@@ -141,7 +141,7 @@ static mc_status read_blocks(const reading *self, char *into, size_t first, size
 static mc_status copy_out(const reading *self, mc_side from, size_t first, size_t count) {
     const mc_destination *to = self->to;
     mc_walk walk = mc_walk_of(self->wanted, self->held_size, to->side, from);
-    return mc_errand_copy(self->scanner->errand, MC_WRITTEN, to->memory, &walk, first, count);
+    return mc_operation_copy(self->scanner->operation, MC_WRITTEN, to->memory, &walk, first, count);
 }
 
 static mc_status cast_out(const reading *self, mc_side from, size_t first, size_t end) {
@@ -154,7 +154,8 @@ static mc_status cast_out(const reading *self, mc_side from, size_t first, size_
         mc_walk walk =
             mc_walk_of(box, stored_size, mc_side_packed(before, box, stored_size, first), from);
         mc_walk_copy(&walk, first, count);
-        mc_cast_elements(self->scanner->errand->kernels, self->to->cast, after, before, count);
+        mc_cast_elements(self->scanner->operation->team.kernels, self->to->cast, after, before,
+                         count);
         status = copy_out(self, mc_side_packed(after, box, held_size, first), first, count);
     }
     return status;
@@ -214,7 +215,7 @@ mc_status mc_scanner_read(mc_scanner *scanner, mc_type type, const mc_region *re
         else
             status = read_through_buffer(&self, first, end, low, high);
         if (status == MC_OK)
-            status = mc_errand_advance(scanner->errand, bytes);
+            status = mc_operation_advance(scanner->operation, bytes);
     }
     return status;
 }

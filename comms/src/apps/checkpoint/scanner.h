@@ -7,7 +7,7 @@
 
 typedef struct mc_scanner {
     const mc_checkpoint *checkpoint;
-    mc_errand *errand;
+    mc_operation *operation;
     mc_input input;
     bool *is_checked; /* for each file */
     char *buffer;
@@ -17,7 +17,8 @@ typedef struct mc_scanner {
 } mc_scanner;
 
 /* End it either way. */
-mc_status mc_scanner_begin(mc_scanner *scanner, const mc_checkpoint *checkpoint, mc_errand *errand);
+mc_status mc_scanner_begin(mc_scanner *scanner, const mc_checkpoint *checkpoint,
+                           mc_operation *operation);
 void mc_scanner_end(mc_scanner *scanner);
 
 /* Opens a file. The first time, it checks the length and the header. */
@@ -33,7 +34,7 @@ typedef struct mc_destination {
     mc_element_cast cast;
 } mc_destination;
 
-/* Reads the region's box, of elements of this type. The errand advances by its stored bytes. */
+/* Reads the region's box, of elements of this type. The operation advances by its stored bytes. */
 mc_status mc_scanner_read(mc_scanner *scanner, mc_type type, const mc_region *region,
                           const mc_destination *to);
 

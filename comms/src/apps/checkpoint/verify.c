@@ -31,14 +31,14 @@ static mc_status verify_one(mc_checkpoint *checkpoint, mc_scanner *scanner, cons
     if (status != MC_OK)
         return mc_about(mc_about(status, mc_checkpoint_str(checkpoint)), mc_array_str(name, 0));
     for (const mc_stored_array *copy = array; copy; copy = mc_next_copy(copy))
-        scanner->errand->total += mc_bytes_of_copy(catalog, copy);
+        scanner->operation->total += mc_bytes_of_copy(catalog, copy);
     return verify_array(checkpoint, scanner, array);
 }
 
 /* Files first, so that a missing one is not found only after hours of reading. */
 static mc_status verify_all(mc_checkpoint *checkpoint, mc_scanner *scanner) {
     const mc_catalog *catalog = &checkpoint->catalog;
-    scanner->errand->total = catalog->info.bytes;
+    scanner->operation->total = catalog->info.bytes;
     mc_status status = mc_scanner_check_files(scanner);
     for (size_t i = 0; i < catalog->info.arrays && status == MC_OK; i++) {
         const mc_stored_array *array = &catalog->arrays[catalog->first_arrays[i]];
@@ -52,14 +52,14 @@ mc_status mc_checkpoint_verify(mc_checkpoint *checkpoint, const char *name,
                                const mc_checkpoint_options *options) {
     if (!checkpoint)
         return mc_fail(MC_INVALID_ARGUMENT, "checkpoint_verify: checkpoint is NULL");
-    mc_errand errand;
+    mc_operation operation;
     mc_scanner scanner = {.input.fd = -1};
-    mc_status status = mc_errand_begin(&errand, NULL, MC_LOAD, options);
+    mc_status status = mc_operation_begin(&operation, NULL, "load", options);
     if (status == MC_OK)
-        status = mc_scanner_begin(&scanner, checkpoint, &errand);
+        status = mc_scanner_begin(&scanner, checkpoint, &operation);
     if (status == MC_OK)
         status = name ? verify_one(checkpoint, &scanner, name) : verify_all(checkpoint, &scanner);
     mc_scanner_end(&scanner);
-    mc_errand_end(&errand);
+    mc_operation_end(&operation);
     return status;
 }

@@ -1,2 +1,2 @@
 target_sources(comms_core PRIVATE
-  agree.c announce.c digest.c holders.c listing.c mover.c plan.c replicas.c reshard.c)
+  plan_compare.c team.c announce.c digest.c holders.c listing.c mover.c plan.c replicas.c reshard.c)

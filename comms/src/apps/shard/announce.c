@@ -122,12 +122,12 @@ static mc_status take_items(mc_word_reader in, mc_listing *listing, size_t own_c
 }
 
 /* From the votes: how many words each rank announces. Of ranks with the same items, the lowest. */
-static mc_status choose_announcers(const mc_poll *poll, size_t *counts, size_t *total) {
+static mc_status choose_announcers(const mc_team *team, size_t *counts, size_t *total) {
     mc_key_map seen = {0};
     bool has_memory = true;
-    for (int rank = 0; rank < poll->comm->size && has_memory; rank++) {
-        size_t words = poll->votes[rank].values[0], number = 0, earlier = seen.count;
-        has_memory = mc_number_key(&seen, poll->votes[rank].plan, &number);
+    for (int rank = 0; rank < team->size && has_memory; rank++) {
+        size_t words = team->votes[rank].values[0], number = 0, earlier = seen.count;
+        has_memory = mc_number_key(&seen, team->votes[rank].values[MC_VOTE_HASH], &number);
         counts[rank] = number == earlier && (!*total || *total + words <= ROUND_WORDS) ? words : 0;
         *total += counts[rank];
     }
@@ -136,23 +136,23 @@ static mc_status choose_announcers(const mc_poll *poll, size_t *counts, size_t *
 }
 
 /* An error of this rank alone is left in `own`, for the next vote. */
-static mc_status run_round(mc_listing *listing, size_t own_count, mc_poll *poll, mc_status *own) {
-    mc_comm *comm = poll->comm;
-    size_t *counts = calloc((size_t)comm->size, sizeof *counts), total = 0, offset = 0;
-    *own = counts ? choose_announcers(poll, counts, &total) : out_of_memory();
+static mc_status run_round(mc_listing *listing, size_t own_count, mc_team *team, mc_status *own) {
+    mc_comm *comm = team->comm;
+    size_t *counts = calloc((size_t)team->size, sizeof *counts), total = 0, offset = 0;
+    *own = counts ? choose_announcers(team, counts, &total) : out_of_memory();
     uint64_t *words = *own == MC_OK ? calloc(total + 1, MC_WORD) : NULL;
-    for (int rank = 0; words && rank < comm->rank; rank++)
+    for (int rank = 0; words && rank < team->rank; rank++)
         offset += counts[rank];
     if (!words)
         *own = out_of_memory();
-    else if (counts[comm->rank])
+    else if (counts[team->rank])
         *own = put_items(&(mc_word_writer){words + offset, 0}, listing->items, own_count);
-    mc_status status = mc_poll_ranks(poll, (mc_vote){.status = mc_blame_self(poll, *own, NULL)});
-    mc_call call = {.size = sizeof call, .timeout = poll->timeout};
+    mc_status status = mc_team_vote(team, (mc_vote){.status = mc_blame_self(team, *own, NULL)});
+    mc_call call = {.size = sizeof call, .timeout = team->timeout};
     if (status == MC_OK && words)
         status = mc_all_gather_v(comm, words + offset, words, counts, NULL, MC_UINT64, &call);
     offset = 0;
-    for (int rank = 0; words && rank < comm->size && status == MC_OK && *own == MC_OK; rank++) {
+    for (int rank = 0; words && rank < team->size && status == MC_OK && *own == MC_OK; rank++) {
         *own =
             take_items((mc_word_reader){words + offset, counts[rank], false}, listing, own_count);
         offset += counts[rank];
@@ -162,23 +162,24 @@ static mc_status run_round(mc_listing *listing, size_t own_count, mc_poll *poll,
     return status;
 }
 
-mc_status mc_announce_items(mc_listing *listing, mc_poll *poll, mc_status own) {
+mc_status mc_announce_items(mc_listing *listing, mc_team *team, mc_status own) {
     for (size_t own_count = listing->count;;) {
         mc_word_writer counted = {0};
-        mc_vote vote = {.plan = MC_HASH_START};
+        mc_vote vote = {.values[MC_VOTE_HASH] = MC_HASH_START};
         if (own == MC_OK)
             own = put_items(&counted, listing->items, own_count);
         for (size_t i = 0; i < own_count; i++)
             if (!listing->items[i].is_known)
-                vote.plan = mc_hash_word(vote.plan, listing->items[i].key);
+                vote.values[MC_VOTE_HASH] =
+                    mc_hash_word(vote.values[MC_VOTE_HASH], listing->items[i].key);
         vote.values[0] = counted.count;
-        vote.status = mc_blame_self(poll, own, NULL);
-        mc_status status = mc_poll_ranks(poll, vote);
+        vote.status = mc_blame_self(team, own, NULL);
+        mc_status status = mc_team_vote(team, vote);
         bool is_all_known = true; /* if all have the same left, as they usually do at once */
-        for (int rank = 0; rank < poll->comm->size && status == MC_OK; rank++)
-            is_all_known &= poll->votes[rank].plan == vote.plan;
+        for (int rank = 0; rank < team->size && status == MC_OK; rank++)
+            is_all_known &= team->votes[rank].values[MC_VOTE_HASH] == vote.values[MC_VOTE_HASH];
         if (status == MC_OK && !is_all_known)
-            status = run_round(listing, own_count, poll, &own);
+            status = run_round(listing, own_count, team, &own);
         if (status != MC_OK || is_all_known)
             return status;
     }

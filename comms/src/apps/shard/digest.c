@@ -108,21 +108,21 @@ mc_status mc_replica_share(const mc_sharding *sharding, int rank, const mc_local
     return status;
 }
 
-mc_status mc_add_shares(const mc_poll *poll, uint64_t *shares, size_t count) {
-    mc_call call = {.size = sizeof call, .timeout = poll->timeout};
-    return mc_all_reduce(poll->comm, shares, shares, count, MC_UINT64, MC_SUM, &call);
+mc_status mc_add_shares(const mc_team *team, uint64_t *shares, size_t count) {
+    mc_call call = {.size = sizeof call, .timeout = team->timeout};
+    return mc_all_reduce(team->comm, shares, shares, count, MC_UINT64, MC_SUM, &call);
 }
 
-mc_status mc_require_equal_replicas(const mc_poll *poll, uint64_t *shares, size_t count,
+mc_status mc_require_equal_replicas(const mc_team *team, uint64_t *shares, size_t count,
                                     const char *(*name_of)(const void *context, size_t index),
                                     const void *context) {
-    mc_status status = mc_add_shares(poll, shares, count);
+    mc_status status = mc_add_shares(team, shares, count);
     for (size_t i = 0; i < count && status == MC_OK; i++)
         if (shares[i])
             status =
                 mc_fail(MC_MISMATCH,
                         "%s: %s: the ranks' replicas of it differ (broadcast one, or give each "
                         "rank's array a shard or a name of its own)",
-                        mc_poll_str(poll).text, mc_array_str(name_of(context, i), i).text);
+                        mc_team_str(team).text, mc_array_str(name_of(context, i), i).text);
     return status;
 }

@@ -4,8 +4,8 @@
 #ifndef MC_APPS_SHARD_DIGEST_H
 #define MC_APPS_SHARD_DIGEST_H
 
-#include "apps/shard/agree.h"
-#include "ops/device/stage.h"
+#include "apps/shard/team.h"
+#include "leaves/gpu/stage.h"
 
 /* For telling apart data that nobody forges. It is never stored. */
 uint64_t mc_digest_bytes(uint64_t seed, const void *data, size_t bytes);
@@ -27,10 +27,10 @@ mc_status mc_replica_share(const mc_sharding *sharding, int rank, const mc_local
                            const mc_stage *stage, uint64_t *share);
 
 /* A collective: adds up the ranks' shares of each array, in place. */
-mc_status mc_add_shares(const mc_poll *poll, uint64_t *shares, size_t count);
+mc_status mc_add_shares(const mc_team *team, uint64_t *shares, size_t count);
 
 /* The same, and then MC_MISMATCH with the cure for the first array whose replicas differ. */
-mc_status mc_require_equal_replicas(const mc_poll *poll, uint64_t *shares, size_t count,
+mc_status mc_require_equal_replicas(const mc_team *team, uint64_t *shares, size_t count,
                                     const char *(*name_of)(const void *context, size_t index),
                                     const void *context);
 

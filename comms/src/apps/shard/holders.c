@@ -69,7 +69,7 @@ static mc_strbuf difference(const mc_item *item, const mc_item *other) {
                             : mc_format("no sharding");
 }
 
-mc_status mc_fail_on_items(const mc_listing *listing, mc_poll *poll, size_t first) {
+mc_status mc_fail_on_items(const mc_listing *listing, mc_team *team, size_t first) {
     const mc_item *items = listing->items, *usual = &items[first];
     size_t own = MC_NO_ITEM, end = mc_end_of_name(listing, first);
     for (size_t i = first; i < end; i++) {
@@ -78,12 +78,12 @@ mc_status mc_fail_on_items(const mc_listing *listing, mc_poll *poll, size_t firs
             (items[i].holders == usual->holders && items[i].lowest < usual->lowest))
             usual = &items[i];
     }
-    mc_status status = mc_poll_ranks(poll, (mc_vote){.values = {own}});
+    mc_status status = mc_team_vote(team, (mc_vote){.values = {own}});
     if (status != MC_OK)
         return status;
     mc_dissent dissent = {.odd = -1};
-    for (int rank = poll->comm->size - 1; rank >= 0; rank--) {
-        size_t theirs = poll->votes[rank].values[0];
+    for (int rank = team->size - 1; rank >= 0; rank--) {
+        size_t theirs = team->votes[rank].values[0];
         if (theirs == (size_t)(usual - items)) {
             dissent.usual = rank;
         } else if (theirs != MC_NO_ITEM ||
@@ -92,14 +92,14 @@ mc_status mc_fail_on_items(const mc_listing *listing, mc_poll *poll, size_t firs
             dissent.odd = rank;
         }
     }
-    size_t odd = dissent.odd < 0 ? MC_NO_ITEM : poll->votes[dissent.odd].values[0];
+    size_t odd = dissent.odd < 0 ? MC_NO_ITEM : team->votes[dissent.odd].values[0];
     if (odd == MC_NO_ITEM)
         return mc_fail_on_dissent(
-            poll, &dissent, "rank %d's sharding of %s gives elements to a rank that lacks it (%s)",
+            team, &dissent, "rank %d's sharding of %s gives elements to a rank that lacks it (%s)",
             dissent.usual, mc_item_str(usual).text,
             dissent.odd < 0 ? "no rank lists it as its own" : mc_ranks_str(&dissent.minority).text);
     return mc_fail_on_dissent(
-        poll, &dissent,
+        team, &dissent,
         "the ranks disagree on %s: rank %d has %s, rank %d has %s (the minority is %s)",
         mc_item_str(usual).text, dissent.odd, difference(&items[odd], usual).text, dissent.usual,
         difference(usual, &items[odd]).text, mc_ranks_str(&dissent.minority).text);
@@ -190,7 +190,7 @@ typedef struct counts {
     uint32_t *places; /* of this rank's own items */
 } counts;
 
-static mc_status count_holders(mc_listing *listing, const mc_poll *poll, const counts *all) {
+static mc_status count_holders(mc_listing *listing, const mc_team *team, const counts *all) {
     mc_item *items = listing->items;
     uint32_t rank = (uint32_t)listing->rank;
     for (size_t i = 0, own = 0; i < listing->count; i++)
@@ -203,12 +203,12 @@ static mc_status count_holders(mc_listing *listing, const mc_poll *poll, const c
                               ? (tally){~rank, rank, same_as, ~same_as, items[i].use_first}
                               : (tally){0};
     }
-    mc_call call = {.size = sizeof call, .timeout = poll->timeout};
+    mc_call call = {.size = sizeof call, .timeout = team->timeout};
     mc_status status =
-        mc_all_reduce(poll->comm, all->tallies, all->tallies,
+        mc_all_reduce(team->comm, all->tallies, all->tallies,
                       listing->count * (sizeof(tally) / sizeof rank), MC_UINT32, MC_MAX, &call);
     if (status == MC_OK)
-        status = mc_all_reduce(poll->comm, all->holders, all->holders, listing->count, MC_INT32,
+        status = mc_all_reduce(team->comm, all->holders, all->holders, listing->count, MC_INT32,
                                MC_SUM, &call);
     for (size_t i = 0; i < listing->count && status == MC_OK; i++) {
         items[i].holders = all->holders[i];
@@ -235,31 +235,31 @@ static void apply_traits(mc_listing *listing, const counts *all) {
     }
 }
 
-static mc_status agree(mc_poll *poll, mc_status own) {
-    return mc_poll_ranks(poll, (mc_vote){.status = mc_blame_self(poll, own, NULL)});
+static mc_status agree(mc_team *team, mc_status own) {
+    return mc_team_vote(team, (mc_vote){.status = mc_blame_self(team, own, NULL)});
 }
 
-static mc_status find_holders(mc_listing *listing, mc_poll *poll, const counts *all) {
+static mc_status find_holders(mc_listing *listing, mc_team *team, const counts *all) {
     size_t count = listing->count;
-    mc_status status = count_holders(listing, poll, all);
+    mc_status status = count_holders(listing, team, all);
     for (size_t first = 0, end; first < count && status == MC_OK; first = end) {
         end = mc_end_of_name(listing, first);
         for (size_t i = first; i < end && status == MC_OK; i++)
             if (lacks_holders(&listing->items[i]))
-                status = mc_fail_on_items(listing, poll, first);
+                status = mc_fail_on_items(listing, team, first);
     }
     if (status == MC_OK)
-        status = agree(poll, join_groups(listing));
+        status = agree(team, join_groups(listing));
     if (status == MC_OK && listing->count < count)
-        status = count_holders(listing, poll, all);
+        status = count_holders(listing, team, all);
     if (status == MC_OK)
         apply_traits(listing, all);
     return status;
 }
 
-mc_status mc_listing_share(mc_listing *listing, mc_poll *poll, mc_status own) {
+mc_status mc_listing_share(mc_listing *listing, mc_team *team, mc_status own) {
     size_t own_count = listing->count;
-    mc_status status = mc_announce_items(listing, poll, own);
+    mc_status status = mc_announce_items(listing, team, own);
     if (status != MC_OK)
         return status;
     if (listing->count > own_count)
@@ -268,9 +268,9 @@ mc_status mc_listing_share(mc_listing *listing, mc_poll *poll, mc_status own) {
                   calloc(listing->count + 1, sizeof(int32_t)),
                   calloc(own_count + 1, sizeof(uint32_t))};
     bool has_memory = all.tallies && all.holders && all.places;
-    status = agree(poll, has_memory ? MC_OK : out_of_memory());
+    status = agree(team, has_memory ? MC_OK : out_of_memory());
     if (status == MC_OK && has_memory)
-        status = find_holders(listing, poll, &all);
+        status = find_holders(listing, team, &all);
     free(all.tallies);
     free(all.holders);
     free(all.places);

@@ -53,7 +53,7 @@ mc_status mc_listing_close(mc_listing *listing, const mc_traits *traits);
  * elements to a rank that does not list the array alike. Where groups of ranks each shard an array
  * of one name, type and shape among themselves, those become one item, with the groups as replicas.
  */
-mc_status mc_listing_share(mc_listing *listing, mc_poll *poll, mc_status own);
+mc_status mc_listing_share(mc_listing *listing, mc_team *team, mc_status own);
 
 /* In its place, for `ranks` ranks that all list the same. */
 void mc_listing_assume_same(mc_listing *listing, int ranks);
@@ -70,7 +70,7 @@ mc_status mc_check_same_memory(const mc_listing *listing, size_t item, const mc_
 size_t mc_end_of_name(const mc_listing *listing, size_t first);
 
 /* MC_MISMATCH, after a collective that finds out what each rank has under the item's name. */
-mc_status mc_fail_on_items(const mc_listing *listing, mc_poll *poll, size_t first);
+mc_status mc_fail_on_items(const mc_listing *listing, mc_team *team, size_t first);
 
 /* This rank's share of an array's digests, as in digest.h. If it is not sharded and has several
  * holders, `digest` is that of the whole. */
@@ -97,6 +97,6 @@ int mc_compare_items(const void *a, const void *b);
 void mc_item_free(const mc_item *item);
 
 /* A collective: appends the items that only other ranks have, some perhaps more than once. */
-mc_status mc_announce_items(mc_listing *listing, mc_poll *poll, mc_status own);
+mc_status mc_announce_items(mc_listing *listing, mc_team *team, mc_status own);
 
 #endif

@@ -1,7 +1,6 @@
 #include "apps/shard/mover.h"
 
-#include "ops/device/device.h"
-#include "ops/device/stage.h"
+#include "leaves/gpu/stage.h"
 
 #include <stdlib.h>
 
@@ -22,28 +21,32 @@ mc_status mc_mover_reserve(mc_mover *mover, size_t slots) {
     if (!mover->terms)
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
     /* Shared memory, which peers on this host read where it lies. */
-    void *scratch = mover->comm->reshard_scratch;
-    mc_status status = scratch ? MC_OK : mc_mem_alloc(SCRATCH_BYTES, &scratch);
-    mover->comm->reshard_scratch = scratch;
-    return status;
+    return *mover->host_scratch ? MC_OK : mc_mem_alloc(SCRATCH_BYTES, mover->host_scratch);
+}
+
+static bool crosses_hosts(const mc_team *team) {
+    for (int rank = team->size - 1; rank > 0; rank--)
+        if (mc_host_of(team->comm, rank) > 0)
+            return true;
+    return false;
 }
 
 size_t mc_mover_chunk(const mc_mover *mover, size_t degree) {
-    size_t scratch = is_on_device(mover) ? DEVICE_SCRATCH_BYTES - MC_LINE : SCRATCH_BYTES;
-    size_t on_host = mover->comm->port ? FAR_CHUNK_BYTES : NEAR_CHUNK_BYTES;
-    return mc_min(scratch / 2 / degree / MC_LINE * MC_LINE,
+    size_t scratch = is_on_device(mover) ? DEVICE_SCRATCH_BYTES - MC_SLOT_ALIGNMENT : SCRATCH_BYTES;
+    size_t on_host = crosses_hosts(mover->team) ? FAR_CHUNK_BYTES : NEAR_CHUNK_BYTES;
+    return mc_min(scratch / 2 / degree / MC_SLOT_ALIGNMENT * MC_SLOT_ALIGNMENT,
                   is_on_device(mover) ? DEVICE_CHUNK_BYTES : on_host);
 }
 
 void mc_mover_open(mc_mover *mover, size_t slots, size_t slot_bytes) {
     static const uint64_t zero;
     mover->slot_bytes = slot_bytes;
-    mover->scratch = is_on_device(mover) ? NULL : mover->comm->reshard_scratch;
+    mover->scratch = is_on_device(mover) ? NULL : *mover->host_scratch;
     mover->zero = &zero;
     if (!is_on_device(mover))
         return;
     void *scratch = NULL, *stream = mover->call.stream;
-    mover->status = mc_backend.enter(mc_device_of(mover->comm), &mover->outer);
+    mover->status = mc_backend.enter(mc_comm_device(mover->team->comm), &mover->outer);
     mover->has_entered = mover->status == MC_OK;
     if (mover->status == MC_OK)
         mover->status = mc_backend.borrow(slots * slot_bytes + sizeof zero, &scratch, stream);
@@ -61,7 +64,7 @@ void mc_mover_copy(mc_mover *mover, const mc_walk *walk, size_t first, size_t co
         mc_walk_copy(walk, first, count);
 }
 
-void mc_mover_fold(mc_mover *mover, mc_type type, mc_op op, int inputs, size_t count) {
+void mc_mover_reduce(mc_mover *mover, mc_type type, mc_op op, int inputs, size_t count) {
     if (mover->status != MC_OK)
         return;
     char *out = mc_mover_slot(mover, (size_t)inputs - 1);
@@ -72,43 +75,39 @@ void mc_mover_fold(mc_mover *mover, mc_type type, mc_op op, int inputs, size_t c
     }
     for (int term = 0; term < inputs; term++)
         mover->terms[term] = mc_mover_slot(mover, (size_t)term);
-    mover->comm->host.kernels->fold[type][op](
+    mover->team->kernels->fold[type][op](
         &(mc_fold){.in = mover->terms, .inputs = inputs, .count = count, .out = out});
 }
 
 /* One step is awaited only once the next is on the stream, which so never runs dry. */
-static void await_last_trade(mc_mover *mover, mc_request *next) {
-    if (mover->last_trade && mover->status == MC_OK)
-        mover->status = mc_request_wait(mover->last_trade);
-    mc_request_free(mover->last_trade);
-    mover->last_trade = next;
+static void await_last_exchange(mc_mover *mover, mc_request *next) {
+    if (mover->last_exchange && mover->status == MC_OK)
+        mover->status = mc_request_wait(mover->last_exchange);
+    mc_request_free(mover->last_exchange);
+    mover->last_exchange = next;
 }
 
-void mc_mover_trade(mc_mover *mover, const mc_message *messages, size_t count) {
+void mc_mover_exchange(mc_mover *mover, const mc_message *messages, size_t count) {
     if (mover->status != MC_OK)
         return;
-    if (!is_on_device(mover)) {
-        mover->status = mc_submit_batch(mover->comm, messages, count, &mover->call);
-        return;
-    }
     mc_request *request = NULL;
     mc_call call = mover->call;
-    call.request = &request;
-    mover->status = mc_start_device_batch(mover->comm, messages, count, &call);
-    await_last_trade(mover, request);
+    call.request = is_on_device(mover) ? &request : NULL;
+    mover->status = mc_batch(mover->team->comm, messages, count, &call);
+    await_last_exchange(mover, request);
 }
 
 mc_status mc_mover_close(mc_mover *mover) {
     /* An empty batch ends when the stream has reached it, and like any call can be aborted. */
     if (is_on_device(mover))
-        mc_mover_trade(mover, NULL, 0);
-    await_last_trade(mover, NULL);
+        mc_mover_exchange(mover, NULL, 0);
+    await_last_exchange(mover, NULL);
     /* A receive may fail alone, but the peers cannot finish without this rank. */
     mc_error error = {.status = mover->status};
     if (error.status != MC_OK)
-        mc_error_recall(&error, mc_comm_give_up(mover->comm, mover->status, "reshard"));
+        mc_error_recall(&error, mc_comm_fail(mover->team->comm, "reshard", mover->status, NULL));
     if (mover->has_entered) {
-        mc_stage stage = {mover->call.stream, mc_device_of(mover->comm), true};
+        mc_stage stage = {mover->call.stream, mc_comm_device(mover->team->comm), true};
         if (error.status != MC_OK)
             mc_stage_await(&stage, MC_RECALL_SECONDS, NULL, NULL);
         if (mover->scratch)

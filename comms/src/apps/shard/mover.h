@@ -3,12 +3,15 @@
 #ifndef MC_APPS_SHARD_MOVER_H
 #define MC_APPS_SHARD_MOVER_H
 
-#include "api/comm/comm.h"
+#include "apps/shard/team.h"
 #include "leaves/sharding/box.h"
 
+#define MC_SLOT_ALIGNMENT 64
+
 typedef struct mc_mover {
-    mc_comm *comm;
-    mc_call call; /* its timeout, memory kind and stream */
+    const mc_team *team;
+    void **host_scratch; /* which the communicator keeps */
+    mc_call call;        /* its timeout, memory kind and stream */
     mc_status status;
     char *scratch;
     size_t slot_bytes;
@@ -18,7 +21,7 @@ typedef struct mc_mover {
     /* On a device. */
     bool has_entered;
     int outer;
-    mc_request *last_trade;
+    mc_request *last_exchange;
 } mc_mover;
 
 /* Before the ranks vote, so that all can share a failure: what needs nothing from the others. */
@@ -36,11 +39,11 @@ static inline char *mc_mover_slot(const mc_mover *mover, size_t index) {
 
 void mc_mover_copy(mc_mover *mover, const mc_walk *walk, size_t first, size_t count);
 
-/* Folds the first `inputs` slots into the last of them. */
-void mc_mover_fold(mc_mover *mover, mc_type type, mc_op op, int inputs, size_t count);
+/* Reduces the first `inputs` slots into the last of them. */
+void mc_mover_reduce(mc_mover *mover, mc_type type, mc_op op, int inputs, size_t count);
 
 /* Later steps may use the messages' buffers. */
-void mc_mover_trade(mc_mover *mover, const mc_message *messages, size_t count);
+void mc_mover_exchange(mc_mover *mover, const mc_message *messages, size_t count);
 
 /* Returns once every step has been carried out. A failure breaks the communicator. */
 mc_status mc_mover_close(mc_mover *mover);

@@ -1,10 +1,11 @@
 #include "apps/shard/plan.h"
 
-#include "api/comm/comm.h"
 #include "apps/shard/replicas.h"
 #include "leaves/types/types.h"
 #include "leaves/util/grow.h"
 #include "leaves/util/hash.h"
+
+#include <meshcomms/extend.h>
 
 #define MAX_ARRAYS (1 << 24)
 
@@ -25,7 +26,14 @@ mc_strbuf mc_array_str(const char *name, size_t index) {
                          : mc_format("array %zu", index);
 }
 
-uint64_t mc_hash_hosts(const int *hosts, int size) {
+bool mc_plan_fits(const mc_plan *plan, const mc_comm *comm) {
+    uint64_t hash = MC_HASH_START;
+    for (int rank = 0; rank < mc_size(comm); rank++)
+        hash = mc_hash_word(hash, (uint64_t)mc_host_of(comm, rank));
+    return plan->rank == mc_rank(comm) && plan->size == mc_size(comm) && plan->hosts_hash == hash;
+}
+
+static uint64_t hash_hosts(const int *hosts, int size) {
     uint64_t hash = MC_HASH_START;
     for (int rank = 0; rank < size; rank++)
         hash = mc_hash_word(hash, hosts ? (uint64_t)hosts[rank] : 0);
@@ -241,7 +249,7 @@ static mc_status build(planner *self, int rank, int size, const mc_change *chang
     *plan = (mc_plan){.rank = rank,
                       .size = size,
                       .is_outsider = self->is_outsider,
-                      .hosts_hash = mc_hash_hosts(self->hosts, size),
+                      .hosts_hash = hash_hosts(self->hosts, size),
                       .hash = MC_HASH_START,
                       .arrays = calloc(count + 1, sizeof(mc_planned)),
                       .degree = 1};
@@ -275,10 +283,17 @@ mc_status mc_plan_preview(int rank, int size, const int *hosts, const mc_change 
 
 mc_status mc_plan_create(const mc_comm *comm, const mc_change *changes, size_t count,
                          mc_plan **plan) {
-    mc_status status = mc_comm_check(comm, "plan");
-    return status == MC_OK ? mc_plan_preview(comm->rank, comm->size, comm->topology.host_of,
-                                             changes, count, plan)
-                           : status;
+    mc_status status = mc_comm_settings(comm, "plan", NULL, NULL);
+    if (status != MC_OK)
+        return status;
+    int size = mc_size(comm), *hosts = calloc((size_t)size, sizeof *hosts);
+    if (!hosts)
+        return mc_fail(MC_OUT_OF_MEMORY, "plan: out of memory");
+    for (int rank = 0; rank < size; rank++)
+        hosts[rank] = mc_host_of(comm, rank);
+    status = mc_plan_preview(mc_rank(comm), size, hosts, changes, count, plan);
+    free(hosts);
+    return status;
 }
 
 mc_status mc_plan_reads(int rank, int host, size_t turn, int size, const int *hosts,

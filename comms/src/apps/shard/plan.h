@@ -58,7 +58,8 @@ size_t mc_end_of_sum(const mc_pieces *terms, size_t first);
 /* `array "wte"`, or `array 3` */
 mc_strbuf mc_array_str(const char *name, size_t index);
 
-uint64_t mc_hash_hosts(const int *hosts, int size);
+/* Whether it was made for this rank, and for this placement of the ranks on hosts. */
+bool mc_plan_fits(const mc_plan *plan, const mc_comm *comm);
 
 /* Plans only MC_RECEIVES, array by array, for a reader that is of another job than the `size` ranks
  * that hold the sources. `rank` is its rank in the targets, and `host` is numbered as in `hosts`.

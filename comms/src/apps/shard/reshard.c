@@ -3,26 +3,33 @@
  * circle. */
 #include "apps/shard/digest.h"
 #include "apps/shard/mover.h"
+#include "leaves/gpu/place.h"
 #include "leaves/sharding/views.h"
-#include "ops/device/device.h"
-#include "ops/device/place.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
-/* The pieces between two ranks, end to end. */
-typedef struct stream {
+/* A place in the pieces between two ranks, taken end to end. */
+typedef struct cursor {
     const mc_piece *piece, *end;
     size_t done; /* elements of `piece` */
-} stream;
+} cursor;
 
-typedef struct lane {
-    stream next, arriving;
+/* One direction to one peer. */
+typedef struct channel {
+    cursor next, arriving;
     bool sends;
     char *slot;
-} lane;
+} channel;
+
+/* What a communicator keeps from one reshard to the next. */
+typedef struct attribute {
+    atomic_bool is_in_use; /* whoever sets it has the scratch memory */
+    void *scratch;
+} attribute;
 
 typedef struct reshard {
-    mc_comm *comm;
+    const mc_team *team;
     const mc_plan *plan;
     const mc_local *in, *out;
     mc_mover *mover;
@@ -30,7 +37,7 @@ typedef struct reshard {
     size_t chunk;
     /* Twice the plan's degree of each. */
     mc_message *messages;
-    lane *lanes;
+    channel *channels;
 } reshard;
 
 static size_t element_of(const reshard *job, const mc_piece *piece) {
@@ -74,7 +81,7 @@ static mc_message message_of(const mc_piece *piece, bool sends, void *buffer, si
 /* ---- Pieces that only move ---- */
 
 /* Goes one chunk further, and returns its bytes. With `packed`, it packs or unpacks that chunk. */
-static size_t advance(const reshard *job, stream *flow, bool packs, char *packed) {
+static size_t advance(const reshard *job, cursor *flow, bool packs, char *packed) {
     size_t bytes = 0;
     while (flow->piece < flow->end) {
         size_t element = element_of(job, flow->piece);
@@ -94,8 +101,8 @@ static size_t advance(const reshard *job, stream *flow, bool packs, char *packed
     return bytes;
 }
 
-/* The stream's next `bytes` in the caller's own array, if they lie in a row there; or NULL. */
-static char *find_in_place(const reshard *job, const stream *flow, bool sends, size_t bytes) {
+/* The cursor's next `bytes` in the caller's own array, if they lie in a row there; or NULL. */
+static char *find_in_place(const reshard *job, const cursor *flow, bool sends, size_t bytes) {
     mc_walk walk = walk_of(job, flow->piece, sends, NULL, 0);
     if (walk.dimensions > 1 || !mc_walk_has_runs(&walk) ||
         bytes > (walk.extent[0] - flow->done) * walk.element)
@@ -104,19 +111,19 @@ static char *find_in_place(const reshard *job, const stream *flow, bool sends, s
     return side->data + side->origin + flow->done * walk.element;
 }
 
-static mc_message next_message(const reshard *job, lane *way) {
-    stream chunk = way->next;
+static mc_message next_message(const reshard *job, channel *each) {
+    cursor chunk = each->next;
     const mc_piece *first = chunk.piece;
-    size_t bytes = advance(job, &way->next, way->sends, NULL);
-    char *in_place = find_in_place(job, &chunk, way->sends, bytes);
-    if (!in_place && way->sends)
-        advance(job, &chunk, true, way->slot);
+    size_t bytes = advance(job, &each->next, each->sends, NULL);
+    char *in_place = find_in_place(job, &chunk, each->sends, bytes);
+    if (!in_place && each->sends)
+        advance(job, &chunk, true, each->slot);
     else if (!in_place)
-        way->arriving = chunk;
-    return message_of(first, way->sends, in_place ? in_place : way->slot, bytes);
+        each->arriving = chunk;
+    return message_of(first, each->sends, in_place ? in_place : each->slot, bytes);
 }
 
-static size_t open_lanes(const reshard *job) {
+static size_t open_channels(const reshard *job) {
     size_t count = 0;
     /* Receives first, so that they are posted by the time that the peers' chunks come. */
     for (int list = MC_RECEIVES; list >= MC_SENDS; list--) {
@@ -126,37 +133,37 @@ static size_t open_lanes(const reshard *job) {
             while (end < pieces->count && pieces->at[end].from == like->from &&
                    pieces->at[end].to == like->to)
                 end++;
-            job->lanes[count] = (lane){.next = {like, pieces->at + end, 0},
-                                       .sends = list == MC_SENDS,
-                                       .slot = mc_mover_slot(job->mover, count)};
+            job->channels[count] = (channel){.next = {like, pieces->at + end, 0},
+                                             .sends = list == MC_SENDS,
+                                             .slot = mc_mover_slot(job->mover, count)};
         }
     }
     return count;
 }
 
-static void run_streams(const reshard *job) {
-    size_t lanes = open_lanes(job);
+static void run_channels(const reshard *job) {
+    size_t channels = open_channels(job);
     while (job->mover->status == MC_OK) {
         size_t count = 0;
-        for (lane *way = job->lanes; way < job->lanes + lanes; way++)
-            if (way->next.piece < way->next.end)
-                job->messages[count++] = next_message(job, way);
+        for (channel *each = job->channels; each < job->channels + channels; each++)
+            if (each->next.piece < each->next.end)
+                job->messages[count++] = next_message(job, each);
         if (!count)
             return;
-        mc_mover_trade(job->mover, job->messages, count);
-        for (lane *way = job->lanes; way < job->lanes + lanes; way++) {
-            if (way->arriving.piece)
-                advance(job, &way->arriving, false, way->slot);
-            way->arriving.piece = NULL;
+        mc_mover_exchange(job->mover, job->messages, count);
+        for (channel *each = job->channels; each < job->channels + channels; each++) {
+            if (each->arriving.piece)
+                advance(job, &each->arriving, false, each->slot);
+            each->arriving.piece = NULL;
         }
     }
 }
 
 /* ---- Pending reductions ---- */
 
-/* All terms of a chunk are folded at once, in order, so every replica gets the same bits. They take
- * the first slots, and what this rank only sends takes the last. Returns whether some piece goes on
- * past this chunk. */
+/* All terms of a chunk are reduced at once, in order, so every replica gets the same bits. They
+ * take the first slots, and what this rank only sends takes the last. Returns whether some piece
+ * goes on past this chunk. */
 static bool sum_chunk(const reshard *job, const mc_piece *pieces, size_t piece_count,
                       size_t first) {
     const mc_planned *array = &job->plan->arrays[pieces->array];
@@ -170,7 +177,7 @@ static bool sum_chunk(const reshard *job, const mc_piece *pieces, size_t piece_c
             continue;
         size_t count = mc_min(volume - first, job->chunk / element);
         goes_on |= first + count < volume;
-        bool is_own = piece->from == job->comm->rank, is_wanted = piece->to == job->comm->rank;
+        bool is_own = piece->from == job->team->rank, is_wanted = piece->to == job->team->rank;
         char *slot = mc_mover_slot(job->mover, is_wanted ? terms++ : --spare);
         if (is_own) {
             mc_walk walk = walk_of(job, piece, true, slot, first);
@@ -184,9 +191,9 @@ static bool sum_chunk(const reshard *job, const mc_piece *pieces, size_t piece_c
         }
     }
     if (messages)
-        mc_mover_trade(job->mover, job->messages, messages);
+        mc_mover_exchange(job->mover, job->messages, messages);
     if (wanted) {
-        mc_mover_fold(job->mover, array->type, array->from->op, (int)terms, wanted_count);
+        mc_mover_reduce(job->mover, array->type, array->from->op, (int)terms, wanted_count);
         mc_walk walk = walk_of(job, wanted, false, mc_mover_slot(job->mover, terms - 1), first);
         mc_mover_copy(job->mover, &walk, first, wanted_count);
     }
@@ -224,8 +231,8 @@ static void copy_own(const reshard *job) {
 static void fill_zero_terms(const reshard *job) {
     for (size_t index = 0; index < job->plan->count; index++) {
         const mc_planned *array = &job->plan->arrays[index];
-        size_t end = mc_first_shard(array->to, job->comm->rank + 1);
-        for (size_t i = mc_first_shard(array->to, job->comm->rank); i < end; i++) {
+        size_t end = mc_first_shard(array->to, job->team->rank + 1);
+        for (size_t i = mc_first_shard(array->to, job->team->rank); i < end; i++) {
             const mc_shard *shard = &array->to->shards[i];
             if (!mc_is_zero_term(array, shard))
                 continue;
@@ -247,7 +254,7 @@ static mc_status check_array(reshard *job, size_t index) {
     const mc_planned *array = &job->plan->arrays[index];
     const mc_local *in = job->in ? &job->in[index] : NULL,
                    *out = job->out ? &job->out[index] : NULL;
-    int rank = job->comm->rank;
+    int rank = job->team->rank;
     if (mc_check_local(array->from, rank, array->type, in, MC_READ) != MC_OK ||
         mc_check_local(array->to, rank, array->type, out, MC_WRITTEN) != MC_OK)
         return MC_INVALID_ARGUMENT;
@@ -263,15 +270,13 @@ static mc_status check_array(reshard *job, size_t index) {
 }
 
 static mc_status check_plan(const reshard *job) {
-    const mc_comm *comm = job->comm;
     const mc_plan *plan = job->plan;
     if (!plan)
         return mc_fail(MC_INVALID_ARGUMENT, "plan is NULL");
     if (plan->is_outsider)
         return mc_fail(MC_INVALID_ARGUMENT,
                        "the plan is a subscriber's, which only a pull can run");
-    if (plan->rank != comm->rank || plan->size != comm->size ||
-        plan->hosts_hash != mc_hash_hosts(comm->topology.host_of, comm->size))
+    if (!mc_plan_fits(plan, job->team->comm))
         return mc_fail(MC_INVALID_ARGUMENT,
                        "the plan was made for rank %d of %d, or for another placement on hosts",
                        plan->rank, plan->size);
@@ -281,32 +286,32 @@ static mc_status check_plan(const reshard *job) {
 static mc_status reserve(reshard *job) {
     size_t most = 2 * job->plan->degree;
     job->messages = calloc(most, sizeof *job->messages);
-    job->lanes = calloc(most, sizeof *job->lanes);
-    if (!job->messages || !job->lanes)
+    job->channels = calloc(most, sizeof *job->channels);
+    if (!job->messages || !job->channels)
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
     return mc_mover_reserve(job->mover, most);
 }
 
-static mc_status get_ready(reshard *job, const mc_poll *poll) {
+static mc_status get_ready(reshard *job, const mc_team *team) {
     mc_status status = check_plan(job);
     if (status == MC_OK && is_on_device(job))
         status = mc_backend.load(true);
     for (size_t i = 0; status == MC_OK && i < job->plan->count; i++)
         if ((status = check_array(job, i)) != MC_OK)
-            return mc_blame_self(poll, status, mc_array_str(job->plan->arrays[i].name, i).text);
+            return mc_blame_self(team, status, mc_array_str(job->plan->arrays[i].name, i).text);
     if (status == MC_OK && is_on_device(job))
         status = mc_place_settle(&job->device);
     if (status == MC_OK && is_on_device(job))
         status = mc_check_uncaptured(job->device, job->mover->call.stream, "a reshard");
-    return mc_blame_self(poll, status == MC_OK ? reserve(job) : status, NULL);
+    return mc_blame_self(team, status == MC_OK ? reserve(job) : status, NULL);
 }
 
-static mc_status compare_memory(const mc_poll *poll) {
-    mc_dissent dissent = mc_compare_values(poll);
+static mc_status compare_memory(const mc_team *team) {
+    mc_dissent dissent = mc_compare_values(team);
     if (dissent.odd < 0)
         return MC_OK;
-    bool is_odd_on_device = poll->votes[dissent.odd].values[0] == MC_MEMORY_DEVICE;
-    return mc_fail_on_dissent(poll, &dissent,
+    bool is_odd_on_device = team->votes[dissent.odd].values[0] == MC_MEMORY_DEVICE;
+    return mc_fail_on_dissent(team, &dissent,
                               "rank %d passed device memory, rank %d passed host memory",
                               is_odd_on_device ? dissent.odd : dissent.usual,
                               is_odd_on_device ? dissent.usual : dissent.odd);
@@ -316,19 +321,17 @@ static const char *name_in_plan(const void *plan, size_t index) {
     return ((const mc_plan *)plan)->arrays[index].name;
 }
 
-static mc_status digest_inputs(const reshard *job, const mc_poll *poll, uint64_t *shares) {
-    mc_comm *comm = job->comm;
+static mc_status digest_inputs(const reshard *job, const mc_team *team, uint64_t *shares) {
     mc_stage stage = {job->mover->call.stream, job->device, is_on_device(job)};
-    mc_status status = mc_stage_await(&stage, poll->timeout > 0 ? poll->timeout : comm->timeout,
-                                      mc_comm_is_broken, comm);
+    mc_status status = mc_stage_await(&stage, mc_team_timeout(team), mc_team_is_broken, team);
     for (size_t i = 0; job->in && i < job->plan->count && status == MC_OK; i++)
-        status = mc_replica_share(job->plan->arrays[i].from, comm->rank, &job->in[i],
+        status = mc_replica_share(job->plan->arrays[i].from, team->rank, &job->in[i],
                                   stage.is_used ? &stage : NULL, &shares[i]);
     return status;
 }
 
 /* Each rank reads from the nearest replica, so different ones would be spliced. */
-static mc_status compare_replicas(const reshard *job, mc_poll *poll) {
+static mc_status compare_replicas(const reshard *job, mc_team *team) {
     const mc_plan *plan = job->plan;
     bool has_replicas = false;
     for (size_t i = 0; i < plan->count; i++)
@@ -337,10 +340,10 @@ static mc_status compare_replicas(const reshard *job, mc_poll *poll) {
         return MC_OK;
     uint64_t *shares = calloc(plan->count, sizeof *shares);
     mc_status status =
-        shares ? digest_inputs(job, poll, shares) : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
-    status = mc_poll_ranks(poll, (mc_vote){.status = mc_blame_self(poll, status, NULL)});
+        shares ? digest_inputs(job, team, shares) : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    status = mc_team_vote(team, (mc_vote){.status = mc_blame_self(team, status, NULL)});
     if (status == MC_OK && shares)
-        status = mc_require_equal_replicas(poll, shares, plan->count, name_in_plan, plan);
+        status = mc_require_equal_replicas(team, shares, plan->count, name_in_plan, plan);
     free(shares);
     return status;
 }
@@ -353,21 +356,21 @@ static size_t longest_message(const reshard *job) {
         for (size_t i = 0; list != MC_COPIES && i < pieces->count && bytes < job->chunk; i++)
             bytes += volume_of(job, &pieces->at[i]) * element_of(job, &pieces->at[i]);
     }
-    return mc_min(mc_round_up(bytes, MC_LINE), job->chunk);
+    return mc_min(mc_round_up(bytes, MC_SLOT_ALIGNMENT), job->chunk);
 }
 
-static mc_status execute(reshard *job, mc_poll *poll) {
+static mc_status execute(reshard *job, mc_team *team) {
     size_t degree = 1;
-    for (int rank = 0; rank < job->comm->size; rank++)
-        degree = mc_max(degree, poll->votes[rank].values[1]);
-    mc_status status = compare_replicas(job, poll);
+    for (int rank = 0; rank < job->team->size; rank++)
+        degree = mc_max(degree, team->votes[rank].values[1]);
+    mc_status status = compare_replicas(job, team);
     if (status != MC_OK)
         return status;
     job->chunk = mc_mover_chunk(job->mover, degree);
     mc_mover_open(job->mover, 2 * job->plan->degree,
                   is_on_device(job) ? longest_message(job) : job->chunk);
     if (job->mover->status == MC_OK) {
-        run_streams(job);
+        run_channels(job);
         run_sums(job);
         copy_own(job);
         fill_zero_terms(job);
@@ -375,37 +378,54 @@ static mc_status execute(reshard *job, mc_poll *poll) {
     return mc_mover_close(job->mover);
 }
 
+static mc_status run(reshard *job, mc_team *team) {
+    mc_vote vote = {.status = get_ready(job, team)};
+    if (vote.status == MC_OK)
+        vote = (mc_vote){
+            MC_OK, {job->mover->call.memory, job->plan->degree, [MC_VOTE_HASH] = job->plan->hash}};
+    mc_status status = mc_team_vote(team, vote);
+    if (status == MC_OK)
+        status = mc_compare_plans(team, job->plan);
+    if (status == MC_OK)
+        status = compare_memory(team);
+    mc_device_options options = {.size = sizeof options, .timeout = team->timeout};
+    if (status == MC_OK && is_on_device(job) && mc_comm_device(team->comm) < 0)
+        status = mc_comm_attach_device(team->comm, job->device, &options);
+    return status == MC_OK ? execute(job, team) : status;
+}
+
+static void free_scratch(void *kept) {
+    mc_mem_free(((attribute *)kept)->scratch);
+}
+
 mc_status mc_reshard(mc_comm *comm, const mc_plan *plan, const mc_local *in, const mc_local *out,
                      const mc_call *call) {
-    mc_checks checks;
-    if (!mc_check_begin_any(&checks, comm, "reshard", call))
-        return checks.status;
-    mc_check_unrecorded(&checks);
-    if (checks.call->request || checks.call->callback)
-        mc_refuse(&checks, "it blocks, and takes no request or callback");
-    if (mc_passed(&checks) && atomic_exchange(&comm->is_resharding, true))
-        mc_refuse(&checks, "another thread is in a reshard on this communicator");
-    if (!mc_passed(&checks))
-        return checks.status;
-    mc_mover mover = {.comm = comm, .call = *checks.call};
-    reshard job = {comm, plan, in, out, &mover, .device = mc_device_of(comm)};
-    mc_poll poll = {comm, MC_RESHARD, mover.call.timeout, NULL};
-    mc_status own = get_ready(&job, &poll);
-    mc_status status = mc_poll_ranks(
-        &poll, own == MC_OK ? (mc_vote){own, plan->hash, {mover.call.memory, plan->degree}}
-                            : (mc_vote){.status = own});
-    if (status == MC_OK)
-        status = mc_compare_plans(&poll, plan);
-    if (status == MC_OK)
-        status = compare_memory(&poll);
-    if (status == MC_OK && is_on_device(&job))
-        status = mc_device_require(comm, job.device, "reshard", &mover.call);
-    if (status == MC_OK)
-        status = execute(&job, &poll);
-    free(poll.votes);
+    static const char key;
+    mc_team team;
+    mc_mover mover = {.team = &team};
+    void *found = NULL;
+    mc_status status = comm ? mc_team_init(&team, comm, "reshard")
+                            : mc_fail(MC_INVALID_ARGUMENT, "reshard: comm is NULL");
+    if (status != MC_OK)
+        return status;
+    if (mc_check_blocking_call(call, &mover.call) != MC_OK)
+        return mc_about(MC_INVALID_ARGUMENT, mc_team_str(&team));
+    if ((status = mc_comm_attribute(comm, &key, sizeof(attribute), free_scratch, &found)) != MC_OK)
+        return mc_comm_fail(comm, "reshard", status, NULL);
+    attribute *kept = found;
+    if (atomic_exchange(&kept->is_in_use, true))
+        return mc_fail(MC_INVALID_ARGUMENT,
+                       "%s: another thread is in a reshard on this communicator",
+                       mc_team_str(&team).text);
+    team.timeout = mover.call.timeout;
+    mover.host_scratch = &kept->scratch;
+    int device = mc_comm_device(comm);
+    reshard job = {&team, plan, in, out, &mover, .device = device < 0 ? MC_ON_ANY_DEVICE : device};
+    status = run(&job, &team);
+    free(team.votes);
     free(job.messages);
-    free(job.lanes);
+    free(job.channels);
     free((void *)mover.terms);
-    atomic_store(&comm->is_resharding, false);
+    atomic_store(&kept->is_in_use, false);
     return status;
 }

@@ -1,2 +1,2 @@
 target_sources(comms_core PRIVATE
-  gate.c manifest.c places.c publisher.c pull.c reader.c subscriber.c weights.c)
+  leases.c manifest.c places.c publisher.c pull.c reader.c subscriber.c weights.c)

@@ -4,7 +4,7 @@
 #include "leaves/types/types.h"
 #include "leaves/util/grow.h"
 
-_Static_assert(sizeof(mc_trainer_card) % MC_WORD == 0, "it is copied as words");
+_Static_assert(sizeof(mc_trainer_info) % MC_WORD == 0, "it is copied as words");
 
 /* ---- Writing ---- */
 
@@ -32,7 +32,7 @@ static size_t put_shards(mc_word_writer *out, const mc_item *item, size_t *offse
 
 /* `next_names` leads from each item to one more that is the same as it, plus 1. */
 static void put_all(mc_word_writer *out, const mc_listing *listing, size_t trainers,
-                    const mc_trainer_card *cards, size_t *offsets, const size_t *next_names) {
+                    const mc_trainer_info *infos, size_t *offsets, const size_t *next_names) {
     size_t arrays = 0;
     for (size_t i = 0; i < listing->count; i++)
         arrays += listing->items[i].same_as == MC_NO_ITEM;
@@ -40,7 +40,7 @@ static void put_all(mc_word_writer *out, const mc_listing *listing, size_t train
     mc_put_word(out, MC_SYNC_VERSION);
     mc_put_word(out, trainers);
     mc_put_word(out, arrays);
-    mc_put_bytes(out, cards, trainers * sizeof *cards);
+    mc_put_bytes(out, infos, trainers * sizeof *infos);
     for (size_t i = 0; i < listing->count; i++) {
         const mc_item *item = &listing->items[i];
         if (item->same_as != MC_NO_ITEM)
@@ -57,7 +57,7 @@ static void put_all(mc_word_writer *out, const mc_listing *listing, size_t train
     }
 }
 
-mc_status mc_manifest_write(const mc_listing *listing, int trainers, const mc_trainer_card *cards,
+mc_status mc_manifest_write(const mc_listing *listing, int trainers, const mc_trainer_info *infos,
                             uint64_t **words, size_t *bytes) {
     size_t *offsets = calloc((size_t)trainers + listing->count, sizeof *offsets);
     size_t *next_names = offsets ? offsets + trainers : NULL;
@@ -70,11 +70,11 @@ mc_status mc_manifest_write(const mc_listing *listing, int trainers, const mc_tr
     }
     mc_word_writer counted = {0};
     if (offsets)
-        put_all(&counted, listing, (size_t)trainers, cards, offsets, next_names);
+        put_all(&counted, listing, (size_t)trainers, infos, offsets, next_names);
     *bytes = counted.count * MC_WORD;
     mc_word_writer out = {offsets && *bytes <= MC_MAX_MANIFEST_BYTES ? calloc(1, *bytes) : NULL, 0};
     if (out.words)
-        put_all(&out, listing, (size_t)trainers, cards, offsets, next_names);
+        put_all(&out, listing, (size_t)trainers, infos, offsets, next_names);
     free(offsets);
     *words = out.words;
     if (*bytes > MC_MAX_MANIFEST_BYTES)
@@ -188,18 +188,18 @@ mc_status mc_manifest_read(const uint64_t *words, size_t bytes, const mc_weight 
                        "release of meshcomms everywhere)",
                        version, MC_SYNC_VERSION);
     size_t trainers = mc_take_word(&in, MC_MAX_RANKS), arrays = mc_take_word(&in, UINT64_MAX);
-    const void *cards = mc_take_words(&in, trainers * sizeof(mc_trainer_card) / MC_WORD);
-    if (!cards || !trainers)
+    const void *infos = mc_take_words(&in, trainers * sizeof(mc_trainer_info) / MC_WORD);
+    if (!infos || !trainers)
         return malformed();
-    manifest->cards = calloc(trainers, sizeof *manifest->cards);
+    manifest->infos = calloc(trainers, sizeof *manifest->infos);
     manifest->arrays = calloc(count + 1, sizeof *manifest->arrays);
-    if (!manifest->cards || !manifest->arrays)
+    if (!manifest->infos || !manifest->arrays)
         return out_of_memory();
     manifest->trainers = (int)trainers;
     manifest->count = count;
-    memcpy(manifest->cards, cards, trainers * sizeof *manifest->cards);
+    memcpy(manifest->infos, infos, trainers * sizeof *manifest->infos);
     for (size_t i = 0; i < trainers; i++)
-        manifest->cards[i].address[RT_MAX_ADDRESS - 1] = '\0';
+        manifest->infos[i].address[RT_MAX_ADDRESS - 1] = '\0';
     mc_status status = MC_OK;
     for (size_t i = 0; i < arrays && status == MC_OK; i++)
         status = take_array(&in, weights, by_name, manifest);
@@ -223,5 +223,5 @@ void mc_manifest_free(mc_manifest *manifest) {
     }
     free(manifest->all);
     free(manifest->arrays);
-    free(manifest->cards);
+    free(manifest->infos);
 }

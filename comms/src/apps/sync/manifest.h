@@ -1,6 +1,6 @@
 /* What trainer 0 tells a new server, in 64-bit words:
  *
- *     version, trainers, arrays | a card for each trainer
+ *     version, trainers, arrays | an mc_trainer_info for each trainer
  *     for each array:  its names, which share its memory, and then no text | element
  *                      type, dimensions, shape, shards
  *     for each shard:  rank, offset in that rank's snapshots, start, extent */
@@ -13,7 +13,7 @@
 #define MC_MAX_MANIFEST_BYTES (1024 * MC_MIB)
 
 /* The caller frees `words`. */
-mc_status mc_manifest_write(const mc_listing *listing, int trainers, const mc_trainer_card *cards,
+mc_status mc_manifest_write(const mc_listing *listing, int trainers, const mc_trainer_info *infos,
                             uint64_t **words, size_t *bytes);
 
 typedef struct mc_published {
@@ -25,7 +25,7 @@ typedef struct mc_published {
 
 typedef struct mc_manifest {
     int trainers;
-    mc_trainer_card *cards;
+    mc_trainer_info *infos;
     mc_published *arrays; /* for each of the server's weights */
     size_t count;
     mc_weight_info *all; /* that are published */

@@ -1,5 +1,6 @@
 #include "apps/sync/places.h"
 
+#include "apps/shard/team.h"
 #include "leaves/sharding/views.h"
 
 #include <stdlib.h>
@@ -8,17 +9,8 @@
 mc_status mc_places_open(mc_places *places, const mc_call *call, size_t weights) {
     *places = (mc_places){0};
     mc_call given;
-    if (rt_copy_options(call, &given, sizeof given, "mc_call") != RT_OK)
+    if (mc_check_blocking_call(call, &given) != MC_OK)
         return MC_INVALID_ARGUMENT;
-    if (!(given.timeout >= 0))
-        return mc_fail(MC_INVALID_ARGUMENT, "the call's timeout is %g, not 0 or more seconds",
-                       given.timeout);
-    if (given.request || given.callback || given.persistent || given.reserved)
-        return mc_fail(MC_INVALID_ARGUMENT,
-                       "it blocks, and takes no request, callback, persistent or reserved field");
-    if (given.memory != MC_MEMORY_HOST && given.memory != MC_MEMORY_DEVICE)
-        return mc_fail(MC_INVALID_ARGUMENT, "memory %d is not an mc_memory_kind",
-                       (int)given.memory);
     places->call = given;
     places->stage = mc_stage_on(given.stream);
     if (given.memory == MC_MEMORY_HOST)

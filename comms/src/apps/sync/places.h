@@ -4,7 +4,7 @@
 #define MC_APPS_SYNC_PLACES_H
 
 #include "apps/shard/plan.h"
-#include "ops/device/stage.h"
+#include "leaves/gpu/stage.h"
 
 typedef struct mc_weight_place {
     bool is_on_device;
@@ -30,7 +30,7 @@ static inline bool mc_lies_on_device(const mc_places *places, size_t weight) {
     return places->weights && places->weights[weight].is_on_device;
 }
 
-/* Registers the device's views for RDMA reads into them, as far as the card will. */
+/* Registers the device's views for RDMA reads into them, as far as the NIC will. */
 void mc_places_register(mc_places *places, const mc_local *shards);
 
 /* NULL if that part is not registered. */
@@ -41,7 +41,7 @@ static inline rt_memory *mc_registration_of(const mc_places *places, size_t weig
 
 void mc_places_close(mc_places *places);
 
-/* By a dma-buf if the driver gives one, and otherwise through the card's peer-memory driver. */
+/* By a dma-buf if the driver gives one, and otherwise through the NIC's peer-memory driver. */
 mc_status mc_register_on_device(int device, void *data, size_t bytes, rt_access access,
                                 rt_memory **memory);
 

@@ -1,14 +1,15 @@
-/* The trainers' side: two snapshots on each, and on trainer 0 the manifest and the gate. */
-#include "api/bootstrap/bootstrap.h"
-#include "api/calls/describe.h"
-#include "apps/sync/gate.h"
+/* The trainers' side: two snapshots on each, and on trainer 0 the manifest and the lease manager.
+ */
+#include "apps/sync/leases.h"
 #include "apps/sync/manifest.h"
 #include "apps/sync/places.h"
+#include "leaves/gpu/place.h"
 #include "leaves/sharding/views.h"
+#include "leaves/topology/host_identity.h"
 #include "leaves/types/cast.h"
-#include "ops/device/place.h"
 
 #include <inttypes.h>
+#include <rt/system.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +23,7 @@ typedef struct exposed {
 } exposed;
 
 struct mc_publisher {
-    mc_poll poll;
+    mc_team team;
     unsigned fork_generation;
     mc_listing listing;
     size_t weights;   /* of this trainer */
@@ -30,8 +31,8 @@ struct mc_publisher {
     uint64_t version;
     int device; /* of the snapshots, or MC_ON_HOST */
     rt_transport *transport;
-    exposed noticeboard, snapshots[MC_SNAPSHOTS], manifest;
-    mc_gate gate;
+    exposed status_region, snapshots[MC_SNAPSHOTS], manifest;
+    mc_lease_manager manager;
     char address[MC_SYNC_ADDRESS_HEAD + RT_MAX_ADDRESS];
 };
 
@@ -64,7 +65,7 @@ static mc_status expose(exposed *place, size_t bytes, int device) {
     return mc_from_transport(rt_memory_remote(place->memory, 0, bytes, &place->remote));
 }
 
-static void withdraw(const exposed *place) {
+static void unexpose(const exposed *place) {
     int outer;
     if (rt_deregister(place->memory) != RT_OK || !place->data)
         return;
@@ -83,10 +84,10 @@ static mc_status list_weights(mc_publisher *self, const mc_weight *weights,
     size_t *by_name = NULL;
     mc_status status = mc_check_weights(weights, traits, self->weights, &by_name);
     free(by_name);
-    self->listing.rank = self->poll.comm->rank;
+    self->listing.rank = self->team.rank;
     for (size_t i = 0; i < self->weights && status == MC_OK; i++) {
         const mc_weight *weight = &weights[i];
-        int size = self->poll.comm->size;
+        int size = self->team.size;
         if (mc_first_shard(weight->sharding, size) < weight->sharding->count)
             return mc_fail(MC_INVALID_ARGUMENT,
                            "%s: its sharding has rank %d, but there are %d ranks",
@@ -107,7 +108,7 @@ static size_t end_of_served(const mc_publisher *self, const mc_item *item, size_
     return mc_first_shard(item->sharding, rank + 1);
 }
 
-static mc_status open_locally(mc_publisher *self, mc_trainer_card *card) {
+static mc_status open_locally(mc_publisher *self, mc_trainer_info *info) {
     const mc_listing *listing = &self->listing;
     size_t bytes = 0;
     for (const mc_item *item = listing->items; item < listing->items + listing->count; item++)
@@ -117,26 +118,25 @@ static mc_status open_locally(mc_publisher *self, mc_trainer_card *card) {
                 return mc_fail(MC_INVALID_ARGUMENT, "the shards overflow the address space");
     if (!(self->shares = calloc(listing->count + 1, sizeof *self->shares)))
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
-    mc_status status = mc_host_identity(&card->host);
+    mc_status status = mc_host_identity(&info->host);
     if (status == MC_OK)
-        status = expose(&self->noticeboard, sizeof(mc_noticeboard), MC_ON_HOST);
-    card->noticeboard = self->noticeboard.remote;
+        status = expose(&self->status_region, sizeof(mc_status_region), MC_ON_HOST);
+    info->status_region = self->status_region.remote;
     for (int i = 0; i < MC_SNAPSHOTS && status == MC_OK; i++) {
         status = expose(&self->snapshots[i], bytes, self->device);
-        card->snapshots[i] = self->snapshots[i].remote;
+        info->snapshots[i] = self->snapshots[i].remote;
     }
     if (status == MC_OK)
         status = mc_from_transport(rt_bind(NULL, &self->transport));
     if (status == MC_OK)
-        snprintf(card->address, sizeof card->address, "%s", rt_address(self->transport));
+        snprintf(info->address, sizeof info->address, "%s", rt_address(self->transport));
     return status;
 }
 
-static mc_status open_to_servers(mc_publisher *self, const mc_trainer_card *cards) {
+static mc_status open_to_servers(mc_publisher *self, const mc_trainer_info *infos) {
     uint64_t *words;
     size_t bytes;
-    mc_status status =
-        mc_manifest_write(&self->listing, self->poll.comm->size, cards, &words, &bytes);
+    mc_status status = mc_manifest_write(&self->listing, self->team.size, infos, &words, &bytes);
     if (status == MC_OK)
         status = expose(&self->manifest, bytes, MC_ON_HOST);
     if (status == MC_OK)
@@ -149,27 +149,27 @@ static mc_status open_to_servers(mc_publisher *self, const mc_trainer_card *card
     char *end = stpcpy(self->address, MC_SYNC_PREFIX);
     for (size_t i = 0; i < sizeof packed; i++)
         end += snprintf(end, sizeof "00", "%02x", packed[i]);
-    memcpy(end, cards->address, RT_MAX_ADDRESS);
-    return mc_gate_open(&self->gate, self->transport, self->noticeboard.data);
+    memcpy(end, infos->address, RT_MAX_ADDRESS);
+    return mc_leases_open(&self->manager, self->transport, self->status_region.data);
 }
 
-static mc_status join_trainers(mc_publisher *self, mc_status own, mc_trainer_card *cards) {
-    mc_poll *poll = &self->poll;
-    mc_comm *comm = poll->comm;
-    mc_status status = mc_listing_share(&self->listing, poll, own);
+static mc_status join_trainers(mc_publisher *self, mc_status own, mc_trainer_info *infos) {
+    mc_team *team = &self->team;
+    mc_comm *comm = team->comm;
+    mc_status status = mc_listing_share(&self->listing, team, own);
     for (size_t i = 0; i < self->listing.count && status == MC_OK; i++)
         if (mc_end_of_name(&self->listing, i) > i + 1)
-            status = mc_fail_on_items(&self->listing, poll, i);
+            status = mc_fail_on_items(&self->listing, team, i);
     if (status == MC_OK)
-        status = mc_poll_ranks(
-            poll,
-            (mc_vote){.status = mc_blame_self(poll, open_locally(self, &cards[comm->rank]), NULL)});
+        status = mc_team_vote(
+            team, (mc_vote){.status = mc_blame_self(team, open_locally(self, &infos[mc_rank(comm)]),
+                                                    NULL)});
     if (status == MC_OK)
-        status = mc_gather_for(MC_PUBLISH, comm, &cards[comm->rank], cards, sizeof *cards, 0);
+        status = mc_all_gather(comm, &infos[team->rank], infos, sizeof *infos, MC_UINT8, NULL);
     if (status != MC_OK)
         return status;
-    own = comm->rank == 0 ? open_to_servers(self, cards) : MC_OK;
-    status = mc_poll_ranks(poll, (mc_vote){.status = mc_blame_self(poll, own, NULL)});
+    own = mc_rank(comm) == 0 ? open_to_servers(self, infos) : MC_OK;
+    status = mc_team_vote(team, (mc_vote){.status = mc_blame_self(team, own, NULL)});
     return status == MC_OK ? mc_broadcast(comm, self->address, self->address, sizeof self->address,
                                           MC_UINT8, 0, NULL)
                            : status;
@@ -198,24 +198,24 @@ mc_status mc_publisher_create(mc_comm *comm, const mc_weight *weights, size_t co
 
 mc_status mc_publisher_create_with(mc_comm *comm, const mc_weight *weights, size_t count,
                                    const mc_publisher_options *options, mc_publisher **publisher) {
-    mc_status status = mc_comm_check(comm, "publisher_create");
+    mc_status status = mc_comm_settings(comm, "publisher_create", NULL, NULL);
     if (status != MC_OK)
         return status;
     mc_publisher *self = calloc(1, sizeof *self);
-    mc_trainer_card *cards = calloc((size_t)comm->size, sizeof *cards);
-    if (self && cards) {
-        self->poll = (mc_poll){.comm = comm, .kind = MC_PUBLISH};
+    mc_trainer_info *infos = calloc((size_t)mc_size(comm), sizeof *infos);
+    if (self && infos) {
+        mc_team_init(&self->team, comm, "publish");
         self->fork_generation = rt_fork_generation;
         self->weights = count;
         const mc_traits *traits = NULL;
         mc_status own = publisher ? apply_options(self, options, &traits)
                                   : mc_fail(MC_INVALID_ARGUMENT, "publisher is NULL");
         status =
-            join_trainers(self, own == MC_OK ? list_weights(self, weights, traits) : own, cards);
+            join_trainers(self, own == MC_OK ? list_weights(self, weights, traits) : own, infos);
     } else {
-        status = mc_comm_drop_out(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"), "publish");
+        status = mc_comm_fail(comm, "publish", MC_OUT_OF_MEMORY, "out of memory");
     }
-    free(cards);
+    free(infos);
     if (status == MC_OK && publisher) {
         *publisher = self;
         return MC_OK;
@@ -232,17 +232,17 @@ const char *mc_publisher_address(const mc_publisher *publisher) {
 
 void mc_publisher_close(mc_publisher *publisher) {
     /* A forked child shares the snapshots with its parent. */
-    if (!publisher || (publisher->poll.comm && publisher->fork_generation != rt_fork_generation))
+    if (!publisher || (publisher->team.comm && publisher->fork_generation != rt_fork_generation))
         return;
     rt_close(publisher->transport);
-    mc_gate_free(&publisher->gate);
-    withdraw(&publisher->manifest);
-    withdraw(&publisher->noticeboard);
+    mc_leases_free(&publisher->manager);
+    unexpose(&publisher->manifest);
+    unexpose(&publisher->status_region);
     for (int i = 0; i < MC_SNAPSHOTS; i++)
-        withdraw(&publisher->snapshots[i]);
+        unexpose(&publisher->snapshots[i]);
     mc_listing_free(&publisher->listing);
     free(publisher->shares);
-    free(publisher->poll.votes);
+    free(publisher->team.votes);
     free(publisher);
 }
 
@@ -268,13 +268,12 @@ static mc_status check_weight(const mc_publisher *self, const mc_item *item, con
 static mc_status check_shards(mc_publisher *self, uint64_t version, const mc_local *shards,
                               const mc_call *call, mc_places *places) {
     const mc_item *items = self->listing.items, *end = items + self->listing.count;
-    mc_comm *comm = self->poll.comm;
     mc_status status = mc_places_open(places, call, self->weights);
-    self->poll.timeout = places->call.timeout;
+    self->team.timeout = places->call.timeout;
     if (status != MC_OK)
-        return mc_blame_self(&self->poll, status, NULL);
+        return mc_blame_self(&self->team, status, NULL);
     if (version <= self->version)
-        return mc_blame_self(&self->poll,
+        return mc_blame_self(&self->team,
                              mc_fail(MC_INVALID_ARGUMENT,
                                      "version %" PRIu64 " is not above the last, %" PRIu64, version,
                                      self->version),
@@ -283,15 +282,15 @@ static mc_status check_shards(mc_publisher *self, uint64_t version, const mc_loc
         if (item->own != MC_NO_ITEM &&
             (status = check_weight(self, item, shards ? &shards[item->own] : NULL, places)) !=
                 MC_OK)
-            return mc_blame_self(&self->poll, status, mc_array_str(item->name, 0).text);
+            return mc_blame_self(&self->team, status, mc_array_str(item->name, 0).text);
     for (const mc_item *item = items; shards && item < end && status == MC_OK; item++)
         if (item->is_held && item->same_as != MC_NO_ITEM)
             status = mc_check_same_memory(&self->listing, (size_t)(item - items),
                                           &shards[item->own], &shards[items[item->same_as].own]);
-    double timeout = self->poll.timeout > 0 ? self->poll.timeout : comm->timeout;
     if (status == MC_OK)
-        status = mc_stage_await(&places->stage, timeout, mc_comm_is_broken, comm);
-    return mc_blame_self(&self->poll, status, NULL);
+        status = mc_stage_await(&places->stage, mc_team_timeout(&self->team), mc_team_is_broken,
+                                &self->team);
+    return mc_blame_self(&self->team, status, NULL);
 }
 
 static const mc_stage *stage_of(const mc_places *places, const mc_item *item) {
@@ -312,7 +311,7 @@ static mc_status digest_shards(mc_publisher *self, const mc_local *shards, const
         /* Weighted, or two weights that have changed places on one trainer would cancel out. */
         *sum += self->shares[i] * (item->key | 1);
     }
-    return mc_blame_self(&self->poll, status, NULL);
+    return mc_blame_self(&self->team, status, NULL);
 }
 
 static const char *name_in_listing(const void *listing, size_t index) {
@@ -321,21 +320,21 @@ static const char *name_in_listing(const void *listing, size_t index) {
 
 static mc_status compare_replicas(mc_publisher *self) {
     uint64_t sum = 0;
-    for (int rank = 0; rank < self->poll.comm->size; rank++)
-        sum += self->poll.votes[rank].values[1];
-    return sum ? mc_require_equal_replicas(&self->poll, self->shares, self->listing.count,
+    for (int rank = 0; rank < self->team.size; rank++)
+        sum += self->team.votes[rank].values[1];
+    return sum ? mc_require_equal_replicas(&self->team, self->shares, self->listing.count,
                                            name_in_listing, &self->listing)
                : MC_OK;
 }
 
-static mc_status compare_versions(const mc_poll *poll) {
-    mc_dissent dissent = mc_compare_values(poll);
+static mc_status compare_versions(const mc_team *team) {
+    mc_dissent dissent = mc_compare_values(team);
     if (dissent.odd < 0)
         return MC_OK;
-    return mc_fail_on_dissent(poll, &dissent,
+    return mc_fail_on_dissent(team, &dissent,
                               "rank %d passed version %" PRIu64 ", rank %d passed version %" PRIu64,
-                              dissent.odd, poll->votes[dissent.odd].values[0], dissent.usual,
-                              poll->votes[dissent.usual].values[0]);
+                              dissent.odd, team->votes[dissent.odd].values[0], dissent.usual,
+                              team->votes[dissent.usual].values[0]);
 }
 
 static void copy_rounding(const mc_kernels *kernels, char *to, mc_side from, const mc_box *box) {
@@ -363,7 +362,7 @@ static mc_status copy_shard(const mc_publisher *self, char *to, const mc_item *a
     if (held == array->type)
         mc_walk_copy(&walk, 0, mc_box_volume(&box));
     else
-        copy_rounding(self->poll.comm->host.kernels, to, from, &box);
+        copy_rounding(self->team.kernels, to, from, &box);
     return MC_OK;
 }
 
@@ -376,49 +375,59 @@ static mc_status fill_snapshot(const mc_publisher *self, char *to, const mc_loca
         for (size_t i, end = end_of_served(self, item, &i); i < end && status == MC_OK; i++) {
             const mc_shard *shard = &item->sharding->shards[i];
             status =
-                mc_comm_is_broken(self->poll.comm)
+                mc_team_is_broken(&self->team)
                     ? MC_ABORTED
                     : copy_shard(self, to, item, shard, &shards[item->own], stage_of(places, item));
             to += mc_snapshot_bytes(item, shard->extent);
         }
     }
-    /* The gate may be closed by now, and only a broken communicator tells the servers. */
-    return status == MC_OK ? MC_OK : mc_comm_drop_out(self->poll.comm, status, "publish");
+    /* Leases may be suspended by now, and only a broken communicator tells the servers why. */
+    return status == MC_OK ? MC_OK : mc_comm_fail(self->team.comm, "publish", status, NULL);
 }
 
-/* The snapshot is reserved only once all have agreed, since that may close the gate. */
+/* The snapshot is reserved only once all have agreed, since that may suspend new leases. */
 static mc_status publish(mc_publisher *self, uint64_t version, const mc_local *shards,
                          const mc_call *call, mc_places *places) {
-    mc_poll *poll = &self->poll;
-    bool keeps_gate = poll->comm->rank == 0;
+    mc_team *team = &self->team;
+    bool manages_leases = team->rank == 0;
     mc_vote vote = {.status = check_shards(self, version, shards, call, places),
                     .values = {version}};
     if (vote.status == MC_OK)
         vote.status = digest_shards(self, shards, places, &vote.values[1]);
-    mc_status status = mc_poll_ranks(poll, vote);
+    mc_status status = mc_team_vote(team, vote);
     if (status == MC_OK)
-        status = compare_versions(poll);
+        status = compare_versions(team);
     if (status == MC_OK)
         status = compare_replicas(self);
     if (status == MC_OK)
-        status = mc_poll_ranks(
-            poll, (mc_vote){.values = {keeps_gate ? (uint64_t)mc_gate_reserve(&self->gate) : 0}});
+        status = mc_team_vote(
+            team, (mc_vote){.values = {manages_leases ? (uint64_t)mc_leases_reserve(&self->manager)
+                                                      : 0}});
     if (status != MC_OK)
         return status;
-    int snapshot = (int)poll->votes[0].values[0];
-    mc_noticeboard *noticeboard = self->noticeboard.data;
-    atomic_store(&noticeboard->versions[snapshot], 0);
+    int snapshot = (int)team->votes[0].values[0];
+    mc_status_region *status_region = self->status_region.data;
+    atomic_store(&status_region->versions[snapshot], 0);
     atomic_thread_fence(memory_order_seq_cst); /* a reader that sees new bytes sees the 0 */
     status = fill_snapshot(self, self->snapshots[snapshot].data, shards, places);
     if (status != MC_OK)
         return status;
-    atomic_store(&noticeboard->versions[snapshot], version);
+    atomic_store(&status_region->versions[snapshot], version);
     self->version = version;
-    status = mc_poll_ranks(poll, (mc_vote){0});
-    if (status == MC_OK && keeps_gate)
-        mc_gate_offer(&self->gate, snapshot, version);
+    status = mc_team_vote(team, (mc_vote){0});
+    if (status == MC_OK && manages_leases)
+        mc_leases_offer(&self->manager, snapshot, version);
     /* So that no trainer tells a server of the version before it is on offer. */
-    return status == MC_OK ? mc_poll_ranks(poll, (mc_vote){0}) : status;
+    return status == MC_OK ? mc_team_vote(team, (mc_vote){0}) : status;
+}
+
+/* This thread's last error stays that of the call, whose result is `status`. */
+static void tell_servers_of_failure(mc_publisher *self, mc_status status) {
+    mc_error own, failure;
+    mc_error_recall(&own, status);
+    mc_error_recall(&failure, mc_comm_status(self->team.comm));
+    mc_leases_fail(&self->manager, &failure);
+    mc_raise(&own);
 }
 
 mc_status mc_publish(mc_publisher *publisher, uint64_t version, const mc_local *shards) {
@@ -429,14 +438,14 @@ mc_status mc_publish_with(mc_publisher *publisher, uint64_t version, const mc_lo
                           const mc_call *call) {
     if (!publisher)
         return mc_fail(MC_INVALID_ARGUMENT, "publish: publisher is NULL");
-    mc_comm *comm = publisher->poll.comm;
-    mc_status status = mc_comm_check(comm, "publish");
+    mc_comm *comm = publisher->team.comm;
+    mc_status status = mc_comm_settings(comm, "publish", NULL, NULL);
     if (status != MC_OK)
         return status;
     mc_places places;
     status = publish(publisher, version, shards, call, &places);
     mc_places_close(&places);
-    if (comm->rank == 0 && mc_host_broken(&comm->host))
-        mc_gate_fail(&publisher->gate, mc_board_error(comm->host.board));
+    if (publisher->team.rank == 0 && mc_team_is_broken(&publisher->team))
+        tell_servers_of_failure(publisher, status);
     return status;
 }

@@ -1,4 +1,4 @@
-/* Getting a version from the trainers' gate, and keeping it while it is read. */
+/* Getting a version from the trainers' lease manager, and keeping it while it is read. */
 #include "apps/sync/subscriber.h"
 #include "leaves/sharding/views.h"
 
@@ -12,7 +12,7 @@ static mc_strbuf trainers_str(const mc_ranks *trainers) {
     return mc_format("trainer %s", mc_ranks_str(trainers).text);
 }
 
-mc_status mc_lose_trainer(mc_subscriber *self, rt_status cause, const char *function) {
+mc_status mc_fail_on_trainer(mc_subscriber *self, rt_status cause, const char *function) {
     const mc_trainers *trainers = &self->trainers;
     mc_error said;
     mc_error_recall(&said, mc_from_transport(cause));
@@ -43,36 +43,37 @@ static rt_status watch_trainers(mc_trainers *trainers) {
 
 static mc_status relay_failure(mc_subscriber *self) {
     mc_error theirs;
-    rt_status status =
-        mc_read_notice(&self->trainers, 0, offsetof(mc_noticeboard, error), &theirs, sizeof theirs);
+    rt_status status = mc_read_status_region(&self->trainers, 0, offsetof(mc_status_region, error),
+                                             &theirs, sizeof theirs);
     if (status != RT_OK)
-        return mc_lose_trainer(self, status, "pull");
+        return mc_fail_on_trainer(self, status, "pull");
     mc_error_set(&self->error, MC_PEER_FAILED, &theirs.culprits,
                  "pull: the trainers have failed, because of %s: %.*s",
                  trainers_str(&theirs.culprits).text, (int)sizeof theirs.text, theirs.text);
     return mc_raise(&self->error);
 }
 
-/* Leaves `answer` as it is unless there is a sound one. Within a host, a stopped trainer can still
- * be read, so it must also answer anew by `reply_due`. That runs from a plea and is compared with
- * the time before the read, so that a stall of this server is not taken for the trainer's. */
-static rt_status ask(mc_subscriber *self, mc_plea want, mc_answer *answer, int64_t *reply_due) {
+/* Leaves `reply` as it is unless there is a sound one. Within a host, a stopped trainer can still
+ * be read, so it must also answer anew by `reply_due`. That runs from a request and is compared
+ * with the time before the read, so that a stall of this server is not taken for the trainer's. */
+static rt_status ask(mc_subscriber *self, mc_lease_request request, mc_lease_reply *reply,
+                     int64_t *reply_due) {
     mc_trainers *trainers = &self->trainers;
     int64_t now = rt_now();
     rt_status status = RT_OK;
     if (now >= trainers->next_heartbeat) {
-        status = mc_plead(trainers, want);
+        status = mc_send_lease_request(trainers, request);
         *reply_due = *reply_due == RT_NEVER ? rt_deadline(self->timeout) : *reply_due;
     }
-    mc_answer found = {0};
+    mc_lease_reply found = {0};
     if (status == RT_OK)
-        status = mc_read_notice(trainers, 0,
-                                offsetof(mc_noticeboard, answers) +
-                                    want.ticket % MC_ANSWERS * sizeof found,
-                                &found, sizeof found);
-    if (found.ticket == want.ticket && found.seal == mc_seal_of(&found) &&
-        found.snapshot < MC_SNAPSHOTS && found.serial != answer->serial) {
-        *answer = found;
+        status = mc_read_status_region(trainers, 0,
+                                       offsetof(mc_status_region, replies) +
+                                           request.ticket % MC_REPLY_SLOTS * sizeof found,
+                                       &found, sizeof found);
+    if (found.ticket == request.ticket && found.checksum == mc_reply_checksum(&found) &&
+        found.snapshot < MC_SNAPSHOTS && found.serial != reply->serial) {
+        *reply = found;
         *reply_due = RT_NEVER;
     }
     if (status != RT_OK || now < *reply_due)
@@ -81,34 +82,35 @@ static rt_status ask(mc_subscriber *self, mc_plea want, mc_answer *answer, int64
     return rt_fail(RT_TIMEOUT, "it has not answered for %g s", self->timeout);
 }
 
-static mc_status await_grant(mc_subscriber *self, mc_plea want, double wait, mc_answer *answer) {
+static mc_status await_grant(mc_subscriber *self, mc_lease_request request, double wait,
+                             mc_lease_reply *reply) {
     mc_trainers *trainers = &self->trainers;
     int64_t start = rt_now(), due = rt_deadline(wait), overdue = rt_deadline(wait + self->timeout);
     int64_t reply_due = RT_NEVER;
     trainers->next_heartbeat = 0;
     for (;;) {
-        rt_status status = ask(self, want, answer, &reply_due);
-        if (status == RT_OK && answer->kind && answer->kind < MC_GRANTED)
+        rt_status status = ask(self, request, reply, &reply_due);
+        if (status == RT_OK && reply->kind && reply->kind < MC_GRANTED)
             status = watch_trainers(trainers);
         if (status != RT_OK)
-            return mc_lose_trainer(self, status, "pull");
-        if (answer->kind >= MC_GRANTED)
-            return answer->kind == MC_GRANTED ? MC_OK : relay_failure(self);
-        mc_status servers = self->poll.comm ? mc_comm_status(self->poll.comm) : MC_OK;
+            return mc_fail_on_trainer(self, status, "pull");
+        if (reply->kind >= MC_GRANTED)
+            return reply->kind == MC_GRANTED ? MC_OK : relay_failure(self);
+        mc_status servers = self->team.comm ? mc_comm_status(self->team.comm) : MC_OK;
         if (servers != MC_OK)
             return servers;
         int64_t now = rt_now();
-        if (answer->kind == MC_NOT_PUBLISHED && now >= due)
+        if (reply->kind == MC_NOT_PUBLISHED && now >= due)
             return mc_fail(MC_TIMEOUT,
                            "pull: no version from %" PRIu64 " on was published within %g s (the "
                            "newest is %" PRIu64 ")",
-                           want.min_version, wait, answer->version);
-        if (answer->kind == MC_QUEUED && now >= overdue)
+                           request.min_version, wait, reply->version);
+        if (reply->kind == MC_QUEUED && now >= overdue)
             return mc_fail(MC_TIMEOUT,
                            "pull: version %" PRIu64
                            " did not come free within %g s: slower servers "
                            "still read an older one, or the trainers have stalled in a publish",
-                           answer->version, self->timeout);
+                           reply->version, self->timeout);
         int64_t pause = (now - start) / 8;
         nanosleep(&(struct timespec){0, pause < MAX_PAUSE_NS ? pause : MAX_PAUSE_NS}, NULL);
     }
@@ -119,25 +121,25 @@ static mc_status release(mc_subscriber *self, uint64_t ticket, mc_status status)
     mc_error error;
     mc_error_recall(&error, status);
     if (self->error.status == MC_OK || self->trainers.failed != 0)
-        mc_plead(&self->trainers, (mc_plea){MC_PLEA_DONE, ticket, 0});
+        mc_send_lease_request(&self->trainers, (mc_lease_request){MC_LEASE_RELEASE, ticket, 0});
     return status == MC_OK ? MC_OK : mc_raise(&error);
 }
 
 /* ---- Pulling ---- */
 
 /* With a communicator, every server gets the first failure; otherwise this one's own. */
-static mc_status consult(mc_subscriber *self, mc_vote own, double timeout) {
-    self->poll.timeout = timeout;
-    return self->poll.comm ? mc_poll_ranks(&self->poll, own) : (mc_status)own.status;
+static mc_status agree(mc_subscriber *self, mc_vote own, double timeout) {
+    self->team.timeout = timeout;
+    return self->team.comm ? mc_team_vote(&self->team, own) : (mc_status)own.status;
 }
 
 /* How long to wait for a server that may be waiting for a trainer. It must get to say which. */
-static double patience(const mc_subscriber *self) {
-    return self->poll.comm ? 2 * self->timeout + self->poll.comm->timeout : 0;
+static double server_timeout(const mc_subscriber *self) {
+    return self->team.comm ? 2 * self->timeout + self->team.default_timeout : 0;
 }
 
-static bool leads(const mc_subscriber *self) {
-    return !self->poll.comm || self->poll.comm->rank == 0;
+static bool is_leader(const mc_subscriber *self) {
+    return !self->team.comm || self->team.rank == 0;
 }
 
 /* So that a trainer that is gone already does not cost the servers the weights that they have. */
@@ -150,34 +152,34 @@ static mc_status probe_trainers(mc_subscriber *self) {
             continue;
         mc_ranks_add(&probed, trainer);
         uint64_t word;
-        rt_status status = mc_read_notice(&self->trainers, trainer, 0, &word, sizeof word);
+        rt_status status = mc_read_status_region(&self->trainers, trainer, 0, &word, sizeof word);
         if (status != RT_OK)
-            return mc_lose_trainer(self, status, "pull");
+            return mc_fail_on_trainer(self, status, "pull");
     }
     return MC_OK;
 }
 
 static mc_status get_version(mc_subscriber *self, uint64_t min_version, double wait,
-                             mc_answer *grant) {
-    mc_plea want = {MC_PLEA_WANT, 0, min_version};
+                             mc_lease_reply *grant) {
+    mc_lease_request request = {MC_LEASE_ACQUIRE, 0, min_version};
     mc_status status = probe_trainers(self);
-    if (leads(self) && status == MC_OK)
-        status = mc_from_transport(rt_random(&want.ticket, sizeof want.ticket));
-    if (leads(self) && status == MC_OK)
-        status = await_grant(self, want, wait, grant);
-    status = consult(self, (mc_vote){status, 0, {want.ticket, grant->version, grant->snapshot}},
-                     wait + patience(self));
+    if (is_leader(self) && status == MC_OK)
+        status = mc_from_transport(rt_random(&request.ticket, sizeof request.ticket));
+    if (is_leader(self) && status == MC_OK)
+        status = await_grant(self, request, wait, grant);
+    status = agree(self, (mc_vote){status, {request.ticket, grant->version, grant->snapshot}},
+                   wait + server_timeout(self));
     if (status != MC_OK)
-        return leads(self) ? release(self, want.ticket, status) : status;
-    if (self->poll.comm) {
-        const uint64_t *values = self->poll.votes[0].values;
-        *grant = (mc_answer){.ticket = values[0], .version = values[1], .snapshot = values[2]};
+        return is_leader(self) ? release(self, request.ticket, status) : status;
+    if (self->team.comm) {
+        const uint64_t *values = self->team.votes[0].values;
+        *grant = (mc_lease_reply){.ticket = values[0], .version = values[1], .snapshot = values[2]};
     }
     return MC_OK;
 }
 
 /* It is final, since the reads that were under way have been aborted with their endpoints. */
-static mc_status lose_device(mc_subscriber *self, mc_status status) {
+static mc_status fail_on_device(mc_subscriber *self, mc_status status) {
     mc_error_set(&self->error, status, NULL, "pull: server %d: %s", self->plan->rank,
                  rt_last_error());
     return mc_raise(&self->error);
@@ -186,13 +188,13 @@ static mc_status lose_device(mc_subscriber *self, mc_status status) {
 static mc_status read_version(mc_subscriber *self, const mc_reading *reading, bool *is_whole) {
     rt_status read = mc_read_snapshot(reading, is_whole);
     mc_status status = reading->places->failure != MC_OK
-                           ? lose_device(self, reading->places->failure)
+                           ? fail_on_device(self, reading->places->failure)
                        : read == RT_OK ? MC_OK
-                                       : mc_lose_trainer(self, read, "pull");
-    status = consult(self, (mc_vote){.status = status, .values = {*is_whole}}, patience(self));
-    for (int rank = 0; self->poll.comm && status == MC_OK && rank < self->poll.comm->size; rank++)
-        *is_whole &= self->poll.votes[rank].values[0] != 0;
-    return leads(self) ? release(self, reading->grant.ticket, status) : status;
+                                       : mc_fail_on_trainer(self, read, "pull");
+    status = agree(self, (mc_vote){.status = status, .values = {*is_whole}}, server_timeout(self));
+    for (int rank = 0; self->team.comm && status == MC_OK && rank < self->team.size; rank++)
+        *is_whole &= self->team.votes[rank].values[0] != 0;
+    return is_leader(self) ? release(self, reading->grant.ticket, status) : status;
 }
 
 static mc_status check_weight(const mc_subscriber *self, size_t index, const mc_reading *reading) {
@@ -212,8 +214,7 @@ static mc_status check_weight(const mc_subscriber *self, size_t index, const mc_
 
 static bool is_aborted(const void *context) {
     const mc_subscriber *self = context;
-    return atomic_load(&self->is_aborted) ||
-           (self->poll.comm && mc_comm_is_broken(self->poll.comm));
+    return atomic_load(&self->is_aborted) || mc_team_is_broken(&self->team);
 }
 
 static bool reads_by_verbs(const mc_trainers *trainers) {
@@ -245,45 +246,45 @@ static mc_status get_ready(const mc_subscriber *self, double wait, const mc_read
 }
 
 /* One publisher's grant says nothing about another's snapshots. */
-static mc_status compare_publishers(const mc_poll *poll) {
-    mc_dissent dissent = mc_compare_values(poll);
+static mc_status compare_publishers(const mc_team *team) {
+    mc_dissent dissent = mc_compare_values(team);
     if (dissent.odd < 0)
         return MC_OK;
-    return mc_fail_on_dissent(poll, &dissent,
+    return mc_fail_on_dissent(team, &dissent,
                               "servers %d and %d have subscribed to different publishers",
                               dissent.odd, dissent.usual);
 }
 
 /* All come first, so that the lease does not run while a server is late. */
-static mc_status meet_servers(mc_subscriber *self, mc_status readiness, uint64_t *min_version,
-                              double *wait) {
+static mc_status agree_on_pull(mc_subscriber *self, mc_status readiness, uint64_t *min_version,
+                               double *wait) {
     mc_vote own = {.status = readiness,
                    .values = {rt_endpoint_id(self->trainers.endpoints[0]), *min_version}};
     memcpy(&own.values[2], wait, sizeof *wait);
-    mc_status status = consult(self, own, 0);
-    if (status != MC_OK || !self->poll.comm)
+    mc_status status = agree(self, own, 0);
+    if (status != MC_OK || !self->team.comm)
         return status;
-    for (int rank = 0; rank < self->poll.comm->size; rank++) {
-        const uint64_t *values = self->poll.votes[rank].values;
+    for (int rank = 0; rank < self->team.size; rank++) {
+        const uint64_t *values = self->team.votes[rank].values;
         double theirs;
         memcpy(&theirs, &values[2], sizeof theirs);
         *min_version = mc_max(*min_version, values[1]);
         *wait = theirs > *wait ? theirs : *wait;
     }
-    return compare_publishers(&self->poll);
+    return compare_publishers(&self->team);
 }
 
 static mc_status pull(mc_subscriber *self, uint64_t min_version, double wait, mc_reading *reading,
                       const mc_call *call) {
     mc_status status =
-        meet_servers(self, get_ready(self, wait, reading, call), &min_version, &wait);
+        agree_on_pull(self, get_ready(self, wait, reading, call), &min_version, &wait);
     /* A count, and not a deadline, so that the servers of a communicator give up together. */
     enum {
         MAX_ATTEMPTS = 8
     };
     bool is_whole = false;
     for (int attempt = 0; attempt < MAX_ATTEMPTS && status == MC_OK && !is_whole; attempt++) {
-        reading->grant = (mc_answer){0};
+        reading->grant = (mc_lease_reply){0};
         status = get_version(self, mc_max(min_version, 1), wait, &reading->grant);
         if (status == MC_OK)
             status = read_version(self, reading, &is_whole);

@@ -9,16 +9,16 @@
 #define DIRECT_READ_BYTES (4 * MC_MIB) /* the lease is renewed between two reads */
 #define SHORTEST_DIRECT_RUN 256        /* shorter ones come faster packed */
 
-typedef struct flight {
+typedef struct pending_read {
     rt_request *request; /* NULL: the place is free */
     const mc_piece *piece;
     mc_box slab;
     char *staged; /* or NULL */
-} flight;
+} pending_read;
 
 typedef struct reader {
     const mc_reading *job;
-    flight flights[MC_READS_IN_FLIGHT];
+    pending_read reads[MC_READS_IN_FLIGHT];
     size_t next;
     size_t total_bytes;
 } reader;
@@ -29,15 +29,15 @@ static rt_status note(mc_trainers *trainers, int trainer, rt_status status) {
     return status;
 }
 
-rt_status mc_plead(mc_trainers *trainers, mc_plea plea) {
+rt_status mc_send_lease_request(mc_trainers *trainers, mc_lease_request request) {
     trainers->next_heartbeat = rt_now() + MC_HEARTBEAT_NS;
     return note(trainers, 0,
-                rt_send(trainers->endpoints[0], (rt_view){&plea, sizeof plea, NULL}, NULL));
+                rt_send(trainers->endpoints[0], (rt_view){&request, sizeof request, NULL}, NULL));
 }
 
-rt_status mc_read_notice(mc_trainers *trainers, int trainer, size_t offset, void *to,
-                         size_t bytes) {
-    rt_remote from = trainers->manifest.cards[trainer].noticeboard;
+rt_status mc_read_status_region(mc_trainers *trainers, int trainer, size_t offset, void *to,
+                                size_t bytes) {
+    rt_remote from = trainers->manifest.infos[trainer].status_region;
     from.address += offset;
     from.bytes = bytes;
     return note(trainers, trainer,
@@ -47,7 +47,8 @@ rt_status mc_read_notice(mc_trainers *trainers, int trainer, size_t offset, void
 static rt_status keep_lease(const mc_reading *job) {
     return rt_now() < job->trainers->next_heartbeat
                ? RT_OK
-               : mc_plead(job->trainers, (mc_plea){MC_PLEA_RENEW, job->grant.ticket, 0});
+               : mc_send_lease_request(job->trainers,
+                                       (mc_lease_request){MC_LEASE_RENEW, job->grant.ticket, 0});
 }
 
 /* ---- The two sides of a slab ---- */
@@ -98,9 +99,9 @@ static bool can_land_in_place(const mc_reading *job, const mc_piece *piece, cons
     return can;
 }
 
-/* ---- Flights ---- */
+/* ---- Reads in flight ---- */
 
-static rt_status take_off(const mc_reading *job, flight *read) {
+static rt_status start_read(const mc_reading *job, pending_read *read) {
     const mc_piece *piece = read->piece;
     size_t element = mc_type_size(job->plan->arrays[piece->array].type);
     mc_walk walk =
@@ -112,7 +113,7 @@ static rt_status take_off(const mc_reading *job, flight *read) {
                   .dimensions = (size_t)walk.dimensions - has_runs};
     rt_view to = {walk.to.data + walk.to.origin, box.run_bytes,
                   read->staged ? NULL : registration_of(job, piece)};
-    rt_remote from = job->trainers->manifest.cards[piece->from].snapshots[job->grant.snapshot];
+    rt_remote from = job->trainers->manifest.infos[piece->from].snapshots[job->grant.snapshot];
     from.address += (uint64_t)walk.from.origin;
     from.bytes = box.run_bytes;
     for (size_t d = 0; d < box.dimensions; d++) {
@@ -128,7 +129,7 @@ static rt_status take_off(const mc_reading *job, flight *read) {
     return note(job->trainers, piece->from, status);
 }
 
-static rt_status unstage(const mc_reading *job, const flight *read) {
+static rt_status unstage(const mc_reading *job, const pending_read *read) {
     const mc_box *slab = &read->slab;
     char *packed = read->staged;
     size_t element = held_size(job, read->piece);
@@ -148,7 +149,7 @@ static rt_status unstage(const mc_reading *job, const flight *read) {
     return places->failure == MC_OK ? RT_OK : RT_SYSTEM_ERROR;
 }
 
-static rt_status land(const mc_reading *job, flight *read) {
+static rt_status finish_read(const mc_reading *job, pending_read *read) {
     if (!read->request)
         return RT_OK;
     rt_status status = RT_PENDING;
@@ -173,7 +174,7 @@ static rt_status land(const mc_reading *job, flight *read) {
 static rt_status call_back_all(reader *self, rt_status cause) {
     char text[RT_ERROR_BYTES];
     snprintf(text, sizeof text, "%s", rt_last_error());
-    for (flight *read = self->flights; read < self->flights + MC_READS_IN_FLIGHT; read++) {
+    for (pending_read *read = self->reads; read < self->reads + MC_READS_IN_FLIGHT; read++) {
         if (!read->request)
             continue;
         rt_abort(self->job->trainers->endpoints[read->piece->from]);
@@ -192,28 +193,29 @@ static rt_status read_piece(reader *self, const mc_piece *piece) {
     rt_status status = RT_OK;
     for (size_t done = 0; done < mc_box_volume(&box) && status == RT_OK;) {
         size_t place = self->next++ % MC_READS_IN_FLIGHT;
-        flight *read = &self->flights[place];
-        status = land(job, read);
+        pending_read *read = &self->reads[place];
+        status = finish_read(job, read);
         if (status != RT_OK)
             break;
-        *read = (flight){.piece = piece,
-                         .slab = mc_box_slab(&box, done, most),
-                         .staged = is_direct ? NULL : job->staging + place * MC_STAGED_READ_BYTES};
+        *read = (pending_read){.piece = piece,
+                               .slab = mc_box_slab(&box, done, most),
+                               .staged =
+                                   is_direct ? NULL : job->staging + place * MC_STAGED_READ_BYTES};
         done += mc_box_volume(&read->slab);
         rt_expect_bulk(is_direct ? self->total_bytes : 0);
-        status = take_off(job, read);
+        status = start_read(job, read);
         rt_expect_bulk(0);
         /* Within a host it has ended already, and is best unpacked while it is in the cache. */
         if (status == RT_OK &&
             rt_endpoint_provider(job->trainers->endpoints[piece->from]) == RT_PROVIDER_SHM)
-            status = land(job, read);
+            status = finish_read(job, read);
     }
     return status;
 }
 
 static rt_status check_versions(const mc_reading *job, bool *is_whole) {
     const mc_pieces *pieces = &job->plan->lists[MC_RECEIVES];
-    size_t offset = offsetof(mc_noticeboard, versions) + job->grant.snapshot * sizeof(uint64_t);
+    size_t offset = offsetof(mc_status_region, versions) + job->grant.snapshot * sizeof(uint64_t);
     mc_ranks checked = {{0}};
     rt_status status = RT_OK;
     atomic_thread_fence(memory_order_acquire); /* within a host, reads are this thread's loads */
@@ -224,7 +226,7 @@ static rt_status check_versions(const mc_reading *job, bool *is_whole) {
             continue;
         mc_ranks_add(&checked, trainer);
         uint64_t version = 0;
-        status = mc_read_notice(job->trainers, trainer, offset, &version, sizeof version);
+        status = mc_read_status_region(job->trainers, trainer, offset, &version, sizeof version);
         *is_whole = version == job->grant.version;
         if (status == RT_OK)
             status = keep_lease(job);
@@ -244,6 +246,6 @@ rt_status mc_read_snapshot(const mc_reading *reading, bool *is_whole) {
     for (size_t i = 0; i < pieces->count && status == RT_OK; i++)
         status = read_piece(&self, &pieces->at[i]);
     for (size_t i = 0; i < MC_READS_IN_FLIGHT && status == RT_OK; i++)
-        status = land(reading, &self.flights[(self.next + i) % MC_READS_IN_FLIGHT]);
+        status = finish_read(reading, &self.reads[(self.next + i) % MC_READS_IN_FLIGHT]);
     return status == RT_OK ? check_versions(reading, is_whole) : call_back_all(&self, status);
 }

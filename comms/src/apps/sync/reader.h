@@ -22,7 +22,7 @@ typedef struct mc_reading {
     const mc_local *shards;
     mc_places *places;
     char *staging; /* MC_STAGING_BYTES */
-    mc_answer grant;
+    mc_lease_reply grant;
     mc_pull_result *result; /* its bytes and `changed` grow */
 } mc_reading;
 
@@ -33,8 +33,9 @@ typedef struct mc_reading {
 /* After a failure of any of these, no read is under way, and `failed` names the trainer, unless the
  * places say that the device has failed. */
 
-rt_status mc_plead(mc_trainers *trainers, mc_plea plea);
-rt_status mc_read_notice(mc_trainers *trainers, int trainer, size_t offset, void *to, size_t bytes);
+rt_status mc_send_lease_request(mc_trainers *trainers, mc_lease_request request);
+rt_status mc_read_status_region(mc_trainers *trainers, int trainer, size_t offset, void *to,
+                                size_t bytes);
 
 /* Reads the granted snapshot, renewing the lease meanwhile. `is_whole` says whether every trainer
  * that it read from still had that version afterwards. */

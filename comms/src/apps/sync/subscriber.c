@@ -1,8 +1,8 @@
 /* Finding the trainers, and planning what to read from them. */
 #include "apps/sync/subscriber.h"
 
-#include "api/bootstrap/bootstrap.h"
 #include "leaves/config/config.h"
+#include "leaves/topology/host_identity.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -46,7 +46,7 @@ static mc_status fetch_manifest(mc_subscriber *self, const char *address, const 
     mc_status status =
         reached == RT_OK
             ? mc_manifest_read(words, remote.bytes, weights, by_name, count, &trainers->manifest)
-            : mc_lose_trainer(self, reached, "reading the list of weights");
+            : mc_fail_on_trainer(self, reached, "reading the list of weights");
     free(words);
     if (status != MC_OK)
         return status;
@@ -72,8 +72,8 @@ static mc_status match_weights(mc_subscriber *self, const mc_weight *weights, si
     return MC_OK;
 }
 
-/* The ranks of one job take turns among the replicas. Servers that stand alone draw theirs. */
-static mc_status draw_turn(const mc_weight *weights, size_t count, size_t *turn) {
+/* A job's ranks spread over the replicas by rank. A server alone starts at a random one. */
+static mc_status choose_replica_offset(const mc_weight *weights, size_t count, size_t *turn) {
     for (size_t i = 0; i < count; i++)
         if (mc_first_shard(weights[i].sharding, 1) < weights[i].sharding->count)
             return MC_OK;
@@ -98,9 +98,9 @@ static mc_status plan_reads(mc_subscriber *self, const mc_weight *weights, size_
     if (status == MC_OK)
         status = mc_host_identity(&host);
     if (status == MC_OK)
-        status = draw_turn(weights, count, &turn);
+        status = choose_replica_offset(weights, count, &turn);
     for (int trainer = 0; trainer < manifest->trainers; trainer++)
-        is_far[trainer] = manifest->cards[trainer].host != host;
+        is_far[trainer] = manifest->infos[trainer].host != host;
     if (status == MC_OK)
         status = mc_plan_reads(options->rank, 0, turn, manifest->trainers, is_far, changes, count,
                                &self->plan);
@@ -120,10 +120,10 @@ static mc_status connect_to_trainers(mc_subscriber *self) {
             continue;
         trainers->failed = trainer;
         rt_status status =
-            rt_connect(trainers->transport, trainers->manifest.cards[trainer].address, NULL,
+            rt_connect(trainers->transport, trainers->manifest.infos[trainer].address, NULL,
                        &trainers->endpoints[trainer]);
         if (status != RT_OK)
-            return mc_lose_trainer(self, status, "connecting");
+            return mc_fail_on_trainer(self, status, "connecting");
     }
     return MC_OK;
 }
@@ -137,7 +137,7 @@ static mc_status apply_options(mc_subscriber *self, const mc_subscriber_options 
         status = mc_from_transport(
             rt_copy_options(options, given, sizeof *given, "mc_subscriber_options"));
     if (status == MC_OK && given->comm)
-        status = mc_comm_check(given->comm, "the options");
+        status = mc_comm_settings(given->comm, "the options", NULL, NULL);
     if (status != MC_OK)
         return status;
     if (!(given->timeout >= 0))
@@ -145,13 +145,13 @@ static mc_status apply_options(mc_subscriber *self, const mc_subscriber_options 
                        given->timeout);
     if (given->reserved || given->reserved_too)
         return mc_fail(MC_INVALID_ARGUMENT, "the options' reserved field is not zero");
-    int rank = given->comm ? given->comm->rank : given->rank;
+    int rank = given->comm ? mc_rank(given->comm) : given->rank;
     if (rank < 0 || rank >= MC_MAX_RANKS || (given->rank && given->rank != rank))
         return mc_fail(MC_INVALID_ARGUMENT,
                        "rank %d is not from 0 to %d, or not this server's in its communicator",
                        given->rank, MC_MAX_RANKS - 1);
     given->rank = rank;
-    self->poll = (mc_poll){.comm = given->comm, .kind = MC_PULL};
+    mc_team_init(&self->team, given->comm, "pull");
     self->timeout = given->timeout > 0 ? given->timeout : config.timeout;
     self->kernels = config.kernels;
     return MC_OK;
@@ -164,7 +164,7 @@ static void free_subscriber(mc_subscriber *self) {
     free((void *)self->trainers.endpoints);
     free(self->casts);
     free(self->staging);
-    free(self->poll.votes);
+    free(self->team.votes);
     free(self);
 }
 
@@ -213,8 +213,8 @@ void mc_subscriber_abort(mc_subscriber *subscriber) {
         return;
     atomic_store(&subscriber->is_aborted, true);
     /* First, lest the other servers hear that a trainer is to blame. */
-    if (subscriber->poll.comm)
-        mc_comm_abort(subscriber->poll.comm, "its subscriber was aborted");
+    if (subscriber->team.comm)
+        mc_comm_abort(subscriber->team.comm, "its subscriber was aborted");
     const mc_trainers *trainers = &subscriber->trainers;
     for (int trainer = 0; trainer < trainers->manifest.trainers; trainer++)
         if (trainers->endpoints[trainer])

@@ -1,11 +1,13 @@
 #ifndef MC_APPS_SYNC_SUBSCRIBER_H
 #define MC_APPS_SYNC_SUBSCRIBER_H
 
-#include "apps/shard/agree.h"
+#include "apps/shard/team.h"
 #include "apps/sync/reader.h"
 
+#include <rt/system.h>
+
 struct mc_subscriber {
-    mc_poll poll; /* its comm may be NULL */
+    mc_team team; /* its comm may be NULL */
     unsigned fork_generation;
     double timeout;
     const mc_kernels *kernels;
@@ -19,6 +21,6 @@ struct mc_subscriber {
 
 /* The failure of a transport call, which is final. Others that have died by now are named too:
  * the one that the call ran into may be only a victim. */
-mc_status mc_lose_trainer(mc_subscriber *self, rt_status cause, const char *function);
+mc_status mc_fail_on_trainer(mc_subscriber *self, rt_status cause, const char *function);
 
 #endif

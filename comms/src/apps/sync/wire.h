@@ -10,60 +10,60 @@
 
 #define MC_SYNC_VERSION 2
 #define MC_SNAPSHOTS 2
-#define MC_ANSWERS 1024
+#define MC_REPLY_SLOTS 1024
 
-#define MC_LEASE_NS INT64_C(2000000000)    /* a server that is silent this long loses its place */
-#define MC_HEARTBEAT_NS INT64_C(100000000) /* so it speaks this often */
+#define MC_LEASE_NS INT64_C(2000000000)    /* a lease that is not renewed expires after this */
+#define MC_HEARTBEAT_NS INT64_C(100000000) /* between renewals */
 
-typedef enum mc_plea_kind {
-    MC_PLEA_WANT,
-    MC_PLEA_RENEW,
-    MC_PLEA_DONE
-} mc_plea_kind;
+typedef enum mc_lease_request_kind {
+    MC_LEASE_ACQUIRE,
+    MC_LEASE_RENEW,
+    MC_LEASE_RELEASE
+} mc_lease_request_kind;
 
-typedef struct mc_plea {
+typedef struct mc_lease_request {
     uint64_t kind;
     uint64_t ticket; /* random, for each attempt at a pull */
     uint64_t min_version;
-} mc_plea;
+} mc_lease_request;
 
-typedef enum mc_answer_kind {
+typedef enum mc_lease_reply_kind {
     MC_NOT_PUBLISHED = 1,
     MC_QUEUED,
     MC_GRANTED,
-    MC_TRAINERS_FAILED /* see the noticeboard's error */
-} mc_answer_kind;
+    MC_TRAINERS_FAILED /* see the status region's error */
+} mc_lease_reply_kind;
 
-typedef struct mc_answer {
+typedef struct mc_lease_reply {
     uint64_t ticket, kind;
     uint64_t version; /* the newest */
     uint64_t snapshot;
-    uint64_t serial; /* new each time, so that a server can tell that trainer 0 still runs */
-    uint64_t seal;   /* it may be read while it is being written */
-} mc_answer;
+    uint64_t serial;   /* new each time, so that a server can tell that trainer 0 still runs */
+    uint64_t checksum; /* it may be read while it is being written */
+} mc_lease_reply;
 
-static inline uint64_t mc_seal_of(const mc_answer *answer) {
-    uint64_t hash = mc_hash_word(mc_hash_word(MC_HASH_START, answer->ticket), answer->kind);
-    hash = mc_hash_word(mc_hash_word(hash, answer->version), answer->snapshot);
-    return mc_hash_word(hash, answer->serial);
+static inline uint64_t mc_reply_checksum(const mc_lease_reply *reply) {
+    uint64_t hash = mc_hash_word(mc_hash_word(MC_HASH_START, reply->ticket), reply->kind);
+    hash = mc_hash_word(mc_hash_word(hash, reply->version), reply->snapshot);
+    return mc_hash_word(hash, reply->serial);
 }
 
-typedef struct mc_noticeboard {
+typedef struct mc_status_region {
     /* The version in each snapshot; 0 while it is being written. A server that finds its version
      * here after reading has read that version whole, whatever became of its lease. */
     _Atomic uint64_t versions[MC_SNAPSHOTS];
 
-    /* On trainer 0. Tickets that share a place take turns in it, since servers ask again. */
-    mc_answer answers[MC_ANSWERS];
+    /* On trainer 0. Two tickets may overwrite one slot; each server then asks again. */
+    mc_lease_reply replies[MC_REPLY_SLOTS];
     mc_error error;
-} mc_noticeboard;
+} mc_status_region;
 
 /* How to reach a trainer. */
-typedef struct mc_trainer_card {
+typedef struct mc_trainer_info {
     uint64_t host;
-    rt_remote noticeboard, snapshots[MC_SNAPSHOTS];
+    rt_remote status_region, snapshots[MC_SNAPSHOTS];
     char address[RT_MAX_ADDRESS];
-} mc_trainer_card;
+} mc_trainer_info;
 
 /* A publisher's address is this, the manifest's rt_remote in hexadecimal, and trainer 0's address.
  */

@@ -1,4 +1,4 @@
-#include "api/bootstrap/bootstrap.h"
+#include "leaves/topology/host_identity.h"
 
 #include "leaves/util/hash.h"
 

@@ -27,6 +27,7 @@ const char *mc_kind_name(mc_kind kind) {
         [MC_PULL] = "pull",
         [MC_SAVE] = "save",
         [MC_LOAD] = "load",
+        [MC_AGREE] = "agree",
     };
     return (unsigned)kind < sizeof names / sizeof *names ? names[kind] : "unknown";
 }

@@ -22,12 +22,13 @@ typedef enum mc_kind {
     MC_SPLIT,
     MC_WINDOW_CREATE,
     MC_WINDOW_FREE,
-    MC_ATTACH,
+    MC_ATTACH, /* from here on, the operations that mc_agree can name */
     MC_RESHARD,
     MC_PUBLISH,
     MC_PULL,
     MC_SAVE,
-    MC_LOAD
+    MC_LOAD,
+    MC_AGREE
 } mc_kind;
 
 /* Fields that a collective lacks are zero. */

@@ -1,14 +1,15 @@
 /* Binding a communicator to a device: the ranks vote, rank 0 sends NCCL's id, and all start it. */
 #include "ops/device/device.h"
 
-#include "apps/shard/agree.h"
-#include "ops/device/place.h"
+#include "leaves/gpu/place.h"
+#include "leaves/util/dissent.h"
 #include "ops/diagnose/audit.h"
 
 #include <stdlib.h>
 
 typedef struct attachment {
-    mc_poll poll;
+    mc_comm *comm;
+    double timeout;
     int number;
     bool is_reproducible;
     int64_t deadline;
@@ -36,7 +37,7 @@ int mc_comm_device(const mc_comm *comm) {
 /* No rank leaves before the last vote, so any that is gone has failed. */
 static bool is_cancelled(void *context) {
     const attachment *job = context;
-    mc_comm *comm = job->poll.comm;
+    mc_comm *comm = job->comm;
     mc_ranks others = {{0}};
     for (int rank = 0; rank < comm->size; rank++)
         if (rank != comm->rank || comm->size == 1)
@@ -44,55 +45,61 @@ static bool is_cancelled(void *context) {
     mc_strbuf where = mc_format("starting NCCL on \"%s\"", comm->host.name);
     mc_comm_lock(comm);
     if (!mc_break_if_gone(comm, &others, where.text) && rt_now() >= job->deadline)
-        mc_break_overdue(comm, &others, job->poll.timeout, where.text);
+        mc_break_overdue(comm, &others, job->timeout, where.text);
     pthread_mutex_unlock(&comm->lock);
     return mc_host_broken(&comm->host);
 }
 
 static mc_status start_nccl(attachment *job) {
-    mc_comm *comm = job->poll.comm;
+    mc_comm *comm = job->comm;
     char id[MC_NCCL_ID_BYTES] = {0};
-    mc_call call = {.size = sizeof call, .timeout = job->poll.timeout};
+    mc_call call = {.size = sizeof call, .timeout = job->timeout};
     mc_status status = comm->rank == 0 ? mc_backend.make_id(id) : MC_OK;
     if (status == MC_OK)
         status = mc_broadcast(comm, id, id, sizeof id, MC_UINT8, 0, &call);
     mc_nccl *nccl = NULL;
-    job->deadline = rt_deadline(job->poll.timeout);
+    job->deadline = rt_deadline(job->timeout);
     if (status == MC_OK)
         status = mc_backend.open(id, comm->rank, comm->size, job->number, is_cancelled, job, &nccl);
     if (status == MC_OK)
         status = mc_device_open(comm, job->number, job->is_reproducible, nccl);
     if (status != MC_OK)
         return mc_comm_drop_out(comm, status, mc_kind_name(MC_ATTACH));
-    return mc_poll_ranks(&job->poll, (mc_vote){0});
+    return mc_agree(comm, mc_kind_name(MC_ATTACH), (mc_vote){0}, NULL, NULL, job->timeout);
 }
 
-static mc_status compare_options(const mc_poll *poll) {
-    mc_dissent dissent = mc_compare_values(poll);
+static mc_status compare_options(const mc_comm *comm, const mc_vote *votes) {
+    mc_dissent dissent = mc_find_dissent(votes, mc_size(comm), 0);
     if (dissent.odd < 0)
         return MC_OK;
-    return mc_fail_on_dissent(poll, &dissent,
-                              "ranks %d and %d disagree on the option `reproducible`", dissent.odd,
-                              dissent.usual);
+    mc_error error;
+    mc_error_set(&error, MC_MISMATCH, &dissent.minority,
+                 "%s on \"%s\": ranks %d and %d disagree on the option `reproducible`",
+                 mc_kind_name(MC_ATTACH), mc_comm_name(comm), dissent.odd, dissent.usual);
+    return mc_raise(&error);
 }
 
 /* `own` is what this rank's checks have found. */
 static mc_status attach(attachment *job, mc_status own) {
-    mc_poll *poll = &job->poll;
+    const char *function = mc_kind_name(MC_ATTACH);
+    mc_vote *votes = calloc((size_t)mc_size(job->comm), sizeof *votes);
+    if (!votes)
+        return mc_comm_fail(job->comm, function, MC_OUT_OF_MEMORY, "out of memory");
     is_attaching = true;
-    mc_status status = mc_poll_ranks(poll, (mc_vote){.status = mc_blame_self(poll, own, NULL),
-                                                     .values = {job->is_reproducible}});
+    mc_status status = mc_agree(job->comm, function, (mc_vote){own, {job->is_reproducible}},
+                                rt_last_error(), votes, job->timeout);
     if (status == MC_OK)
-        status = compare_options(poll);
+        status = compare_options(job->comm, votes);
     if (status == MC_OK)
         status = start_nccl(job);
     is_attaching = false;
-    free(poll->votes);
+    free(votes);
     return status;
 }
 
 static attachment attachment_for(mc_comm *comm, int number, bool is_reproducible, double timeout) {
-    return (attachment){.poll = {comm, MC_ATTACH, timeout > 0 ? timeout : comm->timeout, NULL},
+    return (attachment){.comm = comm,
+                        .timeout = timeout > 0 ? timeout : comm->timeout,
                         .number = number,
                         .is_reproducible = is_reproducible};
 }

@@ -1,4 +1,4 @@
-#include "ops/device/backend.h"
+#include "leaves/gpu/backend.h"
 
 static mc_status load(bool with_nccl) {
     (void)with_nccl;

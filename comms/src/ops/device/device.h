@@ -11,10 +11,9 @@
 
 #include "api/calls/arguments.h"
 #include "core/engine.h"
-#include "ops/device/backend.h"
+#include "leaves/gpu/backend.h"
 
 #define MC_SPARE_MARKERS 64
-#define MC_RECALL_SECONDS 1 /* for which a failed call waits for its stream */
 /* A stream rings no bell, so its waiter looks this often. */
 #define MC_STREAM_NAP_NS INT64_C(100000)
 
@@ -64,9 +63,7 @@ static inline mc_device_call *mc_device_call_of(const mc_request *request) {
 mc_status mc_submit_device_exchange(mc_checks *checks, mc_exchange *exchange);
 mc_status mc_submit_device_batch(mc_checks *checks, const mc_message *messages, size_t count);
 
-/* The same on an attached communicator, without checks; and then without hooks either. */
-mc_status mc_start_device_batch(mc_comm *comm, const mc_message *messages, size_t count,
-                                const mc_call *call);
+/* The same on an attached communicator, without checks or hooks. */
 mc_status mc_run_device_exchange(mc_comm *comm, const mc_exchange *exchange, const mc_call *call);
 mc_status mc_run_device_batch(mc_comm *comm, const mc_message *messages, size_t count,
                               const mc_call *call);

@@ -2,7 +2,7 @@
 #ifndef MC_OPS_DEVICE_LAUNCH_H
 #define MC_OPS_DEVICE_LAUNCH_H
 
-#include "ops/device/backend.h"
+#include "leaves/gpu/backend.h"
 
 #include <ncclx/call.h>
 

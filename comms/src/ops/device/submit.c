@@ -2,7 +2,7 @@
 #include "ops/device/device.h"
 
 #include "api/trace/hooks.h"
-#include "ops/device/place.h"
+#include "leaves/gpu/place.h"
 
 /* ---- Starting ---- */
 
@@ -169,12 +169,6 @@ static mc_status check_own_messages(int rank, const mc_message *messages, size_t
     }
 }
 
-mc_status mc_start_device_batch(mc_comm *comm, const mc_message *messages, size_t count,
-                                const mc_call *call) {
-    return mc_has_hooks(comm) ? mc_hooked_batch(comm, messages, count, call)
-                              : mc_run_device_batch(comm, messages, count, call);
-}
-
 mc_status mc_submit_device_batch(mc_checks *checks, const mc_message *messages, size_t count) {
     mc_comm *comm = checks->comm;
     int device = mc_device_of(comm);
@@ -193,5 +187,8 @@ mc_status mc_submit_device_batch(mc_checks *checks, const mc_message *messages, 
     if (status != MC_OK)
         return refuse(checks, status);
     status = mc_device_require(comm, device, checks->function, checks->call);
-    return status == MC_OK ? mc_start_device_batch(comm, messages, count, checks->call) : status;
+    if (status != MC_OK)
+        return status;
+    return (mc_has_hooks(comm) ? mc_hooked_batch : mc_run_device_batch)(comm, messages, count,
+                                                                        checks->call);
 }

@@ -9,14 +9,15 @@
 
 #include "ops/p2p/channel.h"
 
+#include <meshcomms/extend.h>
+
 /* A window's signals are empty messages, with a tag that no caller can name. */
 static inline int mc_signal_tag(int window) {
     return MC_ANY_TAG - 1 - window;
 }
 
-/* And so have the chunks of a reshard, and the shadows of messages on device memory. */
-#define MC_RESHARD_TAG INT32_MIN
-#define MC_DEVICE_TAG (INT32_MIN + 1)
+/* And so have the shadows of messages on device memory. */
+#define MC_DEVICE_TAG (MC_RESHARD_TAG + 1)
 
 static inline bool mc_is_signal_tag(int tag) {
     return tag < MC_ANY_TAG && tag > MC_DEVICE_TAG;

@@ -1,4 +1,4 @@
-#include "ops/device/place.h"
+#include "leaves/gpu/place.h"
 
 #include "leaves/sharding/views.h"
 

@@ -1,8 +1,8 @@
-#include "ops/device/stage.h"
+#include "leaves/gpu/stage.h"
 
 #include "leaves/config/tuning.h"
+#include "leaves/gpu/place.h"
 #include "leaves/sharding/views.h"
-#include "ops/device/place.h"
 
 #include <stdlib.h>
 #include <time.h>

@@ -1,10 +1,10 @@
 /* Copying between strided arrays on a device and host memory. It needs no communicator and no NCCL,
  * and works from any thread. Each error has only the cause as its text: the caller says of which
  * call and array. */
-#ifndef MC_OPS_DEVICE_STAGE_H
-#define MC_OPS_DEVICE_STAGE_H
+#ifndef MC_LEAVES_GPU_STAGE_H
+#define MC_LEAVES_GPU_STAGE_H
 
-#include "ops/device/backend.h"
+#include "leaves/gpu/backend.h"
 
 typedef struct mc_stage {
     void *stream;

@@ -1,9 +1,9 @@
 /* Finding out on which device a call's buffers lie. Each refusal has only the cause as its text:
  * the caller says of which call. */
-#ifndef MC_OPS_DEVICE_PLACE_H
-#define MC_OPS_DEVICE_PLACE_H
+#ifndef MC_LEAVES_GPU_PLACE_H
+#define MC_LEAVES_GPU_PLACE_H
 
-#include "ops/device/backend.h"
+#include "leaves/gpu/backend.h"
 
 /* Refuses bytes that are not on `*device`. If that is still MC_ON_ANY_DEVICE, they settle it. */
 mc_status mc_place_buffer(const char *name, const void *data, size_t bytes, int *device);

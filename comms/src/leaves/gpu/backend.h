@@ -1,7 +1,7 @@
 /* All that comms asks of CUDA and NCCL. backend_ncclx.c passes it on to ncclx; in a build without
  * that, backend_absent.c only says so. A failure sets this thread's last error. */
-#ifndef MC_OPS_DEVICE_BACKEND_H
-#define MC_OPS_DEVICE_BACKEND_H
+#ifndef MC_LEAVES_GPU_BACKEND_H
+#define MC_LEAVES_GPU_BACKEND_H
 
 #include "leaves/sharding/box.h"
 
@@ -10,6 +10,7 @@
 #define MC_ON_ANY_DEVICE (-2) /* managed memory, or none at all */
 
 #define MC_NCCL_ID_BYTES 128
+#define MC_RECALL_SECONDS 1 /* for which a failed call waits for its stream */
 
 struct mc_exchange;
 typedef struct mc_nccl mc_nccl;

@@ -1,0 +1,50 @@
+/* For libraries that build blocking collectives of their own on comms.h, as reshard, weight sync
+ * and checkpoints do. The rules at the top of comms.h apply.
+ *
+ * `operation` is the name of the library's call, which starts each message. */
+#ifndef MESHCOMMS_EXTEND_H
+#define MESHCOMMS_EXTEND_H
+
+#include <meshcomms/comms.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The communicator's timeout in seconds, and its kernels as mc_instruction_set names them. Either
+ * pointer may be NULL. It refuses what every call does: NULL, and a parent process's communicator.
+ */
+mc_status mc_comm_settings(const mc_comm *comm, const char *operation, double *timeout,
+                           const char **instruction_set);
+
+typedef struct mc_vote {
+    uint64_t status;    /* an mc_status */
+    uint64_t values[5]; /* the caller's own */
+} mc_vote;
+
+/* A blocking collective by which ranks learn whether any of them has failed. It stores each rank's
+ * vote in `votes`, unless that is NULL. If a status is not MC_OK, all get the error of the lowest
+ * such rank, and the communicator stays intact. That error gives its `reason` and blames it; with a
+ * NULL reason it is that thread's last error, unchanged. A timeout of 0 is the communicator's. */
+mc_status mc_agree(mc_comm *comm, const char *operation, mc_vote own, const char *reason,
+                   mc_vote *votes, double timeout);
+
+/* For a rank that cannot go on where its peers wait for it: breaks the communicator with `status`,
+ * and returns the error that has broken it. `reason` is as above; an error that blames no rank
+ * blames this one. */
+mc_status mc_comm_fail(mc_comm *comm, const char *operation, mc_status status, const char *reason);
+
+/* Memory that lasts as long as the communicator, for each `key`, which is any address of the
+ * library's own. The first call makes `bytes` zeros. mc_comm_destroy passes them to `release`, if
+ * that is not NULL, and frees them. A child does not inherit them. */
+mc_status mc_comm_attribute(mc_comm *comm, const void *key, size_t bytes, void (*release)(void *),
+                            void **attribute);
+
+/* The tag of mc_reshard's messages, on host or device memory. MC_ANY_TAG does not match it. */
+#define MC_RESHARD_TAG INT32_MIN
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
