@@ -76,6 +76,7 @@ mc_status mc_fail_on_dissent(const mc_team *team, const mc_dissent *dissent, con
 mc_status mc_check_blocking_call(const mc_call *call, mc_call *given) {
     if (rt_copy_options(call, given, sizeof *given, "mc_call") != RT_OK)
         return MC_INVALID_ARGUMENT;
+    given->size = sizeof *given;
     if (!(given->timeout >= 0))
         return mc_fail(MC_INVALID_ARGUMENT, "the call's timeout is %g, not 0 or more seconds",
                        given->timeout);
