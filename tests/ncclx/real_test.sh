@@ -7,7 +7,8 @@ set -euo pipefail
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-ours=(-std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -I"$SOURCE"/ncclx/{include,private,src})
+ours=(-std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -I"$SOURCE"/ncclx/{include,private,src}
+    -I"$SOURCE"/transport/private)
 headers=("$SOURCE"/ncclx/{include/meshcomms/nccl_types,private/ncclx/abi}.h)
 
 fail() {
