@@ -9,11 +9,15 @@ add_library(comms_core OBJECT
   src/api/bootstrap/seal.c
   src/api/calls/allocation.c
   src/api/calls/arguments.c
+  src/api/calls/attach.c
   src/api/calls/collectives.c
   src/api/calls/describe.c
+  src/api/calls/device.c
   src/api/calls/library.c
   src/api/calls/messages.c
+  src/api/calls/persistent.c
   src/api/calls/variable.c
+  src/api/calls/windows.c
   src/api/comm/child.c
   src/api/comm/comm.c
   src/api/comm/context.c
@@ -22,18 +26,29 @@ add_library(comms_core OBJECT
   src/api/comm/join.c
   src/api/comm/processors.c
   src/api/comm/split.c
-  src/api/shrink/agreement.c
   src/api/shrink/board_forum.c
   src/api/shrink/network_forum.c
   src/api/shrink/shrink.c
+  src/api/trace/counters.c
+  src/api/trace/dump.c
+  src/api/trace/hooks.c
+  src/api/trace/nan_check.c
+  src/api/trace/observer.c
+  src/api/trace/snapshot.c
+  src/api/trace/watcher.c
   src/core/background.c
-  src/core/persistent.c
+  src/core/comm.c
+  src/core/fault.c
+  src/core/process.c
   src/core/progress.c
   src/core/recorder.c
   src/core/request.c
   src/core/submit.c
   src/core/tick.c
   src/core/wait.c
+  src/core/waits.c
+  src/core/wake.c
+  src/leaves/agreement/agreement.c
   src/leaves/config/config.c
   src/leaves/gpu/place.c
   src/leaves/gpu/stage.c
@@ -61,13 +76,14 @@ add_library(comms_core OBJECT
   src/leaves/types/signature.c
   src/leaves/types/types.c
   src/leaves/util/error.c
+  src/ops/coll/coll.c
   src/ops/diagnose/calls.c
   src/ops/diagnose/deadlines.c
   src/ops/diagnose/signatures.c
   src/ops/diagnose/witnesses.c
+  src/ops/p2p/batch.c
   src/ops/p2p/channel.c
   src/ops/p2p/mail.c
-  src/ops/window/transfers.c
   src/ops/window/window.c
   src/paths/net/arrivals.c
   src/paths/net/executor.c
@@ -77,13 +93,11 @@ add_library(comms_core OBJECT
   src/paths/net/switchboard.c
   src/paths/shm/board.c
   src/paths/shm/exchange.c
-  src/paths/shm/fault.c
   src/paths/shm/host.c
   src/paths/shm/offer.c
   src/paths/shm/pipeline.c)
 add_subdirectory(src/apps/checkpoint)
 add_subdirectory(src/ops/device)
-add_subdirectory(src/api/trace)
 add_subdirectory(src/apps/shard)
 add_subdirectory(src/apps/sync)
 target_include_directories(comms_core PRIVATE include src)

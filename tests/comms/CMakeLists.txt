@@ -42,7 +42,7 @@ meshcomms_test(comms_test
 # The logic of a shrink, in a simulated network.
 meshcomms_test(agreement_test
   LABEL comms
-  SOURCES agreement_test.cpp ${PROJECT_SOURCE_DIR}/comms/src/api/shrink/agreement.c
+  SOURCES agreement_test.cpp ${PROJECT_SOURCE_DIR}/comms/src/leaves/agreement/agreement.c
   LIBRARIES meshcomms::comms transport_private)
 target_include_directories(agreement_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)
 

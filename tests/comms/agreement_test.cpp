@@ -1,7 +1,7 @@
 // The agreement of a shrink, in a simulated network that delays, reorders and loses stances, while
 // ranks crash and are wrongly taken for silent.
 extern "C" {
-#include "api/shrink/agreement.h"
+#include "leaves/agreement/agreement.h"
 }
 
 #include <gtest/gtest.h>

@@ -27,13 +27,13 @@ static bool visit(mc_comm *comm, bool about_to_sleep, findings *found) {
         rt_list_remove(&comm->background_node);
     } else if (comm->asynchronous && !comm->waiters) {
         if (about_to_sleep)
-            mc_host_announce_sleep(&comm->host, MC_SLEEPER_BACKGROUND);
+            mc_announce_sleep(comm, MC_SLEEPER_BACKGROUND);
         bool moved = mc_engine_progress(comm, about_to_sleep);
         int64_t now = rt_now();
         if (!moved)
             mc_waits_look(comm, now, about_to_sleep);
         mc_engine_tick(comm, now);
-        found->lively |= !rt_list_empty(&comm->device_calls);
+        found->lively |= mc_engine_must_poll(comm);
         found->moved |= moved;
         found->moved |= mc_engine_run_callbacks(comm);
     }
@@ -115,7 +115,7 @@ void mc_background_stop(mc_background *background) {
 }
 
 void mc_background_attend(mc_comm *comm, bool urgent) {
-    mc_background *background = &comm->context->background;
+    mc_background *background = &comm->process->background;
     comm->submitted = true;
     if (!comm->enlisted) {
         comm->enlisted = true;

@@ -37,6 +37,23 @@ typedef struct mc_journal {
     mc_record history[MC_HISTORY];
 } mc_journal;
 
+/* The value of a journal's `awaited`, while it is being put together. */
+typedef struct mc_wait_list {
+    int count;
+    uint16_t entries[MC_SHOWN_PEERS];
+} mc_wait_list;
+
+static inline void mc_wait_list_add(mc_wait_list *list, int peer) {
+    uint16_t entry = peer == MC_ANY_SOURCE ? MC_ALL_PEERS : (uint16_t)(peer + 1);
+    for (int i = 0; i < list->count; i++)
+        if (list->entries[i] == entry)
+            return;
+    if (list->count < MC_SHOWN_PEERS)
+        list->entries[list->count++] = entry;
+    else
+        list->entries[0] = MC_ALL_PEERS;
+}
+
 static inline void mc_journal_init(mc_journal *journal) {
     atomic_store(&journal->posted, MC_FIRST_CALL);
     atomic_store(&journal->completed, MC_FIRST_CALL);

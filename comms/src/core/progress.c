@@ -1,9 +1,5 @@
 #include "core/engine.h"
 
-#include "ops/device/device.h"
-#include "ops/diagnose/audit.h"
-#include "ops/window/window.h"
-
 #include <stdlib.h>
 
 /* The callbacks that this thread is inside, innermost first. */
@@ -17,7 +13,7 @@ static _Thread_local const callback_frame *in_callback;
 /* ---- Completion ---- */
 
 static void end_standstill(mc_comm *comm) {
-    mc_waits *waits = &comm->observer.waits;
+    mc_waits *waits = &comm->waits;
     if (!waits->since)
         return;
     mc_waits_settle(comm);
@@ -31,7 +27,7 @@ static void hand_back(mc_request *request) {
     atomic_store_explicit(&request->status, request->outcome, memory_order_release);
     /* Its waiter may be another thread, asleep. */
     if (comm->waiters)
-        mc_host_wake(&comm->host, comm->host.rank);
+        mc_wake_self(comm);
     if (asynchronous) {
         comm->asynchronous--;
         mc_request_free(request);
@@ -42,16 +38,14 @@ static void hand_back(mc_request *request) {
  * Its caller is waiting, so it goes without a second reading of the ticks. */
 static bool was_brief(const mc_request *request) {
     const mc_entry *entry = &request->entry;
-    return !request->asynchronous && !request->deadline && !request->comm->port &&
-           !request->comm->host.crowded &&
-           entry->input_bytes + entry->output_bytes <= MC_INLINE_BYTES;
+    return !request->asynchronous && !request->deadline && !request->comm->network.transport &&
+           !request->comm->crowded && entry->input_bytes + entry->output_bytes <= MC_INLINE_BYTES;
 }
 
 void mc_engine_complete(mc_request *request) {
-    if (request->asynchronous && mc_is_on_device(&request->entry.signature) &&
-        mc_device_holds_back(request))
+    if (request->defer && request->defer(request))
         return;
-    mc_recorder_end(&request->comm->observer.recorder, &request->entry, request->outcome,
+    mc_recorder_end(&request->comm->recorder, &request->entry, request->outcome,
                     was_brief(request) ? request->entry.start : mc_ticks());
     end_standstill(request->comm);
     rt_list_remove(&request->node);
@@ -104,15 +98,7 @@ void mc_engine_fail_alone(mc_request *request, const mc_error *error) {
         *request->error = *error;
 }
 
-void mc_engine_part_done(mc_part *part, const mc_error *error) {
-    mc_request *request = part->owner;
-    if (error)
-        mc_engine_fail_alone(request, error);
-    if (--request->batch.unfinished == 0)
-        mc_engine_complete(request);
-}
-
-static void fail_list(mc_comm *comm, rt_list *requests) {
+static void fail_list(mc_comm *comm, const rt_list *requests) {
     RT_EACH(at, requests) {
         mc_request *request = mc_request_at(at);
         mc_request_forget_error(request);
@@ -125,56 +111,50 @@ static void fail_list(mc_comm *comm, rt_list *requests) {
 
 static bool fail_all(mc_comm *comm) {
     if (comm->error.status == MC_OK) {
-        comm->error = *mc_board_error(comm->host.board);
-        if (comm->port)
-            mc_port_spread(comm->port);
+        comm->error = *mc_fault_error(comm);
+        mc_spread_fault(comm);
     }
     /* Nothing completes while the transport or a stream still holds a caller's buffer. */
-    bool recalled = mc_transfers_recall(comm);
-    recalled &= !comm->device || mc_device_recall(comm);
-    if ((comm->port && !mc_port_recall(comm->port)) || !recalled)
+    bool is_cancelled = true;
+    MC_EACH_QUEUE(queue, comm) {
+        is_cancelled &= queue->ops->cancel(comm);
+    }
+    if (!is_cancelled)
         return false;
     bool any = mc_engine_has_calls(comm);
-    mc_mail_abandon(&comm->mail);
-    fail_list(comm, &comm->collectives);
-    fail_list(comm, &comm->batches);
-    fail_list(comm, &comm->transfers);
-    fail_list(comm, &comm->device_calls);
+    MC_EACH_QUEUE(queue, comm) {
+        fail_list(comm, &queue->requests);
+    }
     return any;
 }
 
 /* ---- Progress ---- */
 
-static bool advance_collectives(mc_comm *comm) {
-    bool moved = false;
-    RT_EACH(at, &comm->collectives) {
-        mc_exchange *exchange = &mc_request_at(at)->exchange;
-        mc_progress progress = comm->port ? mc_executor_advance(&comm->executor, exchange)
-                                          : mc_exchange_advance(&comm->host, exchange, 0);
-        if (comm->host.disagrees && progress == MC_STALLED)
-            mc_audit_signatures(comm, false);
-        moved |= progress != MC_STALLED;
-        if (progress != MC_FINISHED)
-            break;
-        comm->audit.roll_call = 0;
-        mc_engine_complete(mc_request_at(at));
+bool mc_engine_has_calls(const mc_comm *comm) {
+    MC_EACH_QUEUE(queue, comm) {
+        if (!rt_list_empty(&queue->requests))
+            return true;
     }
-    return moved;
+    return false;
+}
+
+bool mc_engine_must_poll(const mc_comm *comm) {
+    MC_EACH_QUEUE(queue, comm) {
+        if (!rt_list_empty(&queue->requests) && queue->ops->poll)
+            return true;
+    }
+    return false;
 }
 
 bool mc_engine_progress(mc_comm *comm, bool drain) {
     if (comm->error.status != MC_OK)
         return fail_all(comm);
-    /* A round follows the sight of a fault, so that a call which its culprit completed before
-     * giving up still completes here. */
-    bool broken = mc_host_broken(&comm->host);
-    bool moved = advance_collectives(comm);
-    if (!rt_list_empty(&comm->transfers))
-        moved |= mc_transfers_advance(comm);
-    moved |= mc_mail_progress(&comm->mail, drain);
-    if (comm->host.must_wake) {
-        comm->host.must_wake = false;
-        mc_host_wake_all(&comm->host);
+    /* One more round runs after a fault is seen, so that a call which the culprit completed before
+     * it failed still completes here. */
+    bool broken = mc_is_broken(comm), moved = false;
+    MC_EACH_QUEUE(queue, comm) {
+        if ((drain || !rt_list_empty(&queue->requests)) && queue->ops->progress)
+            moved |= queue->ops->progress(comm, drain);
     }
     if (moved)
         end_standstill(comm);

@@ -3,7 +3,8 @@
 #ifndef MC_CORE_RECORDER_H
 #define MC_CORE_RECORDER_H
 
-#include "paths/shm/exchange.h"
+#include "leaves/types/signature.h"
+#include "leaves/util/blocks.h"
 
 #include <meshcomms/trace.h>
 
@@ -69,22 +70,6 @@ static inline bool mc_kind_has_buffers(unsigned kind) {
     return (kind != MC_BARRIER && kind < MC_SPLIT) ||
            (kind >= MC_KIND_SEND && kind < MC_KIND_SIGNAL);
 }
-
-static inline void mc_entry_for_exchange(mc_entry *entry, const mc_exchange *exchange, int ranks) {
-    bool has_buffers = mc_kind_has_buffers(exchange->signature.kind);
-    entry->call = exchange->call;
-    entry->signature = exchange->signature;
-    entry->input_bytes = has_buffers ? mc_used_bytes(&exchange->in, ranks) : 0;
-    entry->output_bytes = has_buffers ? mc_used_bytes(&exchange->out, ranks) : 0;
-    entry->tag = -1;
-    entry->status = MC_OK;
-    entry->asynchronous = entry->is_sticky = false;
-}
-
-void mc_entry_for_messages(mc_entry *entry, const mc_message *messages, size_t count);
-
-struct mc_transfer;
-void mc_entry_for_transfer(mc_entry *entry, const struct mc_transfer *transfer);
 
 /* What a signature means. Each of the last two gives -1 if the call has no such thing. */
 const char *mc_function_of(const mc_signature *signature);

@@ -1,7 +1,15 @@
-/* The public life of a request. */
 #include "core/engine.h"
 
 #include <stdlib.h>
+
+rt_list *mc_comm_add_queue(mc_comm *comm, const mc_request_ops *ops) {
+    mc_queue *queue = comm->queues;
+    while (queue->ops)
+        queue++;
+    queue->ops = ops;
+    rt_list_init(&queue->requests);
+    return &queue->requests;
+}
 
 static mc_status status_of(const mc_request *request) {
     mc_status status = atomic_load_explicit(&request->status, memory_order_acquire);

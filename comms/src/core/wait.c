@@ -1,9 +1,6 @@
 /* How a thread waits: it spins briefly, then yields its core, then sleeps. */
 #include "core/engine.h"
 
-#include "leaves/config/tuning.h"
-#include "ops/device/device.h"
-
 #include <rt/drive.h>
 
 typedef enum posture {
@@ -16,23 +13,23 @@ static posture choose_posture(const mc_comm *comm, int64_t idle) {
     if (idle >= MC_AWAKE_NS)
         return SLEEPING;
     /* Other hosts may be this machine after all, and polling is a system call anyway. */
-    int64_t spin = comm->port ? 1 : MC_SPIN_NS;
-    return comm->host.crowded || idle >= spin ? YIELDING : SPINNING;
+    int64_t spin = comm->network.transport ? 1 : MC_SPIN_NS;
+    return comm->crowded || idle >= spin ? YIELDING : SPINNING;
 }
 
 /* An awake waiter drives the network itself, which spares waking the transport's thread. */
 static bool drive_network(const mc_comm *comm, bool *driving) {
-    if (!comm->port)
+    if (!comm->network.transport)
         return false;
     if (!*driving)
-        rt_drive_begin(comm->port->switchboard->transport);
+        rt_drive_begin(comm->network.transport);
     *driving = true;
-    return rt_drive(comm->port->switchboard->transport);
+    return rt_drive(comm->network.transport);
 }
 
 static void stop_driving(const mc_comm *comm, bool will_sleep, bool *driving) {
     if (*driving)
-        rt_drive_end(comm->port->switchboard->transport, will_sleep);
+        rt_drive_end(comm->network.transport, will_sleep);
     *driving = false;
 }
 
@@ -45,7 +42,7 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
         ROUNDS_A_CLOCK = 16,
         UNCOUNTED_ROUNDS = 3 /* in which most calls end, where ranks take turns on a core */
     };
-    _Atomic uint32_t *bell = &comm->host.seat->bell;
+    _Atomic uint32_t *bell = mc_own_futex(comm);
     posture how = choose_posture(comm, 0);
     int64_t now = 0, idle_since = 0;
     bool driving = false;
@@ -56,7 +53,7 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
         if (how == SLEEPING) {
             stop_driving(comm, true, &driving);
             ticket = atomic_load(bell);
-            mc_host_announce_sleep(&comm->host, MC_SLEEPER_CALLER);
+            mc_announce_sleep(comm, MC_SLEEPER_CALLER);
         }
         bool moved = mc_engine_progress(comm, how == SLEEPING);
         /* A callback may take long, or sleep in a call of its own. */
@@ -97,7 +94,7 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
             /* On a loaded machine, a few yields take longer than a tick. */
             if (!sleeps)
                 mc_engine_tick(comm, moment);
-            else if (!rt_list_empty(&comm->device_calls) && moment + MC_STREAM_NAP_NS < wake_at)
+            else if (mc_engine_must_poll(comm) && moment + MC_STREAM_NAP_NS < wake_at)
                 wake_at = moment + MC_STREAM_NAP_NS;
         }
 

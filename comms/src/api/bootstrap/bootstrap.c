@@ -33,9 +33,3 @@ mc_status mc_meeting_round(mc_meeting *meeting, mc_status own, const void *card,
     return mc_meeting_blame(meeting, own, meeting->rank, "rank %d failed: %.*s", meeting->rank,
                             (int)note.bytes, note.body);
 }
-
-void mc_cards_free(mc_cards *cards) {
-    free(cards->data);
-    free(cards->offsets);
-    *cards = (mc_cards){0};
-}

@@ -3,11 +3,12 @@
 #ifndef MC_API_BOOTSTRAP_BOOTSTRAP_H
 #define MC_API_BOOTSTRAP_BOOTSTRAP_H
 
-#include "leaves/topology/host_identity.h"
+#include "leaves/topology/peer_info.h"
+#include "leaves/util/error.h"
 
 /* Changes with any layout or meaning that ranks share: in the store, in memory or on the network.
  */
-#define MC_MEETING_VERSION 2
+#define MC_MEETING_VERSION 3
 
 /* Rank 0 may leave a round this much later than the others, if a rank's receipt is missing. */
 #define MC_RECEIPT_TIMEOUT_SECONDS 5.0
@@ -25,12 +26,6 @@ typedef struct mc_meeting {
     unsigned round;
 } mc_meeting;
 
-/* Each rank's contribution to a round. */
-typedef struct mc_cards {
-    char *data;
-    size_t *offsets; /* for each rank, and one more */
-} mc_cards;
-
 /* Gives every rank every rank's card, of up to MC_MAX_CARD_BYTES. A rank that has failed passes
  * its status as `own` and no card; the round then fails everywhere with its last error, and blames
  * it. Absent ranks are named at the deadline; a duplicate rank, and ranks that disagree on the size
@@ -38,8 +33,5 @@ typedef struct mc_cards {
 #define MC_MAX_CARD_BYTES 2048
 mc_status mc_meeting_round(mc_meeting *meeting, mc_status own, const void *card, size_t bytes,
                            mc_cards *cards);
-
-/* Zeroed cards are fine. */
-void mc_cards_free(mc_cards *cards);
 
 #endif

@@ -3,11 +3,16 @@
 #ifndef MC_API_CALLS_ALLOCATION_H
 #define MC_API_CALLS_ALLOCATION_H
 
-#include "api/comm/comm.h"
+#include "ops/coll/coll.h"
 
-/* From when its lists exist until its resources are freed. The caller holds no lock. */
-void mc_allocation_add_comm(mc_comm *comm);
-void mc_allocation_remove_comm(mc_comm *comm);
+typedef struct mc_guarded_comm {
+    rt_list node;
+    mc_comm *comm;
+} mc_guarded_comm;
+
+/* From when its queues exist until its resources are freed. The caller holds no lock. */
+void mc_allocation_add_comm(mc_guarded_comm *guarded, mc_comm *comm);
+void mc_allocation_remove_comm(mc_guarded_comm *guarded);
 
 /* A persistent call does not hold up a free. It learns of it, and then refuses to start. */
 typedef struct mc_recorded_buffers {

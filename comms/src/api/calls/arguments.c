@@ -10,8 +10,7 @@ void mc_explain_refusal(const mc_checks *checks, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    mc_fail(MC_INVALID_ARGUMENT, "%s on \"%s\": %s", checks->function, checks->comm->host.name,
-            reason);
+    mc_fail(MC_INVALID_ARGUMENT, "%s on \"%s\": %s", checks->function, checks->comm->name, reason);
 }
 
 /* Returns whether they have passed, and say device memory. */
@@ -40,7 +39,7 @@ void mc_check_host_options(mc_checks *checks, const mc_call *call) {
     if (check_options(checks, call))
         checks->status =
             mc_fail(MC_NOT_SUPPORTED, "%s on \"%s\": it takes only host memory, not a device's",
-                    checks->function, checks->comm->host.name);
+                    checks->function, checks->comm->name);
 }
 
 void mc_check_any_options(mc_checks *checks, const mc_call *call) {

@@ -2,7 +2,7 @@
 #ifndef MC_API_CALLS_ARGUMENTS_H
 #define MC_API_CALLS_ARGUMENTS_H
 
-#include "api/comm/comm.h"
+#include "core/fault.h"
 #include "leaves/types/types.h"
 
 /* A call whose arguments are being checked. The first refusal stands, and the checks after it do
@@ -112,11 +112,6 @@ static inline void mc_check_buffer(mc_checks *checks, const char *name, const vo
 static inline void mc_check_rank(mc_checks *checks, const char *name, int rank) {
     if (rank < 0 || rank >= checks->comm->size)
         mc_refuse(checks, "%s %d is not a rank (0 to %d)", name, rank, checks->comm->size - 1);
-}
-
-static inline bool mc_overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
-    uintptr_t x = (uintptr_t)a, y = (uintptr_t)b;
-    return a_bytes && b_bytes && (x < y ? y - x < a_bytes : x - y < b_bytes);
 }
 
 /* Bytes that a call reads or writes. */

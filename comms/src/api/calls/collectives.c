@@ -1,9 +1,6 @@
 /* The collectives whose blocks are all of one size. */
 #include "api/calls/describe.h"
 
-#include "leaves/config/tuning.h"
-#include "ops/device/device.h"
-
 static void cut_into_slices(const mc_host *host, mc_exchange *exchange) {
     size_t ranks = (size_t)host->size;
     size_t slice = mc_round_up((exchange->in.extent + ranks - 1) / ranks, MC_LINE);
@@ -64,8 +61,8 @@ MC_INLINE mc_status run(mc_kind kind, const char *function, mc_comm *comm, const
         return checks.status;
     mc_shape shape = mc_shape_of(kind);
     if (shape.folds && !shape.personal && !comm->port &&
-        mc_folds_in_slices(exchange.in.extent, comm->size, shape.to_root, comm->host.crowded))
-        cut_into_slices(&comm->host, &exchange);
+        mc_folds_in_slices(exchange.in.extent, comm->size, shape.to_root, comm->crowded))
+        cut_into_slices(comm->host, &exchange);
     return mc_submit_exchange(comm, &exchange, checks.call);
 }
 

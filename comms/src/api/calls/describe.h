@@ -2,45 +2,10 @@
 #ifndef MC_API_CALLS_DESCRIBE_H
 #define MC_API_CALLS_DESCRIBE_H
 
-#include "api/calls/arguments.h"
-#include "core/engine.h"
+#include "api/calls/submit.h"
 
 /* Always inlined, so that a collective's constants fold its description into a few stores. */
 #define MC_INLINE static inline __attribute__((always_inline))
-
-/* Who sends what to whom. */
-typedef struct mc_shape {
-    bool from_root; /* only the root sends */
-    bool to_root;   /* only the root receives */
-    bool personal;  /* `in` has a block for each rank */
-    bool collects;  /* `out` has a block from each rank */
-    bool folds;
-} mc_shape;
-
-MC_INLINE mc_shape mc_shape_of(mc_kind kind) {
-    switch (kind) {
-    case MC_ALL_REDUCE:
-        return (mc_shape){.folds = true};
-    case MC_REDUCE:
-        return (mc_shape){.to_root = true, .folds = true};
-    case MC_BROADCAST:
-        return (mc_shape){.from_root = true};
-    case MC_REDUCE_SCATTER:
-    case MC_REDUCE_SCATTER_V:
-        return (mc_shape){.personal = true, .folds = true};
-    case MC_ALL_TO_ALL:
-    case MC_ALL_TO_ALL_V:
-        return (mc_shape){.personal = true, .collects = true};
-    case MC_GATHER:
-    case MC_GATHER_V:
-        return (mc_shape){.to_root = true, .collects = true};
-    case MC_SCATTER:
-    case MC_SCATTER_V:
-        return (mc_shape){.from_root = true, .personal = true};
-    default:
-        return (mc_shape){.collects = true};
-    }
-}
 
 /* The factor of MC_PREMUL_SUM. */
 double mc_check_factor(mc_checks *checks);
@@ -58,7 +23,7 @@ MC_INLINE bool mc_describe(mc_checks *checks, mc_exchange *exchange, mc_kind kin
     exchange->factor = 0;
     if (shape.folds) {
         if ((unsigned)op < MC_OP_COUNT)
-            exchange->fold = checks->comm->host.kernels->fold[checks->type][op];
+            exchange->fold = checks->comm->kernels->fold[checks->type][op];
         if (!exchange->fold)
             mc_refuse_op(checks, op);
         else if (op == MC_PREMUL_SUM)

@@ -1,5 +1,5 @@
 /* send, recv and batches of them. */
-#include "ops/device/device.h"
+#include "api/calls/submit.h"
 
 #include <stdlib.h>
 
@@ -67,7 +67,7 @@ static void check_many_apart(mc_checks *checks, const mc_message *messages, size
     if (!regions) {
         checks->status =
             mc_fail(MC_OUT_OF_MEMORY, "batch on \"%s\": out of memory for %zu messages",
-                    checks->comm->host.name, count);
+                    checks->comm->name, count);
         return;
     }
     for (size_t i = 0; i < count; i++)

@@ -1,8 +1,6 @@
 /* The collectives whose blocks differ in size. */
 #include "api/calls/describe.h"
 
-#include "ops/device/device.h"
-
 #include <stdlib.h>
 
 /* One buffer, as the caller gave it. */
@@ -89,9 +87,9 @@ static void describe_buffers(mc_checks *checks, mc_exchange *exchange, side in, 
     mc_kind kind = exchange->signature.kind;
     mc_shape shape = mc_shape_of(kind);
     int rank = checks->comm->rank;
-    if (kind == MC_ALL_GATHER_V && out.counts)
+    if (mc_kind_shares_counts(kind) && out.counts)
         in.count = out.counts[rank];
-    if (kind == MC_REDUCE_SCATTER_V && in.counts)
+    if (mc_kind_shares_counts(kind) && in.counts)
         out.count = in.counts[rank];
     bool sends = mc_among(exchange->sources, rank), receives = mc_among(exchange->readers, rank);
     exchange->variable = true;
@@ -138,7 +136,7 @@ static mc_status run(mc_kind kind, mc_comm *comm, side in, side out, mc_type typ
     describe_buffers(&checks, &exchange, in, out, spans, (mc_region *)(spans + blocks));
     bool is_on_device = checks.call->memory == MC_MEMORY_DEVICE;
     if (mc_passed(&checks) && (comm->port || is_on_device) && mc_kind_shares_counts(kind))
-        sign_counts(&exchange.signature, kind == MC_ALL_GATHER_V ? out.counts : in.counts,
+        sign_counts(&exchange.signature, mc_shape_of(kind).collects ? out.counts : in.counts,
                     comm->size);
     if (mc_passed(&checks))
         checks.status = is_on_device ? mc_submit_device_exchange(&checks, &exchange)

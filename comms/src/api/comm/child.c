@@ -1,15 +1,13 @@
 #include "api/comm/child.h"
 
-#include "ops/device/device.h"
-
 #include <stdlib.h>
 #include <string.h>
 
 mc_config mc_child_config(const mc_comm *parent) {
     return (mc_config){.timeout = parent->timeout,
-                       .kernels = parent->host.kernels,
-                       .single_copy = parent->host.single_copy,
-                       .forced_provider = parent->forced_provider};
+                       .kernels = parent->kernels,
+                       .single_copy = parent->host->single_copy,
+                       .forced_provider = mc_whole(parent)->forced_provider};
 }
 
 static bool copy_addresses(const mc_port *port, const mc_comm *child, mc_cards *addresses) {
@@ -18,10 +16,12 @@ static bool copy_addresses(const mc_port *port, const mc_comm *child, mc_cards *
         return false;
     size_t *offsets = addresses->offsets, bytes = 0;
     for (int rank = 0; rank < child->size; rank++)
-        offsets[rank + 1] = bytes += strlen(mc_port_address(port, child->parent_ranks[rank])) + 1;
+        offsets[rank + 1] = bytes +=
+            strlen(mc_port_address(port, mc_whole(child)->parent_ranks[rank])) + 1;
     addresses->data = malloc(bytes + 1);
     for (int rank = 0; addresses->data && rank < child->size; rank++)
-        memcpy(addresses->data + offsets[rank], mc_port_address(port, child->parent_ranks[rank]),
+        memcpy(addresses->data + offsets[rank],
+               mc_port_address(port, mc_whole(child)->parent_ranks[rank]),
                offsets[rank + 1] - offsets[rank]);
     return addresses->data != NULL;
 }
@@ -41,23 +41,24 @@ static mc_status take_seat(const mc_comm *parent, mc_comm *child, rt_segment *se
 
 static mc_status place_members(const mc_comm *parent, mc_comm *child, uint64_t id,
                                const int *members, int size) {
-    child->parent_ranks = calloc((size_t)size, sizeof *child->parent_ranks);
+    mc_whole(child)->parent_ranks = calloc((size_t)size, sizeof *mc_whole(child)->parent_ranks);
     uint64_t *host_ids = calloc((size_t)size, sizeof *host_ids);
-    if (!child->parent_ranks || !host_ids) {
+    if (!mc_whole(child)->parent_ranks || !host_ids) {
         free(host_ids);
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
     }
     const mc_device *device = parent->device;
-    child->wants_reproducible = device ? device->is_reproducible : parent->wants_reproducible;
+    child->attach->wants_reproducible =
+        device ? device->is_reproducible : parent->attach->wants_reproducible;
     int own = 0;
     for (int rank = 0; rank < size; rank++) {
-        child->parent_ranks[rank] = members[rank];
+        mc_whole(child)->parent_ranks[rank] = members[rank];
         host_ids[rank] = (uint64_t)parent->topology.host_of[members[rank]];
         own = members[rank] == parent->rank ? rank : own;
     }
     mc_status status = mc_join_roster(child, own, size, host_ids, id);
     free(host_ids);
-    return status == MC_OK ? mc_observer_inherit(child, parent) : status;
+    return status == MC_OK ? mc_observer_inherit(child, parent, members) : status;
 }
 
 mc_status mc_child_begin(const mc_comm *parent, const mc_config *config, uint64_t id,
@@ -78,7 +79,7 @@ mc_status mc_child_begin(const mc_comm *parent, const mc_config *config, uint64_
 }
 
 static mc_peer *peer_of(const mc_comm *parent, int parent_rank) {
-    return parent->host.peers[parent->topology.local_of[parent_rank]];
+    return parent->peers[parent->topology.local_of[parent_rank]];
 }
 
 mc_status mc_child_join(const mc_comm *parent, mc_comm *child, uint64_t board, int64_t deadline) {
@@ -96,9 +97,9 @@ mc_status mc_child_join(const mc_comm *parent, mc_comm *child, uint64_t board, i
         if (status != MC_OK)
             return status;
     }
-    for (int local = 0; local < child->host.size; local++)
-        child->host.peers[local] =
-            mc_peer_share(peer_of(parent, child->parent_ranks[child->host.members[local]]));
+    for (int local = 0; local < child->host->size; local++)
+        child->peers[local] = mc_peer_share(
+            peer_of(parent, mc_whole(child)->parent_ranks[child->host->members[local]]));
     mc_join_announce(child);
     return MC_OK;
 }

@@ -14,7 +14,7 @@ mc_status mc_child_begin(const mc_comm *parent, const mc_config *config, uint64_
 
 /* The parent's rank of the member that makes this host's board. */
 static inline int mc_child_board_maker(const mc_comm *child) {
-    return child->parent_ranks[mc_join_leader(child)];
+    return mc_whole(child)->parent_ranks[mc_join_leader(child)];
 }
 
 /* Step 2: takes a seat on that board, and announces it; mc_join_finish follows. If the board cannot

@@ -2,6 +2,9 @@
  * several hosts, they meet again for each host's board and each rank's network address. */
 #include "api/comm/join.h"
 
+#include "api/bootstrap/bootstrap.h"
+#include "leaves/topology/host_identity.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -45,7 +48,7 @@ static mc_status meet_first(creation *job, const mc_config *config) {
     if (status == MC_OK && meeting->rank == 0 && meeting->size <= MC_MAX_RANKS_PER_HOST)
         status = mc_board_create(meeting->size, &job->segment);
     if (status == MC_OK)
-        card.contact = job->comm->context->contact;
+        card.contact = job->comm->process->contact;
     card.board = job->segment ? rt_segment_id(job->segment) : 0;
     size_t bytes = offsetof(first_card, contact.address) + strlen(card.contact.address);
     return mc_meeting_round(meeting, status, &card, bytes, &job->first);
@@ -113,7 +116,7 @@ static mc_status fetch_board(creation *job) {
     first_card card = first_card_of(job, mc_join_leader(comm));
     mc_status status = MC_PEER_FAILED;
     for (int tries = 0; tries < TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
-        status = mc_peer_acquire(comm->context, &card.contact, deadline, &job->leader);
+        status = mc_peer_acquire(comm->process, &card.contact, deadline, &job->leader);
     if (status == MC_OK) {
         rt_status opened =
             rt_segment_open(job->leader->endpoint, job->board, deadline, &job->segment);
@@ -133,8 +136,8 @@ static mc_status join_host(creation *job) {
     mc_status status = job->segment ? MC_OK : fetch_board(job);
     if (status == MC_OK)
         status = take_seat(job);
-    for (int member = 0; status == MC_OK && member < comm->host.size; member++) {
-        first_card card = first_card_of(job, comm->host.members[member]);
+    for (int member = 0; status == MC_OK && member < comm->host->size; member++) {
+        first_card card = first_card_of(job, comm->host->members[member]);
         status = MC_PEER_FAILED;
         for (int tries = 0; tries < TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
             status = mc_join_connect(comm, member, &card.contact, job->meeting.deadline);
@@ -156,7 +159,7 @@ static bool has_board(const mc_host *host, int member) {
 /* If the leader fails before it takes its own seat, the ranks that it turned away are innocent. */
 static void suspect_leader(const creation *job, mc_error *error) {
     const mc_comm *comm = job->comm;
-    if (!job->leader || !comm->host.board)
+    if (!job->leader || !comm->host->board)
         return;
     /* It may still be waiting for receipts, but not past the deadline. */
     int64_t soonest = rt_deadline(LEADER_TIMEOUT_SECONDS);
@@ -168,7 +171,7 @@ static void suspect_leader(const creation *job, mc_error *error) {
         end = latest;
     for (; rt_now() < end; nap()) {
         bool is_gone = rt_endpoint_status(job->leader->endpoint) != RT_OK;
-        if (has_board(&comm->host, 0))
+        if (has_board(comm->host, 0))
             return;
         if (is_gone) {
             mc_error_recall(error, mc_join_unreachable(comm, mc_join_leader(comm), MC_PEER_FAILED));
@@ -188,13 +191,13 @@ static bool all_have_board(const mc_host *host, const mc_ranks *culprits) {
  * others can read the error on the board, and a rank without one tells other hosts from its own. */
 static void pass_on(creation *job, const mc_error *error) {
     mc_comm *comm = job->comm;
-    mc_host *host = &comm->host;
+    mc_host *host = comm->host;
     int members = mc_topology_count(&comm->topology, comm->topology.host_of[comm->rank]);
     if (!host->board && comm->port && mc_board_create(members, &job->segment) == MC_OK)
         take_seat(job);
     if (!host->board)
         return;
-    mc_host_break(host, error);
+    mc_break(comm, error);
     int64_t end = rt_deadline(LEADER_TIMEOUT_SECONDS);
     while (host->rank == 0 && !all_have_board(host, &error->culprits) && rt_now() < end)
         nap();
@@ -298,14 +301,13 @@ static mc_status seat_locally(mc_comm *comm, const mc_comm *leader, int64_t dead
     if (status == MC_OK && comm == leader)
         status = mc_board_create(comm->topology.most, &segment);
     else if (status == MC_OK)
-        status = mc_from_transport(rt_segment_open(leader->host.peers[0]->endpoint,
-                                                   rt_segment_id(leader->host.segment), deadline,
-                                                   &segment));
+        status = mc_from_transport(rt_segment_open(
+            leader->peers[0]->endpoint, rt_segment_id(leader->host->segment), deadline, &segment));
     if (status == MC_OK)
         status = mc_join_board(comm, segment, &addresses);
     mc_cards_free(&addresses);
-    for (int member = 0; status == MC_OK && member < comm->host.size; member++)
-        status = mc_join_connect(comm, member, &comm->context->contact, deadline);
+    for (int member = 0; status == MC_OK && member < comm->host->size; member++)
+        status = mc_join_connect(comm, member, &comm->process->contact, deadline);
     if (status == MC_OK)
         mc_join_announce(comm);
     return status;

@@ -2,6 +2,7 @@
 #include "api/comm/extend.h"
 
 #include "api/calls/describe.h"
+#include "api/comm/comm.h"
 
 #include <meshcomms/extend.h>
 #include <stdlib.h>
@@ -17,7 +18,7 @@ mc_status mc_comm_settings(const mc_comm *comm, const char *operation, double *t
     if (status == MC_OK && timeout)
         *timeout = comm->timeout;
     if (status == MC_OK && instruction_set)
-        *instruction_set = comm->host.kernels->name;
+        *instruction_set = comm->kernels->name;
     return status;
 }
 
@@ -92,7 +93,7 @@ mc_status mc_comm_attribute(mc_comm *comm, const void *key, size_t bytes, void (
         return MC_INVALID_ARGUMENT;
     if (!attribute || bytes > PTRDIFF_MAX)
         return mc_fail(MC_INVALID_ARGUMENT, "comm_attribute: attribute is NULL, or too large");
-    mc_attribute *first = atomic_load(&comm->attributes), *made = NULL;
+    mc_attribute *first = atomic_load(&mc_whole(comm)->attributes), *made = NULL;
     do {
         for (mc_attribute *each = first; each; each = each->next)
             if (each->key == key) {
@@ -105,7 +106,7 @@ mc_status mc_comm_attribute(mc_comm *comm, const void *key, size_t bytes, void (
         made->next = first;
         made->key = key;
         made->release = release;
-    } while (!atomic_compare_exchange_weak(&comm->attributes, &first, made));
+    } while (!atomic_compare_exchange_weak(&mc_whole(comm)->attributes, &first, made));
     *attribute = made->data;
     return MC_OK;
 }

@@ -1,13 +1,11 @@
 #include "api/comm/join.h"
 
 #include "api/comm/processors.h"
-#include "leaves/config/tuning.h"
-#include "ops/diagnose/audit.h"
 
 #include <string.h>
 
 static mc_strbuf creation_str(const mc_comm *comm) {
-    return mc_format("creating \"%s\"", comm->host.name);
+    return mc_format("creating \"%s\"", comm->name);
 }
 
 mc_status mc_join_roster(mc_comm *comm, int rank, int size, const uint64_t *host_ids, uint64_t id) {
@@ -19,19 +17,21 @@ mc_status mc_join_roster(mc_comm *comm, int rank, int size, const uint64_t *host
     if (comm->topology.most > MC_MAX_RANKS_PER_HOST)
         return mc_fail(MC_INVALID_ARGUMENT, "%s: a size of %d ranks on one host is more than %d",
                        creation_str(comm).text, comm->topology.most, MC_MAX_RANKS_PER_HOST);
-    mc_status status = mc_observer_open(comm);
+    mc_status status = mc_comm_open_recorder(comm);
+    if (status == MC_OK && mc_whole(comm)->context->checks_nan)
+        status = mc_comm_check_nan(comm, true);
     if (status == MC_OK && comm->topology.hosts > 1) {
-        if (comm->forced_provider == RT_PROVIDER_SHM)
+        if (mc_whole(comm)->forced_provider == RT_PROVIDER_SHM)
             return mc_fail(MC_INVALID_ARGUMENT,
                            "%s: the ranks are on %d hosts, but MESHCOMMS_TRANSPORT is shm",
                            creation_str(comm).text, comm->topology.hosts);
         mc_switchboard *switchboard;
-        status = mc_context_switchboard(comm->context, comm->forced_provider, &switchboard);
+        status = mc_context_switchboard(mc_whole(comm)->context, mc_whole(comm)->forced_provider,
+                                        &switchboard);
         if (status == MC_OK)
             status = mc_port_open(switchboard, id, rank, size, &comm->port);
     }
-    mc_mail_attach(&comm->mail, &comm->topology, rank, comm->port);
-    mc_executor_init(&comm->executor, &comm->host, comm->port, &comm->topology);
+    mc_executor_init(comm->executor, comm->host, comm->port, &comm->topology);
     return status;
 }
 
@@ -40,12 +40,12 @@ mc_status mc_board_create(int members, rt_segment **segment) {
 }
 
 mc_status mc_join_board(mc_comm *comm, rt_segment *segment, mc_cards *addresses) {
-    mc_host *host = &comm->host;
-    mc_status status = mc_host_open(host, segment, &comm->topology, comm->rank);
+    mc_host *host = comm->host;
+    mc_status status = mc_host_open(host, comm, segment);
     if (comm->port)
-        mc_port_attach(comm->port, host, addresses);
+        mc_port_attach(comm->port, comm, addresses);
     if (status != MC_OK) {
-        mc_host_break_here(host, status, creation_str(comm).text);
+        mc_break_here(comm, status, creation_str(comm).text);
         return status;
     }
     mc_seat *seat = host->seat;
@@ -67,13 +67,13 @@ mc_status mc_join_unreachable(const mc_comm *comm, int rank, mc_status status) {
 }
 
 mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, int64_t deadline) {
-    mc_host *host = &comm->host;
-    mc_status status = mc_peer_acquire(comm->context, contact, deadline, &host->peers[member]);
+    mc_host *host = comm->host;
+    mc_status status = mc_peer_acquire(comm->process, contact, deadline, &comm->peers[member]);
     if (status == MC_OK)
         return MC_OK;
     /* That member may have left because of another's failure. */
-    return mc_host_broken(host) ? mc_raise(mc_board_error(host->board))
-                                : mc_join_unreachable(comm, host->members[member], status);
+    return mc_is_broken(comm) ? mc_raise(mc_fault_error(comm))
+                              : mc_join_unreachable(comm, host->members[member], status);
 }
 
 static mc_ranks stragglers(const mc_host *host) {
@@ -95,24 +95,24 @@ static mc_ranks lost_stragglers(const mc_host *host) {
 }
 
 void mc_join_announce(mc_comm *comm) {
-    mc_watcher_add(&comm->context->watcher, comm);
-    atomic_store(&comm->host.seat->state, MC_SEAT_CONNECTED);
-    mc_ranks behind = stragglers(&comm->host);
+    mc_watcher_add(comm->observer->watcher, comm);
+    atomic_store(&comm->host->seat->state, MC_SEAT_CONNECTED);
+    mc_ranks behind = stragglers(comm->host);
     if (!mc_ranks_count(&behind))
-        mc_ring(&comm->host.board->arrivals);
+        mc_ring(&comm->shared->arrivals);
 }
 
-mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_host *parent) {
-    mc_host *host = &comm->host;
+mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent) {
+    mc_host *host = comm->host;
     for (;;) {
-        uint32_t ticket = atomic_load(&host->board->arrivals);
+        uint32_t ticket = atomic_load(&comm->shared->arrivals);
         /* Read first: a rank that has joined may break either before this one has noticed. */
-        bool broken = mc_host_broken(host), orphaned = parent && mc_host_broken(parent);
+        bool broken = mc_is_broken(comm), orphaned = parent && mc_is_broken(parent);
         mc_ranks behind = stragglers(host);
         if (!mc_ranks_count(&behind))
             break;
         if (broken || orphaned)
-            return mc_raise(mc_board_error(broken ? host->board : parent->board));
+            return mc_raise(mc_fault_error(broken ? comm : parent));
         mc_ranks lost = lost_stragglers(host);
         bool failed = mc_break_if_gone(comm, &lost, creation_str(comm).text);
         /* Ranks that are held up in the parent are about to name the true culprit there. */
@@ -123,12 +123,12 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_host *parent)
             failed = true;
         }
         if (failed)
-            return mc_raise(mc_board_error(host->board));
-        rt_futex_wait(&host->board->arrivals, ticket, rt_now() + MC_TICK_NS);
+            return mc_raise(mc_fault_error(comm));
+        rt_futex_wait(&comm->shared->arrivals, ticket, rt_now() + MC_TICK_NS);
     }
     if (host->rank == 0)
         rt_segment_withdraw(host->segment);
-    host->crowded |= mc_is_crowded(host);
+    comm->crowded |= mc_is_crowded(host);
     host->shares_cache = host->size > 1 && mc_shares_cache(host);
     return MC_OK;
 }

@@ -2,8 +2,7 @@
 #ifndef MC_API_COMM_JOIN_H
 #define MC_API_COMM_JOIN_H
 
-#include "comm.h"
-#include "leaves/config/config.h"
+#include "api/comm/comm.h"
 
 /* A communicator that has no ranks yet. */
 mc_status mc_comm_new(const mc_config *config, mc_comm **comm);
@@ -26,7 +25,7 @@ mc_status mc_board_create(int members, rt_segment **segment);
  * port. From here on, a failure reaches the other ranks. */
 mc_status mc_join_board(mc_comm *comm, rt_segment *segment, mc_cards *addresses);
 
-/* Step 3, for each member whose entry of host.peers the caller has not filled. */
+/* Step 3, for each member whose entry of comm->peers the caller has not filled. */
 mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, int64_t deadline);
 
 /* Returns `status`, with this thread's last error as the reason why `rank` cannot be reached. */
@@ -36,6 +35,6 @@ mc_status mc_join_unreachable(const mc_comm *comm, int rank, mc_status status);
 void mc_join_announce(mc_comm *comm);
 
 /* Step 5: returns once every member has announced. `parent`, if any, ends the wait if it breaks. */
-mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_host *parent);
+mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent);
 
 #endif

@@ -43,11 +43,11 @@ static mc_status give_up(split *job, mc_status status) {
     for (int rank = 0; rank < job->size; rank++)
         if (mc_ranks_has(&cause.culprits, rank))
             mc_ranks_add(&culprits, job->members[rank]);
-    mc_strbuf where = mc_format("split on \"%s\"", parent->host.name);
+    mc_strbuf where = mc_format("split on \"%s\"", parent->name);
     if (mc_ranks_count(&culprits)) {
         mc_error_set(&error, status, &culprits, "%s failed because of %s: %s", where.text,
                      mc_ranks_str(&culprits).text, cause.text);
-        mc_host_break(&parent->host, &error);
+        mc_break(parent, &error);
     }
     return mc_comm_drop_out(parent, mc_raise(&cause), "split");
 }
@@ -69,10 +69,10 @@ static mc_status discard_child(const split *job, mc_status status) {
 
 static mc_status finish_child(split *job, const uint64_t *boards) {
     mc_comm *child = job->child;
-    child->host.crowded = job->parent->host.crowded;
+    child->crowded = job->parent->crowded;
     mc_status status =
         mc_child_join(job->parent, child, boards[mc_child_board_maker(child)], job->deadline);
-    return status == MC_OK ? mc_join_finish(child, job->deadline, &job->parent->host) : status;
+    return status == MC_OK ? mc_join_finish(child, job->deadline, job->parent) : status;
 }
 
 static mc_status form_groups(split *job, wish own, wish *wishes, uint64_t *boards) {
@@ -109,7 +109,7 @@ mc_status mc_comm_split(mc_comm *comm, int color, int key, const mc_comm_options
     if (!mc_passed(&checks))
         return checks.status;
     split job = {.parent = comm, .config = mc_child_config(comm)};
-    snprintf(job.config.name, sizeof job.config.name, "%.51s/%d", comm->host.name, color);
+    snprintf(job.config.name, sizeof job.config.name, "%.51s/%d", comm->name, color);
     mc_status status = mc_config_apply(&job.config, options, "split");
     if (status != MC_OK)
         return status;

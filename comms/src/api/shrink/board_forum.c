@@ -11,7 +11,7 @@ static bool open_forum(mc_comm *comm) {
 }
 
 static void take(mc_comm *comm, const mc_stance *own) {
-    mc_ballot_box *box = mc_box_of(comm, comm->rank);
+    mc_ballot_box *box = mc_ballot_box_of(comm, comm->rank);
     uint64_t words[STANCE_WORDS];
     memcpy(words, own, sizeof words);
     atomic_store_explicit(&box->edition, 2 * own->sequence - 1, memory_order_relaxed);
@@ -25,7 +25,7 @@ static void take(mc_comm *comm, const mc_stance *own) {
 static void tell(mc_comm *comm, int rank, const mc_stance *own, bool asks) {
     (void)own;
     (void)asks;
-    mc_host_wake(&comm->host, rank);
+    mc_wake(comm, rank);
 }
 
 /* A torn copy counts as none, since its writer may have stopped for good. */
@@ -42,12 +42,12 @@ static bool read_stance(mc_ballot_box *box, uint64_t known, mc_stance *stance) {
 }
 
 static mc_tidings listen_to(mc_comm *comm, int rank, uint64_t known, mc_stance *stance) {
-    mc_tidings tidings = {.is_gone = mc_host_presence(&comm->host, rank) != MC_PRESENT};
-    if (atomic_load(&comm->host.board->decider) == (uint32_t)rank + 1) {
-        *stance = mc_box_of(comm, rank)->decision;
+    mc_tidings tidings = {.is_gone = mc_host_presence(comm->host, rank) != MC_PRESENT};
+    if (atomic_load(&comm->host->board->decider) == (uint32_t)rank + 1) {
+        *stance = mc_ballot_box_of(comm, rank)->decision;
         tidings.has_stance = true;
     } else {
-        tidings.has_stance = read_stance(mc_box_of(comm, rank), known, stance);
+        tidings.has_stance = read_stance(mc_ballot_box_of(comm, rank), known, stance);
     }
     return tidings;
 }
@@ -57,11 +57,11 @@ static void close_forum(mc_comm *comm, mc_stance *last) {
         take(comm, last);
         return;
     }
-    mc_box_of(comm, comm->rank)->decision = *last;
+    mc_ballot_box_of(comm, comm->rank)->decision = *last;
     uint32_t decider = 0;
-    if (!atomic_compare_exchange_strong(&comm->host.board->decider, &decider,
+    if (!atomic_compare_exchange_strong(&comm->host->board->decider, &decider,
                                         (uint32_t)comm->rank + 1))
-        *last = mc_box_of(comm, (int)decider - 1)->decision;
+        *last = mc_ballot_box_of(comm, (int)decider - 1)->decision;
 }
 
 const mc_forum mc_board_forum = {open_forum, take, tell, listen_to, close_forum, false};

@@ -27,8 +27,8 @@ typedef struct mc_forum {
 } mc_forum;
 
 /* Of a rank on this host. */
-static inline mc_ballot_box *mc_box_of(const mc_comm *comm, int rank) {
-    return &comm->host.board->seats[comm->topology.local_of[rank]].shrink;
+static inline mc_ballot_box *mc_ballot_box_of(const mc_comm *comm, int rank) {
+    return &comm->host->board->seats[comm->topology.local_of[rank]].shrink;
 }
 
 extern const mc_forum mc_board_forum, mc_network_forum;

@@ -1,9 +1,9 @@
 /* Shrinking: runs the agreement over a forum, keeps its clocks, and builds what is proposed. */
 #include "api/calls/arguments.h"
 #include "api/comm/child.h"
-#include "api/shrink/agreement.h"
 #include "api/shrink/forum.h"
 #include "core/engine.h"
+#include "leaves/agreement/agreement.h"
 #include "leaves/config/tuning.h"
 
 #include <stdlib.h>
@@ -69,11 +69,11 @@ static mc_status begin_candidate(shrink *job, const mc_stance *proposed) {
     free(members);
     if (status != MC_OK || !board)
         return status;
-    mc_ballot_box *box = mc_box_of(parent, parent->rank);
+    mc_ballot_box *box = mc_ballot_box_of(parent, parent->rank);
     box->board_for = 0;
     box->board = board;
     box->board_for = fresh->proposal;
-    mc_host_wake_all(&parent->host);
+    mc_wake_all(parent);
     return MC_OK;
 }
 
@@ -83,7 +83,7 @@ static mc_status prepare(shrink *job, mc_stance *own) {
     if (status != MC_OK)
         return status;
     candidate *proposed = find_candidate(job, own->proposal);
-    mc_ballot_box *box = mc_box_of(job->parent, mc_child_board_maker(proposed->comm));
+    mc_ballot_box *box = mc_ballot_box_of(job->parent, mc_child_board_maker(proposed->comm));
     uint64_t board = box->board_for == own->proposal ? box->board : 0;
     if (!board || box->board_for != own->proposal)
         return MC_OK;
@@ -189,7 +189,7 @@ static void tell_news(shrink *job) {
 
 static mc_status blame(const shrink *job, mc_status status, mc_ranks culprits, const char *how) {
     mc_error error;
-    mc_error_set(&error, status, &culprits, "shrink on \"%s\": %s %s", job->parent->host.name,
+    mc_error_set(&error, status, &culprits, "shrink on \"%s\": %s %s", job->parent->name,
                  mc_ranks_str(&culprits).text, how);
     return mc_raise(&error);
 }
@@ -201,8 +201,8 @@ static mc_status blame_self(const shrink *job, mc_status status, const char *how
 static mc_status fail_here(const shrink *job, mc_status status) {
     mc_ranks self = mc_ranks_of(job->parent->rank);
     mc_error error;
-    mc_error_set(&error, status, &self, "shrink on \"%s\": rank %d failed: %s",
-                 job->parent->host.name, job->parent->rank, rt_last_error());
+    mc_error_set(&error, status, &self, "shrink on \"%s\": rank %d failed: %s", job->parent->name,
+                 job->parent->rank, rt_last_error());
     return mc_raise(&error);
 }
 
@@ -212,15 +212,15 @@ static mc_status deliberate(shrink *job) {
     mc_stance *own = &job->agreement.own;
     int64_t deadline = rt_deadline(TIMEOUTS_IN_ALL * job->config.timeout + 1);
     for (;;) {
-        uint32_t ticket = atomic_load(&parent->host.seat->bell);
-        mc_host_announce_sleep(&parent->host, MC_SLEEPER_CALLER);
+        uint32_t ticket = atomic_load(mc_own_futex(parent));
+        mc_announce_sleep(parent, MC_SLEEPER_CALLER);
         int64_t now = rt_now(), ballot = own->ballot, step = own->step, taken_in = own->taken_in;
         uint64_t proposal = own->proposal;
         listen_to_all(job, now);
         mc_agreement_advance(&job->agreement);
         if (mc_stance_is_last(own))
             return MC_OK;
-        if (parent->shrink == MC_SHRINK_ABORTED)
+        if (mc_whole(parent)->shrink == MC_SHRINK_ABORTED)
             return blame_self(job, MC_ABORTED, "aborted it");
         if (now >= deadline)
             return blame(job, MC_TIMEOUT, mc_ranks_of(mc_agreement_leader(&job->agreement)),
@@ -241,7 +241,7 @@ static mc_status deliberate(shrink *job) {
             job->next_beat = now + job->beat;
         }
         if (!has_moved)
-            rt_futex_wait(&parent->host.seat->bell, ticket, job->next_beat);
+            rt_futex_wait(mc_own_futex(parent), ticket, job->next_beat);
     }
 }
 
@@ -315,7 +315,7 @@ mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
         .forum = forum,
         .agreement = {.rank = comm->rank, .size = comm->size, .needs_majority = forum->can_be_cut},
         .beat = BEAT_NS + comm->size * BEAT_NS_A_RANK};
-    memcpy(job.config.name, comm->host.name, sizeof job.config.name);
+    memcpy(job.config.name, comm->name, sizeof job.config.name);
     mc_status status = mc_config_apply(&job.config, options, "shrink");
     if (status != MC_OK)
         return status;
@@ -323,7 +323,7 @@ mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
     if (job.config.timeout * 1e9 / 4 < (double)job.beat)
         job.beat = (int64_t)(job.config.timeout * 1e9 / 4) + 1;
     mc_shrink_state not_yet = MC_SHRINK_NOT_YET;
-    if (!atomic_compare_exchange_strong(&comm->shrink, &not_yet, MC_SHRINK_BEGUN))
+    if (!atomic_compare_exchange_strong(&mc_whole(comm)->shrink, &not_yet, MC_SHRINK_BEGUN))
         mc_refuse(&checks, "this rank has called it on this communicator before");
     if (!mc_passed(&checks))
         return checks.status;

@@ -1,17 +1,18 @@
-#include "api/comm/comm.h"
+#include "api/trace/observer.h"
+#include "ops/coll/coll.h"
 
 #include <string.h>
 
 mc_counters mc_counters_of(mc_comm *comm) {
-    const mc_recorder *recorder = &comm->observer.recorder;
+    const mc_recorder *recorder = &comm->recorder;
     mc_waits_settle(comm);
     return (mc_counters){.size = sizeof(mc_counters),
                          .calls = recorder->calls,
-                         .collectives = comm->next_call - MC_FIRST_CALL,
+                         .collectives = comm->coll->next_call - MC_FIRST_CALL,
                          .failures = recorder->failures,
                          .input_bytes = recorder->input_bytes,
                          .output_bytes = recorder->output_bytes,
-                         .waited = (double)comm->observer.waits.total / 1e9};
+                         .waited = (double)comm->waits.total / 1e9};
 }
 
 mc_status mc_comm_counters(mc_comm *comm, mc_counters *counters) {
@@ -46,12 +47,12 @@ mc_status mc_comm_waits(mc_comm *comm, double *seconds, size_t capacity) {
         return mc_fail(MC_INVALID_ARGUMENT, "comm_waits: seconds is NULL");
     if (capacity < (size_t)comm->size)
         return mc_fail(MC_INVALID_ARGUMENT,
-                       "comm_waits on \"%s\": capacity %zu is less than the %d ranks",
-                       comm->host.name, capacity, comm->size);
+                       "comm_waits on \"%s\": capacity %zu is less than the %d ranks", comm->name,
+                       capacity, comm->size);
     mc_comm_lock(comm);
     mc_waits_settle(comm);
     for (int rank = 0; rank < comm->size; rank++)
-        seconds[rank] = (double)comm->observer.waits.for_rank[rank] / 1e9;
+        seconds[rank] = (double)comm->waits.for_rank[rank] / 1e9;
     pthread_mutex_unlock(&comm->lock);
     return MC_OK;
 }

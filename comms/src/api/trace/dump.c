@@ -1,5 +1,5 @@
 /* Putting a snapshot into its file. */
-#include "api/comm/comm.h"
+#include "api/trace/observer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,8 +14,8 @@
 /* The id makes it unique, so the name's other characters can be dropped. */
 static mc_strbuf file_name_of(const mc_comm *comm) {
     static const char safe[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-    char name[sizeof comm->host.name];
-    memcpy(name, comm->host.name, sizeof name);
+    char name[sizeof comm->name];
+    memcpy(name, comm->name, sizeof name);
     for (char *at = name; *at; at++)
         if (!strchr(safe, *at))
             *at = '_';
@@ -86,24 +86,24 @@ static mc_status write_dump(mc_comm *comm, const char *folder, const char *reaso
     free(text);
     if (error)
         return mc_from_transport(rt_fail_errno(error, "cannot write the dump of \"%s\" into %.400s",
-                                               comm->host.name, folder));
+                                               comm->name, folder));
     rt_log(RT_LOG_INFO, "wrote %s/%s", folder, name.text);
     return MC_OK;
 }
 
 static void write_or_warn(mc_comm *comm, const char *reason) {
-    if (write_dump(comm, comm->context->watcher.folder, reason) != MC_OK)
+    if (write_dump(comm, comm->observer->watcher->folder, reason) != MC_OK)
         rt_log(RT_LOG_WARN, "%s (MESHCOMMS_TRACE_DIR names the folder)", rt_last_error());
 }
 
 void mc_dump_or_warn(mc_comm *comm, const char *reason) {
-    pthread_mutex_lock(&comm->observer.dump_lock);
+    pthread_mutex_lock(&comm->observer->dump_lock);
     write_or_warn(comm, reason);
-    pthread_mutex_unlock(&comm->observer.dump_lock);
+    pthread_mutex_unlock(&comm->observer->dump_lock);
 }
 
 void mc_dump_fault(mc_comm *comm) {
-    mc_observer *observer = &comm->observer;
+    mc_observer *observer = comm->observer;
     pthread_mutex_lock(&observer->dump_lock);
     if (atomic_load(&observer->owes_dump))
         write_or_warn(comm, "error");
@@ -115,12 +115,12 @@ mc_status mc_comm_dump(mc_comm *comm, const char *folder) {
     mc_status status = mc_comm_check(comm, "comm_dump");
     if (status != MC_OK)
         return status;
-    const char *chosen = folder ? folder : comm->context->watcher.folder;
+    const char *chosen = folder ? folder : comm->observer->watcher->folder;
     if (!chosen || !*chosen)
-        return mc_fail(MC_INVALID_ARGUMENT, "comm_dump on \"%s\": folder is %s", comm->host.name,
+        return mc_fail(MC_INVALID_ARGUMENT, "comm_dump on \"%s\": folder is %s", comm->name,
                        folder ? "empty" : "NULL, and MESHCOMMS_TRACE_DIR is not set");
-    pthread_mutex_lock(&comm->observer.dump_lock);
+    pthread_mutex_lock(&comm->observer->dump_lock);
     status = write_dump(comm, chosen, "request");
-    pthread_mutex_unlock(&comm->observer.dump_lock);
+    pthread_mutex_unlock(&comm->observer->dump_lock);
     return status;
 }

@@ -55,12 +55,12 @@ static hook *find(mc_observer *observer, uint64_t id) {
 }
 
 static bool remove_hook(mc_comm *comm, uint64_t id) {
-    mc_observer *observer = &comm->observer;
+    mc_observer *observer = comm->observer;
     mc_comm_lock(comm);
     hook *removed = find(observer, id);
     if (removed)
         rt_list_remove(&removed->node);
-    atomic_store(&observer->has_hooks, !rt_list_empty(&observer->hooks));
+    atomic_store(&comm->has_hooks, !rt_list_empty(&observer->hooks));
     pthread_mutex_unlock(&comm->lock);
     bool found = removed != NULL;
     release(removed);
@@ -69,17 +69,17 @@ static bool remove_hook(mc_comm *comm, uint64_t id) {
 
 /* Without `id`, it replaces the built-in hooks. */
 static mc_status add_hook(mc_comm *comm, const mc_hooks *functions, uint64_t *id) {
-    mc_observer *observer = &comm->observer;
+    mc_observer *observer = comm->observer;
     hook *added = calloc(1, sizeof *added);
     if (!added)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory for hooks on \"%s\"", comm->host.name);
+        return mc_fail(MC_OUT_OF_MEMORY, "out of memory for hooks on \"%s\"", comm->name);
     atomic_init(&added->references, 1);
     added->functions = *functions;
     mc_comm_lock(comm);
     added->id = id ? (*id = ++observer->hooks_added) : BUILTIN_ID;
     hook *replaced = id ? NULL : find(observer, BUILTIN_ID);
     rt_list_append(&observer->hooks, &added->node);
-    atomic_store(&observer->has_hooks, true);
+    atomic_store(&comm->has_hooks, true);
     if (replaced)
         rt_list_remove(&replaced->node);
     pthread_mutex_unlock(&comm->lock);
@@ -105,7 +105,7 @@ mc_status mc_comm_remove_hooks(mc_comm *comm, uint64_t id) {
     if (status != MC_OK || (id != BUILTIN_ID && remove_hook(comm, id)))
         return status;
     return mc_fail(MC_INVALID_ARGUMENT, "comm_remove_hooks on \"%s\": no hooks have id %" PRIu64,
-                   comm->host.name, id);
+                   comm->name, id);
 }
 
 mc_status mc_hooks_set_builtin(mc_comm *comm, const mc_hooks *hooks) {
@@ -116,7 +116,7 @@ mc_status mc_hooks_set_builtin(mc_comm *comm, const mc_hooks *hooks) {
 }
 
 void mc_hooks_close(mc_comm *comm) {
-    const rt_list *hooks = &comm->observer.hooks;
+    const rt_list *hooks = &comm->observer->hooks;
     while (!rt_list_empty(hooks))
         remove_hook(comm, hook_at(hooks->next)->id);
 }
@@ -124,7 +124,7 @@ void mc_hooks_close(mc_comm *comm) {
 static hook *next_untold(mc_comm *comm) {
     hook *found = NULL;
     mc_comm_lock(comm);
-    RT_EACH(at, &comm->observer.hooks) {
+    RT_EACH(at, &comm->observer->hooks) {
         if (found || !hook_at(at)->functions.broken || hook_at(at)->was_told_broken)
             continue;
         found = hook_at(at);
@@ -139,8 +139,7 @@ void mc_hooks_tell_broken(mc_comm *comm) {
     hook_frame frame = {comm, in_hook};
     in_hook = &frame;
     for (hook *untold; (untold = next_untold(comm)); release(untold))
-        untold->functions.broken(untold->functions.context, comm,
-                                 mc_raise(mc_board_error(comm->host.board)));
+        untold->functions.broken(untold->functions.context, comm, mc_raise(mc_fault_error(comm)));
     in_hook = frame.outer;
 }
 
@@ -159,7 +158,7 @@ typedef struct hooked_call {
 /* Holds the hooks that are there now, with room for `buffers` inputs and as many outputs. */
 static hooked_call *prepare(mc_comm *comm, const mc_entry *entry, size_t buffers,
                             const mc_call *call) {
-    mc_observer *observer = &comm->observer;
+    mc_observer *observer = comm->observer;
     const mc_signature *signature = &entry->signature;
     mc_comm_lock(comm);
     size_t count = 0;
@@ -171,20 +170,21 @@ static hooked_call *prepare(mc_comm *comm, const mc_entry *entry, size_t buffers
         *hooked =
             (hooked_call){.options = *call, .inputs = (mc_event_buffer *)(hooked->hooks + count)};
         hooked->outputs = hooked->inputs + buffers;
-        hooked->event = (mc_event){
-            .size = sizeof(mc_event),
-            .comm = comm,
-            .function = mc_function_of(signature),
-            .id = ++observer->events,
-            .collective = signature->kind < MC_KIND_SEND ? mc_call_number(comm->next_call) : 0,
-            .peer = mc_peer_of(signature),
-            .tag = entry->tag,
-            .op = mc_op_of(signature),
-            .asynchronous = call->request || call->callback,
-            .inputs = hooked->inputs,
-            .outputs = hooked->outputs,
-            .stream = call->memory == MC_MEMORY_DEVICE ? call->stream : NULL,
-            .memory = call->memory};
+        hooked->event = (mc_event){.size = sizeof(mc_event),
+                                   .comm = comm,
+                                   .function = mc_function_of(signature),
+                                   .id = ++observer->events,
+                                   .collective = signature->kind < MC_KIND_SEND
+                                                     ? mc_call_number(comm->coll->next_call)
+                                                     : 0,
+                                   .peer = mc_peer_of(signature),
+                                   .tag = entry->tag,
+                                   .op = mc_op_of(signature),
+                                   .asynchronous = call->request || call->callback,
+                                   .inputs = hooked->inputs,
+                                   .outputs = hooked->outputs,
+                                   .stream = call->memory == MC_MEMORY_DEVICE ? call->stream : NULL,
+                                   .memory = call->memory};
         RT_EACH(at, &observer->hooks) {
             atomic_fetch_add(&hook_at(at)->references, 1);
             hooked->hooks[hooked->hook_count++] = hook_at(at);
@@ -192,8 +192,7 @@ static hooked_call *prepare(mc_comm *comm, const mc_entry *entry, size_t buffers
     }
     pthread_mutex_unlock(&comm->lock);
     if (!hooked)
-        mc_fail(MC_OUT_OF_MEMORY, "out of memory for the hooks of a call on \"%s\"",
-                comm->host.name);
+        mc_fail(MC_OUT_OF_MEMORY, "out of memory for the hooks of a call on \"%s\"", comm->name);
     return hooked;
 }
 

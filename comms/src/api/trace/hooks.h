@@ -2,11 +2,12 @@
 #ifndef MC_API_TRACE_HOOKS_H
 #define MC_API_TRACE_HOOKS_H
 
-#include "core/engine.h"
+#include "api/trace/observer.h"
+#include "ops/coll/coll.h"
+#include "ops/window/window.h"
 
 static inline bool mc_has_hooks(const mc_comm *comm) {
-    return __builtin_expect(atomic_load_explicit(&comm->observer.has_hooks, memory_order_relaxed),
-                            0);
+    return __builtin_expect(atomic_load_explicit(&comm->has_hooks, memory_order_relaxed), 0);
 }
 
 /* As mc_submit_exchange and its kin. */

@@ -1,23 +1,14 @@
-/* All that watches a communicator: its recorder, wait times, hooks and dumps. */
+/* All that watches a communicator: its hooks and dumps. */
 #ifndef MC_API_TRACE_OBSERVER_H
 #define MC_API_TRACE_OBSERVER_H
 
-#include "core/recorder.h"
-
-/* How long calls have stood still, and for whom. */
-typedef struct mc_waits {
-    int64_t since;  /* when they were last seen so, with no progress after; otherwise 0 */
-    bool is_listed; /* whether that has lasted long enough to count */
-    int64_t total;
-    int64_t *for_rank;
-    bool *awaited; /* for each rank */
-} mc_waits;
+#include "api/trace/watcher.h"
+#include "core/engine.h"
 
 /* Under the communicator's lock, unless a field says otherwise. */
 typedef struct mc_observer {
-    atomic_bool has_hooks;
-    mc_recorder recorder;
-    mc_waits waits;
+    mc_comm *comm;
+    mc_watcher *watcher;
     rt_list hooks;
     uint64_t hooks_added, events;
     int *global_ranks; /* NULL: each rank's own number */
@@ -33,35 +24,13 @@ typedef struct mc_observer {
 
 /* ---- observer.c ---- */
 
-void mc_observer_init(mc_observer *observer);
+void mc_observer_init(mc_observer *observer, mc_comm *comm, mc_watcher *watcher);
 
-/* Once the communicator knows its size. */
-mc_status mc_observer_open(mc_comm *comm);
-
-/* Gives a child, whose size and parent ranks are known, its global ranks. No lock is held. */
-mc_status mc_observer_inherit(mc_comm *child, const mc_comm *parent);
+/* Gives a child, whose size is known, its global ranks. No lock is held. */
+mc_status mc_observer_inherit(mc_comm *child, const mc_comm *parent, const int *parent_ranks);
 
 /* Before any other part of the communicator is freed. */
 void mc_observer_close(mc_comm *comm);
-
-/* A broken communicator's error is about to reach the program: writes the dump, and runs the hooks
- * that have not heard of it. Either may change this thread's last error. The second form is for a
- * caller that holds the lock, which it lets go meanwhile. */
-void mc_notice_fault(mc_comm *comm);
-void mc_notice_fault_locked(mc_comm *comm);
-
-/* ---- waits.c. The caller holds the lock. ---- */
-
-/* Adds the ranks that a pending call is waiting for. A receive from any rank adds none. */
-void mc_awaited_by_collective(const mc_comm *comm, const mc_request *request, mc_ranks *awaited);
-void mc_awaited_by_batch(const mc_comm *comm, const mc_request *request, mc_ranks *awaited);
-void mc_awaited_by_transfer(const mc_comm *comm, const mc_request *request, mc_ranks *awaited);
-
-/* Nothing moves, and this thread is about to yield its core or sleep. */
-void mc_waits_look(mc_comm *comm, int64_t now, bool will_sleep);
-
-/* Brings the times up to the present. */
-void mc_waits_settle(mc_comm *comm);
 
 /* ---- dump.c. No lock is held. ---- */
 

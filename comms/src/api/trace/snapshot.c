@@ -1,8 +1,7 @@
 /* The text of a dump. docs/formats.md describes the format, and every later release must read it.
  * All numbers are integers, which no locale changes. */
-#include "core/engine.h"
+#include "api/trace/observer.h"
 
-#include "ops/device/device.h"
 #include "ops/diagnose/audit.h"
 
 #include <rt/text.h>
@@ -53,7 +52,7 @@ static void open_item(snapshot *shot) {
 
 /* The ticks' rate is that between the recorder's opening and now, where every tick lies. */
 static int64_t wall_time(const snapshot *shot, uint64_t tick) {
-    const mc_recorder *recorder = &shot->comm->observer.recorder;
+    const mc_recorder *recorder = &shot->comm->recorder;
     double age = (double)(int64_t)(shot->tick - tick);
     double life = (double)(int64_t)(shot->tick - recorder->opened_tick);
     double share = age <= 0 ? 0 : age >= life ? 1 : age / life;
@@ -63,7 +62,7 @@ static int64_t wall_time(const snapshot *shot, uint64_t tick) {
 static void put_signature(const snapshot *shot, const mc_signature *signature, uint64_t call) {
     FILE *out = shot->out;
     unsigned kind = signature->kind;
-    bool is_variable = kind >= MC_ALL_GATHER_V && kind <= MC_SCATTER_V;
+    bool is_variable = mc_shape_of(kind).variable;
     bool has_sum = (shot->comm->port || mc_is_on_device(signature)) && mc_kind_shares_counts(kind);
     fprintf(out, "\"function\": \"%s\"", mc_function_of(signature));
     if (kind < MC_KIND_SEND)
@@ -108,27 +107,26 @@ static void put_call(snapshot *shot, const mc_entry *entry, const mc_ranks *awai
     fputc('}', out);
 }
 
-static void put_pending(snapshot *shot, const rt_list *requests,
-                        void (*add_awaited)(const mc_comm *, const mc_request *, mc_ranks *)) {
+static void put_pending(snapshot *shot, const mc_queue *queue) {
+    const rt_list *requests = &queue->requests;
     int left = MAX_PENDING;
     for (const rt_list *at = requests->next; at != requests && left-- > 0; at = at->next) {
         mc_ranks awaited = {{0}};
-        add_awaited(shot->comm, mc_request_at(at), &awaited);
+        queue->ops->awaited(mc_request_at(at), &awaited);
         put_call(shot, &mc_request_at(at)->entry, &awaited);
     }
 }
 
 static void put_calls(snapshot *shot) {
     const mc_comm *comm = shot->comm;
-    const mc_recorder *recorder = &comm->observer.recorder;
+    const mc_recorder *recorder = &comm->recorder;
     open_array(shot, "calls");
     for (size_t age = mc_min(recorder->ended, MC_RECORDED_CALLS); age > 0; age--)
         put_call(shot, &recorder->ring[(recorder->next + MC_RING_ENTRIES - age) % MC_RING_ENTRIES],
                  NULL);
-    put_pending(shot, &comm->collectives, mc_awaited_by_collective);
-    put_pending(shot, &comm->batches, mc_awaited_by_batch);
-    put_pending(shot, &comm->transfers, mc_awaited_by_transfer);
-    put_pending(shot, &comm->device_calls, mc_awaited_by_device_call);
+    MC_EACH_QUEUE(queue, comm) {
+        put_pending(shot, queue);
+    }
     fputc(']', shot->out);
 }
 
@@ -165,7 +163,7 @@ static void put_peers(snapshot *shot) {
     mc_comm *comm = shot->comm;
     open_array(shot, "peers");
     for (int rank = 0; rank < comm->size; rank++) {
-        int64_t waited = comm->observer.waits.for_rank[rank];
+        int64_t waited = comm->waits.for_rank[rank];
         bool is_known = waited || mc_is_local(comm, rank) || mc_port_find(comm->port, rank);
         if (rank == comm->rank || !is_known)
             continue;
@@ -191,14 +189,14 @@ static void put_identity(const snapshot *shot, const char *reason) {
             "{\"format\": \"meshcomms-dump\", \"version\": %d, \"library\": \"%s\",\n"
             " \"reason\": \"%s\", \"time_ns\": %" PRId64 ",\n \"name\": ",
             FORMAT_VERSION, mc_version(), reason, shot->wall);
-    rt_put_json_string(out, comm->host.name);
+    rt_put_json_string(out, comm->name);
     fprintf(out, ", \"id\": \"%016" PRIx64 "\", \"rank\": %d, \"size\": %d,\n \"host\": ", comm->id,
             comm->rank, comm->size);
     rt_put_json_string(out, host);
     fprintf(out, ", \"pid\": %d, \"process\": \"%016" PRIx64 "\"", getpid(),
-            comm->context->opened_tick);
+            comm->process->opened_tick);
     fprintf(out, ", \"waiting_threads\": %u", comm->waiters);
-    const int *global_ranks = comm->observer.global_ranks;
+    const int *global_ranks = comm->observer->global_ranks;
     for (int rank = 0; global_ranks && rank < comm->size; rank++)
         fprintf(out, "%s%d", rank ? ", " : ",\n \"global_ranks\": [", global_ranks[rank]);
     if (global_ranks)
@@ -220,7 +218,7 @@ static void put_counters(const snapshot *shot) {
             ", \"failures\": %" PRIu64 ", \"input_bytes\": %" PRIu64 ", \"output_bytes\": %" PRIu64
             ", \"waited_ns\": %" PRId64 "}",
             counters.calls, counters.collectives, counters.failures, counters.input_bytes,
-            counters.output_bytes, shot->comm->observer.waits.total);
+            counters.output_bytes, shot->comm->waits.total);
 }
 
 char *mc_snapshot(mc_comm *comm, const char *reason, size_t *bytes) {
@@ -233,8 +231,8 @@ char *mc_snapshot(mc_comm *comm, const char *reason, size_t *bytes) {
     clock_gettime(CLOCK_REALTIME, &wall);
     shot.wall = wall.tv_sec * INT64_C(1000000000) + wall.tv_nsec;
     put_identity(&shot, reason);
-    if (mc_host_broken(&comm->host))
-        put_error(&shot, mc_board_error(comm->host.board));
+    if (mc_is_broken(comm))
+        put_error(&shot, mc_fault_error(comm));
     put_counters(&shot);
     put_peers(&shot);
     put_calls(&shot);

@@ -1,7 +1,6 @@
 #include "api/trace/watcher.h"
 
-#include "core/engine.h"
-#include "leaves/config/tuning.h"
+#include "api/trace/observer.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -39,7 +38,7 @@ static void catch_signal(int number) {
 }
 
 static mc_comm *comm_at(const rt_list *node) {
-    return RT_CONTAINER(node, mc_comm, observer.watched);
+    return RT_CONTAINER(node, mc_observer, watched)->comm;
 }
 
 static bool has_calls(mc_comm *comm) {
@@ -53,9 +52,9 @@ static void look(mc_watcher *watcher, bool was_signalled) {
     bool one_broke = false;
     RT_EACH(at, &watcher->comms) {
         mc_comm *comm = comm_at(at);
-        if (comm->observer.was_seen_broken || !mc_host_broken(&comm->host))
+        if (comm->observer->was_seen_broken || !mc_is_broken(comm))
             continue;
-        one_broke = comm->observer.was_seen_broken = true;
+        one_broke = comm->observer->was_seen_broken = true;
         mc_dump_fault(comm);
     }
     RT_EACH(at, &watcher->comms) {
@@ -63,7 +62,7 @@ static void look(mc_watcher *watcher, bool was_signalled) {
         if (was_signalled)
             mc_dump_or_warn(comm, "signal");
         /* What this process was waiting for instead may be the cause. */
-        else if (one_broke && !mc_host_broken(&comm->host) && has_calls(comm))
+        else if (one_broke && !mc_is_broken(comm) && has_calls(comm))
             mc_dump_or_warn(comm, "other_error");
     }
 }
@@ -122,9 +121,9 @@ void mc_watcher_stop(mc_watcher *watcher) {
 void mc_watcher_add(mc_watcher *watcher, mc_comm *comm) {
     if (!watcher->folder)
         return;
-    atomic_store(&comm->observer.owes_dump, true);
+    atomic_store(&comm->observer->owes_dump, true);
     pthread_mutex_lock(&watcher->lock);
-    rt_list_append(&watcher->comms, &comm->observer.watched);
+    rt_list_append(&watcher->comms, &comm->observer->watched);
     pthread_mutex_unlock(&watcher->lock);
 }
 
@@ -132,6 +131,6 @@ void mc_watcher_remove(mc_watcher *watcher, mc_comm *comm) {
     if (!watcher->folder)
         return;
     pthread_mutex_lock(&watcher->lock);
-    rt_list_remove(&comm->observer.watched);
+    rt_list_remove(&comm->observer->watched);
     pthread_mutex_unlock(&watcher->lock);
 }

@@ -13,6 +13,9 @@
 
 /* ---- Data ---- */
 
+#define MC_LINE 64
+#define MC_APART 128               /* some processors fetch cache lines in pairs */
+#define MC_INLINE_BYTES 4096       /* the most data that a slot carries */
 #define MC_MAX_PIECE (64 * MC_KIB) /* a step's inputs and outputs stay in the L2 cache */
 #define MC_SHORTEST_PIECE (8 * MC_KIB)
 #define MC_NEAR_CACHE_BYTES (2 * MC_MIB) /* a longer buffer does not stay in the L2 cache */
@@ -55,11 +58,12 @@ static inline size_t mc_streaming_bytes(long cache_bytes) {
 
 /* ---- Waiting ---- */
 
-#define MC_SLOT_POLLS 64                     /* on the straight-line path of a blocking call */
-#define MC_SPIN_NS (20 * MC_MICROSECOND)     /* then a waiter yields its core */
-#define MC_AWAKE_NS (500 * MC_MICROSECOND)   /* then it sleeps */
-#define MC_TICK_NS (10 * MC_MILLISECOND)     /* how often deadlines and peers are checked */
-#define MC_NAP_NS (500 * MC_MICROSECOND)     /* how soon the background thread notices a call */
+#define MC_SLOT_POLLS 64                        /* on the straight-line path of a blocking call */
+#define MC_SPIN_NS (20 * MC_MICROSECOND)        /* then a waiter yields its core */
+#define MC_AWAKE_NS (500 * MC_MICROSECOND)      /* then it sleeps */
+#define MC_TICK_NS (10 * MC_MILLISECOND)        /* how often deadlines and peers are checked */
+#define MC_NAP_NS (500 * MC_MICROSECOND)        /* how soon the background thread notices a call */
+#define MC_STREAM_NAP_NS (100 * MC_MICROSECOND) /* between two polls of a device's stream */
 #define MC_URGENT_BYTES MC_MIB               /* a call this long is worth waking that thread for */
 #define MC_VERDICT_NS (400 * MC_MILLISECOND) /* for late ranks to show who is the minority */
 #define MC_RELIST_NS (50 * MC_MICROSECOND)   /* between two looks at who is being waited for */

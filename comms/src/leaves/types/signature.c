@@ -3,33 +3,7 @@
 #include <inttypes.h>
 
 const char *mc_kind_name(mc_kind kind) {
-    static const char *const names[] = {
-        [MC_BARRIER] = "barrier",
-        [MC_ALL_REDUCE] = "all_reduce",
-        [MC_REDUCE] = "reduce",
-        [MC_BROADCAST] = "broadcast",
-        [MC_ALL_GATHER] = "all_gather",
-        [MC_REDUCE_SCATTER] = "reduce_scatter",
-        [MC_ALL_TO_ALL] = "all_to_all",
-        [MC_GATHER] = "gather",
-        [MC_SCATTER] = "scatter",
-        [MC_ALL_GATHER_V] = "all_gather_v",
-        [MC_REDUCE_SCATTER_V] = "reduce_scatter_v",
-        [MC_ALL_TO_ALL_V] = "all_to_all_v",
-        [MC_GATHER_V] = "gather_v",
-        [MC_SCATTER_V] = "scatter_v",
-        [MC_SPLIT] = "split",
-        [MC_WINDOW_CREATE] = "window_create",
-        [MC_WINDOW_FREE] = "window_free",
-        [MC_ATTACH] = "attach_device",
-        [MC_RESHARD] = "reshard",
-        [MC_PUBLISH] = "publish",
-        [MC_PULL] = "pull",
-        [MC_SAVE] = "save",
-        [MC_LOAD] = "load",
-        [MC_AGREE] = "agree",
-    };
-    return (unsigned)kind < sizeof names / sizeof *names ? names[kind] : "unknown";
+    return mc_shape_of(kind).name;
 }
 
 bool mc_signature_equal(const mc_signature *a, const mc_signature *b) {

@@ -2,34 +2,8 @@
 #ifndef MC_LEAVES_TYPES_SIGNATURE_H
 #define MC_LEAVES_TYPES_SIGNATURE_H
 
+#include "leaves/types/collectives.h"
 #include "leaves/util/error.h"
-
-typedef enum mc_kind {
-    MC_BARRIER,
-    MC_ALL_REDUCE,
-    MC_REDUCE,
-    MC_BROADCAST,
-    MC_ALL_GATHER,
-    MC_REDUCE_SCATTER,
-    MC_ALL_TO_ALL,
-    MC_GATHER,
-    MC_SCATTER,
-    MC_ALL_GATHER_V,
-    MC_REDUCE_SCATTER_V,
-    MC_ALL_TO_ALL_V,
-    MC_GATHER_V,
-    MC_SCATTER_V,
-    MC_SPLIT,
-    MC_WINDOW_CREATE,
-    MC_WINDOW_FREE,
-    MC_ATTACH, /* from here on, the operations that mc_agree can name */
-    MC_RESHARD,
-    MC_PUBLISH,
-    MC_PULL,
-    MC_SAVE,
-    MC_LOAD,
-    MC_AGREE
-} mc_kind;
 
 /* Fields that a collective lacks are zero. */
 typedef struct mc_signature {
@@ -49,27 +23,6 @@ static inline bool mc_is_on_device(const mc_signature *signature) {
 
 static inline mc_op mc_signature_op(const mc_signature *signature) {
     return (mc_op)(signature->op & ~MC_OP_ON_DEVICE);
-}
-
-const char *mc_kind_name(mc_kind kind);
-
-/* Whether each pair of ranks has a count of its own. */
-static inline bool mc_kind_pairs_counts(mc_kind kind) {
-    return kind == MC_ALL_TO_ALL_V || kind == MC_GATHER_V || kind == MC_SCATTER_V;
-}
-
-/* What the hosts exchange for a call. For one on device memory, that is only its shadow. */
-static inline mc_kind mc_carried_kind(const mc_signature *signature) {
-    if (!mc_is_on_device(signature))
-        return (mc_kind)signature->kind;
-    return mc_kind_pairs_counts((mc_kind)signature->kind) ? MC_ALL_TO_ALL : MC_BARRIER;
-}
-
-/* Whether every rank passes the same array of counts. Across hosts, where ranks forward each
- * other's blocks, and on devices, the signature holds that array's sum as its count, and a hash
- * of it as its root. */
-static inline bool mc_kind_shares_counts(mc_kind kind) {
-    return kind == MC_ALL_GATHER_V || kind == MC_REDUCE_SCATTER_V;
 }
 
 /* A hash of every signature so far, so one comparison also checks the calls in which a rank only

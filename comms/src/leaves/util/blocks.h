@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define MC_KIB ((size_t)1024)
 #define MC_MIB (1024 * MC_KIB)
@@ -18,6 +19,11 @@ static inline size_t mc_min(size_t a, size_t b) {
 
 static inline size_t mc_max(size_t a, size_t b) {
     return a > b ? a : b;
+}
+
+static inline bool mc_overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
+    uintptr_t x = (uintptr_t)a, y = (uintptr_t)b;
+    return a_bytes && b_bytes && (x < y ? y - x < a_bytes : x - y < b_bytes);
 }
 
 /* A group of ranks is one of these, or a single rank. */

@@ -1,6 +1,6 @@
 option(MESHCOMMS_WITH_NCCLX "Let comms use device memory, through ncclx" ON)
 
-target_sources(comms_core PRIVATE attach.c keeper.c shadow.c submit.c watch.c)
+target_sources(comms_core PRIVATE keeper.c shadow.c submit.c watch.c)
 
 # Apart, so that a test can link the rest of comms with the other one.
 if(MESHCOMMS_WITH_NCCLX)

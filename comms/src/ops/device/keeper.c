@@ -24,7 +24,7 @@ static bool look_after(const mc_device *device, mc_comm *comm) {
     mc_status health = mc_backend.health(device->nccl);
     mc_comm_lock(comm);
     if (health != MC_OK)
-        mc_device_note_failure(comm, health, mc_format("NCCL on \"%s\"", comm->host.name).text);
+        mc_device_note_failure(comm, health, mc_format("NCCL on \"%s\"", comm->name).text);
     bool is_due = device->failure_due && rt_now() >= device->failure_due;
     /* The thread that is stuck in a launch may be the background thread, in a callback. And a
      * waiter that has not run lately may have left the cause of NCCL's failure unread. */
@@ -35,11 +35,10 @@ static bool look_after(const mc_device *device, mc_comm *comm) {
     if (!comm->closing && is_due)
         mc_device_pronounce_failure(comm);
     pthread_mutex_unlock(&comm->lock);
-    if (!mc_host_broken(&comm->host))
+    if (!mc_is_broken(comm))
         return false;
     /* Peers should hear of the fault before they see its effects. */
-    if (comm->port)
-        mc_port_spread(comm->port);
+    mc_spread_fault(comm);
     return true;
 }
 
@@ -101,7 +100,7 @@ void mc_device_close(mc_comm *comm) {
     if (!device)
         return;
     pthread_mutex_lock(&device->keeper_lock);
-    device->was_broken = mc_host_broken(&comm->host) || device->failure_due;
+    device->was_broken = mc_is_broken(comm) || device->failure_due;
     device->comm = NULL;
     pthread_mutex_unlock(&device->keeper_lock);
     comm->device = NULL;
@@ -122,7 +121,7 @@ void mc_device_close(mc_comm *comm) {
         pthread_join(device->keeper, NULL);
     } else {
         rt_log(RT_LOG_WARN, "NCCL has not let go of \"%s\" within %d s, and is left to it",
-               comm->host.name, FAREWELL_SECONDS);
+               comm->name, FAREWELL_SECONDS);
         pthread_detach(device->keeper);
     }
     release(device);

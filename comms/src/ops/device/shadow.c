@@ -50,7 +50,7 @@ static void record(mc_request *request, bool is_asynchronous) {
     request->entry.signature.op |= MC_OP_ON_DEVICE;
     request->entry.asynchronous = is_asynchronous;
     request->entry.start = mc_ticks();
-    mc_recorder_count(&request->comm->observer.recorder, &request->entry);
+    mc_recorder_count(&request->comm->recorder, &request->entry);
 }
 
 static void offer_counts(mc_request *request, const mc_exchange *real) {
@@ -61,23 +61,23 @@ static void offer_counts(mc_request *request, const mc_exchange *real) {
         expected[rank] = mc_among(real->sources, rank) ? mc_block(&real->out, rank).bytes : 0;
     }
     size_t extent = (size_t)comm->size * sizeof *sent;
-    request->exchange.personal = true;
-    request->exchange.in = (mc_blocks){(char *)sent, extent, sizeof *sent, NULL};
-    request->exchange.out =
+    mc_exchange_of(request)->personal = true;
+    mc_exchange_of(request)->in = (mc_blocks){(char *)sent, extent, sizeof *sent, NULL};
+    mc_exchange_of(request)->out =
         (mc_blocks){(char *)counts_of(request, TOLD), extent, sizeof *sent, NULL};
 }
 
 static void start_collective(mc_request *request, const mc_exchange *real, bool is_asynchronous) {
     mc_comm *comm = request->comm;
     mc_entry_for_exchange(&request->entry, real, comm->size);
-    request->entry.call = comm->next_call++;
+    request->entry.call = comm->coll->next_call++;
     record(request, is_asynchronous);
-    request->exchange = (mc_exchange){.signature = request->entry.signature,
-                                      .sources = MC_EVERYONE,
-                                      .readers = MC_EVERYONE,
-                                      .gatherers = MC_NOBODY,
-                                      .call = request->entry.call,
-                                      .phase = MC_PHASE_POST};
+    *mc_exchange_of(request) = (mc_exchange){.signature = request->entry.signature,
+                                             .sources = MC_EVERYONE,
+                                             .readers = MC_EVERYONE,
+                                             .gatherers = MC_NOBODY,
+                                             .call = request->entry.call,
+                                             .phase = MC_PHASE_POST};
     if (mc_kind_pairs_counts(real->signature.kind))
         offer_counts(request, real);
 }
@@ -111,7 +111,7 @@ static void verify_counts(const mc_request *request) {
     mc_stamp call = {request->entry.call, 0, request->entry.signature};
     for (int rank = 0; rank < comm->size; rank++)
         if (told[rank] != expected[rank])
-            mc_host_break_counts(&comm->host, &call, rank, told[rank], expected[rank]);
+            mc_break_counts(comm, &call, rank, told[rank], expected[rank]);
 }
 
 static mc_strbuf contents_str(uint64_t count, int type, int tag) {
@@ -131,10 +131,10 @@ static void verify_receive(mc_comm *comm, const mc_message *wanted, const note *
     mc_error_set(&error, MC_MISMATCH, &pair,
                  "recv on \"%s\": rank %d expects %s from rank %d, which sends it %s (on a device, "
                  "messages match in order, and counts and types must be equal)",
-                 comm->host.name, comm->rank,
+                 comm->name, comm->rank,
                  contents_str(wanted->count, wanted->type, wanted->tag).text, wanted->peer,
                  contents_str(told->count, told->type, told->tag).text);
-    mc_host_break(&comm->host, &error);
+    mc_break(comm, &error);
 }
 
 void mc_shadow_verify(mc_request *request) {
@@ -143,16 +143,17 @@ void mc_shadow_verify(mc_request *request) {
             verify_counts(request);
         return;
     }
-    const shadowed *kept = messages_of(request, request->batch.count);
-    for (size_t i = 0; i < request->batch.count; i++)
+    const shadowed *kept = messages_of(request, mc_batch_of(request)->count);
+    for (size_t i = 0; i < mc_batch_of(request)->count; i++)
         if (kept[i].message.direction == MC_RECV)
             verify_receive(request->comm, &kept[i].message, &kept[i].note);
 }
 
-void mc_awaited_by_device_call(const mc_comm *comm, const mc_request *request, mc_ranks *awaited) {
-    size_t count = is_collective(request) ? (size_t)comm->size : request->batch.count;
+void mc_awaited_by_device_call(const mc_request *request, mc_ranks *awaited) {
+    const mc_comm *comm = request->comm;
+    size_t count = is_collective(request) ? (size_t)comm->size : mc_batch_of(request)->count;
     for (size_t i = 0; i < count; i++) {
-        int peer = is_collective(request) ? (int)i : request->batch.parts[i].message.peer;
+        int peer = is_collective(request) ? (int)i : mc_batch_of(request)->parts[i].message.peer;
         if (peer != comm->rank)
             mc_ranks_add(awaited, peer);
     }

@@ -20,7 +20,7 @@ static mc_device_call *call_at(const rt_list *node) {
 
 mc_strbuf mc_device_call_str(const mc_request *request) {
     const mc_entry *entry = &request->entry;
-    const char *name = request->comm->host.name;
+    const char *name = request->comm->name;
     return entry->signature.kind < MC_KIND_SEND
                ? mc_call_str(name, entry->signature.kind, entry->call)
                : mc_format("%s on \"%s\"", mc_function_of(&entry->signature), name);
@@ -61,12 +61,11 @@ bool mc_device_holds_back(mc_request *request) {
     if (request->outcome == MC_OK)
         mc_shadow_verify(request);
     else if (request->error)
-        mc_host_break(&comm->host, request->error);
+        mc_break(comm, request->error);
     else
-        mc_host_break_out_of_memory(&comm->host);
+        mc_break_out_of_memory(comm);
     call->is_agreed = true;
-    rt_list_remove(&request->node);
-    rt_list_append(&comm->device_calls, &request->node);
+    mc_request_move(request, comm->attach->queue);
     return true;
 }
 
@@ -77,17 +76,18 @@ static bool has_run_well(mc_comm *comm, const mc_device_call *call) {
         mc_device_note_failure(comm, status, mc_device_call_str(call->request).text);
         mc_device_pronounce_failure(comm);
     } else if (status != MC_OK && status != MC_PENDING) {
-        mc_host_break_here(&comm->host, status, mc_device_call_str(call->request).text);
+        mc_break_here(comm, status, mc_device_call_str(call->request).text);
     }
     return status == MC_OK;
 }
 
-void mc_device_poll(mc_comm *comm) {
+/* Completes the calls that the streams have run. */
+static void poll_streams(mc_comm *comm) {
     mc_device *device = comm->device;
     RT_EACH(at, &device->calls) {
         mc_device_call *call = call_at(at);
         if (call->is_launching || device->failure_due ||
-            !(call->has_run || has_run_well(comm, call)) || mc_host_broken(&comm->host))
+            !(call->has_run || has_run_well(comm, call)) || mc_is_broken(comm))
             return;
         call->has_run = true;
         if (call->is_agreed)
@@ -98,9 +98,9 @@ void mc_device_poll(mc_comm *comm) {
 void mc_device_settle(mc_comm *comm) {
     const mc_device *device = comm->device;
     int64_t due = rt_deadline(SETTLE_SECONDS);
-    while (!rt_list_empty(&device->calls) && !mc_host_broken(&comm->host) && rt_now() < due) {
+    while (!rt_list_empty(&device->calls) && !mc_is_broken(comm) && rt_now() < due) {
         mc_engine_progress(comm, false);
-        mc_device_poll(comm);
+        poll_streams(comm);
         if (rt_list_empty(&device->calls) || !call_at(device->calls.previous)->has_run)
             return;
         pthread_mutex_unlock(&comm->lock);
@@ -128,7 +128,7 @@ static void expire(mc_comm *comm, const mc_request *request, int64_t now) {
         culprits = mc_ranks_of(comm->rank);
         cause = mc_format("the stream of rank %d, which earlier work holds up", comm->rank);
     } else if (now >= request->deadline + CONFESSION_NS) {
-        mc_awaited_by_device_call(comm, request, &culprits);
+        mc_awaited_by_device_call(request, &culprits);
         if (!mc_ranks_count(&culprits))
             culprits = mc_ranks_of(comm->rank);
         cause = mc_format("NCCL or the stream of %s", mc_ranks_str(&culprits).text);
@@ -140,14 +140,14 @@ static void expire(mc_comm *comm, const mc_request *request, int64_t now) {
                  "%s: timed out after %g s waiting for %s (the deadline of rank %d; "
                  "MESHCOMMS_TIMEOUT sets the default)",
                  mc_device_call_str(request).text, request->timeout, cause.text, comm->rank);
-    mc_host_break(&comm->host, &error);
+    mc_break(comm, &error);
 }
 
 /* A rank that has destroyed the communicator had completed its calls, or it would have aborted. */
 static void look_for_deaths(mc_comm *comm, const mc_request *request, int64_t now) {
     mc_device_call *call = mc_device_call_of(request);
     mc_ranks awaited = {{0}}, dead = {{0}};
-    mc_awaited_by_device_call(comm, request, &awaited);
+    mc_awaited_by_device_call(request, &awaited);
     for (int rank = 0; rank < comm->size; rank++)
         if (mc_ranks_has(&awaited, rank) && mc_presence_of(comm, rank) == MC_DIED)
             mc_ranks_add(&dead, rank);
@@ -157,12 +157,12 @@ static void look_for_deaths(mc_comm *comm, const mc_request *request, int64_t no
         mc_break_if_gone(comm, &dead, mc_device_call_str(request).text);
 }
 
-void mc_device_audit(mc_comm *comm, mc_request *request, int64_t now) {
-    if (!request->deadline)
-        request->deadline = rt_deadline(request->timeout);
-    if (&request->node == comm->device_calls.next)
+static void check(mc_request *request, int64_t now) {
+    mc_comm *comm = request->comm;
+    bool is_overdue = mc_request_is_overdue(request, now);
+    if (&request->node == comm->attach->queue->next)
         look_for_deaths(comm, request, now);
-    if (now >= request->deadline && !comm->device->failure_due)
+    if (is_overdue && !comm->device->failure_due)
         expire(comm, request, now);
 }
 
@@ -181,12 +181,15 @@ void mc_device_pronounce_failure(mc_comm *comm) {
     for (int rank = 0; rank < comm->size; rank++)
         mc_ranks_add(&everyone, rank);
     mc_audit_signatures(comm, true);
-    mc_break_if_gone(comm, &everyone, mc_format("NCCL on \"%s\"", comm->host.name).text);
-    mc_host_break(&comm->host, &comm->device->failure);
+    mc_break_if_gone(comm, &everyone, mc_format("NCCL on \"%s\"", comm->name).text);
+    mc_break(comm, &comm->device->failure);
 }
 
-bool mc_device_recall(mc_comm *comm) {
+/* Whether the streams have let go of the buffers, or have had their time. */
+static bool cancel(mc_comm *comm) {
     mc_device *device = comm->device;
+    if (!device)
+        return true;
     if (!device->recall_due) {
         device->recall_due = rt_deadline(MC_RECALL_SECONDS);
         mc_ring(&device->bell);
@@ -201,4 +204,14 @@ bool mc_device_recall(mc_comm *comm) {
             return false;
     }
     return true;
+}
+
+void mc_device_init(mc_attach_state *attach, mc_comm *comm) {
+    static const mc_request_ops ops = {.poll = poll_streams,
+                                       .cancel = cancel,
+                                       .check = check,
+                                       .awaited = mc_awaited_by_device_call};
+    attach->queue = mc_comm_add_queue(comm, &ops);
+    pthread_mutex_init(&attach->lock, NULL);
+    comm->attach = attach;
 }

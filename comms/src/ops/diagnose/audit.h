@@ -3,14 +3,25 @@
 #ifndef MC_OPS_DIAGNOSE_AUDIT_H
 #define MC_OPS_DIAGNOSE_AUDIT_H
 
-#include "api/comm/comm.h"
-#include "leaves/config/tuning.h"
+#include "paths/net/executor.h"
+
+/* What the slow path remembers between two looks at a call that does not finish. */
+typedef struct mc_audit {
+    uint64_t call;
+    int64_t since;        /* when it first saw that call waiting */
+    int64_t next_query;   /* of peers on other hosts */
+    int64_t verdict_due;  /* once ranks are known to disagree: when to stop awaiting the rest */
+    int64_t roll_call;    /* once a deadline has passed: when all ranks were asked where they are */
+    int64_t next_inquiry; /* the same for messages: when to ask again those who hold them up */
+    int gone;             /* ranks known to be gone during that call, */
+    int64_t gone_at;      /* and when the last of them was found so */
+} mc_audit;
 
 /* In a larger job, a rank does not connect to all the others just to see how they are. */
 #define MC_MAX_ASKED 256
 
 static inline mc_strbuf mc_exchange_str(const mc_comm *comm, const mc_exchange *exchange) {
-    return mc_call_str(comm->host.name, exchange->signature.kind, exchange->call);
+    return mc_call_str(comm->name, exchange->signature.kind, exchange->call);
 }
 
 /* ---- witnesses.c ---- */
@@ -25,7 +36,7 @@ const mc_journal *mc_journal_since(const mc_comm *comm, int rank, int64_t since)
 
 /* NULL if the rank has not answered yet, or not in the roll call if there is one. */
 static inline const mc_journal *mc_journal_of(const mc_comm *comm, int rank) {
-    return mc_journal_since(comm, rank, comm->audit.roll_call);
+    return mc_journal_since(comm, rank, comm->audit->roll_call);
 }
 
 /* Asks these ranks, or with NULL all, for their journals, unless it has just done so; and takes in
@@ -42,9 +53,6 @@ bool mc_break_if_gone(mc_comm *comm, const mc_ranks *needed, const char *where);
 
 /* ---- deadlines.c. A rank that is itself waiting is only a victim, and is blamed only if no other
  * can be. ---- */
-
-/* Shows peers that this rank is waiting, and for whom. */
-void mc_show_waiting(mc_comm *comm, int64_t now);
 
 /* Whether each of these ranks is waiting, on whatever communicator, as far as is known unasked. */
 bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks);
@@ -70,8 +78,5 @@ void mc_audit_signatures(mc_comm *comm, bool now);
 
 /* For the collective that is under way: looks for disagreement, and for ranks that are gone. */
 void mc_audit_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now);
-
-/* Breaks the communicator if the part can never finish, because its peer is gone. */
-bool mc_audit_part(mc_comm *comm, const mc_part *part);
 
 #endif

@@ -17,13 +17,13 @@ static void add_unfinished(const mc_host *host, uint64_t call, bool only_gone, m
 
 static mc_ranks awaited_by(const mc_comm *comm, const mc_exchange *exchange, bool only_gone) {
     mc_ranks awaited = {{0}};
-    const mc_executor *executor = &comm->executor;
+    const mc_executor *executor = comm->executor;
     if (!comm->port)
-        add_unfinished(&comm->host, exchange->call, only_gone, &awaited);
+        add_unfinished(comm->host, exchange->call, only_gone, &awaited);
     else
         mc_executor_awaited(executor, &awaited);
     if (executor->in_host_step)
-        add_unfinished(&comm->host, executor->host_step.call, only_gone, &awaited);
+        add_unfinished(comm->host, executor->host_step.call, only_gone, &awaited);
     return awaited;
 }
 
@@ -44,47 +44,36 @@ static mc_ranks find_gone(mc_comm *comm, int64_t now) {
     for (int rank = 0; rank < comm->size; rank++)
         if (mc_presence_of(comm, rank) != MC_PRESENT)
             mc_ranks_add(&gone, rank);
-    if (mc_ranks_count(&gone) != comm->audit.gone) {
-        comm->audit.gone = mc_ranks_count(&gone);
-        comm->audit.gone_at = now;
-        if (!comm->audit.roll_call)
-            comm->audit.next_query = 0;
+    if (mc_ranks_count(&gone) != comm->audit->gone) {
+        comm->audit->gone = mc_ranks_count(&gone);
+        comm->audit->gone_at = now;
+        if (!comm->audit->roll_call)
+            comm->audit->next_query = 0;
     }
     return gone;
 }
 
 static void add_needed_later(const mc_comm *comm, mc_ranks *needed) {
-    size_t host_steps = mc_executor_foresee(&comm->executor, needed);
+    size_t host_steps = mc_executor_foresee(comm->executor, needed);
     if (host_steps)
-        add_unfinished(&comm->host, atomic_load(&comm->host.seat->journal.posted) + host_steps - 1,
+        add_unfinished(comm->host, atomic_load(&comm->host->seat->journal.posted) + host_steps - 1,
                        true, needed);
 }
 
 /* Whether `reader` cannot finish the call before `source` has begun it. False if in doubt. */
 static bool depends_on(const mc_exchange *exchange, int reader, int source) {
     const mc_signature *signature = &exchange->signature;
-    switch (signature->kind) {
-    case MC_BARRIER:
+    mc_shape shape = mc_shape_of(signature->kind);
+    if (signature->kind == MC_BARRIER)
         return true;
-    case MC_ALL_REDUCE:
-    case MC_ALL_TO_ALL:
-        return signature->count > 0;
-    case MC_REDUCE:
-    case MC_GATHER:
-        return signature->count > 0 && reader == signature->root;
-    case MC_BROADCAST:
-    case MC_SCATTER:
-        return signature->count > 0 && source == signature->root;
-    case MC_REDUCE_SCATTER:
-    case MC_REDUCE_SCATTER_V:
-        return mc_block(&exchange->in, reader).bytes > 0;
-    case MC_ALL_TO_ALL_V:
-    case MC_GATHER_V:
-    case MC_SCATTER_V:
+    if (mc_kind_pairs_counts(signature->kind))
         return false;
-    default:
+    if (shape.folds && shape.personal)
+        return mc_block(&exchange->in, reader).bytes > 0;
+    if (shape.collects && !shape.personal && !shape.to_root)
         return mc_block(&exchange->out, source).bytes > 0;
-    }
+    return signature->count > 0 && (!shape.to_root || reader == signature->root) &&
+           (!shape.from_root || source == signature->root);
 }
 
 /* Adds to `needed` those of `gone` that depended on a rank which has still not begun the call; and
@@ -99,7 +88,7 @@ static void add_proven_unfinished(const mc_comm *comm, const mc_exchange *exchan
                 continue;
             if (comm->size <= MC_MAX_ASKED || mc_port_find(comm->port, rank))
                 mc_ranks_add(asked, rank);
-            const mc_journal *journal = mc_journal_since(comm, rank, comm->audit.gone_at);
+            const mc_journal *journal = mc_journal_since(comm, rank, comm->audit->gone_at);
             if (journal && atomic_load(&journal->posted) <= exchange->call)
                 mc_ranks_add(needed, lost);
         }
@@ -108,7 +97,7 @@ static void add_proven_unfinished(const mc_comm *comm, const mc_exchange *exchan
 
 static void look_across_hosts(mc_comm *comm, const mc_exchange *exchange, int64_t now,
                               mc_ranks *needed) {
-    const mc_audit *audit = &comm->audit;
+    const mc_audit *audit = comm->audit;
     if (now - audit->since >= WATCH_NS)
         watch_successors(comm);
     /* Ranks that disagree may have chosen schedules in which they never send to each other. */
@@ -123,7 +112,7 @@ static void look_across_hosts(mc_comm *comm, const mc_exchange *exchange, int64_
 }
 
 void mc_audit_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now) {
-    mc_audit *audit = &comm->audit;
+    mc_audit *audit = comm->audit;
     if (audit->call != exchange->call) {
         audit->call = exchange->call;
         audit->since = now;
@@ -144,32 +133,4 @@ void mc_audit_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now
     /* A mismatch that awaits its verdict is the cause of whatever else goes wrong meanwhile. */
     mc_audit_signatures(comm, true);
     mc_break_if_gone(comm, &needed, mc_exchange_str(comm, exchange).text);
-}
-
-bool mc_audit_part(mc_comm *comm, const mc_part *part) {
-    int peer = part->message.peer;
-    int first = peer == MC_ANY_SOURCE ? 0 : peer,
-        end = peer == MC_ANY_SOURCE ? comm->size : peer + 1;
-    int present = 0;
-    mc_ranks awaited = {{0}};
-    for (int rank = first; rank < end; rank++) {
-        if (rank == comm->rank && end - first > 1)
-            continue;
-        /* Only a line can tell that a rank on another host is gone. */
-        if (comm->port && comm->size <= MC_MAX_ASKED && !mc_is_local(comm, rank))
-            mc_port_line(comm->port, rank);
-        mc_presence presence = mc_presence_of(comm, rank);
-        if (presence != MC_PRESENT && mc_mail_has_unread(&comm->mail, rank))
-            return false;
-        present += presence == MC_PRESENT;
-        if (presence == MC_DIED && !mc_may_have_finished(comm, rank))
-            mc_ranks_add(&awaited, rank);
-    }
-    /* A receive from anyone waits on while a rank is left, unless another has failed. */
-    if (!mc_ranks_count(&awaited)) {
-        if (present)
-            return false;
-        mc_mail_awaited(&comm->mail, part, &awaited);
-    }
-    return mc_break_if_gone(comm, &awaited, mc_part_str(&comm->mail, part).text);
 }

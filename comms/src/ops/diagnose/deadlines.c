@@ -1,57 +1,9 @@
 /* Whom to name at a deadline. */
 #include "ops/diagnose/audit.h"
 
-#include "core/engine.h"
-
 #include <string.h>
 
 #define INQUIRY_INTERVAL_NS (2 * MC_MILLISECOND)
-
-/* ---- What a rank shows ---- */
-
-typedef struct shown_peers {
-    int count;
-    uint16_t entries[MC_SHOWN_PEERS];
-} shown_peers;
-
-static void show_peer(shown_peers *shown, int peer) {
-    uint16_t entry = peer == MC_ANY_SOURCE ? MC_ALL_PEERS : (uint16_t)(peer + 1);
-    for (int i = 0; i < shown->count; i++)
-        if (shown->entries[i] == entry)
-            return;
-    if (shown->count < MC_SHOWN_PEERS)
-        shown->entries[shown->count++] = entry;
-    else
-        shown->entries[0] = MC_ALL_PEERS;
-}
-
-void mc_show_waiting(mc_comm *comm, int64_t now) {
-    shown_peers shown = {0};
-    RT_EACH(at, &comm->transfers) {
-        show_peer(&shown, mc_request_at(at)->transfer.peer);
-    }
-    RT_EACH(at, &comm->batches) {
-        const mc_request *request = mc_request_at(at);
-        for (size_t i = 0; i < request->batch.count; i++) {
-            const mc_part *part = &request->batch.parts[i];
-            /* A receive that was merely posted ahead holds nobody up. */
-            if (!part->done &&
-                (comm->waiters || part->matched || part->message.direction == MC_SEND))
-                show_peer(&shown, part->message.peer);
-        }
-    }
-    if (!shown.count && rt_list_empty(&comm->collectives))
-        return;
-    now += rt_paused(); /* other processes compare it with the system's clock */
-    mc_journal *journal = comm->port ? &comm->port->journal : &comm->host.seat->journal;
-    for (int i = 0; i < MC_SHOWN_PEERS; i++)
-        atomic_store_explicit(&journal->awaited[i], shown.entries[i], memory_order_relaxed);
-    atomic_store_explicit(&journal->waiting_at, now, memory_order_relaxed);
-    mc_doorbell *doorbell = rt_segment_data(comm->context->doorbell);
-    atomic_store_explicit(&doorbell->waiting_at, now, memory_order_relaxed);
-    if (comm->port)
-        atomic_store_explicit(&comm->port->switchboard->busy_at, now, memory_order_relaxed);
-}
 
 /* ---- Judging ---- */
 
@@ -87,7 +39,7 @@ static conduct conduct_of(const inquiry *asked, int rank) {
     if (journal && atomic_load(&journal->waiting_at) >= asked->stale)
         return WAITING;
     const mc_peer *peer =
-        mc_is_local(comm, rank) ? comm->host.peers[comm->topology.local_of[rank]] : NULL;
+        mc_is_local(comm, rank) ? comm->peers[comm->topology.local_of[rank]] : NULL;
     const mc_journal *latest = mc_journal_since(comm, rank, 0);
     int64_t busy_at = peer     ? atomic_load(&mc_peer_doorbell(peer)->waiting_at)
                       : latest ? atomic_load(&latest->busy_at)
@@ -132,11 +84,11 @@ static void set_error(const inquiry *asked, const mc_ranks *culprits, const char
 
 static void break_for(mc_comm *comm, const mc_ranks *awaited, const mc_ranks *behind,
                       double timeout, const char *where) {
-    inquiry asked = open_inquiry(comm, timeout, comm->audit.roll_call);
+    inquiry asked = open_inquiry(comm, timeout, comm->audit->roll_call);
     mc_ranks culprits = find_culprits(&asked, awaited, behind);
     mc_error error;
     set_error(&asked, &culprits, where, mc_ranks_str(&culprits).text, &error);
-    mc_host_break(&comm->host, &error);
+    mc_break(comm, &error);
 }
 
 void mc_break_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, const char *where) {
@@ -218,7 +170,7 @@ static mc_ranks follow_waits(const inquiry *asked, const mc_ranks *awaited) {
 /* Asks those that have not answered yet, and returns whether there are any. */
 static bool ask_the_silent(const inquiry *asked, const mc_ranks *ranks, int64_t now) {
     mc_comm *comm = asked->comm;
-    bool any = false, is_due = now >= comm->audit.next_inquiry;
+    bool any = false, is_due = now >= comm->audit->next_inquiry;
     for (int rank = 0; rank < comm->size; rank++) {
         if (!mc_ranks_has(ranks, rank) || mc_journal_since(comm, rank, asked->since) ||
             (comm->size > MC_MAX_ASKED && mc_ranks_count(ranks) > MC_MAX_ASKED))
@@ -226,7 +178,7 @@ static bool ask_the_silent(const inquiry *asked, const mc_ranks *ranks, int64_t 
         mc_line *line = is_due ? mc_port_line(comm->port, rank) : NULL;
         if (line) {
             mc_line_query(line);
-            comm->audit.next_inquiry = now + INQUIRY_INTERVAL_NS + (now - asked->since) / 4;
+            comm->audit->next_inquiry = now + INQUIRY_INTERVAL_NS + (now - asked->since) / 4;
         }
         any = true;
     }

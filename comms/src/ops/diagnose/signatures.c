@@ -3,7 +3,7 @@
 
 /* NULL if the rank is not known to have made that call, or has gone on too far to remember it. */
 static const mc_signature *signature_of(const mc_comm *comm, int rank, uint64_t call) {
-    const mc_executor *executor = &comm->executor;
+    const mc_executor *executor = comm->executor;
     if (comm->port && rank == executor->rival && call == executor->rival_stamp.call)
         return &executor->rival_stamp.signature;
     const mc_journal *journal = mc_journal_of(comm, rank);
@@ -51,11 +51,11 @@ static void blame_minority(mc_comm *comm, const mc_ranks *present, uint64_t call
         others = mc_format("; in all, %s differ", mc_ranks_str(&minority).text);
     mc_error error;
     mc_error_set(&error, MC_MISMATCH, &minority, "%s: %s %s, %s %s (the %s must match%s)",
-                 mc_call_str(comm->host.name, usual->kind, call).text, mc_ranks_str(&party).text,
+                 mc_call_str(comm->name, usual->kind, call).text, mc_ranks_str(&party).text,
                  mc_signature_difference(odd, usual).text, mc_ranks_str(&majority).text,
                  mc_signature_difference(usual, odd).text, mc_signature_field(usual, odd),
                  others.text);
-    mc_host_break(&comm->host, &error);
+    mc_break(comm, &error);
 }
 
 /* Returns whether the ranks differ on the call, with those that have made it. */
@@ -75,28 +75,28 @@ static bool differ_on(const mc_comm *comm, uint64_t call, mc_ranks *present) {
 
 /* The ranks' histories differ, but further back than their journals reach. */
 static void blame_history(mc_comm *comm) {
-    const mc_executor *executor = &comm->executor;
+    const mc_executor *executor = comm->executor;
     mc_ranks pair = mc_ranks_of(comm->rank);
     if (executor->rival >= 0)
         mc_ranks_add(&pair, executor->rival);
     mc_error error;
-    mc_error_set(
-        &error, MC_MISMATCH, &pair, "%s: %s made other calls than a peer, at this one or before it",
-        mc_call_str(comm->host.name, executor->stamp.signature.kind, executor->stamp.call).text,
-        mc_ranks_str(&pair).text);
-    mc_host_break(&comm->host, &error);
+    mc_error_set(&error, MC_MISMATCH, &pair,
+                 "%s: %s made other calls than a peer, at this one or before it",
+                 mc_call_str(comm->name, executor->stamp.signature.kind, executor->stamp.call).text,
+                 mc_ranks_str(&pair).text);
+    mc_break(comm, &error);
 }
 
 void mc_audit_signatures(mc_comm *comm, bool now) {
-    mc_audit *audit = &comm->audit;
+    mc_audit *audit = comm->audit;
     if (audit->verdict_due)
         mc_query(comm, NULL, 2 * MC_TICK_NS);
     uint64_t end = atomic_load(&mc_journal_of(comm, comm->rank)->posted);
-    uint64_t call = comm->port ? mc_max(MC_FIRST_CALL, end - MC_HISTORY) : comm->host.agreed;
+    uint64_t call = comm->port ? mc_max(MC_FIRST_CALL, end - MC_HISTORY) : comm->host->agreed;
     mc_ranks present;
     while (call < end && !differ_on(comm, call, &present))
         call++;
-    if (call == end && !comm->host.disagrees)
+    if (call == end && !comm->host->disagrees)
         return;
     if (!audit->verdict_due) {
         audit->verdict_due = rt_now() + MC_VERDICT_NS;

@@ -2,14 +2,14 @@
 
 mc_presence mc_presence_of(mc_comm *comm, int rank) {
     if (mc_is_local(comm, rank))
-        return mc_host_presence(&comm->host, comm->topology.local_of[rank]);
+        return mc_host_presence(comm->host, comm->topology.local_of[rank]);
     mc_line *line = mc_port_find(comm->port, rank);
     return line ? mc_line_presence(line) : MC_PRESENT;
 }
 
 bool mc_may_have_finished(const mc_comm *comm, int rank) {
     if (mc_is_local(comm, rank))
-        return mc_peer_doorbell(comm->host.peers[comm->topology.local_of[rank]])->has_finished;
+        return mc_peer_doorbell(comm->peers[comm->topology.local_of[rank]])->has_finished;
     /* A rank announces its exit only to those that it has dealt with. */
     const mc_line *line = mc_port_find(comm->port, rank);
     return line->has_finished || line->arrivals == 0;
@@ -17,7 +17,7 @@ bool mc_may_have_finished(const mc_comm *comm, int rank) {
 
 const mc_journal *mc_journal_since(const mc_comm *comm, int rank, int64_t since) {
     if (!comm->port)
-        return &comm->host.board->seats[rank].journal;
+        return &comm->host->board->seats[rank].journal;
     if (rank == comm->rank)
         return &comm->port->journal;
     const mc_line *line = mc_port_find(comm->port, rank);
@@ -29,9 +29,9 @@ void mc_query(mc_comm *comm, const mc_ranks *ranks, int64_t interval) {
     if (!comm->port)
         return;
     int64_t now = rt_now();
-    bool asks = now >= comm->audit.next_query;
+    bool asks = now >= comm->audit->next_query;
     if (asks)
-        comm->audit.next_query = now + interval;
+        comm->audit->next_query = now + interval;
     for (int rank = 0; rank < comm->size; rank++) {
         mc_line *line = mc_port_find(comm->port, rank);
         bool wanted = ranks ? mc_ranks_has(ranks, rank) : line || comm->size <= MC_MAX_ASKED;
@@ -45,9 +45,9 @@ void mc_query(mc_comm *comm, const mc_ranks *ranks, int64_t interval) {
 bool mc_roll_call_is_over(mc_comm *comm) {
     if (!comm->port)
         return true;
-    if (!comm->audit.roll_call) {
-        comm->audit.roll_call = rt_now();
-        comm->audit.next_query = 0;
+    if (!comm->audit->roll_call) {
+        comm->audit->roll_call = rt_now();
+        comm->audit->next_query = 0;
     }
     mc_query(comm, NULL, MC_ROLL_CALL_NS);
     int64_t patience = 0;
@@ -58,7 +58,7 @@ bool mc_roll_call_is_over(mc_comm *comm) {
         const mc_line *line = mc_port_find(comm->port, rank);
         patience = line && !mc_line_is_open(line) ? 3 * MC_ROLL_CALL_NS : MC_ROLL_CALL_NS;
     }
-    return rt_now() >= comm->audit.roll_call + patience;
+    return rt_now() >= comm->audit->roll_call + patience;
 }
 
 /* A rank on another host may be alive, and only out of reach. */
@@ -87,6 +87,6 @@ bool mc_break_if_gone(mc_comm *comm, const mc_ranks *needed, const char *where) 
                  mc_ranks_str(&gone[how]).text,
                  how == MC_DIED ? "died or exited" : "destroyed the communicator first",
                  reason ? ", or cannot be reached: " : "", reason ? reason : "");
-    mc_host_break(&comm->host, &error);
+    mc_break(comm, &error);
     return true;
 }

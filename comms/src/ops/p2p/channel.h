@@ -4,6 +4,7 @@
 #define MC_OPS_P2P_CHANNEL_H
 
 #include "paths/net/port.h"
+#include "paths/shm/host.h"
 
 typedef struct mc_channel {
     mc_host *host;
@@ -52,7 +53,7 @@ static inline bool mc_channel_is_flushed(const mc_channel *channel) {
 /* After cells were committed or released. */
 static inline void mc_channel_wake(const mc_channel *channel) {
     if (!channel->line)
-        mc_host_wake(channel->host, channel->member);
+        mc_wake(channel->host->comm, channel->member);
 }
 
 #endif

@@ -39,7 +39,7 @@ static void finish(mc_mail *mail, mc_part *part, const mc_error *error) {
     rt_list_remove(&part->node);
     part->done = true;
     mail->pending--;
-    mail->on_done(part, error);
+    mc_part_done(part, error);
 }
 
 /* ---- Mailboxes ---- */
@@ -50,18 +50,6 @@ static void empty_lists(mc_mailbox *box) {
     rt_list_init(&box->sending);
     rt_list_init(&box->receiving);
     rt_list_init(&box->leaving);
-}
-
-void mc_mail_init(mc_mail *mail, mc_host *host, mc_part_done on_done) {
-    *mail = (mc_mail){.host = host, .on_done = on_done};
-    rt_list_init(&mail->early);
-    mc_mail_abandon(mail);
-}
-
-void mc_mail_attach(mc_mail *mail, const mc_topology *topology, int rank, mc_port *port) {
-    mail->topology = topology;
-    mail->rank = rank;
-    mail->port = port;
 }
 
 void mc_mail_abandon(mc_mail *mail) {
@@ -85,9 +73,9 @@ void mc_mail_close(mc_mail *mail) {
 static mc_mailbox *open_mailbox(mc_mail *mail, int peer) {
     if (mail->boxes && mail->boxes[peer])
         return mail->boxes[peer];
-    const mc_topology *topology = mail->topology;
-    bool is_local = topology->host_of[peer] == topology->host_of[mail->rank];
-    mc_line *line = is_local ? NULL : mc_port_line(mail->port, peer);
+    const mc_topology *topology = &mail->comm->topology;
+    bool is_local = topology->host_of[peer] == topology->host_of[mail->comm->rank];
+    mc_line *line = is_local ? NULL : mc_port_line(mail->comm->port, peer);
     if (!mail->boxes)
         mail->boxes = calloc((size_t)topology->size, sizeof(mc_mailbox *));
     if (!mail->used)
@@ -95,7 +83,7 @@ static mc_mailbox *open_mailbox(mc_mail *mail, int peer) {
     bool can_open = mail->boxes && mail->used && (is_local || line);
     mc_mailbox *box = can_open ? aligned_alloc(alignof(mc_mailbox), sizeof *box) : NULL;
     if (!box) {
-        mc_host_break_out_of_memory(mail->host);
+        mc_break_out_of_memory(mail->comm);
         return NULL;
     }
     *box = (mc_mailbox){.introduced = !is_local};
@@ -117,8 +105,8 @@ static void find_new_senders(mc_mail *mail) {
             open_mailbox(mail, host->members[word * 64 + __builtin_ctzll(fresh)]);
         mail->senders[word] = all;
     }
-    for (; mail->port && mail->lines_seen < mail->port->peer_count; mail->lines_seen++)
-        open_mailbox(mail, mail->port->peers[mail->lines_seen]);
+    for (; mail->comm->port && mail->lines_seen < mail->comm->port->peer_count; mail->lines_seen++)
+        open_mailbox(mail, mail->comm->port->peers[mail->lines_seen]);
 }
 
 static void introduce_self(const mc_host *host, mc_mailbox *box) {
@@ -171,11 +159,12 @@ static void choose_offer(const mc_mail *mail, const mc_mailbox *box, mc_part *se
     if (box->channel.line)
         return;
     send->where = (uintptr_t)send->message.buffer;
-    if (send->message.peer == mail->rank ||
+    if (send->message.peer == mail->comm->rank ||
         rt_arena_find(send->message.buffer, send->bytes, &send->where))
         send->offer = MC_OFFER_SHARED;
     else if (mc_prefers_peek(host->single_copy, send->bytes,
-                             send->asynchronous || mc_rings_are_cramped(host->crowded, host->size)))
+                             send->asynchronous ||
+                                 mc_rings_are_cramped(host->comm->crowded, host->size)))
         send->offer = MC_OFFER_PEEK;
 }
 
@@ -267,7 +256,7 @@ static bool fits(mc_mail *mail, mc_part *receive, const envelope *message) {
                  "%s: rank %d sent %zu %s elements, rank %d expects %zu %s elements "
                  "(the %s; the message can still be received)",
                  mc_part_str(mail, receive).text, message->source, count,
-                 mc_type_name(message->type), mail->rank, receive->message.count,
+                 mc_type_name(message->type), mail->comm->rank, receive->message.count,
                  mc_type_name(receive->message.type),
                  longer      ? "count is too small"
                  : same_type ? "count must match unless `info` is given"
@@ -384,7 +373,7 @@ static void take_message(mc_mail *mail, int source, const mc_cell *cell) {
     }
     envelope *early = malloc(sizeof *early + cell->length);
     if (!early) {
-        mc_host_break_out_of_memory(mail->host);
+        mc_break_out_of_memory(mail->comm);
         return;
     }
     *early = message;
@@ -442,7 +431,7 @@ static bool take_cells(mc_mail *mail, int peer, bool drain) {
 static void read_in_place(mc_mail *mail, mc_part *receive) {
     mc_host *host = mail->host;
     int peer = receive->message.peer;
-    rt_endpoint *endpoint = host->peers[mail->topology->local_of[peer]]->endpoint;
+    rt_endpoint *endpoint = host->comm->peers[mail->comm->topology.local_of[peer]]->endpoint;
     size_t bytes = mc_min(receive->bytes - receive->moved, MC_PEEK_BYTES);
     uint64_t where = receive->where + receive->moved;
     char *to = (char *)receive->message.buffer + receive->moved;
@@ -450,7 +439,7 @@ static void read_in_place(mc_mail *mail, mc_part *receive) {
     rt_status status = RT_OK;
     if (receive->offer == MC_OFFER_PEEK)
         status = rt_cma_read(endpoint, to, where, bytes);
-    else if (peer != mail->rank)
+    else if (peer != mail->comm->rank)
         status = rt_arena_reach(endpoint, where, bytes, &from);
     if (status != RT_OK) {
         reply(mail, receive, MC_CELL_PULL);
@@ -458,7 +447,7 @@ static void read_in_place(mc_mail *mail, mc_part *receive) {
     }
     if (receive->offer == MC_OFFER_SHARED)
         mc_copy_out(host, to, from, bytes, receive->bytes >= host->streaming_bytes);
-    if (mc_host_reads_spoiled(host))
+    if (mc_reads_are_invalid(host->comm))
         return;
     receive->moved += bytes;
     if (receive->moved == receive->bytes)
@@ -497,8 +486,8 @@ void mc_mail_awaited(const mc_mail *mail, const mc_part *part, mc_ranks *awaited
         mc_ranks_add(awaited, part->message.peer);
         return;
     }
-    for (int rank = 0; rank < mail->topology->size; rank++)
-        if (rank != mail->rank || mail->topology->size == 1)
+    for (int rank = 0; rank < mail->comm->topology.size; rank++)
+        if (rank != mail->comm->rank || mail->comm->topology.size == 1)
             mc_ranks_add(awaited, rank);
 }
 
@@ -510,16 +499,16 @@ bool mc_mail_has_unread(mc_mail *mail, int rank) {
 mc_strbuf mc_part_str(const mc_mail *mail, const mc_part *part) {
     const mc_message *message = &part->message;
     if (message->tag == MC_RESHARD_TAG)
-        return mc_format("reshard on \"%s\"", mail->host->name);
+        return mc_format("reshard on \"%s\"", mail->comm->name);
     bool sends = message->direction == MC_SEND;
     const char *verb = sends ? "send to" : "recv from";
     if (mc_is_signal_tag(message->tag))
         verb = sends ? "signal to" : "wait_signal from";
     if (message->tag < MC_ANY_TAG)
-        return mc_format("%s rank %d on \"%s\"", verb, message->peer, mail->host->name);
+        return mc_format("%s rank %d on \"%s\"", verb, message->peer, mail->comm->name);
     mc_strbuf peer = message->peer == MC_ANY_SOURCE ? mc_format("any rank")
                                                     : mc_format("rank %d", message->peer);
     mc_strbuf tag =
         message->tag == MC_ANY_TAG ? mc_format("any tag") : mc_format("tag %d", message->tag);
-    return mc_format("%s %s with %s on \"%s\"", verb, peer.text, tag.text, mail->host->name);
+    return mc_format("%s %s with %s on \"%s\"", verb, peer.text, tag.text, mail->comm->name);
 }

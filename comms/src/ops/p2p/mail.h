@@ -27,7 +27,7 @@ static inline bool mc_is_signal_tag(int tag) {
 typedef struct mc_part {
     mc_message message;
     size_t bytes; /* a receive's shrinks to the message that it matched */
-    void *owner;
+    mc_request *owner;
     bool asynchronous;
 
     rt_list node;
@@ -50,14 +50,12 @@ typedef struct mc_mailbox {
 } mc_mailbox;
 
 /* `error`, if not NULL, is the part's own, and leaves the communicator intact. */
-typedef void (*mc_part_done)(mc_part *part, const mc_error *error);
+void mc_part_done(mc_part *part, const mc_error *error);
 
 typedef struct mc_mail {
+    mc_comm *comm;
     mc_host *host;
-    mc_port *port; /* NULL on one host */
-    const mc_topology *topology;
-    int rank;
-    mc_part_done on_done;
+    rt_list *queue;
     mc_mailbox **boxes; /* for each rank, once used */
     int *used;          /* those ranks */
     int used_count, turn;
@@ -72,9 +70,6 @@ typedef struct mc_mail {
     uint64_t next_id;
 } mc_mail;
 
-void mc_mail_init(mc_mail *mail, mc_host *host, mc_part_done on_done);
-/* Once the communicator knows its ranks. */
-void mc_mail_attach(mc_mail *mail, const mc_topology *topology, int rank, mc_port *port);
 void mc_mail_close(mc_mail *mail);
 
 /* The part may be done before this returns. Other errors than its own break the board. */

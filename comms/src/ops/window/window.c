@@ -1,21 +1,275 @@
-/* The public calls of windows. */
 #include "ops/window/window.h"
 
-#include "api/calls/describe.h"
-#include "leaves/config/tuning.h"
+#include "core/submit.h"
+#include "leaves/types/types.h"
+#include "ops/diagnose/audit.h"
 
-#include <limits.h>
+#include <rt/drive.h>
+
+#include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
-static mc_status close_window(mc_window *window) {
+/* A signal moves to the queue of batches, so the request starts as one of theirs does. */
+typedef struct transfer_request {
+    mc_batch_request batch;
+    mc_transfer transfer;
+    mc_part signal;
+} transfer_request;
+
+static mc_transfer *transfer_of(const mc_request *request) {
+    return &((transfer_request *)request)->transfer;
+}
+
+/* ---- Starting ---- */
+
+void mc_entry_for_transfer(mc_entry *entry, const mc_transfer *transfer) {
+    static const uint8_t kinds[] = {[MC_TRANSFER_PUT] = MC_KIND_PUT,
+                                    [MC_TRANSFER_GET] = MC_KIND_GET,
+                                    [MC_TRANSFER_SIGNAL] = MC_KIND_SIGNAL};
+    *entry =
+        (mc_entry){.signature = {transfer->bytes >> mc_types[transfer->type].size_log2,
+                                 kinds[transfer->kind], (uint8_t)transfer->type, 0, transfer->peer},
+                   .input_bytes = transfer->kind == MC_TRANSFER_PUT ? transfer->bytes : 0,
+                   .output_bytes = transfer->kind == MC_TRANSFER_GET ? transfer->bytes : 0,
+                   .tag = -1};
+}
+
+mc_status mc_run_transfer(mc_comm *comm, const mc_transfer *transfer, const mc_call *call) {
+    transfer_request on_stack;
+    mc_request *on_heap = NULL;
+    mc_status status = mc_is_asynchronous(call)
+                           ? mc_request_allocate(comm, call, sizeof on_stack, &on_heap)
+                           : MC_OK;
+    if (status == MC_OK)
+        status = mc_engine_enter(comm);
+    if (status != MC_OK) {
+        free(on_heap);
+        return status;
+    }
+    mc_request *request = on_heap ? on_heap : &on_stack.batch.request;
+    *transfer_of(request) = *transfer;
+    mc_entry_for_transfer(&request->entry, transfer);
+    mc_engine_enqueue(comm, comm->windows->queue, request, call);
+    mc_request_record(request, mc_ticks());
+    return on_heap ? mc_engine_launch(comm, call, 0) : mc_engine_await(comm, request);
+}
+
+/* ---- Calls of the transport ---- */
+
+static void on_finished(void *context, rt_status status) {
+    (void)status;
+    mc_window_call *call = context;
+    const mc_comm *comm = call->comm;
+    atomic_store(&call->is_ending, true);
+    mc_wake_self(comm);
+}
+
+/* Deadlines are the engine's to keep. */
+static rt_call begin(mc_window_call *call, const mc_comm *comm) {
+    call->comm = comm;
+    atomic_store(&call->is_ending, false);
+    return (rt_call){sizeof(rt_call), &call->request, INFINITY, on_finished, call};
+}
+
+/* A transport's request completes just after its callback has returned. */
+static rt_status conclude(mc_window_call *call) {
+    rt_status status = rt_request_test(call->request);
+    while (status == RT_PENDING && atomic_load(&call->is_ending)) {
+        sched_yield();
+        status = rt_request_test(call->request);
+    }
+    if (status != RT_PENDING) {
+        rt_request_free(call->request);
+        call->request = NULL;
+    }
+    return status;
+}
+
+/* RT_PENDING while it connects. */
+static rt_status reach_peer(mc_window *window, int peer, rt_endpoint **endpoint) {
+    mc_comm *comm = window->comm;
+    mc_window_path *path = &window->paths[peer];
+    rt_status status = RT_OK;
+    if (!path->connecting.request && !path->endpoint) {
+        const mc_port *port = comm->port;
+        rt_call call = begin(&path->connecting, comm);
+        status = mc_is_local(comm, peer)
+                     ? rt_connect(comm->process->transport,
+                                  comm->peers[comm->topology.local_of[peer]]->contact.address,
+                                  &call, &path->endpoint)
+                     : rt_connect(port->switchboard->transport, mc_port_address(port, peer), &call,
+                                  &path->endpoint);
+    }
+    if (path->connecting.request)
+        status = conclude(&path->connecting);
+    *endpoint = status == RT_OK ? path->endpoint : NULL;
+    return status;
+}
+
+/* `put to rank 1 on "dp"` */
+static mc_strbuf transfer_str(const mc_transfer *transfer) {
+    static const char *const verbs[] = {[MC_TRANSFER_PUT] = "put to",
+                                        [MC_TRANSFER_GET] = "get from",
+                                        [MC_TRANSFER_SIGNAL] = "signal to"};
+    return mc_format("%s rank %d on \"%s\"", verbs[transfer->kind], transfer->peer,
+                     transfer->window->comm->name);
+}
+
+/* RT_PENDING until it has ended. */
+static rt_status advance_copy(mc_transfer *transfer) {
+    mc_window *window = transfer->window;
+    if (transfer->call.request)
+        return conclude(&transfer->call);
+    if (!transfer->bytes)
+        return RT_OK;
+    rt_endpoint *endpoint;
+    rt_status status = reach_peer(window, transfer->peer, &endpoint);
+    if (status != RT_OK)
+        return status;
+    rt_remote remote = window->remotes[transfer->peer];
+    remote.address += transfer->offset;
+    remote.bytes = transfer->bytes;
+    rt_view local = {transfer->buffer, transfer->bytes, NULL};
+    rt_call call = begin(&transfer->call, window->comm);
+    status =
+        (transfer->kind == MC_TRANSFER_PUT ? rt_write : rt_read)(endpoint, local, remote, &call);
+    return status == RT_OK ? conclude(&transfer->call) : status;
+}
+
+/* A key is refused only once its owner has given the window up. News of the fault that made it do
+ * so takes another connection, so a failure of the peer is announced only after a moment. */
+static void note_failure(mc_transfer *transfer, rt_status status) {
+    mc_comm *comm = transfer->window->comm;
+    if (status == RT_PEER_FAILED || status == RT_ACCESS_DENIED)
+        transfer->blame_at = rt_now() + (comm->port ? MC_GONE_AFTER_NS : 0);
+    else
+        mc_break_here(comm, mc_from_transport(status), transfer_str(transfer).text);
+}
+
+static void blame_peer(const mc_transfer *transfer) {
+    mc_ranks peer = mc_ranks_of(transfer->peer);
+    mc_error error;
+    mc_error_set(&error, MC_PEER_FAILED, &peer,
+                 "%s: rank %d died, gave the window up, or cannot be reached",
+                 transfer_str(transfer).text, transfer->peer);
+    mc_break(transfer->window->comm, &error);
+}
+
+static void send_signal(mc_comm *comm, mc_request *request) {
+    const mc_transfer *transfer = transfer_of(request);
+    mc_message empty = {.direction = MC_SEND,
+                        .type = MC_UINT8,
+                        .peer = transfer->peer,
+                        .tag = mc_signal_tag(transfer->window->number)};
+    mc_request_move(request, comm->mail->queue);
+    mc_start_parts(request, &((transfer_request *)request)->signal, &empty, 1);
+}
+
+/* ---- The functions of its requests ---- */
+
+static bool progress(mc_comm *comm, bool drain) {
+    (void)drain;
+    uint64_t pass = ++comm->windows->pass;
+    bool moved = false;
+    RT_EACH(at, comm->windows->queue) {
+        mc_request *request = mc_request_at(at);
+        mc_transfer *transfer = transfer_of(request);
+        mc_window_path *path = &transfer->window->paths[transfer->peer];
+        if (transfer->kind == MC_TRANSFER_SIGNAL) {
+            moved |= path->busy_in != pass;
+            if (path->busy_in != pass)
+                send_signal(comm, request);
+            continue;
+        }
+        if (transfer->blame_at && rt_now() >= transfer->blame_at)
+            blame_peer(transfer);
+        rt_status status =
+            transfer->blame_at || mc_is_broken(comm) ? RT_PENDING : advance_copy(transfer);
+        if (status == RT_OK)
+            mc_engine_complete(request);
+        else
+            path->busy_in = pass;
+        if (status != RT_OK && status != RT_PENDING)
+            note_failure(transfer, status);
+        moved |= status != RT_PENDING;
+    }
+    return moved;
+}
+
+static bool cancel(mc_comm *comm) {
+    bool recalled = true;
+    RT_EACH(at, comm->windows->queue) {
+        mc_transfer *transfer = transfer_of(mc_request_at(at));
+        if (!transfer->call.request)
+            continue;
+        rt_abort(transfer->window->paths[transfer->peer].endpoint);
+        recalled &= conclude(&transfer->call) != RT_PENDING;
+    }
+    return recalled;
+}
+
+static void check(mc_request *request, int64_t now) {
+    mc_comm *comm = request->comm;
+    const mc_transfer *transfer = transfer_of(request);
+    if (!mc_request_is_overdue(request, now) && mc_presence_of(comm, transfer->peer) == MC_PRESENT)
+        return;
+    mc_ranks peer = mc_ranks_of(transfer->peer);
+    mc_strbuf where = transfer_str(transfer);
+    if (!mc_break_if_gone(comm, &peer, where.text))
+        mc_break_overdue(comm, &peer, request->timeout, where.text);
+}
+
+static void awaited(const mc_request *request, mc_ranks *ranks) {
+    mc_ranks_add(ranks, transfer_of(request)->peer);
+}
+
+static bool advertise(const mc_request *request, mc_wait_list *list) {
+    mc_wait_list_add(list, transfer_of(request)->peer);
+    return true;
+}
+
+static bool uses(const mc_request *request, const void *data, size_t bytes) {
+    return mc_overlap(transfer_of(request)->buffer, transfer_of(request)->bytes, data, bytes);
+}
+
+/* ---- A window's life ---- */
+
+void mc_windows_init(mc_windows *windows, mc_comm *comm) {
+    static const mc_request_ops ops = {.progress = progress,
+                                       .cancel = cancel,
+                                       .check = check,
+                                       .awaited = awaited,
+                                       .advertise = advertise,
+                                       .uses = uses};
+    *windows = (mc_windows){.queue = mc_comm_add_queue(comm, &ops)};
+    rt_list_init(&windows->open);
+    comm->windows = windows;
+}
+
+bool mc_window_has_transfers(const mc_window *window) {
+    RT_EACH(at, window->comm->windows->queue) {
+        if (transfer_of(mc_request_at(at))->window == window)
+            return true;
+    }
+    return false;
+}
+
+static void disconnect(mc_window_path *path) {
+    if (path->connecting.request)
+        rt_connect_abandon(path->connecting.request);
+    while (path->connecting.request && conclude(&path->connecting) == RT_PENDING)
+        sched_yield();
+    rt_disconnect(path->endpoint);
+}
+
+mc_status mc_window_close(mc_window *window) {
     for (int peer = 0; window->paths && peer < window->comm->size; peer++)
-        mc_window_disconnect(&window->paths[peer]);
+        disconnect(&window->paths[peer]);
     mc_status status = MC_OK;
     if (window->memory && rt_deregister(window->memory) != RT_OK)
         status = mc_fail(MC_SYSTEM_ERROR,
                          "a window on \"%s\" may still be written to, so keep its buffer: %s",
-                         window->comm->host.name, rt_last_error());
+                         window->comm->name, rt_last_error());
     free(window->paths);
     free(window->remotes);
     free(window);
@@ -24,205 +278,9 @@ static mc_status close_window(mc_window *window) {
 
 mc_status mc_windows_close(mc_comm *comm) {
     mc_status first = MC_OK;
-    RT_EACH(at, &comm->windows) {
-        mc_status status = close_window(RT_CONTAINER(at, mc_window, node));
+    RT_EACH(at, &comm->windows->open) {
+        mc_status status = mc_window_close(RT_CONTAINER(at, mc_window, node));
         first = first == MC_OK ? status : first;
     }
     return first;
-}
-
-static mc_status expose(mc_window *window, size_t bytes, rt_remote *own) {
-    size_t ranks = (size_t)window->comm->size;
-    window->remotes = calloc(ranks, sizeof *window->remotes);
-    window->paths = calloc(ranks, sizeof *window->paths);
-    if (!window->remotes || !window->paths)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
-    rt_status status = bytes ? rt_register(window->buffer, bytes, NULL, &window->memory) : RT_OK;
-    if (bytes && status == RT_OK)
-        status = rt_memory_remote(window->memory, 0, bytes, own);
-    return mc_from_transport(status);
-}
-
-mc_status mc_window_create(mc_comm *comm, void *buffer, size_t bytes, mc_window **window) {
-    mc_checks checks;
-    if (!mc_check_begin(&checks, comm, "window_create", NULL))
-        return checks.status;
-    mc_check_type(&checks, MC_UINT8);
-    mc_check_buffer(&checks, "buffer", buffer, mc_check_count(&checks, "bytes", bytes, 1));
-    if (!window)
-        mc_refuse(&checks, "window is NULL");
-    if (!mc_passed(&checks))
-        return checks.status;
-
-    mc_window *made = malloc(sizeof *made);
-    if (!made)
-        return mc_comm_drop_out(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"), checks.function);
-    *made = (mc_window){.comm = comm, .buffer = buffer};
-    rt_remote own = {0};
-    mc_status status = expose(made, bytes, &own);
-    if (status != MC_OK)
-        status = mc_comm_drop_out(comm, status, checks.function);
-    else
-        status = mc_gather_for(MC_WINDOW_CREATE, comm, &own, made->remotes, sizeof own, 0);
-    if (status != MC_OK) {
-        close_window(made);
-        return mc_comm_status(comm);
-    }
-    mc_comm_lock(comm);
-    made->number = comm->windows_made;
-    comm->windows_made = (comm->windows_made + 1) % (INT_MAX / 2);
-    rt_list_append(&comm->windows, &made->node);
-    pthread_mutex_unlock(&comm->lock);
-    *window = made;
-    return MC_OK;
-}
-
-static bool has_transfers(const mc_window *window) {
-    const rt_list *transfers = &window->comm->transfers;
-    for (const rt_list *at = transfers->next; at != transfers; at = at->next)
-        if (mc_request_at(at)->transfer.window == window)
-            return true;
-    return false;
-}
-
-/* Lets the lock go for a moment, while another thread or a peer gets on. */
-static void pause_in(mc_comm *comm) {
-    pthread_mutex_unlock(&comm->lock);
-    nanosleep(&(struct timespec){0, MC_SPIN_NS}, NULL);
-    mc_comm_lock(comm);
-}
-
-static mc_status agree_to_free(mc_window *window) {
-    mc_comm *comm = window->comm;
-    int *numbers = (int *)(void *)window->remotes; /* which are no longer needed */
-    mc_status status =
-        mc_gather_for(MC_WINDOW_FREE, comm, &window->number, numbers, sizeof *numbers, 0);
-    for (int rank = 1; status == MC_OK && rank < comm->size; rank++) {
-        if (numbers[rank] == numbers[0])
-            continue;
-        mc_ranks culprit = mc_ranks_of(rank);
-        mc_error error;
-        mc_error_set(&error, MC_MISMATCH, &culprit,
-                     "window_free on \"%s\": rank %d frees window #%d, rank 0 frees window #%d",
-                     comm->host.name, rank, numbers[rank] + 1, numbers[0] + 1);
-        mc_host_break(&comm->host, &error);
-        status = MC_MISMATCH;
-    }
-    return status;
-}
-
-mc_status mc_window_free(mc_window *window) {
-    if (!window)
-        return MC_OK;
-    mc_comm *comm = window->comm;
-    mc_status status = mc_comm_check(comm, "window_free");
-    if (status != MC_OK)
-        return status;
-    mc_comm_lock(comm);
-    while (has_transfers(window)) {
-        if (!mc_engine_progress(comm, true))
-            pause_in(comm);
-        mc_engine_tick(comm, rt_now());
-    }
-    rt_list_remove(&window->node);
-    pthread_mutex_unlock(&comm->lock);
-    status = agree_to_free(window);
-    /* Signals that nobody has waited for would otherwise be kept for ever. */
-    mc_comm_lock(comm);
-    mc_engine_progress(comm, true);
-    mc_mail_drop(&comm->mail, mc_signal_tag(window->number));
-    pthread_mutex_unlock(&comm->lock);
-    mc_status closed = close_window(window);
-    return status == MC_OK || closed != MC_OK ? closed : mc_comm_status(comm);
-}
-
-size_t mc_window_bytes(const mc_window *window, int peer) {
-    return window && peer >= 0 && peer < window->comm->size ? window->remotes[peer].bytes : 0;
-}
-
-static bool check_call(mc_checks *checks, mc_window *window, const char *function, int peer,
-                       const mc_call *call) {
-    if (!window) {
-        checks->status = mc_fail(MC_INVALID_ARGUMENT, "%s: window is NULL", function);
-        return false;
-    }
-    if (mc_check_begin_unrecorded(checks, window->comm, function, call))
-        mc_check_rank(checks, "peer", peer);
-    return mc_passed(checks);
-}
-
-static mc_status copy(mc_transfer_kind kind, mc_window *window, void *buffer, size_t count,
-                      mc_type type, int peer, size_t offset, const mc_call *call) {
-    bool puts = kind == MC_TRANSFER_PUT;
-    mc_checks checks;
-    if (!check_call(&checks, window, puts ? "put" : "get", peer, call))
-        return checks.status;
-    mc_check_type(&checks, type);
-    mc_transfer transfer = {.kind = kind, .window = window, .peer = peer, .buffer = buffer};
-    transfer.type = checks.type;
-    transfer.bytes = mc_check_count(&checks, "count", count, 1);
-    transfer.offset = mc_check_count(&checks, "offset", offset, 1);
-    mc_check_buffer(&checks, puts ? "in" : "out", buffer, transfer.bytes);
-    size_t exposed = window->remotes[peer].bytes;
-    if (transfer.offset + transfer.bytes > exposed)
-        mc_refuse(&checks,
-                  "count %zu of %s at offset %zu is out of range: rank %d's window has %zu bytes",
-                  count, mc_type_name(type), offset, peer, exposed);
-    else if (peer == window->comm->rank && transfer.bytes &&
-             mc_overlap(buffer, transfer.bytes, (char *)window->buffer + transfer.offset,
-                        transfer.bytes))
-        mc_refuse(&checks, "%s overlaps its place in this rank's own window", puts ? "in" : "out");
-    if (!mc_passed(&checks))
-        return checks.status;
-    return mc_submit_transfer(window->comm, &transfer, checks.call);
-}
-
-mc_status mc_put(mc_window *window, const void *in, size_t count, mc_type type, int peer,
-                 size_t offset, const mc_call *call) {
-    return copy(MC_TRANSFER_PUT, window, (void *)in, count, type, peer, offset, call);
-}
-
-mc_status mc_get(mc_window *window, void *out, size_t count, mc_type type, int peer, size_t offset,
-                 const mc_call *call) {
-    return copy(MC_TRANSFER_GET, window, out, count, type, peer, offset, call);
-}
-
-mc_status mc_signal(mc_window *window, int peer, const mc_call *call) {
-    mc_checks checks;
-    if (!check_call(&checks, window, "signal", peer, call))
-        return checks.status;
-    mc_transfer transfer = {.kind = MC_TRANSFER_SIGNAL, .window = window, .peer = peer};
-    return mc_submit_transfer(window->comm, &transfer, checks.call);
-}
-
-mc_status mc_wait_signal(mc_window *window, int peer, const mc_call *call) {
-    mc_checks checks;
-    if (!check_call(&checks, window, "wait_signal", peer, call))
-        return checks.status;
-    mc_message empty = {
-        .direction = MC_RECV, .type = MC_UINT8, .peer = peer, .tag = mc_signal_tag(window->number)};
-    return mc_submit_batch(window->comm, &empty, 1, checks.call);
-}
-
-mc_status mc_window_map(mc_window *window, int peer, void **pointer) {
-    mc_checks checks;
-    if (check_call(&checks, window, "window_map", peer, NULL) && !pointer)
-        mc_refuse(&checks, "pointer is NULL");
-    if (!mc_passed(&checks))
-        return checks.status;
-    mc_comm *comm = window->comm;
-    const mc_topology *topology = &comm->topology;
-    if (!mc_is_local(comm, peer))
-        return mc_fail(MC_NOT_SUPPORTED, "window_map on \"%s\": rank %d is on another host",
-                       comm->host.name, peer);
-    *pointer = peer == comm->rank ? window->buffer : NULL;
-    if (peer == comm->rank || !window->remotes[peer].bytes)
-        return MC_OK;
-    /* The communicator's own connection will do, since nothing can be pending on it. */
-    rt_endpoint *endpoint = comm->host.peers[topology->local_of[peer]]->endpoint;
-    mc_status status = mc_from_transport(rt_map(endpoint, window->remotes[peer], NULL, pointer));
-    if (status == MC_NOT_SUPPORTED)
-        return mc_fail(status, "window_map on \"%s\": rank %d's buffer is not from mc_mem_alloc",
-                       comm->host.name, peer);
-    return status;
 }

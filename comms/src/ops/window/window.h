@@ -3,7 +3,32 @@
 #ifndef MC_OPS_WINDOW_WINDOW_H
 #define MC_OPS_WINDOW_WINDOW_H
 
-#include "core/engine.h"
+#include "ops/p2p/batch.h"
+
+typedef enum mc_transfer_kind {
+    MC_TRANSFER_PUT,
+    MC_TRANSFER_GET,
+    MC_TRANSFER_SIGNAL
+} mc_transfer_kind;
+
+/* A call of the transport, which wakes the communicator when it ends. */
+typedef struct mc_window_call {
+    rt_request *request;
+    const mc_comm *comm;
+    atomic_bool is_ending;
+} mc_window_call;
+
+/* A call on a window. A signal becomes a batch of one message once its turn has come. */
+typedef struct mc_transfer {
+    mc_transfer_kind kind;
+    mc_window *window;
+    int peer;
+    void *buffer;
+    mc_type type;
+    size_t bytes, offset;
+    mc_window_call call;
+    int64_t blame_at; /* once it has failed because of its peer */
+} mc_transfer;
 
 /* This rank's way to one peer's buffer. */
 typedef struct mc_window_path {
@@ -22,22 +47,27 @@ struct mc_window {
     mc_window_path *paths;
 };
 
-/* ---- transfers.c. The caller holds the communicator's lock. ---- */
+typedef struct mc_windows {
+    rt_list *queue; /* puts, gets, and the signals that wait for them */
+    rt_list open;
+    int created;
+    uint64_t pass; /* counts the rounds of progress */
+} mc_windows;
 
-bool mc_transfers_advance(mc_comm *comm);
+void mc_windows_init(mc_windows *windows, mc_comm *comm);
 
-/* After a fault: whether the transport has let go of the callers' buffers. */
-bool mc_transfers_recall(mc_comm *comm);
+/* The arguments have been checked, `call` is not NULL, and no lock is held. */
+mc_status mc_run_transfer(mc_comm *comm, const mc_transfer *transfer, const mc_call *call);
 
-/* Without the lock, once the window has no transfers. */
-void mc_window_disconnect(mc_window_path *path);
+void mc_entry_for_transfer(mc_entry *entry, const mc_transfer *transfer);
 
-/* `put to rank 1 on "dp"` */
-mc_strbuf mc_transfer_str(const mc_transfer *transfer);
+/* The caller holds the communicator's lock. */
+bool mc_window_has_transfers(const mc_window *window);
 
-/* ---- window.c ---- */
+/* Frees a window that has no transfers. No lock is held. */
+mc_status mc_window_close(mc_window *window);
 
-/* Frees those that the program has left open. */
+/* The same for those that the program has left open. */
 mc_status mc_windows_close(mc_comm *comm);
 
 #endif

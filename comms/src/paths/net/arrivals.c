@@ -5,8 +5,8 @@
 #include <string.h>
 
 static void wake(const mc_port *port) {
-    if (port->host)
-        mc_host_wake(port->host, port->host->rank);
+    if (port->comm)
+        mc_wake_self(port->comm);
 }
 
 static mc_port *find_port(mc_switchboard *switchboard, const mc_header *header) {

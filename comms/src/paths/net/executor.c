@@ -48,7 +48,7 @@ static void copy(const mc_executor *executor, const mc_step *step) {
         mc_from_wire(&executor->conversion, to, from, count);
     else if (step->to.buffer == MC_OUT &&
              executor->schedule.task.out.extent >= executor->host->streaming_bytes)
-        executor->host->kernels->copy_streaming(to, from, step->bytes);
+        executor->host->comm->kernels->copy_streaming(to, from, step->bytes);
     else
         memcpy(to, from, on_wire(executor, step->bytes));
 }
@@ -92,8 +92,8 @@ static bool belongs(mc_executor *executor, const mc_line *line, const mc_step *s
     }
     if (header->piece.declared == step->declared && header->length <= room)
         return true;
-    mc_host_break_counts(executor->host, &executor->stamp, line->peer, header->piece.declared,
-                         step->declared);
+    mc_break_counts(executor->host->comm, &executor->stamp, line->peer, header->piece.declared,
+                    step->declared);
     return false;
 }
 
@@ -264,6 +264,13 @@ static bool advance_round(mc_executor *executor) {
     return moved;
 }
 
+/* What the hosts exchange for a call. For one on device memory, that is only its shadow. */
+static mc_kind carried_kind(const mc_signature *signature) {
+    if (!mc_is_on_device(signature))
+        return (mc_kind)signature->kind;
+    return mc_kind_pairs_counts((mc_kind)signature->kind) ? MC_ALL_TO_ALL : MC_BARRIER;
+}
+
 static bool begin_call(mc_executor *executor, const mc_exchange *exchange) {
     const mc_signature *signature = &exchange->signature;
     mc_port *port = executor->port;
@@ -273,7 +280,7 @@ static bool begin_call(mc_executor *executor, const mc_exchange *exchange) {
     mc_journal_post(&port->journal, exchange->call, (mc_record){*signature, 0, 0});
     mc_switchboard_unlock(port->switchboard);
 
-    const mc_kernels *kernels = executor->host->kernels;
+    const mc_kernels *kernels = executor->host->comm->kernels;
     executor->wire = exchange->fold ? mc_wire_type_of(signature->type, signature->op)
                                     : (mc_wire_type){signature->type, MC_SUM, 0};
     executor->folds = exchange->fold != NULL;
@@ -284,7 +291,7 @@ static bool begin_call(mc_executor *executor, const mc_exchange *exchange) {
     executor->buffers[MC_OUT] = exchange->out.base;
     bool has_root = !mc_kind_shares_counts(signature->kind) && !mc_is_on_device(signature);
     mc_schedule_begin(&executor->schedule, &(mc_task){.topology = executor->topology,
-                                                      .kind = mc_carried_kind(signature),
+                                                      .kind = carried_kind(signature),
                                                       .rank = port->rank,
                                                       .root = has_root ? signature->root : 0,
                                                       .in = exchange->in,
@@ -315,7 +322,7 @@ mc_progress mc_executor_advance(mc_executor *executor, mc_exchange *exchange) {
         moved = true;
     }
     if (!has_memory) {
-        mc_host_break_out_of_memory(executor->host);
+        mc_break_out_of_memory(executor->host->comm);
         executor->has_failed = true;
     }
     /* Once this rank has returned it may exit, and what it has not sent by then is lost. */

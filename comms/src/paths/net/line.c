@@ -59,7 +59,7 @@ mc_packet *mc_line_prepare(mc_line *line, mc_packet_kind lane, const void *data,
         return NULL;
     mc_packet *packet = make_packet(line, lane, data, length);
     if (!packet)
-        mc_host_break_out_of_memory(port->host);
+        mc_break_out_of_memory(port->comm);
     return packet;
 }
 
@@ -90,7 +90,7 @@ static void send_empty(mc_line *line, mc_packet_kind kind) {
     if (packet)
         mc_line_send(line, packet);
     else
-        mc_host_break_out_of_memory(line->port->host);
+        mc_break_out_of_memory(line->port->comm);
 }
 
 mc_packet *mc_line_next(mc_line *line, mc_packet_kind lane) {

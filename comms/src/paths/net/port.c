@@ -69,11 +69,21 @@ mc_status mc_port_open(mc_switchboard *switchboard, uint64_t id, int rank, int s
     return MC_OK;
 }
 
-void mc_port_attach(mc_port *port, mc_host *host, mc_cards *addresses) {
+static void spread_fault(mc_comm *comm) {
+    mc_port *port = comm->port;
+    mc_switchboard_lock(port->switchboard);
+    mc_port_spread_locked(port);
+    mc_switchboard_unlock(port->switchboard);
+}
+
+void mc_port_attach(mc_port *port, mc_comm *comm, mc_cards *addresses) {
+    comm->network =
+        (mc_network){port->switchboard->transport, &port->switchboard->busy_at, spread_fault};
+    comm->journal = &port->journal;
     mc_switchboard_lock(port->switchboard);
     port->addresses = *addresses;
     *addresses = (mc_cards){0};
-    port->host = host;
+    port->comm = comm;
     if (port->early_fault.status != MC_OK)
         mc_port_take_fault(port, &port->early_fault);
     mc_switchboard_unlock(port->switchboard);
@@ -82,7 +92,7 @@ void mc_port_attach(mc_port *port, mc_host *host, mc_cards *addresses) {
 void mc_port_close(mc_port *port) {
     mc_switchboard *switchboard = port->switchboard;
     mc_switchboard_lock(switchboard);
-    if (port->host && mc_host_broken(port->host))
+    if (port->comm && mc_is_broken(port->comm))
         mc_port_spread_locked(port);
     for (int i = 0; i < port->peer_count; i++) {
         mc_line *line = port->lines[port->peers[i]];
@@ -90,7 +100,7 @@ void mc_port_close(mc_port *port) {
             mc_line_notify(line, MC_PACKET_LEFT, NULL, 0);
     }
     rt_list_remove(&port->node);
-    port->host = NULL;
+    port->comm = NULL;
     mc_switchboard_unlock(switchboard);
 
     /* The process may exit next, and its peers would then blame it for what it was passing on. */
@@ -103,7 +113,7 @@ void mc_port_close(mc_port *port) {
 }
 
 static void tell_exit(mc_port *port, bool has_finished) {
-    if (port->host && mc_host_broken(port->host))
+    if (port->comm && mc_is_broken(port->comm))
         mc_port_spread_locked(port);
     port->has_finished = has_finished;
     for (int i = 0; has_finished && i < port->peer_count; i++) {
@@ -160,7 +170,7 @@ mc_line *mc_port_add_line(mc_port *port, int peer, const char *address) {
     port->lines[peer] = line;
     port->peer_count++;
     if (port->has_spread)
-        mc_line_notify(line, MC_PACKET_FAULT, mc_board_error(port->host->board), sizeof(mc_error));
+        mc_line_notify(line, MC_PACKET_FAULT, mc_fault_error(port->comm), sizeof(mc_error));
     if (port->has_finished)
         mc_line_notify(line, MC_PACKET_FINISHED, NULL, 0);
     return line;
@@ -174,7 +184,7 @@ mc_line *mc_port_line(mc_port *port, int peer) {
     line = mc_port_add_line(port, peer, NULL);
     mc_switchboard_unlock(port->switchboard);
     if (!line)
-        mc_host_break_out_of_memory(port->host);
+        mc_break_out_of_memory(port->comm);
     return line;
 }
 
@@ -187,7 +197,7 @@ static void post_fault(const mc_line *line) {
                         .kind = MC_PACKET_FAULT,
                         .length = sizeof(mc_error)};
     mc_switchboard_post(port->switchboard, line->remote->address, &header,
-                        mc_board_error(port->host->board));
+                        mc_fault_error(port->comm));
 }
 
 static void tell_fault(mc_line *line) {
@@ -195,8 +205,7 @@ static void tell_fault(mc_line *line) {
     if (mc_is_own_failure(status) || status == RT_ABORTED)
         post_fault(line);
     else
-        mc_line_notify(line, MC_PACKET_FAULT, mc_board_error(line->port->host->board),
-                       sizeof(mc_error));
+        mc_line_notify(line, MC_PACKET_FAULT, mc_fault_error(line->port->comm), sizeof(mc_error));
 }
 
 /* Each rank tells every peer that it has a line to, and those at a power of two on either side. So
@@ -214,8 +223,8 @@ void mc_port_spread_locked(mc_port *port) {
 }
 
 void mc_port_take_fault(mc_port *port, const mc_error *error) {
-    if (port->host) {
-        mc_host_break(port->host, error);
+    if (port->comm) {
+        mc_break(port->comm, error);
         mc_port_spread_locked(port);
     } else if (port->early_fault.status == MC_OK) {
         port->early_fault = *error;
@@ -226,14 +235,8 @@ void mc_port_fail_here(mc_port *port, rt_status status) {
     mc_ranks self = mc_ranks_of(port->rank);
     mc_error error;
     mc_error_set(&error, (mc_status)status, &self, "a call on \"%s\": rank %d failed: %s",
-                 port->host ? port->host->name : "a new communicator", port->rank, rt_last_error());
+                 port->comm ? port->comm->name : "a new communicator", port->rank, rt_last_error());
     mc_port_take_fault(port, &error);
-}
-
-void mc_port_spread(mc_port *port) {
-    mc_switchboard_lock(port->switchboard);
-    mc_port_spread_locked(port);
-    mc_switchboard_unlock(port->switchboard);
 }
 
 /* The news of the fault is lost with the connection, so it goes again on a new one. */
@@ -251,7 +254,7 @@ bool mc_port_recall(mc_port *port) {
         for (int i = 0; i < port->peer_count; i++)
             mc_line_expect(port->lines[port->peers[i]], (mc_landing){0});
     }
-    const mc_error *error = mc_board_error(port->host->board);
+    const mc_error *error = mc_fault_error(port->comm);
     for (int i = 0; port->borrowed && i < port->peer_count; i++) {
         const mc_line *line = port->lines[port->peers[i]];
         bool is_overdue = error->status == MC_TIMEOUT && mc_ranks_has(&error->culprits, line->peer);

@@ -3,10 +3,9 @@
 #ifndef MC_PATHS_NET_PORT_H
 #define MC_PATHS_NET_PORT_H
 
-#include "api/bootstrap/bootstrap.h"
-#include "leaves/config/tuning.h"
+#include "core/fault.h"
+#include "leaves/topology/peer_info.h"
 #include "paths/net/switchboard.h"
-#include "paths/shm/host.h"
 
 /* Where the pieces of the next message may go as they arrive. */
 typedef struct mc_landing {
@@ -61,7 +60,7 @@ typedef struct mc_port {
 
     /* Under the switchboard's lock. */
     unsigned references;
-    mc_host *host;        /* NULL before it is attached, and once it is closed */
+    mc_comm *comm;        /* NULL before it is attached, and once it is closed */
     mc_error early_fault; /* if it has a status */
     bool has_spread, has_finished;
     struct mc_heard *heard; /* for each rank, during a shrink */
@@ -73,8 +72,8 @@ typedef struct mc_port {
 mc_status mc_port_open(mc_switchboard *switchboard, uint64_t id, int rank, int size,
                        mc_port **opened);
 
-/* Takes over every rank's address, each a terminated text. Faults break `host` from now on. */
-void mc_port_attach(mc_port *port, mc_host *host, mc_cards *addresses);
+/* Takes over every rank's address, each a terminated text. Faults break `comm` from now on. */
+void mc_port_attach(mc_port *port, mc_comm *comm, mc_cards *addresses);
 
 /* Tells its peers, and gives what is queued a moment to leave. Nothing may be borrowed. */
 void mc_port_close(mc_port *port);
@@ -93,9 +92,6 @@ static inline mc_line *mc_port_find(const mc_port *port, int peer) {
 
 /* Opens one if need be. Out of memory, it breaks the communicator and gives NULL. */
 mc_line *mc_port_line(mc_port *port, int peer);
-
-/* Passes the error of the broken board on to other hosts, once. Needs no lock. */
-void mc_port_spread(mc_port *port);
 
 /* After a fault: whether the transport has let go of the callers' buffers. A peer that holds that
  * up for long loses its connection, and with it this process's other communicators with it. */

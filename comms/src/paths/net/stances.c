@@ -136,7 +136,7 @@ void mc_stance_arrive(mc_switchboard *switchboard, mc_port *port, const mc_heade
         heard->asks |= body.asks != 0;
         if (body.stance.sequence > heard->stance.sequence)
             heard->stance = body.stance;
-        mc_host_wake(port->host, port->host->rank);
+        mc_wake_self(port->comm);
         return;
     }
     static const mc_stance has_left = {.sequence = UINT64_MAX, .step = MC_WITHDRAWN};

@@ -3,7 +3,7 @@
 #ifndef MC_PATHS_NET_STANCES_H
 #define MC_PATHS_NET_STANCES_H
 
-#include "api/shrink/stance.h"
+#include "leaves/agreement/stance.h"
 #include "paths/net/port.h"
 
 /* What there is from one peer. */

@@ -10,6 +10,7 @@ mc_layout mc_board_layout(int size) {
     size_t ranks = (size_t)size;
     mc_layout layout;
 
+    layout.board = mc_round_up(sizeof(mc_shared) + ranks * sizeof(mc_shared_rank), page);
     layout.slots = mc_round_up(sizeof(mc_board) + ranks * sizeof(mc_seat), page);
     size_t spans = mc_round_up(ranks * sizeof(mc_span), MC_LINE);
     layout.slot_bytes = mc_round_up(sizeof(mc_slot) + spans + MC_INLINE_BYTES, MC_APART);
@@ -26,6 +27,6 @@ mc_layout mc_board_layout(int size) {
     layout.link_bytes = sizeof(mc_link) + layout.link_cells * sizeof(mc_cell) +
                         layout.link_ring_bytes + MC_TRAYS * layout.tray_bytes;
 
-    layout.bytes = layout.links + ranks * ranks * layout.link_bytes;
+    layout.bytes = layout.board + layout.links + ranks * ranks * layout.link_bytes;
     return layout;
 }

@@ -7,24 +7,17 @@
 #ifndef MC_PATHS_SHM_BOARD_H
 #define MC_PATHS_SHM_BOARD_H
 
-#include "api/comm/context.h"
-#include "api/shrink/stance.h"
 #include "core/journal.h"
-#include "leaves/util/blocks.h"
+#include "core/shared.h"
+#include "leaves/agreement/stance.h"
 
 #include <sched.h>
 #include <stdalign.h>
 
-#define MC_HOST_WORDS (MC_MAX_RANKS_PER_HOST / 64)
-
-#define MC_LINE 64
-#define MC_APART 128 /* some processors fetch lines in pairs */
-
 enum {
     MC_SLOTS = 32, /* calls by which a rank that only sends may run ahead */
     MC_CHUNKS = 4, /* in a staging ring */
-    MC_TRAYS = 2,  /* that a link brings to its pair of ranks */
-    MC_INLINE_BYTES = 4096
+    MC_TRAYS = 2   /* that a link brings to its pair of ranks */
 };
 
 _Static_assert(MC_HISTORY > 3 * MC_SLOTS, "a lap unchecked, and a peer two laps on");
@@ -81,9 +74,8 @@ typedef struct mc_seat {
     alignas(MC_APART) _Atomic uint64_t folded;
 
     /* Written by peers, rarely. */
-    alignas(MC_APART) _Atomic uint32_t bell; /* the futex of its waiting threads */
-    _Atomic uint64_t refused;                /* the last call whose peek a reader refused */
-    _Atomic uint64_t senders[MC_HOST_WORDS]; /* ranks that have used their link to it */
+    alignas(MC_APART) _Atomic uint64_t refused; /* the last call whose peek a reader refused */
+    _Atomic uint64_t senders[MC_HOST_WORDS];    /* ranks that have used their link to it */
 
     /* Read by peers on slow paths only, so that these lines stay in its own cache. */
     alignas(MC_APART) mc_journal journal;
@@ -91,18 +83,11 @@ typedef struct mc_seat {
     alignas(MC_APART) _Atomic uint32_t state;
     cpu_set_t cpus;
 
-    mc_error error;
     mc_ballot_box shrink;
 } mc_seat;
 
 typedef struct mc_board {
-    _Atomic uint32_t arrivals; /* the futex of ranks that are joining */
-    _Atomic uint32_t decider;  /* 1 + the rank whose seat holds the decision of a shrink */
-
-    /* Read in every call, and written only to break the communicator or to sleep. */
-    alignas(MC_APART) _Atomic uint32_t fault;   /* 1 + the rank whose seat holds the error */
-    _Atomic uint64_t asleep[2 * MC_HOST_WORDS]; /* two bits a rank: see mc_sleeper */
-
+    _Atomic uint32_t decider; /* 1 + the rank whose seat holds the decision of a shrink */
     mc_seat seats[];
 } mc_board;
 
@@ -140,10 +125,11 @@ typedef struct mc_link {
 
 /* A function of the rank count alone. Each rank's share stays under 4 MiB. */
 typedef struct mc_layout {
+    size_t board; /* from the start of the segment; the other offsets are from the board */
     size_t slots, slot_bytes;
     size_t staging, chunk_bytes;
     size_t links, link_bytes, link_cells, link_ring_bytes, tray_bytes;
-    size_t bytes;
+    size_t bytes; /* of the segment */
 } mc_layout;
 
 mc_layout mc_board_layout(int size);

@@ -27,7 +27,7 @@ static inline void mc_copy(void *to, const void *from, size_t bytes) {
 static inline void mc_copy_out(const mc_host *host, void *to, const void *from, size_t bytes,
                                bool streaming) {
     if (streaming && bytes)
-        host->kernels->copy_streaming(to, from, bytes);
+        host->comm->kernels->copy_streaming(to, from, bytes);
     else
         mc_copy(to, from, bytes);
 }

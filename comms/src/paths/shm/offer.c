@@ -11,7 +11,7 @@ static size_t choose_piece(const mc_host *host, const mc_exchange *exchange) {
     if (exchange->personal)
         room = (uint32_t)room / (uint32_t)host->size / MC_LINE * MC_LINE;
     /* Crowded ranks take turns on a core: what counts is how much one turn can move. */
-    if (host->crowded)
+    if (host->comm->crowded)
         return room;
     size_t piece = MC_MAX_PIECE;
     /* Where one side only writes and the other only reads, short pieces let them overlap sooner. */
@@ -61,7 +61,7 @@ static bool is_being_refilled(mc_host *host, const mc_blocks *in) {
 
 static bool worth_lending(mc_host *host, const mc_exchange *exchange) {
     /* A long input leaves the caches by itself, and a fold in place takes lines back cheaply. */
-    if (host->crowded || exchange->pipeline.lends_freely ||
+    if (host->comm->crowded || exchange->pipeline.lends_freely ||
         exchange->in.extent >= host->streaming_bytes ||
         (exchange->gatherers == MC_EVERYONE && exchange->in.base == exchange->out.base))
         return true;
@@ -85,7 +85,8 @@ static mc_offer choose_offer(mc_host *host, mc_exchange *exchange, mc_route *rou
         return MC_OFFER_STAGED;
     if (rt_arena_find(exchange->in.base, exchange->in.extent, &route->input))
         return worth_lending(host, exchange) ? MC_OFFER_SHARED : MC_OFFER_STAGED;
-    bool keeps_waiting = exchange->personal && mc_rings_are_cramped(host->crowded, host->size);
+    bool keeps_waiting =
+        exchange->personal && mc_rings_are_cramped(host->comm->crowded, host->size);
     if (exchange->fold || host->peek_refused ||
         !mc_prefers_peek(host->single_copy, longest, keeps_waiting))
         return MC_OFFER_STAGED;

@@ -14,7 +14,8 @@ static bool reach(mc_host *host, const mc_exchange *exchange, int source, uint64
                   size_t bytes, const char **data) {
     void *pointer = NULL;
     rt_status status =
-        bytes ? rt_arena_reach(host->peers[source]->endpoint, offset, bytes, &pointer) : RT_OK;
+        bytes ? rt_arena_reach(host->comm->peers[source]->endpoint, offset, bytes, &pointer)
+              : RT_OK;
     *data = pointer;
     if (status == RT_OK)
         return true;
@@ -23,8 +24,8 @@ static bool reach(mc_host *host, const mc_exchange *exchange, int source, uint64
     mc_stamp call = stamp_of(exchange);
     /* A source that is gone is left for the audit to name. */
     if (mc_host_presence(host, source) == MC_PRESENT)
-        mc_host_break_here(host, mc_raise(&cause),
-                           mc_call_str(host->name, call.signature.kind, call.call).text);
+        mc_break_here(host->comm, mc_raise(&cause),
+                      mc_call_str(host->comm->name, call.signature.kind, call.call).text);
     return false;
 }
 
@@ -42,8 +43,8 @@ static bool open_source(mc_host *host, mc_exchange *exchange, int rank) {
                                        : mc_block(&exchange->in, host->rank);
     if (block.bytes != mc_expected_bytes(host, exchange, rank)) {
         mc_stamp call = stamp_of(exchange);
-        mc_host_break_counts(host, &call, host->members[rank], block.bytes,
-                             mc_expected_bytes(host, exchange, rank));
+        mc_break_counts(host->comm, &call, host->members[rank], block.bytes,
+                        mc_expected_bytes(host, exchange, rank));
         return false;
     }
     mc_pipeline *pipeline = &exchange->pipeline;
@@ -113,7 +114,7 @@ static bool peek(mc_host *host, mc_exchange *exchange) {
         pipeline->peeked += bytes;
         /* If the source has died, the wait for its ring finds that out, and names it. */
         if (bytes &&
-            rt_cma_read(host->peers[rank]->endpoint, exchange->out.base + block.offset + done,
+            rt_cma_read(host->comm->peers[rank]->endpoint, exchange->out.base + block.offset + done,
                         source->address + done, bytes) != RT_OK)
             refuse_peek(host, exchange, rank);
         else if (pipeline->peeked < block.bytes)
@@ -277,7 +278,7 @@ static bool read_step(mc_host *host, mc_exchange *exchange) {
     pipeline->read++;
     if (exchange->gatherers != MC_NOBODY) {
         /* A result made from spoiled input must not reach a rank that read none of it. */
-        if (pipeline->borrowed && mc_host_reads_spoiled(host))
+        if (pipeline->borrowed && mc_reads_are_invalid(host->comm))
             return false;
         atomic_store_explicit(&host->seat->folded, host->next_result + pipeline->read,
                               memory_order_release);
@@ -332,7 +333,7 @@ static bool finish_reading(mc_host *host, mc_exchange *exchange) {
     size_t steps = exchange->gatherers == MC_NOBODY ? pipeline->read : pipeline->gathered;
     if (pipeline->done_reading || steps < pipeline->read_steps || pipeline->peeking < host->size)
         return false;
-    if (pipeline->borrowed && mc_host_reads_spoiled(host))
+    if (pipeline->borrowed && mc_reads_are_invalid(host->comm))
         return false;
     pipeline->done_reading = true;
     if (exchange->gatherers != MC_NOBODY)

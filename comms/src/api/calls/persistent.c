@@ -1,9 +1,8 @@
 /* Collectives that are checked once, and started many times. */
 #include "api/calls/allocation.h"
-#include "ops/device/device.h"
+#include "api/calls/submit.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 struct mc_persistent {
     mc_comm *comm;
@@ -15,26 +14,12 @@ struct mc_persistent {
     mc_span spans[];
 };
 
-static void keep_spans(mc_blocks *blocks, mc_span *copy, size_t ranks) {
-    if (blocks->spans)
-        blocks->spans = memcpy(copy, blocks->spans, ranks * sizeof *copy);
-}
-
-void mc_copy_exchange(const mc_comm *comm, mc_exchange *to, const mc_exchange *from,
-                      mc_span *spans) {
-    *to = *from;
-    if (!from->variable)
-        return;
-    keep_spans(&to->in, spans, (size_t)comm->size);
-    keep_spans(&to->out, spans + comm->size, (size_t)comm->size);
-}
-
 mc_status mc_record_exchange(mc_comm *comm, const mc_exchange *exchange, const mc_call *call) {
     mc_persistent *persistent =
         malloc(sizeof *persistent + mc_exchange_spans(comm, exchange) * sizeof(mc_span));
     if (!persistent)
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory for a persistent call on \"%s\"",
-                       comm->host.name);
+                       comm->name);
     mc_comm_retain(comm);
     persistent->comm = comm;
     persistent->timeout = call->timeout;

@@ -1,4 +1,4 @@
-#include "api/shrink/agreement.h"
+#include "leaves/agreement/agreement.h"
 
 bool mc_agreement_hear(mc_agreement *agreement, int rank, const mc_stance *stance) {
     mc_voter *voter = &agreement->voters[rank];

@@ -1,7 +1,7 @@
 /* Where a rank stands in a shrink. Ranks tell each other nothing else, and each stance replaces the
  * one before, so any may be lost or repeated. */
-#ifndef MC_API_SHRINK_STANCE_H
-#define MC_API_SHRINK_STANCE_H
+#ifndef MC_LEAVES_AGREEMENT_STANCE_H
+#define MC_LEAVES_AGREEMENT_STANCE_H
 
 #include "leaves/util/error.h"
 

@@ -7,10 +7,10 @@
  * silent moves on to the next ballot.
  *
  * This is the logic alone, with no clock or communication, so that tests can simulate it. */
-#ifndef MC_API_SHRINK_AGREEMENT_H
-#define MC_API_SHRINK_AGREEMENT_H
+#ifndef MC_LEAVES_AGREEMENT_AGREEMENT_H
+#define MC_LEAVES_AGREEMENT_AGREEMENT_H
 
-#include "api/shrink/stance.h"
+#include "leaves/agreement/stance.h"
 
 typedef struct mc_voter {
     bool is_gone;     /* it has withdrawn, or refuses connections */

@@ -1,5 +1,5 @@
 /* Binding a communicator to a device: the ranks vote, rank 0 sends NCCL's id, and all start it. */
-#include "ops/device/device.h"
+#include "api/calls/submit.h"
 
 #include "leaves/gpu/place.h"
 #include "leaves/util/dissent.h"
@@ -42,12 +42,12 @@ static bool is_cancelled(void *context) {
     for (int rank = 0; rank < comm->size; rank++)
         if (rank != comm->rank || comm->size == 1)
             mc_ranks_add(&others, rank);
-    mc_strbuf where = mc_format("starting NCCL on \"%s\"", comm->host.name);
+    mc_strbuf where = mc_format("starting NCCL on \"%s\"", comm->name);
     mc_comm_lock(comm);
     if (!mc_break_if_gone(comm, &others, where.text) && rt_now() >= job->deadline)
         mc_break_overdue(comm, &others, job->timeout, where.text);
     pthread_mutex_unlock(&comm->lock);
-    return mc_host_broken(&comm->host);
+    return mc_is_broken(comm);
 }
 
 static mc_status start_nccl(attachment *job) {
@@ -105,7 +105,7 @@ static attachment attachment_for(mc_comm *comm, int number, bool is_reproducible
 }
 
 static mc_status refuse(const mc_comm *comm, mc_status status, const char *function) {
-    return mc_fail(status, "%s on \"%s\": %s", function, comm->host.name, rt_last_error());
+    return mc_fail(status, "%s on \"%s\": %s", function, comm->name, rt_last_error());
 }
 
 static mc_status take_turn(mc_comm *comm, const char *function) {
@@ -114,7 +114,7 @@ static mc_status take_turn(mc_comm *comm, const char *function) {
                       mc_fail(MC_INVALID_ARGUMENT,
                               "this thread is attaching a communicator to a device already"),
                       function);
-    pthread_mutex_lock(&comm->attach_lock);
+    pthread_mutex_lock(&comm->attach->lock);
     return MC_OK;
 }
 
@@ -129,7 +129,7 @@ mc_status mc_device_require(mc_comm *comm, int number, const char *function, con
     status = take_turn(comm, function);
     if (status != MC_OK)
         return status;
-    attachment job = attachment_for(comm, number, comm->wants_reproducible, call->timeout);
+    attachment job = attachment_for(comm, number, comm->attach->wants_reproducible, call->timeout);
     if (!comm->device)
         status = attach(&job, MC_OK);
     else if (mc_device_of(comm) != number)
@@ -137,7 +137,7 @@ mc_status mc_device_require(mc_comm *comm, int number, const char *function, con
                         mc_fail(MC_INVALID_ARGUMENT, "another thread has attached it to device %d",
                                 mc_device_of(comm)),
                         function);
-    pthread_mutex_unlock(&comm->attach_lock);
+    pthread_mutex_unlock(&comm->attach->lock);
     return status;
 }
 
@@ -165,8 +165,8 @@ mc_status mc_comm_attach_device(mc_comm *comm, int device, const mc_device_optio
         return status;
     mc_device_options given;
     mc_status own = check_request(device, options, &given);
-    attachment job =
-        attachment_for(comm, device, given.reproducible || comm->wants_reproducible, given.timeout);
+    attachment job = attachment_for(
+        comm, device, given.reproducible || comm->attach->wants_reproducible, given.timeout);
     const mc_device *attached = comm->device;
     if (attached && own == MC_OK &&
         (attached->number != device || attached->is_reproducible != job.is_reproducible))
@@ -176,6 +176,6 @@ mc_status mc_comm_attach_device(mc_comm *comm, int device, const mc_device_optio
         status = attach(&job, own);
     else if (own != MC_OK)
         status = refuse(comm, own, function);
-    pthread_mutex_unlock(&comm->attach_lock);
+    pthread_mutex_unlock(&comm->attach->lock);
     return status;
 }

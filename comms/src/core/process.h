@@ -1,0 +1,68 @@
+/* What a process's communicators share on its host: a shared-memory transport, one connection to
+ * each peer process, and the thread that finishes asynchronous calls. */
+#ifndef MC_CORE_PROCESS_H
+#define MC_CORE_PROCESS_H
+
+#include "core/background.h"
+
+#include <rt/host.h>
+#include <rt/list.h>
+
+/* What a process shows to every peer on its host. */
+typedef struct mc_doorbell {
+    _Atomic uint32_t bell;      /* its background thread sleeps on this */
+    _Atomic int64_t waiting_at; /* when any of its threads was last seen waiting in a call */
+    atomic_bool has_finished;   /* it has called exit(0) */
+} mc_doorbell;
+
+/* All that another process needs in order to reach this one. */
+typedef struct mc_contact {
+    uint64_t doorbell; /* the segment that holds its mc_doorbell */
+    char address[RT_MAX_ADDRESS];
+} mc_contact;
+
+typedef struct mc_peer {
+    rt_list node;
+    struct mc_process *process;
+    unsigned references;
+    mc_contact contact;
+    rt_endpoint *endpoint;
+    rt_segment *doorbell;
+} mc_peer;
+
+static inline mc_doorbell *mc_peer_doorbell(const mc_peer *peer) {
+    return rt_segment_data(peer->doorbell);
+}
+
+typedef enum mc_presence {
+    MC_PRESENT,
+    MC_LEFT,
+    MC_DIED
+} mc_presence;
+
+typedef struct mc_process {
+    rt_transport *transport;
+    rt_segment *doorbell;
+    mc_contact contact;
+    pthread_mutex_t lock; /* guards `peers` and their reference counts; never held in a wait */
+    rt_list peers;
+    mc_background background;
+    uint64_t opened_tick; /* tells processes apart in dumps, where containers repeat their pids */
+} mc_process;
+
+/* `process` must be zeroed. After a failure it needs no closing. */
+mc_status mc_process_open(mc_process *process);
+void mc_process_close(mc_process *process);
+
+/* For a step that needs only this process's threads, which a short timeout must not fail. */
+int64_t mc_deadline_within_process(int64_t deadline);
+
+/* Connects, unless this process is connected to that one already. */
+mc_status mc_peer_acquire(mc_process *process, const mc_contact *contact, int64_t deadline,
+                          mc_peer **peer);
+mc_peer *mc_peer_share(mc_peer *peer);
+
+/* NULL is fine. */
+void mc_peer_release(mc_peer *peer);
+
+#endif

@@ -1,0 +1,85 @@
+/* A request is a call that has not completed. An operation embeds it at the start of its own
+ * struct, and keeps it on a queue whose functions tell the engine what to do with it. */
+#ifndef MC_CORE_REQUEST_H
+#define MC_CORE_REQUEST_H
+
+#include "core/fault.h"
+
+/* A blocking call keeps its request on the stack. */
+struct mc_request {
+    rt_list node;
+    mc_comm *comm;
+    _Atomic mc_status status; /* MC_PENDING until the caller may have its buffers back */
+    mc_error *error;          /* the communicator's, or its own on the heap */
+    mc_status outcome;
+    double timeout;
+    int64_t deadline; /* 0 until the clock is first read, which a quick call never does */
+
+    bool asynchronous;
+    atomic_uint references;
+    mc_callback callback;
+    void *context;
+    mc_entry entry;
+
+    /* If not NULL, it runs before the request completes. It returns true if it has moved the
+     * request to another queue instead. */
+    bool (*defer)(mc_request *request);
+};
+
+/* Each runs under the communicator's lock. */
+typedef struct mc_request_ops {
+    /* Does a bounded amount of work for the queue, and returns whether there was any. With `drain`
+     * it runs even if the queue is empty: see mc_engine_progress. */
+    bool (*progress)(mc_comm *comm, bool drain);
+
+    /* In place of `progress`, for requests that wait for something that cannot wake a sleeper. It
+     * runs whenever a waiter reads the clock, and sleeps are short while the queue is not empty. */
+    void (*poll)(mc_comm *comm);
+
+    /* After a fault: stops the queue's work, and returns whether nothing can touch the callers'
+     * buffers any more. It is repeated until all queues say so, and then their requests fail. */
+    bool (*cancel)(mc_comm *comm);
+
+    /* Every MC_TICK_NS: looks at the deadline, and for peers that are gone or disagree. */
+    void (*check)(mc_request *request, int64_t now);
+
+    /* Adds the ranks that it is waiting for. */
+    void (*awaited)(const mc_request *request, mc_ranks *ranks);
+
+    /* Optional. Whether peers should see this rank as waiting, and if it can say, for whom. */
+    bool (*advertise)(const mc_request *request, mc_wait_list *list);
+
+    /* Optional. Whether it reads or writes any of these bytes of host memory. */
+    bool (*uses)(const mc_request *request, const void *data, size_t bytes);
+} mc_request_ops;
+
+/* Gives an operation its queue. Queues are served in the order of these calls, of which each
+ * communicator gets MC_MAX_QUEUES. */
+rt_list *mc_comm_add_queue(mc_comm *comm, const mc_request_ops *ops);
+
+#define MC_EACH_QUEUE(queue, comm)                                                                 \
+    for (const mc_queue *queue = (comm)->queues; (queue) < (comm)->queues + MC_MAX_QUEUES;         \
+         (queue)++)
+
+static inline mc_request *mc_request_at(const rt_list *node) {
+    return RT_CONTAINER(node, mc_request, node);
+}
+
+static inline void mc_request_move(mc_request *request, rt_list *queue) {
+    rt_list_remove(&request->node);
+    rt_list_append(queue, &request->node);
+}
+
+/* The timeout counts from the first time that this is asked. */
+static inline bool mc_request_is_overdue(mc_request *request, int64_t now) {
+    if (!request->deadline)
+        request->deadline = rt_deadline(request->timeout);
+    return now >= request->deadline;
+}
+
+/* The status of a request, with this thread's last error set if it failed. */
+mc_status mc_request_result(const mc_request *request);
+
+void mc_request_forget_error(mc_request *request);
+
+#endif

@@ -1,0 +1,48 @@
+/* Whom calls are waiting for, and for how long. */
+#include "core/engine.h"
+
+#include "leaves/config/tuning.h"
+
+static void list_awaited(mc_comm *comm) {
+    mc_ranks awaited = {{0}};
+    MC_EACH_QUEUE(queue, comm) {
+        /* Time spent waiting for a stream is charged to no rank. */
+        if (queue->ops->poll)
+            continue;
+        RT_EACH(at, &queue->requests) {
+            queue->ops->awaited(mc_request_at(at), &awaited);
+        }
+    }
+    for (int rank = 0; rank < comm->size; rank++)
+        comm->waits.awaited[rank] = rank != comm->rank && mc_ranks_has(&awaited, rank);
+}
+
+static void charge(mc_comm *comm, int64_t now) {
+    mc_waits *waits = &comm->waits;
+    int64_t elapsed = now - waits->since;
+    waits->since = now;
+    waits->total += elapsed;
+    for (int rank = 0; rank < comm->size; rank++)
+        waits->for_rank[rank] += waits->awaited[rank] ? elapsed : 0;
+}
+
+void mc_waits_look(mc_comm *comm, int64_t now, bool will_sleep) {
+    mc_waits *waits = &comm->waits;
+    if (!mc_engine_has_calls(comm))
+        return;
+    if (!waits->since)
+        waits->since = now;
+    /* Listing pulls lines from the peers' caches, which would slow a call that is about to end. */
+    if (!will_sleep && now - waits->since < MC_RELIST_NS)
+        return;
+    if (waits->is_listed)
+        charge(comm, now);
+    list_awaited(comm);
+    waits->is_listed = true;
+    charge(comm, now);
+}
+
+void mc_waits_settle(mc_comm *comm) {
+    if (comm->waits.is_listed)
+        charge(comm, rt_now());
+}
