@@ -32,15 +32,15 @@ def read_cuda_device(function: str, device: object) -> int:
     return number
 
 
-def natural(function: str, argument: str, value: SupportsIndex, most: int) -> int:
-    """An integer from 0 to `most`."""
+def natural(function: str, argument: str, value: SupportsIndex, limit: int) -> int:
+    """An integer from 0 to `limit`."""
     try:
         number = operator.index(value)
     except TypeError:
         kind = type(value).__name__
         raise TypeError(f"{function}: {argument} must be an integer, not {kind}") from None
-    if not 0 <= number <= most:
-        raise InvalidArgumentError(f"{function}: {argument} is not from 0 to {most}")
+    if not 0 <= number <= limit:
+        raise InvalidArgumentError(f"{function}: {argument} is not from 0 to {limit}")
     return number
 
 

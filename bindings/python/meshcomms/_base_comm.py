@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from . import _native
 from ._arguments import Data, Hints, Timeout, natural, read_cuda_device
 from ._calls import Calls
-from ._streams import Launcher
+from ._streams import StreamSelector
 from ._trace import Counters, Event, Hooks, RemovableHandle, make_event
 from ._window import Window
 from .errors import AbortedError, Error, InvalidArgumentError, MismatchError
@@ -31,7 +31,7 @@ class BaseComm(Calls):
     def __init__(self, handle: _native.Comm, device: Any, high_priority: bool = False) -> None:
         self._handle = handle
         self._high_priority = high_priority
-        handle.set_launcher(Launcher(high_priority))
+        handle.set_stream_selector(StreamSelector(high_priority))
         self._device = device
         self._name = handle.name()
         self._hosts = handle.hosts()
@@ -184,8 +184,8 @@ class BaseComm(Calls):
     def register_pre_hook(self, callback: Callable[[str, int, Event], object]) -> RemovableHandle:
         """Calls `callback(function, id, event)` before each call. If it raises, that aborts."""
 
-        def arguments(*facts: Any) -> tuple[str, int, Event]:
-            event = make_event(*facts)
+        def arguments(*fields: Any) -> tuple[str, int, Event]:
+            event = make_event(*fields)
             return event.function, event.id, event
 
         return self._hooks.add("before", callback, arguments)
@@ -193,8 +193,8 @@ class BaseComm(Calls):
     def register_post_hook(self, callback: Callable[[int, Event], object]) -> RemovableHandle:
         """Calls `callback(id, event)` as each call completes, on any thread."""
 
-        def arguments(*facts: Any) -> tuple[int, Event]:
-            event = make_event(*facts)
+        def arguments(*fields: Any) -> tuple[int, Event]:
+            event = make_event(*fields)
             return event.id, event
 
         return self._hooks.add("after", callback, arguments)

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._native import DTYPES
 from ._streams import current_stream
 from .errors import InvalidArgumentError, NotSupportedError
 
@@ -18,17 +17,17 @@ _LEGACY_STREAM = 1  # DLPack forbids 0
 _dtype_numbers: dict["torch.dtype", int] = {}
 
 
-def describe(value: Any, any_order: bool) -> object:
-    """A tensor's facts, a DLPack capsule, or an exception that lacks only the argument's name."""
+def describe(value: Any, any_order: bool, dtypes: tuple[str, ...]) -> object:
+    """A tensor's fields, a DLPack capsule, or an exception that lacks only the argument's name."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        return _describe_tensor(value, torch.strided, any_order)
+        return _describe_tensor(value, torch.strided, any_order, dtypes)
     if not hasattr(value, "__dlpack__"):
         return TypeError(
             f"must be an array, a tensor, or a buffer or DLPack object, not {type(value).__name__}"
         )
     kind, device = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (0, 0)
-    # The lender makes this stream wait for its own.
+    # The producer makes this stream wait for its own.
     order = {"stream": current_stream(device) or _LEGACY_STREAM} if kind in _ON_DEVICE else {}
     try:
         try:
@@ -39,7 +38,9 @@ def describe(value: Any, any_order: bool) -> object:
         return InvalidArgumentError(f"does not lend its memory: {error}")
 
 
-def _describe_tensor(tensor: "torch.Tensor", strided: "torch.layout", any_order: bool) -> object:
+def _describe_tensor(
+    tensor: "torch.Tensor", strided: "torch.layout", any_order: bool, dtypes: tuple[str, ...]
+) -> object:
     """Not through DLPack, which is several times as slow, and refuses tensors that require grad."""
     if not (tensor.is_cpu or tensor.is_cuda):
         return NotSupportedError(f"is on {tensor.device}; only host and CUDA memory are supported")
@@ -64,7 +65,7 @@ def _describe_tensor(tensor: "torch.Tensor", strided: "torch.layout", any_order:
     dtype = tensor.dtype
     if dtype not in _dtype_numbers:
         name = str(dtype).removeprefix("torch.")
-        _dtype_numbers[dtype] = DTYPES.index(name) if name in DTYPES else -dtype.itemsize
+        _dtype_numbers[dtype] = dtypes.index(name) if name in dtypes else -dtype.itemsize
     # The storage is held too, since `tensor.data = ...` would free it.
     return address, nbytes, _dtype_numbers[dtype], tensor, storage, tensor.get_device()
 
@@ -85,7 +86,7 @@ def _refuse_move(*_arguments: object, **_options: object) -> NoReturn:
 def _find_resizable_flag() -> int:
     """Torch clears that flag when it lends memory to NumPy, but Python cannot set it again.
 
-    It follows the storage's size, and is tried out here on a storage that nobody else has.
+    It follows the storage's size, and is found by probing a private storage.
     """
     torch = sys.modules["torch"]
     size, word = 12345, ctypes.sizeof(ctypes.c_int64)

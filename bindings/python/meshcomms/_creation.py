@@ -10,7 +10,7 @@ from .errors import InvalidArgumentError, NotSupportedError
 
 
 class Store(Protocol):
-    """A key-value store of bytes through which ranks meet, such as torch.distributed's.
+    """A key-value store of bytes for the bootstrap, such as torch.distributed's.
 
     If it has `check(keys) -> bool`, then `get` is asked only for keys that have a value. Otherwise
     `get` must not wait: it returns None, or raises KeyError. Both are called on another thread.
@@ -22,7 +22,7 @@ class Store(Protocol):
 
 
 class _PolledStore:
-    """A Store as the extension wants it: `get` answers at once, with bytes or None."""
+    """A Store as the extension needs it: `get` answers at once, with bytes or None."""
 
     def __init__(self, store: Store) -> None:
         if not (hasattr(store, "set") and hasattr(store, "get")):
@@ -41,10 +41,10 @@ class _PolledStore:
         return None if value is None else bytes(memoryview(value))
 
 
-def _place_in_job() -> tuple[int, int]:
+def _rank_and_size() -> tuple[int, int]:
     """torchcomms' programs set its variables for each communicator, so they come first."""
     group = None if os.environ.get("TORCHCOMM_RANK") else _groups.default_group()
-    place = _native.launcher_place() if group is None else (group.rank(), group.size())
+    place = _native.rank_from_env() if group is None else (group.rank(), group.size())
     if place is None:
         raise InvalidArgumentError("new_comm: with a store, pass rank and size, or use a launcher")
     return place
@@ -69,7 +69,7 @@ def new_comm(
 
     They are those of `group`, a process group of torch's with any backend; otherwise those of
     torch's default group, if there is one; otherwise those that a launcher started. With `store`,
-    they meet there, and `rank` and `size` may replace the job's. `timeout` is for creation, and the
+    they bootstrap through it, and `rank` and `size` may replace the job's. `timeout` is for creation, and the
     default for every call. A `device` such as "cuda:0" is attached at once. `backend`,
     `abort_process_on_timeout_or_error` and `hints` have no effect.
     """
@@ -83,11 +83,11 @@ def new_comm(
     if group is None and store is None:
         group = _groups.default_group()
     if group is not None:
-        store, members = _groups.meeting_of(group)
+        store, members = _groups.bootstrap_store(group)
         rank, size = group.rank(), group.size()
     polled = None if store is None else _PolledStore(store)
     if store is not None and rank is None:
-        rank, size = _place_in_job()
+        rank, size = _rank_and_size()
     handle = _native.create(name, timeout, polled, rank, size)
     if group is not None:
         handle.set_global_ranks(members)

@@ -1,4 +1,4 @@
-"""torch's process groups, as places for ranks to meet. Nothing here imports torch."""
+"""Bootstrap through torch's process groups. Nothing here imports torch."""
 
 import hashlib
 import os
@@ -35,7 +35,7 @@ def default_group() -> Any:
         return None
     if world is _inherited:
         # The child shares its parent's connection to the group's store, and may not use it.
-        if world.size() > 1 and _native.launcher_place() is None:
+        if world.size() > 1 and _native.rank_from_env() is None:
             raise InvalidArgumentError(
                 "new_comm: torch's default group was inherited through fork(): pass a store of "
                 "this process's own with rank and size, or for one rank call new_local_comms(1)"
@@ -43,12 +43,12 @@ def default_group() -> Any:
         return None
     # Some libraries give each process of a launcher a group of one, for their own use.
     if world.size() == 1 and "shrunk" not in world.group_desc:
-        place = _native.launcher_place()
+        place = _native.rank_from_env()
         return None if place and place[1] > 1 else world
     return world
 
 
-def meeting_of(group: Any) -> tuple[Any, list[int]]:
+def bootstrap_store(group: Any) -> tuple[Any, list[int]]:
     """A store that only the group's ranks use, and their global ranks."""
     dist = _dist()
     if dist and isinstance(group, int) and group == dist.GroupMember.NON_GROUP_MEMBER:

@@ -9,7 +9,7 @@ from . import _native
 from ._arguments import natural
 from .errors import InvalidArgumentError
 
-_MOST_DIMENSIONS = 64  # of a buffer
+_MAX_DIMENSIONS = 64  # of a buffer
 
 
 def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any = "float32") -> Any:
@@ -35,7 +35,7 @@ def _measure(shape: Any, dtype: Any) -> tuple[tuple[int, ...], int]:
     given: Any = [shape] if is_single else shape
     lengths = tuple(natural("empty", "a length", length, sys.maxsize) for length in given)
     size = element_bytes(dtype)
-    if len(lengths) > _MOST_DIMENSIONS or size * math.prod(filter(None, lengths)) > sys.maxsize:
+    if len(lengths) > _MAX_DIMENSIONS or size * math.prod(filter(None, lengths)) > sys.maxsize:
         raise InvalidArgumentError("empty: the shape is too large for an array")
     return lengths, size * math.prod(lengths)
 

@@ -21,7 +21,7 @@ class RedOpType(enum.Enum):
 class ReduceOp:
     """How a reduction combines elements: one of the constants here, or PREMUL_SUM(factor)."""
 
-    __slots__ = ("_recipe",)
+    __slots__ = ("_encoded",)
 
     SUM: ClassVar["ReduceOp"]
     PRODUCT: ClassVar["ReduceOp"]
@@ -33,7 +33,7 @@ class ReduceOp:
     BXOR: ClassVar["ReduceOp"]
 
     def __init__(self, type: RedOpType, factor: SupportsFloat = 1.0) -> None:
-        self._recipe = RedOpType(type).value, float(factor)  # what the extension reads
+        self._encoded = RedOpType(type).value, float(factor)  # what the extension reads
 
     @staticmethod
     def PREMUL_SUM(factor: SupportsFloat) -> "ReduceOp":
@@ -42,19 +42,19 @@ class ReduceOp:
 
     @property
     def type(self) -> RedOpType:
-        return RedOpType(self._recipe[0])
+        return RedOpType(self._encoded[0])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ReduceOp) and self._recipe == other._recipe
+        return isinstance(other, ReduceOp) and self._encoded == other._encoded
 
     def __hash__(self) -> int:
-        return hash(self._recipe)
+        return hash(self._encoded)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ReduceOp, (self.type, self._recipe[1])
+        return ReduceOp, (self.type, self._encoded[1])
 
     def __repr__(self) -> str:
-        factor = f"({self._recipe[1]})" if self.type is RedOpType.PREMUL_SUM else ""
+        factor = f"({self._encoded[1]})" if self.type is RedOpType.PREMUL_SUM else ""
         return f"ReduceOp.{self.type.name}{factor}"
 
 

@@ -69,14 +69,14 @@ def current_stream(device: int) -> int:
     return 0 if stream is None else _native_handle(stream)
 
 
-class InLine:
-    """A call on torch's current stream, whose allocator needs to know nothing of it."""
+class CurrentStreamCall:
+    """A call on torch's current stream, so the caching allocator needs no record_stream."""
 
     def __init__(self, stream: "torch.Stream") -> None:
         self.stream = stream
 
     def mark(self) -> None:
-        """The call is on its stream."""
+        """Runs once the call has been enqueued."""
 
     def join(self) -> None:
         """Makes the current stream wait for the call."""
@@ -85,15 +85,15 @@ class InLine:
             current.wait_stream(self.stream)
 
 
-class Aside(InLine):
-    """A call on a side stream, of which torch's allocator is told only if nobody joins it."""
+class SideStreamCall(CurrentStreamCall):
+    """A call on a side stream. Its tensors get record_stream only if nobody joins it."""
 
     def __init__(
         self, stream: "torch.Stream", origin: "torch.Stream", tensors: list["torch.Tensor"]
     ) -> None:
         super().__init__(stream)
         self._origin = origin
-        self._tensors = [tensor.detach() for tensor in tensors]  # `tensor.data = ...` spares these
+        self._tensors = [tensor.detach() for tensor in tensors]  # safe from `tensor.data = ...`
 
     def mark(self) -> None:
         self._end = self.stream.record_event()
@@ -111,7 +111,7 @@ class Aside(InLine):
             tensor.record_stream(self.stream)
 
 
-class Launcher:
+class StreamSelector:
     """Chooses the streams of one communicator's device calls."""
 
     def __init__(self, high_priority: bool) -> None:
@@ -120,7 +120,7 @@ class Launcher:
 
     def __call__(
         self, device: int, async_op: bool, tensors: list["torch.Tensor"] | None
-    ) -> tuple[int, bool, InLine | None]:
+    ) -> tuple[int, bool, CurrentStreamCall | None]:
         """The stream, whether a blocking call only enqueues, and what Work.wait then joins.
 
         `tensors` is None if any array is not torch's: its library's stream cannot be made to wait.
@@ -129,10 +129,10 @@ class Launcher:
         if tensors is None or current is None or is_chosen():
             return current_stream(device), is_chosen(), None
         if not async_op:
-            return _native_handle(current), True, InLine(current)
+            return _native_handle(current), True, CurrentStreamCall(current)
         if device not in self._side_streams:
             new_stream = sys.modules["torch"].Stream
             self._side_streams[device] = new_stream(current.device, priority=self._priority)
         side = self._side_streams[device]
         side.wait_stream(current)
-        return _native_handle(side), True, Aside(side, current, tensors)
+        return _native_handle(side), True, SideStreamCall(side, current, tensors)

@@ -43,8 +43,8 @@ class Event(NamedTuple):
     error: Error | None  # only after the call
 
 
-def make_event(*facts: Any) -> Event:
-    function, call_id, collective, peer, op, inputs, outputs, error = facts
+def make_event(*fields: Any) -> Event:
+    function, call_id, collective, peer, op, inputs, outputs, error = fields
 
     def known(rank: int) -> int | None:
         return rank if rank >= 0 else None
@@ -65,23 +65,23 @@ class Hooks:
 
     def add(
         self,
-        moment: str,
+        phase: str,
         callback: Callable[..., object],
         arguments: Callable[..., tuple[Any, ...]],
     ) -> "RemovableHandle":
         if not callable(callback):
             raise TypeError(f"a hook must be callable, not {type(callback).__name__}")
 
-        def run(*facts: Any) -> None:
-            callback(*arguments(*facts))
+        def run(*fields: Any) -> None:
+            callback(*arguments(*fields))
 
         weak = weakref.ref(run)
 
-        def run_if_alive(*facts: Any) -> None:
+        def run_if_alive(*fields: Any) -> None:
             if alive := weak():
-                alive(*facts)
+                alive(*fields)
 
-        number = self._comm.add_hook(moment, run_if_alive)
+        number = self._comm.add_hook(phase, run_if_alive)
         self._callables[number] = run
         return RemovableHandle(self, number)
 

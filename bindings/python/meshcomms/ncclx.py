@@ -87,7 +87,7 @@ class _Registered:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if error is None:  # otherwise peers may not come, and the Comm's end frees it
+        if error is None:  # otherwise peers may never call; closing the Comm frees it
             self.free()
 
 
@@ -182,7 +182,7 @@ class Comm:
         if (reason := reason_to_abort(error)) is None:
             return self.close()
         self.abort(reason)
-        with contextlib.suppress(Error):  # it would only tell of the abort
+        with contextlib.suppress(Error):  # it would only report the abort
             self.close()
 
     def abort(self, reason: str = "") -> None:
@@ -250,7 +250,7 @@ class Comm:
     def all_reduce_reproducible(
         self, output: Data, input: Data, op: ReduceOp = ReduceOp.SUM, hints: Hints = None
     ) -> None:
-        """Folds in rank order, so the bits do not depend on the size. `output` may be `input`."""
+        """Reduces in rank order, so the bits do not depend on the size. `output` may be `input`."""
         self._native.all_reduce_reproducible(output, input, op, hints)
 
     def all_reduce_sparse_block(

@@ -17,12 +17,16 @@ __all__ = [
     "RdmaTransport",
 ]
 
-_MOST = 2**64 - 1
+_MAX_UINT64 = 2**64 - 1
 
 
 def _part(function: str, offset: int | None, length: int | None, total: int) -> tuple[int, int]:
-    start = 0 if offset is None else natural(function, "offset", offset, _MOST)
-    size = max(total - start, 0) if length is None else natural(function, "length", length, _MOST)
+    start = 0 if offset is None else natural(function, "offset", offset, _MAX_UINT64)
+    size = (
+        max(total - start, 0)
+        if length is None
+        else natural(function, "length", length, _MAX_UINT64)
+    )
     if start + size > total:
         raise OutOfRangeError(f"{function}: {size} bytes from {start} pass the end, at {total}")
     return start, size
@@ -31,27 +35,27 @@ def _part(function: str, offset: int | None, length: int | None, total: int) -> 
 class RdmaRemoteBuffer:
     """What a peer needs to reach registered memory. It pickles; pass it on like a password."""
 
-    __slots__ = ("_place",)
+    __slots__ = ("_remote",)
 
     def __init__(self, ptr: int, len: int, access_key: str) -> None:
         function = "RdmaRemoteBuffer"
         if not isinstance(access_key, str) or not re.fullmatch("[0-9a-f]{32}", access_key):
             raise InvalidArgumentError(f"{function}: access_key is not from to_remote_buffer")
-        address = natural(function, "ptr", ptr, _MOST)
-        size = natural(function, "len", len, _MOST - address)
-        self._place = address, size, int(access_key[:16], 16), int(access_key[16:], 16)
+        address = natural(function, "ptr", ptr, _MAX_UINT64)
+        size = natural(function, "len", len, _MAX_UINT64 - address)
+        self._remote = address, size, int(access_key[:16], 16), int(access_key[16:], 16)
 
     @property
     def ptr(self) -> int:
-        return self._place[0]
+        return self._remote[0]
 
     @property
     def len(self) -> int:
-        return self._place[1]
+        return self._remote[1]
 
     @property
     def access_key(self) -> str:
-        return f"{self._place[2]:016x}{self._place[3]:016x}"
+        return f"{self._remote[2]:016x}{self._remote[3]:016x}"
 
     def slice(self, offset: int | None = None, length: int | None = None) -> "RdmaRemoteBuffer":
         """A part of these bytes."""
@@ -65,10 +69,10 @@ class RdmaRemoteBuffer:
         return RdmaRemoteBuffer, self.__getstate__()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, RdmaRemoteBuffer) and self._place == other._place
+        return isinstance(other, RdmaRemoteBuffer) and self._remote == other._remote
 
     def __hash__(self) -> int:
-        return hash(self._place)
+        return hash(self._remote)
 
     def __repr__(self) -> str:
         return f"<RdmaRemoteBuffer of {self.len} bytes at {self.ptr:#x}>"
@@ -99,7 +103,7 @@ class RdmaMemory:
     """Registers an array for every transport of the process, until it and its views are dropped.
 
     Peers may read and write it; if the array is read-only, only read. `cache_reg` has no effect.
-    An array on a CUDA device needs an RDMA card, which heeds no stream.
+    An array on a CUDA device needs an RDMA NIC, which ignores stream order.
     """
 
     def __init__(self, tensor: Data, cache_reg: bool = False) -> None:
@@ -143,7 +147,7 @@ class RdmaTransport:
 
     @staticmethod
     def supported() -> bool:
-        """Whether any path can be used here. None needs an RDMA card."""
+        """Whether any path can be used here. None needs an RDMA NIC."""
         return _native.has_provider()
 
     def bind(self) -> bytes:
@@ -202,7 +206,7 @@ class RdmaTransport:
                 f"RdmaRemoteBuffer, not {type(view).__name__} and {type(remote).__name__}"
             )
         return self._handle.transfer(
-            writes, view._memory, view._offset, view._size, remote._place, async_op, timeout
+            writes, view._memory, view._offset, view._size, remote._remote, async_op, timeout
         )
 
     def abort(self) -> None:

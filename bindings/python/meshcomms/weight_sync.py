@@ -18,7 +18,7 @@ from ._arguments import Timeout, natural, read_cuda_device
 from ._comm import Comm, native_comm
 from ._creation import new_local_comms
 from ._memory import view_as
-from ._native import SLICE_SECONDS
+from ._native import SIGNAL_POLL_SECONDS
 from ._state import containers, values
 from ._state.arrays import Leaf, borrow_all, borrowing, is_pending, lend_all, mark_shared, reduced
 from ._state.follower import Follower
@@ -351,7 +351,7 @@ class Subscriber(_Party):
         while True:
             left = max(0.0, deadline - time.monotonic())
             error, version, nbytes, wrote = self._handle.pull(
-                least, min(left, SLICE_SECONDS), shards
+                least, min(left, SIGNAL_POLL_SECONDS), shards
             )
             writes.add(wrote)
             if error is None or wrote:
@@ -360,7 +360,7 @@ class Subscriber(_Party):
                 return Pulled(version, nbytes)
             if not isinstance(error, TimeoutError) or error.culprits:
                 raise error
-            if anyone(self._comm, bytearray([left <= SLICE_SECONDS or self._is_closing]))[0]:
+            if anyone(self._comm, bytearray([left <= SIGNAL_POLL_SECONDS or self._is_closing]))[0]:
                 if self._is_closing:
                     raise AbortedError("pull: the Subscriber was closed")
                 # The library knows only of the last slice.

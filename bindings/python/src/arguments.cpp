@@ -6,9 +6,9 @@
 
 namespace meshcomms::python {
 
-std::string Name::operator+(const std::string &complaint) const {
+std::string Name::operator+(const std::string &problem) const {
     std::string place = index < 0 ? "" : "[" + std::to_string(index) + "]";
-    return std::string(function) + ": " + argument + place + " " + complaint;
+    return std::string(function) + ": " + argument + place + " " + problem;
 }
 
 void refuse_type(const Name &name, py::handle value, const char *expected) {
@@ -16,14 +16,14 @@ void refuse_type(const Name &name, py::handle value, const char *expected) {
         name + ("must be " + std::string(expected) + ", not " + Py_TYPE(value.ptr())->tp_name));
 }
 
-static size_t read_up_to(const Name &name, py::handle value, long long most) {
+static size_t read_bounded(const Name &name, py::handle value, long long limit) {
     if (!PyIndex_Check(value.ptr()) || PyBool_Check(value.ptr()))
         refuse_type(name, value, "an integer");
     int overflow = 0;
     long long number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
     if (number == -1 && PyErr_Occurred())
         throw py::error_already_set();
-    if (overflow > 0 || number > most)
+    if (overflow > 0 || number > limit)
         refuse(name + "is too large");
     if (number < 0)
         refuse(name + "is negative");
@@ -31,11 +31,11 @@ static size_t read_up_to(const Name &name, py::handle value, long long most) {
 }
 
 size_t read_size(const Name &name, py::handle value) {
-    return read_up_to(name, value, PY_SSIZE_T_MAX);
+    return read_bounded(name, value, PY_SSIZE_T_MAX);
 }
 
 int read_rank(const Name &name, py::handle value) {
-    return int(read_up_to(name, value, INT_MAX));
+    return int(read_bounded(name, value, INT_MAX));
 }
 
 bool read_flag(const Name &name, py::handle value) {
@@ -80,11 +80,11 @@ py::tuple read_per_rank(const Name &name, py::handle value, int ranks) {
 }
 
 std::pair<int, double> read_op(const Name &name, py::handle value) {
-    static const py::handle attribute = PyUnicode_InternFromString("_recipe");
-    py::object recipe = py::getattr(value, attribute, py::handle());
-    if (!recipe)
+    static const py::handle attribute = PyUnicode_InternFromString("_encoded");
+    py::object encoded = py::getattr(value, attribute, py::handle());
+    if (!encoded)
         refuse_type(name, value, "a meshcomms.ReduceOp");
-    return recipe.cast<std::pair<int, double>>();
+    return encoded.cast<std::pair<int, double>>();
 }
 
 std::string read_text(const Name &name, py::handle value) {

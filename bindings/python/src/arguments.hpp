@@ -12,8 +12,8 @@ struct Name {
     Py_ssize_t index = -1; // within a list
 
     Name at(size_t position) const { return {function, argument, Py_ssize_t(position)}; }
-    // Such as "all_gather: tensor_list[2] " and then `complaint`.
-    std::string operator+(const std::string &complaint) const;
+    // Such as "all_gather: tensor_list[2] " and then `problem`.
+    std::string operator+(const std::string &problem) const;
 };
 
 [[noreturn]] void refuse_type(const Name &name, py::handle value, const char *expected);

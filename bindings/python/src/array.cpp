@@ -34,7 +34,7 @@ py::object array_of_bytes(std::shared_ptr<void> memory, size_t bytes, int device
 }
 
 static py::object allocate(size_t bytes) {
-    Shared::sweep();
+    RefCounted::delete_released();
     void *data = nullptr;
     check(outcome_of(without_gil([&] { return mc_mem_alloc(bytes, &data); })));
     return array_of_bytes({data, mc_mem_free}, bytes);
@@ -51,7 +51,7 @@ static Array reinterpret(const Array &array, size_t dtype_number, std::vector<in
     return result;
 }
 
-static py::buffer_info lend_buffer(const Array &array) {
+static py::buffer_info export_buffer(const Array &array) {
     if (array.device != NO_DEVICE)
         throw py::buffer_error("the Array is on " + device_text(array.device) + "; use DLPack");
     if (!array.dtype.format)
@@ -62,59 +62,60 @@ static py::buffer_info lend_buffer(const Array &array) {
 }
 
 template <class Managed>
-static py::object lend_capsule(const Array &array) {
-    struct Loan {
+static py::object export_capsule(const Array &array) {
+    struct Export {
         Array array;
         std::vector<int64_t> strides;
         Managed managed;
     };
-    auto loan = std::make_unique<Loan>(Loan{array, array.strides(1), {}});
-    dlpack::Tensor &tensor = loan->managed.tensor;
+    auto exported = std::make_unique<Export>(Export{array, array.strides(1), {}});
+    dlpack::Tensor &tensor = exported->managed.tensor;
     tensor.data = array.data();
     std::tie(tensor.device_type, tensor.device_id) = array.dlpack_device();
     tensor.ndim = int32_t(array.shape.size());
     tensor.code = array.dtype.code;
     tensor.bits = uint8_t(8 * array.dtype.bytes());
     tensor.lanes = 1;
-    tensor.shape = loan->array.shape.data();
-    tensor.strides = loan->strides.data();
-    loan->managed.context = loan.get();
-    loan->managed.deleter = [](Managed *self) { delete static_cast<Loan *>(self->context); };
+    tensor.shape = exported->array.shape.data();
+    tensor.strides = exported->strides.data();
+    exported->managed.context = exported.get();
+    exported->managed.deleter = [](Managed *self) { delete static_cast<Export *>(self->context); };
     // A consumer renames the capsule, and then calls the deleter itself.
-    py::object capsule = adopt(PyCapsule_New(&loan->managed, Managed::capsule, [](PyObject *self) {
-        if (!PyCapsule_IsValid(self, Managed::capsule))
-            return;
-        auto *unused = static_cast<Managed *>(PyCapsule_GetPointer(self, Managed::capsule));
-        unused->deleter(unused);
-    }));
-    static_cast<void>(loan.release());
+    py::object capsule =
+        adopt(PyCapsule_New(&exported->managed, Managed::capsule, [](PyObject *self) {
+            if (!PyCapsule_IsValid(self, Managed::capsule))
+                return;
+            auto *unused = static_cast<Managed *>(PyCapsule_GetPointer(self, Managed::capsule));
+            unused->deleter(unused);
+        }));
+    static_cast<void>(exported.release());
     return capsule;
 }
 
 using IntPair = std::optional<std::pair<int, int>>;
 
-static py::object lend_dlpack(const Array &array, py::handle stream, IntPair max_version,
-                              IntPair dl_device, std::optional<bool> copy) {
+static py::object export_dlpack(const Array &array, py::handle stream, IntPair max_version,
+                                IntPair dl_device, std::optional<bool> copy) {
     // On a device it has no stream of its own for the consumer's to wait for.
     if (array.device == NO_DEVICE && !stream.is_none())
         throw py::buffer_error("an Array in host memory takes no stream");
     if ((dl_device && *dl_device != array.dlpack_device()) || copy.value_or(false))
         throw py::buffer_error("an Array lends its own memory: no other device, and no copy");
-    return max_version && max_version->first >= 1 ? lend_capsule<dlpack::Versioned>(array)
-                                                  : lend_capsule<dlpack::Unversioned>(array);
+    return max_version && max_version->first >= 1 ? export_capsule<dlpack::Versioned>(array)
+                                                  : export_capsule<dlpack::Unversioned>(array);
 }
 
 void bind_array(py::module_ &module) {
     py::class_<Array>(
         module, "Array", py::buffer_protocol(), py::is_final(),
         "Memory of the library's, for numpy.asarray, torch.from_dlpack or memoryview.")
-        .def_buffer(lend_buffer)
+        .def_buffer(export_buffer)
         .def_property_readonly("shape",
                                [](const Array &self) { return py::tuple(py::cast(self.shape)); })
         .def_property_readonly("dtype", [](const Array &self) { return self.dtype.name; })
         .def_readonly("nbytes", &Array::bytes)
         .def("_reinterpret", reinterpret)
-        .def("__dlpack__", lend_dlpack, py::kw_only(), py::arg("stream") = py::none(),
+        .def("__dlpack__", export_dlpack, py::kw_only(), py::arg("stream") = py::none(),
              py::arg("max_version") = py::none(), py::arg("dl_device") = py::none(),
              py::arg("copy") = py::none())
         .def("__dlpack_device__", &Array::dlpack_device);

@@ -8,12 +8,15 @@ namespace meshcomms::python {
 
 static const char NOT_CONTIGUOUS[] = "is not contiguous in row-major order; pass a copy that is";
 
-// For what has no buffer protocol: a tensor's facts, a DLPack capsule, or an exception to raise.
+static py::handle dtype_names; // the module's DTYPES
+
+// For an object without the buffer protocol. Returns a tensor's fields or a DLPack capsule.
 static py::object describe(const Name &name, py::handle object, Order order) {
     static py::handle function; // a static initialiser's lock could deadlock with the GIL
     if (!function)
         function = py::object(py::module_::import("meshcomms._borrow").attr("describe")).release();
-    py::object description = call_python(function, py::make_tuple(object, order == Order::ANY));
+    py::object description =
+        call_python(function, py::make_tuple(object, order == Order::ANY, dtype_names));
     if (!PyExceptionInstance_Check(description.ptr()))
         return description;
     description.attr("args") = py::make_tuple(to_python(name + std::string(py::str(description))));
@@ -24,7 +27,7 @@ std::string device_text(int device) {
     return device == NO_DEVICE ? "the host" : "cuda:" + std::to_string(device);
 }
 
-Buffer::Buffer(const Name &name, py::handle object, Access access, Order order, Reach reach)
+Buffer::Buffer(const Name &name, py::handle object, Access access, Order order, Accepts accepts)
     : name(name), order(order) {
     if (!borrow_buffer(object)) {
         owner = describe(name, object, order);
@@ -33,7 +36,7 @@ Buffer::Buffer(const Name &name, py::handle object, Access access, Order order, 
         else
             borrow_capsule();
     }
-    if (device != NO_DEVICE && reach == Reach::HOST)
+    if (device != NO_DEVICE && accepts == Accepts::HOST)
         refuse(name + ("is on " + device_text(device) + ", but this takes only host memory"),
                MC_NOT_SUPPORTED);
     if (device != NO_DEVICE && described && !py::hasattr(object, "__dlpack_device__"))
@@ -72,33 +75,33 @@ bool Buffer::borrow_buffer(py::handle object) {
 void Buffer::pin_tensor_behind(py::handle array) {
     static const py::handle base = PyUnicode_InternFromString("base");
     static const py::handle obj = PyUnicode_InternFromString("obj");
-    auto lender = py::reinterpret_borrow<py::object>(array);
-    while (PyMemoryView_Check(lender.ptr()) ||
-           std::strcmp(Py_TYPE(lender.ptr())->tp_name, "numpy.ndarray") == 0)
-        lender = lender.attr(PyMemoryView_Check(lender.ptr()) ? obj : base);
-    if (!lender.is_none() && !lender.is(array) &&
-        std::strcmp(Py_TYPE(lender.ptr())->tp_name, "Tensor") == 0 &&
-        py::hasattr(lender, "untyped_storage"))
-        pin.emplace(call_python(lender.attr("untyped_storage"), py::tuple()));
+    auto exporter = py::reinterpret_borrow<py::object>(array);
+    while (PyMemoryView_Check(exporter.ptr()) ||
+           std::strcmp(Py_TYPE(exporter.ptr())->tp_name, "numpy.ndarray") == 0)
+        exporter = exporter.attr(PyMemoryView_Check(exporter.ptr()) ? obj : base);
+    if (!exporter.is_none() && !exporter.is(array) &&
+        std::strcmp(Py_TYPE(exporter.ptr())->tp_name, "Tensor") == 0 &&
+        py::hasattr(exporter, "untyped_storage"))
+        pin.emplace(call_python(exporter.attr("untyped_storage"), py::tuple()));
 }
 
-void Buffer::borrow_tensor(const py::tuple &facts) {
-    auto fact = [&](Py_ssize_t index) { return PyTuple_GET_ITEM(facts.ptr(), index); };
-    data = static_cast<char *>(PyLong_AsVoidPtr(fact(0)));
-    bytes = PyLong_AsSize_t(fact(1));
-    dtype = dtype_numbered(PyLong_AsLong(fact(2)));
-    device = int(PyLong_AsLong(fact(5)));
+void Buffer::borrow_tensor(const py::tuple &fields) {
+    auto field = [&](Py_ssize_t index) { return PyTuple_GET_ITEM(fields.ptr(), index); };
+    data = static_cast<char *>(PyLong_AsVoidPtr(field(0)));
+    bytes = PyLong_AsSize_t(field(1));
+    dtype = dtype_numbered(PyLong_AsLong(field(2)));
+    device = int(PyLong_AsLong(field(5)));
     if (bytes)
-        pin.emplace(fact(4));
+        pin.emplace(field(4));
 }
 
-bool Buffer::is_left_behind() const {
+bool Buffer::is_rebound() const {
     return tensor() && bytes &&
            PyLong_AsVoidPtr(call_python(tensor().attr("data_ptr"), py::tuple()).ptr()) != data;
 }
 
 void Buffer::check_in_place(const char *function) const {
-    if (is_left_behind())
+    if (is_rebound())
         refuse(function +
                std::string(": the tensor has been given other memory, as by set_ or "
                            ".data =, so peers reach only what it had; register it anew"));
@@ -203,13 +206,18 @@ void check_shares(const Buffer &buffer, size_t ranks) {
 
 void bind_buffer(py::module_ &module) {
     py::tuple names(DTYPES.size());
-    for (size_t number = 0; number < DTYPES.size(); number++)
+    py::dict types;
+    for (size_t number = 0; number < DTYPES.size(); number++) {
         names[number] = DTYPES[number].name;
+        types[DTYPES[number].name] = int(DTYPES[number].type);
+    }
     module.attr("DTYPES") = names;
+    module.attr("MC_TYPES") = types;
+    dtype_names = names.release();
 
     module.def("inspect_output", [](const char *function, const char *argument, py::handle object) {
         Buffer buffer({function, argument}, object, Access::WRITE, Order::ROW_MAJOR,
-                      Reach::DEVICE_TOO);
+                      Accepts::HOST_OR_DEVICE);
         return py::make_tuple(buffer.shape(), buffer.dtype.name, buffer.bytes);
     });
 }

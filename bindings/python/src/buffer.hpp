@@ -19,9 +19,9 @@ enum class Order {
     ANY
 };
 
-enum class Reach {
+enum class Accepts {
     HOST,
-    DEVICE_TOO
+    HOST_OR_DEVICE
 };
 
 constexpr int NO_DEVICE = -1;
@@ -33,7 +33,7 @@ std::string device_text(int device);
 class Buffer {
 public:
     Buffer(const Name &name, py::handle object, Access access, Order order = Order::ROW_MAJOR,
-           Reach reach = Reach::HOST);
+           Accepts accepts = Accepts::HOST);
 
     size_t elements() const { return bytes / dtype.bytes(); }
     // In units of `dtype.type`, as the library counts.
@@ -42,9 +42,9 @@ public:
     std::vector<ptrdiff_t> strides() const; // in bytes
     py::handle tensor() const;              // null unless it is torch's
 
-    // Whether its tensor has been pointed at other memory, which no pin can prevent.
-    bool is_left_behind() const;
-    // Raises if so. `function` is the call that finds out.
+    // Whether its tensor now points at other memory, which a pin cannot prevent.
+    bool is_rebound() const;
+    // Raises if so, naming `function`.
     void check_in_place(const char *function) const;
 
     const Name name;
@@ -57,7 +57,7 @@ public:
 private:
     bool borrow_buffer(py::handle object);
     void pin_tensor_behind(py::handle array);
-    void borrow_tensor(const py::tuple &facts);
+    void borrow_tensor(const py::tuple &fields);
     void borrow_capsule();
     void read_dlpack();
 
@@ -67,7 +67,7 @@ private:
         View(const View &) = delete;
         ~View() { PyBuffer_Release(this); }
     } view;
-    py::object owner; // without a view: what _arrays.describe gave
+    py::object owner; // without a view: what _borrow.describe gave
     const dlpack::Tensor *described = nullptr;
     std::optional<Pin> pin;
 };

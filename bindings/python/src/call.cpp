@@ -5,16 +5,16 @@
 namespace meshcomms::python {
 
 Operation::~Operation() {
-    channel->free_request(request);
+    resource->free_request(request);
 }
 
-void Operation::conclude(int status) {
-    Outcome outcome = channel->explain(status);
+void Operation::finalize(int status) {
+    Outcome outcome = resource->explain(status);
     {
         // Python code runs from here on, and so may other threads that wait for this call.
         const auto kept = std::exchange(borrowed, {});
         for (const Buffer *output : std::exchange(outputs, {}))
-            if (output->is_left_behind())
+            if (output->is_rebound())
                 lost_output = output->name + "was given other memory, as by set_ or .data =, while "
                                              "the call was pending, so it lacks the result";
     }
@@ -25,28 +25,26 @@ void Operation::conclude(int status) {
 
 void Operation::await(int status) {
     while (status == MC_PENDING) {
-        if (is_interrupted()) {
-            // Only completion gives the buffers back, and only an abort hastens that.
-            py::error_already_set interruption;
-            channel->abort(reason_for(interruption));
-            without_gil([&] { channel->wait_for(request, INFINITY); });
+        if (Interruption interruption = run_signal_handlers()) {
+            // The library keeps the buffers until the call completes, so abort it and wait.
+            resource->abort(reason_for(*interruption));
+            without_gil([&] { resource->wait_for(request, INFINITY); });
             outputs.clear();
-            conclude(MC_OK);
-            interruption.restore();
-            throw py::error_already_set();
+            finalize(MC_OK);
+            raise_again(*interruption);
         }
-        status = without_gil([&] { return channel->wait_for(request, SLICE_SECONDS); });
+        status = without_gil([&] { return resource->wait_for(request, SIGNAL_POLL_SECONDS); });
     }
-    conclude(status);
+    finalize(status);
 }
 
 struct Work {
-    Held<Operation> operation; // none: a blocking call, which has succeeded
-    py::object order;          // as in Call
+    Ref<Operation> operation; // none: a blocking call, which has succeeded
+    py::object order;         // as in Call
 
     int poll(double seconds) const {
         return without_gil(
-            [&] { return operation->channel->wait_for(operation->request, seconds); });
+            [&] { return operation->resource->wait_for(operation->request, seconds); });
     }
 
     void join() const {
@@ -65,32 +63,32 @@ struct Work {
         if (!operation)
             return;
         join();
-        Channel::Visit visit(*operation->channel, nullptr);
-        operation->await(poll(SLICE_SECONDS));
+        Resource::Guard guard(*operation->resource, nullptr);
+        operation->await(poll(SIGNAL_POLL_SECONDS));
     }
 
     bool is_completed() const {
         if (!operation)
             return true;
-        Channel::Visit visit(*operation->channel, nullptr);
+        Resource::Guard guard(*operation->resource, nullptr);
         int status = poll(0);
         if (status != MC_PENDING)
-            operation->conclude(status);
+            operation->finalize(status);
         return status != MC_PENDING;
     }
 };
 
 static py::handle finished_work;
 
-Call::Call(Channel &channel, const char *function, py::handle async_op, py::handle timeout)
+Call::Call(Resource &resource, const char *function, py::handle async_op, py::handle timeout)
     : function(function), is_asynchronous(read_flag(name("async_op"), async_op)),
       timeout(read_timeout(function, timeout)), operation(new Operation) {
-    operation->channel = channel.shared_from_this();
-    Shared::sweep();
+    operation->resource = resource.shared_from_this();
+    RefCounted::delete_released();
 }
 
 const Buffer &Call::borrow(const Name &name, py::handle object, Access access) {
-    auto buffer = std::make_shared<Buffer>(name, object, access, Order::ROW_MAJOR, reach);
+    auto buffer = std::make_shared<Buffer>(name, object, access, Order::ROW_MAJOR, accepts);
     const Buffer &kept = *buffer;
     first = first ? first : &kept;
     if (kept.device != first->device)
@@ -111,7 +109,7 @@ py::object Call::finish(int status) {
     }
     if (status != MC_OK) {
         Operation::on_completion(operation.get(), status); // a refused call runs no callback
-        operation->conclude(status);
+        operation->finalize(status);
     }
     if (order) {
         call_python(order.attr("mark"), py::tuple());

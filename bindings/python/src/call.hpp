@@ -1,38 +1,38 @@
 // A call that has a request: the buffers that it borrows, the wait for it, and meshcomms.Work.
-// A blocking call has one too, since only then can its wait stop to run signal handlers.
+// Blocking calls use a request too, so that their waits can pause to run signal handlers.
 #pragma once
 
 #include "buffer.hpp"
-#include "channel.hpp"
+#include "resource.hpp"
 
 namespace meshcomms::python {
 
 // Held by the Call and then the Work, and by the library until an asynchronous call completes.
-struct Operation : Shared {
+struct Operation : RefCounted {
     ~Operation() override;
 
     // The library's callback.
     template <class Status>
     static void on_completion(void *context, Status) {
         auto *self = static_cast<Operation *>(context);
-        --self->channel->uses;
+        --self->resource->uses;
         self->release_later();
     }
 
     // Each raises the call's error. `status` is what the last wait gave.
     void await(int status);
-    void conclude(int status);
+    void finalize(int status);
 
-    std::shared_ptr<Channel> channel;
+    std::shared_ptr<Resource> resource;
     void *request = nullptr;
     std::vector<std::shared_ptr<void>> borrowed;
     std::vector<const Buffer *> outputs; // the tensors among them that an asynchronous call writes
-    std::string lost_output;             // the error, if one of those was left behind
+    std::string lost_output;             // the error, if one of those was rebound
 };
 
 class Call {
 public:
-    Call(Channel &channel, const char *function, py::handle async_op, py::handle timeout);
+    Call(Resource &resource, const char *function, py::handle async_op, py::handle timeout);
 
     Name name(const char *argument) const { return {function, argument}; }
 
@@ -48,8 +48,8 @@ public:
     // Passes an mc_call or rt_call to `submit`, without the GIL, and returns a Work.
     template <class Options, class Submit>
     py::object run(Options options, Submit submit) {
-        Channel &channel = *operation->channel;
-        Channel::Visit visit(channel, function);
+        Resource &resource = *operation->resource;
+        Resource::Guard guard(resource, function);
         std::remove_pointer_t<decltype(options.request)> request = nullptr;
         options.size = sizeof options;
         options.request = &request;
@@ -57,13 +57,13 @@ public:
         if (is_asynchronous) {
             options.callback = Operation::on_completion;
             options.context = operation.get();
-            operation->hold();
-            ++channel.uses;
+            operation->retain();
+            ++resource.uses;
         }
         int status = without_gil([&] {
             int accepted = submit(&options);
             bool waits = accepted == MC_OK && !is_asynchronous;
-            return waits ? channel.wait_for(request, SLICE_SECONDS) : accepted;
+            return waits ? resource.wait_for(request, SIGNAL_POLL_SECONDS) : accepted;
         });
         operation->request = request;
         return finish(status);
@@ -72,18 +72,18 @@ public:
     const char *const function;
 
 protected:
-    Reach reach = Reach::HOST;
+    Accepts accepts = Accepts::HOST;
     const Buffer *first = nullptr; // all are on its device
     std::vector<const Buffer *> on_device;
     bool is_asynchronous;
     double timeout;
-    // For a device call on torch's tensors: what keeps them, and orders streams after the call.
+    // For a device call on torch's tensors: keeps them alive, and makes streams wait for the call.
     py::object order;
 
 private:
     py::object finish(int status);
 
-    Held<Operation> operation;
+    Ref<Operation> operation;
 };
 
 void bind_work(py::module_ &module);

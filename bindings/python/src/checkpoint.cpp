@@ -78,9 +78,9 @@ static mc_comm *handle_of(const Comm *comm) {
 template <class Function>
 static void call_with(mc_checkpoint_options options, Comm *comm, const char *name,
                       Function function) {
-    std::optional<Channel::Visit> visit;
+    std::optional<Resource::Guard> guard;
     if (comm)
-        visit.emplace(*comm, name);
+        guard.emplace(*comm, name);
     std::atomic<bool> is_stopped{false};
     options.context = &is_stopped;
     options.progress = [](void *flag, uint64_t, uint64_t) {
@@ -91,7 +91,7 @@ static void call_with(mc_checkpoint_options options, Comm *comm, const char *nam
         if (comm)
             mc_comm_abort(comm->handle, reason);
     };
-    finish_aside([&] { return outcome_of(function(&options)); }, stop).check();
+    run_on_thread([&] { return outcome_of(function(&options)); }, stop).check();
 }
 
 static void save_checkpoint(Comm *comm, const std::string &path, const StateArrays &arrays,

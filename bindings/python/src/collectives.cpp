@@ -1,4 +1,4 @@
-// Collectives and messages: checks that buffers fit each other, which the library cannot see.
+// Collectives and messages. The library sees only pointers, so the buffers' sizes are checked here.
 #include "comm.hpp"
 #include "interruption.hpp"
 #include "streams.hpp"
@@ -11,7 +11,7 @@ class CommCall : public Call {
 public:
     CommCall(Comm &comm, const char *function, Any async_op, Any timeout)
         : Call(comm, function, async_op, timeout), comm(comm) {
-        reach = Reach::DEVICE_TOO;
+        accepts = Accepts::HOST_OR_DEVICE;
     }
 
     // Makes the call `library_function(comm, arguments..., options)`.
@@ -24,7 +24,7 @@ public:
         };
         if (on_device.empty())
             return run(options, submit);
-        const Channel::Visit visit(comm, function);
+        const Resource::Guard guard(comm, function);
         choose_stream(options);
         // NCCL blocks in its first call with a peer, until the peer makes its own.
         const CtrlCWatch watch([this](const char *reason) { mc_comm_abort(comm.handle, reason); });
@@ -50,7 +50,7 @@ public:
 
 private:
     void choose_stream(mc_call &options) {
-        // The library would do this by itself, but deaf to signals.
+        // The library would do this by itself, but Ctrl-C could not interrupt it.
         if (!comm.is_attached)
             comm.attach(function, first->device, comm.is_reproducible, timeout);
         py::list tensors;
@@ -60,7 +60,7 @@ private:
         const py::object all =
             tensors.size() == on_device.size() ? tensors : py::object(py::none());
         const py::tuple launch =
-            call_python(comm.launcher, py::make_tuple(first->device, is_asynchronous, all));
+            call_python(comm.stream_selector, py::make_tuple(first->device, is_asynchronous, all));
         Place{first->device, PyLong_AsVoidPtr(launch[0].ptr())}.fill(options);
         is_asynchronous |= launch[1].cast<bool>();
         if (!launch[2].is_none())

@@ -23,11 +23,11 @@ Comm::~Comm() {
 }
 
 Outcome Comm::destroy() {
-    mc_comm *doomed = std::exchange(handle, nullptr);
-    if (!doomed || is_inherited())
+    mc_comm *closing = std::exchange(handle, nullptr);
+    if (!closing || is_inherited())
         return {};
     Outcome outcome = without_gil([&] {
-        return outcome_of(CallbackScope::is_stranded() ? MC_ABORTED : mc_comm_destroy(doomed));
+        return outcome_of(CallbackScope::is_cut_short() ? MC_ABORTED : mc_comm_destroy(closing));
     });
     auto closed = std::make_unique<decltype(windows)>(std::exchange(windows, {}));
     if (outcome.status != MC_OK)
@@ -36,24 +36,23 @@ Outcome Comm::destroy() {
 }
 
 void Comm::attach(const char *function, int device, bool reproducible, double timeout) {
-    Visit visit(*this, function);
+    Guard guard(*this, function);
     const mc_device_options options{sizeof options, timeout, reproducible, 0};
-    finish_aside([&] { return outcome_of(mc_comm_attach_device(handle, device, &options)); },
-                 [&](const char *reason) { mc_comm_abort(handle, reason); })
+    run_on_thread([&] { return outcome_of(mc_comm_attach_device(handle, device, &options)); },
+                  [&](const char *reason) { mc_comm_abort(handle, reason); })
         .check();
     is_attached = true;
     is_reproducible = reproducible;
 }
 
-void Comm::leave_all() {
-    // A program may end with calls still on its streams, which peers count on.
-    const auto patience = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+void Comm::close_all() {
+    const auto deadline = std::chrono::steady_clock::now() + EXIT_TIMEOUT;
     for (Comm *comm : all_comms()) {
         if (!comm->handle || comm->is_inherited())
             continue;
-        while (comm->is_attached && comm->uses > 0 && std::chrono::steady_clock::now() < patience)
+        while (comm->is_attached && comm->uses > 0 && std::chrono::steady_clock::now() < deadline)
             std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        if (comm->uses > 0 || CallbackScope::is_stranded())
+        if (comm->uses > 0 || CallbackScope::is_cut_short())
             mc_comm_abort(comm->handle, "its interpreter exited with calls pending");
         else
             mc_comm_destroy(comm->handle);
@@ -63,7 +62,7 @@ void Comm::leave_all() {
 void Comm::abort(const std::string &reason) {
     if (!handle)
         return;
-    Visit visit(*this, nullptr);
+    Guard guard(*this, nullptr);
     without_gil([&] { mc_comm_abort(handle, reason.empty() ? nullptr : reason.c_str()); });
 }
 

@@ -9,7 +9,7 @@ namespace meshcomms::python {
 
 struct Window;
 
-class Comm final : public Channel {
+class Comm final : public Resource {
 public:
     Comm();
     ~Comm() override;
@@ -21,14 +21,14 @@ public:
 
     void attach(const char *function, int device, bool reproducible, double timeout);
 
-    // For when the interpreter is gone: peers then see ranks that left, and not ones that died.
-    static void leave_all();
+    // Runs after the interpreter has ended, so that peers see a clean exit and not a crash.
+    static void close_all();
 
     mc_comm *handle = nullptr;
     int rank = 0, size = 0;
-    py::object launcher; // a _streams.Launcher
+    py::object stream_selector; // a _streams.StreamSelector
     bool is_attached = false, is_reproducible = false;
-    // Freeing a window is a collective, so one that the program drops stays here, exposed.
+    // Freeing a window is a collective, so one that the program drops stays registered here.
     std::map<int, std::shared_ptr<Window>> windows;
     int windows_made = 0;
 

@@ -1,20 +1,21 @@
-// The ways to a communicator: creation, split and shrink.
+// Creating, splitting and shrinking communicators.
 #include "comm.hpp"
+#include "interruption.hpp"
 
 #include <meshcomms/launcher.h>
 #include <pybind11/stl.h>
 
 namespace meshcomms::python {
 
-// A communicator on its way, which the job that makes it owns.
-struct Birth {
-    Birth(const char *function, py::handle wanted_name, py::handle wanted_timeout)
+// A communicator that is being created. The job owns it, since an interrupted job may be detached.
+struct PendingComm {
+    PendingComm(const char *function, py::handle wanted_name, py::handle wanted_timeout)
         : timeout(read_timeout(function, wanted_timeout)) {
         if (!wanted_name.is_none())
             name = read_text({function, "name"}, wanted_name);
     }
 
-    ~Birth() {
+    ~PendingComm() {
         if (handle)
             without_gil([&] { mc_comm_destroy(handle); });
     }
@@ -31,24 +32,24 @@ struct Birth {
 static std::shared_ptr<Comm> wrap(mc_comm *handle) {
     if (!handle)
         return nullptr;
-    auto comm = make_channel<Comm>();
+    auto comm = make_resource<Comm>();
     comm->handle = handle;
     comm->rank = mc_rank(handle);
     comm->size = mc_size(handle);
     return comm;
 }
 
-// Creation has no handle to abort, so its store fails instead once it has been cancelled.
-struct Meeting : Birth {
-    using Birth::Birth;
+// There is no handle to abort during the bootstrap, so cancelling makes its store fail instead.
+struct Bootstrap : PendingComm {
+    using PendingComm::PendingComm;
 
     static mc_status set(void *context, const char *key, const void *value, size_t bytes) {
-        auto &self = *static_cast<Meeting *>(context);
+        auto &self = *static_cast<Bootstrap *>(context);
         if (self.is_cancelled)
             return MC_ABORTED;
         if (self.built_in)
             return self.built_in->set(self.built_in->context, key, value, bytes);
-        return self.ask_python([&] {
+        return self.call_store([&] {
             py::bytes data(static_cast<const char *>(value), bytes);
             call_python(self.store.attr("set"), py::make_tuple(to_python(key), data));
             return MC_OK;
@@ -57,12 +58,12 @@ struct Meeting : Birth {
 
     static mc_status get(void *context, const char *key, double timeout, void *value,
                          size_t capacity, size_t *bytes) {
-        auto &self = *static_cast<Meeting *>(context);
+        auto &self = *static_cast<Bootstrap *>(context);
         if (self.is_cancelled)
             return MC_ABORTED;
         if (self.built_in)
             return self.built_in->get(self.built_in->context, key, timeout, value, capacity, bytes);
-        return self.ask_python([&] {
+        return self.call_store([&] {
             py::object found = call_python(self.store.attr("get"), py::make_tuple(to_python(key)));
             if (found.is_none())
                 return MC_TIMEOUT;
@@ -73,11 +74,11 @@ struct Meeting : Birth {
         });
     }
 
-    template <class Question>
-    mc_status ask_python(Question question) {
+    template <class Function>
+    mc_status call_store(Function function) {
         CallbackScope scope;
         try {
-            return scope ? question() : MC_ABORTED;
+            return scope ? function() : MC_ABORTED;
         } catch (const py::error_already_set &error) {
             if (!store_error)
                 store_error = error.value();
@@ -106,25 +107,25 @@ struct Meeting : Birth {
 
 static std::shared_ptr<Comm> create(py::handle name, py::handle timeout, const py::object &store,
                                     py::handle rank, py::handle size) {
-    auto meeting = std::make_shared<Meeting>("new_comm", name, timeout);
+    auto bootstrap = std::make_shared<Bootstrap>("new_comm", name, timeout);
     if (!store.is_none()) {
-        meeting->store = store;
-        meeting->rank = read_rank({"new_comm", "rank"}, rank);
-        meeting->size = read_rank({"new_comm", "size"}, size);
+        bootstrap->store = store;
+        bootstrap->rank = read_rank({"new_comm", "rank"}, rank);
+        bootstrap->size = read_rank({"new_comm", "size"}, size);
     }
-    Outcome outcome = run_aside([meeting] { return meeting->join(); },
-                                [&](const std::string &) { meeting->is_cancelled = true; });
-    if (outcome.status != MC_OK && meeting->store_error) {
-        outcome.message += ": " + std::string(py::repr(meeting->store_error));
+    Outcome outcome = run_detachable([bootstrap] { return bootstrap->join(); },
+                                     [&](const std::string &) { bootstrap->is_cancelled = true; });
+    if (outcome.status != MC_OK && bootstrap->store_error) {
+        outcome.message += ": " + std::string(py::repr(bootstrap->store_error));
         py::object exception = exception_for(outcome);
-        exception.attr("__cause__") = meeting->store_error;
+        exception.attr("__cause__") = bootstrap->store_error;
         raise_exception(exception);
     }
     check(outcome);
-    return wrap(std::exchange(meeting->handle, nullptr));
+    return wrap(std::exchange(bootstrap->handle, nullptr));
 }
 
-static std::optional<std::pair<int, int>> launcher_place() {
+static std::optional<std::pair<int, int>> rank_from_env() {
     std::pair<int, int> place;
     mc_status status = mc_rank_from_env(&place.first, &place.second);
     if (status == MC_NOT_FOUND)
@@ -136,8 +137,8 @@ static std::optional<std::pair<int, int>> launcher_place() {
 static py::list create_local(py::handle size, py::handle name, py::handle timeout) {
     const char *function = "new_local_comms";
     int ranks = read_rank({function, "size"}, size);
-    Birth birth(function, name, timeout);
-    mc_comm_options options = birth.options();
+    PendingComm pending(function, name, timeout);
+    mc_comm_options options = pending.options();
     std::vector<mc_comm *> handles(MC_MAX_RANKS_PER_HOST);
     check(outcome_of(
         without_gil([&] { return mc_comm_create_local(ranks, &options, handles.data()); })));
@@ -150,12 +151,12 @@ static py::list create_local(py::handle size, py::handle name, py::handle timeou
 template <class Derive>
 static std::shared_ptr<Comm> derive(Comm &parent, const char *function, py::handle name,
                                     py::handle timeout, Derive make_child) {
-    auto birth = std::make_shared<Birth>(function, name, timeout);
-    check(run_aside(parent, function, [&parent, birth, make_child] {
-        mc_comm_options options = birth->options();
-        return outcome_of(make_child(parent.handle, &options, &birth->handle));
+    auto pending = std::make_shared<PendingComm>(function, name, timeout);
+    check(run_detachable(parent, function, [&parent, pending, make_child] {
+        mc_comm_options options = pending->options();
+        return outcome_of(make_child(parent.handle, &options, &pending->handle));
     }));
-    std::shared_ptr<Comm> child = wrap(std::exchange(birth->handle, nullptr));
+    std::shared_ptr<Comm> child = wrap(std::exchange(pending->handle, nullptr));
     if (child)
         child->is_reproducible = parent.is_reproducible;
     return child;
@@ -176,17 +177,17 @@ static std::shared_ptr<Comm> shrink(Comm &parent, const std::vector<int> &exclud
     });
 }
 
-template <int (*question)(const mc_comm *, int)>
+template <int (*function)(const mc_comm *, int)>
 static std::vector<int> for_each_rank(const Comm &comm) {
     std::vector<int> answers(comm.size);
     for (int rank = 0; rank < comm.size; rank++)
-        answers[rank] = question(comm.handle, rank);
+        answers[rank] = function(comm.handle, rank);
     return answers;
 }
 
 void bind_creation(py::module_ &module, CommClass &comm) {
     module.def("create", create);
-    module.def("launcher_place", launcher_place);
+    module.def("rank_from_env", rank_from_env);
     module.def("create_local", create_local);
     comm.def("split", split)
         .def("shrink", shrink)
@@ -195,7 +196,8 @@ void bind_creation(py::module_ &module, CommClass &comm) {
         .def("name", [](const Comm &self) { return to_python(mc_comm_name(self.handle)); })
         .def("hosts", for_each_rank<mc_host_of>)
         .def("parent_ranks", for_each_rank<mc_parent_rank>)
-        .def("set_launcher", [](Comm &self, py::object given) { self.launcher = std::move(given); })
+        .def("set_stream_selector",
+             [](Comm &self, py::object given) { self.stream_selector = std::move(given); })
         .def("attach",
              [](Comm &self, int device, py::handle reproducible, py::handle timeout) {
                  const char *function = "attach_device";
@@ -208,7 +210,7 @@ void bind_creation(py::module_ &module, CommClass &comm) {
                  self.abort(read_text({"abort", "reason"}, reason));
              })
         .def("error", [](Comm &self) {
-            Channel::Visit visit(self, "get_error");
+            Resource::Guard guard(self, "get_error");
             Outcome outcome = outcome_of(mc_comm_status(self.handle));
             return outcome.status == MC_OK ? py::none() : exception_for(outcome);
         });

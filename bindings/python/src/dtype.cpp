@@ -5,27 +5,6 @@
 
 namespace meshcomms::python {
 
-const std::array<Dtype, 18> DTYPES = {{
-    {"float32", MC_FLOAT32, 1, dlpack::FLOAT, "f"},
-    {"float64", MC_FLOAT64, 1, dlpack::FLOAT, "d"},
-    {"float16", MC_FLOAT16, 1, dlpack::FLOAT, "e"},
-    {"bfloat16", MC_BFLOAT16, 1, dlpack::BFLOAT, nullptr},
-    {"float8_e4m3fn", MC_FLOAT8_E4M3, 1, dlpack::FLOAT8_E4M3FN, nullptr},
-    {"float8_e5m2", MC_FLOAT8_E5M2, 1, dlpack::FLOAT8_E5M2, nullptr},
-    {"bool", MC_BOOL, 1, dlpack::BOOL, "?"},
-    {"int8", MC_INT8, 1, dlpack::INT, "b"},
-    {"uint8", MC_UINT8, 1, dlpack::UINT, "B"},
-    {"int16", MC_INT16, 1, dlpack::INT, "h"},
-    {"uint16", MC_UINT16, 1, dlpack::UINT, "H"},
-    {"int32", MC_INT32, 1, dlpack::INT, "i"},
-    {"uint32", MC_UINT32, 1, dlpack::UINT, "I"},
-    {"int64", MC_INT64, 1, dlpack::INT, "q"},
-    {"uint64", MC_UINT64, 1, dlpack::UINT, "Q"},
-    {"complex32", MC_FLOAT16, 2, dlpack::COMPLEX, nullptr},
-    {"complex64", MC_FLOAT32, 2, dlpack::COMPLEX, "Zf"},
-    {"complex128", MC_FLOAT64, 2, dlpack::COMPLEX, "Zd"},
-}};
-
 std::string Dtype::text() const {
     return is_opaque() ? "an unknown type of " + std::to_string(parts) + " bytes" : name;
 }

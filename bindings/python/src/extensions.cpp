@@ -1,43 +1,24 @@
-// The collectives and windows of ncclx: checks that buffers are long enough, which it cannot see.
+// The collectives and windows of ncclx. It sees only pointers, so buffer sizes are checked here.
 #include "nccl_comm.hpp"
 
 namespace meshcomms::python {
 
 using Any = py::handle;
 
-static std::optional<ncclDataType_t> nccl_type(const Dtype &dtype) {
-    static const std::map<mc_type, ncclDataType_t> types = {{MC_INT8, ncclInt8},
-                                                            {MC_UINT8, ncclUint8},
-                                                            {MC_INT32, ncclInt32},
-                                                            {MC_UINT32, ncclUint32},
-                                                            {MC_INT64, ncclInt64},
-                                                            {MC_UINT64, ncclUint64},
-                                                            {MC_FLOAT16, ncclFloat16},
-                                                            {MC_FLOAT32, ncclFloat32},
-                                                            {MC_FLOAT64, ncclFloat64},
-                                                            {MC_BFLOAT16, ncclBfloat16},
-                                                            {MC_FLOAT8_E4M3, ncclFloat8e4m3},
-                                                            {MC_FLOAT8_E5M2, ncclFloat8e5m2}};
-    const auto found = types.find(dtype.type);
-    if (found == types.end() || dtype.parts > 1 || dtype.is_opaque())
-        return std::nullopt;
-    return found->second;
-}
-
 static ncclDataType_t type_to_reduce(const Buffer &buffer) {
-    if (const auto type = nccl_type(buffer.dtype))
-        return *type;
+    if (buffer.dtype.nccl)
+        return *buffer.dtype.nccl;
     refuse(buffer.name + ("is " + buffer.dtype.text() + ", which NCCL cannot reduce"),
            MC_NOT_SUPPORTED);
 }
 
 // A type that NCCL lacks moves as one of the same size.
 static ncclDataType_t type_to_move(const Buffer &buffer) {
-    if (const auto type = nccl_type(buffer.dtype))
-        return *type;
+    if (buffer.dtype.nccl)
+        return *buffer.dtype.nccl;
     for (const Dtype &other : DTYPES)
-        if (const auto type = nccl_type(other); type && other.bytes() == buffer.dtype.bytes())
-            return *type;
+        if (other.nccl && other.bytes() == buffer.dtype.bytes())
+            return *other.nccl;
     refuse(buffer.name + ("is " + buffer.dtype.text() + ", and NCCL has no type of that size"),
            MC_NOT_SUPPORTED);
 }
@@ -119,13 +100,13 @@ static void device_all_to_all_v(NcclComm &comm, Any output, Any input, Any outpu
     check_same_type(out, in);
     auto *to = elements_of<int64_t>(call.reads("output_counts", output_counts), "int64", comm.size);
     auto *from = elements_of<int64_t>(call.reads("input_counts", input_counts), "int64", comm.size);
-    const size_t most = read_size(call.name("max_count"), max_count);
+    const size_t limit = read_size(call.name("max_count"), max_count);
     call.run(
         [&, type = type_to_move(in)](cudaStream_t stream) {
             return ncclxDeviceAllToAllv(in.data, in.elements(), from, out.data, out.elements(), to,
-                                        most, type, comm.handle, stream);
+                                        limit, type, comm.handle, stream);
         },
-        most ? Waits::NO : Waits::YES);
+        limit ? Waits::NO : Waits::YES);
 }
 
 // ---- Mixture of experts ----
@@ -260,12 +241,12 @@ static void end_registration(NcclComm &comm, int number) {
     if (!comm.registrations.count(number))
         return;
     NcclCall call(comm, "free");
-    const auto ending = find_registration(call, number);
-    if (ending.use_count() > 2)
+    const auto registration = find_registration(call, number);
+    if (registration.use_count() > 2)
         refuse("free: another thread is using it");
     comm.registrations.erase(number);
-    finish_aside([&] { return ending->end(); },
-                 [&](const char *reason) { ncclxCommAbort(comm.handle, reason); })
+    run_on_thread([&] { return registration->end(); },
+                  [&](const char *reason) { ncclxCommAbort(comm.handle, reason); })
         .check();
 }
 

@@ -1,18 +1,11 @@
 #include "interpreter.hpp"
 
-#include <unistd.h>
-
 namespace meshcomms::python {
 
 static std::atomic<bool> callbacks_forbidden;
 static std::atomic<int> callbacks_running;
 static thread_local int callback_depth;
-static std::atomic<Shared *> unheld; // a stack with no lock, which a fork could leave taken
-
-void sleep_for_ever() {
-    for (;;)
-        pause();
-}
+static std::atomic<RefCounted *> released; // lock-free, since a fork could leave a lock held
 
 py::object adopt(PyObject *result) {
     if (!result)
@@ -25,8 +18,19 @@ py::object call_python(py::handle function, const py::tuple &arguments) {
         unless_exiting([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); }));
 }
 
-bool is_interrupted() {
-    return PyErr_CheckSignals() != 0 || Py_MakePendingCalls() != 0;
+Interruption run_signal_handlers() {
+    if (PyErr_CheckSignals() == 0 && Py_MakePendingCalls() == 0)
+        return std::nullopt;
+    return py::error_already_set();
+}
+
+void raise_again(py::error_already_set &interruption) {
+    interruption.restore();
+    throw py::error_already_set();
+}
+
+std::string reason_for(const py::error_already_set &interruption) {
+    return std::string("interrupted by ") + Py_TYPE(interruption.value().ptr())->tp_name;
 }
 
 CallbackScope::CallbackScope() {
@@ -58,31 +62,31 @@ void CallbackScope::forbid() {
     callbacks_forbidden = true;
 }
 
-bool CallbackScope::is_stranded() {
+bool CallbackScope::is_cut_short() {
     return callbacks_forbidden && callbacks_running > 0;
 }
 
-void Shared::release() {
-    // The last hold on a communicator may go with this one, and a callback must not destroy that.
+void RefCounted::release() {
+    // This may hold the last reference to a communicator, which a callback must not destroy.
     if (CallbackScope::is_active_here())
         release_later();
-    else if (--holders == 0)
+    else if (--references == 0)
         delete this;
 }
 
-void Shared::release_later() {
-    if (--holders > 0)
+void RefCounted::release_later() {
+    if (--references > 0)
         return;
-    next_unheld = unheld.load();
-    while (!unheld.compare_exchange_weak(next_unheld, this)) {
+    next_released = released.load();
+    while (!released.compare_exchange_weak(next_released, this)) {
     }
 }
 
-void Shared::sweep() {
-    if (!unheld.load(std::memory_order_relaxed) || CallbackScope::is_active_here())
+void RefCounted::delete_released() {
+    if (!released.load(std::memory_order_relaxed) || CallbackScope::is_active_here())
         return;
-    for (Shared *next = unheld.exchange(nullptr); next;)
-        delete std::exchange(next, next->next_unheld);
+    for (RefCounted *next = released.exchange(nullptr); next;)
+        delete std::exchange(next, next->next_released);
 }
 
 } // namespace meshcomms::python

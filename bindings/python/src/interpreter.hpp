@@ -1,34 +1,15 @@
-// Living with the interpreter: its lock, its signals, its reference counts and its exit.
+// Python's GIL, signal handlers, reference counts and exit, as the extension uses them.
 #pragma once
 
+#include "../meshcomms/csrc/signals.hpp"
 #include "errors.hpp"
-
-#include <atomic>
-#include <memory>
 
 namespace meshcomms::python {
 
-[[noreturn]] void sleep_for_ever();
-
-// Makes a call of Python's C API. An exiting interpreter ends the threads that want its lock by
-// unwinding them, which would run our destructors without it. Such a thread stops here instead.
-template <class Function>
-auto unless_exiting(Function function) noexcept {
-    try {
-        return function();
-    } catch (...) {
-        sleep_for_ever();
-    }
-}
-
+// The caller holds the GIL.
 template <class Function>
 auto without_gil(Function function) {
-    struct Released {
-        PyThreadState *state = PyEval_SaveThread();
-        ~Released() {
-            unless_exiting([this] { PyEval_RestoreThread(state); });
-        }
-    } released;
+    const GilRelease unlocked(true);
     return function();
 }
 
@@ -37,8 +18,13 @@ py::object adopt(PyObject *result);
 
 py::object call_python(py::handle function, const py::tuple &arguments);
 
-// Runs the signal handlers that are due, and returns whether one has raised.
-bool is_interrupted();
+// What a signal handler has raised, if anything.
+using Interruption = std::optional<py::error_already_set>;
+
+Interruption run_signal_handlers();
+[[noreturn]] void raise_again(py::error_already_set &interruption);
+// The reason that an abort gives the peers.
+std::string reason_for(const py::error_already_set &interruption);
 
 // The scope in which one of the library's callbacks runs Python code, on any thread. It converts to
 // false, and holds no GIL, once the interpreter has begun to exit.
@@ -51,38 +37,38 @@ public:
 
     static bool is_active_here();
     static void forbid();
-    // Whether exit has caught a callback half way, so that its thread may never go on.
-    static bool is_stranded();
+    // Whether the exit began during a callback, whose thread may then never resume.
+    static bool is_cut_short();
 
 private:
     bool entered = false;
     PyGILState_STATE state = PyGILState_UNLOCKED;
 };
 
-// What holds Python objects, and is shared with threads that cannot take the GIL to release them.
-class Shared {
+// An object that holds Python objects, and is shared with threads that cannot take the GIL.
+class RefCounted {
 public:
-    Shared() = default;
-    Shared(const Shared &) = delete;
-    virtual ~Shared() = default;
+    RefCounted() = default;
+    RefCounted(const RefCounted &) = delete;
+    virtual ~RefCounted() = default;
 
-    void hold() { ++holders; }
+    void retain() { ++references; }
     // With the GIL.
     void release();
-    // From anywhere. If that was the last hold, a later `sweep` deletes the object.
+    // Without the GIL. After the last reference, a later `delete_released` deletes the object.
     void release_later();
-    static void sweep();
+    static void delete_released();
 
 private:
-    std::atomic<int> holders{1};
-    Shared *next_unheld = nullptr;
+    std::atomic<int> references{1};
+    RefCounted *next_released = nullptr;
 };
 
 struct Release {
-    void operator()(Shared *shared) const { shared->release(); }
+    void operator()(RefCounted *object) const { object->release(); }
 };
 
 template <class T>
-using Held = std::unique_ptr<T, Release>;
+using Ref = std::unique_ptr<T, Release>;
 
 } // namespace meshcomms::python

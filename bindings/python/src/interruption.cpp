@@ -1,137 +1,127 @@
 #include "interruption.hpp"
 
-#include <future>
 #include <mutex>
-#include <semaphore.h>
-#include <sys/syscall.h>
-#include <thread>
-#include <unistd.h>
 
 namespace meshcomms::python {
 
-void Ending::check() {
-    if (interruption) {
-        interruption->restore();
-        throw py::error_already_set();
-    }
+void JobResult::check() {
+    if (interruption)
+        raise_again(*interruption);
     python::check(outcome);
 }
 
-// Only the main thread runs Python's handlers.
-static bool takes_signals() {
-    return syscall(SYS_gettid) == getpid();
-}
-
-Ending finish_aside(const Job &job, const Cancel &cancel, double grace) {
-    if (!takes_signals())
+JobResult run_on_thread(const Job &job, const Cancel &cancel, double grace) {
+    if (!on_main_thread())
         return {without_gil(job), {}};
-    Ending ending;
     std::future<Outcome> outcome = std::async(std::launch::async, job);
     auto ends_within = [&](double seconds) {
-        const std::chrono::duration<double> time(seconds);
-        return without_gil([&] { return outcome.wait_for(time) == std::future_status::ready; });
+        return without_gil([&] { return is_ready_within(outcome, seconds); });
     };
-    while (!ending.interruption && !ends_within(SLICE_SECONDS))
-        if (is_interrupted())
-            ending.interruption.emplace();
-    // In slices, so that a time in which the whole process stood still counts as only one.
-    while (ending.interruption && grace > 0 && !ends_within(SLICE_SECONDS))
-        grace -= SLICE_SECONDS;
-    if (ending.interruption && !ends_within(0))
-        without_gil([&, reason = reason_for(*ending.interruption)] { cancel(reason.c_str()); });
-    ending.outcome = without_gil([&] { return outcome.get(); });
-    return ending;
+    Interruption interruption = wait_interruptibly(ends_within, run_signal_handlers);
+    // In short waits, so that a suspension of the process uses up only one of them.
+    while (interruption && grace > 0 && !ends_within(SIGNAL_POLL_SECONDS))
+        grace -= SIGNAL_POLL_SECONDS;
+    if (interruption && !ends_within(0))
+        without_gil([&, reason = reason_for(*interruption)] { cancel(reason.c_str()); });
+    return {without_gil([&] { return outcome.get(); }), std::move(interruption)};
 }
 
-// The thread of a CtrlCWatch, which overhears SIGINT.
-struct Sentinel {
-    static Sentinel &of_this_process() {
-        if (!instance || instance.load()->process != getpid()) {
-            auto fresh = std::make_unique<Sentinel>();
-            sem_init(&fresh->signals, 0, 0);
-            std::thread(&Sentinel::serve, fresh.get()).detach();
-            instance = fresh.release();
-        }
-        return *instance;
+// What the listener thread shares with the active CtrlCWatch.
+struct WatchState {
+    void on_signal() {
+        const std::lock_guard lock(cancelling);
+        // Read in this order, so that a watch that ends with no signal need not take the lock.
+        if (const Cancel *current = SigintListener::has_fired ? cancel.load() : nullptr)
+            (*current)("interrupted by KeyboardInterrupt");
     }
 
-    static void overhear(int number) {
-        const int saved = errno;
-        next_handler.load()(number);
-        instance.load()->has_heard = true;
-        sem_post(&instance.load()->signals);
-        errno = saved;
-    }
-
-    void serve() {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, nullptr);
-        pthread_setname_np(pthread_self(), "mc-ctrl-c");
-        for (;;) {
-            sem_wait(&signals);
-            const std::lock_guard lock(cancelling);
-            // In this order, a watch that ends without having heard is not in use.
-            if (const Cancel *current = has_heard ? cancel.load() : nullptr)
-                (*current)("interrupted by KeyboardInterrupt");
-        }
-    }
-
-    static inline std::atomic<Sentinel *> instance;
-    static inline std::atomic<void (*)(int)> next_handler;
-
-    const pid_t process = getpid();
-    sem_t signals{};
+    bool is_listening = false;
     std::mutex cancelling;
     std::atomic<const Cancel *> cancel{nullptr};
-    std::atomic<bool> has_heard{false};
 };
 
-static bool ctrl_c_raises() {
-    static py::handle signals; // a static initialiser's lock could deadlock with the GIL
-    if (!signals)
-        signals = py::module_::import("_signal").release(); // `signal` takes microseconds
-    return signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"));
-}
-
-CtrlCWatch::CtrlCWatch(Cancel wanted) : cancel(std::move(wanted)) {
-    if (!takes_signals() || !ctrl_c_raises())
+CtrlCWatch::CtrlCWatch(Cancel on_ctrl_c) : cancel(std::move(on_ctrl_c)) {
+    if (!on_main_thread() || !ctrl_c_raises())
         return;
-    Sentinel &sentinel = Sentinel::of_this_process();
-    struct sigaction action {};
-    sigaction(SIGINT, nullptr, &action);
-    // This is within another watch, or something other than Python has taken the signal over.
-    if (action.sa_flags & SA_SIGINFO || action.sa_handler == Sentinel::overhear ||
-        action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN || sentinel.cancel)
-        return;
-    usual = action;
-    sentinel.has_heard = false;
-    sentinel.cancel = &cancel;
-    Sentinel::next_handler = std::exchange(action.sa_handler, Sentinel::overhear);
-    sigaction(SIGINT, &action, nullptr);
+    auto &state = per_process<WatchState>();
+    if (!state.is_listening)
+        SigintListener::start([&state] { state.on_signal(); });
+    state.is_listening = true;
+    if (state.cancel)
+        return; // an outer watch is active
+    SigintListener::has_fired = false;
+    state.cancel = &cancel;
+    previous = SigintListener::install();
+    if (!previous)
+        state.cancel = nullptr;
 }
 
 CtrlCWatch::~CtrlCWatch() {
-    if (!usual)
+    if (!previous)
         return;
-    sigaction(SIGINT, &*usual, nullptr);
-    Sentinel &sentinel = *Sentinel::instance;
-    sentinel.cancel = nullptr;
+    sigaction(SIGINT, &*previous, nullptr);
+    auto &state = per_process<WatchState>();
+    state.cancel = nullptr;
     // Cancelling may run a hook, which needs the GIL.
-    if (sentinel.has_heard)
-        without_gil([&] { const std::lock_guard done(sentinel.cancelling); });
+    if (SigintListener::has_fired)
+        without_gil([&] { const std::lock_guard done(state.cancelling); });
 }
 
-Ending finish_here(const Job &job, const Cancel &cancel) {
+JobResult run_inline(const Job &job, const Cancel &cancel) {
     const CtrlCWatch watch(cancel);
-    Ending ending{without_gil(job), {}};
-    if (is_interrupted())
-        ending.interruption.emplace();
-    return ending;
+    return {without_gil(job), run_signal_handlers()};
 }
 
-Ending finish_either_way(const Job &job, const Cancel &cancel) {
-    return ctrl_c_raises() ? finish_here(job, cancel) : finish_aside(job, cancel);
+JobResult run_interruptibly(const Job &job, const Cancel &cancel) {
+    return ctrl_c_raises() ? run_inline(job, cancel) : run_on_thread(job, cancel);
+}
+
+struct DetachableJob : RefCounted {
+    Job job;
+    std::promise<Outcome> outcome;
+};
+
+struct ReleaseLater {
+    void operator()(RefCounted *object) const { object->release_later(); }
+};
+
+Outcome run_detachable(Job job, const std::function<void(const std::string &reason)> &cancel) {
+    Ref<DetachableJob> shared(new DetachableJob);
+    shared->job = std::move(job);
+    std::future<Outcome> outcome = shared->outcome.get_future();
+    shared->retain();
+    std::unique_ptr<DetachableJob, ReleaseLater> for_thread(shared.get());
+    std::thread thread([own = std::move(for_thread)] { own->outcome.set_value(own->job()); });
+
+    auto ends_within = [&](double seconds) {
+        return without_gil([&] {
+            if (!is_ready_within(outcome, seconds))
+                return false;
+            thread.join();
+            return true;
+        });
+    };
+    if (Interruption interruption = wait_interruptibly(ends_within, run_signal_handlers)) {
+        cancel(reason_for(*interruption));
+        if (!ends_within(CANCEL_TIMEOUT_SECONDS))
+            thread.detach();
+        raise_again(*interruption);
+    }
+    return outcome.get();
+}
+
+Outcome run_detachable(Resource &resource, const char *function, Job job) {
+    Resource::Guard guard(resource, function);
+    // The job counts as a use of its own until it ends, or is dropped without having run.
+    ++resource.uses;
+    std::shared_ptr<Resource> use(&resource, [](Resource *used) { --used->uses; });
+    return run_detachable(
+        [job = std::move(job), kept = resource.shared_from_this(), use = std::move(use)]() mutable {
+            Outcome outcome = job();
+            use.reset();
+            return outcome;
+        },
+        [&](const std::string &reason) { resource.abort(reason); });
 }
 
 } // namespace meshcomms::python

@@ -1,11 +1,9 @@
-// Signals during blocking calls that have no request, and that use the caller's memory: so each
-// must have ended before an exception goes through.
+// Lets signals interrupt the library's blocking calls that have no request to poll.
 #pragma once
 
-#include "channel.hpp"
+#include "resource.hpp"
 
-#include <csignal>
-#include <optional>
+#include <functional>
 
 namespace meshcomms::python {
 
@@ -13,10 +11,11 @@ namespace meshcomms::python {
 using Job = std::function<Outcome()>;
 using Cancel = std::function<void(const char *reason)>;
 
-// How a job ended, and what a signal handler raised meanwhile, if anything.
-struct Ending {
+// ---- Jobs that may use the caller's memory. Each has ended when the function returns ----
+
+struct JobResult {
     Outcome outcome;
-    std::optional<py::error_already_set> interruption;
+    Interruption interruption;
 
     // Raises the interruption, or else the job's error.
     void check();
@@ -24,26 +23,35 @@ struct Ending {
 
 // Runs the job on another thread, while this one runs signal handlers. Once one has raised, the job
 // has `grace` seconds to end before it is cancelled.
-Ending finish_aside(const Job &job, const Cancel &cancel, double grace = 0);
+JobResult run_on_thread(const Job &job, const Cancel &cancel, double grace = 0);
 
-// While this exists, Ctrl-C has another thread call `wanted`, if this is the main thread and SIGINT
-// has Python's own handler. The exception comes as usual, once Python looks for signals.
+// While this exists, Ctrl-C makes another thread call `on_ctrl_c`, provided that this is the main
+// thread and SIGINT has Python's default handler. KeyboardInterrupt is raised later, as usual.
 class CtrlCWatch {
 public:
-    explicit CtrlCWatch(Cancel wanted);
+    explicit CtrlCWatch(Cancel on_ctrl_c);
     CtrlCWatch(const CtrlCWatch &) = delete;
     ~CtrlCWatch();
 
 private:
     const Cancel cancel;
-    std::optional<struct sigaction> usual; // while it watches
+    std::optional<struct sigaction> previous; // set if the watch is active
 };
 
-// Runs the job here, for calls so short that a change of threads would show. A CtrlCWatch
-// guards it, and other signals' handlers run afterwards.
-Ending finish_here(const Job &job, const Cancel &cancel);
+// Runs the job on this thread under a CtrlCWatch, for calls too short to pay for a thread. Other
+// signals' handlers run afterwards.
+JobResult run_inline(const Job &job, const Cancel &cancel);
 
-// Whichever of the two lets Ctrl-C end the job.
-Ending finish_either_way(const Job &job, const Cancel &cancel);
+// run_inline if Ctrl-C can end that, and otherwise run_on_thread.
+JobResult run_interruptibly(const Job &job, const Cancel &cancel);
+
+// ---- Jobs that own all that they use, since they may outlive the function ----
+
+// Runs the job on another thread. If a signal handler raises, this calls `cancel` with the GIL,
+// waits briefly for the job, detaches it if it has not ended, and raises.
+Outcome run_detachable(Job job, const std::function<void(const std::string &reason)> &cancel);
+
+// The same, as a use of `resource`, which an interruption aborts.
+Outcome run_detachable(Resource &resource, const char *function, Job job);
 
 } // namespace meshcomms::python

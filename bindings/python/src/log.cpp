@@ -14,7 +14,7 @@ struct LogLine {
     LogLine *earlier;
 };
 
-constexpr int MOST_QUEUED_LINES = 10000;
+constexpr int MAX_QUEUED_LINES = 10000;
 
 static std::atomic<LogLine *> latest_line;
 static std::atomic<int> lines_offered;
@@ -24,7 +24,7 @@ static py::handle log_callback;
 static int deliver_lines(void *) {
     is_delivery_due = false;
     std::vector<std::pair<int, std::string>> lines;
-    int dropped = lines_offered.exchange(0) - MOST_QUEUED_LINES;
+    int dropped = lines_offered.exchange(0) - MAX_QUEUED_LINES;
     if (dropped > 0)
         lines.emplace_back(MC_LOG_WARN, std::to_string(dropped) + " lines of the log were dropped");
     for (std::unique_ptr<LogLine> line(latest_line.exchange(nullptr)); line;
@@ -46,7 +46,7 @@ static int deliver_lines(void *) {
 }
 
 static void queue_line(void *, mc_log_level level, const char *text) {
-    if (lines_offered++ < MOST_QUEUED_LINES) {
+    if (lines_offered++ < MAX_QUEUED_LINES) {
         auto *line = new LogLine{level, text, latest_line.load()};
         while (!latest_line.compare_exchange_weak(line->earlier, line)) {
         }

@@ -10,9 +10,10 @@
 PYBIND11_MODULE(_native, module) {
     using namespace meshcomms::python;
 
+    meshcomms::Owner::track_forks();
     module.attr("VERSION") = mc_version();
     module.attr("MAX_RANKS") = MC_MAX_RANKS;
-    module.attr("SLICE_SECONDS") = SLICE_SECONDS;
+    module.attr("SIGNAL_POLL_SECONDS") = meshcomms::SIGNAL_POLL_SECONDS;
     module.def("read_timeout", read_timeout);
     module.def("set_log_callback", set_log_callback);
     bind_buffer(module);
@@ -34,5 +35,5 @@ PYBIND11_MODULE(_native, module) {
         CallbackScope::forbid();
         set_log_callback(py::none());
     }));
-    Py_AtExit(Comm::leave_all);
+    Py_AtExit(Comm::close_all);
 }

@@ -28,7 +28,7 @@ Outcome outcome_of(ncclResult_t result) {
 
 // Makes the call `function(arguments...)` without the GIL, and raises its error.
 template <class Function, class... Arguments>
-static void ask_ncclx(Function function, Arguments... arguments) {
+static void call_ncclx(Function function, Arguments... arguments) {
     check(without_gil([&] { return outcome_of(function(arguments...)); }));
 }
 
@@ -67,11 +67,11 @@ NcclComm::~NcclComm() {
 }
 
 Outcome NcclComm::destroy() {
-    ncclComm_t doomed = std::exchange(handle, nullptr);
-    const auto ending = std::exchange(registrations, {});
+    ncclComm_t closing = std::exchange(handle, nullptr);
+    const auto to_free = std::exchange(registrations, {});
     return without_gil([&] {
-        Outcome outcome = outcome_of((is_owned ? ncclxCommDestroy : ncclxCommRelease)(doomed));
-        for (const auto &[number, registration] : ending)
+        Outcome outcome = outcome_of((is_owned ? ncclxCommDestroy : ncclxCommRelease)(closing));
+        for (const auto &[number, registration] : to_free)
             registration->end();
         return outcome;
     });
@@ -80,13 +80,13 @@ Outcome NcclComm::destroy() {
 void NcclComm::abort(const std::string &reason) {
     if (!handle)
         return;
-    const Visit visit(*this, nullptr);
-    ask_ncclx(ncclxCommAbort, handle, reason.empty() ? nullptr : reason.c_str());
+    const Guard guard(*this, nullptr);
+    call_ncclx(ncclxCommAbort, handle, reason.empty() ? nullptr : reason.c_str());
 }
 
 NcclCall::NcclCall(NcclComm &comm, const char *function, py::handle hints)
     : comm(comm), function(function), hints(read_hints(function, hints)),
-      stream(current_stream(comm.device)), visit(comm, function) {}
+      stream(current_stream(comm.device)), guard(comm, function) {}
 
 const Buffer &NcclCall::uses(const Buffer &buffer) {
     if (buffer.device != comm.device)
@@ -97,8 +97,8 @@ const Buffer &NcclCall::uses(const Buffer &buffer) {
 }
 
 const Buffer &NcclCall::borrow(const char *argument, py::handle object, Access access) {
-    return uses(
-        buffers.emplace_back(name(argument), object, access, Order::ROW_MAJOR, Reach::DEVICE_TOO));
+    return uses(buffers.emplace_back(name(argument), object, access, Order::ROW_MAJOR,
+                                     Accepts::HOST_OR_DEVICE));
 }
 
 const Buffer &NcclCall::reads(const char *argument, py::handle object) {
@@ -123,20 +123,20 @@ void NcclCall::run(const std::function<ncclResult_t(cudaStream_t)> &submit, Wait
         return outcome;
     };
     auto cancel = [&](const char *reason) { ncclxCommAbort(comm.handle, reason); };
-    (synchronizes || waits == Waits::YES ? finish_either_way : finish_here)(job, cancel).check();
+    (synchronizes || waits == Waits::YES ? run_interruptibly : run_inline)(job, cancel).check();
 }
 
 static std::shared_ptr<NcclComm> wrap_nccl(ncclComm_t handle, bool is_owned) {
-    auto comm = make_channel<NcclComm>();
+    auto comm = make_resource<NcclComm>();
     comm->handle = handle;
     comm->is_owned = is_owned;
-    ask_ncclx(ncclxCommPlace, handle, &comm->rank, &comm->size, &comm->device);
+    call_ncclx(ncclxCommPlace, handle, &comm->rank, &comm->size, &comm->device);
     return comm;
 }
 
 static std::shared_ptr<NcclComm> create_nccl(py::handle size, const std::string &unique_id,
                                              py::handle rank, int device, py::handle hints) {
-    // Nothing can cancel a creation, so an interrupted one goes on alone, with this.
+    // Nothing can cancel a creation, so an interrupted one continues, and owns this.
     struct Creation {
         ~Creation() {
             without_gil([&] { ncclxCommDestroy(handle); });
@@ -154,7 +154,7 @@ static std::shared_ptr<NcclComm> create_nccl(py::handle size, const std::string 
         return outcome_of(
             ncclxCommCreate(ranks, &creation->id, own, device, given.get(), &creation->handle));
     };
-    check(run_aside(job, [](const std::string &) {}));
+    check(run_detachable(job, [](const std::string &) {}));
     return wrap_nccl(std::exchange(creation->handle, nullptr), true);
 }
 
@@ -170,7 +170,7 @@ static py::tuple nccl_info() {
 
 static py::bytes nccl_unique_id() {
     ncclUniqueId id;
-    ask_ncclx(ncclxGetUniqueId, &id);
+    call_ncclx(ncclxGetUniqueId, &id);
     return {id.internal, sizeof id.internal};
 }
 
@@ -178,40 +178,38 @@ static py::object allocate_on_device(size_t bytes, int device) {
     if (bytes == 0)
         return array_of_bytes(nullptr, 0, device);
     void *data = nullptr;
-    ask_ncclx(ncclxMemAlloc, device, bytes, &data);
+    call_ncclx(ncclxMemAlloc, device, bytes, &data);
     // Freeing waits for the device, whose work may wait for another thread's call.
-    auto release = [](void *doomed) {
-        if (Py_IsInitialized() && PyGILState_Check())
-            without_gil([&] { ncclxMemFree(doomed); });
-        else
-            ncclxMemFree(doomed);
+    auto release = [](void *memory) {
+        const GilRelease unlocked(holds_gil());
+        ncclxMemFree(memory);
     };
     return array_of_bytes({data, release}, bytes, device);
 }
 
 static void set_hint(NcclComm &comm, py::handle key, py::handle value) {
-    const Channel::Visit visit(comm, "set_hint");
-    ask_ncclx(ncclxCommSetHint, comm.handle, read_text({"set_hint", "key"}, key).c_str(),
-              read_hint("set_hint", value).c_str());
+    const Resource::Guard guard(comm, "set_hint");
+    call_ncclx(ncclxCommSetHint, comm.handle, read_text({"set_hint", "key"}, key).c_str(),
+               read_hint("set_hint", value).c_str());
 }
 
 static py::str get_hint(NcclComm &comm, py::handle key) {
-    const Channel::Visit visit(comm, "get_hint");
+    const Resource::Guard guard(comm, "get_hint");
     char value[NCCLX_MAX_HINT] = "";
-    ask_ncclx(ncclxCommGetHint, comm.handle, read_text({"get_hint", "key"}, key).c_str(), +value);
+    call_ncclx(ncclxCommGetHint, comm.handle, read_text({"get_hint", "key"}, key).c_str(), +value);
     return to_python(value);
 }
 
 static py::str dump_nccl(NcclComm &comm) {
-    const Channel::Visit visit(comm, "dump");
+    const Resource::Guard guard(comm, "dump");
     char *json = nullptr;
-    ask_ncclx(ncclxCommDump, comm.handle, &json);
+    call_ncclx(ncclxCommDump, comm.handle, &json);
     const std::unique_ptr<char, void (*)(void *)> owned(json, std::free);
     return to_python(json);
 }
 
 static py::object nccl_error(NcclComm &comm) {
-    const Channel::Visit visit(comm, "get_error");
+    const Resource::Guard guard(comm, "get_error");
     const Outcome outcome =
         without_gil([&] { return outcome_of(ncclxCommGetAsyncError(comm.handle)); });
     return outcome.status == MC_OK ? py::none() : exception_for(outcome);

@@ -21,7 +21,7 @@ Hints read_hints(const char *function, py::handle mapping);
 // A buffer that NCCL knows: a persistent collective's output, or a window.
 struct Registration {
     Registration(const Name &name, py::handle object)
-        : buffer(name, object, Access::WRITE, Order::ROW_MAJOR, Reach::DEVICE_TOO) {}
+        : buffer(name, object, Access::WRITE, Order::ROW_MAJOR, Accepts::HOST_OR_DEVICE) {}
 
     // Needs no GIL.
     Outcome end();
@@ -29,11 +29,11 @@ struct Registration {
     const Buffer buffer;
     ncclxWindow *window = nullptr;
     ncclxRequest *request = nullptr;
-    bool gathers = false;   // the request does
+    bool gathers = false;   // the request is an all-gather, not an all-to-all
     void *stream = nullptr; // the request's
 };
 
-class NcclComm final : public Channel {
+class NcclComm final : public Resource {
 public:
     ~NcclComm() override;
 
@@ -46,7 +46,7 @@ public:
     ncclComm_t handle = nullptr;
     bool is_owned = false;
     int rank = 0, size = 0, device = 0;
-    // Ending one waits, so one that the program drops stays here.
+    // Freeing one blocks, so one that the program drops stays here.
     std::map<int, std::shared_ptr<Registration>> registrations;
     int registrations_made = 0;
 
@@ -72,8 +72,8 @@ public:
     // Checks that it is on the communicator's device.
     const Buffer &uses(const Buffer &buffer);
 
-    // Passes the stream to `submit`, without the GIL. Then it waits for the stream, if an array's
-    // library could not: that is, unless all are torch's, or the program has chosen the stream.
+    // Passes the stream to `submit`, without the GIL. Then it synchronizes the stream, unless all
+    // arrays are torch's or the program has chosen the stream: other libraries would not wait.
     void run(const std::function<ncclResult_t(cudaStream_t)> &submit, Waits waits = Waits::NO);
 
     NcclComm &comm;
@@ -84,7 +84,7 @@ public:
 private:
     const Buffer &borrow(const char *argument, py::handle object, Access access);
 
-    const Channel::Visit visit;
+    const Resource::Guard guard;
     std::deque<Buffer> buffers;
     bool is_all_torch = true;
 };

@@ -7,13 +7,13 @@ namespace meshcomms::python {
 struct PinnedStorage {
     size_t pins = 0;
     bool *resizable = nullptr; // torch's flag, if it was set
-    bool has_refusals = false;
+    bool has_blockers = false;
 };
 
 // What _borrow.pinning gives, and the names that every pin looks up.
 struct Pinning {
     size_t flag_offset;
-    py::object refusals;
+    py::object blockers;
     py::str address{"_cdata"}, is_shared{"is_shared"};
     std::unordered_map<PyObject *, PinnedStorage> storages{};
 };
@@ -21,9 +21,9 @@ struct Pinning {
 static Pinning &pinning() {
     static Pinning *known; // a static initialiser's lock could deadlock with the GIL
     if (!known) {
-        py::tuple facts =
+        py::tuple fields =
             call_python(py::module_::import("meshcomms._borrow").attr("pinning"), py::tuple());
-        known = known ? known : new Pinning{facts[0].cast<size_t>(), facts[1]};
+        known = known ? known : new Pinning{fields[0].cast<size_t>(), fields[1]};
     }
     return *known;
 }
@@ -44,8 +44,8 @@ Pin::Pin(py::handle storage)
     if (pinned.pins++ > 0)
         return;
     pinned.resizable = std::exchange(*flag, false) ? flag : nullptr;
-    pinned.has_refusals = may_move;
-    if (may_move && PyDict_Update(attributes.ptr(), all.refusals.ptr()) != 0)
+    pinned.has_blockers = may_move;
+    if (may_move && PyDict_Update(attributes.ptr(), all.blockers.ptr()) != 0)
         PyErr_Clear(); // out of memory: a move is still reported afterwards
 }
 
@@ -60,7 +60,7 @@ Pin::~Pin() {
     const py::error_scope pending;
     PyObject *name = nullptr;
     for (Py_ssize_t at = 0;
-         pinned.has_refusals && PyDict_Next(all.refusals.ptr(), &at, &name, nullptr);)
+         pinned.has_blockers && PyDict_Next(all.blockers.ptr(), &at, &name, nullptr);)
         if (PyObject_GenericSetAttr(storage.ptr(), name, nullptr) != 0)
             PyErr_Clear();
 }

@@ -1,4 +1,4 @@
-// Keeps a storage of torch's where it is. A reference is not enough, since resize_ and
+// Keeps a torch storage's memory in place. A reference is not enough, since resize_ and
 // share_memory_ give a storage other memory, and free what it had. They raise while it is pinned.
 #pragma once
 

@@ -45,7 +45,7 @@ Parts::Parts(std::string role_in_errors, const py::list &arrays, bool writes,
     for (py::handle array : py::tuple(arrays)) {
         const Name name = arrays.size() > 1 ? whole.at(views.size()) : whole;
         Buffer &buffer = buffers.emplace_back(name, array, writes ? Access::WRITE : Access::READ,
-                                              Order::ANY, Reach::DEVICE_TOO);
+                                              Order::ANY, Accepts::HOST_OR_DEVICE);
         if (dtype_number && dtype_numbered(*dtype_number).bytes() == buffer.dtype.bytes())
             buffer.dtype = dtype_numbered(*dtype_number);
         if (!(buffer.dtype == buffers[0].dtype))
@@ -195,7 +195,7 @@ static Plan make_plan(const Changes &given, Create create) {
 }
 
 static Plan plan_on(Comm &comm, const Changes &changes) {
-    Channel::Visit visit(comm, "reshard");
+    Resource::Guard guard(comm, "reshard");
     return make_plan(changes, [&](auto... rest) { return mc_plan_create(comm.handle, rest...); });
 }
 
@@ -223,7 +223,7 @@ py::list list_moves(const mc_plan *plan, const std::vector<size_t> &dimensions) 
 
 static void reshard(Comm &comm, const Plan &plan, const std::vector<const Parts *> &inputs,
                     const std::vector<const Parts *> &outputs, bool on_device, double timeout) {
-    Channel::Visit visit(comm, "reshard");
+    Resource::Guard guard(comm, "reshard");
     const Place written = place_of(outputs);
     const Place place = written.device == NO_DEVICE ? place_of(inputs) : written;
     const auto in = locals_of(inputs, plan.dimensions.size(), place);
@@ -236,7 +236,7 @@ static void reshard(Comm &comm, const Plan &plan, const std::vector<const Parts 
     auto job = [&] {
         return outcome_of(mc_reshard(comm.handle, plan.handle.get(), in.data(), out.data(), &call));
     };
-    finish_either_way(job, [&](const char *reason) { mc_comm_abort(comm.handle, reason); }).check();
+    run_interruptibly(job, [&](const char *reason) { mc_comm_abort(comm.handle, reason); }).check();
 }
 
 // Only a hint, so a refusal does not matter.

@@ -4,7 +4,7 @@
 
 namespace meshcomms::python {
 
-static py::object ask_streams(const char *function, const py::tuple &arguments) {
+static py::object call_streams(const char *function, const py::tuple &arguments) {
     static py::handle streams; // a static initialiser's lock could deadlock with the GIL
     if (!streams)
         streams = py::module_::import("meshcomms._streams").release();
@@ -12,11 +12,11 @@ static py::object ask_streams(const char *function, const py::tuple &arguments) 
 }
 
 void *current_stream(int device) {
-    return PyLong_AsVoidPtr(ask_streams("current_stream", py::make_tuple(device)).ptr());
+    return PyLong_AsVoidPtr(call_streams("current_stream", py::make_tuple(device)).ptr());
 }
 
 bool is_stream_chosen() {
-    return ask_streams("is_chosen", py::tuple()).cast<bool>();
+    return call_streams("is_chosen", py::tuple()).cast<bool>();
 }
 
 } // namespace meshcomms::python

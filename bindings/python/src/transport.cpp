@@ -1,6 +1,7 @@
 #include "transport.hpp"
 
 #include "call.hpp"
+#include "interruption.hpp"
 
 #include <list>
 
@@ -10,7 +11,7 @@ namespace meshcomms::python {
 struct Region {
     explicit Region(py::handle tensor)
         : buffer(new Buffer({"RdmaMemory", "tensor"}, tensor, Access::READ, Order::ROW_MAJOR,
-                            Reach::DEVICE_TOO)) {
+                            Accepts::HOST_OR_DEVICE)) {
         rt_memory_options options{};
         options.size = sizeof options;
         options.kind = buffer->device == NO_DEVICE ? RT_MEMORY_HOST : RT_MEMORY_DEVICE;
@@ -56,16 +57,16 @@ public:
     }
 
     void deregister() {
-        Shared::sweep();
+        RefCounted::delete_released();
         if (region.use_count() > 1)
             refuse("deregister: a call still uses the memory; wait for its work first");
-        auto ending = std::exchange(region, nullptr);
-        if (!ending)
+        auto last = std::exchange(region, nullptr);
+        if (!last)
             return;
         Outcome outcome =
-            run_aside([ending] { return ending->deregister(); }, [](const std::string &) {});
+            run_detachable([last] { return last->deregister(); }, [](const std::string &) {});
         if (outcome.status != RT_OK)
-            region = ending;
+            region = last;
         check(outcome);
     }
 
@@ -77,30 +78,30 @@ public:
     const bool is_writable;
 };
 
-class Transport final : public Channel {
+class Transport final : public Resource {
 public:
     ~Transport() override { destroy(); }
 
     static std::shared_ptr<Transport> open(py::handle timeout) {
-        auto self = make_channel<Transport>();
+        auto self = make_resource<Transport>();
         rt_options options{sizeof options, read_timeout("RdmaTransport", timeout), 0, 0};
         check(outcome_of(without_gil([&] { return rt_bind(&options, &self->handle); })));
         return self;
     }
 
     py::bytes address() {
-        Visit visit(*this, "bind");
+        Guard guard(*this, "bind");
         return rt_address(handle);
     }
 
-    // Only closing the transport cancels a connection attempt, so an interrupted one goes on alone.
+    // Only closing the transport cancels a connection attempt, so an interrupted one continues.
     void connect(const std::string &url, py::handle timeout) {
         if (url.find('\0') != std::string::npos)
             refuse("connect: peer_url holds a null character");
         rt_request *request = nullptr;
         rt_call options{sizeof options, &request, read_timeout("connect", timeout), nullptr,
                         nullptr};
-        Visit visit(*this, "connect");
+        Guard guard(*this, "connect");
         check_unconnected();
         rt_endpoint *&attempt = attempts.emplace_back();
         rt_status status =
@@ -108,10 +109,12 @@ public:
         check(outcome_of(status));
         std::unique_ptr<rt_request, void (*)(rt_request *)> owned(request, rt_request_free);
         do {
-            status = without_gil([&] { return rt_request_wait_for(request, SLICE_SECONDS); });
-            if (status == RT_PENDING && is_interrupted())
-                throw py::error_already_set();
-        } while (status == RT_PENDING && !is_closed);
+            status = without_gil([&] { return rt_request_wait_for(request, SIGNAL_POLL_SECONDS); });
+            if (status != RT_PENDING)
+                break;
+            if (Interruption interruption = run_signal_handlers())
+                raise_again(*interruption);
+        } while (!is_closed);
         if (status == RT_PENDING)
             refuse("connect: " + why_closed(), RT_ABORTED);
         check(outcome_of(status));
@@ -133,7 +136,7 @@ public:
                         const std::tuple<uint64_t, uint64_t, uint64_t, uint64_t> &place,
                         py::handle async_op, py::handle timeout) {
         Call call(*this, writes ? "write" : "read", async_op, timeout);
-        Visit visit(*this, call.function);
+        Guard guard(*this, call.function);
         rt_endpoint *endpoint = peer;
         if (!endpoint)
             refuse(call.function + std::string(": the transport has no peer; call connect first"));
@@ -150,7 +153,7 @@ public:
 
     void abort(const std::string &) override {
         rt_endpoint *endpoint = peer;
-        Visit visit(*this, nullptr);
+        Guard guard(*this, nullptr);
         if (endpoint)
             without_gil([&] { rt_abort(endpoint); });
     }
@@ -172,9 +175,9 @@ private:
     }
 
     Outcome destroy() override {
-        rt_transport *doomed = std::exchange(handle, nullptr);
+        rt_transport *closing = std::exchange(handle, nullptr);
         peer = nullptr;
-        return doomed ? outcome_of(without_gil([&] { return rt_close(doomed); })) : Outcome{};
+        return closing ? outcome_of(without_gil([&] { return rt_close(closing); })) : Outcome{};
     }
 
     std::string why_closed() const override { return "the transport has been closed"; }

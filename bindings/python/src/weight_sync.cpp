@@ -65,18 +65,18 @@ protected:
     }
 
     template <class Function>
-    Ending use(const char *name, Function function, double grace = 0) {
-        if (creator != getpid())
+    JobResult use(const char *name, Function function, double grace = 0) {
+        if (owner.is_inherited())
             refuse(name + std::string(": this belongs to the parent of a forked process"));
-        std::optional<Channel::Visit> visit;
+        std::optional<Resource::Guard> guard;
         if (comm)
-            visit.emplace(*comm, name);
+            guard.emplace(*comm, name);
         if (std::exchange(is_in_call, true))
             refuse(name + std::string(": not allowed in a handler that interrupts another call"));
         const std::unique_ptr<bool, void (*)(bool *)> call(&is_in_call,
                                                            [](bool *is) { *is = false; });
-        return finish_aside([&] { return outcome_of(function()); },
-                            [this](const char *reason) { abort(reason); }, grace);
+        return run_on_thread([&] { return outcome_of(function()); },
+                             [this](const char *reason) { abort(reason); }, grace);
     }
 
     const std::shared_ptr<Comm> comm; // may be null
@@ -85,11 +85,11 @@ protected:
 
 private:
     void release() {
-        if (creator == getpid())
+        if (!owner.is_inherited())
             without_gil([doomed = std::exchange(handle, nullptr)] { close_handle(doomed); });
     }
 
-    const pid_t creator = getpid();
+    const Owner owner;
     bool is_in_call = false;
 };
 
@@ -154,8 +154,8 @@ struct Subscriber final : Party<mc_subscriber, mc_subscriber_close> {
             return outcome_of(mc_subscriber_create(wanted->address.c_str(), list.data(),
                                                    list.size(), &options, &wanted->handle));
         };
-        check(comm ? run_aside(*comm, "Subscriber", subscribe)
-                   : run_aside(subscribe, [](const std::string &) {}));
+        check(comm ? run_detachable(*comm, "Subscriber", subscribe)
+                   : run_detachable(subscribe, [](const std::string &) {}));
         handle = std::exchange(wanted->handle, nullptr);
     }
 
@@ -178,7 +178,7 @@ struct Subscriber final : Party<mc_subscriber, mc_subscriber_close> {
     py::tuple pull(uint64_t min_version, double wait, const std::vector<const Parts *> &arrays) {
         const Shards shards(arrays, dimensions.size());
         mc_pull_result result{};
-        const Ending ending = use(
+        const JobResult ending = use(
             "pull",
             [&] {
                 return mc_pull_with(handle, min_version, wait, shards.locals.data(), &result,

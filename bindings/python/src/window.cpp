@@ -1,6 +1,7 @@
 // Windows, which Python knows by their number on their communicator.
 #include "array.hpp"
 #include "comm.hpp"
+#include "interruption.hpp"
 
 #include <cstring>
 #include <mutex>
@@ -10,7 +11,7 @@
 
 namespace meshcomms::python {
 
-// A second mapping of a peer's buffer. The library's goes with the window, but a tensor may stay.
+// A second mapping of a peer's buffer, since a tensor may outlive the window and its mapping.
 class Mapping {
 public:
     Mapping(void *shared, size_t bytes)
@@ -26,7 +27,7 @@ public:
     void *data() const { return static_cast<char *>(pages) + lead; }
 
     // The peer may reuse its memory, so stray stores must land elsewhere.
-    void cut_off() const {
+    void detach() const {
         static_cast<void>(mmap(pages, length, PROT_READ | PROT_WRITE,
                                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     }
@@ -40,11 +41,11 @@ struct Window {
     explicit Window(py::handle tensor)
         : buffer({"tensor_register", "tensor"}, tensor, Access::WRITE) {}
 
-    ~Window() { cut_off_mappings(); }
+    ~Window() { detach_mappings(); }
 
-    void cut_off_mappings() {
+    void detach_mappings() {
         for (auto &[peer, mapping] : std::exchange(mappings, {}))
-            mapping->cut_off();
+            mapping->detach();
     }
 
     Buffer buffer;
@@ -54,7 +55,7 @@ struct Window {
 };
 
 static std::shared_ptr<Window> find_window(Comm &comm, const char *function, int number) {
-    Channel::Visit visit(comm, function);
+    Resource::Guard guard(comm, function);
     auto found = comm.windows.find(number);
     if (found == comm.windows.end())
         refuse(function + std::string(": the window has no tensor; call tensor_register first"));
@@ -63,11 +64,11 @@ static std::shared_ptr<Window> find_window(Comm &comm, const char *function, int
 
 static int create_window(Comm &comm, py::handle tensor) {
     auto window = std::make_shared<Window>(tensor);
-    Channel::Visit visit(comm, "tensor_register");
+    Resource::Guard guard(comm, "tensor_register");
     // Listed first, since the call may succeed although it is interrupted.
     int number = ++comm.windows_made;
     comm.windows[number] = window;
-    Outcome outcome = run_aside(comm, "tensor_register", [&comm, window] {
+    Outcome outcome = run_detachable(comm, "tensor_register", [&comm, window] {
         const Buffer &buffer = window->buffer;
         return outcome_of(
             mc_window_create(comm.handle, buffer.data, buffer.bytes, &window->handle));
@@ -81,8 +82,8 @@ static int create_window(Comm &comm, py::handle tensor) {
 static void free_window(Comm &comm, int number) {
     const char *function = "tensor_deregister";
     auto window = find_window(comm, function, number);
-    window->cut_off_mappings();
-    Outcome outcome = run_aside(comm, function, [window] {
+    window->detach_mappings();
+    Outcome outcome = run_detachable(comm, function, [window] {
         std::unique_lock alone(window->lock);
         mc_window *handle = std::exchange(window->handle, nullptr);
         alone.unlock();
@@ -90,7 +91,7 @@ static void free_window(Comm &comm, int number) {
     });
     comm.windows.erase(number);
     if (outcome.status == MC_SYSTEM_ERROR)
-        new std::shared_ptr(window); // kept for ever: a stopped peer may still write to it
+        new std::shared_ptr(window); // leaked: a stopped peer may still write to it
     check(outcome);
 }
 
@@ -144,7 +145,7 @@ static py::object map_window(Comm &comm, int number, py::handle rank) {
         std::shared_ptr<Mapping> mapping;
     };
     auto found = std::make_shared<Found>();
-    check(run_aside(comm, function, [window, peer, found] {
+    check(run_detachable(comm, function, [window, peer, found] {
         std::shared_lock in_use(window->lock);
         void *pointer = nullptr;
         Outcome outcome = outcome_of(mc_window_map(window->handle, peer, &pointer));

@@ -12,7 +12,7 @@ from typing import Any
 from .. import _native
 from .._arguments import Path, Timeout, natural, read_path
 from .._comm import Comm, native_comm
-from .._native import MAX_BLOCK_BYTES, SLICE_SECONDS
+from .._native import MAX_BLOCK_BYTES, SIGNAL_POLL_SECONDS
 from .._state.arrays import (
     Leaf,
     Lent,
@@ -99,9 +99,9 @@ class _Background:
         deadline = time.monotonic() + seconds
         while True:
             left = max(0.0, deadline - time.monotonic())
-            has_ended, failure = self.handle.wait(min(left, SLICE_SECONDS))
+            has_ended, failure = self.handle.wait(min(left, SIGNAL_POLL_SECONDS))
             self._failure = self._failure or failure
-            if has_ended or left <= SLICE_SECONDS:
+            if has_ended or left <= SIGNAL_POLL_SECONDS:
                 return has_ended
 
     def raise_failure(self, preamble: str = "") -> None:

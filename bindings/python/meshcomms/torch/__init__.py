@@ -22,7 +22,7 @@ NAME = "meshcomms"
 
 
 def _share_ddp_buckets() -> None:
-    """DDP asks a backend for its buckets only with this setting, which NCCL would heed too."""
+    """DDP asks a backend for its buckets only with this setting, which would affect NCCL too."""
     if torch.accelerator.device_count() == 0:
         os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
 

@@ -30,6 +30,7 @@ import meshcomms
 OLDEST_TORCH = (2, 11)
 MODULE = "_meshcomms_torch"
 SOURCES = Path(__file__).parent / "csrc"
+SHARED_SOURCES = Path(__file__).parent.parent / "csrc"  # which the extension includes too
 TORCH = Path(torch.__file__).parent
 
 
@@ -81,7 +82,7 @@ def link_flags() -> list[str]:
 
 def module_path() -> Path:
     """Where the binary is cached. Its name changes with all that went into it but the compiler."""
-    facts = [
+    inputs = [
         torch.__version__,
         torch.version.git_version,
         # Local builds of torch may share both.
@@ -92,17 +93,17 @@ def module_path() -> Path:
         compile_flags(),
         link_flags(),
     ]
-    digest = hashlib.sha256(repr(facts).encode())
+    digest = hashlib.sha256(repr(inputs).encode())
     headers = [Path(meshcomms.get_include(), "meshcomms", name) for name in ("comms.h", "trace.h")]
-    for source in [*headers, *sorted(SOURCES.glob("*.?pp"))]:
+    for source in [*headers, *sorted(SHARED_SOURCES.glob("*.hpp")), *sorted(SOURCES.glob("*.?pp"))]:
         digest.update(source.read_bytes())
     release = re.sub(r"[^\w.]", "_", torch.__version__)
     return cache_folder() / f"torch-{release}-{digest.hexdigest()[:20]}.so"
 
 
-def say(news: str) -> None:
+def report(message: str) -> None:
     if sys.stderr:
-        print(f"meshcomms: {news}", file=sys.stderr, flush=True)
+        print(f"meshcomms: {message}", file=sys.stderr, flush=True)
 
 
 def find_compiler() -> list[str]:
@@ -133,14 +134,14 @@ def check_python_headers() -> None:
 
 
 @contextlib.contextmanager
-def turn_to_build(target: Path) -> Iterator[None]:
+def build_lock(target: Path) -> Iterator[None]:
     """The lock ends with this process however that ends, and the compiler does not inherit it."""
     with open(target.with_suffix(".lock"), "a") as lock:
         try:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                say("waiting for another process to compile the PyTorch backend")
+                report("waiting for another process to compile the PyTorch backend")
                 fcntl.flock(lock, fcntl.LOCK_EX)
         except OSError:
             pass  # A file system without locks: each process compiles for itself.
@@ -173,7 +174,9 @@ def run_compiler(compiler: list[str], output: Path) -> None:
 
 
 def compile_into(target: Path, compiler: list[str]) -> None:
-    say(f"compiling the PyTorch backend for torch {torch.__version__}, once (about half a minute)")
+    report(
+        f"compiling the PyTorch backend for torch {torch.__version__}, once (about half a minute)"
+    )
     start = time.monotonic()
     with tempfile.TemporaryDirectory(
         prefix=f"{target.stem}.building-", dir=target.parent
@@ -183,7 +186,7 @@ def compile_into(target: Path, compiler: list[str]) -> None:
         with open(output, "rb") as written:
             os.fsync(written.fileno())
         output.replace(target)
-    say(f"compiled {target} in {time.monotonic() - start:.0f} s")
+    report(f"compiled {target} in {time.monotonic() - start:.0f} s")
 
 
 def build() -> Path:
@@ -195,7 +198,7 @@ def build() -> Path:
     check_python_headers()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with turn_to_build(target):
+        with build_lock(target):
             if not target.is_file():
                 compile_into(target, compiler)
     except OSError as error:

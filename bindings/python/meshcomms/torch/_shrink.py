@@ -35,7 +35,7 @@ def install(name: str, backend_class: type) -> None:
 def _create_group(
     name: str, backend: Any, ranks: list[int], metadata: dict[str, Any], is_default: bool
 ) -> ProcessGroup:
-    """Torch goes on to record `ranks` and the store in `metadata`, so both are put right here."""
+    """Torch goes on to record `ranks` and the store in `metadata`, so both are corrected here."""
     store = metadata["store"]
     if is_default and ranks[0] != 0 and isinstance(lost := _innermost(store), TCPStore):
         store = _replace_store(backend, lost)

@@ -1,4 +1,4 @@
-// The half of the backend that is torch's list of calls.
+// The collectives and messages of c10d::Backend.
 #pragma once
 
 #include "coalesced.hpp"
@@ -15,13 +15,13 @@ class Backend final : public Group {
 public:
     using Group::Group;
 
-    // It also stands for the collectives before it, whose outputs may still have to be copied.
+    // It also waits for the collectives before it, whose outputs may still have to be copied.
     WorkPtr barrier(const c10d::BarrierOptions &options) override {
         return issue(describe(Type::BARRIER, "barrier", options), {}, [&](Operation &op) {
             calls::barrier(op);
             for (auto &earlier : backlog())
-                if (!earlier->is_out_of_the_way())
-                    op.follow(std::move(earlier));
+                if (!earlier->has_final_outputs())
+                    op.depend_on(std::move(earlier));
         });
     }
 
@@ -232,7 +232,7 @@ public:
 private:
     template <typename CallOptions>
     static Call describe(Type type, const char *name, const CallOptions &options) {
-        // As with Gloo, a call's timeout of 0 has run out at once. Only a group's means none.
+        // As with Gloo, a call's timeout of 0 expires at once. Only a group's 0 means none.
         Milliseconds timeout = options.timeout == kNoTimeout ? Milliseconds(1) : options.timeout;
         return {type, name, timeout, options.asyncOp};
     }

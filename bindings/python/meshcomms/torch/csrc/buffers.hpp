@@ -1,9 +1,9 @@
-// Tensors as the library's buffers. A contiguous tensor is used where it lies. Any other goes
+// Tensors as the library's buffers. A contiguous tensor is used in place. Any other goes
 // through a contiguous copy, so elements pair up by index whatever strides each rank has.
 #pragma once
 
-#include "anchor.hpp"
 #include "elements.hpp"
+#include "pin.hpp"
 
 #include <ATen/ATen.h>
 #include <ATen/MemoryOverlap.h>
@@ -22,10 +22,10 @@ using BelowAutograd = at::AutoDispatchBelowADInplaceOrView;
 inline void require_dense(const at::Tensor &tensor) {
     require(tensor.defined(), "a tensor is undefined");
     if (!tensor.is_cpu() && !tensor.is_cuda())
-        throw Refusal(MC_NOT_SUPPORTED, "a tensor is on ", tensor.device(),
-                      ", not on the CPU or a CUDA device");
+        throw ArgumentError(MC_NOT_SUPPORTED, "a tensor is on ", tensor.device(),
+                            ", not on the CPU or a CUDA device");
     if (tensor.layout() != at::kStrided || tensor.is_nested() || tensor.is_quantized())
-        throw Refusal(MC_NOT_SUPPORTED, "a tensor is sparse, nested or quantized");
+        throw ArgumentError(MC_NOT_SUPPORTED, "a tensor is sparse, nested or quantized");
     require(tensor.numel() == 0 || tensor.storage().data(), "a tensor's storage has been freed");
 }
 
@@ -41,16 +41,16 @@ class Buffers {
 public:
     void use_device(c10::Device device) { device_ = device; }
 
-    // With `apart`, no input overlaps an output, and no output another.
-    void begin_attempt(bool apart) {
-        is_apart_ = apart;
-        if (apart)
+    // With `must_copy`, no input overlaps an output, and no output another.
+    void begin_attempt(bool must_copy) {
+        must_copy_ = must_copy;
+        if (must_copy)
             copies_back_.resize(earlier_copies_);
         earlier_copies_ = copies_back_.size();
     }
 
     const void *read(const at::Tensor &tensor) {
-        if (is_plain(tensor) && !is_apart_)
+        if (is_plain(tensor) && !must_copy_)
             return hold(tensor).const_data_ptr();
         return copy_in(tensor, scratch(tensor.nbytes()));
     }
@@ -95,11 +95,11 @@ public:
         copies_back_.clear();
     }
 
-    // For a call on a device, whose stream then stands for all else that was kept.
-    Storages hand_over() {
+    // For a call on a device. All else is released, since stream order protects it.
+    Storages take_storages() {
         Storages used;
-        for (const Anchor &anchor : held_)
-            used.push_back(anchor.storage());
+        for (const StoragePin &pin : held_)
+            used.push_back(pin.storage());
         release();
         return used;
     }
@@ -123,7 +123,7 @@ private:
 
     // Below this, a list is packed: the library takes blocks that lie far apart for a long buffer,
     // and would write them past the caches.
-    static constexpr size_t SCATTERED_BYTES = 64 * 1024;
+    static constexpr size_t MIN_UNPACKED_BYTES = 64 * 1024;
 
     static bool is_plain(const at::Tensor &tensor) {
         return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
@@ -151,7 +151,7 @@ private:
         return data;
     }
 
-    // The tensor as it is now, whatever the program does to it later.
+    // A view with the tensor's current layout, which later changes to the tensor do not affect.
     static at::Tensor snapshot_view(const at::Tensor &tensor, void *data) {
         at::Tensor view = at::for_blob(data, tensor.sizes())
                               .strides(tensor.strides())
@@ -196,7 +196,7 @@ private:
     }
 
     // Tensors of one type are a whole number of elements apart, unless made from raw bytes.
-    static bool lies_in_reach(const at::Tensor &tensor) {
+    static bool is_addressable(const at::Tensor &tensor) {
         auto address = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
         return is_plain(tensor) && address % mc_type_size(type_of(tensor)) == 0;
     }
@@ -204,13 +204,13 @@ private:
     Blocks blocks(const Tensors &tensors, bool written) {
         Blocks blocks;
         size_t bytes = 0;
-        bool in_place = !is_apart_;
+        bool in_place = !must_copy_;
         for (const at::Tensor &tensor : tensors) {
             blocks.counts.push_back(count_of(tensor));
             bytes += tensor.nbytes();
-            in_place = in_place && lies_in_reach(tensor);
+            in_place = in_place && is_addressable(tensor);
         }
-        in_place = in_place && (bytes >= SCATTERED_BYTES || !device_.is_cpu());
+        in_place = in_place && (bytes >= MIN_UNPACKED_BYTES || !device_.is_cpu());
 
         std::vector<uintptr_t> addresses;
         uintptr_t lowest = UINTPTR_MAX;
@@ -234,13 +234,13 @@ private:
     }
 
     c10::Device device_ = c10::kCPU;
-    c10::SmallVector<Anchor, 2> held_;
+    c10::SmallVector<StoragePin, 2> held_;
     c10::SmallVector<std::pair<at::Tensor, const void *>, 1> outputs_;
     std::vector<c10::DataPtr> scratch_;
     Tensors device_scratch_;
     std::vector<Copy> copies_back_;
     size_t earlier_copies_ = 0;
-    bool is_apart_ = false;
+    bool must_copy_ = false;
 };
 
 } // namespace meshcomms

@@ -5,13 +5,9 @@
 
 #include <meshcomms/trace.h>
 
-#include <future>
 #include <mutex>
 
 namespace meshcomms {
-
-// How long a blocked call goes without looking for Ctrl-C.
-constexpr double SIGNAL_POLL_SECONDS = 0.1;
 
 class Communicator {
 public:
@@ -22,26 +18,25 @@ public:
         std::shared_ptr<Communicator> adopted(new Communicator(comm, std::move(global_ranks)));
         const std::vector<int> numbers(adopted->global_ranks.begin(), adopted->global_ranks.end());
         check(mc_comm_set_global_ranks(comm, numbers.empty() ? nullptr : numbers.data()));
-        auto &census = per_process<Census>();
-        std::lock_guard lock(census.mutex);
-        std::erase_if(census.all, [](const auto &other) { return other.expired(); });
-        census.all.push_back(adopted);
+        auto &registry = per_process<Registry>();
+        std::lock_guard lock(registry.mutex);
+        std::erase_if(registry.all, [](const auto &other) { return other.expired(); });
+        registry.all.push_back(adopted);
         return adopted;
     }
 
-    // For the end of the process: packets that are still queued for other hosts must leave.
-    // A program may also end with calls still on its streams, which peers count on.
+    // Runs at exit, so that packets queued for other hosts are sent, and calls on streams finish.
     static void close_all() {
-        const auto patience = std::chrono::steady_clock::now() + std::chrono::seconds(5);
-        for (const auto &each : per_process<Census>().all) {
+        const auto deadline = std::chrono::steady_clock::now() + EXIT_TIMEOUT;
+        for (const auto &each : per_process<Registry>().all) {
             if (auto communicator = each.lock()) {
-                communicator->await_device(patience);
+                communicator->await_device(deadline);
                 communicator->close();
             }
         }
     }
 
-    bool is_inherited() const { return generation_ != fork_generation; }
+    bool is_inherited() const { return owner_.is_inherited(); }
 
     // The communicator is not destroyed while a handle exists.
     Handle handle() const {
@@ -58,22 +53,20 @@ public:
 
     void abort_for_signal() const { abort("it was interrupted by a signal, such as Ctrl-C"); }
 
-    // For a call of the library's that blocks: another thread makes it while this one looks for
-    // Ctrl-C.
-    void call_aside(const std::function<mc_status(mc_comm *)> &call) const {
-        auto calling =
+    // Makes a blocking call on another thread, while this one runs signal handlers.
+    void call_on_thread(const std::function<mc_status(mc_comm *)> &call) const {
+        auto result =
             std::async(std::launch::async, [&, comm = handle()] { check(call(comm.get())); });
-        while (calling.wait_for(std::chrono::duration<double>(SIGNAL_POLL_SECONDS)) !=
-               std::future_status::ready)
-            heed_signals();
-        calling.get();
+        auto ends_within = [&](double seconds) { return is_ready_within(result, seconds); };
+        abort_and_throw(wait_interruptibly(ends_within, run_signal_handlers));
+        result.get();
     }
 
-    // Until the streams have run its calls, or those have failed.
+    // Waits until its calls on streams have completed or failed.
     void await_device(std::chrono::steady_clock::time_point deadline) const {
         while (calls_on_device > 0 && std::chrono::steady_clock::now() < deadline) {
             std::this_thread::sleep_for(std::chrono::microseconds(200));
-            heed_signals();
+            abort_and_throw(run_signal_handlers());
         }
     }
 
@@ -97,7 +90,7 @@ public:
     std::atomic<int> calls_on_device{0}; // that are pending
 
 private:
-    struct Census {
+    struct Registry {
         std::mutex mutex;
         std::vector<std::weak_ptr<Communicator>> all;
     };
@@ -106,17 +99,18 @@ private:
         : rank(mc_rank(comm)), size(mc_size(comm)), name(mc_comm_name(comm)),
           global_ranks(std::move(global_ranks)), handle_(comm, destroy) {}
 
-    // In a forked child the library refuses, and that is all that is needed.
+    // In a forked child the library refuses this, which leaves the parent's communicator intact.
     static void destroy(mc_comm *comm) {
         WithoutGil unlocked;
         mc_comm_destroy(comm);
     }
 
-    void heed_signals() const {
-        if (std::exception_ptr raised = run_signal_handlers()) {
-            abort_for_signal();
-            std::rethrow_exception(raised);
-        }
+    // Does nothing if no signal handler has raised.
+    void abort_and_throw(const std::exception_ptr &raised) const {
+        if (!raised)
+            return;
+        abort_for_signal();
+        std::rethrow_exception(raised);
     }
 
     Handle handle_if_open() const {
@@ -126,7 +120,7 @@ private:
         return handle_;
     }
 
-    const unsigned generation_ = fork_generation;
+    const Owner owner_;
     mutable std::mutex mutex_;
     Handle handle_;
 };

@@ -3,33 +3,31 @@
 
 #include "failure.hpp"
 
+#include <torch/csrc/Dtype.h>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
+#include <array>
 #include <optional>
 
 namespace meshcomms {
 
-inline std::optional<mc_type> matching_type(at::ScalarType type) {
-    switch (c10::toRealValueType(type)) {
-    // clang-format off
-    case at::kBool: return MC_BOOL;
-    case at::kChar: return MC_INT8;
-    case at::kByte: return MC_UINT8;
-    case at::kShort: return MC_INT16;
-    case at::kUInt16: return MC_UINT16;
-    case at::kInt: return MC_INT32;
-    case at::kUInt32: return MC_UINT32;
-    case at::kLong: return MC_INT64;
-    case at::kUInt64: return MC_UINT64;
-    case at::kHalf: return MC_FLOAT16;
-    case at::kBFloat16: return MC_BFLOAT16;
-    case at::kFloat: return MC_FLOAT32;
-    case at::kDouble: return MC_FLOAT64;
-    case at::kFloat8_e4m3fn: return MC_FLOAT8_E4M3;
-    case at::kFloat8_e5m2: return MC_FLOAT8_E5M2;
-    default: return std::nullopt;
-        // clang-format on
+// Indexed by ScalarType.
+inline std::array<std::optional<mc_type>, c10::NumScalarTypes> mc_types;
+
+// Fills that from the extension's table, by name. The caller holds the GIL.
+inline void load_types() {
+    const auto torch = pybind11::module_::import("torch");
+    const pybind11::dict types = pybind11::module_::import("meshcomms._native").attr("MC_TYPES");
+    for (auto [name, type] : types) {
+        const pybind11::object dtype = pybind11::getattr(torch, name, pybind11::none());
+        if (THPDtype_Check(dtype.ptr()))
+            mc_types.at(size_t(reinterpret_cast<THPDtype *>(dtype.ptr())->scalar_type)) =
+                mc_type(type.cast<int>());
     }
+}
+
+inline std::optional<mc_type> matching_type(at::ScalarType type) {
+    return mc_types[size_t(c10::toRealValueType(type))];
 }
 
 // A complex number travels as two real ones, and a type that the library lacks as bytes.
@@ -67,14 +65,15 @@ inline Reduction matching_reduction(const c10d::ReduceOp &op) {
     case c10d::ReduceOp::PREMUL_SUM: return {MC_PREMUL_SUM, premul_factor(op)};
     // clang-format on
     default:
-        throw Refusal(MC_INVALID_ARGUMENT, static_cast<int>(op.op_), " is not a ReduceOp");
+        throw ArgumentError(MC_INVALID_ARGUMENT, static_cast<int>(op.op_), " is not a ReduceOp");
     }
 }
 
 inline Reduction reduction_of(const c10d::ReduceOp &op, const at::Tensor &tensor) {
     Reduction reduction = matching_reduction(op);
     if (!matching_type(tensor.scalar_type()))
-        throw Refusal(MC_NOT_SUPPORTED, tensor.scalar_type(), " can be moved, but not reduced");
+        throw ArgumentError(MC_NOT_SUPPORTED, tensor.scalar_type(),
+                            " can be moved, but not reduced");
     bool is_linear =
         reduction.op == MC_SUM || reduction.op == MC_AVG || reduction.op == MC_PREMUL_SUM;
     require(is_linear || !tensor.is_complex(),

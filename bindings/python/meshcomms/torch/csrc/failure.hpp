@@ -1,7 +1,7 @@
 // Errors, and how they become Python's typed exceptions.
 #pragma once
 
-#include "process.hpp"
+#include "interpreter.hpp"
 
 #include <meshcomms/comms.h>
 
@@ -33,16 +33,16 @@ inline void check(mc_status status) {
 }
 
 // A bad argument. Whoever catches it puts the call's name in front.
-struct Refusal : Failure {
-    template <typename... Words>
-    explicit Refusal(mc_status status, const Words &...words)
-        : Failure(status, c10::str(words...)) {}
+struct ArgumentError : Failure {
+    template <typename... Parts>
+    explicit ArgumentError(mc_status status, const Parts &...parts)
+        : Failure(status, c10::str(parts...)) {}
 };
 
-template <typename... Words>
-void require(bool condition, const Words &...words) {
+template <typename... Parts>
+void require(bool condition, const Parts &...parts) {
     if (!condition) [[unlikely]]
-        throw Refusal(MC_INVALID_ARGUMENT, words...);
+        throw ArgumentError(MC_INVALID_ARGUMENT, parts...);
 }
 
 // meshcomms.torch.errors.from_status, set when the module is loaded.
@@ -67,9 +67,9 @@ inline std::exception_ptr to_python(const Failure &failure,
     return take_python_error();
 }
 
-// Runs what Python called, without the GIL, and throws its Failure as a Python exception.
+// Runs an entry point without the GIL, and throws its Failure as a Python exception.
 template <typename Body>
-auto serve(const std::vector<int64_t> &global_ranks, Body body) {
+auto translate_errors(const std::vector<int64_t> &global_ranks, Body body) {
     try {
         WithoutGil unlocked;
         return body();

@@ -1,11 +1,11 @@
-// The half of the backend that is about the group: its creation, children, timeout and end, and the
-// way that every call is issued.
+// The backend's base class: a group's creation, children, timeout and shutdown, and the way that
+// every call is issued.
 #pragma once
 
+#include "bootstrap.hpp"
 #include "calls.hpp"
 #include "memory.hpp"
 #include "shrink.hpp"
-#include "store.hpp"
 #include "work.hpp"
 
 #include <c10/core/StreamGuard.h>
@@ -25,13 +25,13 @@ inline double seconds_of(Milliseconds timeout) {
     return timeout > kNoTimeout ? std::chrono::duration<double>(timeout).count() : INFINITY;
 }
 
-// Torch always passes a timeout. Where that is its default, MESHCOMMS_TIMEOUT has the last word.
+// Torch always passes a timeout. Where that is its default, MESHCOMMS_TIMEOUT overrides it.
 inline mc_comm_options creation_options(const std::string &name, Milliseconds timeout) {
     bool defers = timeout == kBackendDefaultTimeout && std::getenv("MESHCOMMS_TIMEOUT");
     return {sizeof(mc_comm_options), name.c_str(), defers ? 0 : seconds_of(timeout), 0};
 }
 
-// What errors and dumps call a group. Torch's own descriptions say less than its number does.
+// A group's name in errors and dumps. Its number says more than torch's default descriptions.
 inline std::string name_of(const std::string &id, const std::string &description) {
     bool is_given = !description.empty() && description != "undefined" &&
                     description.find(":split") == std::string::npos;
@@ -42,8 +42,8 @@ inline std::string name_of(const std::string &id, const std::string &description
 inline BackendPtr join_group(c10d::Store &store, int rank, int size, const std::string &name,
                              Milliseconds timeout, const std::vector<int64_t> &global_ranks) {
     std::string short_name = name.substr(0, MC_MAX_NAME);
-    return serve(global_ranks, [&] {
-        mc_comm *comm = Rendezvous(store).join(rank, size, creation_options(short_name, timeout));
+    return translate_errors(global_ranks, [&] {
+        mc_comm *comm = Bootstrap(store).join(rank, size, creation_options(short_name, timeout));
         return make_backend(Communicator::adopt(comm, global_ranks), timeout);
     });
 }
@@ -85,11 +85,11 @@ public:
 
     void abort() override { communicator_->abort(nullptr); }
 
-    // Collectives that were started run to their end, since peers count on them.
+    // Collectives that were started run to their end, since peers depend on them.
     void shutdown() override {
         if (communicator_->is_inherited())
             return;
-        serve(communicator_->global_ranks, [&] {
+        translate_errors(communicator_->global_ranks, [&] {
             for (const auto &operation : backlog())
                 operation->complete();
             communicator_->await_device(Operation::Clock::time_point::max());
@@ -101,7 +101,7 @@ public:
 
     void eagerConnectSingleDevice(at::Device device) override {
         if (device.is_cuda())
-            serve(communicator_->global_ranks, [&] { attach(device); });
+            translate_errors(communicator_->global_ranks, [&] { attach(device); });
     }
 
     // ---- Memory ----
@@ -154,7 +154,7 @@ public:
                 part->wait();
             const Tensors &own = part->launch ? part->launch->results() : part->operation->results;
             all->results.insert(all->results.end(), own.begin(), own.end());
-            all->follow(part->operation);
+            all->depend_on(part->operation);
         }
         if (on_device != parts.end()) {
             const c10::Stream side = attach((*on_device)->launch->stream().device());
@@ -169,11 +169,11 @@ public:
 
     bool supportsSplitting() const override { return true; }
 
-    // Members meet in the store, so a rank that is left out need not call at all.
+    // Members bootstrap through the store, so a rank that is left out need not call at all.
     BackendPtr split(const c10::intrusive_ptr<c10d::Store> &store, const std::vector<int> &ranks,
                      const c10::intrusive_ptr<Options> &options) override {
         std::vector<int64_t> global_ranks;
-        serve({}, [&] {
+        translate_errors({}, [&] {
             for (int rank : ranks) {
                 require_rank("split_group", rank);
                 global_ranks.push_back(global_rank(rank));
@@ -204,7 +204,7 @@ public:
         mc_comm_options wanted = creation_options(communicator_->name, timeout);
         if (const auto *own = dynamic_cast<const ShrinkOptions *>(options.get()))
             wanted.quorum = own->quorum;
-        return serve(communicator_->global_ranks, [&] {
+        return translate_errors(communicator_->global_ranks, [&] {
             for (int64_t rank : ranks)
                 require_rank("shrink_group", rank);
             return make_backend(
@@ -227,10 +227,10 @@ protected:
         bool has_timeout = call.timeout > kNoTimeout;
         auto operation = std::make_shared<Operation>(
             communicator_, has_timeout ? seconds_of(call.timeout) : call_seconds_.load());
-        // Made first: if anything is thrown, it sees to the calls that have begun.
+        // Made first, so that after an exception its destructor looks after the calls that began.
         auto work = c10::make_intrusive<Work>(operation, call.type, call.name,
                                               has_timeout ? call.timeout : timeout_.load());
-        serve(communicator_->global_ranks, [&] {
+        translate_errors(communicator_->global_ranks, [&] {
             if (at::hasCallbacks())
                 operation->record(call.name, inputs.vec());
             try {
@@ -238,21 +238,21 @@ protected:
                     enqueue(*work, inputs[0].device(), call.is_async, body);
                 else
                     body(*operation);
-            } catch (const Refusal &refusal) {
-                throw Failure(refusal.status, c10::str(call.name, " on \"", communicator_->name,
-                                                       "\": ", refusal.what()));
+            } catch (const ArgumentError &error) {
+                throw Failure(error.status, c10::str(call.name, " on \"", communicator_->name,
+                                                     "\": ", error.what()));
             }
             bool is_collective = !c10d::isP2POp(call.type);
             work->sequence_number = is_collective ? ++collectives_ : collectives_.load();
             if (call.is_async || work->launch)
-                leave_running(work, is_collective);
+                track_pending(work, is_collective);
         });
         if (!call.is_async)
             work->wait();
         return work;
     }
 
-    // While calls coalesce, messages on a device are put off, to go as one batch.
+    // While calls coalesce, messages on a device are deferred, and sent as one batch.
     bool joins_batch(mc_direction direction, const Tensors &tensors, int peer, int tag) {
         if (tensors.size() != 1 || !tensors[0].is_cuda())
             return false;
@@ -288,7 +288,7 @@ private:
         if (!side_stream_) {
             const mc_device_options options{sizeof options, call_seconds_,
                                             at::globalContext().deterministicAlgorithms(), 0};
-            communicator_->call_aside([&](mc_comm *comm) {
+            communicator_->call_on_thread([&](mc_comm *comm) {
                 return mc_comm_attach_device(comm, device.index(), &options);
             });
             side_stream_ = Launch::new_side_stream(device);
@@ -306,23 +306,23 @@ private:
         Operation &operation = *work.operation;
         operation.use_stream(launch.stream());
         // NCCL blocks in its first call with a peer, until the peer makes its own.
-        const Watchlist::Entry interruptible(communicator_);
+        const PendingFutures::Entry interruptible(communicator_);
         body(operation);
-        launch.mark(std::exchange(operation.results, {}), operation.hand_over_memory());
+        launch.mark(std::exchange(operation.results, {}), operation.take_storages());
     }
 
-    void leave_running(const c10::intrusive_ptr<Work> &work, bool is_collective) {
+    void track_pending(const c10::intrusive_ptr<Work> &work, bool is_collective) {
         const std::shared_ptr<Operation> &operation = work->operation;
         if (operation->has_steps_left())
-            operation->attend();
-        // Dropped after the lock is released, since a tensor's end may take the GIL.
+            operation->delegate();
+        // Dropped after the lock is released, since freeing a tensor may take the GIL.
         c10::SmallVector<std::shared_ptr<Operation>, 4> seen;
         std::lock_guard lock(mutex_);
         if (is_coalescing_)
             coalesced_.push_back(work);
         for (; !backlog_.empty(); backlog_.pop_front()) {
             const auto &oldest = seen.emplace_back(backlog_.front().lock());
-            if (oldest && !oldest->is_out_of_the_way())
+            if (oldest && !oldest->has_final_outputs())
                 break;
         }
         if (is_collective)

@@ -45,7 +45,7 @@ public:
 
     const c10::Stream &stream() const { return stream_; }
 
-    // Once the call is on its stream, which must be the current one.
+    // Call this once the call is enqueued on its stream, which must be the current one.
     void mark(Tensors results, Storages used) {
         if (stream_ != origin_)
             used_ = std::move(used);

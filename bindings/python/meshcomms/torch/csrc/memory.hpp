@@ -17,7 +17,7 @@ class SharedMemory final : public c10::Allocator {
 public:
     c10::DataPtr allocate(size_t bytes) override {
         std::unique_ptr<Block> block =
-            bytes >= SHORTEST ? per_process<Pool>().take(bytes) : nullptr;
+            bytes >= MIN_BYTES ? per_process<Pool>().take(bytes) : nullptr;
         if (!block)
             return c10::GetCPUAllocator()->allocate(bytes);
         void *data = block->data;
@@ -38,14 +38,14 @@ public:
 
 private:
     // Shorter data travels as fast from ordinary memory.
-    static constexpr size_t SHORTEST = 16 * 1024;
+    static constexpr size_t MIN_BYTES = 16 * 1024;
 
     struct Block {
         ~Block() { mc_mem_free(data); }
 
         size_t bytes;
         void *data = nullptr;
-        unsigned generation = fork_generation;
+        Owner owner;
     };
 
     class Pool {
@@ -102,7 +102,7 @@ private:
     // A forked child must not reuse a buffer of its parent's, whose stores would show in it.
     static void release(void *context) {
         std::unique_ptr<Block> block(static_cast<Block *>(context));
-        if (block->generation == fork_generation)
+        if (!block->owner.is_inherited())
             per_process<Pool>().give_back(std::move(block));
     }
 };

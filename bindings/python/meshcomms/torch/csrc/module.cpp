@@ -5,11 +5,11 @@
 namespace meshcomms {
 namespace {
 
-// Runs while Python is still whole. Groups go on working, for the atexit handlers that come later.
+// An atexit handler. Groups keep working afterwards, for the handlers that run later.
 void stop_workers() {
     WithoutGil unlocked;
     exiting = true;
-    auto &futures = per_process<Watchlist>();
+    auto &futures = per_process<PendingFutures>();
     for (const auto &communicator : futures.groups())
         communicator->abort("it exited while a future was pending");
     // Across hosts, an aborted call may take a second to get its buffers back.
@@ -33,10 +33,12 @@ PYBIND11_MODULE(_meshcomms_torch, module) {
     pybind11::object from_status =
         pybind11::module_::import("meshcomms.torch.errors").attr("from_status");
     make_python_exception = from_status.release().ptr();
-    pthread_atfork(nullptr, nullptr, [] { fork_generation++; });
+    Owner::track_forks();
+    load_types();
     pybind11::module_::import("atexit").attr("register")(pybind11::cpp_function(stop_workers));
     Py_AtExit(Communicator::close_all);
-    // With a device_id, torch calls this on ranks that a new group leaves out. Ours need not know.
+    // With a device_id, torch calls this on ranks that a new group leaves out. We need no such
+    // call.
     pybind11::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
         .def("perform_nocolor_split", [](Backend &, const pybind11::object & /*device*/) {})
         .def("global_ranks",

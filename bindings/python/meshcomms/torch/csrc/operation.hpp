@@ -1,10 +1,10 @@
-// One call of torch.distributed: the library's calls that serve it, and what remains to be done
-// after them. The thread that waits for it does all of that. Only if nobody will, or a future is
-// asked for, is it handed to a worker.
+// One call of torch.distributed: the library calls that implement it, and the steps that follow
+// them, such as copying results back. The thread that waits runs those steps. A worker runs them if
+// nobody will wait, or if a future is requested.
 #pragma once
 
 #include "buffers.hpp"
-#include "watchlist.hpp"
+#include "pending_futures.hpp"
 
 #include <ATen/ThreadLocalState.h>
 #include <ATen/record_function.h>
@@ -36,8 +36,8 @@ public:
         buffers_.use_device(stream.device());
     }
 
-    // Once all are on that stream: the memory that they use, which this no longer keeps.
-    Storages hand_over_memory() { return buffers_.hand_over(); }
+    // Once all are enqueued, passes ownership of the memory that they use to the caller.
+    Storages take_storages() { return buffers_.take_storages(); }
 
     // Makes one call, as `call(comm, buffers, options)`. Torch lets tensors overlap in any way, and
     // the library does not; so a call that is refused gets a second try, through copies.
@@ -51,7 +51,7 @@ public:
         options.request = &request;
         options.timeout = timeout_;
         options.factor = factor;
-        options.callback = on_arrival;
+        options.callback = on_completion;
         options.context = this;
         options.memory = stream_ ? MC_MEMORY_DEVICE : MC_MEMORY_HOST;
         options.stream = stream_.value_or(nullptr);
@@ -76,7 +76,7 @@ public:
     }
 
     // This one completes after `other`, and fails if that does.
-    void follow(std::shared_ptr<Operation> other) { followed_.push_back(std::move(other)); }
+    void depend_on(std::shared_ptr<Operation> other) { dependencies_.push_back(std::move(other)); }
 
     // `step` runs once the calls have succeeded. It may throw.
     void then(std::function<void()> step) { last_step_ = std::move(step); }
@@ -98,7 +98,7 @@ public:
     // ---- Completing, on any thread ----
 
     // Returns false if it is not done by the deadline. If a signal handler raises meanwhile, the
-    // group is aborted: the caller may hold nothing by which to wait again.
+    // group is aborted, since the caller may have no work on which to wait again.
     bool complete(Clock::time_point deadline = Clock::time_point::max()) {
         if (stage_ != DONE) {
             require(!communicator->is_inherited(), "the work was inherited through fork");
@@ -126,33 +126,35 @@ public:
             throw Failure(*failure);
     }
 
-    // Whether a later call can be sure of this one's outputs, once the library has ordered them.
-    bool is_out_of_the_way() const { return stage_ == DONE || (!is_attended_ && has_arrived()); }
+    // Whether its outputs are final, so that a barrier need not wait for it.
+    bool has_final_outputs() const {
+        return stage_ == DONE || (!is_delegated_ && are_calls_complete());
+    }
 
     const Failure *failure() const { return stage_ == DONE && failure_ ? &*failure_ : nullptr; }
 
     // Has a worker complete it, unless somebody else does so first.
-    void attend() {
-        if (stage_ == DONE || is_attended_.exchange(true))
+    void delegate() {
+        if (stage_ == DONE || is_delegated_.exchange(true))
             return;
         per_process<Workers>().start();
         std::unique_lock lock(mutex_);
         self_ = shared_from_this();
         is_urgent_ = Workers::is_this_thread();
-        if (has_arrived())
-            hand_over(lock);
+        if (are_calls_complete())
+            post_to_worker(lock);
     }
 
     // Nobody will wait for it. The library may still be using its tensors.
     void abandon() {
         if (stage_ == DONE || communicator->is_inherited())
             return;
-        std::unique_lock lock(mutex_); // also lets on_arrival leave
-        if (has_arrived())
+        std::unique_lock lock(mutex_); // also waits for on_completion to return
+        if (are_calls_complete())
             return;
-        self_ = shared_from_this(); // a leak is better, should no worker start
+        self_ = shared_from_this(); // if no worker starts, a leak is safer than a free
         lock.unlock();
-        attend();
+        delegate();
     }
 
     Future value_future() { return future(value_future_, c10::ListType::ofTensors()); }
@@ -170,22 +172,22 @@ private:
     };
 
     // A future that is left to a worker takes several times as long to complete.
-    static constexpr std::chrono::microseconds WORTH_WAITING{20};
+    static constexpr std::chrono::microseconds INLINE_WAIT{20};
 
-    bool has_arrived() const { return arrivals_ == requests_.size(); }
+    bool are_calls_complete() const { return completions_ == requests_.size(); }
 
-    // On whichever thread drives the library, so it must not block or drop a tensor.
-    static void on_arrival(void *context, mc_status /*status*/) {
+    // Runs on whichever thread makes progress, so it must not block or drop a tensor.
+    static void on_completion(void *context, mc_status /*status*/) {
         auto &self = *static_cast<Operation *>(context);
         std::unique_lock lock(self.mutex_);
         if (self.stream_)
             self.communicator->calls_on_device--;
-        self.arrivals_++;
-        if (self.self_ && self.has_arrived())
-            self.hand_over(lock);
+        self.completions_++;
+        if (self.self_ && self.are_calls_complete())
+            self.post_to_worker(lock);
     }
 
-    void hand_over(std::unique_lock<std::mutex> &lock) {
+    void post_to_worker(std::unique_lock<std::mutex> &lock) {
         std::shared_ptr<Operation> self = std::move(self_);
         bool urgent = is_urgent_;
         lock.unlock();
@@ -218,7 +220,7 @@ private:
             if (status != MC_OK && !failure)
                 failure = last_failure(status);
         }
-        for (const auto &other : followed_) {
+        for (const auto &other : dependencies_) {
             if (!other->complete(deadline))
                 return false;
             if (other->failure() && !failure)
@@ -255,7 +257,7 @@ private:
         lock.unlock();
         stage_.notify_all();
         if (ticket_)
-            per_process<Watchlist>().remove(ticket_);
+            per_process<PendingFutures>().remove(ticket_);
         if (value_future_)
             fulfil(value_future_);
         if (result_future_)
@@ -265,7 +267,7 @@ private:
     // The two members are set only before the operation is done.
     Future future(Future &member, const c10::TypePtr &type) {
         // At exit there is no worker to leave it to.
-        complete(exiting ? Clock::time_point::max() : Clock::now() + WORTH_WAITING);
+        complete(exiting ? Clock::time_point::max() : Clock::now() + INLINE_WAIT);
         std::unique_lock lock(mutex_);
         if (member && stage_ != DONE)
             return member;
@@ -276,10 +278,10 @@ private:
             return made;
         }
         if (!ticket_)
-            ticket_ = per_process<Watchlist>().add(communicator);
+            ticket_ = per_process<PendingFutures>().add(communicator);
         member = made;
         lock.unlock();
-        attend();
+        delegate();
         return made;
     }
 
@@ -300,18 +302,18 @@ private:
     std::optional<void *> stream_;
     Buffers buffers_;
     c10::SmallVector<mc_request *, 2> requests_;
-    std::vector<std::shared_ptr<Operation>> followed_;
+    std::vector<std::shared_ptr<Operation>> dependencies_;
     std::function<void()> last_step_, end_record_;
     std::optional<Failure> failure_;
     std::atomic<Stage> stage_{PENDING};
-    std::atomic<size_t> arrivals_{0};
-    std::atomic<bool> is_attended_{false};
+    std::atomic<size_t> completions_{0};
+    std::atomic<bool> is_delegated_{false};
 
     std::mutex mutex_;
-    std::shared_ptr<Operation> self_; // from attend() until the calls have completed
+    std::shared_ptr<Operation> self_; // from delegate() until the calls have completed
     bool is_urgent_ = false;
     Future value_future_, result_future_;
-    Watchlist::Ticket ticket_ = 0;
+    PendingFutures::Ticket ticket_ = 0;
 };
 
 } // namespace meshcomms

@@ -26,7 +26,7 @@ public:
                                           const mc_comm_options &options) {
         std::lock_guard lock(mutex_);
         if (!child_)
-            gather(parent, excluded, options);
+            shrink(parent, excluded, options);
         std::vector<bool> is_member(parent.size);
         std::vector<int64_t> global_ranks;
         for (int rank = 0; rank < mc_size(child_.get()); rank++) {
@@ -40,9 +40,9 @@ public:
     }
 
 private:
-    void gather(const Communicator &parent, const std::vector<int> &excluded,
+    void shrink(const Communicator &parent, const std::vector<int> &excluded,
                 const mc_comm_options &options) {
-        parent.call_aside([&](mc_comm *comm) {
+        parent.call_on_thread([&](mc_comm *comm) {
             mc_comm *child = nullptr;
             mc_status status =
                 mc_comm_shrink(comm, excluded.data(), excluded.size(), &options, &child);

@@ -10,21 +10,21 @@ inline int64_t sparse_fingerprint(const at::Tensor &tensor) {
     return static_cast<int64_t>(c10::get_hash(tensor.sizes(), tensor.sparse_dim()));
 }
 
-// `cards` has a row for each rank: its number of entries, and its fingerprint.
+// `headers` has a row for each rank: its number of entries, and its fingerprint.
 inline void require_same_shape(const Operation &op, const at::Tensor &tensor,
-                               const at::TensorAccessor<int64_t, 2> &cards) {
+                               const at::TensorAccessor<int64_t, 2> &headers) {
     const Communicator &group = *op.communicator;
     std::map<int64_t, int> votes;
     for (int rank = 0; rank < group.size; rank++)
-        votes[cards[rank][1]]++;
+        votes[headers[rank][1]]++;
     if (votes.size() == 1)
         return;
-    int64_t usual = cards[0][1];
+    int64_t usual = headers[0][1];
     for (int rank = 0; rank < group.size; rank++)
-        usual = votes[cards[rank][1]] > votes[usual] ? cards[rank][1] : usual;
+        usual = votes[headers[rank][1]] > votes[usual] ? headers[rank][1] : usual;
     std::vector<int> minority;
     for (int rank = 0; rank < group.size; rank++)
-        if (cards[rank][1] != usual)
+        if (headers[rank][1] != usual)
             minority.push_back(rank);
     throw Failure(MC_MISMATCH,
                   c10::str("sparse all_reduce on \"", group.name, "\": the shape at rank ",
@@ -49,13 +49,14 @@ inline at::Tensor gather_rows(Operation &op, const at::Tensor &rows,
 inline void sparse_all_reduce(Operation &op, const at::Tensor &tensor,
                               const c10d::ReduceOp &reduce_op) {
     if (reduce_op.op_ != c10d::ReduceOp::SUM || !tensor.is_cpu())
-        throw Refusal(MC_NOT_SUPPORTED, "sparse tensors can only be summed, and only on the CPU");
+        throw ArgumentError(MC_NOT_SUPPORTED,
+                            "sparse tensors can only be summed, and only on the CPU");
     BelowAutograd guard;
     at::Tensor own = tensor.coalesce();
-    at::Tensor cards = at::empty({op.communicator->size, 2}, at::kLong);
-    all_gather_single(op, cards, at::tensor({own._nnz(), sparse_fingerprint(own)}, at::kLong));
+    at::Tensor headers = at::empty({op.communicator->size, 2}, at::kLong);
+    all_gather_single(op, headers, at::tensor({own._nnz(), sparse_fingerprint(own)}, at::kLong));
     op.await_calls();
-    auto table = cards.accessor<int64_t, 2>();
+    auto table = headers.accessor<int64_t, 2>();
     require_same_shape(op, own, table);
 
     std::vector<int64_t> counts(op.communicator->size);

@@ -22,7 +22,8 @@ public:
     }
 
     bool isCompleted() override {
-        return serve(global_ranks(), [&] { return operation->complete(Operation::Clock::now()); });
+        return translate_errors(global_ranks(),
+                                [&] { return operation->complete(Operation::Clock::now()); });
     }
 
     bool isSuccess() const override { return !operation->failure(); }
@@ -32,12 +33,12 @@ public:
         return failure ? to_python(*failure, global_ranks()) : nullptr;
     }
 
-    // A timeout here is the caller's alone: the operation goes on, and may be waited for again.
+    // A timeout here only ends the wait: the operation continues, and may be waited for again.
     // On a device the current stream waits, and this thread does only if there is a timeout.
     bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
-        return serve(global_ranks(), [&] {
+        return translate_errors(global_ranks(), [&] {
             using Clock = Operation::Clock;
-            bool is_endless = timeout <= kNoTimeout || timeout > LONGEST_WAIT;
+            bool is_endless = timeout <= kNoTimeout || timeout > MAX_WAIT;
             if (launch)
                 launch->join();
             if (launch && timeout <= kNoTimeout)
@@ -79,11 +80,11 @@ public:
     Operation::Future getFuture() override {
         if (launch && !operation->failure())
             return launch->future();
-        return serve(global_ranks(), [&] { return operation->value_future(); });
+        return translate_errors(global_ranks(), [&] { return operation->value_future(); });
     }
 
     Operation::Future getFutureResult() override {
-        return serve(global_ranks(), [&] { return operation->result_future(); });
+        return translate_errors(global_ranks(), [&] { return operation->result_future(); });
     }
 
     uint64_t getSequencenumber() const override { return sequence_number; }
@@ -91,7 +92,7 @@ public:
     // These override virtual methods that only some versions of torch have.
 
     // Torch's flight recorder asks this of every call, and then for the future, which costs more
-    // than a short call does. That is left to those who have set the recorder up.
+    // than a short call does. So it is offered only if the recorder has been configured.
     bool hasFutureResult() const {
         static const bool is_recording = std::getenv("TORCH_FR_BUFFER_SIZE");
         return is_recording;
@@ -114,7 +115,7 @@ private:
     }
 
     // Beyond it, the clock's arithmetic would overflow.
-    static constexpr std::chrono::years LONGEST_WAIT{100};
+    static constexpr std::chrono::years MAX_WAIT{100};
 
     const std::vector<int64_t> &global_ranks() const {
         return operation->communicator->global_ranks;

@@ -2,10 +2,10 @@
 //
 // The library's own threads cannot do that: a future's callbacks, and even dropping a tensor, may
 // wait for the GIL, and a callback may wait for another future. So one worker runs the tasks in
-// order, and whenever it is held up, another one goes on.
+// order, and whenever it blocks, another one takes the next task.
 #pragma once
 
-#include "process.hpp"
+#include "interpreter.hpp"
 
 #include <chrono>
 #include <condition_variable>
@@ -42,13 +42,13 @@ public:
     // Waits for the tasks that were posted. Later ones are neither run nor dropped.
     void stop() {
         std::unique_lock lock(mutex_);
-        quiet_.wait(lock, [&] { return busy_ == 0 && (tasks_.empty() || idle_ == 0); });
+        task_done_.wait(lock, [&] { return busy_ == 0 && (tasks_.empty() || idle_ == 0); });
         stopped_ = true;
     }
 
 private:
     // How long a task may hold up the next one.
-    static constexpr std::chrono::milliseconds PATIENCE{2};
+    static constexpr std::chrono::milliseconds TAKEOVER_DELAY{2};
 
     void add_worker() {
         start_thread("mc-futures", [this] { work(); });
@@ -73,14 +73,14 @@ private:
             await_turn(lock);
             std::function<void()> task = std::move(tasks_.front());
             tasks_.pop_front();
-            next_start_ = Clock::now() + PATIENCE;
+            next_start_ = Clock::now() + TAKEOVER_DELAY;
             idle_--, busy_++;
             keep_one_idle();
             lock.unlock();
             run(std::move(task));
             lock.lock();
             idle_++, busy_--;
-            quiet_.notify_all();
+            task_done_.notify_all();
         }
     }
 
@@ -91,7 +91,7 @@ private:
             else if (!tasks_.empty())
                 posted_.notify_one();
         } catch (const std::system_error &) {
-            // With no more threads to be had, the next task waits for this one.
+            // If no thread can be started, the next task waits for this one.
         }
     }
 
@@ -107,7 +107,7 @@ private:
     static inline thread_local bool is_worker_ = false;
 
     std::mutex mutex_;
-    std::condition_variable posted_, quiet_;
+    std::condition_variable posted_, task_done_;
     std::deque<std::function<void()>> tasks_;
     Clock::time_point next_start_;
     int idle_ = 0, busy_ = 0;

@@ -9,9 +9,9 @@
 
 namespace meshcomms {
 
-class Rendezvous {
+class Bootstrap {
 public:
-    explicit Rendezvous(c10d::Store &store) : store_(store) {}
+    explicit Bootstrap(c10d::Store &store) : store_(store) {}
 
     // Throws what the store or a signal handler raised, as it is, and otherwise a Failure.
     mc_comm *join(int rank, int size, const mc_comm_options &options) {
@@ -45,7 +45,7 @@ private:
     }
 
     static mc_status set(void *context, const char *key, const void *value, size_t bytes) {
-        auto &self = *static_cast<Rendezvous *>(context);
+        auto &self = *static_cast<Bootstrap *>(context);
         const auto *start = static_cast<const uint8_t *>(value);
         return self.attempt([&] {
             self.store_.set(self.without_name(key), std::vector<uint8_t>(start, start + bytes));
@@ -56,7 +56,7 @@ private:
     // It never waits: a TCPStore logs every wait that times out, and serves one thread at a time.
     static mc_status get(void *context, const char *key, double /*timeout*/, void *value,
                          size_t capacity, size_t *bytes) {
-        auto &self = *static_cast<Rendezvous *>(context);
+        auto &self = *static_cast<Bootstrap *>(context);
         return self.attempt([&] {
             if (self.raised_ || (self.raised_ = run_signal_handlers()))
                 return MC_ABORTED;
