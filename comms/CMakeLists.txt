@@ -16,6 +16,7 @@ add_library(comms_core OBJECT
   src/api/calls/library.c
   src/api/calls/messages.c
   src/api/calls/persistent.c
+  src/api/calls/pool.c
   src/api/calls/variable.c
   src/api/calls/windows.c
   src/api/comm/child.c

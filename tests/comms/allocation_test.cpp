@@ -123,5 +123,61 @@ TEST(PrivateOnFork, KeepsAChildsStoresFromItsParent) {
     });
 }
 
+char *from_pool(size_t bytes) {
+    void *buffer = nullptr;
+    EXPECT_OK(mc_mem_pool_alloc(bytes, &buffer));
+    return static_cast<char *>(buffer);
+}
+
+// Writes `mark` into a buffer and frees it. Returns what was there: 0 unless it was reused.
+char exchange_mark(size_t bytes, char mark) {
+    char *buffer = from_pool(bytes), found = *buffer;
+    *buffer = mark;
+    EXPECT_OK(mc_mem_pool_free(buffer));
+    return found;
+}
+
+TEST(Pool, ReusesBuffersOfOneSizeUpToItsLimitUntilItIsTrimmed) {
+    in_own_process([] {
+        EXPECT_EQ(exchange_mark(64 * KiB, 1), 0);
+        EXPECT_EQ(exchange_mark(32 * KiB, 2), 0);
+        EXPECT_EQ(exchange_mark(64 * KiB, 3), 1);
+        EXPECT_EQ(exchange_mark(16 * KiB, 4), 0); // past the limit, so the oldest is evicted
+        EXPECT_EQ(exchange_mark(64 * KiB, 5), 3);
+        EXPECT_EQ(exchange_mark(32 * KiB, 6), 0);
+        mc_mem_pool_trim();
+        EXPECT_EQ(exchange_mark(32 * KiB, 7), 0);
+    });
+}
+
+TEST(Pool, RefusesBadArgumentsAndASecondFree) {
+    in_own_process([] {
+        void *buffer = from_pool(KiB);
+        EXPECT_OK(mc_mem_pool_free(buffer));
+        EXPECT_TRUE(refused(mc_mem_pool_free(buffer), {"freed already"}));
+        EXPECT_TRUE(refused(mc_mem_pool_free(&buffer), {"did not allocate"}));
+        EXPECT_TRUE(refused(mc_mem_pool_alloc(1, nullptr), {"NULL"}));
+        EXPECT_EQ(mc_mem_pool_alloc(SIZE_MAX, &buffer), MC_OUT_OF_MEMORY);
+        EXPECT_EQ(buffer, nullptr);
+        EXPECT_EQ(from_pool(0), nullptr);
+        EXPECT_OK(mc_mem_pool_free(nullptr));
+    });
+}
+
+TEST(Pool, AChildNeitherReusesNorChangesItsParentsBuffers) {
+    in_own_process([] {
+        char *held = from_pool(KiB);
+        *held = 1;
+        exchange_mark(KiB, 2);
+        EXPECT_TRUE(exits_cleanly(fork_child([&] {
+            *held = 3;
+            EXPECT_OK(mc_mem_pool_free(held));
+            EXPECT_EQ(exchange_mark(KiB, 4), 0);
+        })));
+        EXPECT_EQ(*held, 1);
+        EXPECT_EQ(exchange_mark(KiB, 5), 2);
+    });
+}
+
 } // namespace
 } // namespace mctest

@@ -69,9 +69,9 @@ def new_comm(
 
     They are those of `group`, a process group of torch's with any backend; otherwise those of
     torch's default group, if there is one; otherwise those that a launcher started. With `store`,
-    they bootstrap through it, and `rank` and `size` may replace the job's. `timeout` is for creation, and the
-    default for every call. A `device` such as "cuda:0" is attached at once. `backend`,
-    `abort_process_on_timeout_or_error` and `hints` have no effect.
+    they bootstrap through it, and `rank` and `size` may replace the job's. `timeout` is for
+    creation, and the default for every call. A `device` such as "cuda:0" is attached at once.
+    `backend`, `abort_process_on_timeout_or_error` and `hints` have no effect.
     """
     kind, number = read_device("new_comm", device)
     if enable_reconfigure:

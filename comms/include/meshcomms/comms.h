@@ -133,6 +133,19 @@ mc_status mc_mem_private_on_fork(void *buffer);
  * NULL is fine; an unknown pointer is an error. */
 mc_status mc_mem_free(void *buffer);
 
+/* Like mc_mem_alloc and then mc_mem_private_on_fork, for a framework's allocator, which asks for
+ * the same sizes again and again. It reuses a freed buffer of exactly this size, without zeroing
+ * it. The process has one pool, which holds at most 1.5 times the most bytes that were in use at
+ * once. A forked child starts with an empty one. Free the buffer only with mc_mem_pool_free. */
+mc_status mc_mem_pool_alloc(size_t bytes, void **buffer);
+
+/* Returns a buffer to the pool. No call or window may still use it, and that is not checked. Any
+ * pointer that is not the pool's is passed to mc_mem_free. */
+mc_status mc_mem_pool_free(void *buffer);
+
+/* Frees the pool's idle buffers. Until the next allocation, it keeps no others either. */
+void mc_mem_pool_trim(void);
+
 /* ---- Per-call options, and requests ---- */
 
 typedef struct mc_request mc_request;

@@ -95,7 +95,7 @@ public:
             communicator_->await_device(Operation::Clock::time_point::max());
             communicator_->close();
             if (communicator_->global_ranks.empty())
-                SharedMemory::trim();
+                mc_mem_pool_trim();
         });
     }
 
