@@ -13,23 +13,12 @@ bool ncclx_require(ncclx_call *call, bool condition, const char *format, ...) {
 }
 
 ncclx_type ncclx_type_of(ncclx_call *call, ncclDataType_t datatype) {
-    static const ncclx_type types[] = {
-        [ncclInt8] = NCCLX_INT8,
-        [ncclUint8] = NCCLX_UINT8,
-        [ncclInt32] = NCCLX_INT32,
-        [ncclUint32] = NCCLX_UINT32,
-        [ncclInt64] = NCCLX_INT64,
-        [ncclUint64] = NCCLX_UINT64,
-        [ncclFloat16] = NCCLX_FLOAT16,
-        [ncclFloat32] = NCCLX_FLOAT32,
-        [ncclFloat64] = NCCLX_FLOAT64,
-        [ncclBfloat16] = NCCLX_BFLOAT16,
-        [ncclFloat8e4m3] = NCCLX_FLOAT8_E4M3,
-        [ncclFloat8e5m2] = NCCLX_FLOAT8_E5M2,
-    };
-    bool known = (unsigned)datatype < sizeof types / sizeof *types;
-    ncclx_require(call, known, "%d is not a datatype", (int)datatype);
-    return known ? types[datatype] : NCCLX_UINT8;
+    static const int nccl_types[] = {NCCLX_EACH_TYPE(NCCLX_NCCL_TYPE)};
+    for (size_t type = 0; type < sizeof nccl_types / sizeof *nccl_types; type++)
+        if (nccl_types[type] == (int)datatype && nccl_types[type] != NCCLX_NOT_IN_NCCL)
+            return (ncclx_type)type;
+    ncclx_require(call, false, "%d is not a datatype", (int)datatype);
+    return NCCLX_UINT8;
 }
 
 size_t ncclx_times(ncclx_call *call, const char *what, size_t count, size_t each) {

@@ -37,7 +37,7 @@ static const char *op_name(int index) {
 }
 
 static bool parse_type(const perf_flag *flag, const char *text) {
-    return parse_choice(flag, text, type_name, PERF_TYPES);
+    return parse_choice(flag, text, type_name, perf_type_count);
 }
 
 static bool parse_op(const perf_flag *flag, const char *text) {

@@ -69,7 +69,7 @@ static mc_status run_ops(rank_run *run, const perf_type *type) {
 
 static mc_status run_cycles(rank_run *run) {
     const perf_options *options = run->bench.options;
-    range types = chosen(options->type, PERF_TYPES);
+    range types = chosen(options->type, perf_type_count);
     for (int64_t cycle = 0; options->cycles == 0 || cycle < options->cycles; cycle++) {
         for (int type = types.first; type < types.end; type++) {
             mc_status status = run_ops(run, &perf_types[type]);

@@ -1,6 +1,6 @@
 #include "types.h"
 
-const perf_type perf_types[PERF_TYPES] = {
+const perf_type perf_types[] = {
     {"int8", MC_INT8, PERF_SIGNED, 0},
     {"uint8", MC_UINT8, PERF_UNSIGNED, 0},
     {"int32", MC_INT32, PERF_SIGNED, 0},
@@ -17,6 +17,7 @@ const perf_type perf_types[PERF_TYPES] = {
     {"uint16", MC_UINT16, PERF_UNSIGNED, 0},
     {"bool", MC_BOOL, PERF_BOOL, 0},
 };
+const int perf_type_count = sizeof perf_types / sizeof *perf_types;
 
 const perf_op perf_ops[PERF_OPS] = {
     {"sum", MC_SUM},           {"prod", MC_PROD}, {"max", MC_MAX}, {"min", MC_MIN}, {"avg", MC_AVG},

@@ -26,11 +26,11 @@ typedef struct perf_op {
 } perf_op;
 
 enum {
-    PERF_TYPES = 15,
     PERF_OPS = 9
 };
 
-extern const perf_type perf_types[PERF_TYPES];
+extern const perf_type perf_types[];
+extern const int perf_type_count;
 extern const perf_op perf_ops[PERF_OPS];
 
 /* Whether comms.h defines the operator on the type. */

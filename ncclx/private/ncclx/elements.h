@@ -6,23 +6,36 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#define NCCLX_NOT_IN_NCCL (-1)
+
+/* Every list of types in ncclx is generated from this table. The columns: the type, in the order of
+ * mc_type; its kind; its size; and its ncclDataType_t. */
+/* clang-format off */
+#define NCCLX_EACH_TYPE(X)                                                                         \
+    X(BOOL,        BOOL,     1, NCCLX_NOT_IN_NCCL)                                                 \
+    X(INT8,        SIGNED,   1, ncclInt8)                                                          \
+    X(UINT8,       UNSIGNED, 1, ncclUint8)                                                         \
+    X(INT16,       SIGNED,   2, NCCLX_NOT_IN_NCCL)                                                 \
+    X(UINT16,      UNSIGNED, 2, NCCLX_NOT_IN_NCCL)                                                 \
+    X(INT32,       SIGNED,   4, ncclInt32)                                                         \
+    X(UINT32,      UNSIGNED, 4, ncclUint32)                                                        \
+    X(INT64,       SIGNED,   8, ncclInt64)                                                         \
+    X(UINT64,      UNSIGNED, 8, ncclUint64)                                                        \
+    X(FLOAT16,     FLOAT,    2, ncclFloat16)                                                       \
+    X(BFLOAT16,    FLOAT,    2, ncclBfloat16)                                                      \
+    X(FLOAT32,     FLOAT,    4, ncclFloat32)                                                       \
+    X(FLOAT64,     FLOAT,    8, ncclFloat64)                                                       \
+    X(FLOAT8_E4M3, FLOAT,    1, ncclFloat8e4m3)                                                    \
+    X(FLOAT8_E5M2, FLOAT,    1, ncclFloat8e5m2)
+/* clang-format on */
+
+#define NCCLX_ENUMERATOR(id, ...) NCCLX_##id,
 typedef enum ncclx_type {
-    NCCLX_BOOL,
-    NCCLX_INT8,
-    NCCLX_UINT8,
-    NCCLX_INT16,
-    NCCLX_UINT16,
-    NCCLX_INT32,
-    NCCLX_UINT32,
-    NCCLX_INT64,
-    NCCLX_UINT64,
-    NCCLX_FLOAT16,
-    NCCLX_BFLOAT16,
-    NCCLX_FLOAT32,
-    NCCLX_FLOAT64,
-    NCCLX_FLOAT8_E4M3,
-    NCCLX_FLOAT8_E5M2
+    NCCLX_EACH_TYPE(NCCLX_ENUMERATOR)
 } ncclx_type;
+
+/* For an array of int, which a type indexes. */
+#define NCCLX_NCCL_TYPE(id, kind, bytes, nccl) (nccl),
 
 typedef enum ncclx_op {
     NCCLX_SUM,

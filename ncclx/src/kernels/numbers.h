@@ -11,32 +11,32 @@
 #define NCCLX_FLOAT_MANTISSA 23
 #define NCCLX_FLOAT_BIAS 127U
 
+typedef enum ncclx_kind {
+    NCCLX_KIND_BOOL,
+    NCCLX_KIND_SIGNED,
+    NCCLX_KIND_UNSIGNED,
+    NCCLX_KIND_FLOAT
+} ncclx_kind;
+
+/* Sets of types, as a bit for each: on a device, that is cheaper than a table or a switch. */
+#define NCCLX_IF_SIGNED(id, kind, ...) | (NCCLX_KIND_##kind == NCCLX_KIND_SIGNED) << NCCLX_##id
+#define NCCLX_IF_FLOAT(id, kind, ...) | (NCCLX_KIND_##kind == NCCLX_KIND_FLOAT) << NCCLX_##id
+
+#define NCCLX_RETURN_SIZE(id, kind, bytes, nccl)                                                   \
+    case NCCLX_##id:                                                                               \
+        return (bytes);
+
 NCCLX_LOGIC size_t ncclx_size_of(ncclx_type type) {
-    switch (type) {
-    case NCCLX_INT64:
-    case NCCLX_UINT64:
-    case NCCLX_FLOAT64:
-        return 8;
-    case NCCLX_INT32:
-    case NCCLX_UINT32:
-    case NCCLX_FLOAT32:
-        return 4;
-    case NCCLX_INT16:
-    case NCCLX_UINT16:
-    case NCCLX_FLOAT16:
-    case NCCLX_BFLOAT16:
-        return 2;
-    default:
-        return 1;
-    }
+    switch (type) { NCCLX_EACH_TYPE(NCCLX_RETURN_SIZE) }
+    return 1;
 }
 
 NCCLX_LOGIC bool ncclx_is_floating(ncclx_type type) {
-    return type >= NCCLX_FLOAT16;
+    return ((0 NCCLX_EACH_TYPE(NCCLX_IF_FLOAT)) >> type) & 1;
 }
 
 NCCLX_LOGIC bool ncclx_is_signed(ncclx_type type) {
-    return type == NCCLX_INT8 || type == NCCLX_INT16 || type == NCCLX_INT32 || type == NCCLX_INT64;
+    return ((0 NCCLX_EACH_TYPE(NCCLX_IF_SIGNED)) >> type) & 1;
 }
 
 #define NCCLX_BIT_CAST(name, to_type, from_type)                                                   \

@@ -22,25 +22,38 @@ struct Format {
     uint64_t overflow() const { return has_infinity ? largest() + 1 : largest(); }
 };
 
+struct Type {
+    size_t width;
+    bool is_signed_integer = false;
+    Format format{}; // of a float
+};
+
+// In the order of mc_type. It repeats the library's table on purpose, to check it.
+constexpr Type kTypes[] = {
+    {1},                        // bool
+    {1, true},                  // int8
+    {1},                        // uint8
+    {2, true},                  // int16
+    {2},                        // uint16
+    {4, true},                  // int32
+    {4},                        // uint32
+    {8, true},                  // int64
+    {8},                        // uint64
+    {2, false, {5, 10, true}},  // float16
+    {2, false, {8, 7, true}},   // bfloat16
+    {4, false, {8, 23, true}},  // float32
+    {8, false, {11, 52, true}}, // float64
+    {1, false, {4, 3, false}},  // float8_e4m3
+    {1, false, {5, 2, true}},   // float8_e5m2
+};
+static_assert(std::size(kTypes) == kTypeCount);
+
 Format format_of(mc_type type) {
-    switch (type) {
-    case MC_FLOAT16:
-        return {5, 10, true};
-    case MC_BFLOAT16:
-        return {8, 7, true};
-    case MC_FLOAT32:
-        return {8, 23, true};
-    case MC_FLOAT8_E4M3:
-        return {4, 3, false};
-    case MC_FLOAT8_E5M2:
-        return {5, 2, true};
-    default:
-        return {11, 52, true};
-    }
+    return kTypes[is_floating(type) ? type : MC_FLOAT64].format;
 }
 
 bool is_signed(mc_type type) {
-    return type == MC_INT8 || type == MC_INT16 || type == MC_INT32 || type == MC_INT64;
+    return kTypes[type].is_signed_integer;
 }
 
 uint64_t float_operand(Random &random, uint64_t flavour, const Format &format) {
@@ -174,12 +187,11 @@ uint64_t fold_floats(const std::vector<uint64_t> &column, const std::vector<doub
 } // namespace
 
 size_t width_of(mc_type type) {
-    constexpr size_t widths[kTypeCount] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 1, 1};
-    return widths[type];
+    return kTypes[type].width;
 }
 
 bool is_floating(mc_type type) {
-    return type >= MC_FLOAT16;
+    return kTypes[type].format.mantissa_bits > 0;
 }
 
 bool applies(mc_op op, mc_type type) {

@@ -14,12 +14,11 @@ typedef struct nan_test {
     uint64_t magnitudes, carry;
 } nan_test;
 
+#define GREATEST(id, name, kind, size_log2, largest, ...) [MC_##id] = (largest),
+
 /* The greatest magnitude that is not a NaN, or 0 if the type has none. */
 static uint64_t greatest_number(mc_type type) {
-    static const uint64_t greatest[MC_TYPE_COUNT] = {
-        [MC_FLOAT16] = 0x7c00,     [MC_BFLOAT16] = 0x7f80,
-        [MC_FLOAT32] = 0x7f800000, [MC_FLOAT64] = UINT64_C(0x7ff0000000000000),
-        [MC_FLOAT8_E4M3] = 0x7e,   [MC_FLOAT8_E5M2] = 0x7c};
+    static const uint64_t greatest[MC_TYPE_COUNT] = {MC_EACH_TYPE(GREATEST)};
     return greatest[type];
 }
 

@@ -5,37 +5,27 @@
 
 #include "integer_average.h"
 #include "narrow_floats.h"
+#include "type_table.h"
 
 #include <math.h>
 
 #define MAX_PARTS 4
 
+#define RETURN_SIZE(id, name, kind, size_log2, ...)                                                \
+    case MC_##id:                                                                                  \
+        return 1 << (size_log2);
+
 INLINE size_t size_of(mc_type type) {
-    switch (type) {
-    case MC_INT64:
-    case MC_UINT64:
-    case MC_FLOAT64:
-        return 8;
-    case MC_INT32:
-    case MC_UINT32:
-    case MC_FLOAT32:
-        return 4;
-    case MC_INT16:
-    case MC_UINT16:
-    case MC_FLOAT16:
-    case MC_BFLOAT16:
-        return 2;
-    default:
-        return 1;
-    }
+    switch (type) { MC_EACH_TYPE(RETURN_SIZE) }
+    return 1;
 }
 
 INLINE bool is_floating(mc_type type) {
-    return type >= MC_FLOAT16;
+    return mc_kind_of(type) == MC_KIND_FLOAT;
 }
 
 INLINE bool is_signed_integer(mc_type type) {
-    return type == MC_INT8 || type == MC_INT16 || type == MC_INT32 || type == MC_INT64;
+    return mc_kind_of(type) == MC_KIND_SIGNED;
 }
 
 INLINE bool is_integer_average(mc_type type, mc_op op) {

@@ -2,7 +2,8 @@
 #ifndef MC_LEAVES_KERNELS_KERNELS_H
 #define MC_LEAVES_KERNELS_KERNELS_H
 
-#include <meshcomms/comms.h>
+#include "type_table.h"
+
 #include <rt/settings.h>
 
 #include <stdbool.h>
@@ -11,7 +12,6 @@
 extern "C" {
 #endif
 
-#define MC_TYPE_COUNT 15
 #define MC_OP_COUNT 9
 
 /* One pass over all the inputs, folded in order as comms.h promises. No pointer need be aligned.

@@ -5,7 +5,7 @@
 #include "leaves/kernels/kernels.h"
 
 static inline bool mc_can_cast(mc_type type) {
-    return type >= MC_FLOAT16 && type <= MC_FLOAT8_E5M2;
+    return mc_kind_of(type) == MC_KIND_FLOAT;
 }
 
 /* Rounds once, to nearest even, whatever the caller's floating-point mode. The

@@ -6,22 +6,12 @@
 
 #include <string.h>
 
+#define PLAIN_ELEMENT(id, name, kind, size_log2, largest, torch, safetensors)                      \
+    [MC_##id] = {torch, safetensors, .type = MC_##id},
+
 static const mc_element elements[] = {
-    [MC_BOOL] = {"bool", "BOOL", .type = MC_BOOL},
-    [MC_INT8] = {"int8", "I8", .type = MC_INT8},
-    [MC_UINT8] = {"uint8", "U8", .type = MC_UINT8},
-    [MC_INT16] = {"int16", "I16", .type = MC_INT16},
-    [MC_UINT16] = {"uint16", "U16", .type = MC_UINT16},
-    [MC_INT32] = {"int32", "I32", .type = MC_INT32},
-    [MC_UINT32] = {"uint32", "U32", .type = MC_UINT32},
-    [MC_INT64] = {"int64", "I64", .type = MC_INT64},
-    [MC_UINT64] = {"uint64", "U64", .type = MC_UINT64},
-    [MC_FLOAT16] = {"float16", "F16", .type = MC_FLOAT16},
-    [MC_BFLOAT16] = {"bfloat16", "BF16", .type = MC_BFLOAT16},
-    [MC_FLOAT32] = {"float32", "F32", .type = MC_FLOAT32},
-    [MC_FLOAT64] = {"float64", "F64", .type = MC_FLOAT64},
-    [MC_FLOAT8_E4M3] = {"float8_e4m3fn", "F8_E4M3", .type = MC_FLOAT8_E4M3},
-    [MC_FLOAT8_E5M2] = {"float8_e5m2", "F8_E5M2", .type = MC_FLOAT8_E5M2},
+    /* clang-format off */
+    MC_EACH_TYPE(PLAIN_ELEMENT)
     {"complex32", NULL, MC_FLOAT16, .is_complex = true},
     {"complex64", "C64", MC_FLOAT32, .is_complex = true},
     {"complex128", NULL, MC_FLOAT64, .is_complex = true},
@@ -39,6 +29,7 @@ static const mc_element elements[] = {
     {"float4_e2m1fn_x2", "F4", MC_UINT8, .packed_bits = 4},
     {"float6_e2m3_packed", "F6_E2M3", MC_UINT8, .packed_bits = 6},
     {"float6_e3m2_packed", "F6_E3M2", MC_UINT8, .packed_bits = 6},
+    /* clang-format on */
 };
 
 static const mc_element *const elements_end = elements + sizeof elements / sizeof *elements;

@@ -1,22 +1,7 @@
 #include "types.h"
 
-const mc_type_facts mc_types[MC_TYPE_COUNT] = {
-    [MC_BOOL] = {"bool", 0},
-    [MC_INT8] = {"int8", 0},
-    [MC_UINT8] = {"uint8", 0},
-    [MC_INT16] = {"int16", 1},
-    [MC_UINT16] = {"uint16", 1},
-    [MC_INT32] = {"int32", 2},
-    [MC_UINT32] = {"uint32", 2},
-    [MC_INT64] = {"int64", 3},
-    [MC_UINT64] = {"uint64", 3},
-    [MC_FLOAT16] = {"float16", 1},
-    [MC_BFLOAT16] = {"bfloat16", 1},
-    [MC_FLOAT32] = {"float32", 2},
-    [MC_FLOAT64] = {"float64", 3},
-    [MC_FLOAT8_E4M3] = {"float8_e4m3", 0},
-    [MC_FLOAT8_E5M2] = {"float8_e5m2", 0},
-};
+#define TYPE_FACTS(id, name, kind, size_log2, ...) [MC_##id] = {#name, size_log2},
+const mc_type_facts mc_types[MC_TYPE_COUNT] = {MC_EACH_TYPE(TYPE_FACTS)};
 
 size_t mc_type_size(mc_type type) {
     return mc_type_known(type) ? (size_t)1 << mc_types[type].size_log2 : 0;

@@ -16,7 +16,7 @@ static inline bool mc_type_known(mc_type type) {
 }
 
 static inline bool mc_type_is_integer(mc_type type) {
-    return type >= MC_INT8 && type <= MC_UINT64;
+    return mc_kind_of(type) == MC_KIND_SIGNED || mc_kind_of(type) == MC_KIND_UNSIGNED;
 }
 
 /* Of a message that has passed its checks. */

@@ -1,5 +1,7 @@
 #include "ops/device/launch.h"
 
+#include "leaves/kernels/type_table.h"
+
 #include <ncclx/local.h>
 #include <ncclx/thread.h>
 
@@ -7,9 +9,10 @@
 #include <string.h>
 
 _Static_assert(sizeof(ncclUniqueId) == MC_NCCL_ID_BYTES, "the id is sent as bytes");
-_Static_assert((int)NCCLX_FLOAT8_E5M2 == MC_FLOAT8_E5M2 && (int)NCCLX_PREMUL_SUM == MC_PREMUL_SUM &&
-                   NCCLX_MAX_DIMENSIONS == MC_MAX_DIMENSIONS,
-               "ncclx numbers types and operators as comms.h does");
+_Static_assert((int)NCCLX_PREMUL_SUM == MC_PREMUL_SUM && NCCLX_MAX_DIMENSIONS == MC_MAX_DIMENSIONS,
+               "ncclx numbers operators as comms.h does");
+#define SAME_NUMBER(id, ...) _Static_assert((int)NCCLX_##id == MC_##id, "and types too");
+MC_EACH_TYPE(SAME_NUMBER)
 
 /* ---- Errors ---- */
 

@@ -19,26 +19,20 @@ static bool copy(ncclx_call *call, void *to, const void *from, size_t bytes) {
  * float8 needs a recent GPU and saturates. */
 static bool find_native(const mc_signature *signature, bool is_reproducible, ncclDataType_t *type,
                         ncclRedOp_t *op) {
-    static const struct {
-        bool exists;
-        ncclDataType_t type;
-    } types[MC_TYPE_COUNT] = {
-        [MC_INT8] = {true, ncclInt8},       [MC_UINT8] = {true, ncclUint8},
-        [MC_INT32] = {true, ncclInt32},     [MC_UINT32] = {true, ncclUint32},
-        [MC_INT64] = {true, ncclInt64},     [MC_UINT64] = {true, ncclUint64},
-        [MC_FLOAT16] = {true, ncclFloat16}, [MC_BFLOAT16] = {true, ncclBfloat16},
-        [MC_FLOAT32] = {true, ncclFloat32}, [MC_FLOAT64] = {true, ncclFloat64}};
+    static const int types[] = {NCCLX_EACH_TYPE(NCCLX_NCCL_TYPE)};
     static const ncclRedOp_t ops[] = {[MC_SUM] = ncclSum,
                                       [MC_PROD] = ncclProd,
                                       [MC_MIN] = ncclMin,
                                       [MC_MAX] = ncclMax,
                                       [MC_AVG] = ncclAvg};
     bool compares = signature->op == MC_MIN || signature->op == MC_MAX;
-    if (!types[signature->type].exists || signature->op > MC_AVG ||
+    bool is_float8 =
+        mc_kind_of(signature->type) == MC_KIND_FLOAT && mc_types[signature->type].size_log2 == 0;
+    if (types[signature->type] == NCCLX_NOT_IN_NCCL || is_float8 || signature->op > MC_AVG ||
         (mc_type_is_integer(signature->type) ? signature->op == MC_AVG
                                              : compares || is_reproducible))
         return false;
-    *type = types[signature->type].type;
+    *type = (ncclDataType_t)types[signature->type];
     *op = ops[signature->op];
     return true;
 }
