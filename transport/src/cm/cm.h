@@ -63,7 +63,7 @@ typedef void (*rt_cm_on_connect)(void *context, rt_status status, int fd, const 
                                  const rt_handshake *answer);
 
 /* Tries the addresses in the section of the endpoint's peer, and takes the first that answers.
- * `private_data` goes into the hello's first word of that. It has no deadline of its own. After an
+ * `private_data` is sent as the hello's private_data[0]. It has no deadline of its own. After an
  * error, `done` never runs. */
 rt_status rt_cm_connect(rt_endpoint *endpoint, const char *section, uint64_t private_data,
                         rt_cm_on_connect done, void *context, rt_cm_connector **connector);
