@@ -92,8 +92,9 @@ bool ncclx_launch_value(ncclx_call *call, void *to, const void *value, size_t by
     return ncclx_ok(call);
 }
 
-ncclResult_t ncclx_launch_fold(const ncclx_fold *fold, cudaStream_t stream) {
-    return launch("fold", ncclx_fold_kernel, fold, fold->count, stream);
+ncclResult_t ncclx_launch_local_reduce(const ncclx_local_reduce *local_reduce,
+                                       cudaStream_t stream) {
+    return launch("reduce", ncclx_local_reduce_kernel, local_reduce, local_reduce->count, stream);
 }
 
 ncclResult_t ncclx_launch_box_copy(const ncclx_box_copy *copy, cudaStream_t stream) {

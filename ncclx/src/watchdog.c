@@ -2,14 +2,16 @@
 
 #include "alarm.h"
 
+#include <ncclx/call.h>
 #include <ncclx/thread.h>
 
 #include <inttypes.h>
 
 #define WHO "the watchdog"
 #define TICK 0.02
-#define CALL_EXIT_TIMEOUT 0.25 /* a thread that stays in a call this long after an abort is stuck  \
-                                */
+#define CALL_EXIT_TIMEOUT                                                                          \
+    0.25 /* a thread that stays in a call this long after an abort is stuck                        \
+          */
 #define ABORT_TIMEOUT 10.0
 #define REVOKE_TRIES 3
 
@@ -44,13 +46,10 @@ void ncclx_break(ncclx_comm *state) {
 void ncclx_poll_nccl(const char *who, ncclx_comm *state, bool has_call_lock) {
     if (!has_call_lock && pthread_mutex_trylock(&state->call_lock) != 0)
         return;
-    ncclResult_t asynchronous = ncclSuccess, result = ncclSuccess;
-    if (!ncclx_has_failed(state))
-        result = state->api->ncclCommGetAsyncError(state->comm, &asynchronous);
+    ncclResult_t result =
+        ncclx_has_failed(state) ? ncclSuccess : ncclx_query_error(state->api, state->comm);
     if (!has_call_lock)
         pthread_mutex_unlock(&state->call_lock);
-    if (result == ncclSuccess && asynchronous != ncclInProgress)
-        result = asynchronous;
     if (ncclx_nccl_outcome(who, state->api, "ncclCommGetAsyncError", result) != ncclSuccess)
         ncclx_break(state);
 }

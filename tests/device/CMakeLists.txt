@@ -1,4 +1,6 @@
-add_executable(without_ncclx without_ncclx.c ${PROJECT_SOURCE_DIR}/comms/src/ops/device/backend_absent.c
+add_executable(without_ncclx without_ncclx.c
+  ${PROJECT_SOURCE_DIR}/comms/src/leaves/gpu/backend_absent.c
+  ${PROJECT_SOURCE_DIR}/comms/src/ops/device/nccl_absent.c
   $<TARGET_OBJECTS:comms_core> $<TARGET_OBJECTS:comms_kernels> $<TARGET_OBJECTS:comms_schedule>)
 target_include_directories(without_ncclx PRIVATE
   ${PROJECT_SOURCE_DIR}/comms/include ${PROJECT_SOURCE_DIR}/comms/src)

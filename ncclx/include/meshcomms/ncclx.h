@@ -189,9 +189,9 @@ ncclResult_t ncclxCombine(const void *experts, void *tokens, const float *weight
 
 /* ---- Reductions ---- */
 
-/* Folds in rank order, with narrow floats in float32 and one rounding. An element's result depends
- * on that element's inputs alone (NaN payloads aside), and is what mc_all_reduce gives for ranks on
- * one host. NCCL's five built-in operators. In place: sendbuff == recvbuff. */
+/* Reduces in rank order, with narrow floats in float32 and one rounding. An element's result
+ * depends on that element's inputs alone (NaN payloads aside), and is what mc_all_reduce gives for
+ * ranks on one host. NCCL's five built-in operators. In place: sendbuff == recvbuff. */
 ncclResult_t ncclxAllReduceReproducible(const void *sendbuff, void *recvbuff, size_t count,
                                         ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
                                         cudaStream_t stream);

@@ -99,6 +99,12 @@ bool ncclx_reduce(ncclx_call *call, const void *in, void *out, size_t count, ncc
 bool ncclx_reduce_scatter(ncclx_call *call, const void *in, void *out, size_t count,
                           const size_t *counts, const size_t *displs, ncclx_reduction how);
 
+/* The error that NCCL has met, if any. Unlike ncclxCommGetAsyncError, it aborts nothing. */
+static inline ncclResult_t ncclx_query_error(const ncclx_table *api, ncclComm_t comm) {
+    ncclResult_t found = ncclSuccess, result = api->ncclCommGetAsyncError(comm, &found);
+    return result == ncclSuccess && found != ncclInProgress ? found : result;
+}
+
 /* ncclxCommCreate, which also gives up once `cancelled`, if not NULL, says so. It is asked every
  * few milliseconds, on the calling thread. */
 ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int device,

@@ -49,8 +49,8 @@ typedef enum ncclx_op {
     NCCLX_PREMUL_SUM
 } ncclx_op;
 
-/* Folds the inputs in order, as comms.h promises for one host. `op` must apply to `type`. */
-typedef struct ncclx_fold {
+/* Reduces the inputs in order, as comms.h promises for one host. `op` must apply to `type`. */
+typedef struct ncclx_local_reduce {
     void *out;             /* may be exactly one of the inputs */
     const void *in;        /* the first input */
     const double *factors; /* aligned, one for each input; read for NCCLX_PREMUL_SUM only */
@@ -59,7 +59,7 @@ typedef struct ncclx_fold {
     int inputs; /* 1 or more */
     ncclx_type type;
     ncclx_op op;
-} ncclx_fold;
+} ncclx_local_reduce;
 
 #define NCCLX_MAX_DIMENSIONS 8
 

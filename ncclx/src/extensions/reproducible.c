@@ -1,4 +1,4 @@
-/* Reductions in which NCCL only moves bytes. One rank folds all the inputs of an element, in rank
+/* Reductions in which NCCL only moves bytes. One rank reduces all the inputs of an element, in rank
  * order, so no choice of algorithm or size can change a bit. */
 #include "launch.h"
 #include "scratch.h"
@@ -7,7 +7,7 @@
 /* Up to here, gathering everything everywhere is one exchange instead of two. */
 #define ONE_SHOT_BYTES ((size_t)256 * 1024)
 
-/* Which elements each rank folds: counts[r], or else `each` until `total` are given out, from
+/* Which elements each rank reduces: counts[r], or else `each` until `total` are given out, from
  * rank `first` on. */
 typedef struct shares {
     const size_t *counts, *displs;
@@ -26,7 +26,8 @@ static ncclx_span share_of(const shares *split, int rank, size_t *packed) {
 }
 
 /* Makes room for an input of `stride` bytes from each rank, and gathers the factors. */
-static bool prepare_fold(ncclx_call *call, ncclx_reduction how, size_t stride, ncclx_fold *fold) {
+static bool prepare_local_reduce(ncclx_call *call, ncclx_reduction how, size_t stride,
+                                 ncclx_local_reduce *local_reduce) {
     size_t ranks = (size_t)call->size, total = ncclx_align(ranks * stride);
     size_t offset = ncclx_reserve(&total, ranks * sizeof(double));
     ncclx_need_kernels(call);
@@ -34,7 +35,8 @@ static bool prepare_fold(ncclx_call *call, ncclx_reduction how, size_t stride, n
     if (!scratch)
         return false;
     double *factors = (void *)(scratch + offset);
-    *fold = (ncclx_fold){NULL, scratch, factors, stride, 0, call->size, how.type, how.op};
+    *local_reduce =
+        (ncclx_local_reduce){NULL, scratch, factors, stride, 0, call->size, how.type, how.op};
     if (how.op == NCCLX_PREMUL_SUM) {
         ncclx_launch_value(call, factors + call->rank, &how.factor, sizeof how.factor);
         NCCLX_NCCL(call, ncclAllGather, factors + call->rank, factors, 1, ncclFloat64, call->comm,
@@ -49,8 +51,8 @@ static size_t part_of(ncclx_span share, size_t done, size_t most) {
 }
 
 /* Leaves this rank's share of the result at `out`. */
-static bool fold_shares(ncclx_call *call, const char *in, char *out, const shares *split,
-                        ncclx_reduction how) {
+static bool reduce_shares(ncclx_call *call, const char *in, char *out, const shares *split,
+                          ncclx_reduction how) {
     if (!ncclx_ok(call))
         return false;
     size_t size = ncclx_size_of(how.type), longest = 0, packed = 0;
@@ -63,11 +65,11 @@ static bool fold_shares(ncclx_call *call, const char *in, char *out, const share
     size_t room = call->options->chunk_bytes / (size_t)call->size;
     size_t most = ncclx_max(room / NCCLX_PIECE, 1) * NCCLX_PIECE / size;
     size_t stride = ncclx_pieces(part_of(mine, 0, most) * size) * NCCLX_PIECE;
-    ncclx_fold fold;
-    if (longest == 0 || !prepare_fold(call, how, stride, &fold))
+    ncclx_local_reduce local_reduce;
+    if (longest == 0 || !prepare_local_reduce(call, how, stride, &local_reduce))
         return ncclx_ok(call);
     for (size_t done = 0; done < longest && ncclx_ok(call); done += most) {
-        fold.count = part_of(mine, done, most);
+        local_reduce.count = part_of(mine, done, most);
         packed = 0;
         ncclx_group_start(call);
         for (int peer = 0; peer < call->size; peer++) {
@@ -75,11 +77,12 @@ static bool fold_shares(ncclx_call *call, const char *in, char *out, const share
             if (share.rows > done)
                 ncclx_send(call, in + (share.start + done) * size,
                            part_of(share, done, most) * size, peer);
-            ncclx_recv(call, (char *)fold.in + (size_t)peer * stride, fold.count * size, peer);
+            ncclx_recv(call, (char *)local_reduce.in + (size_t)peer * stride,
+                       local_reduce.count * size, peer);
         }
         ncclx_group_end(call);
-        fold.out = fold.count ? out + done * size : NULL;
-        ncclx_launch(call, ncclx_fold_kernel, &fold, fold.count);
+        local_reduce.out = local_reduce.count ? out + done * size : NULL;
+        ncclx_launch(call, ncclx_local_reduce_kernel, &local_reduce, local_reduce.count);
     }
     return ncclx_ok(call);
 }
@@ -107,33 +110,34 @@ bool ncclx_all_reduce(ncclx_call *call, const void *in, void *out, size_t count,
         return ncclx_ok(call);
     size_t size = ncclx_size_of(how.type), ranks = (size_t)call->size;
     if (count * size <= ncclx_min(ONE_SHOT_BYTES, call->options->chunk_bytes) / ranks) {
-        ncclx_fold fold;
-        if (!prepare_fold(call, how, count * size, &fold))
+        ncclx_local_reduce local_reduce;
+        if (!prepare_local_reduce(call, how, count * size, &local_reduce))
             return false;
-        fold.out = out;
-        fold.count = count;
-        NCCLX_NCCL(call, ncclAllGather, in, (void *)fold.in, count * size, ncclUint8, call->comm,
-                   call->stream);
-        return ncclx_launch(call, ncclx_fold_kernel, &fold, count);
+        local_reduce.out = out;
+        local_reduce.count = count;
+        NCCLX_NCCL(call, ncclAllGather, in, (void *)local_reduce.in, count * size, ncclUint8,
+                   call->comm, call->stream);
+        return ncclx_launch(call, ncclx_local_reduce_kernel, &local_reduce, count);
     }
     /* NCCL is fastest on addresses that are aligned to a piece. */
     size_t each = ncclx_pieces((count + ranks - 1) / ranks * size) * NCCLX_PIECE / size;
     shares split = {.each = each, .total = count};
     size_t start = ncclx_min((size_t)call->rank * each, count);
     ncclx_span mine = {start, ncclx_min(each, count - start)};
-    return fold_shares(call, in, (char *)out + start * size, &split, how) &&
+    return reduce_shares(call, in, (char *)out + start * size, &split, how) &&
            gather_shares(call, out, &split, mine, size);
 }
 
 bool ncclx_reduce(ncclx_call *call, const void *in, void *out, size_t count, ncclx_reduction how,
                   int root) {
-    return fold_shares(call, in, out, &(shares){.each = count, .total = count, .first = root}, how);
+    return reduce_shares(call, in, out, &(shares){.each = count, .total = count, .first = root},
+                         how);
 }
 
 bool ncclx_reduce_scatter(ncclx_call *call, const void *in, void *out, size_t count,
                           const size_t *counts, const size_t *displs, ncclx_reduction how) {
     shares split = {counts, displs, count, count * (size_t)call->size, 0};
-    return fold_shares(call, in, out, &split, how);
+    return reduce_shares(call, in, out, &split, how);
 }
 
 ncclResult_t ncclxAllReduceReproducible(const void *sendbuff, void *recvbuff, size_t count,

@@ -4,13 +4,13 @@
 #define NCCLX_KERNELS_H
 
 #include "copies.h"
-#include "fold.h"
 #include "padded.h"
 #include "quantize.h"
+#include "reduce.h"
 #include "sparse.h"
 
 #define NCCLX_KERNELS(X)                                                                           \
-    X(fold, ncclx_fold)                                                                            \
+    X(local_reduce, ncclx_local_reduce)                                                            \
     X(box_copy, ncclx_box_copy)                                                                    \
     X(store, ncclx_store)                                                                          \
     X(plan_sends, ncclx_padded)                                                                    \

@@ -1,4 +1,4 @@
-/* Every type's bits, to and from the type that it is folded in. The conversions are integer
+/* Every type's bits, to and from the type that it is reduced in. The conversions are integer
  * arithmetic, so that the device runs just what the tests have run. */
 #ifndef NCCLX_KERNELS_NUMBERS_H
 #define NCCLX_KERNELS_NUMBERS_H

@@ -6,7 +6,7 @@
 typedef void *(*translator)(const void *pointer);
 #define MOVE(field) arguments->field = translate(arguments->field)
 
-static void move_ncclx_fold(ncclx_fold *arguments, translator translate) {
+static void move_ncclx_local_reduce(ncclx_local_reduce *arguments, translator translate) {
     MOVE(out), MOVE(in), MOVE(factors);
 }
 

@@ -54,13 +54,14 @@ static mc_status start_nccl(attachment *job) {
     mc_comm *comm = job->comm;
     char id[MC_NCCL_ID_BYTES] = {0};
     mc_call call = {.size = sizeof call, .timeout = job->timeout};
-    mc_status status = comm->rank == 0 ? mc_backend.make_id(id) : MC_OK;
+    mc_status status = comm->rank == 0 ? mc_nccl_backend.make_id(id) : MC_OK;
     if (status == MC_OK)
         status = mc_broadcast(comm, id, id, sizeof id, MC_UINT8, 0, &call);
     mc_nccl *nccl = NULL;
     job->deadline = rt_deadline(job->timeout);
     if (status == MC_OK)
-        status = mc_backend.open(id, comm->rank, comm->size, job->number, is_cancelled, job, &nccl);
+        status =
+            mc_nccl_backend.open(id, comm->rank, comm->size, job->number, is_cancelled, job, &nccl);
     if (status == MC_OK)
         status = mc_device_open(comm, job->number, job->is_reproducible, nccl);
     if (status != MC_OK)

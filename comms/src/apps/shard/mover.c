@@ -49,7 +49,8 @@ void mc_mover_open(mc_mover *mover, size_t slots, size_t slot_bytes) {
     mover->status = mc_backend.enter(mc_comm_device(mover->team->comm), &mover->outer);
     mover->has_entered = mover->status == MC_OK;
     if (mover->status == MC_OK)
-        mover->status = mc_backend.borrow(slots * slot_bytes + sizeof zero, &scratch, stream);
+        mover->status =
+            mc_backend.allocate_async(slots * slot_bytes + sizeof zero, &scratch, stream);
     if (mover->status != MC_OK)
         return;
     mover->scratch = scratch;
@@ -69,8 +70,8 @@ void mc_mover_reduce(mc_mover *mover, mc_type type, mc_op op, int inputs, size_t
         return;
     char *out = mc_mover_slot(mover, (size_t)inputs - 1);
     if (is_on_device(mover)) {
-        mc_device_fold fold = {out, mover->scratch, mover->slot_bytes, count, inputs, type, op};
-        mover->status = mc_backend.fold(&fold, mover->call.stream);
+        mc_gpu_reduction fold = {out, mover->scratch, mover->slot_bytes, count, inputs, type, op};
+        mover->status = mc_backend.reduce(&fold, mover->call.stream);
         return;
     }
     for (int term = 0; term < inputs; term++)
@@ -109,9 +110,9 @@ mc_status mc_mover_close(mc_mover *mover) {
     if (mover->has_entered) {
         mc_stage stage = {mover->call.stream, mc_comm_device(mover->team->comm), true};
         if (error.status != MC_OK)
-            mc_stage_await(&stage, MC_RECALL_SECONDS, NULL, NULL);
+            mc_stage_await(&stage, MC_STREAM_DRAIN_SECONDS, NULL, NULL);
         if (mover->scratch)
-            mc_backend.give_back(mover->scratch, mover->call.stream);
+            mc_backend.release_async(mover->scratch, mover->call.stream);
         mc_backend.leave(mover->outer);
     }
     return error.status == MC_OK ? MC_OK : mc_raise(&error);

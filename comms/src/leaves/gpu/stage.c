@@ -39,10 +39,10 @@ mc_status mc_stage_await(mc_stage *stage, double timeout, bool (*is_cancelled)(c
         status = mc_backend.enter(stage->device, &outer);
     if (status != MC_OK)
         return status;
-    mc_marker *marker = NULL;
+    mc_gpu_event *event = NULL;
     int64_t deadline = rt_deadline(timeout);
-    status = mc_backend.mark(&marker, stage->stream);
-    while (status == MC_OK && (status = mc_backend.test(marker)) == MC_PENDING) {
+    status = mc_backend.record_event(&event, stage->stream);
+    while (status == MC_OK && (status = mc_backend.query_event(event)) == MC_PENDING) {
         nanosleep(&(struct timespec){0, 100 * MC_MICROSECOND}, NULL);
         if (is_cancelled && is_cancelled(context))
             status = mc_fail(MC_ABORTED, "aborted while waiting for the stream");
@@ -52,7 +52,7 @@ mc_status mc_stage_await(mc_stage *stage, double timeout, bool (*is_cancelled)(c
         else
             status = MC_OK;
     }
-    mc_backend.free_marker(marker);
+    mc_backend.destroy_event(event);
     mc_backend.leave(outer);
     return status;
 }
@@ -88,7 +88,7 @@ static mc_status copy_by_kernel(void *stream, mc_walk walk, size_t first, size_t
     size_t element = way == PACK_AND_ROUND ? mc_type_size(MC_BFLOAT16) : walk.element;
     size_t most = mc_min(count, SCRATCH_BYTES / element);
     void *scratch;
-    mc_status status = mc_backend.borrow(most * element, &scratch, stream);
+    mc_status status = mc_backend.allocate_async(most * element, &scratch, stream);
     if (status != MC_OK)
         return status;
     for (size_t done = 0; done < count && status == MC_OK; done += most) {
@@ -102,7 +102,7 @@ static mc_status copy_by_kernel(void *stream, mc_walk walk, size_t first, size_t
         if (status == MC_OK && way != UNPACK)
             status = mc_backend.copy(packed + done * element, scratch, length * element, stream);
     }
-    mc_status returned = mc_backend.give_back(scratch, stream);
+    mc_status returned = mc_backend.release_async(scratch, stream);
     return returned == MC_OK ? status : returned;
 }
 

@@ -1,19 +1,22 @@
 /* Calls on device memory. Each is two things at once: work that NCCL runs on the caller's stream,
- * and a shadow that the engine runs on the host, with the call's signature and no data. The shadow
- * gives the call its number, and finds mismatches, dead ranks and late ones just as for host calls.
- * Once it has ended, the request waits on a queue of its own until the stream has run the work.
+ * and a signature check that the engine runs on the host, with the call's signature and no data.
+ * The signature check gives the call its number, and finds mismatches, dead ranks and late ones
+ * just as for host calls. Once it has ended, the request waits on a queue of its own until the
+ * stream has run the work.
  *
- *     submit.c   starts both halves             shadow.c   builds and checks shadows
- *     launch.c   the work, in terms of ncclx    watch.c    ends requests; deadlines
- *     keeper.c   the thread that stops NCCL */
+ *     submit.c             starts both halves
+ *     signature_check.c    the half on the host
+ *     launch.c             the half on the stream, in terms of ncclx
+ *     progress.c           completion and deadlines
+ *     watchdog.c           the thread that stops NCCL */
 #ifndef MC_OPS_DEVICE_DEVICE_H
 #define MC_OPS_DEVICE_DEVICE_H
 
-#include "leaves/gpu/backend.h"
 #include "ops/coll/coll.h"
+#include "ops/device/nccl_backend.h"
 #include "ops/p2p/batch.h"
 
-#define MC_SPARE_MARKERS 64
+#define MC_SPARE_EVENTS 64
 
 /* What a communicator has even before it is attached. */
 typedef struct mc_attach_state {
@@ -26,45 +29,45 @@ typedef struct mc_device {
     int number;
     bool is_reproducible;
     mc_nccl *nccl;
-    /* Held from a shadow's start to the end of its launch, so that both halves keep one order.
-     * Taken before the communicator's lock. */
+    /* Held from a signature check's start to the end of its launch, so that both halves keep one
+     * order. Taken before the communicator's lock. */
     pthread_mutex_t order;
 
     /* Under the communicator's lock. */
     rt_list calls; /* in the order of their launches */
-    mc_markers spare[MC_SPARE_MARKERS];
+    mc_gpu_events spare[MC_SPARE_EVENTS];
     int spare_count;
-    int64_t recall_due;
+    int64_t drain_due;
     int64_t failure_due; /* once NCCL has failed: when to blame that, if no other cause has shown */
     mc_error failure;
 
-    /* The keeper may outlive the communicator. Its lock is taken before the communicator's. */
-    pthread_t keeper;
-    pthread_mutex_t keeper_lock;
+    /* The watchdog may outlive the communicator. Its lock is taken before the communicator's. */
+    pthread_t watchdog;
+    pthread_mutex_t watchdog_lock;
     mc_comm *comm;
     bool was_broken; /* when `comm` became NULL */
-    rt_futex bell, has_ended;
+    rt_futex wakeup, has_ended;
     atomic_int references;
 } mc_device;
 
-typedef union mc_shadow_request {
+typedef union mc_check_request {
     mc_coll_request coll;
     mc_batch_request batch;
-} mc_shadow_request;
+} mc_check_request;
 
-/* Lies behind its request, and is followed by the shadow's buffers. */
+/* Lies behind its request, and is followed by the signature check's buffers. */
 typedef struct mc_device_call {
     rt_list node;
     mc_request *request;
-    mc_markers markers;
-    bool is_launching; /* the markers are the launching thread's */
-    bool is_agreed;    /* its shadow has ended */
+    mc_gpu_events events;
+    bool is_launching; /* the events are the launching thread's */
+    bool is_checked;   /* its signature check has ended */
     bool has_run;
     int64_t death_due; /* once a peer has died */
 } mc_device_call;
 
 static inline mc_device_call *mc_device_call_of(const mc_request *request) {
-    return (mc_device_call *)((mc_shadow_request *)request + 1);
+    return (mc_device_call *)((mc_check_request *)request + 1);
 }
 
 /* ---- submit.c. No lock is held. ---- */
@@ -80,7 +83,7 @@ static inline int mc_device_of(const mc_comm *comm) {
     return device ? device->number : MC_ON_ANY_DEVICE;
 }
 
-/* ---- keeper.c. No lock is held. ---- */
+/* ---- watchdog.c. No lock is held. ---- */
 
 /* Takes over `nccl`, even when it fails. */
 mc_status mc_device_open(mc_comm *comm, int number, bool is_reproducible, mc_nccl *nccl);
@@ -88,36 +91,38 @@ mc_status mc_device_open(mc_comm *comm, int number, bool is_reproducible, mc_ncc
 /* Once the communicator has no calls. */
 void mc_device_close(mc_comm *comm);
 
-/* ---- shadow.c. The caller holds the lock. ---- */
+/* ---- signature_check.c. The caller holds the lock. ---- */
 
-size_t mc_shadow_bytes(const mc_comm *comm, const mc_work *work);
+size_t mc_signature_check_bytes(const mc_comm *comm, const mc_work *work);
 
-/* For a request that is queued: describes and records it, and starts its shadow. */
-void mc_shadow_start(mc_request *request, const mc_work *work, bool is_asynchronous);
+/* For a request that is queued: describes and records it, and starts its signature check. */
+void mc_signature_check_start(mc_request *request, const mc_work *work, bool is_asynchronous);
 
-/* Breaks the communicator if the shadow, which has ended, shows that the ranks disagree. */
-void mc_shadow_verify(mc_request *request);
+/* Breaks the communicator if the signature check, which has ended, shows that the ranks
+ * disagree. */
+void mc_signature_check_verify(mc_request *request);
 
 /* Adds the other ranks that take part in the call. */
 void mc_awaited_by_device_call(const mc_request *request, mc_ranks *awaited);
 
-/* ---- watch.c. The caller holds the lock. ---- */
+/* ---- progress.c. The caller holds the lock. ---- */
 
 void mc_device_init(mc_attach_state *attach, mc_comm *comm);
 
 /* For a device call that the engine is about to complete. Returns whether it must go on. */
-bool mc_device_holds_back(mc_request *request);
+bool mc_device_defers_completion(mc_request *request);
 
 /* Before a destroy: gives calls that the streams have run some time to complete. A program that has
  * synchronized its stream rightly takes them for done. It lets the lock go meanwhile. */
 void mc_device_settle(mc_comm *comm);
 
-/* Notes this thread's last error, which is NCCL's, and gives its cause some time to come to light.
- * That is safe only while no aborted kernel can make a peer's call end with garbage. */
-void mc_device_note_failure(mc_comm *comm, mc_status status, const char *where);
+/* Records this thread's last error, which is NCCL's, and allows some time for its root cause to
+ * show. That is safe only while no aborted kernel can make a peer's call end with garbage. */
+void mc_device_record_failure(mc_comm *comm, mc_status status, const char *where);
 
-/* Breaks the communicator with the cause of the noted failure, or else with that itself. */
-void mc_device_pronounce_failure(mc_comm *comm);
+/* Breaks the communicator with the root cause of the recorded failure, or else with that
+ * failure. */
+void mc_device_raise_failure(mc_comm *comm);
 
 /* `all_reduce #412 on "dp"`, or `send on "dp"` */
 mc_strbuf mc_device_call_str(const mc_request *request);

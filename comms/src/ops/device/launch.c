@@ -1,9 +1,11 @@
 /* Each collective, and a batch, as calls of NCCL and ncclx. Which are used must come out the same
  * on every rank, so it depends only on the call's signature and `is_reproducible`. */
-#include "ops/device/launch.h"
+#include "ops/device/nccl_backend.h"
 
 #include "leaves/types/types.h"
 #include "paths/shm/exchange.h"
+
+#include <ncclx/call.h>
 
 #include <stdlib.h>
 
@@ -86,25 +88,25 @@ static mc_status reduce(ncclx_call *call, const mc_exchange *exchange, bool is_r
 
 /* An all-to-all in place sends from a copy. Peers need not be in place, so it cannot go in pieces.
  */
-static char *set_aside(ncclx_call *call, const mc_blocks *in) {
+static char *copy_to_scratch(ncclx_call *call, const mc_blocks *in) {
     size_t bytes = 0;
     for (int peer = 0; peer < call->size; peer++)
         bytes += peer == call->rank ? 0 : mc_block(in, peer).bytes;
-    char *aside = bytes ? ncclx_scratch(call, bytes) : NULL, *next = aside;
-    for (int peer = 0; aside && peer < call->size; peer++) {
+    char *scratch = bytes ? ncclx_scratch(call, bytes) : NULL, *next = scratch;
+    for (int peer = 0; scratch && peer < call->size; peer++) {
         mc_span block = mc_block(in, peer);
         if (peer != call->rank && copy(call, next, in->base + block.offset, block.bytes))
             next += block.bytes;
     }
-    return aside;
+    return scratch;
 }
 
-static void trade_blocks(ncclx_call *call, const mc_exchange *exchange) {
+static void exchange_blocks(ncclx_call *call, const mc_exchange *exchange) {
     const mc_blocks *in = &exchange->in, *out = &exchange->out;
     bool sends = mc_among(exchange->sources, call->rank);
     bool receives = mc_among(exchange->readers, call->rank);
     bool overwrites = exchange->in_place && exchange->personal && exchange->sources == MC_EVERYONE;
-    char *aside = overwrites ? set_aside(call, in) : NULL;
+    char *scratch = overwrites ? copy_to_scratch(call, in) : NULL;
     mc_span own = mc_block(out, call->rank);
     if (sends && receives)
         copy(call, mc_at(out, own.offset), mc_at(in, mc_block(in, call->rank).offset), own.bytes);
@@ -114,11 +116,11 @@ static void trade_blocks(ncclx_call *call, const mc_exchange *exchange) {
         if (peer == call->rank)
             continue;
         if (sends && mc_among(exchange->readers, peer))
-            ncclx_send(call, aside ? aside : mc_at(in, sent.offset), sent.bytes, peer);
+            ncclx_send(call, scratch ? scratch : mc_at(in, sent.offset), sent.bytes, peer);
         if (receives && mc_among(exchange->sources, peer))
             ncclx_recv(call, mc_at(out, received.offset), received.bytes, peer);
-        if (aside)
-            aside += sent.bytes;
+        if (scratch)
+            scratch += sent.bytes;
     }
     ncclx_group_end(call);
 }
@@ -141,7 +143,7 @@ static void move(ncclx_call *call, const mc_exchange *exchange) {
     else if (signature->kind == MC_ALL_GATHER && bytes)
         NCCLX_NCCL(call, ncclAllGather, in, out, bytes, ncclUint8, call->comm, call->stream);
     else
-        trade_blocks(call, exchange);
+        exchange_blocks(call, exchange);
 }
 
 /* ---- Messages ---- */

@@ -1,4 +1,4 @@
-/* Starting a device call's shadow and its work. */
+/* Starting a device call's signature check and its work. */
 #include "ops/device/device.h"
 
 #include "core/submit.h"
@@ -6,18 +6,18 @@
 static mc_device_call *begin_call(mc_device *device, mc_request *request) {
     mc_device_call *call = mc_device_call_of(request);
     *call = (mc_device_call){.request = request, .is_launching = true};
-    request->defer = mc_device_holds_back;
+    request->defer = mc_device_defers_completion;
     if (device->spare_count)
-        call->markers = device->spare[--device->spare_count];
+        call->events = device->spare[--device->spare_count];
     rt_list_append(&device->calls, &call->node);
     return call;
 }
 
 /* Peers go ahead with the call, so any failure is sticky. */
-static void end_launch(mc_device_call *call, mc_launch launch, const mc_error *error) {
+static void end_launch(mc_device_call *call, mc_launch_result launch, const mc_error *error) {
     mc_request *request = call->request;
     call->is_launching = false;
-    call->has_run = !launch.is_marked;
+    call->has_run = !launch.has_events;
     if (error->status == MC_OK)
         return;
     request->callback = NULL;
@@ -27,10 +27,10 @@ static void end_launch(mc_device_call *call, mc_launch launch, const mc_error *e
         mc_break_here(comm, mc_raise(error), where.text);
         return;
     }
-    mc_device_note_failure(comm, mc_raise(error), where.text);
+    mc_device_record_failure(comm, mc_raise(error), where.text);
     /* The kernels of earlier calls are being aborted. */
     if (comm->device->calls.next != &call->node)
-        mc_device_pronounce_failure(comm);
+        mc_device_raise_failure(comm);
 }
 
 static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
@@ -48,7 +48,7 @@ static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
     pthread_mutex_lock(&device->order);
     mc_status status = mc_engine_admit(
         comm, work.exchange ? comm->coll->queue : comm->mail->queue, &options,
-        sizeof(mc_shadow_request) + sizeof(mc_device_call) + mc_shadow_bytes(comm, &work),
+        sizeof(mc_check_request) + sizeof(mc_device_call) + mc_signature_check_bytes(comm, &work),
         &request);
     if (status != MC_OK) {
         pthread_mutex_unlock(&device->order);
@@ -57,14 +57,14 @@ static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
                    : status;
     }
     mc_device_call *call = begin_call(device, request);
-    mc_shadow_start(request, &work, is_asynchronous);
+    mc_signature_check_start(request, &work, is_asynchronous);
     mc_engine_progress(comm, false);
     mc_background_attend(comm, false);
     pthread_mutex_unlock(&comm->lock);
 
-    mc_launch launch = {0};
+    mc_launch_result launch = {0};
     mc_error error;
-    error.status = mc_backend.launch(device->nccl, &work, &call->markers, &launch);
+    error.status = mc_nccl_backend.launch(device->nccl, &work, &call->events, &launch);
     if (error.status != MC_OK)
         mc_error_recall(&error, error.status);
 

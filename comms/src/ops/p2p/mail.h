@@ -16,7 +16,7 @@ static inline int mc_signal_tag(int window) {
     return MC_ANY_TAG - 1 - window;
 }
 
-/* And so have the shadows of messages on device memory. */
+/* And so have the signature checks of messages on device memory. */
 #define MC_DEVICE_TAG (MC_RESHARD_TAG + 1)
 
 static inline bool mc_is_signal_tag(int tag) {

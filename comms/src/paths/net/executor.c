@@ -264,7 +264,8 @@ static bool advance_round(mc_executor *executor) {
     return moved;
 }
 
-/* What the hosts exchange for a call. For one on device memory, that is only its shadow. */
+/* What the hosts exchange for a call. For one on device memory, that is only its signature
+ * check. */
 static mc_kind carried_kind(const mc_signature *signature) {
     if (!mc_is_on_device(signature))
         return (mc_kind)signature->kind;

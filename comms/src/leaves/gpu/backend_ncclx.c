@@ -1,5 +1,6 @@
-#include "ops/device/launch.h"
+#include "leaves/gpu/backend.h"
 
+#include "leaves/gpu/ncclx_status.h"
 #include "leaves/kernels/type_table.h"
 
 #include <ncclx/local.h>
@@ -8,21 +9,12 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert(sizeof(ncclUniqueId) == MC_NCCL_ID_BYTES, "the id is sent as bytes");
 _Static_assert((int)NCCLX_PREMUL_SUM == MC_PREMUL_SUM && NCCLX_MAX_DIMENSIONS == MC_MAX_DIMENSIONS,
                "ncclx numbers operators as comms.h does");
 #define SAME_NUMBER(id, ...) _Static_assert((int)NCCLX_##id == MC_##id, "and types too");
 MC_EACH_TYPE(SAME_NUMBER)
 
 /* ---- Errors ---- */
-
-/* Never a status that means "the call did not happen": by now, other steps of it have. */
-static mc_status from_ncclx(ncclResult_t result) {
-    if (result == ncclSuccess)
-        return MC_OK;
-    return mc_fail(ncclxLastCause() == ncclxCauseMemory ? MC_OUT_OF_MEMORY : MC_SYSTEM_ERROR, "%s",
-                   ncclxLastError());
-}
 
 /* Once `load` has succeeded. */
 static const ncclx_table *cuda(void) {
@@ -55,7 +47,7 @@ static mc_status load(bool with_nccl) {
 
 static mc_status describe(char *text, size_t capacity) {
     ncclxInfo info = {.size = sizeof info};
-    mc_status status = from_ncclx(ncclxGetInfo(&info));
+    mc_status status = mc_from_ncclx(ncclxGetInfo(&info));
     snprintf(text, capacity, "NCCL %d.%d.%d, CUDA %d.%d, %d device%s%s", info.ncclVersion / 10000,
              info.ncclVersion / 100 % 100, info.ncclVersion % 100, info.cudaVersion / 1000,
              info.cudaVersion / 10 % 100, info.devices, info.devices == 1 ? "" : "s",
@@ -82,7 +74,7 @@ static mc_status locate(const void *pointer, int *device) {
 }
 
 static mc_status enter(int device, int *outer) {
-    return from_ncclx(ncclx_enter_device("selecting a device", cuda(), device, outer));
+    return mc_from_ncclx(ncclx_enter_device("selecting a device", cuda(), device, outer));
 }
 
 static void leave(int outer) {
@@ -100,14 +92,14 @@ static void release(void *memory) {
 }
 
 static mc_status open_dma_buf(const void *memory, size_t bytes, int *fd, size_t *offset) {
-    return from_ncclx(ncclx_dma_buf(memory, bytes, fd, offset));
+    return mc_from_ncclx(ncclx_dma_buf(memory, bytes, fd, offset));
 }
 
-static mc_status borrow(size_t bytes, void **memory, void *stream) {
+static mc_status allocate_async(size_t bytes, void **memory, void *stream) {
     return CUDA(cudaMallocAsync, memory, bytes, stream);
 }
 
-static mc_status give_back(void *memory, void *stream) {
+static mc_status release_async(void *memory, void *stream) {
     return CUDA(cudaFreeAsync, memory, stream);
 }
 
@@ -134,18 +126,18 @@ static mc_status walk(const mc_walk *path, size_t first, size_t count, bool roun
                           .dimensions = path->dimensions,
                           .narrow = rounds};
     memcpy(job.extent, path->extent, sizeof job.extent);
-    return count ? from_ncclx(ncclx_launch_box_copy(&job, stream)) : MC_OK;
+    return count ? mc_from_ncclx(ncclx_launch_box_copy(&job, stream)) : MC_OK;
 }
 
-static mc_status fold(const mc_device_fold *given, void *stream) {
-    ncclx_fold job = {.out = given->out,
-                      .in = given->in,
-                      .stride = given->stride,
-                      .count = given->count,
-                      .inputs = given->inputs,
-                      .type = (ncclx_type)given->type,
-                      .op = (ncclx_op)given->op};
-    return from_ncclx(ncclx_launch_fold(&job, stream));
+static mc_status reduce(const mc_gpu_reduction *given, void *stream) {
+    ncclx_local_reduce job = {.out = given->out,
+                              .in = given->in,
+                              .stride = given->stride,
+                              .count = given->count,
+                              .inputs = given->inputs,
+                              .type = (ncclx_type)given->type,
+                              .op = (ncclx_op)given->op};
+    return mc_from_ncclx(ncclx_launch_local_reduce(&job, stream));
 }
 
 /* ---- Streams ---- */
@@ -161,106 +153,29 @@ static mc_status is_capturing(void *stream, bool *answer) {
     return status;
 }
 
-static mc_status mark(mc_marker **marker, void *stream) {
-    cudaEvent_t event = (cudaEvent_t)*marker;
+static mc_status record_event(mc_gpu_event **handle, void *stream) {
+    cudaEvent_t event = (cudaEvent_t)*handle;
     mc_status status =
         event ? MC_OK : CUDA(cudaEventCreateWithFlags, &event, cudaEventDisableTiming);
     if (status != MC_OK)
         return status;
-    *marker = (mc_marker *)event;
+    *handle = (mc_gpu_event *)event;
     return CUDA(cudaEventRecord, event, stream);
 }
 
 /* In the default mode, a query would spoil any capture that the program has under way. */
-static mc_status test(mc_marker *marker) {
+static mc_status query_event(mc_gpu_event *handle) {
     ncclx_relaxed relaxed = ncclx_relax(cuda());
     mc_status status = from_cuda("cudaThreadExchangeStreamCaptureMode", relaxed.error);
     if (status == MC_OK)
-        status = CUDA(cudaEventQuery, (cudaEvent_t)marker);
+        status = CUDA(cudaEventQuery, (cudaEvent_t)handle);
     ncclx_unrelax(cuda(), relaxed);
     return status;
 }
 
-static void free_marker(mc_marker *marker) {
-    if (marker)
-        cuda()->cudaEventDestroy((cudaEvent_t)marker);
-}
-
-/* ---- NCCL ---- */
-
-static mc_status make_id(void *bytes) {
-    ncclUniqueId id = {{0}};
-    mc_status status = from_ncclx(ncclxGetUniqueId(&id));
-    memcpy(bytes, &id, sizeof id);
-    return status;
-}
-
-static mc_status open_nccl(const void *bytes, int rank, int size, int device,
-                           bool (*is_cancelled)(void *), void *context, mc_nccl **nccl) {
-    /* comms keeps the deadlines and the record itself. */
-    static const char *const settings[][2] = {
-        {"watchdog", "off"}, {"trace", "off"}, {"timeout", "inf"}};
-    ncclUniqueId id;
-    memcpy(&id, bytes, sizeof id);
-    ncclxHints *hints = NULL;
-    ncclComm_t comm = NULL;
-    ncclResult_t result = ncclxHintsCreate(&hints);
-    for (size_t i = 0; i < sizeof settings / sizeof *settings && result == ncclSuccess; i++)
-        result = ncclxHintsSet(hints, settings[i][0], settings[i][1]);
-    if (result == ncclSuccess)
-        result = ncclx_create(size, &id, rank, device, hints, is_cancelled, context, &comm);
-    mc_status status = from_ncclx(result);
-    ncclxHintsFree(hints);
-    *nccl = (mc_nccl *)comm;
-    return status;
-}
-
-static mc_status launch(mc_nccl *nccl, const mc_work *work, mc_markers *markers, mc_launch *how) {
-    ncclx_call call;
-    mc_status status = MC_OK;
-    if (ncclx_begin(&call, "a device call", (ncclComm_t)nccl, work->stream, 0)) {
-        if (!call.capturing && (status = mark(&markers->before, work->stream)) != MC_OK) {
-            mc_fail(status, "%s (the stream must be one of device %d)", mc_last_error(),
-                    call.device);
-            ncclx_end(&call);
-            return status;
-        }
-        status = mc_launch_work(&call, work);
-        /* After a failure too, since some of the work may be on the stream. */
-        mc_status marked = call.capturing ? MC_PENDING : mark(&markers->after, work->stream);
-        how->is_marked = marked == MC_OK;
-        if (marked != MC_OK && marked != MC_PENDING)
-            status = marked;
-    }
-    ncclResult_t result = ncclx_end(&call);
-    how->failed_in_nccl = result != ncclSuccess && (ncclxLastCause() == ncclxCauseNccl ||
-                                                    ncclxLastCause() == ncclxCauseAborted);
-    return result == ncclSuccess ? status : from_ncclx(result);
-}
-
-static mc_status health(mc_nccl *nccl) {
-    const ncclx_table *api = NULL;
-    ncclx_load(&api);
-    ncclResult_t found = ncclSuccess;
-    ncclResult_t result = api->ncclCommGetAsyncError((ncclComm_t)nccl, &found);
-    result = result == ncclSuccess ? found : result;
-    if (result == ncclSuccess || result == ncclInProgress)
-        return MC_OK;
-    return mc_fail(MC_SYSTEM_ERROR,
-                   "ncclCommGetAsyncError says \"%s\" (NCCL_DEBUG=WARN tells more)",
-                   api->ncclGetErrorString(result));
-}
-
-static mc_status verdict(mc_nccl *nccl) {
-    return from_ncclx(ncclxCommGetAsyncError((ncclComm_t)nccl));
-}
-
-static void abort_nccl(mc_nccl *nccl) {
-    ncclxCommAbort((ncclComm_t)nccl, "its communicator has broken");
-}
-
-static void close_nccl(mc_nccl *nccl) {
-    ncclxCommDestroy((ncclComm_t)nccl);
+static void destroy_event(mc_gpu_event *handle) {
+    if (handle)
+        cuda()->cudaEventDestroy((cudaEvent_t)handle);
 }
 
 const mc_backend_calls mc_backend = {.load = load,
@@ -273,21 +188,14 @@ const mc_backend_calls mc_backend = {.load = load,
                                      .allocate = allocate,
                                      .release = release,
                                      .open_dma_buf = open_dma_buf,
-                                     .borrow = borrow,
-                                     .give_back = give_back,
+                                     .allocate_async = allocate_async,
+                                     .release_async = release_async,
                                      .copy = copy,
                                      .zero = zero,
                                      .walk = walk,
-                                     .fold = fold,
+                                     .reduce = reduce,
                                      .synchronize = synchronize,
                                      .is_capturing = is_capturing,
-                                     .mark = mark,
-                                     .test = test,
-                                     .free_marker = free_marker,
-                                     .make_id = make_id,
-                                     .open = open_nccl,
-                                     .launch = launch,
-                                     .health = health,
-                                     .verdict = verdict,
-                                     .abort = abort_nccl,
-                                     .close = close_nccl};
+                                     .record_event = record_event,
+                                     .query_event = query_event,
+                                     .destroy_event = destroy_event};

@@ -6,12 +6,13 @@
 #include <time.h>
 
 /* A peer that exits may have done its part, and this rank's stream be just behind. */
-#define DEATH_NS (1000 * MC_MILLISECOND)
-/* For a rank whose own stream is stuck to say so, before the others blame everyone. */
-#define CONFESSION_NS (250 * MC_MILLISECOND)
-/* For a mismatch or a death to come to light, of which NCCL's failure is only the effect. */
-#define FAILURE_NS (MC_VERDICT_NS + 100 * MC_MILLISECOND)
-/* For the peers' shadows to catch up with their streams. Giving up aborts a job that is sound. */
+#define PEER_EXIT_GRACE_NS (1000 * MC_MILLISECOND)
+/* Time for a rank whose own stream is stuck to report that, before the others blame all ranks. */
+#define SELF_REPORT_GRACE_NS (250 * MC_MILLISECOND)
+/* Time for a mismatch or a death to show, of which NCCL's failure is only the effect. */
+#define ROOT_CAUSE_GRACE_NS (MC_VERDICT_NS + 100 * MC_MILLISECOND)
+/* Time for the peers' signature checks to catch up with their streams. Giving up aborts a healthy
+ * job. */
 #define SETTLE_SECONDS 5
 
 static mc_device_call *call_at(const rt_list *node) {
@@ -26,12 +27,12 @@ mc_strbuf mc_device_call_str(const mc_request *request) {
                : mc_format("%s on \"%s\"", mc_function_of(&entry->signature), name);
 }
 
-static mc_status test(const mc_device *device, mc_marker *marker) {
+static mc_status test(const mc_device *device, mc_gpu_event *event) {
     int outer;
     mc_status status = mc_backend.enter(device->number, &outer);
     if (status != MC_OK)
         return status;
-    status = mc_backend.test(marker);
+    status = mc_backend.query_event(event);
     mc_backend.leave(outer);
     return status;
 }
@@ -41,40 +42,40 @@ static mc_status test(const mc_device *device, mc_marker *marker) {
 static void retire(mc_device *device, mc_device_call *call) {
     rt_list_remove(&call->node);
     int outer;
-    if (device->spare_count < MC_SPARE_MARKERS) {
-        device->spare[device->spare_count++] = call->markers;
+    if (device->spare_count < MC_SPARE_EVENTS) {
+        device->spare[device->spare_count++] = call->events;
     } else if (mc_backend.enter(device->number, &outer) == MC_OK) {
-        mc_backend.free_marker(call->markers.before);
-        mc_backend.free_marker(call->markers.after);
+        mc_backend.destroy_event(call->events.before);
+        mc_backend.destroy_event(call->events.after);
         mc_backend.leave(outer);
     }
 }
 
-bool mc_device_holds_back(mc_request *request) {
+bool mc_device_defers_completion(mc_request *request) {
     mc_comm *comm = request->comm;
     mc_device_call *call = mc_device_call_of(request);
-    if (call->is_agreed || request->entry.is_sticky) {
+    if (call->is_checked || request->entry.is_sticky) {
         retire(comm->device, call);
         return false;
     }
     /* A receive on the host may time out alone, but NCCL cannot take one back. */
     if (request->outcome == MC_OK)
-        mc_shadow_verify(request);
+        mc_signature_check_verify(request);
     else if (request->error)
         mc_break(comm, request->error);
     else
         mc_break_out_of_memory(comm);
-    call->is_agreed = true;
+    call->is_checked = true;
     mc_request_move(request, comm->attach->queue);
     return true;
 }
 
-/* An aborted kernel, here or at a peer, ends with garbage: so the marker is looked at first. */
+/* An aborted kernel, here or at a peer, ends with garbage: so the event is looked at first. */
 static bool has_run_well(mc_comm *comm, const mc_device_call *call) {
-    mc_status status = test(comm->device, call->markers.after);
-    if (status == MC_OK && (status = mc_backend.verdict(comm->device->nccl)) != MC_OK) {
-        mc_device_note_failure(comm, status, mc_device_call_str(call->request).text);
-        mc_device_pronounce_failure(comm);
+    mc_status status = test(comm->device, call->events.after);
+    if (status == MC_OK && (status = mc_nccl_backend.abort_on_error(comm->device->nccl)) != MC_OK) {
+        mc_device_record_failure(comm, status, mc_device_call_str(call->request).text);
+        mc_device_raise_failure(comm);
     } else if (status != MC_OK && status != MC_PENDING) {
         mc_break_here(comm, status, mc_device_call_str(call->request).text);
     }
@@ -90,7 +91,7 @@ static void poll_streams(mc_comm *comm) {
             !(call->has_run || has_run_well(comm, call)) || mc_is_broken(comm))
             return;
         call->has_run = true;
-        if (call->is_agreed)
+        if (call->is_checked)
             mc_engine_complete(call->request);
     }
 }
@@ -116,7 +117,7 @@ static bool stream_is_held_up(const mc_device *device) {
     for (const rt_list *at = device->calls.next; at != &device->calls; at = at->next) {
         const mc_device_call *call = call_at(at);
         if (call->is_launching || !call->has_run)
-            return !call->is_launching && test(device, call->markers.before) == MC_PENDING;
+            return !call->is_launching && test(device, call->events.before) == MC_PENDING;
     }
     return false;
 }
@@ -127,7 +128,7 @@ static void expire(mc_comm *comm, const mc_request *request, int64_t now) {
     if (stream_is_held_up(comm->device)) {
         culprits = mc_ranks_of(comm->rank);
         cause = mc_format("the stream of rank %d, which earlier work holds up", comm->rank);
-    } else if (now >= request->deadline + CONFESSION_NS) {
+    } else if (now >= request->deadline + SELF_REPORT_GRACE_NS) {
         mc_awaited_by_device_call(request, &culprits);
         if (!mc_ranks_count(&culprits))
             culprits = mc_ranks_of(comm->rank);
@@ -152,7 +153,7 @@ static void look_for_deaths(mc_comm *comm, const mc_request *request, int64_t no
         if (mc_ranks_has(&awaited, rank) && mc_presence_of(comm, rank) == MC_DIED)
             mc_ranks_add(&dead, rank);
     if (!call->death_due && mc_ranks_count(&dead))
-        call->death_due = now + DEATH_NS;
+        call->death_due = now + PEER_EXIT_GRACE_NS;
     if (call->death_due && (now >= call->death_due || now >= request->deadline))
         mc_break_if_gone(comm, &dead, mc_device_call_str(request).text);
 }
@@ -166,17 +167,17 @@ static void check(mc_request *request, int64_t now) {
         expire(comm, request, now);
 }
 
-void mc_device_note_failure(mc_comm *comm, mc_status status, const char *where) {
+void mc_device_record_failure(mc_comm *comm, mc_status status, const char *where) {
     mc_device *device = comm->device;
     if (device->failure_due)
         return;
-    device->failure_due = rt_now() + (comm->size > 1 ? FAILURE_NS : 0);
+    device->failure_due = rt_now() + (comm->size > 1 ? ROOT_CAUSE_GRACE_NS : 0);
     mc_ranks self = mc_ranks_of(comm->rank);
     mc_error_set(&device->failure, status, &self, "%s: rank %d failed: %s", where, comm->rank,
                  rt_last_error());
 }
 
-void mc_device_pronounce_failure(mc_comm *comm) {
+void mc_device_raise_failure(mc_comm *comm) {
     mc_ranks everyone = {{0}};
     for (int rank = 0; rank < comm->size; rank++)
         mc_ranks_add(&everyone, rank);
@@ -190,16 +191,16 @@ static bool cancel(mc_comm *comm) {
     mc_device *device = comm->device;
     if (!device)
         return true;
-    if (!device->recall_due) {
-        device->recall_due = rt_deadline(MC_RECALL_SECONDS);
-        mc_ring(&device->bell);
+    if (!device->drain_due) {
+        device->drain_due = rt_deadline(MC_STREAM_DRAIN_SECONDS);
+        mc_ring(&device->wakeup);
     }
     RT_EACH(at, &device->calls) {
         mc_device_call *call = call_at(at);
         if (call->is_launching)
             return false;
-        call->has_run = call->has_run || rt_now() >= device->recall_due ||
-                        test(device, call->markers.after) != MC_PENDING;
+        call->has_run = call->has_run || rt_now() >= device->drain_due ||
+                        test(device, call->events.after) != MC_PENDING;
         if (!call->has_run)
             return false;
     }

@@ -1,25 +1,25 @@
-/* A collective's shadow is a barrier, or where counts must match pair by pair, an all-to-all of
- * them. A message's is a short note of what it holds. */
+/* A collective's signature check is a barrier, or where counts must match pair by pair, an
+ * all-to-all of them. A message's is an envelope with its count, type and tag. */
 #include "ops/device/device.h"
 
-typedef struct note {
+typedef struct envelope {
     uint64_t count;
     int32_t type, tag;
-} note;
+} envelope;
 
 /* Behind a collective's mc_device_call are these, each with the bytes for every rank. */
 enum {
     SENT,
-    TOLD,
+    RECEIVED,
     EXPECTED,
     COUNT_ARRAYS
 };
 
-/* Behind a batch's are its parts, its notes as messages, and then these. */
-typedef struct shadowed {
+/* Behind a batch's are its parts, its envelopes as messages, and then these. */
+typedef struct checked_message {
     mc_message message;
-    note note;
-} shadowed;
+    envelope envelope;
+} checked_message;
 
 static uint64_t *counts_of(const mc_request *request, int array) {
     return (uint64_t *)(mc_device_call_of(request) + 1) + (size_t)array * request->comm->size;
@@ -29,17 +29,17 @@ static mc_part *parts_of(const mc_request *request) {
     return (mc_part *)(mc_device_call_of(request) + 1);
 }
 
-static shadowed *messages_of(const mc_request *request, size_t count) {
-    return (shadowed *)((mc_message *)(parts_of(request) + count) + count);
+static checked_message *messages_of(const mc_request *request, size_t count) {
+    return (checked_message *)((mc_message *)(parts_of(request) + count) + count);
 }
 
 static bool is_collective(const mc_request *request) {
     return request->entry.signature.kind < MC_KIND_SEND;
 }
 
-size_t mc_shadow_bytes(const mc_comm *comm, const mc_work *work) {
+size_t mc_signature_check_bytes(const mc_comm *comm, const mc_work *work) {
     if (!work->exchange)
-        return work->count * (sizeof(mc_part) + sizeof(mc_message) + sizeof(shadowed));
+        return work->count * (sizeof(mc_part) + sizeof(mc_message) + sizeof(checked_message));
     bool has_counts = mc_kind_pairs_counts(work->exchange->signature.kind);
     return has_counts ? COUNT_ARRAYS * sizeof(uint64_t) * (size_t)comm->size : 0;
 }
@@ -53,7 +53,7 @@ static void record(mc_request *request, bool is_asynchronous) {
     mc_recorder_count(&request->comm->recorder, &request->entry);
 }
 
-static void offer_counts(mc_request *request, const mc_exchange *real) {
+static void exchange_counts(mc_request *request, const mc_exchange *real) {
     const mc_comm *comm = request->comm;
     uint64_t *sent = counts_of(request, SENT), *expected = counts_of(request, EXPECTED);
     for (int rank = 0; rank < comm->size; rank++) {
@@ -64,7 +64,7 @@ static void offer_counts(mc_request *request, const mc_exchange *real) {
     mc_exchange_of(request)->personal = true;
     mc_exchange_of(request)->in = (mc_blocks){(char *)sent, extent, sizeof *sent, NULL};
     mc_exchange_of(request)->out =
-        (mc_blocks){(char *)counts_of(request, TOLD), extent, sizeof *sent, NULL};
+        (mc_blocks){(char *)counts_of(request, RECEIVED), extent, sizeof *sent, NULL};
 }
 
 static void start_collective(mc_request *request, const mc_exchange *real, bool is_asynchronous) {
@@ -79,24 +79,25 @@ static void start_collective(mc_request *request, const mc_exchange *real, bool 
                                              .call = request->entry.call,
                                              .phase = MC_PHASE_POST};
     if (mc_kind_pairs_counts(real->signature.kind))
-        offer_counts(request, real);
+        exchange_counts(request, real);
 }
 
 static void start_batch(mc_request *request, const mc_work *work, bool is_asynchronous) {
     mc_entry_for_messages(&request->entry, work->messages, work->count);
     record(request, is_asynchronous);
-    mc_message *notes = (mc_message *)(parts_of(request) + work->count);
-    shadowed *kept = messages_of(request, work->count);
+    mc_message *envelopes = (mc_message *)(parts_of(request) + work->count);
+    checked_message *checked = messages_of(request, work->count);
     for (size_t i = 0; i < work->count; i++) {
         const mc_message *real = &work->messages[i];
-        kept[i] = (shadowed){*real, {real->count, real->type, real->tag}};
-        notes[i] = (mc_message){real->direction, MC_UINT8,      &kept[i].note, sizeof(note),
-                                real->peer,      MC_DEVICE_TAG, NULL};
+        checked[i] = (checked_message){*real, {real->count, real->type, real->tag}};
+        envelopes[i] = (mc_message){
+            real->direction, MC_UINT8, &checked[i].envelope, sizeof(envelope), real->peer,
+            MC_DEVICE_TAG,   NULL};
     }
-    mc_start_parts(request, parts_of(request), notes, work->count);
+    mc_start_parts(request, parts_of(request), envelopes, work->count);
 }
 
-void mc_shadow_start(mc_request *request, const mc_work *work, bool is_asynchronous) {
+void mc_signature_check_start(mc_request *request, const mc_work *work, bool is_asynchronous) {
     if (work->exchange)
         start_collective(request, work->exchange, is_asynchronous);
     else
@@ -107,11 +108,12 @@ void mc_shadow_start(mc_request *request, const mc_work *work, bool is_asynchron
 
 static void verify_counts(const mc_request *request) {
     mc_comm *comm = request->comm;
-    const uint64_t *told = counts_of(request, TOLD), *expected = counts_of(request, EXPECTED);
+    const uint64_t *received = counts_of(request, RECEIVED),
+                   *expected = counts_of(request, EXPECTED);
     mc_stamp call = {request->entry.call, 0, request->entry.signature};
     for (int rank = 0; rank < comm->size; rank++)
-        if (told[rank] != expected[rank])
-            mc_break_counts(comm, &call, rank, told[rank], expected[rank]);
+        if (received[rank] != expected[rank])
+            mc_break_counts(comm, &call, rank, received[rank], expected[rank]);
 }
 
 static mc_strbuf contents_str(uint64_t count, int type, int tag) {
@@ -120,10 +122,11 @@ static mc_strbuf contents_str(uint64_t count, int type, int tag) {
                : mc_format("%" PRIu64 " %s elements", count, mc_type_name((mc_type)type));
 }
 
-static void verify_receive(mc_comm *comm, const mc_message *wanted, const note *told) {
+static void verify_receive(mc_comm *comm, const mc_message *wanted, const envelope *received) {
     if (wanted->info)
-        *wanted->info = (mc_message_info){wanted->peer, 0, told->count};
-    if (told->count == wanted->count && told->type == (int)wanted->type && told->tag == wanted->tag)
+        *wanted->info = (mc_message_info){wanted->peer, 0, received->count};
+    if (received->count == wanted->count && received->type == (int)wanted->type &&
+        received->tag == wanted->tag)
         return;
     mc_ranks pair = mc_ranks_of(wanted->peer);
     mc_ranks_add(&pair, comm->rank);
@@ -133,20 +136,20 @@ static void verify_receive(mc_comm *comm, const mc_message *wanted, const note *
                  "messages match in order, and counts and types must be equal)",
                  comm->name, comm->rank,
                  contents_str(wanted->count, wanted->type, wanted->tag).text, wanted->peer,
-                 contents_str(told->count, told->type, told->tag).text);
+                 contents_str(received->count, received->type, received->tag).text);
     mc_break(comm, &error);
 }
 
-void mc_shadow_verify(mc_request *request) {
+void mc_signature_check_verify(mc_request *request) {
     if (is_collective(request)) {
         if (mc_kind_pairs_counts(request->entry.signature.kind))
             verify_counts(request);
         return;
     }
-    const shadowed *kept = messages_of(request, mc_batch_of(request)->count);
+    const checked_message *checked = messages_of(request, mc_batch_of(request)->count);
     for (size_t i = 0; i < mc_batch_of(request)->count; i++)
-        if (kept[i].message.direction == MC_RECV)
-            verify_receive(request->comm, &kept[i].message, &kept[i].note);
+        if (checked[i].message.direction == MC_RECV)
+            verify_receive(request->comm, &checked[i].message, &checked[i].envelope);
 }
 
 void mc_awaited_by_device_call(const mc_request *request, mc_ranks *awaited) {

@@ -1,30 +1,34 @@
 /* Each attached communicator has a thread that aborts NCCL once the communicator has broken, and in
- * the end destroys it. Either may block, and both must happen although no call is pending, or the
- * thread that made one is stuck inside NCCL. */
+ * the end destroys it. Both must happen although no call is pending, or the thread that made one is
+ * stuck inside NCCL.
+ *
+ * It only decides on the abort. ncclx's watchdog carries that out, and blocks in ncclCommRevoke
+ * until the streams have drained; meanwhile this thread must go on looking for the cause of the
+ * fault. */
 #include "ops/device/device.h"
 
 #include "leaves/config/tuning.h"
 
 #include <stdlib.h>
 
-#define ROUND_NS (50 * MC_MILLISECOND)
+#define POLL_NS (50 * MC_MILLISECOND)
 /* NCCL's destroy may wait for peers, or for the program to destroy its graphs. */
-#define FAREWELL_SECONDS 5
+#define DESTROY_TIMEOUT_SECONDS 5
 
 static void release(mc_device *device) {
     if (atomic_fetch_sub(&device->references, 1) != 1)
         return;
     pthread_mutex_destroy(&device->order);
-    pthread_mutex_destroy(&device->keeper_lock);
+    pthread_mutex_destroy(&device->watchdog_lock);
     free(device);
 }
 
 /* Returns whether the communicator is broken. */
-static bool look_after(const mc_device *device, mc_comm *comm) {
-    mc_status health = mc_backend.health(device->nccl);
+static bool poll_comm(const mc_device *device, mc_comm *comm) {
+    mc_status status = mc_nccl_backend.query_error(device->nccl);
     mc_comm_lock(comm);
-    if (health != MC_OK)
-        mc_device_note_failure(comm, health, mc_format("NCCL on \"%s\"", comm->name).text);
+    if (status != MC_OK)
+        mc_device_record_failure(comm, status, mc_format("NCCL on \"%s\"", comm->name).text);
     bool is_due = device->failure_due && rt_now() >= device->failure_due;
     /* The thread that is stuck in a launch may be the background thread, in a callback. And a
      * waiter that has not run lately may have left the cause of NCCL's failure unread. */
@@ -33,7 +37,7 @@ static bool look_after(const mc_device *device, mc_comm *comm) {
         mc_engine_tick(comm, rt_now());
     }
     if (!comm->closing && is_due)
-        mc_device_pronounce_failure(comm);
+        mc_device_raise_failure(comm);
     pthread_mutex_unlock(&comm->lock);
     if (!mc_is_broken(comm))
         return false;
@@ -42,25 +46,25 @@ static bool look_after(const mc_device *device, mc_comm *comm) {
     return true;
 }
 
-static void *keep(void *argument) {
+static void *run_watchdog(void *argument) {
     mc_device *device = argument;
-    /* For good: going back to device 0 would make a context there. */
+    /* The thread stays on this device: going back to device 0 would make a context there. */
     int outer;
     mc_backend.enter(device->number, &outer);
     for (bool is_needed = true, has_aborted = false; is_needed;) {
-        uint32_t ticket = atomic_load(&device->bell);
-        pthread_mutex_lock(&device->keeper_lock);
+        uint32_t ticket = atomic_load(&device->wakeup);
+        pthread_mutex_lock(&device->watchdog_lock);
         is_needed = device->comm != NULL;
         bool aborts =
-            !has_aborted && (is_needed ? look_after(device, device->comm) : device->was_broken);
-        pthread_mutex_unlock(&device->keeper_lock);
+            !has_aborted && (is_needed ? poll_comm(device, device->comm) : device->was_broken);
+        pthread_mutex_unlock(&device->watchdog_lock);
         if (aborts)
-            mc_backend.abort(device->nccl);
+            mc_nccl_backend.abort(device->nccl);
         has_aborted |= aborts;
         if (is_needed)
-            rt_futex_wait(&device->bell, ticket, has_aborted ? RT_NEVER : rt_now() + ROUND_NS);
+            rt_futex_wait(&device->wakeup, ticket, has_aborted ? RT_NEVER : rt_now() + POLL_NS);
     }
-    mc_backend.close(device->nccl);
+    mc_nccl_backend.close(device->nccl);
     mc_ring(&device->has_ended);
     release(device);
     return NULL;
@@ -76,21 +80,22 @@ mc_status mc_device_open(mc_comm *comm, int number, bool is_reproducible, mc_ncc
         device->comm = comm;
         rt_list_init(&device->calls);
         pthread_mutex_init(&device->order, NULL);
-        pthread_mutex_init(&device->keeper_lock, NULL);
+        pthread_mutex_init(&device->watchdog_lock, NULL);
         atomic_init(&device->references, 2);
-        /* The keeper's first round must find the device on the communicator. */
-        pthread_mutex_lock(&device->keeper_lock);
-        status = mc_from_transport(rt_thread_start("mc-device", keep, device, &device->keeper));
+        /* The watchdog's first poll must find the device on the communicator. */
+        pthread_mutex_lock(&device->watchdog_lock);
+        status = mc_from_transport(
+            rt_thread_start("mc-device", run_watchdog, device, &device->watchdog));
         if (status == MC_OK)
             comm->device = device;
-        pthread_mutex_unlock(&device->keeper_lock);
+        pthread_mutex_unlock(&device->watchdog_lock);
     }
     if (status == MC_OK)
         return MC_OK;
     mc_error error;
     mc_error_recall(&error, status);
-    mc_backend.abort(nccl);
-    mc_backend.close(nccl);
+    mc_nccl_backend.abort(nccl);
+    mc_nccl_backend.close(nccl);
     free(device);
     return mc_raise(&error);
 }
@@ -99,30 +104,30 @@ void mc_device_close(mc_comm *comm) {
     mc_device *device = comm->device;
     if (!device)
         return;
-    pthread_mutex_lock(&device->keeper_lock);
+    pthread_mutex_lock(&device->watchdog_lock);
     device->was_broken = mc_is_broken(comm) || device->failure_due;
     device->comm = NULL;
-    pthread_mutex_unlock(&device->keeper_lock);
+    pthread_mutex_unlock(&device->watchdog_lock);
     comm->device = NULL;
-    mc_ring(&device->bell);
+    mc_ring(&device->wakeup);
 
     int outer;
     if (mc_backend.enter(device->number, &outer) == MC_OK) {
         for (int i = 0; i < device->spare_count; i++) {
-            mc_backend.free_marker(device->spare[i].before);
-            mc_backend.free_marker(device->spare[i].after);
+            mc_backend.destroy_event(device->spare[i].before);
+            mc_backend.destroy_event(device->spare[i].after);
         }
         mc_backend.leave(outer);
     }
-    int64_t deadline = rt_deadline(FAREWELL_SECONDS);
+    int64_t deadline = rt_deadline(DESTROY_TIMEOUT_SECONDS);
     while (!atomic_load(&device->has_ended) && rt_now() < deadline)
         rt_futex_wait(&device->has_ended, 0, deadline);
     if (atomic_load(&device->has_ended)) {
-        pthread_join(device->keeper, NULL);
+        pthread_join(device->watchdog, NULL);
     } else {
         rt_log(RT_LOG_WARN, "NCCL has not let go of \"%s\" within %d s, and is left to it",
-               comm->name, FAREWELL_SECONDS);
-        pthread_detach(device->keeper);
+               comm->name, DESTROY_TIMEOUT_SECONDS);
+        pthread_detach(device->watchdog);
     }
     release(device);
 }
