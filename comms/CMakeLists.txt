@@ -5,7 +5,7 @@ add_library(comms_core OBJECT
   src/api/bootstrap/bootstrap.c
   src/api/bootstrap/follower.c
   src/api/bootstrap/leader.c
-  src/api/bootstrap/notes.c
+  src/api/bootstrap/records.c
   src/api/bootstrap/seal.c
   src/api/calls/allocation.c
   src/api/calls/arguments.c
@@ -27,8 +27,8 @@ add_library(comms_core OBJECT
   src/api/comm/join.c
   src/api/comm/processors.c
   src/api/comm/split.c
-  src/api/shrink/board_forum.c
-  src/api/shrink/network_forum.c
+  src/api/shrink/over_shm.c
+  src/api/shrink/over_net.c
   src/api/shrink/shrink.c
   src/api/trace/counters.c
   src/api/trace/dump.c
@@ -78,24 +78,24 @@ add_library(comms_core OBJECT
   src/leaves/types/types.c
   src/leaves/util/error.c
   src/ops/coll/coll.c
-  src/ops/diagnose/calls.c
+  src/ops/diagnose/collectives.c
   src/ops/diagnose/deadlines.c
   src/ops/diagnose/signatures.c
-  src/ops/diagnose/witnesses.c
+  src/ops/diagnose/peers.c
   src/ops/p2p/batch.c
-  src/ops/p2p/channel.c
-  src/ops/p2p/mail.c
+  src/ops/p2p/fifo.c
+  src/ops/p2p/p2p.c
   src/ops/window/window.c
   src/paths/net/arrivals.c
   src/paths/net/executor.c
-  src/paths/net/line.c
+  src/paths/net/conn.c
   src/paths/net/port.c
-  src/paths/net/stances.c
-  src/paths/net/switchboard.c
-  src/paths/shm/board.c
+  src/paths/net/agreement.c
+  src/paths/net/worker.c
+  src/paths/shm/layout.c
   src/paths/shm/exchange.c
-  src/paths/shm/host.c
-  src/paths/shm/offer.c
+  src/paths/shm/shm.c
+  src/paths/shm/source.c
   src/paths/shm/pipeline.c)
 add_subdirectory(src/apps/checkpoint)
 add_subdirectory(src/ops/device)

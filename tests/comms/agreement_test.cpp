@@ -59,11 +59,11 @@ public:
             half_votes += has_crashed_[rank] ? 0 : rank == 0 ? 3 : 2;
         of_all_survivors &= weather_.quorum == 1 || half_votes > size_;
         for (int rank = 0; rank < size_; rank++) {
-            const mc_stance &last = ranks_[rank].own;
+            const mc_agreement_state &last = ranks_[rank].own;
             if (has_crashed_[rank])
                 continue;
             // Where ranks see each other one way only, the caller's deadline ends the shrink.
-            ASSERT_TRUE(mc_stance_is_last(&last) || weather_.firewall)
+            ASSERT_TRUE(mc_agreement_is_final(&last) || weather_.firewall)
                 << "rank " << rank << " never ends";
             if (of_all_survivors) {
                 ASSERT_EQ(last.step, MC_DECIDED) << "rank " << rank;
@@ -80,13 +80,13 @@ public:
 private:
     struct Letter {
         int from, to;
-        mc_stance stance;
+        mc_agreement_state state;
     };
 
     int below(int end) { return static_cast<int>(random_() % end); }
 
     void act(int rank) {
-        mc_stance &own = ranks_[rank].own;
+        mc_agreement_state &own = ranks_[rank].own;
         mc_agreement_advance(&ranks_[rank]);
         if (own.step == MC_PREPARING && below(2)) {
             own.step = MC_PREPARED;
@@ -120,19 +120,19 @@ private:
     void deliver_some() {
         for (int count = below(3); count > 0 && !mail_.empty(); count--) {
             std::swap(mail_[below(static_cast<int>(mail_.size()))], mail_.back());
-            mc_agreement_hear(&ranks_[mail_.back().to], mail_.back().from, &mail_.back().stance);
+            mc_agreement_receive(&ranks_[mail_.back().to], mail_.back().from, &mail_.back().state);
             mail_.pop_back();
         }
     }
 
     void calm_turn(int rank) {
-        if (has_crashed_[rank] || mc_stance_is_last(&ranks_[rank].own))
+        if (has_crashed_[rank] || mc_agreement_is_final(&ranks_[rank].own))
             return;
         for (int other = 0; other < size_; other++) {
             voters_[rank][other].is_silent = false;
             voters_[rank][other].is_gone |= has_crashed_[other];
             if (other != rank && !has_crashed_[other])
-                mc_agreement_hear(&ranks_[rank], other, &ranks_[other].own);
+                mc_agreement_receive(&ranks_[rank], other, &ranks_[other].own);
         }
         act(rank);
     }

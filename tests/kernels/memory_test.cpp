@@ -81,7 +81,7 @@ protected:
             std::memcpy(at[i], problem.inputs[i].data(), bytes);
 
         const void *in[] = {at[0], at[1], at[2]};
-        mc_fold fold{};
+        mc_reduce_args fold{};
         fold.in = in;
         fold.factors = problem.factors.data();
         fold.inputs = static_cast<int>(problem.inputs.size());
@@ -89,7 +89,7 @@ protected:
         fold.count = layout.count;
         fold.out = at[layout.out];
         fold.copy = layout.copy == no_buffer ? nullptr : at[layout.copy];
-        kernels().fold[problem.type][problem.op](&fold);
+        kernels().reduce[problem.type][problem.op](&fold);
 
         for (int i = 0; i < buffer_count; i++) {
             if (!buffers_[i].guards_are_intact())

@@ -108,13 +108,13 @@ std::vector<char> Problem::solve(const mc_kernels &kernels) const {
     for (const auto &input : inputs)
         in.push_back(input.data());
     std::vector<char> result(inputs[0].size());
-    mc_fold fold{};
+    mc_reduce_args fold{};
     fold.in = in.data();
     fold.factors = op == MC_PREMUL_SUM ? factors.data() : nullptr;
     fold.inputs = static_cast<int>(in.size());
     fold.count = answer.size();
     fold.out = result.data();
-    kernels.fold[type][op](&fold);
+    kernels.reduce[type][op](&fold);
     return result;
 }
 

@@ -51,7 +51,7 @@ TEST_P(Values, ASetHasItsNameAndExactlyTheKernelsThatApply) {
     EXPECT_EQ(kernels().name, name_of({GetParam(), 0}));
     for (int type = 0; type < MC_TYPE_COUNT; type++)
         for (int op = 0; op < MC_OP_COUNT; op++)
-            EXPECT_EQ(kernels().fold[type][op] != nullptr,
+            EXPECT_EQ(kernels().reduce[type][op] != nullptr,
                       reference::applies(static_cast<mc_type>(type), static_cast<mc_op>(op)))
                 << "type " << type << ", operator " << op;
 }

@@ -1,9 +1,9 @@
 add_executable(launch_rank rank.c)
 target_link_libraries(launch_rank PRIVATE meshcomms::comms)
 
-# Static, since the tests reach the meeting and the store's wire, which are not exported.
+# Static, since the tests reach the bootstrap and the store's wire, which are not exported.
 meshcomms_test(launch_test LABEL launch
-  SOURCES admission_test.cpp host.cpp launchers_test.cpp meeting_test.cpp network_test.cpp
+  SOURCES admission_test.cpp host.cpp launchers_test.cpp bootstrap_test.cpp network_test.cpp
           store_test.cpp
   LIBRARIES meshcomms::comms_static transport_private tools_process GTest::gmock)
 target_include_directories(launch_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)

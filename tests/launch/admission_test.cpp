@@ -2,7 +2,7 @@
 #include "network.hpp"
 
 extern "C" {
-#include "api/bootstrap/notes.h"
+#include "api/bootstrap/records.h"
 }
 
 namespace {
@@ -106,15 +106,15 @@ public:
     explicit Client(const Host &host) : socket_(host, Socket::connects, "10.0.0.1", port) {
         EXPECT_TRUE(is_admitted_by_store(socket_));
         await("meshcomms/world/invitation")
-            .copy(reinterpret_cast<char *>(&invitation), sizeof invitation);
+            .copy(reinterpret_cast<char *>(&epoch_record), sizeof epoch_record);
     }
 
     std::string key(unsigned round, const char *kind) const {
-        mc_meeting meeting{};
-        meeting.name = "world";
-        meeting.epoch = invitation.epoch;
-        meeting.round = round;
-        return mc_round_key(&meeting, kind).text;
+        mc_bootstrap bootstrap{};
+        bootstrap.name = "world";
+        bootstrap.epoch = epoch_record.epoch;
+        bootstrap.round = round;
+        return mc_round_key(&bootstrap, kind).text;
     }
 
     std::string await(const std::string &key) const {
@@ -129,7 +129,7 @@ public:
         EXPECT_EQ(receive<mc_store_reply>(socket_).outcome, MC_STORE_OK);
     }
 
-    mc_invitation invitation{};
+    mc_epoch_record epoch_record{};
 
 private:
     void ask(mc_store_op op, const std::string &key, uint32_t bytes) const {
@@ -146,13 +146,15 @@ TEST_F(Network, AConnectionWithNoRankNeitherReadsNorReplacesAddresses) {
     zero->read_lines(1);
     zero->type("\n");
     const Client client(*second);
-    client.set(client.key(0, "verdict"), mc_verdict{MC_ABORTED, 2});
-    client.set(client.key(1, "card/1"), mc_card{1, MC_ABORTED, 0, ""}, offsetof(mc_card, body));
-    client.set(client.key(0, "card/2"), mc_card{1, MC_OK, 0, ""}, offsetof(mc_card, body));
+    client.set(client.key(0, "verdict"), mc_outcome{MC_ABORTED, 2});
+    client.set(client.key(1, "card/1"), mc_peer_info{1, MC_ABORTED, 0, ""},
+               offsetof(mc_peer_info, body));
+    client.set(client.key(0, "card/2"), mc_peer_info{1, MC_OK, 0, ""},
+               offsetof(mc_peer_info, body));
     EXPECT_EQ(start(1, 2, "first")->finish().out, "rank 1 of 2, 2 hosts\n");
     for (const unsigned round : {0, 1}) {
         EXPECT_EQ(client.await(client.key(round, "card/1")), "");
-        EXPECT_EQ(client.await(client.key(round, "verdict")).size(), sizeof(mc_verdict));
+        EXPECT_EQ(client.await(client.key(round, "verdict")).size(), sizeof(mc_outcome));
     }
 }
 
@@ -162,9 +164,10 @@ TEST_F(Network, ARankClaimedTwiceFailsEveryRankThoughOneClaimantKeepsQuiet) {
     const Client client(*second);
     const Started one = start(1, 4, "first");
     const Started two = start(2, 4, "first");
-    for (const char *card : {"card/1", "card/2"})
-        client.await(client.key(0, card));
-    client.set(client.key(0, "card/1"), mc_card{1, MC_OK, 0, ""}, offsetof(mc_card, body));
+    for (const char *info : {"card/1", "card/2"})
+        client.await(client.key(0, info));
+    client.set(client.key(0, "card/1"), mc_peer_info{1, MC_OK, 0, ""},
+               offsetof(mc_peer_info, body));
     client.set(client.key(0, "objection"), 'x');
     const Words outputs = {one->finish().out, two->finish().out, zero->finish().out};
     EXPECT_THAT(outputs, Each(AllOf(StartsWith("MC_MISMATCH blaming 1:"), HasSubstr("duplicate"))));
@@ -174,8 +177,8 @@ TEST_F(Network, NobodyTakesOverRankZerosInvitation) {
     const Started zero = start_store(2);
     zero->type("\n");
     const Client client(*second);
-    client.set("meshcomms/world/invitation", mc_invitation{MC_MEETING_VERSION, 2, 42});
-    EXPECT_EQ(Client(*second).invitation.epoch, client.invitation.epoch);
+    client.set("meshcomms/world/invitation", mc_epoch_record{MC_WIRE_VERSION, 2, 42});
+    EXPECT_EQ(Client(*second).epoch_record.epoch, client.epoch_record.epoch);
     EXPECT_THAT(zero->finish().out, HasSubstr("rank 0 is a duplicate"));
 }
 

@@ -1,4 +1,4 @@
-# Spin checks a model of the shared-memory protocol: see board.pml.
+# Spin checks a model of the shared-memory protocol: see shm.pml.
 find_program(SPIN spin)
 if(NOT SPIN)
   add_test(NAME Model.IsChecked COMMAND sh -c "echo 'needs spin' && exit 77")
@@ -9,9 +9,9 @@ endif()
 # Not a target of ours: the generated code would not stand our warnings, or lint. The model switches
 # threads by itself, which leaves partial-order reduction nothing to do.
 add_custom_command(OUTPUT verifier
-  COMMAND ${SPIN} -a ${CMAKE_CURRENT_SOURCE_DIR}/board.pml
+  COMMAND ${SPIN} -a ${CMAKE_CURRENT_SOURCE_DIR}/shm.pml
   COMMAND ${CMAKE_C_COMPILER} -O1 -w -DSAFETY -DNOREDUCE -DNOFAIR -DMEMLIM=10000 -o verifier pan.c
-  DEPENDS board.pml engine.pml exchange.pml memory.pml
+  DEPENDS shm.pml engine.pml exchange.pml memory.pml
   VERBATIM)
 add_custom_target(model_verifier DEPENDS verifier)
 
@@ -35,7 +35,7 @@ model_test(ARingIsReusedAcrossCalls sound CALLS=BB)
 model_test(AGatherLendsOrStages sound CALLS=Gb)
 model_test(TwoRanksTradeChunks sound CALLS=A)
 model_test(OneTradedChunkIsReusedAtOnce sound CALLS=AA STEPS=1)
-model_test(SlicesAreFoldedAndGathered sound CALLS=R STEPS=2)
+model_test(SlicesAreReducedAndGathered sound CALLS=R STEPS=2)
 model_test(TheBackgroundThreadFinishesCalls sound CALLS=aa ASYNCHRONOUS=1)
 model_test(AnAbortSpoilsNoSuccess sound CALLS=Bb ABORT=1)
 model_test(AnAbortEndsAWaitForASlot sound CALLS=bbb ABSENT=1 ABORT=1)
@@ -47,7 +47,7 @@ model_test(ThreeRanksStageOrLend sound LONG=1 CALLS=B RANKS=3 STEPS=2)
 model_test(AnyCallFollowsABroadcast sound LONG=1 CALLS=B? STEPS=1)
 model_test(SlicesGoRoundTheRing sound LONG=1 CALLS=R)
 model_test(TheBackgroundThreadMovesLongData sound LONG=1 CALLS=B ASYNCHRONOUS=1)
-model_test(AnAbortSpoilsNoFold sound LONG=1 CALLS=R STEPS=1 ABORT=1)
+model_test(AnAbortSpoilsNoReduction sound LONG=1 CALLS=R STEPS=1 ABORT=1)
 
 function(planted_fault name number expected)
   model_test(Catches${name} ${expected} PLANT=${number} ${ARGN})

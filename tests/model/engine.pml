@@ -1,6 +1,6 @@
-/* The threads of a rank: host/host.c, host/fault.c, and engine/{submit,progress,wait,background}.c.
+/* The threads of a rank: core/{wake,fault,submit,progress,wait,background}.c.
  *
- * A bell is one bit, which says whether it has been rung since its sleeper read the ticket. No
+ * A futex is one bit, which says whether it was signalled since its sleeper read the ticket. No
  * sleep has a timeout, so a lost wake-up is a deadlock; only the background thread's nap ends by
  * itself, since the protocol relies on that. Read-modify-writes drain the store buffer. */
 
@@ -62,11 +62,11 @@ inline lock() {
 
 inline background_attend() {
     HOST.submitted = true;
-    HOST.enlisted = true;
+    HOST.registered = true;
     when(true);
     if
-    :: HOST.drowsy ->
-        HOST.drowsy = false;
+    :: HOST.is_asleep ->
+        HOST.is_asleep = false;
         when(IS_DRAINED);
         rung = rung | SLEEPER(BACKGROUND)
     :: else
@@ -100,7 +100,7 @@ inline end_call() {
         HOST.trades = false;
         HOST.borrowed = false;
         HOST.done_reading = false;
-        for (cursor : 0 .. MOST_RANKS - 1) {
+        for (cursor : 0 .. MAX_RANKS - 1) {
             HOST.routes[cursor] = 0
         }
         skip
@@ -191,20 +191,20 @@ proctype caller(byte me) {
 
 proctype background(byte me) {
     ENGINE_VARIABLES;
-    bool about_to_sleep = true, is_lively;
+    bool about_to_sleep = true, is_active;
     atomic {
         !is_switching;
         do
         :: read_ticket(BACKGROUND);
             when(true);
-            HOST.drowsy = about_to_sleep;
+            HOST.is_asleep = about_to_sleep;
             when(true);
             if
-            :: HOST.enlisted && HOST.is_locked -> is_lively = true
-            :: HOST.enlisted && !HOST.is_locked ->
+            :: HOST.registered && HOST.is_locked -> is_active = true
+            :: HOST.registered && !HOST.is_locked ->
                 HOST.is_locked = true;
-                is_lively = HOST.submitted;
-                HOST.enlisted = HOST.status == PENDING || HOST.submitted;
+                is_active = HOST.submitted;
+                HOST.registered = HOST.status == PENDING || HOST.submitted;
                 HOST.submitted = HOST.submitted && !about_to_sleep;
                 if
                 :: HOST.status == PENDING && !HOST.has_waiter ->
@@ -220,8 +220,8 @@ proctype background(byte me) {
             :: else
             fi;
             if
-            :: about_to_sleep && !moved && is_lively -> when(true); HOST.drowsy = false
-            :: about_to_sleep && !moved && !is_lively ->
+            :: about_to_sleep && !moved && is_active -> when(true); HOST.is_asleep = false
+            :: about_to_sleep && !moved && !is_active ->
                 is_switching = true;
 end:            !is_switching && (rung & SLEEPER(BACKGROUND))
             :: else
@@ -231,14 +231,14 @@ end:            !is_switching && (rung & SLEEPER(BACKGROUND))
             :: moved -> about_to_sleep = false
             fi;
             moved = false;
-            is_lively = false
+            is_active = false
         od
     }
 }
 
 /* mc_host_break, from a thread whose own store buffer is empty. */
 proctype aborter() {
-    byte me = MOST_RANKS, seen;
+    byte me = MAX_RANKS, seen;
     atomic {
         !is_switching;
         fault = true;

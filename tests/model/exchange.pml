@@ -1,4 +1,4 @@
-/* host/exchange.c, host/offer.c and host/pipeline.c, under the names of their functions. */
+/* paths/shm/{exchange,source,pipeline}.c, under the names of their functions. */
 
 #define SHAPE shapes[HOST.call]
 #define IS_SMALL (!is_long[HOST.call])
@@ -174,7 +174,7 @@ inline can_read() {
     }
 }
 
-/* Or the loads of fold_step. */
+/* Or the loads of reduce_step. */
 inline copy_step() {
     for (peer : 0 .. ranks - 1) {
         if
@@ -229,7 +229,7 @@ inline publish_result() {
     recheck();
     if
     :: ok ->
-        store(FOLDED(me), HOST.next_result + HOST.read, planted != RELAXED_FOLDED);
+        store(REDUCED(me), HOST.next_result + HOST.read, planted != RELAXED_REDUCED);
         HOST.must_wake = true;
         stirred = true
     :: else
@@ -253,7 +253,7 @@ inline gather_step() {
     ok = IS_SLICED && HOST.gathered < HOST.read;
     for (peer : 0 .. ranks - 1) {
         if
-        :: ok && peer != me -> load(FOLDED(peer), seen); ok = seen > HOST.next_result + HOST.gathered
+        :: ok && peer != me -> load(REDUCED(peer), seen); ok = seen > HOST.next_result + HOST.gathered
         :: else
         fi
     }
@@ -287,7 +287,7 @@ inline finish_reading() {
     fi
 }
 
-/* Sets `ok` if the reading is done, and lent_out is false. */
+/* Sets `ok` if the reading is done, and buffers_are_in_use is false. */
 inline is_finished() {
     ok = HOST.done_reading && !(HOST.uses_ring && HOST.staged < steps);
     if

@@ -13,7 +13,7 @@ typedef Store { byte word; byte value; bool is_release };
 typedef Buffer { Store at[DEPTH]; byte count };
 
 byte memory[WORDS];
-Buffer buffers[MOST_RANKS + 1]; /* the last is for a thread that only aborts */
+Buffer buffers[MAX_RANKS + 1]; /* the last is for a thread that only aborts */
 bool is_switching;
 hidden byte cursor;
 

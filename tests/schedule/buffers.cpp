@@ -83,28 +83,28 @@ void Buffers::list_accesses(const Round &round, size_t index, std::vector<Access
         size_t start = address_of(past(place, span.offset));
         accesses.push_back({start, start + span.bytes, writes, index, block});
     };
-    if (step.kind == MC_STEP_SEND || step.kind == MC_STEP_FOLD)
+    if (step.kind == MC_STEP_SEND || step.kind == MC_STEP_REDUCE)
         add(step.from, {0, step.bytes}, false, 0);
-    if (step.kind == MC_STEP_RECEIVE || step.kind == MC_STEP_FOLD)
+    if (step.kind == MC_STEP_RECEIVE || step.kind == MC_STEP_REDUCE)
         add(step.to, {0, step.bytes}, true, 0);
     if (step.kind != MC_STEP_HOST)
         return;
     const mc_host_step &host = step.host;
     int local = task_.topology->local_of[task_.rank];
     int members = mc_topology_count(task_.topology, task_.topology->host_of[task_.rank]);
-    for (int i = 0; i < (host.personal ? members : 1); i++) {
+    for (int i = 0; i < (host.per_peer ? members : 1); i++) {
         mc_span span = round.spans.at(host.in + i);
         require(span.bytes == 0 || (mc_among(host.sources, local) &&
-                                    (!host.personal || mc_among(host.readers, i))),
+                                    (!host.per_peer || mc_among(host.readers, i))),
                 Fault::Malformed, "offers a span that is not used");
-        add(step.from, span, false, host.personal ? i : local);
+        add(step.from, span, false, host.per_peer ? i : local);
     }
-    for (int i = 0; i < (host.folds ? 1 : members); i++) {
+    for (int i = 0; i < (host.reduces ? 1 : members); i++) {
         mc_span span = round.spans.at(host.out + i);
         require(span.bytes == 0 ||
-                    (mc_among(host.readers, local) && (host.folds || mc_among(host.sources, i))),
+                    (mc_among(host.readers, local) && (host.reduces || mc_among(host.sources, i))),
                 Fault::Malformed, "expects a span that is not used");
-        add(step.to, span, true, host.folds ? local : i);
+        add(step.to, span, true, host.reduces ? local : i);
     }
 }
 

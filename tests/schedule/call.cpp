@@ -80,11 +80,11 @@ Placement Placement::shuffled(int ranks, int hosts, uint64_t seed) {
             ids};
 }
 
-bool Call::folds() const {
+bool Call::reduces() const {
     return among(kind, {MC_ALL_REDUCE, MC_REDUCE, MC_REDUCE_SCATTER, MC_REDUCE_SCATTER_V});
 }
 
-bool Call::is_personal() const {
+bool Call::is_per_peer() const {
     return among(kind, {MC_REDUCE_SCATTER, MC_REDUCE_SCATTER_V, MC_ALL_TO_ALL, MC_ALL_TO_ALL_V,
                         MC_SCATTER, MC_SCATTER_V});
 }
@@ -131,12 +131,12 @@ Task::Task(const Call &call, int rank) : task_{} {
     task_.growth = call.growth;
     task_.in_place = call.in_place(rank) && call.is_source(rank) && call.is_reader(rank);
     if (!call.is_variable()) {
-        task_.in = equal_blocks(call, call.is_personal());
+        task_.in = equal_blocks(call, call.is_per_peer());
         task_.out = equal_blocks(call, call.collects());
         return;
     }
     const auto &expected = call.expected ? call.expected : call.offered;
-    if (call.is_source(rank) && call.is_personal())
+    if (call.is_source(rank) && call.is_per_peer())
         task_.in = lay_out(
             call, rank, [&](int reader) { return call.offered(rank, reader); }, in_);
     else if (call.is_source(rank))

@@ -39,9 +39,9 @@ struct Call {
     std::function<size_t(int source, int reader)> offered = nullptr, expected = nullptr;
 
     int ranks() const { return placement->size; }
-    bool folds() const;
+    bool reduces() const;
     bool is_variable() const { return kind >= MC_ALL_GATHER_V && kind <= MC_SCATTER_V; }
-    bool is_personal() const; // `in` has a block for each rank
+    bool is_per_peer() const; // `in` has a block for each rank
     bool collects() const;    // `out` has
     bool is_source(int rank) const;
     bool is_reader(int rank) const;

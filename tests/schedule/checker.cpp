@@ -29,7 +29,7 @@ struct Rank {
 using Steps = std::vector<mc_step>;
 
 bool receives(const mc_step &step) {
-    return step.kind == MC_STEP_RECEIVE || step.kind == MC_STEP_FOLD;
+    return step.kind == MC_STEP_RECEIVE || step.kind == MC_STEP_REDUCE;
 }
 
 Steps::iterator first_host_step(Rank &rank) {
@@ -132,7 +132,7 @@ private:
 
     // Leaves the result in `left`. The two are equally long.
     void combine(const Rank &rank, Operation operation, Value &left, Value &right) {
-        rank.buffers.require(call_.folds(), Fault::Malformed, "folds in a call that does not");
+        rank.buffers.require(call_.reduces(), Fault::Malformed, "folds in a call that does not");
         combined_.clear();
         for (size_t l = 0, r = 0; l < left.size();) {
             rank.buffers.require(left[l].position == right[r].position, Fault::WrongResult,
@@ -194,7 +194,7 @@ private:
         receiver.buffers.require(send.bytes == receive.bytes && send.declared == receive.declared,
                                  Fault::Disagreement, "gets a message of another length");
         sender.buffers.read(send.from, send.bytes, value_);
-        if (receive.kind == MC_STEP_FOLD) {
+        if (receive.kind == MC_STEP_REDUCE) {
             receiver.buffers.read(receive.from, receive.bytes, operand_);
             if (!receive.peer_first)
                 value_.swap(operand_);
@@ -209,10 +209,10 @@ private:
         Steps::iterator step;
 
         mc_span offer(int reader) const {
-            return rank->open.spans[step->host.in + (step->host.personal ? reader : 0)];
+            return rank->open.spans[step->host.in + (step->host.per_peer ? reader : 0)];
         }
         mc_span room(int source) const {
-            return rank->open.spans[step->host.out + (step->host.folds ? 0 : source)];
+            return rank->open.spans[step->host.out + (step->host.reduces ? 0 : source)];
         }
     };
 
@@ -235,7 +235,7 @@ private:
             const mc_host_step &own = member.step->host;
             member.rank->buffers.require(
                 own.sources == shape.sources && own.readers == shape.readers &&
-                    own.personal == shape.personal && own.folds == shape.folds,
+                    own.per_peer == shape.per_peer && own.reduces == shape.reduces,
                 Fault::Disagreement, "has another host step");
         }
         // All read before any writes, since a personal copy may be in place.
@@ -253,8 +253,8 @@ private:
 
     void collect(const mc_host_step &shape, int local, std::vector<Delivery> &deliveries) {
         const Member &reader = members_[local];
-        reader.rank->buffers.require(!shape.folds || shape.sources == MC_EVERYONE, Fault::Malformed,
-                                     "folds only some members' blocks");
+        reader.rank->buffers.require(!shape.reduces || shape.sources == MC_EVERYONE,
+                                     Fault::Malformed, "folds only some members' blocks");
         for (int index = 0; index < static_cast<int>(members_.size()); index++) {
             if (!mc_among(shape.sources, index))
                 continue;
@@ -263,13 +263,13 @@ private:
             reader.rank->buffers.require(offer.bytes == room.bytes, Fault::Disagreement,
                                          "is offered a block of another length");
             source.rank->buffers.read(past(source.step->from, offer.offset), offer.bytes, value_);
-            if (shape.folds && index > 0)
+            if (shape.reduces && index > 0)
                 combine(*reader.rank, Operation::Accumulate, deliveries.back().value, value_);
-            else if (shape.folds || room.bytes)
+            else if (shape.reduces || room.bytes)
                 deliveries.push_back({&reader, room, value_});
             hear(*reader.rank, *source.rank);
         }
-        if (shape.folds)
+        if (shape.reduces)
             apply(*reader.rank, Operation::Round, deliveries.back().value);
     }
 

@@ -19,7 +19,7 @@ Script record(const Call &call) {
     return script;
 }
 
-// Every algorithm, on hosts that pair up, and that have more ranks than lanes.
+// Every algorithm, on hosts that pair up, and that have more ranks than rails.
 std::vector<Call> specimens() {
     Placement uneven("uneven", {0, 1, 2, 0, 3, 4, 1, 2, 3, 4, 0, 2}), two = Placement::equal(2, 1);
     return {{uneven, MC_ALL_REDUCE, 64},         {uneven, MC_ALL_REDUCE, 64 * MC_KIB, 0, 2, 2},
@@ -104,7 +104,7 @@ TEST(Checker, CatchesAnyMisplacedSourceOrTarget) {
 TEST(Checker, CatchesAnySwappedOperands) {
     expect_caught_everywhere([](Steps &, Steps::iterator step) {
         step->peer_first = !step->peer_first;
-        return step->kind == MC_STEP_FOLD;
+        return step->kind == MC_STEP_REDUCE;
     });
 }
 
@@ -139,7 +139,7 @@ TEST(Checker, CatchesMessagesInAnotherOrderThanTheirReceives) {
 TEST(Checker, CatchesAContributionThatNeverArrives) {
     Call call = lone_ranks(2, MC_ALL_REDUCE, 64);
     Script script = record(call);
-    find(script[1][0], MC_STEP_FOLD).kind = MC_STEP_RECEIVE;
+    find(script[1][0], MC_STEP_REDUCE).kind = MC_STEP_RECEIVE;
     EXPECT_EQ(check(call, script).fault, Fault::WrongResult);
 }
 
@@ -148,7 +148,7 @@ TEST(Checker, CatchesAContributionThatArrivesTwice) {
     Script script = record(call);
     for (Rounds &rounds : script)
         rounds.push_back(Round(rounds[0]));
-    find(script[0][1], MC_STEP_FOLD).from = {MC_OUT, 0};
+    find(script[0][1], MC_STEP_REDUCE).from = {MC_OUT, 0};
     EXPECT_EQ(check(call, script).fault, Fault::WrongResult);
 }
 
@@ -156,12 +156,12 @@ TEST(Checker, CatchesTheRightOperandsInTheWrongTree) {
     // ((x0 x1) x2) x3, where comms.h promises (x0 x1) (x2 x3).
     Call call = lone_ranks(4, MC_REDUCE, 64);
     Script script = record(call);
-    Round send = script[1][0], fold = script[0][1];
+    Round send = script[1][0], reduce = script[0][1];
     script[0].pop_back();
     for (int rank : {2, 3}) {
         script[rank] = {send};
-        find(fold, MC_STEP_FOLD).peer = rank;
-        script[0].push_back(fold);
+        find(reduce, MC_STEP_REDUCE).peer = rank;
+        script[0].push_back(reduce);
     }
     EXPECT_EQ(check(call, script).fault, Fault::WrongResult);
 }

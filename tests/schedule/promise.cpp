@@ -3,17 +3,17 @@
 namespace schedule {
 
 Promise::Promise(const Call &call, Terms &terms)
-    : call_(call), terms_(terms), folds_(call.folds()), personal_(call.is_personal()),
-      result_(folds_ ? reduce_all() : input_of(0)) {}
+    : call_(call), terms_(terms), reduces_(call.reduces()), per_peer_(call.is_per_peer()),
+      result_(reduces_ ? reduce_all() : input_of(0)) {}
 
 // Where data only moves, the position tells the sources apart, so that their runs can join.
 Term Promise::input_of(int rank) const {
-    return terms_.make(Operation::Input, folds_ ? rank : 0);
+    return terms_.make(Operation::Input, reduces_ ? rank : 0);
 }
 
 uint64_t Promise::position_of(int source, int reader) const {
-    uint64_t block = folds_ ? 0 : source;
-    if (personal_)
+    uint64_t block = reduces_ ? 0 : source;
+    if (per_peer_)
         block = block * call_.ranks() + reader;
     return call_.is_variable() ? block << 34 : block * call_.bytes;
 }

@@ -20,7 +20,7 @@ private:
 
     const Call &call_;
     Terms &terms_;
-    bool folds_, personal_;
+    bool reduces_, per_peer_;
     Term result_;
 };
 

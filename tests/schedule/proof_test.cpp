@@ -62,12 +62,12 @@ std::set<size_t> sizes_of(const Call &call) {
 
 // Uneven around the call's size, a quarter of them empty, and symmetric where in place needs it.
 void draw_counts(Call &call, uint64_t seed, bool symmetric) {
-    call.offered = [seed, symmetric, personal = call.is_personal(), collects = call.collects(),
+    call.offered = [seed, symmetric, per_peer = call.is_per_peer(), collects = call.collects(),
                     elements = call.bytes / call.element,
                     element = call.element](int source, int reader) -> size_t {
-        if (symmetric && personal && collects && source > reader)
+        if (symmetric && per_peer && collects && source > reader)
             std::swap(source, reader);
-        uint64_t draw = mix(seed, collects ? source : 0, personal ? reader : 0);
+        uint64_t draw = mix(seed, collects ? source : 0, per_peer ? reader : 0);
         return draw % 4 ? draw / 4 % (2 * elements + 1) * element : 0;
     };
 }
@@ -79,7 +79,7 @@ Call draw_call(const Placement &placement, mc_kind kind, uint64_t seed) {
     Call call{placement, kind, 0};
     auto [element, growth] = elements_and_growths[mix(seed, 1) % std::size(elements_and_growths)];
     call.element = element;
-    call.growth = call.folds() ? growth : 0;
+    call.growth = call.reduces() ? growth : 0;
     call.root = static_cast<int>(mix(seed, 2) % call.ranks());
     call.in_place = [seed](int rank) { return seed % 3 == 2 ? mix(seed, rank) % 2 : seed % 3; };
     return call;
@@ -154,7 +154,7 @@ TEST_P(Proof, HoldsForEveryPlacementAndRootOfAFewRanks) {
 
 // Where every rank handles a block of every other, a proof costs the square of the ranks.
 bool is_quadratic(const Call &call) {
-    return (call.is_personal() || call.collects()) && call.is_source(1) && call.is_reader(1);
+    return (call.is_per_peer() || call.collects()) && call.is_source(1) && call.is_reader(1);
 }
 
 void prove_at_scale(const Placement &placement, mc_kind kind, bool affordable_if_quadratic) {

@@ -49,7 +49,7 @@ std::string condition_text(mc_condition condition) {
 }
 
 std::string choice_table() {
-    std::string table = heading({"collectives", "job", "size up to", "algorithm", "lanes"});
+    std::string table = heading({"collectives", "job", "size up to", "algorithm", "rails"});
     for (size_t index = 0; index < mc_choice_count; index++) {
         const mc_choice &choice = mc_choices[index];
         std::string kinds;
@@ -58,13 +58,13 @@ std::string choice_table() {
                 kinds += (kinds.empty() ? "" : ", ") + std::string(name_of(mc_kind(kind)));
         }
         const mc_algorithm *algorithm = choice.algorithm;
-        bool has_lanes =
+        bool has_rails =
             algorithm == &mc_tree || algorithm == &mc_halving || algorithm == &mc_packed;
         table += row({kinds, condition_text(choice.condition),
                       choice.most_bytes == SIZE_MAX ? "any" : size_text(choice.most_bytes),
                       algorithm->name,
-                      !has_lanes         ? "-"
-                      : choice.all_lanes ? "all"
+                      !has_rails         ? "-"
+                      : choice.all_rails ? "all"
                                          : "one"});
     }
     return table;

@@ -60,10 +60,10 @@ Bytes sum_on_the_wire(const Sum &sum) {
         mc_to_wire(&conversion, to + cut * wide, &in[1 + cut * size], sum.count - cut);
         mc_to_wire(&conversion, to, &in[1], cut);
         const void *operands[] = {&total[1], &terms[1]};
-        mc_fold fold{operands,  nullptr, 2, false, sum.count * wide / size_of(wire.type),
-                     &total[1], nullptr};
+        mc_reduce_args reduce{operands,  nullptr, 2, false, sum.count * wide / size_of(wire.type),
+                              &total[1], nullptr};
         if (rank)
-            sum.kernels->fold[wire.type][wire.op](&fold);
+            sum.kernels->reduce[wire.type][wire.op](&reduce);
     }
     mc_conversion conversion{sum.kernels, sum.type, sum.op, factor_of(sum, 0), sum.ranks};
     mc_from_wire(&conversion, &out[1], &total[1], sum.count);

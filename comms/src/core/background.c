@@ -6,8 +6,8 @@
 /* What one pass over the enlisted communicators found. */
 typedef struct findings {
     bool moved;
-    /* Calls were made since the last pass, or wait for a stream, which rings no bell. */
-    bool lively;
+    /* Calls were made since the last pass, or wait for a stream, which rings no futex. */
+    bool is_active;
 } findings;
 
 /* Returns whether the communicator should stay enlisted. */
@@ -15,14 +15,14 @@ static bool visit(mc_comm *comm, bool about_to_sleep, findings *found) {
     /* Whoever holds the lock is making progress, or will ask for it on leaving. */
     if (atomic_load_explicit(&comm->contenders, memory_order_relaxed) ||
         pthread_mutex_trylock(&comm->lock) != 0) {
-        found->lively = true;
+        found->is_active = true;
         return true;
     }
-    found->lively |= comm->submitted;
+    found->is_active |= comm->submitted;
     bool stays = !comm->closed && (comm->asynchronous || comm->submitted);
     if (about_to_sleep)
         comm->submitted = false;
-    comm->enlisted = stays;
+    comm->registered = stays;
     if (!stays) {
         rt_list_remove(&comm->background_node);
     } else if (comm->asynchronous && !comm->waiters) {
@@ -33,7 +33,7 @@ static bool visit(mc_comm *comm, bool about_to_sleep, findings *found) {
         if (!moved)
             mc_waits_look(comm, now, about_to_sleep);
         mc_engine_tick(comm, now);
-        found->lively |= mc_engine_must_poll(comm);
+        found->is_active |= mc_engine_must_poll(comm);
         found->moved |= moved;
         found->moved |= mc_engine_run_callbacks(comm);
     }
@@ -41,17 +41,17 @@ static bool visit(mc_comm *comm, bool about_to_sleep, findings *found) {
     return stays;
 }
 
-static findings visit_all(mc_background *background, rt_list *enlisted, bool about_to_sleep) {
+static findings visit_all(mc_background *background, rt_list *registered, bool about_to_sleep) {
     pthread_mutex_lock(&background->lock);
-    while (!rt_list_empty(&background->newcomers)) {
-        rt_list *node = background->newcomers.next;
+    while (!rt_list_empty(&background->added)) {
+        rt_list *node = background->added.next;
         rt_list_remove(node);
-        rt_list_append(enlisted, node);
+        rt_list_append(registered, node);
     }
     pthread_mutex_unlock(&background->lock);
 
     findings found = {false, false};
-    RT_EACH(at, enlisted) {
+    RT_EACH(at, registered) {
         mc_comm *comm = RT_CONTAINER(at, mc_comm, background_node);
         if (!visit(comm, about_to_sleep, &found))
             mc_comm_release(comm);
@@ -61,36 +61,36 @@ static findings visit_all(mc_background *background, rt_list *enlisted, bool abo
 
 static void *run(void *argument) {
     mc_background *background = argument;
-    rt_list enlisted;
-    rt_list_init(&enlisted);
+    rt_list registered;
+    rt_list_init(&registered);
     int64_t spin_until = 0;
     for (;;) {
-        uint32_t ticket = atomic_load(background->doorbell);
+        uint32_t ticket = atomic_load(background->futex);
         bool stopping = atomic_load(&background->stopping);
         bool about_to_sleep = rt_now() >= spin_until;
         /* Set before the pass, so that a call is either seen by it, or rings. */
-        atomic_store(&background->drowsy, about_to_sleep);
-        findings found = visit_all(background, &enlisted, about_to_sleep);
-        if (stopping && rt_list_empty(&enlisted))
+        atomic_store(&background->is_asleep, about_to_sleep);
+        findings found = visit_all(background, &registered, about_to_sleep);
+        if (stopping && rt_list_empty(&registered))
             return NULL;
         if (found.moved) {
             spin_until = rt_now() + MC_SPIN_NS;
         } else if (!about_to_sleep) {
             sched_yield();
-        } else if (found.lively) {
-            atomic_store(&background->drowsy, false);
-            rt_futex_wait(background->doorbell, ticket, rt_now() + MC_NAP_NS);
+        } else if (found.is_active) {
+            atomic_store(&background->is_asleep, false);
+            rt_futex_wait(background->futex, ticket, rt_now() + MC_NAP_NS);
         } else {
-            rt_futex_wait(background->doorbell, ticket,
-                          rt_list_empty(&enlisted) ? RT_NEVER : rt_now() + MC_TICK_NS);
+            rt_futex_wait(background->futex, ticket,
+                          rt_list_empty(&registered) ? RT_NEVER : rt_now() + MC_TICK_NS);
         }
     }
 }
 
-void mc_background_init(mc_background *background, _Atomic uint32_t *doorbell) {
-    background->doorbell = doorbell;
+void mc_background_init(mc_background *background, _Atomic uint32_t *futex) {
+    background->futex = futex;
     pthread_mutex_init(&background->lock, NULL);
-    rt_list_init(&background->newcomers);
+    rt_list_init(&background->added);
 }
 
 mc_status mc_background_start(mc_background *background) {
@@ -108,23 +108,24 @@ mc_status mc_background_start(mc_background *background) {
 void mc_background_stop(mc_background *background) {
     if (atomic_load(&background->started)) {
         atomic_store(&background->stopping, true);
-        mc_ring(background->doorbell);
+        mc_futex_signal(background->futex);
         pthread_join(background->thread, NULL);
     }
     pthread_mutex_destroy(&background->lock);
 }
 
-void mc_background_attend(mc_comm *comm, bool urgent) {
+void mc_background_notify(mc_comm *comm, bool urgent) {
     mc_background *background = &comm->process->background;
     comm->submitted = true;
-    if (!comm->enlisted) {
-        comm->enlisted = true;
+    if (!comm->registered) {
+        comm->registered = true;
         mc_comm_retain(comm);
         pthread_mutex_lock(&background->lock);
-        rt_list_append(&background->newcomers, &comm->background_node);
+        rt_list_append(&background->added, &comm->background_node);
         pthread_mutex_unlock(&background->lock);
     }
-    bool drowsy = atomic_load(&background->drowsy) && atomic_exchange(&background->drowsy, false);
-    if (urgent || drowsy)
-        mc_ring(background->doorbell);
+    bool is_asleep =
+        atomic_load(&background->is_asleep) && atomic_exchange(&background->is_asleep, false);
+    if (urgent || is_asleep)
+        mc_futex_signal(background->futex);
 }

@@ -10,24 +10,24 @@
 #include <rt/system.h>
 
 typedef struct mc_background {
-    _Atomic uint32_t *doorbell; /* shared with peers */
-    pthread_mutex_t lock;       /* guards `newcomers`, and the start */
-    rt_list newcomers;
+    _Atomic uint32_t *futex; /* shared with peers */
+    pthread_mutex_t lock;    /* guards `newcomers`, and the start */
+    rt_list added;
     pthread_t thread;
     atomic_bool started, stopping;
-    atomic_bool drowsy; /* it sleeps for longer than a nap */
+    atomic_bool is_asleep; /* it sleeps for longer than a nap */
 } mc_background;
 
-static inline void mc_ring(_Atomic uint32_t *bell) {
-    atomic_fetch_add(bell, 1);
-    rt_futex_wake_all(bell);
+static inline void mc_futex_signal(_Atomic uint32_t *futex) {
+    atomic_fetch_add(futex, 1);
+    rt_futex_wake_all(futex);
 }
 
-void mc_background_init(mc_background *background, _Atomic uint32_t *doorbell);
+void mc_background_init(mc_background *background, _Atomic uint32_t *futex);
 mc_status mc_background_start(mc_background *background);
 void mc_background_stop(mc_background *background);
 
 /* Has the thread look at the communicator within a nap, or at once. The caller holds its lock. */
-void mc_background_attend(mc_comm *comm, bool urgent);
+void mc_background_notify(mc_comm *comm, bool urgent);
 
 #endif

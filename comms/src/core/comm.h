@@ -42,22 +42,22 @@ struct mc_comm {
     int rank, size;
     unsigned fork_generation;
     bool closing, closed;
-    bool crowded; /* this host's ranks outnumber their cores; the same on each of them */
+    bool oversubscribed; /* this host's ranks outnumber their cores; the same on each of them */
     atomic_bool has_hooks;
     int local_rank, local_size;
     mc_shared *shared; /* NULL until this rank has its host's segment */
     const mc_kernels *kernels;
 
-    struct mc_host *host;
+    struct mc_shm *shm;
     struct mc_port *port; /* NULL if all ranks are on one host */
     struct mc_coll *coll;
-    struct mc_mail *mail;
+    struct mc_p2p *p2p;
 
     mc_queue queues[MC_MAX_QUEUES];
     rt_list callbacks;   /* requests whose callback is due */
     size_t asynchronous; /* calls that have not completed */
     unsigned waiters;    /* threads that are driving its progress */
-    unsigned visitors;   /* those, and threads in its callbacks: destroy waits for them */
+    unsigned users;      /* those, and threads in its callbacks: destroy waits for them */
     double timeout;
     int64_t next_tick;
     mc_recorder recorder;
@@ -66,14 +66,14 @@ struct mc_comm {
     mc_journal *journal; /* where peers look to see what this rank is doing */
 
     struct mc_executor *executor;
-    struct mc_audit *audit;
+    struct mc_diagnosis *diagnosis;
     struct mc_windows *windows;
     struct mc_attach_state *attach;
     struct mc_device *_Atomic device; /* NULL until it is attached */
     struct mc_observer *observer;
 
     /* For the background thread. */
-    bool enlisted, submitted;
+    bool registered, submitted;
     rt_list background_node;
 
     /* Requests and the background thread keep this struct alive, though not its resources. */

@@ -17,7 +17,7 @@ void mc_break(mc_comm *comm, const mc_error *error) {
         uint32_t none = 0;
         first =
             atomic_compare_exchange_strong(&shared->fault, &none, (uint32_t)comm->local_rank + 1);
-        mc_ring(&shared->arrivals);
+        mc_futex_signal(&shared->arrivals);
     }
     pthread_mutex_unlock(&comm->fault_lock);
     mc_wake_all(comm);
@@ -66,11 +66,11 @@ void mc_comm_abort_with(mc_comm *comm, const char *how, const char *reason) {
 void mc_notice_fault_locked(mc_comm *comm) {
     if (!comm->fault_listener->is_listening(comm) || comm->closed)
         return;
-    comm->visitors++;
+    comm->users++;
     pthread_mutex_unlock(&comm->lock);
     comm->fault_listener->notify(comm);
     mc_comm_lock(comm);
-    comm->visitors--;
+    comm->users--;
 }
 
 void mc_notice_fault(mc_comm *comm) {

@@ -15,11 +15,11 @@
  * 32-bit copies of the number wrap, rather than a rare one after days. */
 #define MC_FIRST_CALL ((UINT64_C(1) << 32) - (uint64_t)4 * MC_HISTORY)
 
-typedef struct mc_record {
+typedef struct mc_journal_entry {
     mc_signature signature;
     uint64_t chain;
     double factor;
-} mc_record;
+} mc_journal_entry;
 
 /* Which call some data belongs to. */
 typedef struct mc_stamp {
@@ -34,7 +34,7 @@ typedef struct mc_journal {
     _Atomic int64_t busy_at;    /* in a report: the same for its process, on any communicator */
     /* 1 + each rank that its messages and transfers were then waiting for, or MC_ALL_PEERS, or 0 */
     _Atomic uint16_t awaited[MC_SHOWN_PEERS];
-    mc_record history[MC_HISTORY];
+    mc_journal_entry history[MC_HISTORY];
 } mc_journal;
 
 /* The value of a journal's `awaited`, while it is being put together. */
@@ -59,7 +59,7 @@ static inline void mc_journal_init(mc_journal *journal) {
     atomic_store(&journal->completed, MC_FIRST_CALL);
 }
 
-static inline void mc_journal_post(mc_journal *journal, uint64_t call, mc_record record) {
+static inline void mc_journal_post(mc_journal *journal, uint64_t call, mc_journal_entry record) {
     journal->history[call % MC_HISTORY] = record;
     atomic_store_explicit(&journal->posted, call + 1, memory_order_release);
 }

@@ -15,7 +15,7 @@ mc_status mc_process_open(mc_process *process) {
     rt_options options = {.size = sizeof options, .providers = RT_PROVIDER_SHM};
     rt_status status = rt_bind(&options, &process->transport);
     if (status == RT_OK)
-        status = rt_segment_create(sizeof(mc_doorbell), &process->doorbell);
+        status = rt_segment_create(sizeof(mc_process_ctrl), &process->ctrl);
     if (status != RT_OK) {
         rt_close(process->transport);
         return mc_from_transport(status);
@@ -23,29 +23,29 @@ mc_status mc_process_open(mc_process *process) {
     rt_keep_heartbeat(process->transport);
     process->opened_tick = mc_ticks();
     snprintf(process->contact.address, RT_MAX_ADDRESS, "%s", rt_address(process->transport));
-    process->contact.doorbell = rt_segment_id(process->doorbell);
+    process->contact.ctrl = rt_segment_id(process->ctrl);
     pthread_mutex_init(&process->lock, NULL);
     rt_list_init(&process->peers);
-    mc_doorbell *doorbell = rt_segment_data(process->doorbell);
-    mc_background_init(&process->background, &doorbell->bell);
+    mc_process_ctrl *ctrl = rt_segment_data(process->ctrl);
+    mc_background_init(&process->background, &ctrl->futex);
     return MC_OK;
 }
 
 void mc_process_close(mc_process *process) {
     mc_background_stop(&process->background);
-    rt_segment_close(process->doorbell);
+    rt_segment_close(process->ctrl);
     rt_close(process->transport);
     pthread_mutex_destroy(&process->lock);
 }
 
 static void close_peer(mc_peer *peer) {
-    rt_segment_close(peer->doorbell);
+    rt_segment_close(peer->ctrl);
     rt_disconnect(peer->endpoint);
     free(peer);
 }
 
 static bool is_same_process(const mc_contact *one, const mc_contact *other) {
-    return one->doorbell == other->doorbell && strcmp(one->address, other->address) == 0;
+    return one->ctrl == other->ctrl && strcmp(one->address, other->address) == 0;
 }
 
 /* Returns the known peer with this contact; otherwise `fresh`, if any, becomes it. */
@@ -88,7 +88,7 @@ mc_status mc_peer_acquire(mc_process *process, const mc_contact *contact, int64_
     rt_call call = {.size = sizeof call, .timeout = seconds > 1e-3 ? seconds : 1e-3};
     rt_status status = rt_connect(process->transport, contact->address, &call, &fresh->endpoint);
     if (status == RT_OK)
-        status = rt_segment_open(fresh->endpoint, contact->doorbell, deadline, &fresh->doorbell);
+        status = rt_segment_open(fresh->endpoint, contact->ctrl, deadline, &fresh->ctrl);
     if (status == RT_OK)
         *peer = find_or_add(process, contact, fresh);
     mc_error cause;

@@ -9,15 +9,15 @@
 #include <rt/list.h>
 
 /* What a process shows to every peer on its host. */
-typedef struct mc_doorbell {
-    _Atomic uint32_t bell;      /* its background thread sleeps on this */
+typedef struct mc_process_ctrl {
+    _Atomic uint32_t futex;     /* its background thread sleeps on this */
     _Atomic int64_t waiting_at; /* when any of its threads was last seen waiting in a call */
     atomic_bool has_finished;   /* it has called exit(0) */
-} mc_doorbell;
+} mc_process_ctrl;
 
 /* All that another process needs in order to reach this one. */
 typedef struct mc_contact {
-    uint64_t doorbell; /* the segment that holds its mc_doorbell */
+    uint64_t ctrl; /* the segment that holds its mc_process_ctrl */
     char address[RT_MAX_ADDRESS];
 } mc_contact;
 
@@ -27,11 +27,11 @@ typedef struct mc_peer {
     unsigned references;
     mc_contact contact;
     rt_endpoint *endpoint;
-    rt_segment *doorbell;
+    rt_segment *ctrl;
 } mc_peer;
 
-static inline mc_doorbell *mc_peer_doorbell(const mc_peer *peer) {
-    return rt_segment_data(peer->doorbell);
+static inline mc_process_ctrl *mc_peer_ctrl(const mc_peer *peer) {
+    return rt_segment_data(peer->ctrl);
 }
 
 typedef enum mc_presence {
@@ -42,7 +42,7 @@ typedef enum mc_presence {
 
 typedef struct mc_process {
     rt_transport *transport;
-    rt_segment *doorbell;
+    rt_segment *ctrl;
     mc_contact contact;
     pthread_mutex_t lock; /* guards `peers` and their reference counts; never held in a wait */
     rt_list peers;

@@ -12,7 +12,7 @@ static _Thread_local const callback_frame *in_callback;
 
 /* ---- Completion ---- */
 
-static void end_standstill(mc_comm *comm) {
+static void end_stall(mc_comm *comm) {
     mc_waits *waits = &comm->waits;
     if (!waits->since)
         return;
@@ -39,7 +39,8 @@ static void hand_back(mc_request *request) {
 static bool was_brief(const mc_request *request) {
     const mc_entry *entry = &request->entry;
     return !request->asynchronous && !request->deadline && !request->comm->network.transport &&
-           !request->comm->crowded && entry->input_bytes + entry->output_bytes <= MC_INLINE_BYTES;
+           !request->comm->oversubscribed &&
+           entry->input_bytes + entry->output_bytes <= MC_INLINE_BYTES;
 }
 
 void mc_engine_complete(mc_request *request) {
@@ -47,7 +48,7 @@ void mc_engine_complete(mc_request *request) {
         return;
     mc_recorder_end(&request->comm->recorder, &request->entry, request->outcome,
                     was_brief(request) ? request->entry.start : mc_ticks());
-    end_standstill(request->comm);
+    end_stall(request->comm);
     rt_list_remove(&request->node);
     if (request->callback)
         rt_list_append(&request->comm->callbacks, &request->node);
@@ -72,7 +73,7 @@ bool mc_engine_run_callbacks(mc_comm *comm) {
     for (int left = MAX_AT_A_TIME; left > 0 && !rt_list_empty(&comm->callbacks); left--) {
         mc_request *request = mc_request_at(comm->callbacks.next);
         rt_list_remove(&request->node);
-        comm->visitors++;
+        comm->users++;
         if (request->error == &comm->error)
             mc_notice_fault_locked(comm);
         pthread_mutex_unlock(&comm->lock);
@@ -83,7 +84,7 @@ bool mc_engine_run_callbacks(mc_comm *comm) {
         request->callback(request->context, request->outcome);
         in_callback = frame.outer;
         mc_comm_lock(comm);
-        comm->visitors--;
+        comm->users--;
         hand_back(request);
     }
     return any;
@@ -157,6 +158,6 @@ bool mc_engine_progress(mc_comm *comm, bool drain) {
             moved |= queue->ops->progress(comm, drain);
     }
     if (moved)
-        end_standstill(comm);
+        end_stall(comm);
     return (broken && fail_all(comm)) || moved;
 }

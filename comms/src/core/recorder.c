@@ -21,5 +21,5 @@ int mc_peer_of(const mc_signature *signature) {
 }
 
 int mc_op_of(const mc_signature *signature) {
-    return mc_shape_of(signature->kind).folds ? (int)mc_signature_op(signature) : -1;
+    return mc_shape_of(signature->kind).reduces ? (int)mc_signature_op(signature) : -1;
 }

@@ -31,7 +31,7 @@ mc_status mc_engine_launch(mc_comm *comm, const mc_call *call, size_t bytes) {
     if (!mc_engine_in_callback(NULL))
         mc_engine_run_callbacks(comm);
     if (comm->asynchronous)
-        mc_background_attend(comm, bytes >= MC_URGENT_BYTES || !call->request);
+        mc_background_notify(comm, bytes >= MC_URGENT_BYTES || !call->request);
     pthread_mutex_unlock(&comm->lock);
     return MC_OK;
 }

@@ -64,7 +64,7 @@ static inline mc_status mc_engine_await(mc_comm *comm, mc_request *request) {
     if (atomic_load_explicit(&request->status, memory_order_relaxed) == MC_PENDING)
         mc_engine_wait(comm, request, RT_NEVER);
     else if (comm->asynchronous)
-        mc_background_attend(comm, false);
+        mc_background_notify(comm, false);
     if (request->error == &comm->error)
         mc_notice_fault_locked(comm);
     pthread_mutex_unlock(&comm->lock);

@@ -3,18 +3,18 @@
 
 #include <rt/drive.h>
 
-typedef enum posture {
+typedef enum wait_mode {
     SPINNING,
     YIELDING,
     SLEEPING
-} posture;
+} wait_mode;
 
-static posture choose_posture(const mc_comm *comm, int64_t idle) {
+static wait_mode choose_mode(const mc_comm *comm, int64_t idle) {
     if (idle >= MC_AWAKE_NS)
         return SLEEPING;
     /* Other hosts may be this machine after all, and polling is a system call anyway. */
     int64_t spin = comm->network.transport ? 1 : MC_SPIN_NS;
-    return comm->crowded || idle >= spin ? YIELDING : SPINNING;
+    return comm->oversubscribed || idle >= spin ? YIELDING : SPINNING;
 }
 
 /* An awake waiter drives the network itself, which spares waking the transport's thread. */
@@ -39,20 +39,20 @@ static bool pending(const mc_request *request) {
 
 void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
     enum {
-        ROUNDS_A_CLOCK = 16,
+        ROUNDS_PER_CLOCK_READ = 16,
         UNCOUNTED_ROUNDS = 3 /* in which most calls end, where ranks take turns on a core */
     };
-    _Atomic uint32_t *bell = mc_own_futex(comm);
-    posture how = choose_posture(comm, 0);
+    _Atomic uint32_t *futex = mc_own_futex(comm);
+    wait_mode how = choose_mode(comm, 0);
     int64_t now = 0, idle_since = 0;
     bool driving = false;
     comm->waiters++;
-    comm->visitors++;
+    comm->users++;
     for (unsigned round = 1; pending(request); round++) {
         uint32_t ticket = 0;
         if (how == SLEEPING) {
             stop_driving(comm, true, &driving);
-            ticket = atomic_load(bell);
+            ticket = atomic_load(futex);
             mc_announce_sleep(comm, MC_SLEEPER_CALLER);
         }
         bool moved = mc_engine_progress(comm, how == SLEEPING);
@@ -67,10 +67,11 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
         bool sleeps = how == SLEEPING && !moved;
         if (moved) {
             idle_since = 0;
-            how = choose_posture(comm, 0);
+            how = choose_mode(comm, 0);
         }
         /* Reading the clock takes longer than a round that finds nothing. */
-        if (sleeps || round % ROUNDS_A_CLOCK == 0 || (how == YIELDING && idle_since) || !until) {
+        if (sleeps || round % ROUNDS_PER_CLOCK_READ == 0 || (how == YIELDING && idle_since) ||
+            !until) {
             now = rt_now();
             if (!request->deadline)
                 request->deadline = rt_deadline(request->timeout);
@@ -80,8 +81,9 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
             if (now >= until)
                 break;
             idle_since = idle_since ? idle_since : now;
-            how = choose_posture(comm, now - idle_since);
-            /* The tick may have ended this request. If it broke the board, that rang the bell. */
+            how = choose_mode(comm, now - idle_since);
+            /* The tick may have ended this request. If it broke the segment, that rang the futex.
+             */
             sleeps &= pending(request) && rt_list_empty(&comm->callbacks);
         }
         int64_t wake_at = comm->next_tick > now ? comm->next_tick : now + MC_TICK_NS;
@@ -100,7 +102,7 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
 
         pthread_mutex_unlock(&comm->lock);
         if (sleeps)
-            rt_futex_wait(bell, ticket, wake_at);
+            rt_futex_wait(futex, ticket, wake_at);
         else if ((!moved && how != SPINNING) ||
                  atomic_load_explicit(&comm->contenders, memory_order_relaxed))
             sched_yield();
@@ -109,7 +111,7 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
         pthread_mutex_lock(&comm->lock);
     }
     stop_driving(comm, false, &driving);
-    comm->visitors--;
+    comm->users--;
     if (--comm->waiters == 0 && comm->asynchronous)
-        mc_background_attend(comm, false);
+        mc_background_notify(comm, false);
 }

@@ -13,8 +13,8 @@ void mc_wake_sleepers(const mc_comm *comm, int word, uint64_t bits) {
         int bit = __builtin_ctzll(bits);
         int local = word * 32 + bit / 2;
         if (bit % 2 == MC_SLEEPER_CALLER)
-            mc_ring(&comm->shared->ranks[local].futex);
+            mc_futex_signal(&comm->shared->ranks[local].futex);
         else if (comm->peers && comm->peers[local]) /* missing only after a failure to join */
-            mc_ring(&mc_peer_doorbell(comm->peers[local])->bell);
+            mc_futex_signal(&mc_peer_ctrl(comm->peers[local])->futex);
     }
 }

@@ -1,27 +1,28 @@
-/* The part of any rank but 0 in a round: follow the invitation, leave a card, read the verdict.
- * Each step returns MC_PENDING or MC_TIMEOUT to be tried again, and otherwise the round's result.
+/* The part of any rank but 0 in a round: follow the epoch record, leave a peer info, read the
+ * outcome. Each step returns MC_PENDING or MC_TIMEOUT to be tried again, and otherwise the round's
+ * result.
  */
-#include "api/bootstrap/notes.h"
+#include "api/bootstrap/records.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 typedef enum stage {
-    UNINVITED,
-    INVITED,
-    SPENT, /* the verdict under this invitation is not for us */
-    LATE,  /* the verdict is an error, to which rank 0 may yet add us */
-    OPEN   /* there was no verdict when we came, so the next one is for us */
+    NO_EPOCH,
+    HAS_EPOCH,
+    SPENT, /* the outcome under this epoch record is not for us */
+    LATE,  /* the outcome is an error, to which rank 0 may yet add us */
+    OPEN   /* there was no outcome when we came, so the next one is for us */
 } stage;
 
 typedef struct follower {
-    mc_meeting *meeting;
-    const mc_card *card;
-    mc_cards *cards;
+    mc_bootstrap *bootstrap;
+    const mc_peer_info *info;
+    mc_peer_infos *infos;
     stage stage;
-    bool has_spoken, has_result;
-    mc_objection objection;      /* ours, if it has a status */
-    char reason[RT_ERROR_BYTES]; /* why the store was last out of reach, if it still is */
+    bool has_posted, has_result;
+    mc_error_record error_record; /* ours, if it has a status */
+    char reason[RT_ERROR_BYTES];  /* why the store was last out of reach, if it still is */
 } follower;
 
 static mc_status result(follower *self, mc_status status) {
@@ -29,178 +30,181 @@ static mc_status result(follower *self, mc_status status) {
     return status;
 }
 
-static mc_status raise_objection(follower *self) {
-    return result(self, mc_meeting_blame(self->meeting, MC_MISMATCH, self->meeting->rank, "%s",
-                                         self->objection.text));
+static mc_status raise_error(follower *self) {
+    return result(self, mc_bootstrap_blame(self->bootstrap, MC_MISMATCH, self->bootstrap->rank,
+                                           "%s", self->error_record.text));
 }
 
-static mc_status object(const mc_meeting *meeting, const mc_objection *objection) {
-    return mc_note_set(meeting, mc_round_key(meeting, "objection"), objection, sizeof *objection);
+static mc_status post_error(const mc_bootstrap *bootstrap, const mc_error_record *error_record) {
+    return mc_record_set(bootstrap, mc_round_key(bootstrap, "objection"), error_record,
+                         sizeof *error_record);
 }
 
-static void accept_invitation(follower *self, const mc_invitation *invitation) {
-    mc_meeting *meeting = self->meeting;
-    self->stage = INVITED;
-    self->has_spoken = false;
-    meeting->epoch = invitation->epoch;
-    mc_objection *objection = &self->objection;
-    *objection = (mc_objection){.status = MC_MISMATCH, .rank = (uint32_t)meeting->rank};
-    if (invitation->version != MC_MEETING_VERSION)
-        snprintf(objection->text, sizeof objection->text,
+static void accept_epoch(follower *self, const mc_epoch_record *epoch_record) {
+    mc_bootstrap *bootstrap = self->bootstrap;
+    self->stage = HAS_EPOCH;
+    self->has_posted = false;
+    bootstrap->epoch = epoch_record->epoch;
+    mc_error_record *error_record = &self->error_record;
+    *error_record = (mc_error_record){.status = MC_MISMATCH, .rank = (uint32_t)bootstrap->rank};
+    if (epoch_record->version != MC_WIRE_VERSION)
+        snprintf(error_record->text, sizeof error_record->text,
                  "rank %d has wire version %d, rank 0 has wire version %u (run the same release "
                  "of meshcomms everywhere)",
-                 meeting->rank, MC_MEETING_VERSION, invitation->version);
-    else if (invitation->size != (uint32_t)meeting->size)
-        snprintf(objection->text, sizeof objection->text,
+                 bootstrap->rank, MC_WIRE_VERSION, epoch_record->version);
+    else if (epoch_record->size != (uint32_t)bootstrap->size)
+        snprintf(error_record->text, sizeof error_record->text,
                  "rank %d gave size %d, rank 0 gave size %u (give every process the same "
                  "WORLD_SIZE)",
-                 meeting->rank, meeting->size, invitation->size);
+                 bootstrap->rank, bootstrap->size, epoch_record->size);
     else
-        objection->status = MC_OK;
+        error_record->status = MC_OK;
 }
 
-/* MC_OK if another process has left a card for this rank. */
-static mc_status find_twin(const follower *self) {
-    const mc_meeting *meeting = self->meeting;
+/* MC_OK if another process has left a peer info for this rank. */
+static mc_status find_duplicate(const follower *self) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
     uint64_t nonce = 0;
     size_t bytes;
-    mc_status status = mc_note_get(meeting, mc_rank_key(meeting, "card", meeting->rank), 0, &nonce,
-                                   sizeof nonce, &bytes);
-    return status == MC_OK && nonce == self->card->nonce ? MC_PENDING : status;
+    mc_status status = mc_record_get(bootstrap, mc_rank_key(bootstrap, "card", bootstrap->rank), 0,
+                                     &nonce, sizeof nonce, &bytes);
+    return status == MC_OK && nonce == self->info->nonce ? MC_PENDING : status;
 }
 
-/* Rank 0 may have taken a twin's card already, and the twin may never look again. The invitation
- * may be stale too, so this rank objects, but goes on waiting. */
-static mc_status leave_card(const follower *self) {
-    const mc_meeting *meeting = self->meeting;
-    mc_status status = meeting->round == 0 ? find_twin(self) : MC_PENDING;
+/* Rank 0 may have taken a duplicate's peer info already, and the duplicate may never look again.
+ * The epoch record may be stale too, so this rank objects, but goes on waiting. */
+static mc_status post_info(const follower *self) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    mc_status status = bootstrap->round == 0 ? find_duplicate(self) : MC_PENDING;
     if (status == MC_OK) {
-        mc_objection objection = mc_duplicate_objection(meeting->rank);
-        status = object(meeting, &objection);
+        mc_error_record error_record = mc_duplicate_rank_error(bootstrap->rank);
+        status = post_error(bootstrap, &error_record);
     }
     if (status != MC_OK && status != MC_PENDING)
         return status;
-    return mc_note_set(meeting, mc_rank_key(meeting, "card", meeting->rank), self->card,
-                       offsetof(mc_card, body) + self->card->bytes);
+    return mc_record_set(bootstrap, mc_rank_key(bootstrap, "card", bootstrap->rank), self->info,
+                         offsetof(mc_peer_info, body) + self->info->bytes);
 }
 
-static mc_status speak(follower *self) {
-    if (self->has_spoken)
+static mc_status post(follower *self) {
+    if (self->has_posted)
         return MC_PENDING;
-    mc_status status = self->objection.status != MC_OK ? object(self->meeting, &self->objection)
-                                                       : leave_card(self);
-    self->has_spoken = status == MC_OK;
+    mc_status status = self->error_record.status != MC_OK
+                           ? post_error(self->bootstrap, &self->error_record)
+                           : post_info(self);
+    self->has_posted = status == MC_OK;
     return status == MC_OK ? MC_PENDING : status;
 }
 
 /* Rank 0 may close the store on seeing this, before the store has answered. */
-static void leave_receipt(const mc_meeting *meeting) {
-    mc_note_set(meeting, mc_rank_key(meeting, "receipt", meeting->rank), "", 1);
+static void post_ack(const mc_bootstrap *bootstrap) {
+    mc_record_set(bootstrap, mc_rank_key(bootstrap, "receipt", bootstrap->rank), "", 1);
 }
 
-static mc_status judge_verdict(follower *self, const mc_verdict *verdict, size_t bytes) {
-    const mc_meeting *meeting = self->meeting;
-    const mc_verdict_entry *entries = (const void *)(verdict + 1);
-    bool has_entry = bytes >= sizeof *verdict + (size_t)meeting->size * sizeof *entries;
-    uint64_t nonce = has_entry ? entries[meeting->rank].nonce : 0;
-    if (nonce != self->card->nonce && self->stage != OPEN) {
+static mc_status check_outcome(follower *self, const mc_outcome *outcome, size_t bytes) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    const mc_outcome_entry *entries = (const void *)(outcome + 1);
+    bool has_entry = bytes >= sizeof *outcome + (size_t)bootstrap->size * sizeof *entries;
+    uint64_t nonce = has_entry ? entries[bootstrap->rank].nonce : 0;
+    if (nonce != self->info->nonce && self->stage != OPEN) {
         self->stage = has_entry && nonce == 0 ? LATE : SPENT;
-        return self->stage == LATE ? speak(self) : MC_PENDING;
+        return self->stage == LATE ? post(self) : MC_PENDING;
     }
-    if (has_entry && nonce != self->card->nonce && verdict->status == MC_OK) {
-        self->objection = mc_duplicate_objection(meeting->rank);
-        return raise_objection(self);
+    if (has_entry && nonce != self->info->nonce && outcome->status == MC_OK) {
+        self->error_record = mc_duplicate_rank_error(bootstrap->rank);
+        return raise_error(self);
     }
-    if (meeting->round > 0 && verdict->status == MC_OK)
-        mc_note_set(meeting, mc_rank_key(meeting, "card", meeting->rank), "", 1);
-    leave_receipt(meeting);
-    return result(self, mc_verdict_open(meeting, verdict, bytes, self->cards));
+    if (bootstrap->round > 0 && outcome->status == MC_OK)
+        mc_record_set(bootstrap, mc_rank_key(bootstrap, "card", bootstrap->rank), "", 1);
+    post_ack(bootstrap);
+    return result(self, mc_outcome_open(bootstrap, outcome, bytes, self->infos));
 }
 
-static mc_status fetch_verdict(follower *self, size_t bytes) {
-    const mc_meeting *meeting = self->meeting;
-    size_t most = (size_t)meeting->size * (sizeof(mc_card) + sizeof(mc_verdict_entry));
+static mc_status fetch_outcome(follower *self, size_t bytes) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    size_t most = (size_t)bootstrap->size * (sizeof(mc_peer_info) + sizeof(mc_outcome_entry));
     size_t capacity = bytes < most ? bytes : most;
-    mc_verdict *verdict = calloc(1, sizeof *verdict + capacity);
-    if (!verdict) {
+    mc_outcome *outcome = calloc(1, sizeof *outcome + capacity);
+    if (!outcome) {
         if (self->stage == OPEN)
-            leave_receipt(meeting);
-        return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", meeting->name);
+            post_ack(bootstrap);
+        return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", bootstrap->name);
     }
     mc_status status =
-        mc_note_get(meeting, mc_round_key(meeting, "verdict"), 0, verdict, capacity, &bytes);
+        mc_record_get(bootstrap, mc_round_key(bootstrap, "verdict"), 0, outcome, capacity, &bytes);
     if (status == MC_OK)
-        status = judge_verdict(self, verdict, bytes < capacity ? bytes : capacity);
-    free(verdict);
+        status = check_outcome(self, outcome, bytes < capacity ? bytes : capacity);
+    free(outcome);
     return status;
 }
 
-static mc_status look_for_verdict(follower *self) {
-    if (self->stage == UNINVITED || self->stage == SPENT)
+static mc_status look_for_outcome(follower *self) {
+    if (self->stage == NO_EPOCH || self->stage == SPENT)
         return MC_PENDING;
-    mc_verdict head = {0};
+    mc_outcome head = {0};
     size_t bytes;
-    mc_status status = mc_note_get(self->meeting, mc_round_key(self->meeting, "verdict"), 0, &head,
-                                   sizeof head, &bytes);
+    mc_status status = mc_record_get(self->bootstrap, mc_round_key(self->bootstrap, "verdict"), 0,
+                                     &head, sizeof head, &bytes);
     if (status == MC_PENDING) {
         self->stage = OPEN;
-        return speak(self);
+        return post(self);
     }
     if (status != MC_OK)
         return status;
-    bool objects = self->objection.status != MC_OK;
-    if (objects && self->stage == OPEN)
-        return raise_objection(self);
-    if (!objects && (self->stage == OPEN || head.status != MC_OK))
-        return fetch_verdict(self, bytes);
+    bool has_error = self->error_record.status != MC_OK;
+    if (has_error && self->stage == OPEN)
+        return raise_error(self);
+    if (!has_error && (self->stage == OPEN || head.status != MC_OK))
+        return fetch_outcome(self, bytes);
     self->stage = SPENT;
     return MC_PENDING;
 }
 
-static mc_status look_for_invitation(follower *self) {
-    mc_invitation found = {0};
+static mc_status look_for_epoch(follower *self) {
+    mc_epoch_record found = {0};
     size_t bytes;
-    mc_status status = mc_note_get(self->meeting, mc_invitation_key(self->meeting), 0, &found,
-                                   sizeof found, &bytes);
+    mc_status status = mc_record_get(self->bootstrap, mc_epoch_key(self->bootstrap), 0, &found,
+                                     sizeof found, &bytes);
     if (status != MC_OK)
         return status;
-    if (self->stage != UNINVITED && found.epoch == self->meeting->epoch)
+    if (self->stage != NO_EPOCH && found.epoch == self->bootstrap->epoch)
         return MC_PENDING;
-    /* Rank 0 may have given our verdict, and gone on to its next meeting, since we last looked. */
-    status = self->has_spoken ? look_for_verdict(self) : MC_PENDING;
+    /* Rank 0 may have given our outcome, and gone on to its next bootstrap, since we last looked.
+     */
+    status = self->has_posted ? look_for_outcome(self) : MC_PENDING;
     if (self->has_result || status != MC_PENDING)
         return status;
-    accept_invitation(self, &found);
-    return look_for_verdict(self);
+    accept_epoch(self, &found);
+    return look_for_outcome(self);
 }
 
-/* Of two processes with one rank, the one whose card was replaced or refused finds out. */
-static mc_status look_for_twin(follower *self) {
-    const mc_meeting *meeting = self->meeting;
-    if (self->stage != OPEN || !self->has_spoken || self->objection.status != MC_OK)
+/* Of two processes with one rank, the one whose peer info was replaced or refused finds out. */
+static mc_status look_for_duplicate(follower *self) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    if (self->stage != OPEN || !self->has_posted || self->error_record.status != MC_OK)
         return MC_PENDING;
-    mc_status status = find_twin(self);
+    mc_status status = find_duplicate(self);
     if (status != MC_OK)
         return status;
-    self->objection = mc_duplicate_objection(meeting->rank);
-    object(meeting, &self->objection);
-    return raise_objection(self);
+    self->error_record = mc_duplicate_rank_error(bootstrap->rank);
+    post_error(bootstrap, &self->error_record);
+    return raise_error(self);
 }
 
 /* Sets has_result unless it is worth looking again. */
 static void look_around(follower *self, mc_status *status) {
-    bool is_first = self->meeting->round == 0;
-    *status = look_for_verdict(self);
+    bool is_first = self->bootstrap->round == 0;
+    *status = look_for_outcome(self);
     if (is_first && *status == MC_PENDING)
-        *status = look_for_twin(self);
+        *status = look_for_duplicate(self);
     if (is_first && *status == MC_PENDING)
-        *status = look_for_invitation(self);
+        *status = look_for_epoch(self);
     if (self->has_result)
         return;
-    /* A store that closes before we have joined was an earlier meeting's. */
+    /* A store that closes before we have joined was an earlier bootstrap's. */
     if (*status == MC_PEER_FAILED && self->stage != OPEN) {
-        self->stage = UNINVITED;
-        self->has_spoken = false;
+        self->stage = NO_EPOCH;
+        self->has_posted = false;
         *status = MC_TIMEOUT;
     }
     snprintf(self->reason, sizeof self->reason, "%s", *status == MC_TIMEOUT ? rt_last_error() : "");
@@ -215,48 +219,50 @@ static void look_around(follower *self, mc_status *status) {
 
 /* Returns whether the round has a result. */
 static bool follow_until(follower *self, int64_t deadline, mc_status *status) {
-    const mc_meeting *meeting = self->meeting;
+    const mc_bootstrap *bootstrap = self->bootstrap;
     for (int64_t since = rt_now();;) {
         look_around(self, status);
         if (self->has_result || rt_now() >= deadline)
             return self->has_result;
         if (*status == MC_PENDING && self->stage == OPEN)
-            mc_note_await(meeting, mc_round_key(meeting, "verdict"), since, deadline);
-        else if (*status == MC_PENDING && self->stage == UNINVITED)
-            mc_note_await(meeting, mc_invitation_key(meeting), since, deadline);
+            mc_record_await(bootstrap, mc_round_key(bootstrap, "verdict"), since, deadline);
+        else if (*status == MC_PENDING && self->stage == NO_EPOCH)
+            mc_record_await(bootstrap, mc_epoch_key(bootstrap), since, deadline);
         else
-            mc_meeting_pause(meeting, since, deadline);
+            mc_bootstrap_pause(bootstrap, since, deadline);
     }
 }
 
-static const char *why_no_verdict(const follower *self) {
+static const char *why_no_outcome(const follower *self) {
     if (self->reason[0])
         return self->reason;
-    if (self->stage == UNINVITED)
+    if (self->stage == NO_EPOCH)
         return "it has left no invitation in the store";
-    if (self->objection.status != MC_OK)
-        return self->objection.text;
+    if (self->error_record.status != MC_OK)
+        return self->error_record.text;
     if (self->stage == OPEN)
         return "it has died or stopped, or its invitation is stale";
     return "its last invitation is spent: it has not come again, or another process has joined "
            "with this RANK";
 }
 
-mc_status mc_meeting_follow(mc_meeting *meeting, const mc_card *card, mc_cards *cards) {
-    follower self = {.meeting = meeting,
-                     .card = card,
-                     .cards = cards,
-                     .stage = meeting->round == 0 ? UNINVITED : OPEN};
-    int64_t deadline = meeting->deadline, soon = rt_deadline(MC_FAILURE_TIMEOUT_SECONDS);
+mc_status mc_bootstrap_follow(mc_bootstrap *bootstrap, const mc_peer_info *info,
+                              mc_peer_infos *infos) {
+    follower self = {.bootstrap = bootstrap,
+                     .info = info,
+                     .infos = infos,
+                     .stage = bootstrap->round == 0 ? NO_EPOCH : OPEN};
+    int64_t deadline = bootstrap->deadline, soon = rt_deadline(MC_FAILURE_TIMEOUT_SECONDS);
     mc_status status;
-    if (follow_until(&self, card->status != MC_OK && soon < deadline ? soon : deadline, &status))
+    if (follow_until(&self, info->status != MC_OK && soon < deadline ? soon : deadline, &status))
         return status;
     /* Rank 0 answers by naming the absent to all, which spares each rank a search of its own. */
-    mc_objection overdue = {MC_TIMEOUT, (uint32_t)meeting->rank, meeting->timeout, ""};
-    if (self.stage == OPEN && status == MC_PENDING && self.objection.status == MC_OK &&
-        card->status == MC_OK && object(meeting, &overdue) == MC_OK &&
-        follow_until(&self, rt_deadline(mc_meeting_grace(meeting)), &status))
+    mc_error_record overdue = {MC_TIMEOUT, (uint32_t)bootstrap->rank, bootstrap->timeout, ""};
+    if (self.stage == OPEN && status == MC_PENDING && self.error_record.status == MC_OK &&
+        info->status == MC_OK && post_error(bootstrap, &overdue) == MC_OK &&
+        follow_until(&self, rt_deadline(mc_bootstrap_grace(bootstrap)), &status))
         return status;
-    return mc_meeting_blame(meeting, MC_TIMEOUT, 0, "timed out after %g s waiting for rank 0: %s",
-                            meeting->timeout, why_no_verdict(&self));
+    return mc_bootstrap_blame(bootstrap, MC_TIMEOUT, 0,
+                              "timed out after %g s waiting for rank 0: %s", bootstrap->timeout,
+                              why_no_outcome(&self));
 }

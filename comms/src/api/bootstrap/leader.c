@@ -1,5 +1,5 @@
-/* Rank 0's part in a round: collect the cards, publish the verdict, and see it received. */
-#include "api/bootstrap/notes.h"
+/* Rank 0's part in a round: collect the peer infos, publish the outcome, and see it received. */
+#include "api/bootstrap/records.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,32 +7,32 @@
 /* A sweep asks for no more missing values than this, and the next goes on from there. */
 #define MISSES_A_SWEEP 16
 
-typedef enum seat_state {
+typedef enum member_state {
     ABSENT,
     PRESENT,
-    TOLD
-} seat_state;
+    ACKED
+} member_state;
 
-typedef struct seat {
-    seat_state state;
+typedef struct member {
+    member_state state;
     uint32_t bytes;
     uint64_t nonce;
     char *body;
-} seat;
+} member;
 
 typedef struct leader {
-    mc_meeting *meeting;
-    seat *seats;
+    mc_bootstrap *bootstrap;
+    member *members;
     int absent, cursor;
     int64_t last_news;
-    mc_error error;  /* the round's first */
-    double patience; /* seconds without news for which the verdict waits to be received */
-    mc_verdict *verdict;
-    size_t verdict_bytes;
+    mc_error error;     /* the round's first */
+    double ack_timeout; /* seconds without news for which the outcome waits to be received */
+    mc_outcome *outcome;
+    size_t outcome_bytes;
 } leader;
 
-static mc_status out_of_memory(const mc_meeting *meeting) {
-    return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", meeting->name);
+static mc_status out_of_memory(const mc_bootstrap *bootstrap) {
+    return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", bootstrap->name);
 }
 
 static bool is_missing(mc_status status) {
@@ -40,58 +40,59 @@ static bool is_missing(mc_status status) {
 }
 
 /* Makes this thread's last error the round's, unless it has one. */
-static void fail_round(leader *self, mc_status status, double patience) {
+static void fail_round(leader *self, mc_status status, double ack_timeout) {
     if (self->error.status != MC_OK)
         return;
     mc_error_recall(&self->error, status);
-    self->patience = patience;
+    self->ack_timeout = ack_timeout;
 }
 
-static mc_status seat_card(leader *self, int rank, const mc_card *card) {
-    seat *place = &self->seats[rank];
-    *place = (seat){PRESENT, card->bytes, card->nonce, malloc(card->bytes + 1)};
+static mc_status accept_info(leader *self, int rank, const mc_peer_info *info) {
+    member *place = &self->members[rank];
+    *place = (member){PRESENT, info->bytes, info->nonce, malloc(info->bytes + 1)};
     if (!place->body)
-        return out_of_memory(self->meeting);
-    memcpy(place->body, card->body, card->bytes);
+        return out_of_memory(self->bootstrap);
+    memcpy(place->body, info->body, info->bytes);
     self->absent--;
-    if (card->status != MC_OK)
+    if (info->status != MC_OK)
         fail_round(self,
-                   mc_meeting_blame(self->meeting, (mc_status)card->status, rank,
-                                    "rank %d failed: %.*s", rank, (int)card->bytes, card->body),
+                   mc_bootstrap_blame(self->bootstrap, (mc_status)info->status, rank,
+                                      "rank %d failed: %.*s", rank, (int)info->bytes, info->body),
                    MC_FAILURE_TIMEOUT_SECONDS);
-    mc_card opened = *card;
-    if (card->status == MC_OK &&
-        mc_card_unseal(self->meeting, rank, card->nonce, opened.body, &opened.bytes) != MC_OK)
+    mc_peer_info opened = *info;
+    if (info->status == MC_OK && mc_peer_info_unseal(self->bootstrap, rank, info->nonce,
+                                                     opened.body, &opened.bytes) != MC_OK)
         fail_round(self, MC_MISMATCH, MC_FAILURE_TIMEOUT_SECONDS);
     return MC_OK;
 }
 
 static mc_strbuf next_key_of(const leader *self, int rank) {
-    return mc_rank_key(self->meeting, self->seats[rank].state == ABSENT ? "card" : "receipt", rank);
+    return mc_rank_key(self->bootstrap, self->members[rank].state == ABSENT ? "card" : "receipt",
+                       rank);
 }
 
 static mc_status hear_from(leader *self, int rank) {
-    mc_card card;
-    size_t bytes, head = offsetof(mc_card, body);
+    mc_peer_info info;
+    size_t bytes, head = offsetof(mc_peer_info, body);
     mc_status status =
-        mc_note_get(self->meeting, next_key_of(self, rank), 0, &card, sizeof card, &bytes);
+        mc_record_get(self->bootstrap, next_key_of(self, rank), 0, &info, sizeof info, &bytes);
     if (status != MC_OK)
         return status;
-    if (self->seats[rank].state == PRESENT) {
-        self->seats[rank].state = TOLD;
+    if (self->members[rank].state == PRESENT) {
+        self->members[rank].state = ACKED;
         return MC_OK;
     }
-    bool is_sound = bytes >= head && bytes <= sizeof card && card.bytes == bytes - head &&
-                    card.nonce != 0 && card.status != MC_PENDING;
-    return is_sound ? seat_card(self, rank, &card) : MC_PENDING;
+    bool is_sound = bytes >= head && bytes <= sizeof info && info.bytes == bytes - head &&
+                    info.nonce != 0 && info.status != MC_PENDING;
+    return is_sound ? accept_info(self, rank, &info) : MC_PENDING;
 }
 
 /* Asks after the ranks in that state. MC_PENDING if there was no news. */
-static mc_status sweep(leader *self, seat_state state, int most_misses) {
+static mc_status sweep(leader *self, member_state state, int most_misses) {
     mc_status result = MC_PENDING;
-    for (int step = 0, misses = 0; step < self->meeting->size && misses < most_misses; step++) {
-        self->cursor = (self->cursor + 1) % self->meeting->size;
-        if (self->seats[self->cursor].state != state)
+    for (int step = 0, misses = 0; step < self->bootstrap->size && misses < most_misses; step++) {
+        self->cursor = (self->cursor + 1) % self->bootstrap->size;
+        if (self->members[self->cursor].state != state)
             continue;
         mc_status status = hear_from(self, self->cursor);
         if (is_missing(status)) {
@@ -107,101 +108,102 @@ static mc_status sweep(leader *self, seat_state state, int most_misses) {
 }
 
 /* 0 if there is none. */
-static int first_in(const leader *self, seat_state state) {
-    for (int rank = 1; rank < self->meeting->size; rank++)
-        if (self->seats[rank].state == state)
+static int first_in(const leader *self, member_state state) {
+    for (int rank = 1; rank < self->bootstrap->size; rank++)
+        if (self->members[rank].state == state)
             return rank;
     return 0;
 }
 
 static mc_status give_up_on_absent(leader *self, double timeout) {
-    mc_status status = sweep(self, ABSENT, self->meeting->size);
+    mc_status status = sweep(self, ABSENT, self->bootstrap->size);
     if (status != MC_OK && status != MC_PENDING)
         return status;
     if (self->absent == 0 || self->error.status != MC_OK)
         return MC_OK;
     mc_ranks absent = {{0}};
-    for (int rank = 1; rank < self->meeting->size; rank++)
-        if (self->seats[rank].state == ABSENT)
+    for (int rank = 1; rank < self->bootstrap->size; rank++)
+        if (self->members[rank].state == ABSENT)
             mc_ranks_add(&absent, rank);
     mc_error_set(&self->error, MC_TIMEOUT, &absent,
-                 "creating \"%s\": timed out after %g s waiting for %s", self->meeting->name,
+                 "creating \"%s\": timed out after %g s waiting for %s", self->bootstrap->name,
                  timeout, mc_ranks_str(&absent).text);
-    self->patience = mc_meeting_grace(self->meeting);
+    self->ack_timeout = mc_bootstrap_grace(self->bootstrap);
     return MC_OK;
 }
 
-static void uphold(leader *self, const mc_objection *objection) {
+static void accept_error(leader *self, const mc_error_record *error_record) {
     fail_round(self,
-               mc_meeting_blame(self->meeting, MC_MISMATCH, (int)objection->rank, "%.*s",
-                                (int)sizeof objection->text, objection->text),
-               mc_meeting_grace(self->meeting));
+               mc_bootstrap_blame(self->bootstrap, MC_MISMATCH, (int)error_record->rank, "%.*s",
+                                  (int)sizeof error_record->text, error_record->text),
+               mc_bootstrap_grace(self->bootstrap));
 }
 
-static mc_status hear_objection(leader *self) {
-    mc_objection objection;
+static mc_status read_error_record(leader *self) {
+    mc_error_record error_record;
     size_t bytes;
-    mc_status status = mc_note_get(self->meeting, mc_round_key(self->meeting, "objection"), 0,
-                                   &objection, sizeof objection, &bytes);
-    if (status != MC_OK || bytes != sizeof objection || objection.rank >= MC_MAX_RANKS)
+    mc_status status = mc_record_get(self->bootstrap, mc_round_key(self->bootstrap, "objection"), 0,
+                                     &error_record, sizeof error_record, &bytes);
+    if (status != MC_OK || bytes != sizeof error_record || error_record.rank >= MC_MAX_RANKS)
         return is_missing(status) ? MC_OK : status;
-    if (objection.status == MC_TIMEOUT)
-        return give_up_on_absent(self, objection.timeout);
-    uphold(self, &objection);
+    if (error_record.status == MC_TIMEOUT)
+        return give_up_on_absent(self, error_record.timeout);
+    accept_error(self, &error_record);
     return MC_OK;
 }
 
-/* Another rank 0 has replaced our invitation, and only we can know. */
-static mc_status look_for_rival(leader *self) {
-    mc_invitation found;
+/* Another rank 0 has replaced our epoch record, and only we can know. */
+static mc_status look_for_other_leader(leader *self) {
+    mc_epoch_record found;
     size_t bytes;
-    mc_status status = mc_note_get(self->meeting, mc_invitation_key(self->meeting), 0, &found,
-                                   sizeof found, &bytes);
-    if (status != MC_OK || bytes != sizeof found || found.epoch == self->meeting->epoch)
+    mc_status status = mc_record_get(self->bootstrap, mc_epoch_key(self->bootstrap), 0, &found,
+                                     sizeof found, &bytes);
+    if (status != MC_OK || bytes != sizeof found || found.epoch == self->bootstrap->epoch)
         return is_missing(status) ? MC_OK : status;
-    mc_objection objection = mc_duplicate_objection(0);
-    uphold(self, &objection);
-    mc_meeting rival = *self->meeting;
-    rival.epoch = found.epoch;
-    return mc_note_set(&rival, mc_round_key(&rival, "objection"), &objection, sizeof objection);
+    mc_error_record error_record = mc_duplicate_rank_error(0);
+    accept_error(self, &error_record);
+    mc_bootstrap other = *self->bootstrap;
+    other.epoch = found.epoch;
+    return mc_record_set(&other, mc_round_key(&other, "objection"), &error_record,
+                         sizeof error_record);
 }
 
 static mc_status collect(leader *self) {
-    const mc_meeting *meeting = self->meeting;
+    const mc_bootstrap *bootstrap = self->bootstrap;
     for (;;) {
         mc_status swept = sweep(self, ABSENT, MISSES_A_SWEEP);
-        mc_status status = swept == MC_OK || swept == MC_PENDING ? hear_objection(self) : swept;
-        if (status == MC_OK && meeting->round == 0 && self->absent > 0)
-            status = look_for_rival(self);
-        if (status == MC_OK && rt_now() >= meeting->deadline)
-            status = give_up_on_absent(self, meeting->timeout);
+        mc_status status = swept == MC_OK || swept == MC_PENDING ? read_error_record(self) : swept;
+        if (status == MC_OK && bootstrap->round == 0 && self->absent > 0)
+            status = look_for_other_leader(self);
+        if (status == MC_OK && rt_now() >= bootstrap->deadline)
+            status = give_up_on_absent(self, bootstrap->timeout);
         if (status != MC_OK || self->absent == 0 || self->error.status != MC_OK)
             return status;
         if (swept == MC_PENDING)
-            mc_note_await(meeting, next_key_of(self, first_in(self, ABSENT)), self->last_news,
-                          meeting->deadline);
+            mc_record_await(bootstrap, next_key_of(self, first_in(self, ABSENT)), self->last_news,
+                            bootstrap->deadline);
     }
 }
 
-static mc_status draw_up_verdict(leader *self) {
-    size_t size = (size_t)self->meeting->size;
+static mc_status build_outcome(leader *self) {
+    size_t size = (size_t)self->bootstrap->size;
     bool failed = self->error.status != MC_OK;
     size_t tail = failed ? strlen(self->error.text) : 0;
     for (size_t rank = 0; rank < size && !failed; rank++)
-        tail += self->seats[rank].bytes;
-    free(self->verdict);
-    self->verdict_bytes = sizeof(mc_verdict) + size * sizeof(mc_verdict_entry) + tail;
-    self->verdict = malloc(self->verdict_bytes);
-    if (!self->verdict)
-        return out_of_memory(self->meeting);
-    *self->verdict = (mc_verdict){self->error.status, (uint32_t)size};
-    mc_verdict_entry *entries = (void *)(self->verdict + 1);
+        tail += self->members[rank].bytes;
+    free(self->outcome);
+    self->outcome_bytes = sizeof(mc_outcome) + size * sizeof(mc_outcome_entry) + tail;
+    self->outcome = malloc(self->outcome_bytes);
+    if (!self->outcome)
+        return out_of_memory(self->bootstrap);
+    *self->outcome = (mc_outcome){self->error.status, (uint32_t)size};
+    mc_outcome_entry *entries = (void *)(self->outcome + 1);
     char *end = (char *)(entries + size);
     if (failed)
         memcpy(end, self->error.text, tail);
     for (size_t rank = 0; rank < size; rank++) {
-        const seat *place = &self->seats[rank];
-        entries[rank] = (mc_verdict_entry){place->nonce, place->bytes,
+        const member *place = &self->members[rank];
+        entries[rank] = (mc_outcome_entry){place->nonce, place->bytes,
                                            mc_ranks_has(&self->error.culprits, (int)rank)};
         if (!failed && place->body)
             end = mempcpy(end, place->body, place->bytes);
@@ -210,34 +212,34 @@ static mc_status draw_up_verdict(leader *self) {
 }
 
 /* A store that is out of reach may only be slow, and the ranks would wait for it in any case. */
-static mc_status announce(const mc_meeting *meeting, mc_strbuf key, const void *value,
+static mc_status announce(const mc_bootstrap *bootstrap, mc_strbuf key, const void *value,
                           size_t bytes) {
     for (int64_t since = rt_now();;) {
-        mc_status status = mc_note_set(meeting, key, value, bytes);
-        if (status != MC_TIMEOUT || rt_now() >= meeting->deadline)
+        mc_status status = mc_record_set(bootstrap, key, value, bytes);
+        if (status != MC_TIMEOUT || rt_now() >= bootstrap->deadline)
             return status;
-        mc_meeting_pause(meeting, since, meeting->deadline);
+        mc_bootstrap_pause(bootstrap, since, bootstrap->deadline);
     }
 }
 
 static mc_status publish(leader *self) {
-    mc_status status = draw_up_verdict(self);
+    mc_status status = build_outcome(self);
     if (status != MC_OK)
         return status;
-    return announce(self->meeting, mc_round_key(self->meeting, "verdict"), self->verdict,
-                    self->verdict_bytes);
+    return announce(self->bootstrap, mc_round_key(self->bootstrap, "verdict"), self->outcome,
+                    self->outcome_bytes);
 }
 
 static int64_t earlier(int64_t one, int64_t other) {
     return one < other ? one : other;
 }
 
-/* Ranks that come after a failure are added to the verdict, so that they learn of it too. Nothing
+/* Ranks that come after a failure are added to the outcome, so that they learn of it too. Nothing
  * here changes the round's result: a rank that has died is found out by whoever needs it next. */
-static void await_receipts(leader *self) {
-    const mc_meeting *meeting = self->meeting;
-    int64_t soon = rt_deadline(mc_meeting_grace(meeting) / 2);
-    int64_t latest = meeting->deadline;
+static void await_acks(leader *self) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    int64_t soon = rt_deadline(mc_bootstrap_grace(bootstrap) / 2);
+    int64_t latest = bootstrap->deadline;
     /* The others go on to wait for this rank, and must not take it for the one that is late. */
     if (self->error.status == MC_OK)
         latest -= (latest - rt_now()) / 2;
@@ -245,7 +247,7 @@ static void await_receipts(leader *self) {
     self->last_news = rt_now();
     for (;;) {
         bool admits =
-            self->absent > 0 && self->error.status != MC_TIMEOUT && rt_now() < meeting->deadline;
+            self->absent > 0 && self->error.status != MC_TIMEOUT && rt_now() < bootstrap->deadline;
         mc_status came = admits ? sweep(self, ABSENT, MISSES_A_SWEEP) : MC_PENDING;
         if (came == MC_OK)
             came = publish(self);
@@ -255,50 +257,52 @@ static void await_receipts(leader *self) {
         int awaited = first_in(self, PRESENT);
         if (!awaited && admits)
             awaited = first_in(self, ABSENT);
-        int64_t end = earlier(self->last_news + (int64_t)(self->patience * 1e9), latest);
+        int64_t end = earlier(self->last_news + (int64_t)(self->ack_timeout * 1e9), latest);
         if (!awaited || rt_now() >= end)
             return;
         if (came == MC_PENDING && told == MC_PENDING)
-            mc_note_await(meeting, next_key_of(self, awaited), self->last_news, end);
+            mc_record_await(bootstrap, next_key_of(self, awaited), self->last_news, end);
     }
 }
 
-static mc_status invite(mc_meeting *meeting) {
-    mc_status status = mc_from_transport(rt_random(&meeting->epoch, sizeof meeting->epoch));
-    if (status != MC_OK || meeting->size == 1)
+static mc_status publish_epoch(mc_bootstrap *bootstrap) {
+    mc_status status = mc_from_transport(rt_random(&bootstrap->epoch, sizeof bootstrap->epoch));
+    if (status != MC_OK || bootstrap->size == 1)
         return status;
-    mc_invitation invitation = {MC_MEETING_VERSION, (uint32_t)meeting->size, meeting->epoch};
-    return announce(meeting, mc_invitation_key(meeting), &invitation, sizeof invitation);
+    mc_epoch_record epoch_record = {MC_WIRE_VERSION, (uint32_t)bootstrap->size, bootstrap->epoch};
+    return announce(bootstrap, mc_epoch_key(bootstrap), &epoch_record, sizeof epoch_record);
 }
 
-mc_status mc_meeting_lead(mc_meeting *meeting, const mc_card *card, mc_cards *cards) {
-    leader self = {.meeting = meeting,
-                   .seats = calloc((size_t)meeting->size, sizeof(seat)),
-                   .absent = meeting->size,
+mc_status mc_bootstrap_lead(mc_bootstrap *bootstrap, const mc_peer_info *info,
+                            mc_peer_infos *infos) {
+    leader self = {.bootstrap = bootstrap,
+                   .members = calloc((size_t)bootstrap->size, sizeof(member)),
+                   .absent = bootstrap->size,
                    .last_news = rt_now(),
-                   .patience = MC_RECEIPT_TIMEOUT_SECONDS};
-    if (!self.seats)
-        return out_of_memory(meeting);
-    mc_status status = seat_card(&self, 0, card);
-    self.seats[0].state = TOLD;
-    if (status == MC_OK && meeting->round == 0)
-        status = invite(meeting);
-    if (status == MC_OK && meeting->size > 1)
+                   .ack_timeout = MC_ACK_TIMEOUT_SECONDS};
+    if (!self.members)
+        return out_of_memory(bootstrap);
+    mc_status status = accept_info(&self, 0, info);
+    self.members[0].state = ACKED;
+    if (status == MC_OK && bootstrap->round == 0)
+        status = publish_epoch(bootstrap);
+    if (status == MC_OK && bootstrap->size > 1)
         status = collect(&self);
     if (status == MC_OK)
-        status = meeting->size > 1 ? publish(&self) : draw_up_verdict(&self);
+        status = bootstrap->size > 1 ? publish(&self) : build_outcome(&self);
     if (status == MC_OK)
-        await_receipts(&self);
-    if (status == MC_OK && meeting->round > 0 && meeting->size > 1 && self.error.status == MC_OK &&
-        !first_in(&self, PRESENT))
-        mc_note_set(meeting, mc_round_key(meeting, "verdict"), self.verdict, sizeof *self.verdict);
+        await_acks(&self);
+    if (status == MC_OK && bootstrap->round > 0 && bootstrap->size > 1 &&
+        self.error.status == MC_OK && !first_in(&self, PRESENT))
+        mc_record_set(bootstrap, mc_round_key(bootstrap, "verdict"), self.outcome,
+                      sizeof *self.outcome);
     if (self.error.status != MC_OK)
         status = mc_raise(&self.error);
     else if (status == MC_OK)
-        status = mc_verdict_open(meeting, self.verdict, self.verdict_bytes, cards);
-    for (int rank = 0; rank < meeting->size; rank++)
-        free(self.seats[rank].body);
-    free(self.seats);
-    free(self.verdict);
+        status = mc_outcome_open(bootstrap, self.outcome, self.outcome_bytes, infos);
+    for (int rank = 0; rank < bootstrap->size; rank++)
+        free(self.members[rank].body);
+    free(self.members);
+    free(self.outcome);
     return status;
 }

@@ -1,6 +1,7 @@
-/* Encrypt-then-MAC: HMAC-SHA-256 in counter mode, and over the result, under a key for each card.
+/* Encrypt-then-MAC: HMAC-SHA-256 in counter mode, and over the result, under a key for each peer
+ * info.
  */
-#include "api/bootstrap/notes.h"
+#include "api/bootstrap/records.h"
 #include <rt/hmac.h>
 
 #include <string.h>
@@ -12,19 +13,20 @@ enum purpose {
     AUTHENTICATION
 };
 
-static bool has_secret(const mc_meeting *meeting) {
-    return meeting->secret && meeting->secret[0];
+static bool has_secret(const mc_bootstrap *bootstrap) {
+    return bootstrap->secret && bootstrap->secret[0];
 }
 
-uint64_t mc_card_nonce(const mc_meeting *meeting, uint64_t random) {
-    return has_secret(meeting) ? (random | 2) & ~UINT64_C(1) : random | 1;
+uint64_t mc_peer_info_nonce(const mc_bootstrap *bootstrap, uint64_t random) {
+    return has_secret(bootstrap) ? (random | 2) & ~UINT64_C(1) : random | 1;
 }
 
-/* A first card is made before its rank knows the epoch. */
-static rt_digest key_of(const mc_meeting *meeting, enum purpose purpose, int rank, uint64_t nonce) {
-    uint64_t words[] = {purpose, (uint64_t)rank, nonce, meeting->round,
-                        meeting->round > 0 ? meeting->epoch : 0};
-    return rt_hmac(meeting->secret, strlen(meeting->secret), words, sizeof words);
+/* A first peer info is made before its rank knows the epoch. */
+static rt_digest key_of(const mc_bootstrap *bootstrap, enum purpose purpose, int rank,
+                        uint64_t nonce) {
+    uint64_t words[] = {purpose, (uint64_t)rank, nonce, bootstrap->round,
+                        bootstrap->round > 0 ? bootstrap->epoch : 0};
+    return rt_hmac(bootstrap->secret, strlen(bootstrap->secret), words, sizeof words);
 }
 
 static void apply_key_stream(rt_digest key, char *body, uint32_t bytes) {
@@ -36,33 +38,33 @@ static void apply_key_stream(rt_digest key, char *body, uint32_t bytes) {
     }
 }
 
-void mc_card_seal(const mc_meeting *meeting, uint64_t nonce, char *body, uint32_t *bytes) {
-    if (!has_secret(meeting))
+void mc_peer_info_seal(const mc_bootstrap *bootstrap, uint64_t nonce, char *body, uint32_t *bytes) {
+    if (!has_secret(bootstrap))
         return;
-    apply_key_stream(key_of(meeting, ENCRYPTION, meeting->rank, nonce), body, *bytes);
-    rt_digest key = key_of(meeting, AUTHENTICATION, meeting->rank, nonce);
+    apply_key_stream(key_of(bootstrap, ENCRYPTION, bootstrap->rank, nonce), body, *bytes);
+    rt_digest key = key_of(bootstrap, AUTHENTICATION, bootstrap->rank, nonce);
     rt_digest tag = rt_hmac(&key, sizeof key, body, *bytes);
     memcpy(body + *bytes, &tag, sizeof tag);
     *bytes += sizeof tag;
 }
 
-mc_status mc_card_unseal(const mc_meeting *meeting, int rank, uint64_t nonce, char *body,
-                         uint32_t *bytes) {
+mc_status mc_peer_info_unseal(const mc_bootstrap *bootstrap, int rank, uint64_t nonce, char *body,
+                              uint32_t *bytes) {
     bool is_sealed = !(nonce & 1);
-    if (!is_sealed && !has_secret(meeting))
+    if (!is_sealed && !has_secret(bootstrap))
         return MC_OK;
-    if (is_sealed && has_secret(meeting) && *bytes >= MC_SEAL_BYTES) {
+    if (is_sealed && has_secret(bootstrap) && *bytes >= MC_SEAL_BYTES) {
         *bytes -= MC_SEAL_BYTES;
-        rt_digest key = key_of(meeting, AUTHENTICATION, rank, nonce), tag;
+        rt_digest key = key_of(bootstrap, AUTHENTICATION, rank, nonce), tag;
         rt_digest expected = rt_hmac(&key, sizeof key, body, *bytes);
         memcpy(&tag, body + *bytes, sizeof tag);
         if (rt_digests_equal(&tag, &expected)) {
-            apply_key_stream(key_of(meeting, ENCRYPTION, rank, nonce), body, *bytes);
+            apply_key_stream(key_of(bootstrap, ENCRYPTION, rank, nonce), body, *bytes);
             return MC_OK;
         }
     }
-    return mc_meeting_blame(meeting, MC_MISMATCH, rank,
-                            "MESHCOMMS_JOB_SECRET is not the same on rank %d as on rank %d: give "
-                            "every rank the same value",
-                            rank, meeting->rank);
+    return mc_bootstrap_blame(bootstrap, MC_MISMATCH, rank,
+                              "MESHCOMMS_JOB_SECRET is not the same on rank %d as on rank %d: give "
+                              "every rank the same value",
+                              rank, bootstrap->rank);
 }

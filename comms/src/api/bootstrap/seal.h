@@ -1,5 +1,5 @@
-/* With MESHCOMMS_JOB_SECRET, a card's body is encrypted and authenticated, since the store may be
- * one that anybody can read, such as torch's. */
+/* With MESHCOMMS_JOB_SECRET, a peer info's body is encrypted and authenticated, since the store may
+ * be one that anybody can read, such as torch's. */
 #ifndef MC_API_BOOTSTRAP_SEAL_H
 #define MC_API_BOOTSTRAP_SEAL_H
 
@@ -7,13 +7,14 @@
 
 #define MC_SEAL_BYTES 32
 
-/* Makes a card's nonce of a random number. It is never 0, and shows whether the card is sealed. */
-uint64_t mc_card_nonce(const mc_meeting *meeting, uint64_t random);
+/* Makes a peer info's nonce of a random number. It is never 0, and shows whether the peer info is
+ * sealed. */
+uint64_t mc_peer_info_nonce(const mc_bootstrap *bootstrap, uint64_t random);
 
 /* Both work in place, and give the new length; without a secret they change nothing. Sealing needs
  * room for MC_SEAL_BYTES more. Unsealing fails with MC_MISMATCH, and blames `rank`. */
-void mc_card_seal(const mc_meeting *meeting, uint64_t nonce, char *body, uint32_t *bytes);
-mc_status mc_card_unseal(const mc_meeting *meeting, int rank, uint64_t nonce, char *body,
-                         uint32_t *bytes);
+void mc_peer_info_seal(const mc_bootstrap *bootstrap, uint64_t nonce, char *body, uint32_t *bytes);
+mc_status mc_peer_info_unseal(const mc_bootstrap *bootstrap, int rank, uint64_t nonce, char *body,
+                              uint32_t *bytes);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "leaves/gpu/place.h"
 #include "leaves/util/dissent.h"
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 #include <stdlib.h>
 

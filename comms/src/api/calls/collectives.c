@@ -1,11 +1,11 @@
 /* The collectives whose blocks are all of one size. */
 #include "api/calls/describe.h"
 
-static void cut_into_slices(const mc_host *host, mc_exchange *exchange) {
-    size_t ranks = (size_t)host->size;
-    size_t slice = mc_round_up((exchange->in.extent + ranks - 1) / ranks, MC_LINE);
+static void cut_into_slices(const mc_shm *shm, mc_exchange *exchange) {
+    size_t ranks = (size_t)shm->size;
+    size_t slice = mc_round_up((exchange->in.extent + ranks - 1) / ranks, MC_CACHE_LINE);
     exchange->in.stride = exchange->out.stride = slice;
-    exchange->personal = true;
+    exchange->per_peer = true;
     exchange->gatherers = exchange->readers;
     exchange->readers = MC_EVERYONE;
 }
@@ -16,14 +16,14 @@ MC_INLINE bool describe(mc_checks *checks, mc_exchange *exchange, mc_kind kind, 
         return false;
     mc_shape shape = mc_shape_of(kind);
     size_t all =
-        mc_check_count(checks, "count", count, shape.personal || shape.collects ? comm->size : 1);
+        mc_check_count(checks, "count", count, shape.per_peer || shape.collects ? comm->size : 1);
     size_t block = count << mc_types[type].size_log2;
 
     /* A buffer that this rank ignores keeps its shape, which describes the other ranks'. */
     bool sends = mc_among(exchange->sources, comm->rank);
     bool receives = mc_among(exchange->readers, comm->rank);
-    exchange->in = (mc_blocks){sends ? (char *)in : NULL, shape.personal ? all : block,
-                               shape.personal ? block : 0, NULL};
+    exchange->in = (mc_blocks){sends ? (char *)in : NULL, shape.per_peer ? all : block,
+                               shape.per_peer ? block : 0, NULL};
     exchange->out = (mc_blocks){receives ? out : NULL, shape.collects ? all : block,
                                 shape.collects ? block : 0, NULL};
     if (sends)
@@ -60,9 +60,9 @@ MC_INLINE mc_status run(mc_kind kind, const char *function, mc_comm *comm, const
     if (!describe(&checks, &exchange, kind, comm, in, out, count, type, op, root))
         return checks.status;
     mc_shape shape = mc_shape_of(kind);
-    if (shape.folds && !shape.personal && !comm->port &&
-        mc_folds_in_slices(exchange.in.extent, comm->size, shape.to_root, comm->crowded))
-        cut_into_slices(comm->host, &exchange);
+    if (shape.reduces && !shape.per_peer && !comm->port &&
+        mc_reduces_in_slices(exchange.in.extent, comm->size, shape.to_root, comm->oversubscribed))
+        cut_into_slices(comm->shm, &exchange);
     return mc_submit_exchange(comm, &exchange, checks.call);
 }
 

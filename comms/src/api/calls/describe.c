@@ -23,9 +23,9 @@ void mc_refuse_op(mc_checks *checks, mc_op op) {
 }
 
 const char *mc_in_place_rule(mc_shape shape) {
-    if (shape.personal && shape.collects)
+    if (shape.per_peer && shape.collects)
         return "in == out, with the same blocks";
-    if (shape.personal)
+    if (shape.per_peer)
         return "out is this rank's block of in";
     return shape.collects ? "in is this rank's block of out" : "in == out";
 }

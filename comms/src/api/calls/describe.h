@@ -4,7 +4,7 @@
 
 #include "api/calls/submit.h"
 
-/* Always inlined, so that a collective's constants fold its description into a few stores. */
+/* Always inlined, so that a collective's constants reduction its description into a few stores. */
 #define MC_INLINE static inline __attribute__((always_inline))
 
 /* The factor of MC_PREMUL_SUM. */
@@ -19,12 +19,12 @@ MC_INLINE bool mc_describe(mc_checks *checks, mc_exchange *exchange, mc_kind kin
     mc_check_type(checks, type);
     if (shape.from_root || shape.to_root)
         mc_check_rank(checks, "root", root);
-    exchange->fold = NULL;
+    exchange->reduce = NULL;
     exchange->factor = 0;
-    if (shape.folds) {
+    if (shape.reduces) {
         if ((unsigned)op < MC_OP_COUNT)
-            exchange->fold = checks->comm->kernels->fold[checks->type][op];
-        if (!exchange->fold)
+            exchange->reduce = checks->comm->kernels->reduce[checks->type][op];
+        if (!exchange->reduce)
             mc_refuse_op(checks, op);
         else if (op == MC_PREMUL_SUM)
             exchange->factor = mc_check_factor(checks);
@@ -33,7 +33,7 @@ MC_INLINE bool mc_describe(mc_checks *checks, mc_exchange *exchange, mc_kind kin
     exchange->sources = shape.from_root ? root : MC_EVERYONE;
     exchange->readers = shape.to_root ? root : MC_EVERYONE;
     exchange->gatherers = MC_NOBODY;
-    exchange->personal = shape.personal;
+    exchange->per_peer = shape.per_peer;
     exchange->variable = exchange->in_place = false;
     exchange->whole = NULL;
     return mc_passed(checks);

@@ -21,7 +21,7 @@ static mc_status place_blocks(const mc_comm *comm, const mc_exchange *exchange, 
     for (int rank = 0; blocks->spans && rank < comm->size && status == MC_OK; rank++)
         status = mc_place_buffer(name, blocks->base + blocks->spans[rank].offset,
                                  blocks->spans[rank].bytes, device);
-    if (status == MC_OK && exchange->fold && (uintptr_t)blocks->base % mc_type_size(type))
+    if (status == MC_OK && exchange->reduce && (uintptr_t)blocks->base % mc_type_size(type))
         return mc_fail(MC_INVALID_ARGUMENT,
                        "%s (%p) is not aligned to %s, as a reduction on a device needs", name,
                        (void *)blocks->base, mc_type_name(type));

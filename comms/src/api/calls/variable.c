@@ -95,18 +95,18 @@ static void describe_buffers(mc_checks *checks, mc_exchange *exchange, side in, 
     exchange->variable = true;
     exchange->in = exchange->out = (mc_blocks){NULL, 0, 0, NULL};
     if (sends)
-        describe_side(checks, &in, shape.personal ? spans : NULL, &exchange->in);
+        describe_side(checks, &in, shape.per_peer ? spans : NULL, &exchange->in);
     if (receives)
         describe_side(checks, &out, shape.collects ? spans + checks->comm->size : NULL,
                       &exchange->out);
     if (!mc_passed(checks) || !receives)
         return;
-    size_t offered = mc_block(&exchange->in, rank).bytes;
+    size_t sent = mc_block(&exchange->in, rank).bytes;
     size_t expected = mc_block(&exchange->out, rank).bytes;
     unsigned shift = mc_types[checks->type].size_log2;
-    if (sends && offered != expected)
+    if (sends && sent != expected)
         mc_refuse(checks, "rank %d sends itself a count of %zu, but expects %zu", rank,
-                  offered >> shift, expected >> shift);
+                  sent >> shift, expected >> shift);
     else
         check_overlap(checks, exchange, shape, regions);
 }

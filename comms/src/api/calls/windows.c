@@ -96,7 +96,7 @@ mc_status mc_window_free(mc_window *window) {
     /* Signals that nobody has waited for would otherwise be kept for ever. */
     mc_comm_lock(comm);
     mc_engine_progress(comm, true);
-    mc_mail_drop(comm->mail, mc_signal_tag(window->number));
+    mc_p2p_drop(comm->p2p, mc_signal_tag(window->number));
     pthread_mutex_unlock(&comm->lock);
     mc_status closed = mc_window_close(window);
     return status == MC_OK || closed != MC_OK ? closed : mc_comm_status(comm);

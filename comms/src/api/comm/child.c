@@ -6,11 +6,11 @@
 mc_config mc_child_config(const mc_comm *parent) {
     return (mc_config){.timeout = parent->timeout,
                        .kernels = parent->kernels,
-                       .single_copy = parent->host->single_copy,
+                       .single_copy = parent->shm->single_copy,
                        .forced_provider = mc_whole(parent)->forced_provider};
 }
 
-static bool copy_addresses(const mc_port *port, const mc_comm *child, mc_cards *addresses) {
+static bool copy_addresses(const mc_port *port, const mc_comm *child, mc_peer_infos *addresses) {
     addresses->offsets = calloc((size_t)child->size + 1, sizeof *addresses->offsets);
     if (!addresses->offsets)
         return false;
@@ -26,16 +26,16 @@ static bool copy_addresses(const mc_port *port, const mc_comm *child, mc_cards *
     return addresses->data != NULL;
 }
 
-static mc_status take_seat(const mc_comm *parent, mc_comm *child, rt_segment *segment) {
-    mc_cards addresses = {0};
+static mc_status map_segment(const mc_comm *parent, mc_comm *child, rt_segment *segment) {
+    mc_peer_infos addresses = {0};
     mc_status status;
     if (child->port && !copy_addresses(parent->port, child, &addresses)) {
         rt_segment_close(segment);
         status = mc_fail(MC_OUT_OF_MEMORY, "out of memory");
     } else {
-        status = mc_join_board(child, segment, &addresses);
+        status = mc_join_segment(child, segment, &addresses);
     }
-    mc_cards_free(&addresses);
+    mc_peer_infos_free(&addresses);
     return status;
 }
 
@@ -56,50 +56,51 @@ static mc_status place_members(const mc_comm *parent, mc_comm *child, uint64_t i
         host_ids[rank] = (uint64_t)parent->topology.host_of[members[rank]];
         own = members[rank] == parent->rank ? rank : own;
     }
-    mc_status status = mc_join_roster(child, own, size, host_ids, id);
+    mc_status status = mc_join_topology(child, own, size, host_ids, id);
     free(host_ids);
     return status == MC_OK ? mc_observer_inherit(child, parent, members) : status;
 }
 
 mc_status mc_child_begin(const mc_comm *parent, const mc_config *config, uint64_t id,
-                         const int *members, int size, mc_comm **child, uint64_t *board) {
+                         const int *members, int size, mc_comm **child, uint64_t *segment_id) {
     mc_status status = mc_comm_new(config, child);
     if (status == MC_OK)
         status = place_members(parent, *child, id, members, size);
-    if (status != MC_OK || mc_child_board_maker(*child) != parent->rank)
+    if (status != MC_OK || mc_child_segment_maker(*child) != parent->rank)
         return status;
     const mc_topology *topology = &(*child)->topology;
     rt_segment *segment;
     status =
-        mc_board_create(mc_topology_count(topology, topology->host_of[(*child)->rank]), &segment);
+        mc_shm_create(mc_topology_count(topology, topology->host_of[(*child)->rank]), &segment);
     if (status != MC_OK)
         return status;
-    *board = rt_segment_id(segment);
-    return take_seat(parent, *child, segment);
+    *segment_id = rt_segment_id(segment);
+    return map_segment(parent, *child, segment);
 }
 
 static mc_peer *peer_of(const mc_comm *parent, int parent_rank) {
     return parent->peers[parent->topology.local_of[parent_rank]];
 }
 
-mc_status mc_child_join(const mc_comm *parent, mc_comm *child, uint64_t board, int64_t deadline) {
-    int maker = mc_child_board_maker(child);
+mc_status mc_child_join(const mc_comm *parent, mc_comm *child, uint64_t segment_id,
+                        int64_t deadline) {
+    int maker = mc_child_segment_maker(child);
     if (maker != parent->rank) {
         rt_segment *segment;
         rt_status opened =
-            rt_segment_open(peer_of(parent, maker)->endpoint, board, deadline, &segment);
-        /* A maker that has given up withdraws its board. */
+            rt_segment_open(peer_of(parent, maker)->endpoint, segment_id, deadline, &segment);
+        /* A maker that has given up withdraws its segment. */
         if (opened == RT_ACCESS_DENIED)
             opened = RT_PEER_FAILED;
-        mc_status status = opened == RT_OK ? take_seat(parent, child, segment)
+        mc_status status = opened == RT_OK ? map_segment(parent, child, segment)
                                            : mc_join_unreachable(child, mc_join_leader(child),
                                                                  mc_from_transport(opened));
         if (status != MC_OK)
             return status;
     }
-    for (int local = 0; local < child->host->size; local++)
+    for (int local = 0; local < child->shm->size; local++)
         child->peers[local] = mc_peer_share(
-            peer_of(parent, mc_whole(child)->parent_ranks[child->host->members[local]]));
+            peer_of(parent, mc_whole(child)->parent_ranks[child->shm->members[local]]));
     mc_join_announce(child);
     return MC_OK;
 }

@@ -8,17 +8,18 @@
 mc_config mc_child_config(const mc_comm *parent);
 
 /* Step 1. `members` are ranks of the parent, this one among them. The first on this host makes the
- * board, and gets its id in `board`. After a failure, `child` may still need discarding. */
+ * segment, and gets its id in `segment`. After a failure, `child` may still need discarding. */
 mc_status mc_child_begin(const mc_comm *parent, const mc_config *config, uint64_t id,
-                         const int *members, int size, mc_comm **child, uint64_t *board);
+                         const int *members, int size, mc_comm **child, uint64_t *segment_id);
 
-/* The parent's rank of the member that makes this host's board. */
-static inline int mc_child_board_maker(const mc_comm *child) {
+/* The parent's rank of the member that makes this host's segment. */
+static inline int mc_child_segment_maker(const mc_comm *child) {
     return mc_whole(child)->parent_ranks[mc_join_leader(child)];
 }
 
-/* Step 2: takes a seat on that board, and announces it; mc_join_finish follows. If the board cannot
- * be opened, the child is as it was. */
-mc_status mc_child_join(const mc_comm *parent, mc_comm *child, uint64_t board, int64_t deadline);
+/* Step 2: takes a control block on that segment, and announces it; mc_join_finish follows. If the
+ * segment cannot be opened, the child is as it was. */
+mc_status mc_child_join(const mc_comm *parent, mc_comm *child, uint64_t segment_id,
+                        int64_t deadline);
 
 #endif

@@ -19,13 +19,13 @@ mc_status mc_comm_new(const mc_config *config, mc_comm **comm) {
     }
     mc_comm *fresh = &whole->core;
     mc_comm_init(fresh, config, &whole->context->process);
-    fresh->host = &whole->host;
+    fresh->shm = &whole->shm;
     fresh->executor = &whole->executor;
-    fresh->audit = &whole->audit;
-    whole->host.single_copy = config->single_copy;
+    fresh->diagnosis = &whole->diagnosis;
+    whole->shm.single_copy = config->single_copy;
     whole->forced_provider = config->forced_provider;
     mc_coll_init(&whole->coll, fresh);
-    mc_p2p_init(&whole->mail, fresh);
+    mc_p2p_init(&whole->p2p, fresh);
     mc_windows_init(&whole->windows, fresh);
     mc_device_init(&whole->attach, fresh);
     mc_observer_init(&whole->observer, fresh, &whole->context->watcher);
@@ -39,11 +39,11 @@ static void free_resources(mc_comm *comm) {
     mc_device_close(comm);
     pthread_mutex_destroy(&comm->attach->lock);
     mc_observer_close(comm);
-    mc_mail_close(comm->mail);
+    mc_p2p_close(comm->p2p);
     if (comm->port)
         mc_port_close(comm->port);
     mc_executor_free(comm->executor);
-    mc_host_close(comm->host);
+    mc_shm_close(comm->shm);
     mc_comm_close(comm);
     free(mc_whole(comm)->parent_ranks);
     mc_attributes_free(mc_whole(comm)->attributes);
@@ -56,7 +56,7 @@ mc_status mc_comm_discard(mc_comm *comm, mc_status status) {
         return status;
     mc_error error;
     mc_error_recall(&error, status);
-    if (comm->host->board)
+    if (comm->shm->header)
         mc_break(comm, &error);
     free_resources(comm);
     return mc_raise(&error);
@@ -68,7 +68,7 @@ mc_status mc_comm_abort(mc_comm *comm, const char *reason) {
         return status;
     mc_shrink_state begun = MC_SHRINK_BEGUN;
     if (atomic_compare_exchange_strong(&mc_whole(comm)->shrink, &begun, MC_SHRINK_ABORTED))
-        mc_ring(mc_own_futex(comm));
+        mc_futex_signal(mc_own_futex(comm));
     mc_comm_abort_with(comm, reason ? ": " : "", reason ? reason : "");
     mc_notice_fault(comm);
     return MC_OK;
@@ -98,10 +98,10 @@ mc_status mc_comm_destroy(mc_comm *comm) {
         mc_comm_abort_with(comm, ", which destroyed it with calls pending", "");
     if (mc_is_broken(comm))
         mc_notice_fault_locked(comm);
-    while (mc_engine_has_calls(comm) || comm->asynchronous || comm->visitors) {
+    while (mc_engine_has_calls(comm) || comm->asynchronous || comm->users) {
         mc_engine_progress(comm, false);
         mc_engine_run_callbacks(comm);
-        if (comm->visitors || mc_engine_has_calls(comm)) {
+        if (comm->users || mc_engine_has_calls(comm)) {
             pthread_mutex_unlock(&comm->lock);
             nanosleep(&(struct timespec){0, MC_SPIN_NS}, NULL);
             pthread_mutex_lock(&comm->lock);
@@ -112,7 +112,7 @@ mc_status mc_comm_destroy(mc_comm *comm) {
     mc_watcher_remove(comm->observer->watcher, comm);
     mc_error error;
     mc_error_recall(&error, mc_windows_close(comm));
-    atomic_store(&comm->host->seat->state, MC_SEAT_LEFT);
+    atomic_store(&comm->shm->ctrl->state, MC_JOIN_LEFT);
     free_resources(comm);
     return error.status == MC_OK ? MC_OK : mc_raise(&error);
 }

@@ -7,7 +7,7 @@
 #include "api/comm/context.h"
 #include "api/trace/observer.h"
 #include "ops/device/device.h"
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 #include "ops/window/window.h"
 
 typedef enum mc_shrink_state {
@@ -19,12 +19,12 @@ typedef enum mc_shrink_state {
 typedef struct mc_whole_comm {
     mc_comm core;
     mc_coll coll;
-    mc_host host;
+    mc_shm shm;
     mc_executor executor;
-    mc_mail mail;
+    mc_p2p p2p;
     mc_windows windows;
     mc_attach_state attach;
-    mc_audit audit;
+    mc_diagnosis diagnosis;
     mc_observer observer;
     mc_guarded_comm guarded;
 

@@ -18,20 +18,20 @@ static void reset_in_child(void) {
 RT_ON_FORK(reset_in_child)
 
 /* A program need not destroy its communicators. If it succeeds, peers must not take it for dead. */
-static void take_leave(int status, void *unused) {
+static void announce_exit(int status, void *unused) {
     (void)unused;
     if (!rt_lock_at_exit(&lock))
         return;
     if (current)
-        ((mc_doorbell *)rt_segment_data(current->process.doorbell))->has_finished = status == 0;
+        ((mc_process_ctrl *)rt_segment_data(current->process.ctrl))->has_finished = status == 0;
     for (int provider = 0; current && provider <= RT_PROVIDER_UCX; provider++)
-        if (current->switchboards[provider])
-            mc_ports_exit(current->switchboards[provider], status == 0);
+        if (current->workers[provider])
+            mc_ports_exit(current->workers[provider], status == 0);
     pthread_mutex_unlock(&lock);
 }
 
 static void watch_process(void) {
-    on_exit(take_leave, NULL);
+    on_exit(announce_exit, NULL);
 }
 
 static mc_status open_context(mc_context **opened) {
@@ -77,16 +77,16 @@ void mc_context_release(mc_context *context) {
     mc_watcher_stop(&context->watcher);
     mc_process_close(&context->process);
     for (int provider = 0; provider <= RT_PROVIDER_UCX; provider++)
-        if (context->switchboards[provider])
-            mc_switchboard_close(context->switchboards[provider]);
+        if (context->workers[provider])
+            mc_worker_close(context->workers[provider]);
     free(context);
 }
 
-mc_status mc_context_switchboard(mc_context *context, int provider, mc_switchboard **switchboard) {
+mc_status mc_context_worker(mc_context *context, int provider, mc_worker **worker) {
     pthread_mutex_lock(&lock);
-    mc_switchboard **kept = &context->switchboards[provider];
-    mc_status status = *kept ? MC_OK : mc_switchboard_open(provider, kept);
-    *switchboard = *kept;
+    mc_worker **kept = &context->workers[provider];
+    mc_status status = *kept ? MC_OK : mc_worker_open(provider, kept);
+    *worker = *kept;
     pthread_mutex_unlock(&lock);
     return status;
 }

@@ -10,7 +10,7 @@ typedef struct mc_context {
     mc_process process;
     mc_watcher watcher;
     bool checks_nan;
-    struct mc_switchboard *switchboards[RT_PROVIDER_UCX + 1]; /* by forced provider, once needed */
+    struct mc_worker *workers[RT_PROVIDER_UCX + 1]; /* by forced provider, once needed */
 } mc_context;
 
 mc_status mc_context_acquire(mc_context **context);
@@ -18,7 +18,6 @@ void mc_context_release(mc_context *context);
 
 /* The connections to other hosts: over one provider, or with 0 the best. A job on one host never
  * asks, and so never listens on the network. */
-mc_status mc_context_switchboard(mc_context *context, int provider,
-                                 struct mc_switchboard **switchboard);
+mc_status mc_context_worker(mc_context *context, int provider, struct mc_worker **worker);
 
 #endif

@@ -1,5 +1,5 @@
 /* Creating a communicator. The ranks meet in the store to learn who shares a host; if there are
- * several hosts, they meet again for each host's board and each rank's network address. */
+ * several hosts, they meet again for each host's segment and each rank's network address. */
 #include "api/comm/join.h"
 
 #include "api/bootstrap/bootstrap.h"
@@ -11,20 +11,20 @@
 
 #define LEADER_TIMEOUT_SECONDS 1.0
 
-typedef struct first_card {
+typedef struct first_info {
     uint64_t host;
-    uint64_t board; /* rank 0's, made in case one host holds them all */
+    uint64_t segment_id; /* rank 0's, made in case one host holds them all */
     int64_t forced_provider;
     mc_contact contact; /* cut off after its address */
-} first_card;
+} first_info;
 
 typedef struct creation {
     mc_comm *comm;
-    mc_meeting meeting;
-    mc_cards first, second;
+    mc_bootstrap bootstrap;
+    mc_peer_infos first, second;
     rt_segment *segment; /* until the communicator has it */
-    uint64_t board;
-    mc_peer *leader; /* of this host, if the board came from there */
+    uint64_t segment_id;
+    mc_peer *leader; /* of this host, if the segment came from there */
 } creation;
 
 /* A forced network path is used even within a host, so then every rank counts as one. */
@@ -32,26 +32,26 @@ static bool isolates_ranks(int forced_provider) {
     return forced_provider && forced_provider != RT_PROVIDER_SHM;
 }
 
-static first_card first_card_of(const creation *job, int rank) {
-    first_card card = {0};
+static first_info first_info_of(const creation *job, int rank) {
+    first_info info = {0};
     const size_t *offsets = job->first.offsets + rank;
-    memcpy(&card, job->first.data + offsets[0], mc_min(offsets[1] - offsets[0], sizeof card - 1));
-    return card;
+    memcpy(&info, job->first.data + offsets[0], mc_min(offsets[1] - offsets[0], sizeof info - 1));
+    return info;
 }
 
-static mc_status meet_first(creation *job, const mc_config *config) {
-    mc_meeting *meeting = &job->meeting;
-    first_card card = {.forced_provider = config->forced_provider};
+static mc_status first_round(creation *job, const mc_config *config) {
+    mc_bootstrap *bootstrap = &job->bootstrap;
+    first_info info = {.forced_provider = config->forced_provider};
     mc_status status = mc_comm_new(config, &job->comm);
     if (status == MC_OK)
-        status = mc_host_identity(&card.host);
-    if (status == MC_OK && meeting->rank == 0 && meeting->size <= MC_MAX_RANKS_PER_HOST)
-        status = mc_board_create(meeting->size, &job->segment);
+        status = mc_host_identity(&info.host);
+    if (status == MC_OK && bootstrap->rank == 0 && bootstrap->size <= MC_MAX_RANKS_PER_HOST)
+        status = mc_shm_create(bootstrap->size, &job->segment);
     if (status == MC_OK)
-        card.contact = job->comm->process->contact;
-    card.board = job->segment ? rt_segment_id(job->segment) : 0;
-    size_t bytes = offsetof(first_card, contact.address) + strlen(card.contact.address);
-    return mc_meeting_round(meeting, status, &card, bytes, &job->first);
+        info.contact = job->comm->process->contact;
+    info.segment_id = job->segment ? rt_segment_id(job->segment) : 0;
+    size_t bytes = offsetof(first_info, contact.address) + strlen(info.contact.address);
+    return mc_bootstrap_round(bootstrap, status, &info, bytes, &job->first);
 }
 
 static const char *provider_setting(int64_t provider) {
@@ -59,50 +59,52 @@ static const char *provider_setting(int64_t provider) {
 }
 
 static mc_status place_ranks(creation *job) {
-    int size = job->meeting.size;
-    first_card leader = first_card_of(job, 0);
-    job->board = leader.board;
+    int size = job->bootstrap.size;
+    first_info leader = first_info_of(job, 0);
+    job->segment_id = leader.segment_id;
     uint64_t *host_ids = calloc((size_t)size, sizeof *host_ids);
     mc_status status = host_ids ? MC_OK : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
     for (int rank = 0; host_ids && rank < size && status == MC_OK; rank++) {
-        first_card card = first_card_of(job, rank);
-        host_ids[rank] = isolates_ranks((int)card.forced_provider) ? (uint64_t)rank : card.host;
-        if (card.forced_provider == leader.forced_provider)
+        first_info info = first_info_of(job, rank);
+        host_ids[rank] = isolates_ranks((int)info.forced_provider) ? (uint64_t)rank : info.host;
+        if (info.forced_provider == leader.forced_provider)
             continue;
         mc_ranks culprit = mc_ranks_of(rank);
         mc_error error;
         mc_error_set(&error, MC_MISMATCH, &culprit,
                      "creating \"%s\": MESHCOMMS_TRANSPORT is %s on rank %d, and %s on rank 0",
-                     job->meeting.name, provider_setting(card.forced_provider), rank,
+                     job->bootstrap.name, provider_setting(info.forced_provider), rank,
                      provider_setting(leader.forced_provider));
         status = mc_raise(&error);
     }
     if (status == MC_OK)
-        status = mc_join_roster(job->comm, job->meeting.rank, size, host_ids, job->meeting.epoch);
+        status =
+            mc_join_topology(job->comm, job->bootstrap.rank, size, host_ids, job->bootstrap.epoch);
     free(host_ids);
     return status;
 }
 
-/* The card is the rank's address, and then the id of the board that it has made, if any. */
-static mc_status meet_again(creation *job, mc_status status) {
+/* The peer info is the rank's address, and then the id of the segment that it has made, if any. */
+static mc_status second_round(creation *job, mc_status status) {
     mc_comm *comm = job->comm;
     rt_segment_close(job->segment);
     job->segment = NULL;
     int leader = mc_join_leader(comm);
     if (status == MC_OK && leader == comm->rank)
-        status = mc_board_create(mc_topology_count(&comm->topology, comm->topology.host_of[leader]),
-                                 &job->segment);
-    char card[RT_MAX_ADDRESS + sizeof job->board];
-    const char *address = status == MC_OK ? rt_address(comm->port->switchboard->transport) : "";
+        status = mc_shm_create(mc_topology_count(&comm->topology, comm->topology.host_of[leader]),
+                               &job->segment);
+    char info[RT_MAX_ADDRESS + sizeof job->segment_id];
+    const char *address = status == MC_OK ? rt_address(comm->port->worker->transport) : "";
     size_t length = strlen(address) + 1;
-    job->board = job->segment ? rt_segment_id(job->segment) : 0;
-    memcpy(card, address, length);
-    memcpy(card + length, &job->board, sizeof job->board);
-    status =
-        mc_meeting_round(&job->meeting, status, card, length + sizeof job->board, &job->second);
+    job->segment_id = job->segment ? rt_segment_id(job->segment) : 0;
+    memcpy(info, address, length);
+    memcpy(info + length, &job->segment_id, sizeof job->segment_id);
+    status = mc_bootstrap_round(&job->bootstrap, status, info, length + sizeof job->segment_id,
+                                &job->second);
     if (status == MC_OK)
-        memcpy(&job->board, job->second.data + job->second.offsets[leader + 1] - sizeof job->board,
-               sizeof job->board);
+        memcpy(&job->segment_id,
+               job->second.data + job->second.offsets[leader + 1] - sizeof job->segment_id,
+               sizeof job->segment_id);
     return status;
 }
 
@@ -110,68 +112,69 @@ static mc_status meet_again(creation *job, mc_status status) {
  * gets a second try, which one that is gone refuses at once. */
 #define TRIES_A_PEER 2
 
-static mc_status fetch_board(creation *job) {
+static mc_status fetch_segment(creation *job) {
     mc_comm *comm = job->comm;
-    int64_t deadline = job->meeting.deadline;
-    first_card card = first_card_of(job, mc_join_leader(comm));
+    int64_t deadline = job->bootstrap.deadline;
+    first_info info = first_info_of(job, mc_join_leader(comm));
     mc_status status = MC_PEER_FAILED;
     for (int tries = 0; tries < TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
-        status = mc_peer_acquire(comm->process, &card.contact, deadline, &job->leader);
+        status = mc_peer_acquire(comm->process, &info.contact, deadline, &job->leader);
     if (status == MC_OK) {
         rt_status opened =
-            rt_segment_open(job->leader->endpoint, job->board, deadline, &job->segment);
+            rt_segment_open(job->leader->endpoint, job->segment_id, deadline, &job->segment);
         status = opened == RT_ACCESS_DENIED ? MC_PEER_FAILED : mc_from_transport(opened);
     }
     return status == MC_OK ? MC_OK : mc_join_unreachable(comm, mc_join_leader(comm), status);
 }
 
-static mc_status take_seat(creation *job) {
+static mc_status map_segment(creation *job) {
     rt_segment *segment = job->segment;
     job->segment = NULL;
-    return mc_join_board(job->comm, segment, &job->second);
+    return mc_join_segment(job->comm, segment, &job->second);
 }
 
 static mc_status join_host(creation *job) {
     mc_comm *comm = job->comm;
-    mc_status status = job->segment ? MC_OK : fetch_board(job);
+    mc_status status = job->segment ? MC_OK : fetch_segment(job);
     if (status == MC_OK)
-        status = take_seat(job);
-    for (int member = 0; status == MC_OK && member < comm->host->size; member++) {
-        first_card card = first_card_of(job, comm->host->members[member]);
+        status = map_segment(job);
+    for (int member = 0; status == MC_OK && member < comm->shm->size; member++) {
+        first_info info = first_info_of(job, comm->shm->members[member]);
         status = MC_PEER_FAILED;
         for (int tries = 0; tries < TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
-            status = mc_join_connect(comm, member, &card.contact, job->meeting.deadline);
+            status = mc_join_connect(comm, member, &info.contact, job->bootstrap.deadline);
     }
     if (status != MC_OK)
         return status;
     mc_join_announce(comm);
-    return mc_join_finish(comm, job->meeting.deadline, NULL);
+    return mc_join_finish(comm, job->bootstrap.deadline, NULL);
 }
 
 static void nap(void) {
     nanosleep(&(struct timespec){0, 200000}, NULL);
 }
 
-static bool has_board(const mc_host *host, int member) {
-    return atomic_load(&host->board->seats[member].position) != 0;
+static bool has_segment(const mc_shm *shm, int member) {
+    return atomic_load(&shm->header->ctrls[member].position) != 0;
 }
 
-/* If the leader fails before it takes its own seat, the ranks that it turned away are innocent. */
+/* If the leader fails before it takes its own control block, the ranks that it turned away are
+ * innocent. */
 static void suspect_leader(const creation *job, mc_error *error) {
     const mc_comm *comm = job->comm;
-    if (!job->leader || !comm->host->board)
+    if (!job->leader || !comm->shm->header)
         return;
-    /* It may still be waiting for receipts, but not past the deadline. */
+    /* It may still be waiting for acks, but not past the deadline. */
     int64_t soonest = rt_deadline(LEADER_TIMEOUT_SECONDS);
-    int64_t latest = rt_deadline(MC_RECEIPT_TIMEOUT_SECONDS + LEADER_TIMEOUT_SECONDS);
-    int64_t end = job->meeting.deadline;
+    int64_t latest = rt_deadline(MC_ACK_TIMEOUT_SECONDS + LEADER_TIMEOUT_SECONDS);
+    int64_t end = job->bootstrap.deadline;
     if (end < soonest)
         end = soonest;
     if (end > latest)
         end = latest;
     for (; rt_now() < end; nap()) {
         bool is_gone = rt_endpoint_status(job->leader->endpoint) != RT_OK;
-        if (has_board(comm->host, 0))
+        if (has_segment(comm->shm, 0))
             return;
         if (is_gone) {
             mc_error_recall(error, mc_join_unreachable(comm, mc_join_leader(comm), MC_PEER_FAILED));
@@ -180,37 +183,38 @@ static void suspect_leader(const creation *job, mc_error *error) {
     }
 }
 
-static bool all_have_board(const mc_host *host, const mc_ranks *culprits) {
-    for (int member = 1; member < host->size; member++)
-        if (!has_board(host, member) && !mc_ranks_has(culprits, host->members[member]))
+static bool all_have_segment(const mc_shm *shm, const mc_ranks *culprits) {
+    for (int member = 1; member < shm->size; member++)
+        if (!has_segment(shm, member) && !mc_ranks_has(culprits, shm->members[member]))
             return false;
     return true;
 }
 
 /* A rank that merely left would be blamed in place of the culprit. So the leader stays until the
- * others can read the error on the board, and a rank without one tells other hosts from its own. */
+ * others can read the error on the segment_id, and a rank without one tells other hosts from its
+ * own. */
 static void pass_on(creation *job, const mc_error *error) {
     mc_comm *comm = job->comm;
-    mc_host *host = comm->host;
+    mc_shm *shm = comm->shm;
     int members = mc_topology_count(&comm->topology, comm->topology.host_of[comm->rank]);
-    if (!host->board && comm->port && mc_board_create(members, &job->segment) == MC_OK)
-        take_seat(job);
-    if (!host->board)
+    if (!shm->header && comm->port && mc_shm_create(members, &job->segment) == MC_OK)
+        map_segment(job);
+    if (!shm->header)
         return;
     mc_break(comm, error);
     int64_t end = rt_deadline(LEADER_TIMEOUT_SECONDS);
-    while (host->rank == 0 && !all_have_board(host, &error->culprits) && rt_now() < end)
+    while (shm->rank == 0 && !all_have_segment(shm, &error->culprits) && rt_now() < end)
         nap();
 }
 
 static mc_status create(creation *job, const mc_config *config) {
-    mc_status status = meet_first(job, config);
+    mc_status status = first_round(job, config);
     if (status != MC_OK)
         return status;
     mc_comm *comm = job->comm;
     status = place_ranks(job);
     if (comm->topology.hosts > 1)
-        status = meet_again(job, status);
+        status = second_round(job, status);
     if (status != MC_OK)
         return status;
     mc_error error;
@@ -255,17 +259,17 @@ mc_status mc_comm_create(const mc_store *store, int rank, int size, const mc_com
     if (status != MC_OK)
         return status;
 
-    creation job = {.meeting = {.store = &known,
-                                .name = config.name,
-                                .rank = rank,
-                                .size = size,
-                                .timeout = config.timeout,
-                                .deadline = rt_deadline(config.timeout),
-                                .secret = settings.job_secret}};
+    creation job = {.bootstrap = {.store = &known,
+                                  .name = config.name,
+                                  .rank = rank,
+                                  .size = size,
+                                  .timeout = config.timeout,
+                                  .deadline = rt_deadline(config.timeout),
+                                  .secret = settings.job_secret}};
     status = create(&job, &config);
     rt_segment_close(job.segment);
-    mc_cards_free(&job.first);
-    mc_cards_free(&job.second);
+    mc_peer_infos_free(&job.first);
+    mc_peer_infos_free(&job.second);
     if (status != MC_OK)
         return mc_comm_discard(job.comm, status);
     *comm = job.comm;
@@ -288,25 +292,25 @@ mc_status mc_comm_from_env(const mc_comm_options *options, mc_comm **comm) {
 
 /* ---- All ranks in this process ---- */
 
-static mc_status seat_locally(mc_comm *comm, const mc_comm *leader, int64_t deadline) {
-    mc_cards addresses = {0};
+static mc_status join_locally(mc_comm *comm, const mc_comm *leader, int64_t deadline) {
+    mc_peer_infos addresses = {0};
     mc_status status = MC_OK;
     if (comm->port) {
-        addresses.data = strdup(rt_address(comm->port->switchboard->transport));
+        addresses.data = strdup(rt_address(comm->port->worker->transport));
         addresses.offsets = calloc((size_t)comm->size + 1, sizeof *addresses.offsets);
         if (!addresses.data || !addresses.offsets)
             status = mc_fail(MC_OUT_OF_MEMORY, "comm_create_local: out of memory");
     }
     rt_segment *segment = NULL;
     if (status == MC_OK && comm == leader)
-        status = mc_board_create(comm->topology.most, &segment);
+        status = mc_shm_create(comm->topology.most, &segment);
     else if (status == MC_OK)
         status = mc_from_transport(rt_segment_open(
-            leader->peers[0]->endpoint, rt_segment_id(leader->host->segment), deadline, &segment));
+            leader->peers[0]->endpoint, rt_segment_id(leader->shm->segment), deadline, &segment));
     if (status == MC_OK)
-        status = mc_join_board(comm, segment, &addresses);
-    mc_cards_free(&addresses);
-    for (int member = 0; status == MC_OK && member < comm->host->size; member++)
+        status = mc_join_segment(comm, segment, &addresses);
+    mc_peer_infos_free(&addresses);
+    for (int member = 0; status == MC_OK && member < comm->shm->size; member++)
         status = mc_join_connect(comm, member, &comm->process->contact, deadline);
     if (status == MC_OK)
         mc_join_announce(comm);
@@ -330,9 +334,9 @@ mc_status mc_comm_create_local(int size, const mc_comm_options *options, mc_comm
     for (int rank = 0; rank < size && status == MC_OK; rank++) {
         status = mc_comm_new(&config, &comms[rank]);
         if (status == MC_OK)
-            status = mc_join_roster(comms[rank], rank, size, host_ids, id);
+            status = mc_join_topology(comms[rank], rank, size, host_ids, id);
         if (status == MC_OK)
-            status = seat_locally(comms[rank], comms[mc_join_leader(comms[rank])], deadline);
+            status = join_locally(comms[rank], comms[mc_join_leader(comms[rank])], deadline);
     }
     for (int rank = 0; rank < size && status == MC_OK; rank++)
         status = mc_join_finish(comms[rank], deadline, NULL);

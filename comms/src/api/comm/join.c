@@ -8,7 +8,8 @@ static mc_strbuf creation_str(const mc_comm *comm) {
     return mc_format("creating \"%s\"", comm->name);
 }
 
-mc_status mc_join_roster(mc_comm *comm, int rank, int size, const uint64_t *host_ids, uint64_t id) {
+mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *host_ids,
+                           uint64_t id) {
     comm->id = id;
     comm->rank = rank;
     comm->size = size;
@@ -25,35 +26,35 @@ mc_status mc_join_roster(mc_comm *comm, int rank, int size, const uint64_t *host
             return mc_fail(MC_INVALID_ARGUMENT,
                            "%s: the ranks are on %d hosts, but MESHCOMMS_TRANSPORT is shm",
                            creation_str(comm).text, comm->topology.hosts);
-        mc_switchboard *switchboard;
-        status = mc_context_switchboard(mc_whole(comm)->context, mc_whole(comm)->forced_provider,
-                                        &switchboard);
+        mc_worker *worker;
+        status =
+            mc_context_worker(mc_whole(comm)->context, mc_whole(comm)->forced_provider, &worker);
         if (status == MC_OK)
-            status = mc_port_open(switchboard, id, rank, size, &comm->port);
+            status = mc_port_open(worker, id, rank, size, &comm->port);
     }
-    mc_executor_init(comm->executor, comm->host, comm->port, &comm->topology);
+    mc_executor_init(comm->executor, comm->shm, comm->port, &comm->topology);
     return status;
 }
 
-mc_status mc_board_create(int members, rt_segment **segment) {
-    return mc_from_transport(rt_segment_create(mc_board_layout(members).bytes, segment));
+mc_status mc_shm_create(int members, rt_segment **segment) {
+    return mc_from_transport(rt_segment_create(mc_shm_layout(members).bytes, segment));
 }
 
-mc_status mc_join_board(mc_comm *comm, rt_segment *segment, mc_cards *addresses) {
-    mc_host *host = comm->host;
-    mc_status status = mc_host_open(host, comm, segment);
+mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *addresses) {
+    mc_shm *shm = comm->shm;
+    mc_status status = mc_shm_open(shm, comm, segment);
     if (comm->port)
         mc_port_attach(comm->port, comm, addresses);
     if (status != MC_OK) {
         mc_break_here(comm, status, creation_str(comm).text);
         return status;
     }
-    mc_seat *seat = host->seat;
-    atomic_store(&seat->position, mc_position(MC_FIRST_CALL, 0));
-    mc_journal_init(&seat->journal);
-    /* It fails only with more cores than the set holds, where nobody is crowded. */
-    if (sched_getaffinity(0, sizeof seat->cpus, &seat->cpus) != 0)
-        memset(&seat->cpus, 0xff, sizeof seat->cpus);
+    mc_control_block *ctrl = shm->ctrl;
+    atomic_store(&ctrl->position, mc_position(MC_FIRST_CALL, 0));
+    mc_journal_init(&ctrl->journal);
+    /* It fails only with more cores than the set holds, where nobody is oversubscribed. */
+    if (sched_getaffinity(0, sizeof ctrl->cpus, &ctrl->cpus) != 0)
+        memset(&ctrl->cpus, 0xff, sizeof ctrl->cpus);
     return MC_OK;
 }
 
@@ -67,56 +68,56 @@ mc_status mc_join_unreachable(const mc_comm *comm, int rank, mc_status status) {
 }
 
 mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, int64_t deadline) {
-    mc_host *host = comm->host;
+    mc_shm *shm = comm->shm;
     mc_status status = mc_peer_acquire(comm->process, contact, deadline, &comm->peers[member]);
     if (status == MC_OK)
         return MC_OK;
     /* That member may have left because of another's failure. */
     return mc_is_broken(comm) ? mc_raise(mc_fault_error(comm))
-                              : mc_join_unreachable(comm, host->members[member], status);
+                              : mc_join_unreachable(comm, shm->members[member], status);
 }
 
-static mc_ranks stragglers(const mc_host *host) {
+static mc_ranks stragglers(const mc_shm *shm) {
     mc_ranks ranks = {{0}};
-    for (int member = 0; member < host->size; member++)
-        if (atomic_load(&host->board->seats[member].state) == MC_SEAT_EMPTY)
-            mc_ranks_add(&ranks, host->members[member]);
+    for (int member = 0; member < shm->size; member++)
+        if (atomic_load(&shm->header->ctrls[member].state) == MC_JOIN_ABSENT)
+            mc_ranks_add(&ranks, shm->members[member]);
     return ranks;
 }
 
 /* In this order, since a member may announce, finish joining and go between two looks at it. */
-static mc_ranks lost_stragglers(const mc_host *host) {
+static mc_ranks lost_stragglers(const mc_shm *shm) {
     mc_ranks ranks = {{0}};
-    for (int member = 0; member < host->size; member++)
-        if (mc_host_presence(host, member) != MC_PRESENT &&
-            atomic_load(&host->board->seats[member].state) == MC_SEAT_EMPTY)
-            mc_ranks_add(&ranks, host->members[member]);
+    for (int member = 0; member < shm->size; member++)
+        if (mc_shm_presence(shm, member) != MC_PRESENT &&
+            atomic_load(&shm->header->ctrls[member].state) == MC_JOIN_ABSENT)
+            mc_ranks_add(&ranks, shm->members[member]);
     return ranks;
 }
 
 void mc_join_announce(mc_comm *comm) {
     mc_watcher_add(comm->observer->watcher, comm);
-    atomic_store(&comm->host->seat->state, MC_SEAT_CONNECTED);
-    mc_ranks behind = stragglers(comm->host);
+    atomic_store(&comm->shm->ctrl->state, MC_JOIN_CONNECTED);
+    mc_ranks behind = stragglers(comm->shm);
     if (!mc_ranks_count(&behind))
-        mc_ring(&comm->shared->arrivals);
+        mc_futex_signal(&comm->shared->arrivals);
 }
 
 mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent) {
-    mc_host *host = comm->host;
+    mc_shm *shm = comm->shm;
     for (;;) {
         uint32_t ticket = atomic_load(&comm->shared->arrivals);
         /* Read first: a rank that has joined may break either before this one has noticed. */
         bool broken = mc_is_broken(comm), orphaned = parent && mc_is_broken(parent);
-        mc_ranks behind = stragglers(host);
+        mc_ranks behind = stragglers(shm);
         if (!mc_ranks_count(&behind))
             break;
         if (broken || orphaned)
             return mc_raise(mc_fault_error(broken ? comm : parent));
-        mc_ranks lost = lost_stragglers(host);
+        mc_ranks lost = lost_stragglers(shm);
         bool failed = mc_break_if_gone(comm, &lost, creation_str(comm).text);
         /* Ranks that are held up in the parent are about to name the true culprit there. */
-        bool defers = parent && rt_now() - 3 * MC_ROLL_CALL_NS < deadline &&
+        bool defers = parent && rt_now() - 3 * MC_QUERY_ALL_NS < deadline &&
                       mc_all_are_waiting(comm, &behind);
         if (!failed && rt_now() >= deadline && !defers) {
             mc_break_overdue(comm, &behind, comm->timeout, creation_str(comm).text);
@@ -126,9 +127,9 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent)
             return mc_raise(mc_fault_error(comm));
         rt_futex_wait(&comm->shared->arrivals, ticket, rt_now() + MC_TICK_NS);
     }
-    if (host->rank == 0)
-        rt_segment_withdraw(host->segment);
-    comm->crowded |= mc_is_crowded(host);
-    host->shares_cache = host->size > 1 && mc_shares_cache(host);
+    if (shm->rank == 0)
+        rt_segment_withdraw(shm->segment);
+    comm->oversubscribed |= mc_is_oversubscribed(shm);
+    shm->shares_cache = shm->size > 1 && mc_shares_cache(shm);
     return MC_OK;
 }

@@ -12,18 +12,19 @@ mc_status mc_comm_discard(mc_comm *comm, mc_status status);
 
 /* Step 1. Ranks with equal `host_ids` share a host. If there are several, it opens the port `id`,
  * which must happen before any peer can have finished joining. */
-mc_status mc_join_roster(mc_comm *comm, int rank, int size, const uint64_t *host_ids, uint64_t id);
+mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *host_ids,
+                           uint64_t id);
 
-/* The rank of this host's first member, which makes its board. */
+/* The rank of this host's first member, which makes its segment. */
 static inline int mc_join_leader(const mc_comm *comm) {
     return mc_topology_member(&comm->topology, comm->topology.host_of[comm->rank], 0);
 }
 
-mc_status mc_board_create(int members, rt_segment **segment);
+mc_status mc_shm_create(int members, rt_segment **segment);
 
-/* Step 2. Takes over one reference to the board's segment, and the ranks' addresses if there is a
+/* Step 2. Takes over one reference to the segment's segment, and the ranks' addresses if there is a
  * port. From here on, a failure reaches the other ranks. */
-mc_status mc_join_board(mc_comm *comm, rt_segment *segment, mc_cards *addresses);
+mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *addresses);
 
 /* Step 3, for each member whose entry of comm->peers the caller has not filled. */
 mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, int64_t deadline);

@@ -5,29 +5,29 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-static cpu_set_t processors_of(const mc_host *host) {
+static cpu_set_t processors_of(const mc_shm *shm) {
     cpu_set_t all;
     CPU_ZERO(&all);
-    for (int rank = 0; rank < host->size; rank++)
-        CPU_OR(&all, &all, &host->board->seats[rank].cpus);
+    for (int rank = 0; rank < shm->size; rank++)
+        CPU_OR(&all, &all, &shm->header->ctrls[rank].cpus);
     return all;
 }
 
-bool mc_is_crowded(const mc_host *host) {
-    const mc_seat *seats = host->board->seats;
-    cpu_set_t all = processors_of(host);
-    bool crowded = CPU_COUNT(&all) < host->size;
-    for (int rank = 0; rank < host->size && !crowded; rank++) {
+bool mc_is_oversubscribed(const mc_shm *shm) {
+    const mc_control_block *ctrls = shm->header->ctrls;
+    cpu_set_t all = processors_of(shm);
+    bool oversubscribed = CPU_COUNT(&all) < shm->size;
+    for (int rank = 0; rank < shm->size && !oversubscribed; rank++) {
         int sharing = 0;
-        for (int other = 0; other < host->size; other++)
-            sharing += CPU_EQUAL(&seats[rank].cpus, &seats[other].cpus);
-        crowded = sharing > CPU_COUNT(&seats[rank].cpus);
+        for (int other = 0; other < shm->size; other++)
+            sharing += CPU_EQUAL(&ctrls[rank].cpus, &ctrls[other].cpus);
+        oversubscribed = sharing > CPU_COUNT(&ctrls[rank].cpus);
     }
-    return crowded;
+    return oversubscribed;
 }
 
-bool mc_shares_cache(const mc_host *host) {
-    cpu_set_t all = processors_of(host);
+bool mc_shares_cache(const mc_shm *shm) {
+    cpu_set_t all = processors_of(shm);
     size_t first = 0;
     while (first < CPU_SETSIZE && !CPU_ISSET(first, &all))
         first++;

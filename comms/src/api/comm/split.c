@@ -1,4 +1,4 @@
-/* Splitting: the ranks compare wishes, each group makes a board on each of its hosts, and they
+/* Splitting: the ranks compare wishes, each group makes a segment on each of its hosts, and they
  * join. */
 #include "api/comm/child.h"
 
@@ -7,10 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef struct wish {
+typedef struct split_info {
     int32_t color, key;
     uint64_t id; /* random: the group takes its first member's */
-} wish;
+} split_info;
 
 typedef struct split {
     mc_comm *parent, *child;
@@ -20,17 +20,17 @@ typedef struct split {
     int size;
 } split;
 
-static int by_key_then_rank(const void *a, const void *b, void *wishes) {
+static int by_key_then_rank(const void *a, const void *b, void *infos) {
     int first = *(const int *)a, second = *(const int *)b;
-    int32_t x = ((const wish *)wishes)[first].key, y = ((const wish *)wishes)[second].key;
+    int32_t x = ((const split_info *)infos)[first].key, y = ((const split_info *)infos)[second].key;
     return x != y ? (x > y) - (x < y) : first - second;
 }
 
-static void find_group(split *job, wish *wishes, int color) {
+static void find_group(split *job, split_info *infos, int color) {
     for (int rank = 0; rank < job->parent->size && color != MC_NO_COLOR; rank++)
-        if (wishes[rank].color == color)
+        if (infos[rank].color == color)
             job->members[job->size++] = rank;
-    qsort_r(job->members, (size_t)job->size, sizeof *job->members, by_key_then_rank, wishes);
+    qsort_r(job->members, (size_t)job->size, sizeof *job->members, by_key_then_rank, infos);
 }
 
 /* A failure in the child, which numbers the ranks in its own way, breaks the parent too: the
@@ -67,33 +67,34 @@ static mc_status discard_child(const split *job, mc_status status) {
     return mc_raise(&error);
 }
 
-static mc_status finish_child(split *job, const uint64_t *boards) {
+static mc_status finish_child(split *job, const uint64_t *segment_ids) {
     mc_comm *child = job->child;
-    child->crowded = job->parent->crowded;
-    mc_status status =
-        mc_child_join(job->parent, child, boards[mc_child_board_maker(child)], job->deadline);
+    child->oversubscribed = job->parent->oversubscribed;
+    mc_status status = mc_child_join(job->parent, child, segment_ids[mc_child_segment_maker(child)],
+                                     job->deadline);
     return status == MC_OK ? mc_join_finish(child, job->deadline, job->parent) : status;
 }
 
-static mc_status form_groups(split *job, wish own, wish *wishes, uint64_t *boards) {
+static mc_status form_groups(split *job, split_info own, split_info *infos, uint64_t *segment_ids) {
     double timeout = job->config.timeout;
     mc_status status = mc_from_transport(rt_random(&own.id, sizeof own.id));
     if (status != MC_OK)
         return give_up(job, status);
-    status = mc_gather_for(MC_SPLIT, job->parent, &own, wishes, sizeof own, timeout);
+    status = mc_gather_for(MC_SPLIT, job->parent, &own, infos, sizeof own, timeout);
     if (status != MC_OK)
         return status;
-    find_group(job, wishes, own.color);
-    uint64_t board = 0;
+    find_group(job, infos, own.color);
+    uint64_t segment_id = 0;
     if (job->size)
-        status = mc_child_begin(job->parent, &job->config, wishes[job->members[0]].id, job->members,
-                                job->size, &job->child, &board);
+        status = mc_child_begin(job->parent, &job->config, infos[job->members[0]].id, job->members,
+                                job->size, &job->child, &segment_id);
     if (status != MC_OK)
         return give_up(job, status);
-    status = mc_gather_for(MC_SPLIT, job->parent, &board, boards, sizeof board, timeout);
+    status =
+        mc_gather_for(MC_SPLIT, job->parent, &segment_id, segment_ids, sizeof segment_id, timeout);
     if (status != MC_OK || !job->size)
         return status;
-    status = finish_child(job, boards);
+    status = finish_child(job, segment_ids);
     return status == MC_OK ? MC_OK : give_up(job, status);
 }
 
@@ -116,18 +117,18 @@ mc_status mc_comm_split(mc_comm *comm, int color, int key, const mc_comm_options
     job.deadline = rt_deadline(job.config.timeout);
 
     size_t ranks = (size_t)comm->size;
-    wish *wishes = calloc(ranks, sizeof *wishes);
-    uint64_t *boards = calloc(ranks, sizeof *boards);
+    split_info *infos = calloc(ranks, sizeof *infos);
+    uint64_t *segment_ids = calloc(ranks, sizeof *segment_ids);
     job.members = calloc(ranks, sizeof *job.members);
-    status = wishes && boards && job.members
-                 ? form_groups(&job, (wish){color, key, 0}, wishes, boards)
+    status = infos && segment_ids && job.members
+                 ? form_groups(&job, (split_info){color, key, 0}, infos, segment_ids)
                  : mc_comm_drop_out(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"), "split");
     if (status == MC_OK)
         *child = job.child;
     else
         status = discard_child(&job, status);
-    free(wishes);
-    free(boards);
+    free(infos);
+    free(segment_ids);
     free(job.members);
     return status;
 }

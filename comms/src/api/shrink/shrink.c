@@ -1,7 +1,7 @@
-/* Shrinking: runs the agreement over a forum, keeps its clocks, and builds what is proposed. */
+/* Shrinking: runs the agreement over a transport, keeps its clocks, and builds what is proposed. */
 #include "api/calls/arguments.h"
 #include "api/comm/child.h"
-#include "api/shrink/forum.h"
+#include "api/shrink/transport.h"
 #include "core/engine.h"
 #include "leaves/agreement/agreement.h"
 #include "leaves/config/tuning.h"
@@ -9,8 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BEAT_NS (20 * MC_MILLISECOND)
-#define BEAT_NS_A_RANK (50 * MC_MICROSECOND) /* the leader answers every rank in each beat */
+#define HEARTBEAT_NS (20 * MC_MILLISECOND)
+#define HEARTBEAT_NS_PER_RANK                                                                      \
+    (50 * MC_MICROSECOND) /* the leader answers every rank in each beat                            \
+                           */
 #define MAX_PAUSE_NS (1000 * MC_MILLISECOND)
 #define TIMEOUTS_IN_ALL 4 /* each leader that falls silent may cost one */
 
@@ -31,11 +33,11 @@ typedef struct candidate {
 typedef struct shrink {
     mc_comm *parent;
     mc_config config;
-    const mc_forum *forum;
+    const mc_agreement_transport *transport;
     mc_agreement agreement;
     question *questions; /* for each rank */
     candidate *candidates;
-    int64_t beat, next_beat;
+    int64_t interval, next_heartbeat;
 } shrink;
 
 /* ---- Candidates ---- */
@@ -47,7 +49,7 @@ static candidate *find_candidate(const shrink *job, uint64_t proposal) {
     return found;
 }
 
-static mc_status begin_candidate(shrink *job, const mc_stance *proposed) {
+static mc_status begin_candidate(shrink *job, const mc_agreement_state *proposed) {
     mc_comm *parent = job->parent;
     candidate *fresh = calloc(1, sizeof *fresh);
     int *members = calloc((size_t)parent->size, sizeof *members);
@@ -63,31 +65,31 @@ static mc_status begin_candidate(shrink *job, const mc_stance *proposed) {
     for (int rank = 0; rank < parent->size; rank++)
         if (mc_ranks_has(&proposed->ranks, rank))
             members[size++] = rank;
-    uint64_t board = 0;
-    mc_status status =
-        mc_child_begin(parent, &job->config, fresh->proposal, members, size, &fresh->comm, &board);
+    uint64_t segment_id = 0;
+    mc_status status = mc_child_begin(parent, &job->config, fresh->proposal, members, size,
+                                      &fresh->comm, &segment_id);
     free(members);
-    if (status != MC_OK || !board)
+    if (status != MC_OK || !segment_id)
         return status;
-    mc_ballot_box *box = mc_ballot_box_of(parent, parent->rank);
-    box->board_for = 0;
-    box->board = board;
-    box->board_for = fresh->proposal;
+    mc_shrink_area *area = mc_shrink_area_of(parent, parent->rank);
+    area->segment_for = 0;
+    area->segment_id = segment_id;
+    area->segment_for = fresh->proposal;
     mc_wake_all(parent);
     return MC_OK;
 }
 
-/* If the maker of the board fails, the leader finds that out, and proposes something else. */
-static mc_status prepare(shrink *job, mc_stance *own) {
+/* If the maker of the segment fails, the leader finds that out, and proposes something else. */
+static mc_status prepare(shrink *job, mc_agreement_state *own) {
     mc_status status = find_candidate(job, own->proposal) ? MC_OK : begin_candidate(job, own);
     if (status != MC_OK)
         return status;
     candidate *proposed = find_candidate(job, own->proposal);
-    mc_ballot_box *box = mc_ballot_box_of(job->parent, mc_child_board_maker(proposed->comm));
-    uint64_t board = box->board_for == own->proposal ? box->board : 0;
-    if (!board || box->board_for != own->proposal)
+    mc_shrink_area *area = mc_shrink_area_of(job->parent, mc_child_segment_maker(proposed->comm));
+    uint64_t segment_id = area->segment_for == own->proposal ? area->segment_id : 0;
+    if (!segment_id || area->segment_for != own->proposal)
         return MC_OK;
-    status = mc_child_join(job->parent, proposed->comm, board, rt_now() + job->beat);
+    status = mc_child_join(job->parent, proposed->comm, segment_id, rt_now() + job->interval);
     if (status == MC_OK) {
         proposed->is_prepared = true;
         own->step = MC_PREPARED;
@@ -113,9 +115,9 @@ static void free_candidates(shrink *job, mc_status status) {
 
 /* ---- Talking ---- */
 
-static void take_stance(shrink *job) {
+static void publish_state(shrink *job) {
     job->agreement.own.sequence++;
-    job->forum->take(job->parent, &job->agreement.own);
+    job->transport->publish(job->parent, &job->agreement.own);
 }
 
 static void listen_to_all(shrink *job, int64_t now) {
@@ -125,15 +127,16 @@ static void listen_to_all(shrink *job, int64_t now) {
             continue;
         mc_voter *voter = &agreement->voters[rank];
         question *open = &job->questions[rank];
-        mc_stance stance;
-        mc_tidings tidings = job->forum->listen(job->parent, rank, voter->stance.sequence, &stance);
-        if (tidings.has_stance && mc_agreement_hear(agreement, rank, &stance))
+        mc_agreement_state state;
+        mc_agreement_message received =
+            job->transport->listen(job->parent, rank, voter->state.sequence, &state);
+        if (received.has_state && mc_agreement_receive(agreement, rank, &state))
             open->since = 0;
-        if (tidings.asks) {
-            take_stance(job);
-            job->forum->tell(job->parent, rank, &agreement->own, false);
+        if (received.asks) {
+            publish_state(job);
+            job->transport->tell(job->parent, rank, &agreement->own, false);
         }
-        if (tidings.is_gone)
+        if (received.is_gone)
             voter->is_gone = true;
         bool is_silent = open->since && (double)(now - open->since) >= job->config.timeout * 1e9;
         /* Written only on a change, since in a large job most voters' pages stay untouched. */
@@ -150,7 +153,7 @@ static void ask(shrink *job, int rank, int64_t now) {
     open->since = open->since ? open->since : now;
     int64_t pause = (now - open->since) / 8;
     open->again_at = now + (pause < MAX_PAUSE_NS ? pause : MAX_PAUSE_NS);
-    job->forum->tell(job->parent, rank, &job->agreement.own, true);
+    job->transport->tell(job->parent, rank, &job->agreement.own, true);
 }
 
 /* The leader asks everybody. A follower asks its leader, and past each rank that does not answer
@@ -166,7 +169,7 @@ static void ask_around(shrink *job, int64_t now) {
         int64_t since = job->questions[rank].since;
         if (is_in_line || since || leader == agreement->rank)
             ask(job, rank, now);
-        is_in_line &= since && now - since >= job->beat / 2;
+        is_in_line &= since && now - since >= job->interval / 2;
     }
 }
 
@@ -174,7 +177,7 @@ static void tell_all(shrink *job) {
     const mc_agreement *agreement = &job->agreement;
     for (int rank = 0; rank < agreement->size; rank++)
         if (rank != agreement->rank && !agreement->voters[rank].is_gone)
-            job->forum->tell(job->parent, rank, &agreement->own, false);
+            job->transport->tell(job->parent, rank, &agreement->own, false);
 }
 
 static void tell_news(shrink *job) {
@@ -182,7 +185,7 @@ static void tell_news(shrink *job) {
     if (leader == job->agreement.rank)
         tell_all(job);
     else
-        job->forum->tell(job->parent, leader, &job->agreement.own, false);
+        job->transport->tell(job->parent, leader, &job->agreement.own, false);
 }
 
 /* ---- The agreement ---- */
@@ -206,10 +209,10 @@ static mc_status fail_here(const shrink *job, mc_status status) {
     return mc_raise(&error);
 }
 
-/* Returns MC_OK once this rank's stance is its last. */
-static mc_status deliberate(shrink *job) {
+/* Returns MC_OK once this rank's state is its last. */
+static mc_status run_agreement(shrink *job) {
     mc_comm *parent = job->parent;
-    mc_stance *own = &job->agreement.own;
+    mc_agreement_state *own = &job->agreement.own;
     int64_t deadline = rt_deadline(TIMEOUTS_IN_ALL * job->config.timeout + 1);
     for (;;) {
         uint32_t ticket = atomic_load(mc_own_futex(parent));
@@ -218,7 +221,7 @@ static mc_status deliberate(shrink *job) {
         uint64_t proposal = own->proposal;
         listen_to_all(job, now);
         mc_agreement_advance(&job->agreement);
-        if (mc_stance_is_last(own))
+        if (mc_agreement_is_final(own))
             return MC_OK;
         if (mc_whole(parent)->shrink == MC_SHRINK_ABORTED)
             return blame_self(job, MC_ABORTED, "aborted it");
@@ -231,33 +234,33 @@ static mc_status deliberate(shrink *job) {
 
         bool has_moved = own->ballot != ballot || own->step != step || own->taken_in != taken_in ||
                          own->proposal != proposal;
-        bool beats = now >= job->next_beat || own->ballot != ballot;
-        if (has_moved || beats)
-            take_stance(job);
+        bool is_heartbeat = now >= job->next_heartbeat || own->ballot != ballot;
+        if (has_moved || is_heartbeat)
+            publish_state(job);
         if (has_moved)
             tell_news(job);
-        if (beats) {
+        if (is_heartbeat) {
             ask_around(job, now);
-            job->next_beat = now + job->beat;
+            job->next_heartbeat = now + job->interval;
         }
         if (!has_moved)
-            rt_futex_wait(mc_own_futex(parent), ticket, job->next_beat);
+            rt_futex_wait(mc_own_futex(parent), ticket, job->next_heartbeat);
     }
 }
 
-static void sign_off(shrink *job) {
+static void publish_final_state(shrink *job) {
     mc_agreement *agreement = &job->agreement;
-    if (!mc_stance_is_last(&agreement->own))
+    if (!mc_agreement_is_final(&agreement->own))
         agreement->own.step = MC_WITHDRAWN;
     /* Later than any of any rank, since the ranks of a process answer for each other. */
     agreement->own.sequence = UINT64_MAX / 2;
-    job->forum->close(job->parent, &agreement->own);
+    job->transport->close(job->parent, &agreement->own);
     if (agreement->voters && mc_agreement_leader(agreement) == agreement->rank)
         tell_all(job);
 }
 
 static mc_status take_child(shrink *job, mc_comm **child) {
-    const mc_stance *last = &job->agreement.own;
+    const mc_agreement_state *last = &job->agreement.own;
     if (last->step == MC_STRANDED)
         return blame(job, MC_TIMEOUT, last->ranks,
                      "cannot be reached, and may have gone on behind a cut link: the rest are no "
@@ -278,7 +281,7 @@ static mc_status take_part(shrink *job, const int *excluded, size_t count) {
     mc_agreement *agreement = &job->agreement;
     agreement->voters = calloc((size_t)agreement->size, sizeof *agreement->voters);
     job->questions = calloc((size_t)agreement->size, sizeof *job->questions);
-    if (!agreement->voters || !job->questions || !job->forum->open(job->parent))
+    if (!agreement->voters || !job->questions || !job->transport->open(job->parent))
         return fail_here(job, mc_fail(MC_OUT_OF_MEMORY, "out of memory"));
     rt_status drawn = rt_random(&agreement->next_proposal, sizeof agreement->next_proposal);
     if (drawn != RT_OK)
@@ -288,7 +291,7 @@ static mc_status take_part(shrink *job, const int *excluded, size_t count) {
         agreement->voters[excluded[i]].is_excluded = true;
     if (agreement->voters[agreement->rank].is_excluded)
         return blame_self(job, MC_ABORTED, "was left out: it is on its own list of the excluded");
-    return deliberate(job);
+    return run_agreement(job);
 }
 
 mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
@@ -308,20 +311,22 @@ mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
         mc_check_rank(&checks, "excluded rank", excluded[i]);
     if (!mc_passed(&checks))
         return checks.status;
-    const mc_forum *forum = comm->port ? &mc_network_forum : &mc_board_forum;
-    shrink job = {
-        .parent = comm,
-        .config = mc_child_config(comm),
-        .forum = forum,
-        .agreement = {.rank = comm->rank, .size = comm->size, .needs_majority = forum->can_be_cut},
-        .beat = BEAT_NS + comm->size * BEAT_NS_A_RANK};
+    const mc_agreement_transport *transport =
+        comm->port ? &mc_agreement_over_net : &mc_agreement_over_shm;
+    shrink job = {.parent = comm,
+                  .config = mc_child_config(comm),
+                  .transport = transport,
+                  .agreement = {.rank = comm->rank,
+                                .size = comm->size,
+                                .needs_majority = transport->can_be_cut},
+                  .interval = HEARTBEAT_NS + comm->size * HEARTBEAT_NS_PER_RANK};
     memcpy(job.config.name, comm->name, sizeof job.config.name);
     mc_status status = mc_config_apply(&job.config, options, "shrink");
     if (status != MC_OK)
         return status;
     job.agreement.own.quorum = job.config.quorum;
-    if (job.config.timeout * 1e9 / 4 < (double)job.beat)
-        job.beat = (int64_t)(job.config.timeout * 1e9 / 4) + 1;
+    if (job.config.timeout * 1e9 / 4 < (double)job.interval)
+        job.interval = (int64_t)(job.config.timeout * 1e9 / 4) + 1;
     mc_shrink_state not_yet = MC_SHRINK_NOT_YET;
     if (!atomic_compare_exchange_strong(&mc_whole(comm)->shrink, &not_yet, MC_SHRINK_BEGUN))
         mc_refuse(&checks, "this rank has called it on this communicator before");
@@ -331,7 +336,7 @@ mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
     mc_comm_abort_with(comm, ", which is shrinking it", "");
     mc_error error;
     mc_error_recall(&error, take_part(&job, excluded, count));
-    sign_off(&job);
+    publish_final_state(&job);
     status = error.status == MC_OK ? take_child(&job, child) : mc_raise(&error);
     free_candidates(&job, status);
     free(job.agreement.voters);

@@ -2,7 +2,7 @@
  * All numbers are integers, which no locale changes. */
 #include "api/trace/observer.h"
 
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 #include <rt/text.h>
 
@@ -137,7 +137,7 @@ static void put_calls(snapshot *shot) {
 static void put_journal(const snapshot *shot, const mc_journal *journal) {
     const mc_journal *own = mc_journal_of(shot->comm, shot->comm->rank);
     uint64_t completed = atomic_load(&journal->completed), posted = atomic_load(&journal->posted);
-    /* A seat that nobody has taken yet is all zeros. */
+    /* A control block that nobody has taken yet is all zeros. */
     if (posted < MC_FIRST_CALL || completed < MC_FIRST_CALL)
         return;
     fprintf(shot->out, ", \"begun\": %" PRIu64 ", \"completed\": %" PRIu64, posted - MC_FIRST_CALL,

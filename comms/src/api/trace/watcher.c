@@ -11,13 +11,13 @@
 
 #define LOOK_NS (50 * MC_MILLISECOND)
 
-static _Atomic uint32_t signals, bell;
+static _Atomic uint32_t signals, futex;
 
 static void on_signal(int number) {
     (void)number;
     int saved_errno = errno;
     atomic_fetch_add(&signals, 1);
-    mc_ring(&bell);
+    mc_futex_signal(&futex);
     errno = saved_errno;
 }
 
@@ -70,14 +70,14 @@ static void look(mc_watcher *watcher, bool was_signalled) {
 static void *run(void *argument) {
     mc_watcher *watcher = argument;
     for (;;) {
-        uint32_t ticket = atomic_load(&bell), count = atomic_load(&signals);
+        uint32_t ticket = atomic_load(&futex), count = atomic_load(&signals);
         if (atomic_load(&watcher->stopping))
             return NULL;
         pthread_mutex_lock(&watcher->lock);
         look(watcher, count != watcher->signals_seen);
         pthread_mutex_unlock(&watcher->lock);
         watcher->signals_seen = count;
-        rt_futex_wait(&bell, ticket, rt_now() + LOOK_NS);
+        rt_futex_wait(&futex, ticket, rt_now() + LOOK_NS);
     }
 }
 
@@ -112,7 +112,7 @@ void mc_watcher_stop(mc_watcher *watcher) {
     if (!watcher->folder)
         return;
     atomic_store(&watcher->stopping, true);
-    mc_ring(&bell);
+    mc_futex_signal(&futex);
     pthread_join(watcher->thread, NULL);
     pthread_mutex_destroy(&watcher->lock);
     free(watcher->folder);

@@ -20,7 +20,7 @@ typedef struct mc_watcher {
 mc_status mc_watcher_start(mc_watcher *watcher, const rt_settings *settings);
 void mc_watcher_stop(mc_watcher *watcher);
 
-/* Once the communicator has its board and its peers. */
+/* Once the communicator has its segment and its peers. */
 void mc_watcher_add(mc_watcher *watcher, mc_comm *comm);
 
 /* Harmless if it was never added. */

@@ -76,8 +76,8 @@ void mc_mover_reduce(mc_mover *mover, mc_type type, mc_op op, int inputs, size_t
     }
     for (int term = 0; term < inputs; term++)
         mover->terms[term] = mc_mover_slot(mover, (size_t)term);
-    mover->team->kernels->fold[type][op](
-        &(mc_fold){.in = mover->terms, .inputs = inputs, .count = count, .out = out});
+    mover->team->kernels->reduce[type][op](
+        &(mc_reduce_args){.in = mover->terms, .inputs = inputs, .count = count, .out = out});
 }
 
 /* One step is awaited only once the next is on the stream, which so never runs dry. */

@@ -1,15 +1,16 @@
 #include "leaves/agreement/agreement.h"
 
-bool mc_agreement_hear(mc_agreement *agreement, int rank, const mc_stance *stance) {
+bool mc_agreement_receive(mc_agreement *agreement, int rank, const mc_agreement_state *state) {
     mc_voter *voter = &agreement->voters[rank];
-    if (stance->sequence <= voter->stance.sequence)
+    if (state->sequence <= voter->state.sequence)
         return false;
-    voter->stance = *stance;
-    voter->is_gone |= mc_stance_is_last(stance);
+    voter->state = *state;
+    voter->is_gone |= mc_agreement_is_final(state);
     return true;
 }
 
-static void take_step(mc_stance *own, mc_stance_step step, const mc_stance *about) {
+static void take_step(mc_agreement_state *own, mc_agreement_step step,
+                      const mc_agreement_state *about) {
     own->step = step;
     own->taken_in = own->ballot;
     own->proposal = about->proposal;
@@ -22,13 +23,13 @@ static bool is_out_of_reach(const mc_voter *voter) {
 
 /* ---- Leading ---- */
 
-typedef bool (*criterion)(const mc_stance *own, const mc_stance *other);
+typedef bool (*criterion)(const mc_agreement_state *own, const mc_agreement_state *other);
 
-static bool follows(const mc_stance *own, const mc_stance *other) {
+static bool follows(const mc_agreement_state *own, const mc_agreement_state *other) {
     return other->sequence && other->ballot == own->ballot;
 }
 
-static bool has_caught_up(const mc_stance *own, const mc_stance *other) {
+static bool has_caught_up(const mc_agreement_state *own, const mc_agreement_state *other) {
     return other->step == own->step && other->taken_in == own->ballot &&
            other->proposal == own->proposal;
 }
@@ -37,18 +38,18 @@ static bool has_caught_up(const mc_stance *own, const mc_stance *other) {
  * of all, or a minority that each of its ranks accepts. A rank that seems gone may be alive behind
  * a firewall, or have voted elsewhere before it ended, so it cannot be left out of the count. If
  * enough never can, this rank is stranded. */
-static bool is_carried(mc_agreement *agreement, criterion meets) {
-    mc_stance missing = {0};
+static bool has_quorum(mc_agreement *agreement, criterion meets) {
+    mc_agreement_state missing = {0};
     int half_votes = 0;
     uint64_t votes = 0, quorum = 0;
     bool may_grow = false;
     for (int rank = 0; rank < agreement->size; rank++) {
         const mc_voter *voter = &agreement->voters[rank];
-        const mc_stance *stance = rank == agreement->rank ? &agreement->own : &voter->stance;
-        if (rank == agreement->rank || (!voter->is_gone && meets(&agreement->own, stance))) {
+        const mc_agreement_state *state = rank == agreement->rank ? &agreement->own : &voter->state;
+        if (rank == agreement->rank || (!voter->is_gone && meets(&agreement->own, state))) {
             half_votes += rank == 0 ? 3 : 2; /* rank 0 breaks a tie */
             votes++;
-            uint64_t wanted = stance->quorum ? stance->quorum : UINT64_MAX;
+            uint64_t wanted = state->quorum ? state->quorum : UINT64_MAX;
             quorum = wanted > quorum ? wanted : quorum;
         } else if (is_out_of_reach(voter)) {
             mc_ranks_add(&missing.ranks, rank);
@@ -66,31 +67,31 @@ static bool is_carried(mc_agreement *agreement, criterion meets) {
 }
 
 /* NULL if none of its followers has accepted anything. */
-static const mc_stance *latest_accepted(const mc_agreement *agreement) {
-    const mc_stance *latest = NULL;
+static const mc_agreement_state *latest_accepted(const mc_agreement *agreement) {
+    const mc_agreement_state *latest = NULL;
     for (int rank = 0; rank < agreement->size; rank++) {
-        const mc_stance *stance =
-            rank == agreement->rank ? &agreement->own : &agreement->voters[rank].stance;
-        if (stance->step == MC_ACCEPTED && stance->ballot == agreement->own.ballot &&
-            (!latest || stance->taken_in > latest->taken_in))
-            latest = stance;
+        const mc_agreement_state *state =
+            rank == agreement->rank ? &agreement->own : &agreement->voters[rank].state;
+        if (state->step == MC_ACCEPTED && state->ballot == agreement->own.ballot &&
+            (!latest || state->taken_in > latest->taken_in))
+            latest = state;
     }
     return latest;
 }
 
 static void propose(mc_agreement *agreement) {
-    if (!is_carried(agreement, follows))
+    if (!has_quorum(agreement, follows))
         return;
-    const mc_stance *accepted = latest_accepted(agreement);
+    const mc_agreement_state *accepted = latest_accepted(agreement);
     if (accepted) {
-        mc_stance inherited = *accepted;
+        mc_agreement_state inherited = *accepted;
         take_step(&agreement->own, MC_ACCEPTED, &inherited);
         return;
     }
-    mc_stance fresh = {.proposal = agreement->next_proposal++};
+    mc_agreement_state fresh = {.proposal = agreement->next_proposal++};
     for (int rank = 0; rank < agreement->size; rank++) {
         const mc_voter *voter = &agreement->voters[rank];
-        if (rank == agreement->rank || (follows(&agreement->own, &voter->stance) &&
+        if (rank == agreement->rank || (follows(&agreement->own, &voter->state) &&
                                         !is_out_of_reach(voter) && !voter->is_excluded))
             mc_ranks_add(&fresh.ranks, rank);
     }
@@ -98,7 +99,7 @@ static void propose(mc_agreement *agreement) {
 }
 
 static void await_members(mc_agreement *agreement) {
-    mc_stance *own = &agreement->own;
+    mc_agreement_state *own = &agreement->own;
     bool is_prepared = own->step == MC_PREPARED;
     for (int rank = 0; rank < agreement->size; rank++) {
         const mc_voter *voter = &agreement->voters[rank];
@@ -108,26 +109,26 @@ static void await_members(mc_agreement *agreement) {
             propose(agreement);
             return;
         }
-        is_prepared &= has_caught_up(own, &voter->stance);
+        is_prepared &= has_caught_up(own, &voter->state);
     }
     if (is_prepared)
         own->step = MC_ACCEPTED;
 }
 
 static void lead(mc_agreement *agreement) {
-    mc_stance *own = &agreement->own;
+    mc_agreement_state *own = &agreement->own;
     if (own->step == MC_UNDECIDED || own->taken_in != own->ballot)
         propose(agreement);
     else if (own->step != MC_ACCEPTED)
         await_members(agreement);
-    else if (is_carried(agreement, has_caught_up))
+    else if (has_quorum(agreement, has_caught_up))
         own->step = MC_DECIDED;
 }
 
 /* ---- Following ---- */
 
-static void follow(mc_agreement *agreement, const mc_stance *leader) {
-    mc_stance *own = &agreement->own;
+static void follow(mc_agreement *agreement, const mc_agreement_state *leader) {
+    mc_agreement_state *own = &agreement->own;
     if (leader->step == MC_UNDECIDED || leader->taken_in != own->ballot)
         return;
     if (leader->step == MC_ACCEPTED)
@@ -141,25 +142,25 @@ static bool is_fit_to_lead(const mc_agreement *agreement) {
     int leader = mc_agreement_leader(agreement);
     const mc_voter *voter = &agreement->voters[leader];
     /* Only in the first lap, or ranks that exclude each other would outbid each other for ever. */
-    bool is_shunned = voter->is_excluded && agreement->own.ballot < agreement->size;
-    return leader == agreement->rank || !(is_out_of_reach(voter) || is_shunned);
+    bool is_skipped = voter->is_excluded && agreement->own.ballot < agreement->size;
+    return leader == agreement->rank || !(is_out_of_reach(voter) || is_skipped);
 }
 
 void mc_agreement_advance(mc_agreement *agreement) {
-    mc_stance *own = &agreement->own;
-    if (mc_stance_is_last(own))
+    mc_agreement_state *own = &agreement->own;
+    if (mc_agreement_is_final(own))
         return;
     for (int rank = 0; rank < agreement->size; rank++) {
-        const mc_stance *stance = &agreement->voters[rank].stance;
-        if (stance->step == MC_DECIDED) {
-            take_step(own, MC_DECIDED, stance);
+        const mc_agreement_state *state = &agreement->voters[rank].state;
+        if (state->step == MC_DECIDED) {
+            take_step(own, MC_DECIDED, state);
             return;
         }
-        if (stance->ballot > own->ballot)
-            own->ballot = stance->ballot;
+        if (state->ballot > own->ballot)
+            own->ballot = state->ballot;
     }
     /* Or each rank on the smaller side of a cut would wait out the same silence in turn. */
-    const mc_stance *leader = &agreement->voters[mc_agreement_leader(agreement)].stance;
+    const mc_agreement_state *leader = &agreement->voters[mc_agreement_leader(agreement)].state;
     if (leader->step == MC_STRANDED && !mc_ranks_has(&leader->ranks, agreement->rank)) {
         take_step(own, MC_STRANDED, leader);
         return;
@@ -169,5 +170,5 @@ void mc_agreement_advance(mc_agreement *agreement) {
     if (mc_agreement_leader(agreement) == agreement->rank)
         lead(agreement);
     else
-        follow(agreement, &agreement->voters[mc_agreement_leader(agreement)].stance);
+        follow(agreement, &agreement->voters[mc_agreement_leader(agreement)].state);
 }

@@ -10,13 +10,13 @@
 #ifndef MC_LEAVES_AGREEMENT_AGREEMENT_H
 #define MC_LEAVES_AGREEMENT_AGREEMENT_H
 
-#include "leaves/agreement/stance.h"
+#include "leaves/agreement/state.h"
 
 typedef struct mc_voter {
-    bool is_gone;     /* it has withdrawn, or refuses connections */
-    bool is_silent;   /* for now, and perhaps only to this rank */
-    bool is_excluded; /* by this rank's caller */
-    mc_stance stance; /* its latest, or zeros */
+    bool is_gone;             /* it has withdrawn, or refuses connections */
+    bool is_silent;           /* for now, and perhaps only to this rank */
+    bool is_excluded;         /* by this rank's caller */
+    mc_agreement_state state; /* its latest, or zeros */
 } mc_voter;
 
 /* The caller fills in the fields before `own`, and its quorum, and keeps is_gone and is_silent up
@@ -26,15 +26,15 @@ typedef struct mc_agreement {
     bool needs_majority; /* unless something else keeps two decisions from both standing */
     uint64_t next_proposal;
     mc_voter *voters; /* for each rank; this rank's own is unused */
-    mc_stance own;
+    mc_agreement_state own;
 } mc_agreement;
 
 static inline int mc_agreement_leader(const mc_agreement *agreement) {
     return (int)(agreement->own.ballot % agreement->size);
 }
 
-/* Returns whether the stance is news. */
-bool mc_agreement_hear(mc_agreement *agreement, int rank, const mc_stance *stance);
+/* Returns whether the state is news. */
+bool mc_agreement_receive(mc_agreement *agreement, int rank, const mc_agreement_state *state);
 
 /* Brings `own` up to date with what is known. The caller changes MC_PREPARING to MC_PREPARED. */
 void mc_agreement_advance(mc_agreement *agreement);

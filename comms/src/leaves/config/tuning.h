@@ -1,6 +1,6 @@
 /* Every threshold that was found by measurement. perf/compare shows the effect of a change.
  * Choices of algorithm and piece size must come out the same on every rank, so they depend only on
- * the call's signature, the rank count and `crowded`. */
+ * the call's signature, the rank count and `oversubscribed`. */
 #ifndef MC_LEAVES_CONFIG_TUNING_H
 #define MC_LEAVES_CONFIG_TUNING_H
 
@@ -13,38 +13,38 @@
 
 /* ---- Data ---- */
 
-#define MC_LINE 64
-#define MC_APART 128               /* some processors fetch cache lines in pairs */
+#define MC_CACHE_LINE 64
+#define MC_CACHE_PAIR 128          /* some processors fetch cache lines in pairs */
 #define MC_INLINE_BYTES 4096       /* the most data that a slot carries */
 #define MC_MAX_PIECE (64 * MC_KIB) /* a step's inputs and outputs stay in the L2 cache */
 #define MC_SHORTEST_PIECE (8 * MC_KIB)
 #define MC_NEAR_CACHE_BYTES (2 * MC_MIB) /* a longer buffer does not stay in the L2 cache */
 #define MC_RUN_BYTES MC_MIB              /* moved between two returns to the engine */
-#define MC_TRAY_ABOVE (4 * MC_KIB)       /* a message's shorter data is prefetched from the ring */
-#define MC_BOUNCE_BYTES (16 * MC_KIB)
-#define MC_PEEK_BYTES (4 * MC_MIB) /* for one system call: an abort is seen between two */
+#define MC_BOUNCE_ABOVE (4 * MC_KIB)     /* a message's shorter data is prefetched from the ring */
+#define MC_REDUCE_TEMP_BYTES (16 * MC_KIB)
+#define MC_CMA_BYTES (4 * MC_MIB) /* for one system call: an abort is seen between two */
 
-/* Whether each rank folds one slice and shares the result, rather than folding everything. */
-static inline bool mc_folds_in_slices(size_t bytes, int size, bool rooted, bool crowded) {
+/* Whether each rank reduces one slice and shares the result, rather than reducing everything. */
+static inline bool mc_reduces_in_slices(size_t bytes, int size, bool rooted, bool oversubscribed) {
     if (size <= 2)
         return size == 2 && !rooted && bytes > 16 * MC_KIB;
-    return bytes > (crowded || rooted ? 16 : 4) * MC_KIB;
+    return bytes > (oversubscribed || rooted ? 16 : 4) * MC_KIB;
 }
 
 /* Whether readers will have dropped a lent buffer's lines from their own caches by the next call,
  * into one that its owner shares. A call with a root touches only half as much memory. */
-static inline bool mc_returns_by_itself(bool shares_cache, size_t bytes, bool rooted) {
+static inline bool mc_leaves_reader_caches(bool shares_cache, size_t bytes, bool rooted) {
     return shares_cache && bytes >= MC_NEAR_CACHE_BYTES / (rooted ? 1 : 2);
 }
 
 /* Whether ranks that take turns on a core have too little ring for each peer to fill a turn. */
-static inline bool mc_rings_are_cramped(bool crowded, int size) {
-    return crowded && size >= 16;
+static inline bool mc_rings_are_too_small(bool oversubscribed, int size) {
+    return oversubscribed && size >= 16;
 }
 
 /* process_vm_readv saves a copy, but pins each page, which costs more than that copy, and again for
  * each reader. It pays when a sole reader would have to wait for the sender to refill its ring. */
-static inline bool mc_prefers_peek(rt_switch single_copy, size_t bytes, bool sender_may_be_away) {
+static inline bool mc_prefers_cma(rt_switch single_copy, size_t bytes, bool sender_may_be_away) {
     if (single_copy != RT_SWITCH_AUTO)
         return single_copy == RT_SWITCH_ON;
     return sender_may_be_away && bytes >= MC_MIB;
@@ -64,9 +64,11 @@ static inline size_t mc_streaming_bytes(long cache_bytes) {
 #define MC_TICK_NS (10 * MC_MILLISECOND)        /* how often deadlines and peers are checked */
 #define MC_NAP_NS (500 * MC_MICROSECOND)        /* how soon the background thread notices a call */
 #define MC_STREAM_NAP_NS (100 * MC_MICROSECOND) /* between two polls of a device's stream */
-#define MC_URGENT_BYTES MC_MIB               /* a call this long is worth waking that thread for */
-#define MC_VERDICT_NS (400 * MC_MILLISECOND) /* for late ranks to show who is the minority */
-#define MC_RELIST_NS (50 * MC_MICROSECOND)   /* between two looks at who is being waited for */
+#define MC_URGENT_BYTES MC_MIB /* a call this long is worth waking that thread for */
+#define MC_MISMATCH_GRACE_NS                                                                       \
+    (400 * MC_MILLISECOND)                 /* for late ranks to show who is the minority           \
+                                            */
+#define MC_RELIST_NS (50 * MC_MICROSECOND) /* between two looks at who is being waited for */
 #define MC_STALE_HEARTBEAT_NS (250 * MC_MILLISECOND)
 
 #endif

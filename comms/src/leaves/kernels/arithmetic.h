@@ -1,5 +1,5 @@
 /* What each type and operator does to a vector of elements: widen it into the parts that are
- * folded, combine two parts, and narrow the parts back. */
+ * reduced, combine two parts, and narrow the parts back. */
 #ifndef MC_LEAVES_KERNELS_ARITHMETIC_H
 #define MC_LEAVES_KERNELS_ARITHMETIC_H
 
@@ -33,7 +33,7 @@ INLINE bool is_integer_average(mc_type type, mc_op op) {
 }
 
 /* The type that the parts hold. */
-INLINE mc_type folded_as(mc_type type, mc_op op) {
+INLINE mc_type reduced_as(mc_type type, mc_op op) {
     if (is_integer_average(type, op))
         return size_of(type) == 8 ? MC_UINT64 : MC_UINT32;
     return is_floating(type) && type != MC_FLOAT64 ? MC_FLOAT32 : type;
@@ -42,7 +42,7 @@ INLINE mc_type folded_as(mc_type type, mc_op op) {
 INLINE int parts_of(mc_type type, mc_op op) {
     if (is_integer_average(type, op))
         return size_of(type) == 1 ? 4 : 2;
-    return (int)(size_of(folded_as(type, op)) / size_of(type));
+    return (int)(size_of(reduced_as(type, op)) / size_of(type));
 }
 
 INLINE vector widen(mc_type type, mc_op op, const void *from, int part) {
@@ -173,7 +173,7 @@ INLINE vector narrow(mc_type type, mc_op op, vector *parts, int inputs) {
         return average_integers(type, parts, inputs);
     if (op == MC_AVG) {
         UNROLLED for (int part = 0; part < parts_of(type, op); part++) parts[part] =
-            divide_floats(folded_as(type, op), parts[part], inputs);
+            divide_floats(reduced_as(type, op), parts[part], inputs);
     }
     switch (type) {
     case MC_FLOAT16:

@@ -47,6 +47,6 @@ static inline bool mc_float_mode_is_default(void) {
 
 /* Runs `kernel` in the default mode, and restores the caller's. The call through a pointer is what
  * keeps the compiler from moving arithmetic across the switch. */
-void mc_fold_in_default_mode(mc_fold_kernel kernel, const mc_fold *fold);
+void mc_reduce_in_default_mode(mc_reduce_kernel kernel, const mc_reduce_args *args);
 
 #endif

@@ -14,9 +14,9 @@ extern "C" {
 
 #define MC_OP_COUNT 9
 
-/* One pass over all the inputs, folded in order as comms.h promises. No pointer need be aligned.
+/* One pass over all the inputs, reduced in order as comms.h promises. No pointer need be aligned.
  * Each destination may be exactly one of the inputs, and otherwise overlaps none. */
-typedef struct mc_fold {
+typedef struct mc_reduce_args {
     const void *const *in;
     const double *factors; /* one for each input; read for MC_PREMUL_SUM only */
     int inputs;            /* 1 to MC_MAX_RANKS_PER_HOST */
@@ -24,21 +24,21 @@ typedef struct mc_fold {
     size_t count;
     void *out;
     void *copy; /* NULL, or a second place for the result, which always stays in cache */
-} mc_fold;
+} mc_reduce_args;
 
-typedef void (*mc_fold_kernel)(const mc_fold *fold);
+typedef void (*mc_reduce_kernel)(const mc_reduce_args *args);
 
 /* When a kernel returns, its streaming stores are ordered like ordinary ones. */
 typedef struct mc_kernels {
     const char *name;
     /* NULL where the operator does not apply to the type. A kernel sets the floating-point mode
      * that it needs, and leaves the caller's as it found it. */
-    mc_fold_kernel fold[MC_TYPE_COUNT][MC_OP_COUNT];
+    mc_reduce_kernel reduce[MC_TYPE_COUNT][MC_OP_COUNT];
     /* The ends of a sum that is added up elsewhere; NULL for MC_BOOL. Each reads in[0] and writes
      * `out`, apart from it. A float's term is its product with factors[0], in the type of the
-     * fold. An integer's is an int64_t, or for 64 bits two, with its low and its high half. Sums
-     * of terms are divided by `inputs`, up to MC_MAX_RANKS, and rounded as for MC_AVG. */
-    mc_fold_kernel to_terms[MC_TYPE_COUNT], from_sums[MC_TYPE_COUNT];
+     * reduction. An integer's is an int64_t, or for 64 bits two, with its low and its high half.
+     * Sums of terms are divided by `inputs`, up to MC_MAX_RANKS, and rounded as for MC_AVG. */
+    mc_reduce_kernel to_terms[MC_TYPE_COUNT], from_sums[MC_TYPE_COUNT];
     /* memcpy, writing past the caches. */
     void (*copy_streaming)(void *to, const void *from, size_t bytes);
 } mc_kernels;

@@ -1,5 +1,5 @@
-/* The loops that every kernel shares. The bulk of a fold goes in groups of vectors, stored on cache
- * line boundaries; its two edges go a vector at a time, through the same arithmetic. */
+/* The loops that every kernel shares. The bulk of a reduction goes in groups of vectors, stored on
+ * cache line boundaries; its two edges go a vector at a time, through the same arithmetic. */
 #ifndef MC_LEAVES_KERNELS_LOOPS_H
 #define MC_LEAVES_KERNELS_LOOPS_H
 
@@ -16,8 +16,8 @@
 /* Lines in another core's cache take longer to come than the hardware's own prefetch allows for. */
 #define PREFETCH_BYTES 2048
 
-/* Folds bytes `at` to `end` of each input. */
-typedef void (*fold_edge)(const mc_fold *fold, size_t at, size_t end);
+/* Reduces bytes `at` to `end` of each input. */
+typedef void (*reduce_edge)(const mc_reduce_args *args, size_t at, size_t end);
 
 /* The sums that training spends its time in get more code than the rest. */
 INLINE bool is_hot(mc_type type, mc_op op) {
@@ -35,14 +35,14 @@ INLINE size_t bytes_to_next_line(const void *address) {
 }
 
 /* Adds a vector of input number `input` to `parts`, or starts them with it. */
-INLINE void take(mc_type type, mc_op op, const mc_fold *fold, int input, bool first,
+INLINE void take(mc_type type, mc_op op, const mc_reduce_args *args, int input, bool first,
                  const void *from, vector *parts) {
-    mc_type folded = folded_as(type, op);
+    mc_type reduced = reduced_as(type, op);
     UNROLLED for (int part = 0; part < parts_of(type, op); part++) {
         vector term = widen(type, op, from, part);
         if (op == MC_PREMUL_SUM)
-            term = multiply(folded, term, broadcast(folded, fold->factors[input]));
-        parts[part] = first ? term : combine(folded, op, parts[part], term);
+            term = multiply(reduced, term, broadcast(reduced, args->factors[input]));
+        parts[part] = first ? term : combine(reduced, op, parts[part], term);
     }
 }
 
@@ -58,47 +58,49 @@ INLINE void store_up_to(void *to, size_t at, vector bits, size_t bytes) {
         store_first((char *)to + at, bits, bytes);
 }
 
-INLINE void fold_vector(mc_type type, mc_op op, const mc_fold *fold, size_t at, size_t bytes) {
+INLINE void reduce_vector(mc_type type, mc_op op, const mc_reduce_args *args, size_t at,
+                          size_t bytes) {
     vector parts[MAX_PARTS];
-    vector bits = load_up_to(fold->in[0], at, bytes);
-    take(type, op, fold, 0, true, &bits, parts);
-    for (int input = 1; input < fold->inputs; input++) {
-        bits = load_up_to(fold->in[input], at, bytes);
-        take(type, op, fold, input, false, &bits, parts);
+    vector bits = load_up_to(args->in[0], at, bytes);
+    take(type, op, args, 0, true, &bits, parts);
+    for (int input = 1; input < args->inputs; input++) {
+        bits = load_up_to(args->in[input], at, bytes);
+        take(type, op, args, input, false, &bits, parts);
     }
-    vector result = narrow(type, op, parts, fold->inputs);
-    if (fold->copy)
-        store_up_to(fold->copy, at, result, bytes);
-    store_up_to(fold->out, at, result, bytes);
+    vector result = narrow(type, op, parts, args->inputs);
+    if (args->copy)
+        store_up_to(args->copy, at, result, bytes);
+    store_up_to(args->out, at, result, bytes);
 }
 
-INLINE void fold_vectors(mc_type type, mc_op op, const mc_fold *fold, size_t at, size_t end) {
+INLINE void reduce_vectors(mc_type type, mc_op op, const mc_reduce_args *args, size_t at,
+                           size_t end) {
     if (is_hot(type, op)) { /* a loop of its own, free of tests for a partial vector */
         for (; end - at >= VECTOR_BYTES; at += VECTOR_BYTES)
-            fold_vector(type, op, fold, at, VECTOR_BYTES);
+            reduce_vector(type, op, args, at, VECTOR_BYTES);
     }
     for (; at < end; at += VECTOR_BYTES)
-        fold_vector(type, op, fold, at, end - at < VECTOR_BYTES ? end - at : VECTOR_BYTES);
+        reduce_vector(type, op, args, at, end - at < VECTOR_BYTES ? end - at : VECTOR_BYTES);
 }
 
-INLINE void prefetch_group(const mc_fold *fold, size_t at, size_t bytes) {
+INLINE void prefetch_group(const mc_reduce_args *args, size_t at, size_t bytes) {
     if (bytes < LINE_BYTES) /* a loop this slow leaves the hardware time enough */
         return;
-    if (fold->copy) {
+    if (args->copy) {
         UNROLLED for (size_t line = 0; line < bytes; line += LINE_BYTES)
-            __builtin_prefetch((char *)fold->copy + at + line, 1 /* to write */);
+            __builtin_prefetch((char *)args->copy + at + line, 1 /* to write */);
     }
-    for (int input = 0; input < fold->inputs; input++) {
+    for (int input = 0; input < args->inputs; input++) {
         UNROLLED for (size_t line = 0; line < bytes; line += LINE_BYTES)
-            __builtin_prefetch((const char *)fold->in[input] + at + line);
+            __builtin_prefetch((const char *)args->in[input] + at + line);
     }
 }
 
-INLINE void take_group(mc_type type, mc_op op, const mc_fold *fold, int input, bool first,
+INLINE void take_group(mc_type type, mc_op op, const mc_reduce_args *args, int input, bool first,
                        size_t at, vector parts[][MAX_PARTS]) {
-    const char *from = (const char *)fold->in[input] + at;
+    const char *from = (const char *)args->in[input] + at;
     UNROLLED for (size_t i = 0; i < (size_t)group_of(type, op); i++)
-        take(type, op, fold, input, first, from + i * VECTOR_BYTES, parts[i]);
+        take(type, op, args, input, first, from + i * VECTOR_BYTES, parts[i]);
 }
 
 INLINE void store_group(char *to, const vector *results, size_t group, bool streaming) {
@@ -110,75 +112,76 @@ INLINE void store_group(char *to, const vector *results, size_t group, bool stre
     }
 }
 
-/* All of a group's loads come before its stores, so they are in flight together. `fold` comes by
- * value, so that the compiler knows that the stores leave it alone. */
-INLINE void fold_groups(mc_type type, mc_op op, mc_fold fold, size_t at, size_t end) {
+/* All of a group's loads come before its stores, so they are in flight together. `reduction` comes
+ * by value, so that the compiler knows that the stores leave it alone. */
+INLINE void reduce_groups(mc_type type, mc_op op, mc_reduce_args args, size_t at, size_t end) {
     size_t group = (size_t)group_of(type, op);
     size_t step = group * VECTOR_BYTES;
     for (size_t ahead = at + step; ahead < end && ahead < at + PREFETCH_BYTES; ahead += step)
-        prefetch_group(&fold, ahead, step);
+        prefetch_group(&args, ahead, step);
     for (; at < end; at += step) {
         /* Never past the end: those lines may be ones that a peer is writing. */
         if (end - at > PREFETCH_BYTES)
-            prefetch_group(&fold, at + PREFETCH_BYTES, step);
+            prefetch_group(&args, at + PREFETCH_BYTES, step);
         vector parts[MAX_GROUP][MAX_PARTS];
-        take_group(type, op, &fold, 0, true, at, parts);
-        for (int input = 1; input < fold.inputs; input++)
-            take_group(type, op, &fold, input, false, at, parts);
+        take_group(type, op, &args, 0, true, at, parts);
+        for (int input = 1; input < args.inputs; input++)
+            take_group(type, op, &args, input, false, at, parts);
         vector results[MAX_GROUP];
         UNROLLED for (size_t i = 0; i < group; i++) results[i] =
-            narrow(type, op, parts[i], fold.inputs);
+            narrow(type, op, parts[i], args.inputs);
         /* The copy goes first: a peer may be waiting for it. */
-        if (fold.copy)
-            store_group((char *)fold.copy + at, results, group, false);
-        store_group((char *)fold.out + at, results, group, fold.streaming);
+        if (args.copy)
+            store_group((char *)args.copy + at, results, group, false);
+        store_group((char *)args.out + at, results, group, args.streaming);
     }
 }
 
-INLINE void fold_bulk(mc_type type, mc_op op, fold_edge edge, const mc_fold *fold, size_t bytes) {
+INLINE void reduce_bulk(mc_type type, mc_op op, reduce_edge edge, const mc_reduce_args *args,
+                        size_t bytes) {
     /* Of two destinations, the copy is the one whose lines other cores hold. */
-    size_t head = bytes_to_next_line(fold->copy && !fold->streaming ? fold->copy : fold->out);
-    bool aligns = bytes >= (fold->streaming ? STREAM_FROM_BYTES : ALIGN_FROM_BYTES) &&
+    size_t head = bytes_to_next_line(args->copy && !args->streaming ? args->copy : args->out);
+    bool aligns = bytes >= (args->streaming ? STREAM_FROM_BYTES : ALIGN_FROM_BYTES) &&
                   head % size_of(type) == 0;
     size_t start = aligns ? head : 0;
     size_t end = bytes - (bytes - start) % ((size_t)group_of(type, op) * VECTOR_BYTES);
-    mc_fold bulk = *fold;
-    bulk.streaming = fold->streaming && aligns;
+    mc_reduce_args bulk = *args;
+    bulk.streaming = args->streaming && aligns;
 
     if (start > 0)
-        edge(fold, 0, start);
+        edge(args, 0, start);
     if (is_hot(type, op) && bulk.inputs == 2) {
         /* With the count a constant, the inner loop goes and both pointers stay in registers. */
-        const void *pair[] = {fold->in[0], fold->in[1]};
+        const void *pair[] = {args->in[0], args->in[1]};
         bulk.in = pair;
-        fold_groups(type, op, bulk, start, end);
+        reduce_groups(type, op, bulk, start, end);
     } else {
-        fold_groups(type, op, bulk, start, end);
+        reduce_groups(type, op, bulk, start, end);
     }
     if (bulk.streaming)
         finish_streaming();
     if (end < bytes)
-        edge(fold, end, bytes);
+        edge(args, end, bytes);
 }
 
-/* Defines the kernel `name`. Its three pieces are separate functions, so that a short fold pays
- * nothing for setting up the bulk loop, and the edge loop is compiled once. */
+/* Defines the kernel `name`. Its three pieces are separate functions, so that a short reduction
+ * pays nothing for setting up the bulk loop, and the edge loop is compiled once. */
 #define KERNEL(name, type, op)                                                                     \
-    static                                                                                         \
-        __attribute__((noinline)) void name##_edge(const mc_fold *fold, size_t at, size_t end) {   \
-        fold_vectors(type, op, fold, at, end);                                                     \
+    static __attribute__((noinline)) void name##_edge(const mc_reduce_args *args, size_t at,       \
+                                                      size_t end) {                                \
+        reduce_vectors(type, op, args, at, end);                                                   \
     }                                                                                              \
-    static __attribute__((noinline)) void name##_bulk(const mc_fold *fold, size_t bytes) {         \
-        fold_bulk(type, op, name##_edge, fold, bytes);                                             \
+    static __attribute__((noinline)) void name##_bulk(const mc_reduce_args *args, size_t bytes) {  \
+        reduce_bulk(type, op, name##_edge, args, bytes);                                           \
     }                                                                                              \
-    static void name(const mc_fold *fold) {                                                        \
-        size_t bytes = fold->count * size_of(type);                                                \
+    static void name(const mc_reduce_args *args) {                                                 \
+        size_t bytes = args->count * size_of(type);                                                \
         if ((is_floating(type) || (op) == MC_AVG) && !mc_float_mode_is_default())                  \
-            mc_fold_in_default_mode(name, fold);                                                   \
+            mc_reduce_in_default_mode(name, args);                                                 \
         else if (bytes < (size_t)MAX_GROUP * VECTOR_BYTES)                                         \
-            name##_edge(fold, 0, bytes);                                                           \
+            name##_edge(args, 0, bytes);                                                           \
         else                                                                                       \
-            name##_bulk(fold, bytes);                                                              \
+            name##_bulk(args, bytes);                                                              \
     }
 
 static void copy_streaming(void *to, const void *from, size_t bytes) {
@@ -191,7 +194,8 @@ static void copy_streaming(void *to, const void *from, size_t bytes) {
     memcpy(out, in, at);
     for (; bytes - at >= group_bytes; at += group_bytes) {
         if (bytes - at >= PREFETCH_BYTES + group_bytes)
-            prefetch_group(&(mc_fold){.in = &from, .inputs = 1}, at + PREFETCH_BYTES, group_bytes);
+            prefetch_group(&(mc_reduce_args){.in = &from, .inputs = 1}, at + PREFETCH_BYTES,
+                           group_bytes);
         vector group[MAX_GROUP];
         UNROLLED for (size_t i = 0; i < MAX_GROUP; i++) group[i] = load(in + at + i * VECTOR_BYTES);
         store_group(out + at, group, MAX_GROUP, true);

@@ -2,7 +2,8 @@
  * interleaved so that no value has to cross lanes.
  *
  * Rounding adds to the bit pattern, which could carry a NaN's payload into its sign. It cannot
- * here: a fold's NaN is an input's, the processor's default or NAN, so its low bits are zero. */
+ * here: a reduction's NaN is an input's, the processor's default or NAN, so its low bits are zero.
+ */
 #ifndef MC_LEAVES_KERNELS_NARROW_FLOATS_H
 #define MC_LEAVES_KERNELS_NARROW_FLOATS_H
 

@@ -1,5 +1,5 @@
 /* The two ends of an average or a scaled sum whose additions happen elsewhere. Unlike the parts of
- * a fold, its terms lie in the order of the elements, so they may be cut between any two. */
+ * a reduction, its terms lie in the order of the elements, so they may be cut between any two. */
 #ifndef MC_LEAVES_KERNELS_SUMS_H
 #define MC_LEAVES_KERNELS_SUMS_H
 
@@ -14,7 +14,7 @@ typedef NARROW(uint16_t, 4) halves_of_floats;
 
 INLINE size_t term_size(mc_type type) {
     if (is_floating(type))
-        return size_of(folded_as(type, MC_SUM));
+        return size_of(reduced_as(type, MC_SUM));
     return size_of(type) == 8 ? 16 : 8;
 }
 
@@ -44,7 +44,7 @@ INLINE vector float_terms(mc_type type, const char *from) {
 }
 
 INLINE void store_float_averages(mc_type type, char *to, vector sums, int divisor) {
-    vector parts[MAX_PARTS] = {divide_floats(folded_as(type, MC_SUM), sums, divisor)};
+    vector parts[MAX_PARTS] = {divide_floats(reduced_as(type, MC_SUM), sums, divisor)};
     vector bits = narrow(type, MC_SUM, parts, 1);
     if (size_of(type) >= 4) {
         store(to, bits);
@@ -104,7 +104,7 @@ INLINE void store_integer_averages(mc_type type, char *to, vi64 sums, int diviso
 INLINE void convert_vector(mc_type type, bool to_terms, char *to, const char *from, vector factor,
                            int divisor) {
     if (to_terms && is_floating(type))
-        store(to, multiply(folded_as(type, MC_SUM), float_terms(type, from), factor));
+        store(to, multiply(reduced_as(type, MC_SUM), float_terms(type, from), factor));
     else if (to_terms)
         store(to, integer_terms(type, from));
     else if (is_floating(type))
@@ -113,14 +113,14 @@ INLINE void convert_vector(mc_type type, bool to_terms, char *to, const char *fr
         store_integer_averages(type, to, (vi64)load(from), divisor);
 }
 
-INLINE void convert(mc_type type, bool to_terms, const mc_fold *fold) {
-    size_t lanes = VECTOR_BYTES / term_size(type), left = fold->count;
+INLINE void convert(mc_type type, bool to_terms, const mc_reduce_args *args) {
+    size_t lanes = VECTOR_BYTES / term_size(type), left = args->count;
     size_t in_size = to_terms ? size_of(type) : term_size(type);
     size_t out_size = to_terms ? term_size(type) : size_of(type);
-    vector factor = broadcast(folded_as(type, MC_SUM), to_terms ? fold->factors[0] : 1);
-    int divisor = fold->inputs;
-    const char *from = fold->in[0];
-    char *to = fold->out;
+    vector factor = broadcast(reduced_as(type, MC_SUM), to_terms ? args->factors[0] : 1);
+    int divisor = args->inputs;
+    const char *from = args->in[0];
+    char *to = args->out;
     for (; left >= lanes; left -= lanes, from += lanes * in_size, to += lanes * out_size)
         convert_vector(type, to_terms, to, from, factor, divisor);
     if (left == 0)
@@ -132,11 +132,11 @@ INLINE void convert(mc_type type, bool to_terms, const mc_fold *fold) {
 }
 
 #define CONVERSION_KERNEL(name, type, to_terms)                                                    \
-    static void name(const mc_fold *fold) {                                                        \
+    static void name(const mc_reduce_args *args) {                                                 \
         if (mc_float_mode_is_default())                                                            \
-            convert(type, to_terms, fold);                                                         \
+            convert(type, to_terms, args);                                                         \
         else                                                                                       \
-            mc_fold_in_default_mode(name, fold);                                                   \
+            mc_reduce_in_default_mode(name, args);                                                 \
     }
 
 #endif

@@ -24,8 +24,8 @@ KERNEL(or_bytes, MC_UINT8, MC_OR)
 KERNEL(xor_bytes, MC_UINT8, MC_XOR)
 
 #define BYTEWISE_KERNEL(op, name, type)                                                            \
-    static void op##_##name(const mc_fold *fold) {                                                 \
-        mc_fold bytewise = *fold;                                                                  \
+    static void op##_##name(const mc_reduce_args *args) {                                          \
+        mc_reduce_args bytewise = *args;                                                           \
         bytewise.count *= size_of(type);                                                           \
         op##_bytes(&bytewise);                                                                     \
     }
@@ -60,15 +60,15 @@ MC_EACH_TYPE(TYPE_KERNELS)
 /* clang-format off */
 #define CONVERT(type, name) .to_terms[type] = to_terms_##name, .from_sums[type] = from_sums_##name
 #define BOOL_ENTRIES(name, type)                                                                   \
-    .fold[type] = {[MC_SUM] = or_bool, [MC_PROD] = and_bool, [MC_MIN] = and_bool,                  \
+    .reduce[type] = {[MC_SUM] = or_bool, [MC_PROD] = and_bool, [MC_MIN] = and_bool,                  \
                    [MC_MAX] = or_bool, BITWISE(bool)}
 #define SIGNED_ENTRIES(name, type)                                                                 \
-    .fold[type] = {ORDERED(name), SUM_AND_PRODUCT(u##name), BITWISE(u##name)},                     \
+    .reduce[type] = {ORDERED(name), SUM_AND_PRODUCT(u##name), BITWISE(u##name)},                     \
     CONVERT(type, name)
 #define UNSIGNED_ENTRIES(name, type)                                                               \
-    .fold[type] = {ORDERED(name), SUM_AND_PRODUCT(name), BITWISE(name)}, CONVERT(type, name)
+    .reduce[type] = {ORDERED(name), SUM_AND_PRODUCT(name), BITWISE(name)}, CONVERT(type, name)
 #define FLOAT_ENTRIES(name, type)                                                                  \
-    .fold[type] = {ORDERED(name), SUM_AND_PRODUCT(name)}, CONVERT(type, name)
+    .reduce[type] = {ORDERED(name), SUM_AND_PRODUCT(name)}, CONVERT(type, name)
 #define TYPE_ENTRIES(id, name, kind, ...) kind##_ENTRIES(name, MC_##id),
 
 #define KERNEL_TABLE(set_name)                                                                     \

@@ -34,7 +34,7 @@ struct mc_choice {
     /* Of the whole buffer; for an all-to-all, a gather or a scatter, of one block. */
     size_t most_bytes;
     const mc_algorithm *algorithm;
-    bool all_lanes;       /* every local rank carries a slice across, not just one */
+    bool all_rails;       /* every local rank carries a slice across, not just one */
     size_t segment_bytes; /* where the algorithm cuts messages */
 };
 

@@ -1,5 +1,5 @@
 /* Runs the segments of a message through the phases of the cube, several at a time, so that hosts
- * fold one segment while the network carries another.
+ * reduction one segment while the network carries another.
  *
  * Every rank counts the same stages, and both ends of a message list it in the same round, oldest
  * segment first. So no rank ever waits for a later round of another: there is no deadlock. */
@@ -11,7 +11,7 @@
 #include "leaves/schedule/round.h"
 
 typedef enum mc_butterfly_phase {
-    MC_HOST_IN,  /* from a host's members to its lanes */
+    MC_HOST_IN,  /* from a host's members to its rails */
     MC_PAIR_IN,  /* from a twin to its representative */
     MC_DOWN,     /* a stage for each level, from the first */
     MC_UP,       /* and from the last */

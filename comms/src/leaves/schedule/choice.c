@@ -12,7 +12,7 @@
 
 const mc_choice mc_choices[] = {
     {ALL_REDUCES | ROOTED, MC_ALWAYS, 16 * MC_KIB, &mc_tree, false, MC_MIB},
-    /* Between two corners, halving saves no bytes: only half of an all-reduce's folding. */
+    /* Between two corners, halving saves no bytes: only half of an all-reduce's reducing. */
     {ALL_REDUCES, MC_TWO_CORNERS, 512 * MC_KIB, &mc_tree, true, MC_MIB},
     {ROOTED, MC_TWO_CORNERS, ANY_SIZE, &mc_tree, true, MC_MIB},
     {ALL_REDUCES | ROOTED, MC_ALWAYS, ANY_SIZE, &mc_halving, true, MC_MIB},

@@ -29,11 +29,11 @@ static int representative(const mc_cube *cube, int corner) {
     return mc_cube_hosts_at(cube, corner).first;
 }
 
-void mc_cube_init(mc_cube *cube, const mc_task *task, bool all_lanes, bool rooted, bool mirrored) {
+void mc_cube_init(mc_cube *cube, const mc_task *task, bool all_rails, bool rooted, bool mirrored) {
     const mc_topology *topology = task->topology;
     cube->levels = 31 - __builtin_clz((unsigned)topology->hosts);
     cube->pairs = topology->hosts - mc_cube_corners(cube);
-    cube->lanes = all_lanes ? topology->fewest : 1;
+    cube->rails = all_rails ? topology->fewest : 1;
     cube->mirrored = mirrored;
     cube->root_host = rooted ? topology->host_of[task->root] : MC_NOBODY;
     cube->root_local = rooted ? topology->local_of[task->root] : 0;
@@ -45,26 +45,26 @@ void mc_cube_init(mc_cube *cube, const mc_task *task, bool all_lanes, bool roote
     cube->corner = corner_of(cube, cube->host);
     cube->twin = cube->host < 2 * cube->pairs ? cube->host ^ 1 : MC_NOBODY;
     cube->represents = representative(cube, cube->corner) == cube->host;
-    int lane = cube->local;
+    int rail = cube->local;
     if (cube->host == cube->root_host)
-        lane = (lane - cube->root_local + cube->members) % cube->members;
-    cube->lane = lane < cube->lanes ? lane : MC_NOBODY;
+        rail = (rail - cube->root_local + cube->members) % cube->members;
+    cube->rail = rail < cube->rails ? rail : MC_NOBODY;
 }
 
-int mc_cube_carrier(const mc_cube *cube, const mc_topology *topology, int host, int lane) {
+int mc_cube_carrier(const mc_cube *cube, const mc_topology *topology, int host, int rail) {
     if (host != cube->root_host)
-        return lane;
-    return (cube->root_local + lane) % mc_topology_count(topology, host);
+        return rail;
+    return (cube->root_local + rail) % mc_topology_count(topology, host);
 }
 
-static int lane_mate(const mc_cube *cube, const mc_topology *topology, int host) {
-    return mc_topology_member(topology, host, mc_cube_carrier(cube, topology, host, cube->lane));
+static int rail_mate(const mc_cube *cube, const mc_topology *topology, int host) {
+    return mc_topology_member(topology, host, mc_cube_carrier(cube, topology, host, cube->rail));
 }
 
 int mc_cube_partner(const mc_cube *cube, const mc_topology *topology, int level) {
-    return lane_mate(cube, topology, representative(cube, cube->corner ^ mc_cube_bit(cube, level)));
+    return rail_mate(cube, topology, representative(cube, cube->corner ^ mc_cube_bit(cube, level)));
 }
 
 int mc_cube_twin(const mc_cube *cube, const mc_topology *topology) {
-    return lane_mate(cube, topology, cube->twin);
+    return rail_mate(cube, topology, cube->twin);
 }

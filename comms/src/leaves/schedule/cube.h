@@ -5,14 +5,14 @@
  * down, so the corners that remain together are always a contiguous range. In a mirrored cube,
  * corners are numbered with their bits reversed: the first level then joins neighbouring hosts.
  *
- * A lane is one rank of each host. Each lane runs the cube on its own slice of the data. */
+ * A rail is one rank of each host. Each rail runs the cube on its own slice of the data. */
 #ifndef MC_LEAVES_SCHEDULE_CUBE_H
 #define MC_LEAVES_SCHEDULE_CUBE_H
 
 #include "leaves/schedule/schedule.h"
 
-/* With a root, that rank carries lane 0, and its host represents its corner. */
-void mc_cube_init(mc_cube *cube, const mc_task *task, bool all_lanes, bool rooted, bool mirrored);
+/* With a root, that rank carries rail 0, and its host represents its corner. */
+void mc_cube_init(mc_cube *cube, const mc_task *task, bool all_rails, bool rooted, bool mirrored);
 
 static inline int mc_cube_corners(const mc_cube *cube) {
     return 1 << cube->levels;
@@ -25,7 +25,7 @@ static inline int mc_cube_bit(const mc_cube *cube, int level) {
 
 /* Whether this rank takes part in the levels. */
 static inline bool mc_cube_crosses(const mc_cube *cube) {
-    return cube->represents && cube->lane != MC_NOBODY;
+    return cube->represents && cube->rail != MC_NOBODY;
 }
 
 typedef struct mc_host_range {
@@ -34,10 +34,10 @@ typedef struct mc_host_range {
 
 mc_host_range mc_cube_hosts_at(const mc_cube *cube, int corner);
 
-/* The local rank that carries `lane` on `host`. */
-int mc_cube_carrier(const mc_cube *cube, const mc_topology *topology, int host, int lane);
+/* The local rank that carries `rail` on `host`. */
+int mc_cube_carrier(const mc_cube *cube, const mc_topology *topology, int host, int rail);
 
-/* The ranks of this rank's lane, across a level and on the twin host. */
+/* The ranks of this rank's rail, across a level and on the twin host. */
 int mc_cube_partner(const mc_cube *cube, const mc_topology *topology, int level);
 int mc_cube_twin(const mc_cube *cube, const mc_topology *topology);
 

@@ -1,8 +1,8 @@
 /* Reduce-scatter by recursive halving, and all-gather by recursive doubling.
  *
- * A segment holds a piece of every rank's block. In scratch, the pieces are ordered by lane, then
+ * A segment holds a piece of every rank's block. In scratch, the pieces are ordered by rail, then
  * corner, host and local rank, so that whatever a stage moves is contiguous. A rank's piece
- * travels in lane (local rank) modulo (lanes). */
+ * travels in rail (local rank) modulo (rails). */
 #include "leaves/schedule/butterfly.h"
 
 typedef struct segment {
@@ -13,11 +13,11 @@ typedef struct segment {
     mc_round *round;
     size_t index, count;
     size_t equal_piece; /* the bytes of every piece, unless the blocks have spans */
-    bool folds;
+    bool reduces;
     mc_place slot;
 } segment;
 
-static bool folds(const mc_task *task) {
+static bool reduces(const mc_task *task) {
     return task->kind == MC_REDUCE_SCATTER || task->kind == MC_REDUCE_SCATTER_V;
 }
 
@@ -37,62 +37,62 @@ static size_t piece_bytes(const segment *s, int host, int local) {
 /* This rank's piece, in the buffer that holds only its block. */
 static mc_place own_place(const segment *s) {
     mc_span block = {0, mc_block(s->blocks, s->task->rank).bytes};
-    return (mc_place){s->folds ? MC_OUT : MC_IN, piece_of_block(s, block).offset};
+    return (mc_place){s->reduces ? MC_OUT : MC_IN, piece_of_block(s, block).offset};
 }
 
-static size_t host_bytes(const segment *s, int lane, int host) {
+static size_t host_bytes(const segment *s, int rail, int host) {
     size_t bytes = 0;
-    for (int local = lane; local < mc_topology_count(s->topology, host); local += s->cube->lanes)
+    for (int local = rail; local < mc_topology_count(s->topology, host); local += s->cube->rails)
         bytes += piece_bytes(s, host, local);
     return bytes;
 }
 
-static size_t corner_bytes(const segment *s, int lane, int first, int end) {
+static size_t corner_bytes(const segment *s, int rail, int first, int end) {
     size_t bytes = 0;
     for (int corner = first; corner < end; corner++) {
         mc_host_range hosts = mc_cube_hosts_at(s->cube, corner);
         for (int host = hosts.first; host < hosts.end; host++)
-            bytes += host_bytes(s, lane, host);
+            bytes += host_bytes(s, rail, host);
     }
     return bytes;
 }
 
-static size_t lane_bytes(const segment *s, int lane) {
-    if (!s->blocks->spans && s->topology->most == s->cube->lanes)
+static size_t rail_bytes(const segment *s, int rail) {
+    if (!s->blocks->spans && s->topology->most == s->cube->rails)
         return (size_t)s->topology->hosts * s->equal_piece;
-    return corner_bytes(s, lane, 0, mc_cube_corners(s->cube));
+    return corner_bytes(s, rail, 0, mc_cube_corners(s->cube));
 }
 
-static size_t lane_start(const segment *s, int lane) {
+static size_t rail_start(const segment *s, int rail) {
     size_t start = 0;
-    for (int earlier = 0; earlier < lane; earlier++)
-        start += lane_bytes(s, earlier);
+    for (int earlier = 0; earlier < rail; earlier++)
+        start += rail_bytes(s, earlier);
     return start;
 }
 
-/* The pieces that a lane holds for `host`, which is this rank's or its twin. */
-static mc_span host_span(const segment *s, int lane, size_t start_of_lane, int host) {
-    size_t start = start_of_lane + corner_bytes(s, lane, 0, s->cube->corner);
+/* The pieces that a rail holds for `host`, which is this rank's or its twin. */
+static mc_span host_span(const segment *s, int rail, size_t start_of_rail, int host) {
+    size_t start = start_of_rail + corner_bytes(s, rail, 0, s->cube->corner);
     if (host != mc_cube_hosts_at(s->cube, s->cube->corner).first)
-        start += host_bytes(s, lane, host - 1);
-    return (mc_span){start, host_bytes(s, lane, host)};
+        start += host_bytes(s, rail, host - 1);
+    return (mc_span){start, host_bytes(s, rail, host)};
 }
 
 static mc_span own_span(const segment *s) {
     const mc_cube *cube = s->cube;
-    int lane = cube->local % cube->lanes;
-    size_t start = host_span(s, lane, lane_start(s, lane), cube->host).offset;
-    for (int local = lane; local < cube->local; local += cube->lanes)
+    int rail = cube->local % cube->rails;
+    size_t start = host_span(s, rail, rail_start(s, rail), cube->host).offset;
+    for (int local = rail; local < cube->local; local += cube->rails)
         start += piece_bytes(s, cube->host, local);
     return (mc_span){start, piece_bytes(s, cube->host, cube->local)};
 }
 
 /* Returns where the next host's pieces go. */
-static mc_place copy_host(const segment *s, int lane, int host, mc_place packed) {
-    for (int local = lane; local < mc_topology_count(s->topology, host); local += s->cube->lanes) {
+static mc_place copy_host(const segment *s, int rail, int host, mc_place packed) {
+    for (int local = rail; local < mc_topology_count(s->topology, host); local += s->cube->rails) {
         int rank = mc_topology_member(s->topology, host, local);
         mc_span piece = piece_of_block(s, mc_block(s->blocks, rank));
-        if (s->folds)
+        if (s->reduces)
             mc_add_copy(s->round, (mc_place){MC_IN, piece.offset}, packed, piece.bytes);
         else if (rank != s->task->rank || !s->task->in_place)
             mc_add_copy(s->round, packed, (mc_place){MC_OUT, piece.offset}, piece.bytes);
@@ -104,55 +104,55 @@ static mc_place copy_host(const segment *s, int lane, int host, mc_place packed)
 /* Packs a reduce-scatter's input, or unpacks an all-gather's output. */
 static void copy_all(const segment *s) {
     mc_place packed = s->slot;
-    for (int lane = 0; lane < s->cube->lanes; lane++) {
+    for (int rail = 0; rail < s->cube->rails; rail++) {
         for (int corner = 0; corner < mc_cube_corners(s->cube); corner++) {
             mc_host_range hosts = mc_cube_hosts_at(s->cube, corner);
             for (int host = hosts.first; host < hosts.end; host++)
-                packed = copy_host(s, lane, host, packed);
+                packed = copy_host(s, rail, host, packed);
         }
     }
 }
 
-/* Between every member's whole segment and each lane's slice of it. */
+/* Between every member's whole segment and each rail's slice of it. */
 static void share_slices(const segment *s) {
     const mc_cube *cube = s->cube;
     if (cube->members == 1)
         return;
-    int carriers = cube->lanes > 1 ? MC_EVERYONE : 0;
-    mc_host_step shape = {.sources = s->folds ? MC_EVERYONE : carriers,
-                          .readers = s->folds ? carriers : MC_EVERYONE,
-                          .personal = s->folds && cube->lanes > 1,
-                          .folds = s->folds};
+    int carriers = cube->rails > 1 ? MC_EVERYONE : 0;
+    mc_host_step shape = {.sources = s->reduces ? MC_EVERYONE : carriers,
+                          .readers = s->reduces ? carriers : MC_EVERYONE,
+                          .per_peer = s->reduces && cube->rails > 1,
+                          .reduces = s->reduces};
     mc_host_spans spans = mc_add_host_step(s->round, shape, cube->members, s->slot, s->slot);
     if (!spans.in)
         return;
-    mc_span *all = s->folds ? spans.in : spans.out, *own = s->folds ? spans.out : spans.in;
+    mc_span *all = s->reduces ? spans.in : spans.out, *own = s->reduces ? spans.out : spans.in;
     size_t start = 0;
-    for (int lane = 0; lane < cube->lanes; lane++) {
-        all[lane] = (mc_span){start, lane_bytes(s, lane)};
-        start += all[lane].bytes;
+    for (int rail = 0; rail < cube->rails; rail++) {
+        all[rail] = (mc_span){start, rail_bytes(s, rail)};
+        start += all[rail].bytes;
     }
-    if (cube->lane != MC_NOBODY)
-        *own = all[cube->lane];
+    if (cube->rail != MC_NOBODY)
+        *own = all[cube->rail];
 }
 
-/* Between each member's own piece and the lane that it travels in. Both ends are in scratch. */
+/* Between each member's own piece and the rail that it travels in. Both ends are in scratch. */
 static void share_pieces(const segment *s) {
     const mc_cube *cube = s->cube;
-    if (cube->members == cube->lanes)
+    if (cube->members == cube->rails)
         return;
-    int carriers = cube->lanes > 1 ? MC_EVERYONE : 0;
-    mc_host_step shape = {.sources = s->folds ? carriers : MC_EVERYONE,
-                          .readers = s->folds ? MC_EVERYONE : carriers,
-                          .personal = true};
+    int carriers = cube->rails > 1 ? MC_EVERYONE : 0;
+    mc_host_step shape = {.sources = s->reduces ? carriers : MC_EVERYONE,
+                          .readers = s->reduces ? MC_EVERYONE : carriers,
+                          .per_peer = true};
     mc_host_spans spans = mc_add_host_step(s->round, shape, cube->members, s->slot, s->slot);
     if (!spans.in)
         return;
-    mc_span *carried = s->folds ? spans.in : spans.out, *own = s->folds ? spans.out : spans.in;
-    mc_span piece = own[cube->local % cube->lanes] = own_span(s);
-    if (cube->lane == MC_NOBODY)
+    mc_span *carried = s->reduces ? spans.in : spans.out, *own = s->reduces ? spans.out : spans.in;
+    mc_span piece = own[cube->local % cube->rails] = own_span(s);
+    if (cube->rail == MC_NOBODY)
         return;
-    for (int local = cube->lane; local < cube->members; local += cube->lanes) {
+    for (int local = cube->rail; local < cube->members; local += cube->rails) {
         piece.bytes = piece_bytes(s, cube->host, local);
         carried[local] = piece;
         piece.offset += piece.bytes;
@@ -162,7 +162,7 @@ static void share_pieces(const segment *s) {
 static void copy_own(const segment *s) {
     mc_span own = own_span(s);
     mc_place packed = mc_past(s->slot, own.offset);
-    if (s->folds)
+    if (s->reduces)
         mc_add_copy(s->round, packed, own_place(s), own.bytes);
     else
         mc_add_copy(s->round, own_place(s), packed, own.bytes);
@@ -172,25 +172,25 @@ static void send(const segment *s, int peer, mc_span span) {
     mc_add_send(s->round, peer, mc_past(s->slot, span.offset), span.bytes);
 }
 
-static void take(const segment *s, int peer, bool folded, bool peer_first, mc_span span) {
+static void take(const segment *s, int peer, bool reduced, bool peer_first, mc_span span) {
     mc_place place = mc_past(s->slot, span.offset);
-    if (folded)
-        mc_add_fold(s->round, peer, peer_first, place, place, span.bytes);
+    if (reduced)
+        mc_add_reduce(s->round, peer, peer_first, place, place, span.bytes);
     else
         mc_add_receive(s->round, peer, place, span.bytes);
 }
 
-/* The lane's whole slice goes one way, and the pieces of the host that stands aside the other. */
+/* The rail's whole slice goes one way, and the pieces of the host that stands aside the other. */
 static void cross_pair(const segment *s, bool inward) {
     const mc_cube *cube = s->cube;
-    if (cube->twin == MC_NOBODY || cube->lane == MC_NOBODY)
+    if (cube->twin == MC_NOBODY || cube->rail == MC_NOBODY)
         return;
-    size_t start = lane_start(s, cube->lane);
-    mc_span span = inward == s->folds ? (mc_span){start, lane_bytes(s, cube->lane)}
-                                      : host_span(s, cube->lane, start, cube->host | 1);
+    size_t start = rail_start(s, cube->rail);
+    mc_span span = inward == s->reduces ? (mc_span){start, rail_bytes(s, cube->rail)}
+                                        : host_span(s, cube->rail, start, cube->host | 1);
     int twin = mc_cube_twin(cube, s->topology);
     if (inward == cube->represents)
-        take(s, twin, inward && s->folds, cube->twin < cube->host, span);
+        take(s, twin, inward && s->reduces, cube->twin < cube->host, span);
     else
         send(s, twin, span);
 }
@@ -199,14 +199,14 @@ static void cross_level(const segment *s, int level) {
     const mc_cube *cube = s->cube;
     if (!mc_cube_crosses(cube))
         return;
-    int lane = cube->lane, bit = mc_cube_bit(cube, level), first = cube->corner & -(2 * bit);
-    mc_span low = {lane_start(s, lane) + corner_bytes(s, lane, 0, first),
-                   corner_bytes(s, lane, first, first + bit)};
-    mc_span high = {low.offset + low.bytes, corner_bytes(s, lane, first + bit, first + 2 * bit)};
-    bool is_high = cube->corner & bit, takes_high = is_high == s->folds;
+    int rail = cube->rail, bit = mc_cube_bit(cube, level), first = cube->corner & -(2 * bit);
+    mc_span low = {rail_start(s, rail) + corner_bytes(s, rail, 0, first),
+                   corner_bytes(s, rail, first, first + bit)};
+    mc_span high = {low.offset + low.bytes, corner_bytes(s, rail, first + bit, first + 2 * bit)};
+    bool is_high = cube->corner & bit, takes_high = is_high == s->reduces;
     int peer = mc_cube_partner(cube, s->topology, level);
     send(s, peer, takes_high ? low : high);
-    take(s, peer, s->folds, is_high, takes_high ? high : low);
+    take(s, peer, s->reduces, is_high, takes_high ? high : low);
 }
 
 static void write_stage(const mc_schedule *schedule, const mc_stage *stage, mc_round *round) {
@@ -214,17 +214,17 @@ static void write_stage(const mc_schedule *schedule, const mc_stage *stage, mc_r
     segment s = {.task = task,
                  .topology = task->topology,
                  .cube = &schedule->plan.cube,
-                 .blocks = folds(task) ? &task->in : &task->out,
+                 .blocks = reduces(task) ? &task->in : &task->out,
                  .round = round,
                  .index = stage->segment,
                  .count = schedule->plan.segments,
-                 .folds = folds(task),
+                 .reduces = reduces(task),
                  .slot = stage->slot};
     s.equal_piece = piece_of_block(&s, mc_block(s.blocks, 0)).bytes;
     switch (stage->phase) {
     case MC_HOST_IN:
-        (s.folds ? copy_all : copy_own)(&s);
-        (s.folds ? share_slices : share_pieces)(&s);
+        (s.reduces ? copy_all : copy_own)(&s);
+        (s.reduces ? share_slices : share_pieces)(&s);
         break;
     case MC_PAIR_IN:
     case MC_PAIR_OUT:
@@ -235,10 +235,10 @@ static void write_stage(const mc_schedule *schedule, const mc_stage *stage, mc_r
         cross_level(&s, stage->level);
         break;
     case MC_HOST_OUT:
-        (s.folds ? share_pieces : share_slices)(&s);
+        (s.reduces ? share_pieces : share_slices)(&s);
         break;
     case MC_UNPACK:
-        (s.folds ? copy_own : copy_all)(&s);
+        (s.reduces ? copy_own : copy_all)(&s);
         break;
     }
 }
@@ -247,7 +247,7 @@ static void plan_packed(mc_schedule *schedule) {
     const mc_task *task = &schedule->task;
     mc_outline *plan = &schedule->plan;
     /* An all-gather may take the levels in any order, and this one unpacks in the fewest copies. */
-    mc_cube_init(&plan->cube, task, schedule->choice->all_lanes, false, folds(task));
+    mc_cube_init(&plan->cube, task, schedule->choice->all_rails, false, reduces(task));
     plan->segment_bytes =
         mc_min(schedule->choice->segment_bytes, MC_MAX_SCRATCH / 4) / mc_max(task->growth, 1);
     plan->segments = mc_max(mc_divide_up(plan->bytes, plan->segment_bytes), 1);
@@ -255,7 +255,7 @@ static void plan_packed(mc_schedule *schedule) {
     size_t rounding = (size_t)task->topology->size * task->element;
     plan->slot_bytes = mc_min(plan->bytes, plan->segment_bytes + rounding);
     unsigned phases = MC_PHASE(MC_HOST_IN) | MC_PHASE(MC_PAIR_IN) | MC_PHASE(MC_PAIR_OUT) |
-                      MC_PHASE(folds(task) ? MC_DOWN : MC_UP) | MC_PHASE(MC_UNPACK);
+                      MC_PHASE(reduces(task) ? MC_DOWN : MC_UP) | MC_PHASE(MC_UNPACK);
     mc_butterfly_plan(schedule, phases | (task->topology->most > 1 ? MC_PHASE(MC_HOST_OUT) : 0));
 }
 

@@ -50,12 +50,12 @@ static void serve_host(const mc_task *task, mc_round *round) {
     }
     mc_host_step shape = {.sources = local_group(topology, sources_of(task)),
                           .readers = local_group(topology, readers_of(task)),
-                          .personal = is_all_to_all(task) || sources_of(task) != MC_EVERYONE};
+                          .per_peer = is_all_to_all(task) || sources_of(task) != MC_EVERYONE};
     mc_host_spans spans = mc_add_host_step(round, shape, members, in, out);
     for (int local = 0; spans.in && local < members; local++) {
         int member = mc_topology_member(topology, host, local);
         if (gives(task, rank, member))
-            spans.in[shape.personal ? local : 0] = mc_block(&task->in, member);
+            spans.in[shape.per_peer ? local : 0] = mc_block(&task->in, member);
         if (gives(task, member, rank))
             spans.out[local] = mc_block(&task->out, member);
     }

@@ -7,9 +7,9 @@
 
 /* A rank's place in the hypercube of hosts: see cube.h. */
 typedef struct mc_cube {
-    int levels, pairs, lanes;
+    int levels, pairs, rails;
     int host, local, members;
-    int lane;        /* MC_NOBODY if this rank carries none */
+    int rail;        /* MC_NOBODY if this rank carries none */
     int corner;      /* shared with `twin` */
     int twin;        /* the other host of a pair, or MC_NOBODY */
     bool represents; /* this host stands for its corner */

@@ -46,9 +46,9 @@ void mc_add_receive(mc_round *round, int peer, mc_place to, size_t bytes) {
     add(round, MC_STEP_RECEIVE, peer, to, to, bytes);
 }
 
-void mc_add_fold(mc_round *round, int peer, bool peer_first, mc_place from, mc_place to,
-                 size_t bytes) {
-    mc_step *step = add(round, MC_STEP_FOLD, peer, from, to, bytes);
+void mc_add_reduce(mc_round *round, int peer, bool peer_first, mc_place from, mc_place to,
+                   size_t bytes) {
+    mc_step *step = add(round, MC_STEP_REDUCE, peer, from, to, bytes);
     if (step)
         step->peer_first = peer_first;
 }
@@ -61,8 +61,8 @@ void mc_declare(mc_round *round, size_t bytes) {
 mc_host_spans mc_add_host_step(mc_round *round, mc_host_step shape, int members, mc_place from,
                                mc_place to) {
     shape.in = round->span_count;
-    shape.out = shape.in + (shape.personal ? (size_t)members : 1);
-    size_t end = shape.out + (shape.folds ? 1 : (size_t)members);
+    shape.out = shape.in + (shape.per_peer ? (size_t)members : 1);
+    size_t end = shape.out + (shape.reduces ? 1 : (size_t)members);
     round->out_of_memory |= !mc_grow(&round->spans, &round->span_capacity, end, sizeof(mc_span));
     mc_step *step = add(round, MC_STEP_HOST, MC_NOBODY, from, to, 0);
     if (!step)

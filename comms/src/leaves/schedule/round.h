@@ -23,8 +23,8 @@ void mc_add_copy(mc_round *round, mc_place from, mc_place to, size_t bytes);
 
 void mc_add_send(mc_round *round, int peer, mc_place from, size_t bytes);
 void mc_add_receive(mc_round *round, int peer, mc_place to, size_t bytes);
-void mc_add_fold(mc_round *round, int peer, bool peer_first, mc_place from, mc_place to,
-                 size_t bytes);
+void mc_add_reduce(mc_round *round, int peer, bool peer_first, mc_place from, mc_place to,
+                   size_t bytes);
 
 /* The message just added is part of a block of `bytes`. */
 void mc_declare(mc_round *round, size_t bytes);

@@ -30,9 +30,9 @@ typedef struct mc_task {
     /* As in mc_exchange. In an equal-count call, a buffer that this rank ignores still has its
      * shape; in a variable-count call, it is empty. The bases are not used. */
     mc_blocks in, out;
-    size_t element; /* a fold may be cut only between elements */
+    size_t element; /* a reduction may be cut only between elements */
     bool in_place;  /* as comms.h defines it. Other ranks may differ */
-    /* Unless 0: the call folds in another type, whose elements are this many times as long. Only
+    /* Unless 0: the call reduces in another type, whose elements are this many times as long. Only
      * copies may touch the caller's buffers then, each element once: from `in` to scratch, which
      * converts it, and from scratch to `out`, which finishes it. The executor scales every offset
      * and length in scratch. The same on every rank. */
@@ -54,17 +54,17 @@ typedef enum mc_step_kind {
     MC_STEP_COPY,    /* from -> to; they do not overlap */
     MC_STEP_SEND,    /* from -> peer */
     MC_STEP_RECEIVE, /* peer -> to */
-    MC_STEP_FOLD,    /* peer's message and `from` -> to, which is `from` or does not overlap it */
+    MC_STEP_REDUCE,  /* peer's message and `from` -> to, which is `from` or does not overlap it */
     MC_STEP_HOST     /* an exchange among this host's members, from `from` to `to` */
 } mc_step_kind;
 
 /* Sources offer blocks to readers, themselves included. Ranks are local, and spans are relative to
  * the step's places. A rank's block for itself may be in place; a reader's output overlaps its
- * input in no other way, except in a personal copy with the same places and spans on both sides. */
+ * input in no other way, except in a per-peer copy with the same places and spans on both sides. */
 typedef struct mc_host_step {
     int sources, readers; /* MC_EVERYONE, or one member */
-    bool personal;        /* `in` has a span for each member; otherwise one for all */
-    bool folds;           /* everyone's blocks, in order, into one span; otherwise one a member */
+    bool per_peer;        /* `in` has a span for each member; otherwise one for all */
+    bool reduces;         /* everyone's blocks, in order, into one span; otherwise one a member */
     size_t in, out;       /* where these spans start in the round's; unused ones are empty */
 } mc_host_step;
 
@@ -76,7 +76,7 @@ typedef struct mc_step {
     /* Both ends of a message must agree on this. Where only the two of them know a block's length,
      * it is that of the whole block, so that counts are checked pair by pair; otherwise `bytes`. */
     size_t declared;
-    bool peer_first; /* in a fold, the peer's value is the left operand */
+    bool peer_first; /* in a reduction, the peer's value is the left operand */
     mc_host_step host;
 } mc_step;
 

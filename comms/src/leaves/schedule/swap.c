@@ -14,8 +14,8 @@ static bool next_round(mc_schedule *schedule, mc_round *round) {
     int peer = 1 - task->rank;
     mc_span theirs = mc_block(&task->in, peer), mine = mc_block(&task->in, task->rank);
     mc_add_send(round, peer, (mc_place){MC_IN, theirs.offset}, theirs.bytes);
-    mc_add_fold(round, peer, peer < task->rank, (mc_place){MC_IN, mine.offset},
-                (mc_place){MC_OUT, 0}, mine.bytes);
+    mc_add_reduce(round, peer, peer < task->rank, (mc_place){MC_IN, mine.offset},
+                  (mc_place){MC_OUT, 0}, mine.bytes);
     return true;
 }
 

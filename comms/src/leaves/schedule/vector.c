@@ -1,6 +1,6 @@
 /* All-reduce, reduce, broadcast and barrier: the butterflies over one vector.
  *
- * mc_tree sends a lane's whole slice at each level: recursive doubling, or a binomial tree to or
+ * mc_tree sends a rail's whole slice at each level: recursive doubling, or a binomial tree to or
  * from the root. mc_halving sends half as much at each level down, and collects the parts on the
  * way up: twice the rounds, but each byte crosses about twice however many hosts there are. */
 #include "leaves/schedule/butterfly.h"
@@ -14,7 +14,7 @@ typedef struct segment {
     bool halves, exchanges;
     mc_place in, out;
     mc_place work;  /* where the result forms: `out` if possible */
-    mc_place spare; /* an exchange cannot fold into what it is sending, so it alternates */
+    mc_place spare; /* an exchange cannot reduction into what it is sending, so it alternates */
 } segment;
 
 static bool is_rooted(const mc_task *task) {
@@ -37,28 +37,28 @@ static bool exchanges(const mc_schedule *schedule) {
     return !halves(schedule) && !is_rooted(&schedule->task);
 }
 
-/* What `corners` corners of a lane, from `first` on, are left with after halving. */
-static mc_span share_of(const segment *s, int lane, int first, int corners) {
-    size_t parts = (size_t)s->cube->lanes << s->cube->levels;
+/* What `corners` corners of a rail, from `first` on, are left with after halving. */
+static mc_span share_of(const segment *s, int rail, int first, int corners) {
+    size_t parts = (size_t)s->cube->rails << s->cube->levels;
     if ((size_t)corners == parts)
         return (mc_span){0, s->bytes};
     size_t element = s->task->element, elements = s->bytes / element;
-    size_t part = ((size_t)lane << s->cube->levels) + (size_t)first;
+    size_t part = ((size_t)rail << s->cube->levels) + (size_t)first;
     size_t start = elements * part / parts, end = elements * (part + (size_t)corners) / parts;
     return (mc_span){start * element, (end - start) * element};
 }
 
-static mc_span slice_of(const segment *s, int lane) {
-    return lane == MC_NOBODY ? (mc_span){0, 0} : share_of(s, lane, 0, mc_cube_corners(s->cube));
+static mc_span slice_of(const segment *s, int rail) {
+    return rail == MC_NOBODY ? (mc_span){0, 0} : share_of(s, rail, 0, mc_cube_corners(s->cube));
 }
 
 /* What `corner` answers for once `level` has been passed on the way down. */
 static mc_span kept_by(const segment *s, int corner, int level) {
     int bit = mc_cube_bit(s->cube, level);
-    return s->halves ? share_of(s, s->cube->lane, corner & -bit, bit) : slice_of(s, s->cube->lane);
+    return s->halves ? share_of(s, s->cube->rail, corner & -bit, bit) : slice_of(s, s->cube->rail);
 }
 
-/* Where the fold of `level` goes. Level -1 is all that comes before the first. */
+/* Where the reduction of `level` goes. Level -1 is all that comes before the first. */
 static mc_place target_of(const segment *s, int level) {
     return s->exchanges && (s->cube->levels - level) % 2 == 0 ? s->spare : s->work;
 }
@@ -75,8 +75,8 @@ static mc_place result(const segment *s) {
     return s->task->kind == MC_BROADCAST && s->task->rank == s->task->root ? s->in : s->work;
 }
 
-static int carrier(const segment *s, int lane) {
-    return mc_cube_carrier(s->cube, s->task->topology, s->cube->host, lane);
+static int carrier(const segment *s, int rail) {
+    return mc_cube_carrier(s->cube, s->task->topology, s->cube->host, rail);
 }
 
 static void send(const segment *s, int peer, mc_place from, mc_span span) {
@@ -87,16 +87,16 @@ static void receive(const segment *s, int peer, mc_span span) {
     mc_add_receive(s->round, peer, mc_past(s->work, span.offset), span.bytes);
 }
 
-static void fold(const segment *s, int peer, bool peer_first, mc_place from, mc_place to,
-                 mc_span span) {
+static void reduce(const segment *s, int peer, bool peer_first, mc_place from, mc_place to,
+                   mc_span span) {
     if (s->task->kind == MC_BARRIER)
         receive(s, peer, span);
     else
-        mc_add_fold(s->round, peer, peer_first, mc_past(from, span.offset),
-                    mc_past(to, span.offset), span.bytes);
+        mc_add_reduce(s->round, peer, peer_first, mc_past(from, span.offset),
+                      mc_past(to, span.offset), span.bytes);
 }
 
-static void fold_within_host(const segment *s) {
+static void reduce_within_host(const segment *s) {
     const mc_cube *cube = s->cube;
     mc_place from = s->in, to = target_of(s, -1);
     if (s->task->growth) {
@@ -106,15 +106,15 @@ static void fold_within_host(const segment *s) {
     if (cube->members == 1)
         return;
     mc_host_step shape = {.sources = MC_EVERYONE,
-                          .readers = cube->lanes > 1 ? MC_EVERYONE : carrier(s, 0),
-                          .personal = cube->lanes > 1,
-                          .folds = s->task->kind != MC_BARRIER};
+                          .readers = cube->rails > 1 ? MC_EVERYONE : carrier(s, 0),
+                          .per_peer = cube->rails > 1,
+                          .reduces = s->task->kind != MC_BARRIER};
     mc_host_spans spans = mc_add_host_step(s->round, shape, cube->members, from, to);
     if (!spans.in)
         return;
-    for (int lane = 0; lane < cube->lanes; lane++)
-        spans.in[shape.personal ? carrier(s, lane) : 0] = slice_of(s, lane);
-    spans.out[0] = slice_of(s, cube->lane);
+    for (int rail = 0; rail < cube->rails; rail++)
+        spans.in[shape.per_peer ? carrier(s, rail) : 0] = slice_of(s, rail);
+    spans.out[0] = slice_of(s, cube->rail);
 }
 
 static void broadcast_within_host(const segment *s) {
@@ -133,23 +133,23 @@ static void broadcast_within_host(const segment *s) {
         spans.in[0].bytes = s->bytes;
 }
 
-static void collect_lanes(const segment *s, int readers) {
+static void collect_rails(const segment *s, int readers) {
     const mc_cube *cube = s->cube;
-    mc_host_step shape = {.sources = cube->lanes > 1 ? MC_EVERYONE : carrier(s, 0),
+    mc_host_step shape = {.sources = cube->rails > 1 ? MC_EVERYONE : carrier(s, 0),
                           .readers = readers};
     mc_host_spans spans = mc_add_host_step(s->round, shape, cube->members, s->work, s->work);
     if (!spans.in)
         return;
-    spans.in[0] = slice_of(s, cube->lane);
-    for (int lane = 0; lane < cube->lanes && mc_among(readers, cube->local); lane++)
-        spans.out[carrier(s, lane)] = slice_of(s, lane);
+    spans.in[0] = slice_of(s, cube->rail);
+    for (int rail = 0; rail < cube->rails && mc_among(readers, cube->local); rail++)
+        spans.out[carrier(s, rail)] = slice_of(s, rail);
 }
 
-/* A root that is the only lane serves the other hosts before its own. */
+/* A root that is the only rail serves the other hosts before its own. */
 static void host_in(const segment *s) {
     if (s->task->kind != MC_BROADCAST)
-        fold_within_host(s);
-    else if (s->cube->host == s->cube->root_host && s->cube->lanes > 1)
+        reduce_within_host(s);
+    else if (s->cube->host == s->cube->root_host && s->cube->rails > 1)
         broadcast_within_host(s);
 }
 
@@ -157,26 +157,26 @@ static void host_out(const segment *s) {
     const mc_cube *cube = s->cube;
     bool with_root = cube->host == cube->root_host;
     if (s->task->kind == MC_REDUCE) {
-        if (with_root && cube->lanes > 1)
-            collect_lanes(s, cube->root_local);
+        if (with_root && cube->rails > 1)
+            collect_rails(s, cube->root_local);
     } else if (with_root) {
-        if (cube->lanes == 1)
+        if (cube->rails == 1)
             broadcast_within_host(s);
     } else if (cube->members > 1) {
-        collect_lanes(s, MC_EVERYONE);
+        collect_rails(s, MC_EVERYONE);
     }
 }
 
 static void cross_pair(const segment *s, bool inward) {
     const mc_cube *cube = s->cube;
-    if (cube->twin == MC_NOBODY || cube->lane == MC_NOBODY)
+    if (cube->twin == MC_NOBODY || cube->rail == MC_NOBODY)
         return;
     int twin = mc_cube_twin(cube, s->task->topology);
-    mc_span slice = slice_of(s, cube->lane);
+    mc_span slice = slice_of(s, cube->rail);
     if (inward != cube->represents)
         send(s, twin, inward ? host_value(s) : result(s), slice);
     else if (inward)
-        fold(s, twin, cube->twin < cube->host, host_value(s), target_of(s, -1), slice);
+        reduce(s, twin, cube->twin < cube->host, host_value(s), target_of(s, -1), slice);
     else
         receive(s, twin, slice);
 }
@@ -210,7 +210,7 @@ static void spread_down(const segment *s, int level) {
         receive(s, c.peer, c.mine);
 }
 
-static void fold_down(const segment *s, int level) {
+static void reduce_down(const segment *s, int level) {
     crossing c = crossing_at(s, level);
     bool one_way = !s->halves && !s->exchanges;
     if (one_way && !c.earlier)
@@ -223,7 +223,7 @@ static void fold_down(const segment *s, int level) {
     if (!one_way || !c.root_side)
         send(s, c.peer, from, c.theirs);
     if (!one_way || c.root_side)
-        fold(s, c.peer, c.peer_first, from, to, c.mine);
+        reduce(s, c.peer, c.peer_first, from, to, c.mine);
 }
 
 static void collect_up(const segment *s, int level) {
@@ -272,7 +272,7 @@ static void write_stage(const mc_schedule *schedule, const mc_stage *stage, mc_r
         break;
     case MC_DOWN:
         if (mc_cube_crosses(s.cube))
-            (s.task->kind == MC_BROADCAST ? spread_down : fold_down)(&s, stage->level);
+            (s.task->kind == MC_BROADCAST ? spread_down : reduce_down)(&s, stage->level);
         break;
     case MC_UP:
         if (mc_cube_crosses(s.cube))
@@ -308,14 +308,14 @@ static size_t longest_segment(const mc_schedule *schedule) {
     size_t wanted = schedule->choice->segment_bytes;
     size_t vectors = (size_t)(task->growth || task->kind == MC_REDUCE) + exchanges(schedule);
     if (vectors == 0)
-        return wanted * (size_t)schedule->plan.cube.lanes;
+        return wanted * (size_t)schedule->plan.cube.rails;
     return mc_min(wanted, MC_MAX_SCRATCH / 4) / vectors / mc_max(task->growth, 1);
 }
 
 static void plan_vector(mc_schedule *schedule) {
     const mc_task *task = &schedule->task;
     mc_outline *plan = &schedule->plan;
-    mc_cube_init(&plan->cube, task, schedule->choice->all_lanes, is_rooted(task), true);
+    mc_cube_init(&plan->cube, task, schedule->choice->all_rails, is_rooted(task), true);
     size_t longest = longest_segment(schedule);
     plan->segments = 1;
     plan->segment_bytes = plan->bytes;

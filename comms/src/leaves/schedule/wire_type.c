@@ -22,18 +22,19 @@ static bool wraps(const mc_conversion *conversion) {
 void mc_to_wire(const mc_conversion *conversion, void *wire, const void *in, size_t count) {
     const mc_kernels *kernels = conversion->kernels;
     double factor = conversion->op == MC_PREMUL_SUM ? conversion->factor : 1;
-    mc_fold fold = {.in = &in, .factors = &factor, .inputs = 1, .count = count, .out = wire};
+    mc_reduce_args reduce = {
+        .in = &in, .factors = &factor, .inputs = 1, .count = count, .out = wire};
     if (wraps(conversion))
-        kernels->fold[conversion->type][MC_PREMUL_SUM](&fold);
+        kernels->reduce[conversion->type][MC_PREMUL_SUM](&reduce);
     else
-        kernels->to_terms[conversion->type](&fold);
+        kernels->to_terms[conversion->type](&reduce);
 }
 
 void mc_from_wire(const mc_conversion *conversion, void *out, const void *wire, size_t count) {
     int divisor = conversion->op == MC_AVG ? conversion->ranks : 1;
-    mc_fold fold = {.in = &wire, .inputs = divisor, .count = count, .out = out};
+    mc_reduce_args reduce = {.in = &wire, .inputs = divisor, .count = count, .out = out};
     if (!wraps(conversion))
-        conversion->kernels->from_sums[conversion->type](&fold);
+        conversion->kernels->from_sums[conversion->type](&reduce);
     else if (count)
         memcpy(out, wire, count << mc_types[conversion->type].size_log2);
 }

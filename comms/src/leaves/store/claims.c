@@ -8,10 +8,10 @@
 #define PREFIX "meshcomms/"
 #define EPOCH_DIGITS 16
 
-typedef struct mc_bootstrap {
-    struct mc_bootstrap *older;
-    mc_value *memory, *objection;
-    bool has_failed, has_verdict, is_led_locally;
+typedef struct mc_claimed_bootstrap {
+    struct mc_claimed_bootstrap *older;
+    mc_value *memory, *error_record;
+    bool has_failed, has_outcome, is_led_locally;
     uint32_t size;
     size_t name_bytes;
     char scope[MC_STORE_KEY_BYTES + EPOCH_DIGITS]; /* "meshcomms/NAME/EPOCH/" */
@@ -43,32 +43,32 @@ static note parse(const mc_claims *claims, const char *key) {
                   rank ? strtoul(rank + 1, NULL, 10) : 0};
 }
 
-static void fail(bootstrap *failing, const mc_objection *objection) {
-    if (failing->has_failed || failing->has_verdict)
+static void fail(bootstrap *failing, const mc_error_record *error_record) {
+    if (failing->has_failed || failing->has_outcome)
         return;
     failing->has_failed = true;
-    memcpy(failing->objection->data, objection, sizeof *objection);
+    memcpy(failing->error_record->data, error_record, sizeof *error_record);
 }
 
 static mc_status refuse_duplicate(bootstrap *of, int rank) {
-    mc_objection objection = mc_duplicate_objection(rank);
-    fail(of, &objection);
+    mc_error_record error_record = mc_duplicate_rank_error(rank);
+    fail(of, &error_record);
     return MC_MISMATCH;
 }
 
 static mc_status begin(mc_claims *claims, mc_writer writer, const char *scope, size_t name_bytes,
                        uint32_t size) {
     mc_value *memory = mc_value_new(claims->table, sizeof(bootstrap) + size * sizeof(uint64_t));
-    mc_value *objection = mc_value_new(claims->table, sizeof(mc_objection));
-    if (!memory || !objection) {
+    mc_value *error_record = mc_value_new(claims->table, sizeof(mc_error_record));
+    if (!memory || !error_record) {
         mc_value_release(claims->table, memory);
-        mc_value_release(claims->table, objection);
+        mc_value_release(claims->table, error_record);
         return MC_OUT_OF_MEMORY;
     }
     bootstrap *made = memset(memory->data, 0, memory->bytes);
     made->older = claims->newest;
     made->memory = memory;
-    made->objection = objection;
+    made->error_record = error_record;
     made->is_led_locally = writer.is_local;
     made->size = size;
     made->name_bytes = name_bytes;
@@ -82,16 +82,16 @@ static mc_status begin(mc_claims *claims, mc_writer writer, const char *scope, s
 }
 
 /* The key's first `name_bytes` are "meshcomms/NAME/". */
-static mc_status invite(mc_claims *claims, mc_writer writer, const char *key, size_t name_bytes,
-                        const mc_value *value) {
-    mc_invitation invitation;
-    if (value->bytes != sizeof invitation)
+static mc_status publish_epoch(mc_claims *claims, mc_writer writer, const char *key,
+                               size_t name_bytes, const mc_value *value) {
+    mc_epoch_record epoch_record;
+    if (value->bytes != sizeof epoch_record)
         return MC_MISMATCH;
-    memcpy(&invitation, value->data, sizeof invitation);
-    if (invitation.size < 1 || invitation.size > MC_MAX_RANKS)
+    memcpy(&epoch_record, value->data, sizeof epoch_record);
+    if (epoch_record.size < 1 || epoch_record.size > MC_MAX_RANKS)
         return MC_MISMATCH;
     char scope[sizeof claims->newest->scope] = "";
-    snprintf(scope, sizeof scope, "%.*s%016" PRIx64 "/", (int)name_bytes, key, invitation.epoch);
+    snprintf(scope, sizeof scope, "%.*s%016" PRIx64 "/", (int)name_bytes, key, epoch_record.epoch);
     bootstrap *last = NULL;
     for (bootstrap *at = claims->newest; at; at = at->older) {
         size_t bytes = strlen(at->scope);
@@ -105,18 +105,18 @@ static mc_status invite(mc_claims *claims, mc_writer writer, const char *key, si
     }
     /* Two leaders on one side of the local socket may be a process that died and its replacement.
      */
-    if (last && !last->has_verdict && last->is_led_locally != writer.is_local) {
+    if (last && !last->has_outcome && last->is_led_locally != writer.is_local) {
         refuse_duplicate(last, 0);
         if (!writer.is_local)
             return MC_MISMATCH;
-        claims->next = mc_duplicate_objection(0);
+        claims->next = mc_duplicate_rank_error(0);
     }
-    return begin(claims, writer, scope, name_bytes, invitation.size);
+    return begin(claims, writer, scope, name_bytes, epoch_record.size);
 }
 
-static bool is_success(const mc_value *verdict) {
-    mc_verdict head = {.status = MC_OK};
-    memcpy(&head, verdict->data, verdict->bytes < sizeof head ? verdict->bytes : sizeof head);
+static bool is_success(const mc_value *outcome) {
+    mc_outcome head = {.status = MC_OK};
+    memcpy(&head, outcome->data, outcome->bytes < sizeof head ? outcome->bytes : sizeof head);
     return head.status == MC_OK;
 }
 
@@ -124,7 +124,7 @@ mc_status mc_claims_write(mc_claims *claims, mc_writer writer, const char *key,
                           const mc_value *value) {
     const char *last_slash = strrchr(key, '/');
     if (strncmp(key, PREFIX, strlen(PREFIX)) == 0 && strcmp(last_slash, "/invitation") == 0)
-        return invite(claims, writer, key, (size_t)(last_slash + 1 - key), value);
+        return publish_epoch(claims, writer, key, (size_t)(last_slash + 1 - key), value);
     note parsed = parse(claims, key);
     bootstrap *of = parsed.of;
     /* A rank that disagrees about the size objects without a claim. */
@@ -145,7 +145,7 @@ mc_status mc_claims_write(mc_claims *claims, mc_writer writer, const char *key,
     if (*claimant != writer.client)
         return is_claim ? refuse_duplicate(of, (int)parsed.rank) : MC_MISMATCH;
     if (is_kind(&parsed, "verdict") && parsed.rank == 0) {
-        of->has_verdict = true;
+        of->has_outcome = true;
         claims->has_met |= is_success(value);
     }
     return MC_OK;
@@ -159,25 +159,25 @@ uint32_t mc_claims_readable(const mc_claims *claims, uint64_t client, const char
         bool is_own = parsed.rank < of->size && of->claimants[parsed.rank] == client;
         return is_own || of->claimants[0] == client ? value->bytes : 0;
     }
-    if (!is_kind(&parsed, "verdict") || value->bytes <= sizeof(mc_verdict) || !is_success(value))
+    if (!is_kind(&parsed, "verdict") || value->bytes <= sizeof(mc_outcome) || !is_success(value))
         return value->bytes;
     for (uint32_t rank = 0; rank < of->size; rank++)
         if (of->claimants[rank] == client)
             return value->bytes;
-    /* Enough for the next bootstrap's rank to see that this invitation is spent. */
-    return sizeof(mc_verdict);
+    /* Enough for the next bootstrap's rank to see that this epoch record is spent. */
+    return sizeof(mc_outcome);
 }
 
-mc_value *mc_claims_objection(const mc_claims *claims, const char *key) {
+mc_value *mc_claims_error_record(const mc_claims *claims, const char *key) {
     note parsed = parse(claims, key);
-    return is_kind(&parsed, "objection") && parsed.of->has_failed ? parsed.of->objection : NULL;
+    return is_kind(&parsed, "objection") && parsed.of->has_failed ? parsed.of->error_record : NULL;
 }
 
-void mc_claims_fail_all(mc_claims *claims, const mc_objection *objection) {
+void mc_claims_fail_all(mc_claims *claims, const mc_error_record *error_record) {
     if (!claims->newest)
-        claims->next = *objection;
+        claims->next = *error_record;
     for (bootstrap *at = claims->newest; at; at = at->older)
-        fail(at, objection);
+        fail(at, error_record);
 }
 
 bool mc_claims_has_rank(const mc_claims *claims, uint32_t rank) {
@@ -189,7 +189,7 @@ void mc_claims_free(mc_claims *claims) {
     while (claims->newest) {
         bootstrap *freed = claims->newest;
         claims->newest = freed->older;
-        mc_value_release(claims->table, freed->objection);
+        mc_value_release(claims->table, freed->error_record);
         mc_value_release(claims->table, freed->memory);
     }
 }

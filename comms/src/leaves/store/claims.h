@@ -1,9 +1,9 @@
 /* Who may read and write the keys of a bootstrap, whose values hold the ranks' addresses.
  *
- * An invitation claims rank 0 of its bootstrap, and a first card any other rank. A claim lasts as
- * long as the store. Only a rank's claimant writes its keys, only rank 0 reads others' cards, and
- * only claimants read a verdict's cards. A second claim to a rank fails the bootstrap, by an
- * objection that nobody can replace. Only the server's thread uses this. */
+ * An epoch record claims rank 0 of its bootstrap, and a first peer info any other rank. A claim
+ * lasts as long as the store. Only a rank's claimant writes its keys, only rank 0 reads others'
+ * peer infos, and only claimants read a outcome's peer infos. A second claim to a rank fails the
+ * bootstrap, by an error record that nobody can replace. Only the server's thread uses this. */
 #ifndef MC_LEAVES_STORE_CLAIMS_H
 #define MC_LEAVES_STORE_CLAIMS_H
 
@@ -14,9 +14,9 @@
 
 typedef struct mc_claims {
     mc_table *table; /* whose budget they share */
-    struct mc_bootstrap *newest;
-    mc_objection next; /* if it has a status, the next bootstrap fails with it */
-    bool has_met;      /* all the ranks of some bootstrap have come */
+    struct mc_claimed_bootstrap *newest;
+    mc_error_record next; /* if it has a status, the next bootstrap fails with it */
+    bool has_met;         /* all the ranks of some bootstrap have come */
 } mc_claims;
 
 typedef struct mc_writer {
@@ -32,16 +32,16 @@ mc_status mc_claims_write(mc_claims *claims, mc_writer writer, const char *key,
 uint32_t mc_claims_readable(const mc_claims *claims, uint64_t client, const char *key,
                             const mc_value *value);
 
-/* The store's own objection, if that takes the place of the key's value; or NULL. */
-mc_value *mc_claims_objection(const mc_claims *claims, const char *key);
+/* The store's own error record, if that takes the place of the key's value; or NULL. */
+mc_value *mc_claims_error_record(const mc_claims *claims, const char *key);
 
 /* Fails the bootstraps that are waiting for ranks, or if none has begun, the first. */
-void mc_claims_fail_all(mc_claims *claims, const mc_objection *objection);
+void mc_claims_fail_all(mc_claims *claims, const mc_error_record *error_record);
 
 /* Whether the newest bootstrap has a claim to this rank, or no such rank. */
 bool mc_claims_has_rank(const mc_claims *claims, uint32_t rank);
 
-/* Nobody else may hold an objection. */
+/* Nobody else may hold an error record. */
 void mc_claims_free(mc_claims *claims);
 
 #endif

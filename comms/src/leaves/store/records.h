@@ -1,4 +1,4 @@
-/* The values of a bootstrap that the built-in store reads or writes too. setup/meeting/notes.h
+/* The values of a bootstrap that the built-in store reads or writes too. setup/bootstrap/notes.h
  * describes the protocol. */
 #ifndef MC_LEAVES_STORE_RECORDS_H
 #define MC_LEAVES_STORE_RECORDS_H
@@ -7,30 +7,30 @@
 
 #include <stdio.h>
 
-typedef struct mc_invitation {
+typedef struct mc_epoch_record {
     uint32_t version, size;
     uint64_t epoch;
-} mc_invitation;
+} mc_epoch_record;
 
 /* MC_TIMEOUT has no text: only rank 0 knows who is absent. */
-typedef struct mc_objection {
+typedef struct mc_error_record {
     uint32_t status, rank;
     double timeout;
     char text[256];
-} mc_objection;
+} mc_error_record;
 
-/* An entry for each rank follows, and then the cards' bodies, or the error's text. */
-typedef struct mc_verdict {
+/* An entry for each rank follows, and then the peer infos' bodies, or the error's text. */
+typedef struct mc_outcome {
     uint32_t status, size;
-} mc_verdict;
+} mc_outcome;
 
-static inline mc_objection mc_duplicate_objection(int rank) {
-    mc_objection objection = {MC_MISMATCH, (uint32_t)rank, 0, ""};
-    snprintf(objection.text, sizeof objection.text,
+static inline mc_error_record mc_duplicate_rank_error(int rank) {
+    mc_error_record error_record = {MC_MISMATCH, (uint32_t)rank, 0, ""};
+    snprintf(error_record.text, sizeof error_record.text,
              "rank %d is a duplicate: it has joined twice (give each process its own RANK, and "
              "each job its own MESHCOMMS_JOB_ID)",
              rank);
-    return objection;
+    return error_record;
 }
 
 #endif

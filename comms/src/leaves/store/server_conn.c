@@ -130,9 +130,10 @@ static void report_other_host(mc_store_conns *all, const mc_store_conn *conn) {
     if (hello->processes != (uint32_t)all->launch->processes ||
         mc_claims_has_rank(&all->claims, hello->process))
         return;
-    mc_objection objection = {.status = MC_MISMATCH};
-    snprintf(objection.text, sizeof objection.text, MC_STORE_ONE_HOST_TEXT, (int)hello->process);
-    mc_claims_fail_all(&all->claims, &objection);
+    mc_error_record error_record = {.status = MC_MISMATCH};
+    snprintf(error_record.text, sizeof error_record.text, MC_STORE_ONE_HOST_TEXT,
+             (int)hello->process);
+    mc_claims_fail_all(&all->claims, &error_record);
 }
 
 static void admit(mc_store_conns *all, const mc_store_conn *conn,
@@ -148,8 +149,8 @@ static void admit(mc_store_conns *all, const mc_store_conn *conn,
         report_other_host(all, conn);
     } else if (hello->is_duplicate && hello->client != all->launch->client) {
         hello_reply->admission = MC_STORE_DUPLICATE;
-        mc_objection objection = mc_duplicate_objection(0);
-        mc_claims_fail_all(&all->claims, &objection);
+        mc_error_record error_record = mc_duplicate_rank_error(0);
+        mc_claims_fail_all(&all->claims, &error_record);
     }
 }
 
@@ -215,9 +216,9 @@ static bool handle_request(mc_store_conns *all, mc_store_conn *conn) {
         return request->bytes > 0 || handle_value(all, conn);
     }
     conn->wanted = request->bytes;
-    mc_value *objection = mc_claims_objection(&all->claims, request->key);
-    if (objection)
-        return send_reply(all, conn, MC_STORE_OK, objection);
+    mc_value *error_record = mc_claims_error_record(&all->claims, request->key);
+    if (error_record)
+        return send_reply(all, conn, MC_STORE_OK, error_record);
     bool waits = request->op == MC_STORE_AWAIT;
     mc_entry *entry = (waits ? mc_table_enter : mc_table_find)(&all->table, request->key);
     if (entry && entry->value)

@@ -4,17 +4,17 @@
 
 #include <stdlib.h>
 
-typedef struct mc_cards {
+typedef struct mc_peer_infos {
     char *data;
     size_t *offsets; /* for each rank, and one more */
-} mc_cards;
+} mc_peer_infos;
 
 /* A zeroed table is fine. */
-static inline void mc_cards_free(mc_cards *cards) {
-    free(cards->data);
-    free(cards->offsets);
-    cards->data = NULL;
-    cards->offsets = NULL;
+static inline void mc_peer_infos_free(mc_peer_infos *infos) {
+    free(infos->data);
+    free(infos->offsets);
+    infos->data = NULL;
+    infos->offsets = NULL;
 }
 
 #endif

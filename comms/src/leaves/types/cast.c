@@ -13,7 +13,7 @@
 #define INFINITE 0x7f800000
 #define QUIET_NAN 0x7fc00000
 
-static void widen_to_double(const mc_fold *fold) {
+static void widen_to_double(const mc_reduce_args *fold) {
     for (size_t i = 0; i < fold->count; i++) {
         float narrow;
         memcpy(&narrow, (const char *)fold->in[0] + i * sizeof narrow, sizeof narrow);
@@ -23,7 +23,7 @@ static void widen_to_double(const mc_fold *fold) {
 }
 
 /* Rounding to odd keeps what a second rounding, to a far narrower type, needs to know. */
-static inline void narrow_doubles(const mc_fold *fold, bool to_odd) {
+static inline void narrow_doubles(const mc_reduce_args *fold, bool to_odd) {
     for (size_t i = 0; i < fold->count; i++) {
         double wide;
         memcpy(&wide, (const char *)fold->in[0] + i * sizeof wide, sizeof wide);
@@ -36,11 +36,11 @@ static inline void narrow_doubles(const mc_fold *fold, bool to_odd) {
     }
 }
 
-static void narrow_to_nearest(const mc_fold *fold) {
+static void narrow_to_nearest(const mc_reduce_args *fold) {
     narrow_doubles(fold, false);
 }
 
-static void narrow_to_odd(const mc_fold *fold) {
+static void narrow_to_odd(const mc_reduce_args *fold) {
     narrow_doubles(fold, true);
 }
 
@@ -61,9 +61,10 @@ static void drop_nan_payloads(int32_t *to, const char *from, size_t count) {
 static void to_floats(const mc_kernels *kernels, void *floats, const void *from, mc_type type,
                       size_t count, bool is_final) {
     const double one = 1;
-    mc_fold fold = {.in = &from, .factors = &one, .inputs = 1, .count = count, .out = floats};
+    mc_reduce_args fold = {
+        .in = &from, .factors = &one, .inputs = 1, .count = count, .out = floats};
     if (type == MC_FLOAT64)
-        mc_fold_in_default_mode(is_final ? narrow_to_nearest : narrow_to_odd, &fold);
+        mc_reduce_in_default_mode(is_final ? narrow_to_nearest : narrow_to_odd, &fold);
     else
         kernels->to_terms[type](&fold);
 }
@@ -81,16 +82,16 @@ void mc_cast(const mc_kernels *kernels, void *to, mc_type to_type, const void *f
     int32_t floats[AT_A_TIME];
     for (size_t done = 0; done < count; done += AT_A_TIME) {
         const void *in = (const char *)from + done * mc_type_size(from_type);
-        mc_fold fold = {.in = &in,
-                        .inputs = 1,
-                        .count = mc_min(count - done, AT_A_TIME),
-                        .out = (char *)to + done * mc_type_size(to_type)};
+        mc_reduce_args fold = {.in = &in,
+                               .inputs = 1,
+                               .count = mc_min(count - done, AT_A_TIME),
+                               .out = (char *)to + done * mc_type_size(to_type)};
         if (from_type != MC_FLOAT32) {
             to_floats(kernels, floats, in, from_type, fold.count, false);
             in = floats;
         }
         if (to_type == MC_FLOAT64) {
-            mc_fold_in_default_mode(widen_to_double, &fold);
+            mc_reduce_in_default_mode(widen_to_double, &fold);
         } else {
             drop_nan_payloads(floats, in, fold.count);
             in = floats;

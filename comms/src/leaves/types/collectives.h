@@ -39,9 +39,9 @@ typedef struct mc_shape {
     const char *name;
     bool from_root; /* only the root sends */
     bool to_root;   /* only the root receives */
-    bool personal;  /* `in` has a block for each rank */
+    bool per_peer;  /* `in` has a block for each rank */
     bool collects;  /* `out` has a block from each rank */
-    bool folds;
+    bool reduces;
     bool variable; /* blocks differ in size */
 } mc_shape;
 
@@ -51,20 +51,20 @@ typedef struct mc_shape {
 static inline __attribute__((always_inline)) mc_shape mc_shape_of(unsigned kind) {
     static const mc_shape shapes[] = {
         [MC_BARRIER] = {"barrier", .collects = true},
-        [MC_ALL_REDUCE] = {"all_reduce", .folds = true},
-        [MC_REDUCE] = {"reduce", .to_root = true, .folds = true},
+        [MC_ALL_REDUCE] = {"all_reduce", .reduces = true},
+        [MC_REDUCE] = {"reduce", .to_root = true, .reduces = true},
         [MC_BROADCAST] = {"broadcast", .from_root = true},
         [MC_ALL_GATHER] = {"all_gather", .collects = true},
-        [MC_REDUCE_SCATTER] = {"reduce_scatter", .personal = true, .folds = true},
-        [MC_ALL_TO_ALL] = {"all_to_all", .personal = true, .collects = true},
+        [MC_REDUCE_SCATTER] = {"reduce_scatter", .per_peer = true, .reduces = true},
+        [MC_ALL_TO_ALL] = {"all_to_all", .per_peer = true, .collects = true},
         [MC_GATHER] = {"gather", .to_root = true, .collects = true},
-        [MC_SCATTER] = {"scatter", .from_root = true, .personal = true},
+        [MC_SCATTER] = {"scatter", .from_root = true, .per_peer = true},
         [MC_ALL_GATHER_V] = {"all_gather_v", .collects = true, .variable = true},
-        [MC_REDUCE_SCATTER_V] = {"reduce_scatter_v", .personal = true, .folds = true,
+        [MC_REDUCE_SCATTER_V] = {"reduce_scatter_v", .per_peer = true, .reduces = true,
                                  .variable = true},
-        [MC_ALL_TO_ALL_V] = {"all_to_all_v", .personal = true, .collects = true, .variable = true},
+        [MC_ALL_TO_ALL_V] = {"all_to_all_v", .per_peer = true, .collects = true, .variable = true},
         [MC_GATHER_V] = {"gather_v", .to_root = true, .collects = true, .variable = true},
-        [MC_SCATTER_V] = {"scatter_v", .from_root = true, .personal = true, .variable = true},
+        [MC_SCATTER_V] = {"scatter_v", .from_root = true, .per_peer = true, .variable = true},
         [MC_SPLIT] = {"split", .collects = true},
         [MC_WINDOW_CREATE] = {"window_create", .collects = true},
         [MC_WINDOW_FREE] = {"window_free", .collects = true},
@@ -83,7 +83,7 @@ static inline __attribute__((always_inline)) mc_shape mc_shape_of(unsigned kind)
 static inline bool mc_kind_pairs_counts(unsigned kind) {
     mc_shape shape = mc_shape_of(kind);
     return shape.variable &&
-           (shape.from_root || shape.to_root || (shape.personal && shape.collects));
+           (shape.from_root || shape.to_root || (shape.per_peer && shape.collects));
 }
 
 /* Whether every rank passes the same array of counts. Across hosts, where ranks forward each

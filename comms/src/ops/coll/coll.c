@@ -1,7 +1,7 @@
 #include "ops/coll/coll.h"
 
 #include "core/submit.h"
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -61,23 +61,23 @@ mc_status mc_run_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *c
     if (status != MC_OK)
         return status;
     exchange->call = comm->coll->next_call++;
-    mc_host *host = comm->host;
+    mc_shm *shm = comm->shm;
     /* With nothing ahead of it, a short call ends here, without ever becoming a request. */
     if (comm->port || !rt_list_empty(comm->coll->queue) || comm->error.status != MC_OK ||
-        !mc_exchange_post(host, exchange))
+        !mc_exchange_post(shm, exchange))
         return await_exchange(comm, exchange, call, mc_ticks());
     /* Recorded now, while the slots are on their way between the cores. */
     mc_recorder *recorder = &comm->recorder;
     mc_entry *entry = mc_recorder_next(recorder);
     mc_entry_for_exchange(entry, exchange, comm->size);
     entry->start = entry->end = mc_ticks();
-    if (mc_exchange_advance(host, exchange, comm->crowded ? 0 : MC_SLOT_POLLS) != MC_FINISHED)
+    if (mc_exchange_advance(shm, exchange, comm->oversubscribed ? 0 : MC_SLOT_POLLS) != MC_FINISHED)
         return await_exchange(comm, exchange, call, entry->start);
     if (!exchange->small)
         entry->end = mc_ticks();
     mc_recorder_count(recorder, entry);
     mc_recorder_keep_next(recorder);
-    host->must_wake = false;
+    shm->must_wake = false;
     mc_wake_all(comm);
     pthread_mutex_unlock(&comm->lock);
     return MC_OK;
@@ -87,29 +87,29 @@ mc_status mc_run_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *c
 
 static bool progress(mc_comm *comm, bool drain) {
     (void)drain;
-    mc_host *host = comm->host;
+    mc_shm *shm = comm->shm;
     bool moved = false;
     RT_EACH(at, comm->coll->queue) {
         mc_exchange *exchange = mc_exchange_of(mc_request_at(at));
         mc_progress result = comm->port ? mc_executor_advance(comm->executor, exchange)
-                                        : mc_exchange_advance(host, exchange, 0);
-        if (host->disagrees && result == MC_STALLED)
-            mc_audit_signatures(comm, false);
+                                        : mc_exchange_advance(shm, exchange, 0);
+        if (shm->disagrees && result == MC_STALLED)
+            mc_diagnose_signatures(comm, false);
         moved |= result != MC_STALLED;
         if (result != MC_FINISHED)
             break;
-        comm->audit->roll_call = 0;
+        comm->diagnosis->queried_all_at = 0;
         mc_engine_complete(mc_request_at(at));
     }
-    if (host->must_wake) {
-        host->must_wake = false;
+    if (shm->must_wake) {
+        shm->must_wake = false;
         mc_wake_all(comm);
     }
     return moved;
 }
 
 static bool cancel(mc_comm *comm) {
-    return !comm->port || mc_port_recall(comm->port);
+    return !comm->port || mc_port_cancel(comm->port);
 }
 
 static bool is_under_way(const mc_request *request) {
@@ -119,26 +119,26 @@ static bool is_under_way(const mc_request *request) {
 static void check(mc_request *request, int64_t now) {
     mc_comm *comm = request->comm;
     if (is_under_way(request))
-        mc_audit_collective(comm, mc_exchange_of(request), now);
+        mc_diagnose_collective(comm, mc_exchange_of(request), now);
     if (mc_request_is_overdue(request, now) && !mc_is_broken(comm))
-        mc_audit_overdue(comm, mc_exchange_of(request), request->timeout);
+        mc_diagnose_overdue(comm, mc_exchange_of(request), request->timeout);
 }
 
 /* Members that have not begun the call; failing those, members that have not finished it. */
-static void add_members(const mc_host *host, const mc_exchange *exchange, mc_ranks *awaited) {
+static void add_members(const mc_shm *shm, const mc_exchange *exchange, mc_ranks *awaited) {
     int root = exchange->sources != MC_EVERYONE ? exchange->sources : exchange->readers;
-    if (root != MC_EVERYONE && root != host->rank && exchange->phase != MC_PHASE_POST) {
-        mc_ranks_add(awaited, host->members[root]);
+    if (root != MC_EVERYONE && root != shm->rank && exchange->phase != MC_PHASE_POST) {
+        mc_ranks_add(awaited, shm->members[root]);
         return;
     }
     bool any = false;
     for (int pass = 0; pass < 2 && !any; pass++) {
-        for (int member = 0; member < host->size; member++) {
-            const mc_journal *journal = &host->board->seats[member].journal;
-            if (member == host->rank ||
+        for (int member = 0; member < shm->size; member++) {
+            const mc_journal *journal = &shm->header->ctrls[member].journal;
+            if (member == shm->rank ||
                 atomic_load(pass ? &journal->completed : &journal->posted) > exchange->call)
                 continue;
-            mc_ranks_add(awaited, host->members[member]);
+            mc_ranks_add(awaited, shm->members[member]);
             any = true;
         }
     }
@@ -150,11 +150,11 @@ static void awaited(const mc_request *request, mc_ranks *ranks) {
     if (!is_under_way(request))
         return;
     if (!comm->port) {
-        add_members(comm->host, exchange, ranks);
+        add_members(comm->shm, exchange, ranks);
     } else if (exchange->phase != MC_PHASE_POST) {
         mc_executor_awaited(comm->executor, ranks);
         if (comm->executor->in_host_step)
-            add_members(comm->host, &comm->executor->host_step, ranks);
+            add_members(comm->shm, &comm->executor->host_step, ranks);
     }
 }
 

@@ -105,7 +105,7 @@ static void exchange_blocks(ncclx_call *call, const mc_exchange *exchange) {
     const mc_blocks *in = &exchange->in, *out = &exchange->out;
     bool sends = mc_among(exchange->sources, call->rank);
     bool receives = mc_among(exchange->readers, call->rank);
-    bool overwrites = exchange->in_place && exchange->personal && exchange->sources == MC_EVERYONE;
+    bool overwrites = exchange->in_place && exchange->per_peer && exchange->sources == MC_EVERYONE;
     char *scratch = overwrites ? copy_to_scratch(call, in) : NULL;
     mc_span own = mc_block(out, call->rank);
     if (sends && receives)
@@ -171,7 +171,7 @@ static void run_batch(ncclx_call *call, const mc_message *messages, size_t count
 mc_status mc_launch_work(ncclx_call *call, const mc_work *work) {
     if (!work->exchange)
         run_batch(call, work->messages, work->count);
-    else if (work->exchange->fold)
+    else if (work->exchange->reduce)
         return reduce(call, work->exchange, work->is_reproducible);
     else
         move(call, work->exchange);

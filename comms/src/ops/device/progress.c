@@ -1,7 +1,7 @@
 /* Following calls along their streams. */
 #include "ops/device/device.h"
 
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 #include <time.h>
 
@@ -10,7 +10,7 @@
 /* Time for a rank whose own stream is stuck to report that, before the others blame all ranks. */
 #define SELF_REPORT_GRACE_NS (250 * MC_MILLISECOND)
 /* Time for a mismatch or a death to show, of which NCCL's failure is only the effect. */
-#define ROOT_CAUSE_GRACE_NS (MC_VERDICT_NS + 100 * MC_MILLISECOND)
+#define ROOT_CAUSE_GRACE_NS (MC_MISMATCH_GRACE_NS + 100 * MC_MILLISECOND)
 /* Time for the peers' signature checks to catch up with their streams. Giving up aborts a healthy
  * job. */
 #define SETTLE_SECONDS 5
@@ -181,7 +181,7 @@ void mc_device_raise_failure(mc_comm *comm) {
     mc_ranks everyone = {{0}};
     for (int rank = 0; rank < comm->size; rank++)
         mc_ranks_add(&everyone, rank);
-    mc_audit_signatures(comm, true);
+    mc_diagnose_signatures(comm, true);
     mc_break_if_gone(comm, &everyone, mc_format("NCCL on \"%s\"", comm->name).text);
     mc_break(comm, &comm->device->failure);
 }
@@ -193,7 +193,7 @@ static bool cancel(mc_comm *comm) {
         return true;
     if (!device->drain_due) {
         device->drain_due = rt_deadline(MC_STREAM_DRAIN_SECONDS);
-        mc_ring(&device->wakeup);
+        mc_futex_signal(&device->wakeup);
     }
     RT_EACH(at, &device->calls) {
         mc_device_call *call = call_at(at);

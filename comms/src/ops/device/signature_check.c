@@ -61,7 +61,7 @@ static void exchange_counts(mc_request *request, const mc_exchange *real) {
         expected[rank] = mc_among(real->sources, rank) ? mc_block(&real->out, rank).bytes : 0;
     }
     size_t extent = (size_t)comm->size * sizeof *sent;
-    mc_exchange_of(request)->personal = true;
+    mc_exchange_of(request)->per_peer = true;
     mc_exchange_of(request)->in = (mc_blocks){(char *)sent, extent, sizeof *sent, NULL};
     mc_exchange_of(request)->out =
         (mc_blocks){(char *)counts_of(request, RECEIVED), extent, sizeof *sent, NULL};

@@ -47,7 +47,7 @@ static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
 
     pthread_mutex_lock(&device->order);
     mc_status status = mc_engine_admit(
-        comm, work.exchange ? comm->coll->queue : comm->mail->queue, &options,
+        comm, work.exchange ? comm->coll->queue : comm->p2p->queue, &options,
         sizeof(mc_check_request) + sizeof(mc_device_call) + mc_signature_check_bytes(comm, &work),
         &request);
     if (status != MC_OK) {
@@ -59,7 +59,7 @@ static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
     mc_device_call *call = begin_call(device, request);
     mc_signature_check_start(request, &work, is_asynchronous);
     mc_engine_progress(comm, false);
-    mc_background_attend(comm, false);
+    mc_background_notify(comm, false);
     pthread_mutex_unlock(&comm->lock);
 
     mc_launch_result launch = {0};

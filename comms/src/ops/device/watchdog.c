@@ -65,7 +65,7 @@ static void *run_watchdog(void *argument) {
             rt_futex_wait(&device->wakeup, ticket, has_aborted ? RT_NEVER : rt_now() + POLL_NS);
     }
     mc_nccl_backend.close(device->nccl);
-    mc_ring(&device->has_ended);
+    mc_futex_signal(&device->has_ended);
     release(device);
     return NULL;
 }
@@ -109,7 +109,7 @@ void mc_device_close(mc_comm *comm) {
     device->comm = NULL;
     pthread_mutex_unlock(&device->watchdog_lock);
     comm->device = NULL;
-    mc_ring(&device->wakeup);
+    mc_futex_signal(&device->wakeup);
 
     int outer;
     if (mc_backend.enter(device->number, &outer) == MC_OK) {

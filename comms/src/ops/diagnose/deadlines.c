@@ -1,5 +1,5 @@
 /* Whom to name at a deadline. */
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 #include <string.h>
 
@@ -8,12 +8,12 @@
 /* ---- Judging ---- */
 
 /* What a rank has been doing, from the likeliest culprit to the least. */
-typedef enum conduct {
+typedef enum activity {
     LONG_IDLE, /* for half the timeout */
     IDLE,      /* for a moment, which on a loaded machine can happen to anyone */
     WAITING_ELSEWHERE,
     WAITING
-} conduct;
+} activity;
 
 typedef struct inquiry {
     mc_comm *comm;
@@ -33,7 +33,7 @@ static inquiry open_inquiry(mc_comm *comm, double timeout, int64_t since) {
                      then - at_most(then - 1, timeout / 2)};
 }
 
-static conduct conduct_of(const inquiry *asked, int rank) {
+static activity activity_of(const inquiry *asked, int rank) {
     const mc_comm *comm = asked->comm;
     const mc_journal *journal = mc_journal_since(comm, rank, asked->since);
     if (journal && atomic_load(&journal->waiting_at) >= asked->stale)
@@ -41,7 +41,7 @@ static conduct conduct_of(const inquiry *asked, int rank) {
     const mc_peer *peer =
         mc_is_local(comm, rank) ? comm->peers[comm->topology.local_of[rank]] : NULL;
     const mc_journal *latest = mc_journal_since(comm, rank, 0);
-    int64_t busy_at = peer     ? atomic_load(&mc_peer_doorbell(peer)->waiting_at)
+    int64_t busy_at = peer     ? atomic_load(&mc_peer_ctrl(peer)->waiting_at)
                       : latest ? atomic_load(&latest->busy_at)
                                : 0;
     if (busy_at >= asked->stale && (peer || journal))
@@ -52,7 +52,7 @@ static conduct conduct_of(const inquiry *asked, int rank) {
 bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks) {
     inquiry asked = open_inquiry(comm, comm->timeout, 0);
     for (int rank = 0; rank < comm->size; rank++)
-        if (mc_ranks_has(ranks, rank) && conduct_of(&asked, rank) < WAITING_ELSEWHERE)
+        if (mc_ranks_has(ranks, rank) && activity_of(&asked, rank) < WAITING_ELSEWHERE)
             return false;
     return true;
 }
@@ -60,12 +60,12 @@ bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks) {
 /* `behind` are the ranks that may in turn be holding up those `awaited`. */
 static mc_ranks find_culprits(const inquiry *asked, const mc_ranks *awaited,
                               const mc_ranks *behind) {
-    for (conduct wanted = LONG_IDLE; wanted < WAITING; wanted++) {
+    for (activity wanted = LONG_IDLE; wanted < WAITING; wanted++) {
         mc_ranks near = {{0}}, far = {{0}};
         for (int rank = 0; rank < asked->comm->size; rank++) {
             bool is_near = mc_ranks_has(awaited, rank);
             if ((is_near || mc_ranks_has(behind, rank)) && rank != asked->comm->rank &&
-                conduct_of(asked, rank) == wanted)
+                activity_of(asked, rank) == wanted)
                 mc_ranks_add(is_near ? &near : &far, rank);
         }
         if (mc_ranks_count(&near) || mc_ranks_count(&far))
@@ -84,7 +84,7 @@ static void set_error(const inquiry *asked, const mc_ranks *culprits, const char
 
 static void break_for(mc_comm *comm, const mc_ranks *awaited, const mc_ranks *behind,
                       double timeout, const char *where) {
-    inquiry asked = open_inquiry(comm, timeout, comm->audit->roll_call);
+    inquiry asked = open_inquiry(comm, timeout, comm->diagnosis->queried_all_at);
     mc_ranks culprits = find_culprits(&asked, awaited, behind);
     mc_error error;
     set_error(&asked, &culprits, where, mc_ranks_str(&culprits).text, &error);
@@ -98,14 +98,14 @@ void mc_break_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, co
 /* ---- Collectives ---- */
 
 static bool has_left(const mc_comm *comm, int rank) {
-    const mc_line *line = comm->port ? mc_port_find(comm->port, rank) : NULL;
-    return line && line->has_left;
+    const mc_conn *conn = comm->port ? mc_port_find(comm->port, rank) : NULL;
+    return conn && conn->has_left;
 }
 
-void mc_audit_overdue(mc_comm *comm, const mc_exchange *exchange, double timeout) {
-    if (!mc_roll_call_is_over(comm))
+void mc_diagnose_overdue(mc_comm *comm, const mc_exchange *exchange, double timeout) {
+    if (!mc_query_all_is_over(comm))
         return;
-    mc_audit_signatures(comm, true);
+    mc_diagnose_signatures(comm, true);
     /* A call that is queued waits for whatever the one in progress waits for. */
     uint64_t call = atomic_load(&mc_journal_of(comm, comm->rank)->completed);
     mc_ranks absent = {{0}}, unfinished = {{0}};
@@ -160,7 +160,7 @@ static mc_ranks follow_waits(const inquiry *asked, const mc_ranks *awaited) {
                 continue;
             mc_ranks_add(&followed, rank);
             any = true;
-            if (conduct_of(asked, rank) == WAITING)
+            if (activity_of(asked, rank) == WAITING)
                 add_awaited(asked, mc_journal_since(comm, rank, asked->since), &reached);
         }
     }
@@ -170,15 +170,15 @@ static mc_ranks follow_waits(const inquiry *asked, const mc_ranks *awaited) {
 /* Asks those that have not answered yet, and returns whether there are any. */
 static bool ask_the_silent(const inquiry *asked, const mc_ranks *ranks, int64_t now) {
     mc_comm *comm = asked->comm;
-    bool any = false, is_due = now >= comm->audit->next_inquiry;
+    bool any = false, is_due = now >= comm->diagnosis->next_inquiry;
     for (int rank = 0; rank < comm->size; rank++) {
         if (!mc_ranks_has(ranks, rank) || mc_journal_since(comm, rank, asked->since) ||
             (comm->size > MC_MAX_ASKED && mc_ranks_count(ranks) > MC_MAX_ASKED))
             continue;
-        mc_line *line = is_due ? mc_port_line(comm->port, rank) : NULL;
-        if (line) {
-            mc_line_query(line);
-            comm->audit->next_inquiry = now + INQUIRY_INTERVAL_NS + (now - asked->since) / 4;
+        mc_conn *conn = is_due ? mc_port_connect(comm->port, rank) : NULL;
+        if (conn) {
+            mc_conn_query(conn);
+            comm->diagnosis->next_inquiry = now + INQUIRY_INTERVAL_NS + (now - asked->since) / 4;
         }
         any = true;
     }
@@ -188,12 +188,12 @@ static bool ask_the_silent(const inquiry *asked, const mc_ranks *ranks, int64_t 
 bool mc_explain_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, int64_t deadline,
                         const char *where, mc_error *error) {
     for (int i = 0; comm->port && i < comm->port->peer_count; i++)
-        mc_line_collect_report(mc_port_find(comm->port, comm->port->peers[i]));
+        mc_conn_collect_report(mc_port_find(comm->port, comm->port->peers[i]));
     inquiry asked = open_inquiry(comm, timeout, deadline);
     mc_ranks reached = follow_waits(&asked, awaited);
     /* A program that polls with short timeouts must not be held up for long. */
     int64_t now = rt_now();
-    if (now < deadline + at_most(MC_ROLL_CALL_NS, timeout / 2) &&
+    if (now < deadline + at_most(MC_QUERY_ALL_NS, timeout / 2) &&
         ask_the_silent(&asked, &reached, now))
         return false;
     mc_ranks culprits = find_culprits(&asked, awaited, &reached);

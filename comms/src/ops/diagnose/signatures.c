@@ -1,11 +1,11 @@
 /* Naming the minority in a disagreement. */
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 /* NULL if the rank is not known to have made that call, or has gone on too far to remember it. */
 static const mc_signature *signature_of(const mc_comm *comm, int rank, uint64_t call) {
     const mc_executor *executor = comm->executor;
-    if (comm->port && rank == executor->rival && call == executor->rival_stamp.call)
-        return &executor->rival_stamp.signature;
+    if (comm->port && rank == executor->mismatch_peer && call == executor->mismatch_stamp.call)
+        return &executor->mismatch_stamp.signature;
     const mc_journal *journal = mc_journal_of(comm, rank);
     uint64_t posted = journal ? atomic_load_explicit(&journal->posted, memory_order_acquire) : 0;
     if (posted <= call || posted > call + MC_HISTORY)
@@ -14,13 +14,13 @@ static const mc_signature *signature_of(const mc_comm *comm, int rank, uint64_t 
 }
 
 /* Those of `ranks` that made the same call as `like`. */
-static mc_ranks party_of(const mc_comm *comm, const mc_ranks *ranks, int like, uint64_t call) {
-    mc_ranks party = {{0}};
+static mc_ranks group_of(const mc_comm *comm, const mc_ranks *ranks, int like, uint64_t call) {
+    mc_ranks group = {{0}};
     for (int rank = 0; rank < comm->size; rank++)
         if (mc_ranks_has(ranks, rank) &&
             mc_signature_equal(signature_of(comm, rank, call), signature_of(comm, like, call)))
-            mc_ranks_add(&party, rank);
-    return party;
+            mc_ranks_add(&group, rank);
+    return group;
 }
 
 static void blame_minority(mc_comm *comm, const mc_ranks *present, uint64_t call) {
@@ -29,9 +29,9 @@ static void blame_minority(mc_comm *comm, const mc_ranks *present, uint64_t call
     for (int rank = 0; rank < comm->size; rank++) {
         if (!mc_ranks_has(present, rank) || mc_ranks_has(&majority, rank))
             continue;
-        mc_ranks party = party_of(comm, present, rank, call);
-        if (mc_ranks_count(&party) > mc_ranks_count(&majority)) {
-            majority = party;
+        mc_ranks group = group_of(comm, present, rank, call);
+        if (mc_ranks_count(&group) > mc_ranks_count(&majority)) {
+            majority = group;
             leader = rank;
         }
     }
@@ -43,15 +43,15 @@ static void blame_minority(mc_comm *comm, const mc_ranks *present, uint64_t call
             dissenter = rank;
         }
     }
-    mc_ranks party = party_of(comm, &minority, dissenter, call);
+    mc_ranks group = group_of(comm, &minority, dissenter, call);
     const mc_signature *usual = signature_of(comm, leader, call);
     const mc_signature *odd = signature_of(comm, dissenter, call);
     mc_strbuf others = {""};
-    if (mc_ranks_count(&party) < mc_ranks_count(&minority))
+    if (mc_ranks_count(&group) < mc_ranks_count(&minority))
         others = mc_format("; in all, %s differ", mc_ranks_str(&minority).text);
     mc_error error;
     mc_error_set(&error, MC_MISMATCH, &minority, "%s: %s %s, %s %s (the %s must match%s)",
-                 mc_call_str(comm->name, usual->kind, call).text, mc_ranks_str(&party).text,
+                 mc_call_str(comm->name, usual->kind, call).text, mc_ranks_str(&group).text,
                  mc_signature_difference(odd, usual).text, mc_ranks_str(&majority).text,
                  mc_signature_difference(usual, odd).text, mc_signature_field(usual, odd),
                  others.text);
@@ -77,8 +77,8 @@ static bool differ_on(const mc_comm *comm, uint64_t call, mc_ranks *present) {
 static void blame_history(mc_comm *comm) {
     const mc_executor *executor = comm->executor;
     mc_ranks pair = mc_ranks_of(comm->rank);
-    if (executor->rival >= 0)
-        mc_ranks_add(&pair, executor->rival);
+    if (executor->mismatch_peer >= 0)
+        mc_ranks_add(&pair, executor->mismatch_peer);
     mc_error error;
     mc_error_set(&error, MC_MISMATCH, &pair,
                  "%s: %s made other calls than a peer, at this one or before it",
@@ -87,22 +87,22 @@ static void blame_history(mc_comm *comm) {
     mc_break(comm, &error);
 }
 
-void mc_audit_signatures(mc_comm *comm, bool now) {
-    mc_audit *audit = comm->audit;
-    if (audit->verdict_due)
+void mc_diagnose_signatures(mc_comm *comm, bool now) {
+    mc_diagnosis *diagnosis = comm->diagnosis;
+    if (diagnosis->blame_due)
         mc_query(comm, NULL, 2 * MC_TICK_NS);
     uint64_t end = atomic_load(&mc_journal_of(comm, comm->rank)->posted);
-    uint64_t call = comm->port ? mc_max(MC_FIRST_CALL, end - MC_HISTORY) : comm->host->agreed;
+    uint64_t call = comm->port ? mc_max(MC_FIRST_CALL, end - MC_HISTORY) : comm->shm->agreed;
     mc_ranks present;
     while (call < end && !differ_on(comm, call, &present))
         call++;
-    if (call == end && !comm->host->disagrees)
+    if (call == end && !comm->shm->disagrees)
         return;
-    if (!audit->verdict_due) {
-        audit->verdict_due = rt_now() + MC_VERDICT_NS;
-        audit->next_query = 0;
+    if (!diagnosis->blame_due) {
+        diagnosis->blame_due = rt_now() + MC_MISMATCH_GRACE_NS;
+        diagnosis->next_query = 0;
     }
-    now |= rt_now() >= audit->verdict_due;
+    now |= rt_now() >= diagnosis->blame_due;
     if (call < end && (now || mc_ranks_count(&present) == comm->size))
         blame_minority(comm, &present, call);
     else if (now)

@@ -2,7 +2,7 @@
 
 #include "core/submit.h"
 #include "leaves/types/types.h"
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 #include <stdlib.h>
 
@@ -43,7 +43,7 @@ size_t mc_start_parts(mc_request *request, mc_part *parts, const mc_message *mes
         parts[i].owner = request;
         parts[i].asynchronous = request->asynchronous;
         longest = mc_max(longest, parts[i].bytes);
-        mc_mail_start(request->comm->mail, &parts[i]);
+        mc_p2p_start(request->comm->p2p, &parts[i]);
     }
     /* Only now, so that no message waits for the recorder. A signal is recorded already. */
     if (!request->entry.start) {
@@ -58,7 +58,7 @@ size_t mc_start_parts(mc_request *request, mc_part *parts, const mc_message *mes
 /* A short exchange mostly ends here, without the locking and fences of a full wait. */
 static void poll_messages(mc_comm *comm, const mc_request *request) {
     for (int polls = 0; polls < MC_SLOT_POLLS && mc_batch_of(request)->unfinished; polls++)
-        if (!mc_mail_progress(comm->mail, false))
+        if (!mc_p2p_progress(comm->p2p, false))
             rt_relax();
 }
 
@@ -78,17 +78,17 @@ mc_status mc_run_batch(mc_comm *comm, const mc_message *messages, size_t count,
     if (status == MC_OK) {
         mc_request *request = on_heap ? on_heap : &on_stack.batch.request;
         mc_part *parts = on_heap ? (mc_part *)(mc_batch_of(on_heap) + 1) : on_stack.parts;
-        mc_engine_enqueue(comm, comm->mail->queue, request, call);
+        mc_engine_enqueue(comm, comm->p2p->queue, request, call);
         if (mc_is_asynchronous(call))
             return mc_engine_launch(comm, call, mc_start_parts(request, parts, messages, count));
-        mc_mail_hold_wakes(comm->mail);
+        mc_p2p_hold_wakes(comm->p2p);
         size_t longest = mc_start_parts(request, parts, messages, count);
         /* Polling would also move other calls' long messages, while the peer waits to be woken. */
-        bool is_alone = comm->mail->pending == mc_batch_of(request)->unfinished;
-        if (longest <= MC_INLINE_BYTES && is_alone && !comm->port && !comm->crowded &&
+        bool is_alone = comm->p2p->pending == mc_batch_of(request)->unfinished;
+        if (longest <= MC_INLINE_BYTES && is_alone && !comm->port && !comm->oversubscribed &&
             comm->error.status == MC_OK)
             poll_messages(comm, request);
-        mc_mail_release_wakes(comm->mail);
+        mc_p2p_release_wakes(comm->p2p);
         status = mc_engine_await(comm, request);
     }
     free(on_heap);
@@ -106,11 +106,11 @@ void mc_part_done(mc_part *part, const mc_error *error) {
 /* ---- The functions of its requests ---- */
 
 static bool progress(mc_comm *comm, bool drain) {
-    return mc_mail_progress(comm->mail, drain);
+    return mc_p2p_progress(comm->p2p, drain);
 }
 
 static bool cancel(mc_comm *comm) {
-    mc_mail_abandon(comm->mail);
+    mc_p2p_abandon(comm->p2p);
     return true;
 }
 
@@ -124,11 +124,11 @@ static bool break_if_peer_gone(mc_comm *comm, const mc_part *part) {
     for (int rank = first; rank < end; rank++) {
         if (rank == comm->rank && end - first > 1)
             continue;
-        /* Only a line can tell that a rank on another host is gone. */
+        /* Only a connection can tell that a rank on another host is gone. */
         if (comm->port && comm->size <= MC_MAX_ASKED && !mc_is_local(comm, rank))
-            mc_port_line(comm->port, rank);
+            mc_port_connect(comm->port, rank);
         mc_presence presence = mc_presence_of(comm, rank);
-        if (presence != MC_PRESENT && mc_mail_has_unread(comm->mail, rank))
+        if (presence != MC_PRESENT && mc_p2p_has_unread(comm->p2p, rank))
             return false;
         present += presence == MC_PRESENT;
         if (presence == MC_DIED && !mc_may_have_finished(comm, rank))
@@ -138,9 +138,9 @@ static bool break_if_peer_gone(mc_comm *comm, const mc_part *part) {
     if (!mc_ranks_count(&needed)) {
         if (present)
             return false;
-        mc_mail_awaited(comm->mail, part, &needed);
+        mc_p2p_awaited(comm->p2p, part, &needed);
     }
-    return mc_break_if_gone(comm, &needed, mc_part_str(comm->mail, part).text);
+    return mc_break_if_gone(comm, &needed, mc_part_str(comm->p2p, part).text);
 }
 
 static void expire_batch(mc_comm *comm, mc_request *request) {
@@ -152,21 +152,21 @@ static void expire_batch(mc_comm *comm, mc_request *request) {
         if (parts[i].done)
             continue;
         first = first ? first : &parts[i];
-        mc_mail_awaited(comm->mail, &parts[i], &needed);
+        mc_p2p_awaited(comm->p2p, &parts[i], &needed);
         begun |= parts[i].message.direction == MC_SEND || parts[i].matched;
     }
-    mc_strbuf where = mc_part_str(comm->mail, first);
+    mc_strbuf where = mc_part_str(comm->p2p, first);
     mc_error error;
     if (!mc_explain_overdue(comm, &needed, request->timeout, request->deadline, where.text, &error))
         return;
-    /* Only breaking the board can take back what a peer has been told of. */
+    /* Only breaking the segment can take back what a peer has been told of. */
     if (begun) {
         mc_break(comm, &error);
         return;
     }
     for (size_t i = 0; i < mc_batch_of(request)->count; i++)
         if (!parts[i].done)
-            mc_mail_cancel(comm->mail, &parts[i]);
+            mc_p2p_cancel(comm->p2p, &parts[i]);
     mc_engine_fail_alone(request, &error);
     mc_engine_complete(request);
 }
@@ -211,15 +211,15 @@ static bool uses(const mc_request *request, const void *data, size_t bytes) {
     return false;
 }
 
-void mc_p2p_init(mc_mail *mail, mc_comm *comm) {
+void mc_p2p_init(mc_p2p *p2p, mc_comm *comm) {
     static const mc_request_ops ops = {.progress = progress,
                                        .cancel = cancel,
                                        .check = check,
                                        .awaited = awaited,
                                        .advertise = advertise,
                                        .uses = uses};
-    *mail = (mc_mail){.comm = comm, .host = comm->host, .queue = mc_comm_add_queue(comm, &ops)};
-    rt_list_init(&mail->early);
-    mc_mail_abandon(mail);
-    comm->mail = mail;
+    *p2p = (mc_p2p){.comm = comm, .shm = comm->shm, .queue = mc_comm_add_queue(comm, &ops)};
+    rt_list_init(&p2p->unexpected);
+    mc_p2p_abandon(p2p);
+    comm->p2p = p2p;
 }

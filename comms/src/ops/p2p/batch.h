@@ -3,7 +3,7 @@
 #define MC_OPS_P2P_BATCH_H
 
 #include "core/engine.h"
-#include "ops/p2p/mail.h"
+#include "ops/p2p/p2p.h"
 
 typedef struct mc_batch_request {
     mc_request request;
@@ -15,7 +15,7 @@ static inline mc_batch_request *mc_batch_of(const mc_request *request) {
     return (mc_batch_request *)request;
 }
 
-void mc_p2p_init(mc_mail *mail, mc_comm *comm);
+void mc_p2p_init(mc_p2p *p2p, mc_comm *comm);
 
 /* The arguments have been checked, `call` is not NULL, and no lock is held. */
 mc_status mc_run_batch(mc_comm *comm, const mc_message *messages, size_t count,

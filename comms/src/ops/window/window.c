@@ -2,7 +2,7 @@
 
 #include "core/submit.h"
 #include "leaves/types/types.h"
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 #include <rt/drive.h>
 
@@ -97,7 +97,7 @@ static rt_status reach_peer(mc_window *window, int peer, rt_endpoint **endpoint)
                      ? rt_connect(comm->process->transport,
                                   comm->peers[comm->topology.local_of[peer]]->contact.address,
                                   &call, &path->endpoint)
-                     : rt_connect(port->switchboard->transport, mc_port_address(port, peer), &call,
+                     : rt_connect(port->worker->transport, mc_port_address(port, peer), &call,
                                   &path->endpoint);
     }
     if (path->connecting.request)
@@ -161,7 +161,7 @@ static void send_signal(mc_comm *comm, mc_request *request) {
                         .type = MC_UINT8,
                         .peer = transfer->peer,
                         .tag = mc_signal_tag(transfer->window->number)};
-    mc_request_move(request, comm->mail->queue);
+    mc_request_move(request, comm->p2p->queue);
     mc_start_parts(request, &((transfer_request *)request)->signal, &empty, 1);
 }
 

@@ -1,5 +1,5 @@
 /* What a port does with a packet as it arrives or leaves, on whichever thread that happens. */
-#include "paths/net/stances.h"
+#include "paths/net/agreement.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,8 +9,8 @@ static void wake(const mc_port *port) {
         mc_wake_self(port->comm);
 }
 
-static mc_port *find_port(mc_switchboard *switchboard, const mc_header *header) {
-    rt_list *bucket = mc_port_bucket(switchboard, header->port, header->to);
+static mc_port *find_port(mc_worker *worker, const mc_header *header) {
+    rt_list *bucket = mc_port_bucket(worker, header->port, header->to);
     for (rt_list *at = bucket->next; at != bucket; at = at->next) {
         mc_port *port = RT_CONTAINER(at, mc_port, node);
         if (port->id == header->port && port->rank == header->to)
@@ -20,11 +20,10 @@ static mc_port *find_port(mc_switchboard *switchboard, const mc_header *header) 
 }
 
 /* A port opens before any peer knows of it, so one that is unknown has been closed. */
-static void answer_for_closed_port(mc_switchboard *switchboard, const mc_header *hello,
-                                   const char *address) {
+static void answer_for_closed_port(mc_worker *worker, const mc_header *hello, const char *address) {
     mc_header left = {
         .port = hello->port, .from = hello->to, .to = hello->from, .kind = MC_PACKET_LEFT};
-    mc_switchboard_post(switchboard, address, &left, "");
+    mc_worker_post(worker, address, &left, "");
 }
 
 static void raise_to(_Atomic uint64_t *counter, uint64_t value) {
@@ -32,41 +31,40 @@ static void raise_to(_Atomic uint64_t *counter, uint64_t value) {
         atomic_store_explicit(counter, value, memory_order_relaxed);
 }
 
-static bool is_expected(const mc_landing *landing, const mc_header *header) {
-    return landing->to && landing->message == header->piece.message &&
-           landing->chain == header->piece.stamp.chain &&
-           landing->declared == header->piece.declared && header->length <= landing->bytes &&
-           header->piece.offset <= landing->bytes - header->length;
+static bool is_expected(const mc_recv_target *target, const mc_header *header) {
+    return target->to && target->message == header->piece.message &&
+           target->chain == header->piece.stamp.chain &&
+           target->declared == header->piece.declared && header->length <= target->bytes &&
+           header->piece.offset <= target->bytes - header->length;
 }
 
 static void run_out_of_memory(mc_port *port) {
     mc_port_fail_here(port, rt_fail(RT_OUT_OF_MEMORY, "out of memory for a packet"));
 }
 
-static mc_packet *keep(mc_line *line, const mc_header *header, const char *data) {
-    mc_port *port = line->port;
-    uint32_t lane = header->kind;
+static mc_packet *keep(mc_conn *conn, const mc_header *header, const char *data) {
+    mc_port *port = conn->port;
+    uint32_t channel = header->kind;
     bool follows = header->length > MC_PACKET_INLINE;
-    bool lands = follows && is_expected(&line->landing, header);
-    bool is_due = header->position == line->received[lane] &&
-                  (!follows || line->remote->endpoint) &&
-                  header->position - line->consumed[lane] < port->window;
-    mc_packet *packet =
-        is_due ? mc_packet_new(port->switchboard, lands ? 0 : header->length) : NULL;
+    bool is_direct = follows && is_expected(&conn->target, header);
+    bool is_due = header->position == conn->received[channel] &&
+                  (!follows || conn->net_peer->endpoint) &&
+                  header->position - conn->consumed[channel] < port->window;
+    mc_packet *packet = is_due ? mc_packet_new(port->worker, is_direct ? 0 : header->length) : NULL;
     if (is_due && !packet)
         run_out_of_memory(port);
     if (!packet) {
-        line->has_lost_packet = true;
+        conn->has_lost_packet = true;
         return NULL;
     }
-    line->received[lane] += mc_port_cost(port, lane, header->length);
+    conn->received[channel] += mc_port_cost(port, channel, header->length);
     packet->header = *header;
-    packet->line = line;
-    if (lands) {
-        packet->data = line->landing.to + header->piece.offset;
-        packet->borrows = true;
-        line->borrowed++;
-        port->borrowed++;
+    packet->conn = conn;
+    if (is_direct) {
+        packet->data = conn->target.to + header->piece.offset;
+        packet->is_zero_copy = true;
+        conn->zero_copies++;
+        port->zero_copies++;
     }
     if (follows) {
         packet->unfinished = 1;
@@ -74,8 +72,8 @@ static mc_packet *keep(mc_line *line, const mc_header *header, const char *data)
     } else {
         memcpy(packet->bytes, data, header->length);
     }
-    rt_list_append(&line->arrived[lane], &packet->node);
-    line->waiting[lane]++;
+    rt_list_append(&conn->arrived[channel], &packet->node);
+    conn->waiting[channel]++;
     return follows ? packet : NULL;
 }
 
@@ -93,104 +91,105 @@ static void flip_waiting_time(mc_packet *report) {
     journal->busy_at = rt_monotonic() - journal->busy_at;
 }
 
-static void answer_query(mc_line *line) {
-    mc_packet *packet = mc_packet_new(line->port->switchboard, sizeof(mc_journal));
+static void answer_query(mc_conn *conn) {
+    mc_packet *packet = mc_packet_new(conn->port->worker, sizeof(mc_journal));
     if (!packet)
         return;
-    const mc_journal *own = &line->port->journal;
+    const mc_journal *own = &conn->port->journal;
     mc_journal *copy = (mc_journal *)(void *)packet->bytes;
     atomic_init(&copy->posted, own->posted);
     atomic_init(&copy->completed, own->completed);
     atomic_init(&copy->waiting_at, own->waiting_at);
-    atomic_init(&copy->busy_at, line->port->switchboard->busy_at);
+    atomic_init(&copy->busy_at, conn->port->worker->busy_at);
     for (int i = 0; i < MC_SHOWN_PEERS; i++)
         atomic_init(&copy->awaited[i], own->awaited[i]);
     memcpy(copy->history, own->history, sizeof own->history);
     flip_waiting_time(packet);
     packet->header.kind = MC_PACKET_REPORT;
     packet->header.length = sizeof *copy;
-    mc_line_queue(line, packet);
+    mc_conn_queue(conn, packet);
 }
 
-static void take_report(mc_line *line, const char *data) {
-    mc_packet *packet = mc_packet_new(line->port->switchboard, sizeof(mc_journal));
+static void take_report(mc_conn *conn, const char *data) {
+    mc_packet *packet = mc_packet_new(conn->port->worker, sizeof(mc_journal));
     if (!packet)
         return;
     memcpy(packet->bytes, data, sizeof(mc_journal));
     flip_waiting_time(packet);
     packet->header.position = (uint64_t)rt_now();
-    free(line->fresh_report);
-    line->fresh_report = packet;
+    free(conn->fresh_report);
+    conn->fresh_report = packet;
 }
 
-mc_packet *mc_port_arrive(mc_switchboard *switchboard, const mc_header *header, const char *data) {
-    bool greets = header->kind == MC_PACKET_HELLO && header->length && !data[header->length - 1];
-    mc_port *port = find_port(switchboard, header);
-    if (header->kind == MC_PACKET_STANCE) {
-        mc_stance_arrive(switchboard, port, header, data);
+mc_packet *mc_port_arrive(mc_worker *worker, const mc_header *header, const char *data) {
+    bool is_hello = header->kind == MC_PACKET_HELLO && header->length && !data[header->length - 1];
+    mc_port *port = find_port(worker, header);
+    if (header->kind == MC_PACKET_AGREEMENT) {
+        mc_port_agreement_arrive(worker, port, header, data);
         return NULL;
     }
-    if (!port && greets)
-        answer_for_closed_port(switchboard, header, data);
+    if (!port && is_hello)
+        answer_for_closed_port(worker, header, data);
     if (!port)
         return NULL;
-    mc_line *line = greets ? mc_port_add_line(port, header->from, data) : port->lines[header->from];
-    if (!line && greets)
+    mc_conn *conn =
+        is_hello ? mc_port_add_conn(port, header->from, data) : port->conns[header->from];
+    if (!conn && is_hello)
         run_out_of_memory(port);
     /* Its sender's failure may be just that the greeting could not leave. */
     if (header->kind == MC_PACKET_FAULT && header->length == sizeof(mc_error))
         take_fault(port, data);
-    if (!line)
+    if (!conn)
         return NULL;
-    for (int lane = 0; lane < MC_LANES; lane++)
-        raise_to(&line->peer_consumed[lane], header->consumed[lane]);
-    raise_to(&line->peer_eager_credit, header->eager_credit);
+    for (int channel = 0; channel < MC_CHANNELS; channel++)
+        raise_to(&conn->peer_consumed[channel], header->consumed[channel]);
+    raise_to(&conn->peer_eager_credit, header->eager_credit);
 
-    mc_packet *landing = NULL;
-    if (header->kind < MC_LANES)
-        landing = keep(line, header, data);
+    mc_packet *target = NULL;
+    if (header->kind < MC_CHANNELS)
+        target = keep(conn, header, data);
     else if (header->kind == MC_PACKET_LEFT)
-        line->has_left = true;
+        conn->has_left = true;
     else if (header->kind == MC_PACKET_FINISHED)
-        line->has_finished = true;
+        conn->has_finished = true;
     else if (header->kind == MC_PACKET_QUERY)
-        answer_query(line);
+        answer_query(conn);
     else if (header->kind == MC_PACKET_REPORT && header->length == sizeof(mc_journal))
-        take_report(line, data);
+        take_report(conn, data);
     /* A peer that only asks is not one whose packets are still coming in. */
     if (header->kind != MC_PACKET_QUERY && header->kind != MC_PACKET_REPORT &&
-        !line->has_lost_packet)
-        line->arrivals++;
-    if (!landing)
+        !conn->has_lost_packet)
+        conn->arrivals++;
+    if (!target)
         wake(port);
-    return landing;
+    return target;
 }
 
-static void give_back(const mc_packet *packet) {
-    if (!packet->borrows)
+static void end_zero_copy(const mc_packet *packet) {
+    if (!packet->is_zero_copy)
         return;
-    packet->line->borrowed--;
-    packet->line->port->borrowed--;
+    packet->conn->zero_copies--;
+    packet->conn->port->zero_copies--;
 }
 
-void mc_port_landed(mc_packet *packet, bool is_whole) {
-    mc_line *line = packet->line;
-    give_back(packet);
+void mc_port_received(mc_packet *packet, bool is_whole) {
+    mc_conn *conn = packet->conn;
+    end_zero_copy(packet);
     if (is_whole)
         atomic_store_explicit(&packet->unfinished, 0, memory_order_release);
     else
-        line->has_lost_packet = true;
-    wake(line->port);
-    mc_port_release(line->port);
+        conn->has_lost_packet = true;
+    wake(conn->port);
+    mc_port_release(conn->port);
 }
 
 /* A packet that could not leave stays unsent, so its call waits, and then finds its peer gone. */
 void mc_port_sent(mc_packet *packet, bool has_left) {
-    mc_line *line = packet->line;
-    mc_port *port = line->port;
-    give_back(packet);
-    if (has_left && packet->header.kind < MC_LANES)
-        line->unsent--;
+    mc_conn *conn = packet->conn;
+    mc_port *port = conn->port;
+    end_zero_copy(packet);
+    if (has_left && packet->header.kind < MC_CHANNELS)
+        conn->unsent--;
     if (has_left && packet->header.kind == MC_PACKET_PIECE)
         port->unsent_pieces--;
     port->outgoing--;

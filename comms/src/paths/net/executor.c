@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_FOLDED_PIECE (256 * MC_KIB) /* so that it is folded while in the cache */
-#define MAX_ROUNDS_FORESEEN 64          /* a longer call goes round the same peers again */
+#define MAX_REDUCED_PIECE (256 * MC_KIB) /* so that it is reduced while in the cache */
+#define MAX_ROUNDS_FORESEEN 64           /* a longer call goes round the same peers again */
 
-void mc_executor_init(mc_executor *executor, mc_host *host, mc_port *port,
+void mc_executor_init(mc_executor *executor, mc_shm *shm, mc_port *port,
                       const mc_topology *topology) {
-    *executor = (mc_executor){.host = host, .port = port, .topology = topology, .rival = -1};
+    *executor = (mc_executor){.shm = shm, .port = port, .topology = topology, .mismatch_peer = -1};
 }
 
 void mc_executor_free(mc_executor *executor) {
@@ -47,110 +47,110 @@ static void copy(const mc_executor *executor, const mc_step *step) {
     else if (executor->wire.growth && step->to.buffer == MC_OUT)
         mc_from_wire(&executor->conversion, to, from, count);
     else if (step->to.buffer == MC_OUT &&
-             executor->schedule.task.out.extent >= executor->host->streaming_bytes)
-        executor->host->comm->kernels->copy_streaming(to, from, step->bytes);
+             executor->schedule.task.out.extent >= executor->shm->streaming_bytes)
+        executor->shm->comm->kernels->copy_streaming(to, from, step->bytes);
     else
         memcpy(to, from, on_wire(executor, step->bytes));
 }
 
 /* ---- Messages ---- */
 
-static bool send_pieces(mc_executor *executor, mc_line *line, const mc_step *step,
+static bool send_pieces(mc_executor *executor, mc_conn *conn, const mc_step *step,
                         mc_step_state *state) {
     size_t bytes = on_wire(executor, step->bytes);
     size_t longest = executor->port->window / 4;
-    if (!mc_line_is_open(line) || bytes - state->moved <= MC_PACKET_AMBIGUOUS)
+    if (!mc_conn_is_open(conn) || bytes - state->moved <= MC_PACKET_AMBIGUOUS)
         longest = MC_PACKET_INLINE;
-    else if (executor->folds)
-        longest = mc_min(longest, MAX_FOLDED_PIECE);
+    else if (executor->reduces)
+        longest = mc_min(longest, MAX_REDUCED_PIECE);
     size_t length = mc_min(bytes - state->moved, longest);
     /* A piece at a time, and few under way: those in the opposite direction must keep pace. */
-    if (length > MC_PACKET_INLINE && line->unsent > 1)
+    if (length > MC_PACKET_INLINE && conn->unsent > 1)
         return false;
-    mc_packet *packet = mc_line_prepare(line, MC_PACKET_PIECE,
+    mc_packet *packet = mc_conn_prepare(conn, MC_PACKET_PIECE,
                                         address_of(executor, step->from, state->moved), length);
     if (!packet)
         return false;
     packet->header.piece.stamp = executor->stamp;
-    packet->header.piece.message = line->messages_sent;
+    packet->header.piece.message = conn->messages_sent;
     packet->header.piece.declared = step->declared;
     packet->header.piece.offset = state->moved;
-    mc_line_send(line, packet);
+    mc_conn_send(conn, packet);
     state->moved += length;
     state->done = state->moved == bytes;
-    line->messages_sent += state->done;
+    conn->messages_sent += state->done;
     return true;
 }
 
-static bool belongs(mc_executor *executor, const mc_line *line, const mc_step *step,
+static bool belongs(mc_executor *executor, const mc_conn *conn, const mc_step *step,
                     const mc_header *header, size_t room) {
     if (header->piece.stamp.chain != executor->stamp.chain) {
-        executor->host->disagrees = true;
-        executor->rival = line->peer;
-        executor->rival_stamp = header->piece.stamp;
+        executor->shm->disagrees = true;
+        executor->mismatch_peer = conn->peer;
+        executor->mismatch_stamp = header->piece.stamp;
         return false;
     }
     if (header->piece.declared == step->declared && header->length <= room)
         return true;
-    mc_break_counts(executor->host->comm, &executor->stamp, line->peer, header->piece.declared,
+    mc_break_counts(executor->shm->comm, &executor->stamp, conn->peer, header->piece.declared,
                     step->declared);
     return false;
 }
 
-static void fold_piece(const mc_executor *executor, const mc_step *step, size_t offset,
-                       const mc_packet *packet) {
+static void reduce_piece(const mc_executor *executor, const mc_step *step, size_t offset,
+                         const mc_packet *packet) {
     const void *own = address_of(executor, step->from, offset);
     const void *inputs[2] = {step->peer_first ? packet->data : own,
                              step->peer_first ? own : packet->data};
-    executor->fold(
-        &(mc_fold){.in = inputs,
-                   .inputs = 2,
-                   .count = packet->header.length >> mc_types[executor->wire.type].size_log2,
-                   .out = address_of(executor, step->to, offset)});
+    executor->reduce(
+        &(mc_reduce_args){.in = inputs,
+                          .inputs = 2,
+                          .count = packet->header.length >> mc_types[executor->wire.type].size_log2,
+                          .out = address_of(executor, step->to, offset)});
 }
 
-static void expect(const mc_executor *executor, mc_line *line, const mc_step *step,
+static void expect(const mc_executor *executor, mc_conn *conn, const mc_step *step,
                    mc_step_state *state) {
     size_t bytes = on_wire(executor, step->bytes);
     if (state->expected || step->kind != MC_STEP_RECEIVE || bytes <= MC_PACKET_INLINE)
         return;
     state->expected = true;
-    mc_line_expect(line, (mc_landing){address_of(executor, step->to, 0), bytes, step->declared,
-                                      line->messages_received, executor->stamp.chain});
+    mc_conn_expect(conn, (mc_recv_target){address_of(executor, step->to, 0), bytes, step->declared,
+                                          conn->messages_received, executor->stamp.chain});
 }
 
-static bool receive_pieces(mc_executor *executor, mc_line *line, const mc_step *step,
+static bool receive_pieces(mc_executor *executor, mc_conn *conn, const mc_step *step,
                            mc_step_state *state) {
     size_t bytes = on_wire(executor, step->bytes);
-    expect(executor, line, step, state);
+    expect(executor, conn, step, state);
     bool moved = false;
-    for (mc_packet *packet; !state->done && (packet = mc_line_next(line, MC_PACKET_PIECE));) {
+    for (mc_packet *packet; !state->done && (packet = mc_conn_next(conn, MC_PACKET_PIECE));) {
         size_t length = packet->header.length;
-        if (!belongs(executor, line, step, &packet->header, bytes - state->moved))
+        if (!belongs(executor, conn, step, &packet->header, bytes - state->moved))
             break;
-        if (length && step->kind == MC_STEP_FOLD)
-            fold_piece(executor, step, state->moved, packet);
-        else if (length && !packet->borrows)
+        if (length && step->kind == MC_STEP_REDUCE)
+            reduce_piece(executor, step, state->moved, packet);
+        else if (length && !packet->is_zero_copy)
             memcpy(address_of(executor, step->to, state->moved), packet->data, length);
-        mc_line_consume(line, packet);
+        mc_conn_consume(conn, packet);
         state->moved += length;
         state->done = state->moved == bytes;
-        line->messages_received += state->done;
+        conn->messages_received += state->done;
         moved = true;
     }
     if (state->done && state->expected)
-        mc_line_expect(line, (mc_landing){0});
+        mc_conn_expect(conn, (mc_recv_target){0});
     return moved;
 }
 
 static bool advance_message(mc_executor *executor, const mc_step *step, mc_step_state *state) {
-    mc_line *line = mc_port_line(executor->port, step->peer);
+    mc_conn *conn = mc_port_connect(executor->port, step->peer);
     bool sends = step->kind == MC_STEP_SEND;
-    if (!line || line->blocked[sends] == executor->pass)
+    if (!conn || conn->blocked[sends] == executor->pass)
         return false;
-    bool moved = (sends ? send_pieces : receive_pieces)(executor, line, step, state);
+    bool moved = (sends ? send_pieces : receive_pieces)(executor, conn, step, state);
     if (!state->done)
-        line->blocked[sends] = executor->pass;
+        conn->blocked[sends] = executor->pass;
     return moved;
 }
 
@@ -164,7 +164,7 @@ static mc_blocks host_blocks(const mc_executor *executor, mc_place place, size_t
         return (mc_blocks){given->bytes ? address_of(executor, place, given->offset * scale) : NULL,
                            given->bytes * scale, 0, NULL};
     mc_blocks blocks = {address_of(executor, place, 0), 0, 0, for_each_member};
-    for (int member = 0; member < executor->host->size; member++) {
+    for (int member = 0; member < executor->shm->size; member++) {
         size_t bytes = given[member].bytes * scale;
         for_each_member[member] = (mc_span){bytes ? given[member].offset * scale : 0, bytes};
         blocks.extent = mc_max(blocks.extent, for_each_member[member].offset + bytes);
@@ -173,23 +173,23 @@ static mc_blocks host_blocks(const mc_executor *executor, mc_place place, size_t
 }
 
 static void begin_host_step(mc_executor *executor, const mc_step *step) {
-    mc_host *host = executor->host;
+    mc_shm *shm = executor->shm;
     const mc_host_step *shape = &step->host;
     mc_span *spans = executor->host_spans;
     executor->host_step = (mc_exchange){
-        /* With the whole call's chain in it, the board's own check covers that call. */
+        /* With the whole call's chain in it, the segment's own check covers that call. */
         .signature = {executor->stamp.chain, executor->stamp.signature.kind,
                       (uint8_t)executor->wire.type, (uint8_t)executor->wire.op, 0},
-        .in = host_blocks(executor, step->from, shape->in, shape->personal ? spans : NULL),
+        .in = host_blocks(executor, step->from, shape->in, shape->per_peer ? spans : NULL),
         .out =
-            host_blocks(executor, step->to, shape->out, shape->folds ? NULL : spans + host->size),
-        .fold = shape->folds ? executor->fold : NULL,
+            host_blocks(executor, step->to, shape->out, shape->reduces ? NULL : spans + shm->size),
+        .reduce = shape->reduces ? executor->reduce : NULL,
         .sources = shape->sources,
         .readers = shape->readers,
         .gatherers = MC_NOBODY,
-        .personal = shape->personal,
+        .per_peer = shape->per_peer,
         .variable = true,
-        .call = atomic_load_explicit(&host->seat->journal.posted, memory_order_relaxed),
+        .call = atomic_load_explicit(&shm->ctrl->journal.posted, memory_order_relaxed),
         .whole = &executor->stamp,
     };
     executor->in_host_step = true;
@@ -198,7 +198,7 @@ static void begin_host_step(mc_executor *executor, const mc_step *step) {
 static bool advance_host_step(mc_executor *executor, const mc_step *step, mc_step_state *state) {
     if (!executor->in_host_step)
         begin_host_step(executor, step);
-    mc_progress progress = mc_exchange_advance(executor->host, &executor->host_step, 0);
+    mc_progress progress = mc_exchange_advance(executor->shm, &executor->host_step, 0);
     state->done = progress == MC_FINISHED;
     executor->in_host_step = !state->done;
     return progress != MC_STALLED;
@@ -211,7 +211,7 @@ static bool reserve(void *memory, size_t *capacity, size_t wanted, size_t unit) 
         return true;
     void **pointer = memory;
     free(*pointer);
-    *pointer = aligned_alloc(MC_LINE, mc_round_up(wanted * unit, MC_LINE));
+    *pointer = aligned_alloc(MC_CACHE_LINE, mc_round_up(wanted * unit, MC_CACHE_LINE));
     *capacity = *pointer ? wanted : 0;
     return *pointer != NULL;
 }
@@ -232,16 +232,16 @@ static bool begin_round(mc_executor *executor) {
     for (size_t i = 0; i < round->step_count; i++)
         if (round->steps[i].kind == MC_STEP_COPY)
             copy(executor, &round->steps[i]);
-    /* Sending may take in arrivals, so each line's first receive says now where they land. */
+    /* Sending may take in arrivals, so each connection's first receive says now where they land. */
     executor->pass++;
     for (size_t i = 0; i < round->step_count; i++) {
         const mc_step *step = &round->steps[i];
-        bool receives = step->kind == MC_STEP_RECEIVE || step->kind == MC_STEP_FOLD;
-        mc_line *line = receives ? mc_port_find(executor->port, step->peer) : NULL;
-        if (line && line->blocked[false] != executor->pass)
-            expect(executor, line, step, &executor->states[i]);
-        if (line)
-            line->blocked[false] = executor->pass;
+        bool receives = step->kind == MC_STEP_RECEIVE || step->kind == MC_STEP_REDUCE;
+        mc_conn *conn = receives ? mc_port_find(executor->port, step->peer) : NULL;
+        if (conn && conn->blocked[false] != executor->pass)
+            expect(executor, conn, step, &executor->states[i]);
+        if (conn)
+            conn->blocked[false] = executor->pass;
     }
     return true;
 }
@@ -277,15 +277,15 @@ static bool begin_call(mc_executor *executor, const mc_exchange *exchange) {
     mc_port *port = executor->port;
     executor->stamp = (mc_stamp){exchange->call,
                                  mc_signature_chain(executor->stamp.chain, signature), *signature};
-    mc_switchboard_lock(port->switchboard);
-    mc_journal_post(&port->journal, exchange->call, (mc_record){*signature, 0, 0});
-    mc_switchboard_unlock(port->switchboard);
+    mc_worker_lock(port->worker);
+    mc_journal_post(&port->journal, exchange->call, (mc_journal_entry){*signature, 0, 0});
+    mc_worker_unlock(port->worker);
 
-    const mc_kernels *kernels = executor->host->comm->kernels;
-    executor->wire = exchange->fold ? mc_wire_type_of(signature->type, signature->op)
-                                    : (mc_wire_type){signature->type, MC_SUM, 0};
-    executor->folds = exchange->fold != NULL;
-    executor->fold = kernels->fold[executor->wire.type][executor->wire.op];
+    const mc_kernels *kernels = executor->shm->comm->kernels;
+    executor->wire = exchange->reduce ? mc_wire_type_of(signature->type, signature->op)
+                                      : (mc_wire_type){signature->type, MC_SUM, 0};
+    executor->reduces = exchange->reduce != NULL;
+    executor->reduce = kernels->reduce[executor->wire.type][executor->wire.op];
     executor->conversion =
         (mc_conversion){kernels, signature->type, signature->op, exchange->factor, port->size};
     executor->buffers[MC_IN] = exchange->in.base;
@@ -301,7 +301,7 @@ static bool begin_call(mc_executor *executor, const mc_exchange *exchange) {
                                                       .in_place = exchange->in_place,
                                                       .growth = executor->wire.growth});
     if (!executor->host_spans)
-        executor->host_spans = calloc(2 * (size_t)executor->host->size, sizeof(mc_span));
+        executor->host_spans = calloc(2 * (size_t)executor->shm->size, sizeof(mc_span));
     return executor->host_spans &&
            reserve(&executor->buffers[MC_SCRATCH], &executor->scratch_capacity,
                    on_wire(executor, executor->schedule.scratch_bytes), 1) &&
@@ -317,13 +317,13 @@ mc_progress mc_executor_advance(mc_executor *executor, mc_exchange *exchange) {
     for (bool is_idle = true; has_memory && executor->has_more_rounds && is_idle;) {
         is_idle = executor->round.step_count == 0;
         moved |= advance_round(executor);
-        if (executor->first_open < executor->round.step_count || port->borrowed)
+        if (executor->first_open < executor->round.step_count || port->zero_copies)
             return moved ? MC_MOVED : MC_STALLED;
         has_memory = begin_round(executor);
         moved = true;
     }
     if (!has_memory) {
-        mc_break_out_of_memory(executor->host->comm);
+        mc_break_out_of_memory(executor->shm->comm);
         executor->has_failed = true;
     }
     /* Once this rank has returned it may exit, and what it has not sent by then is lost. */
@@ -336,8 +336,8 @@ mc_progress mc_executor_advance(mc_executor *executor, mc_exchange *exchange) {
 static bool depends_on_peer(const mc_port *port, const mc_step *step) {
     if (step->kind == MC_STEP_COPY || step->kind == MC_STEP_HOST)
         return false;
-    mc_line *line = mc_port_find(port, step->peer);
-    return step->kind == MC_STEP_SEND || !line || !mc_line_next(line, MC_PACKET_PIECE);
+    mc_conn *conn = mc_port_find(port, step->peer);
+    return step->kind == MC_STEP_SEND || !conn || !mc_conn_next(conn, MC_PACKET_PIECE);
 }
 
 size_t mc_executor_foresee(const mc_executor *executor, mc_ranks *awaited) {
@@ -364,8 +364,8 @@ void mc_executor_awaited(const mc_executor *executor, mc_ranks *awaited) {
             mc_ranks_add(awaited, step->peer);
     }
     for (int i = 0; i < port->peer_count; i++) {
-        const mc_line *line = mc_port_find(port, port->peers[i]);
-        if (line->borrowed || (port->unsent_pieces && line->unsent))
-            mc_ranks_add(awaited, line->peer);
+        const mc_conn *conn = mc_port_find(port, port->peers[i]);
+        if (conn->zero_copies || (port->unsent_pieces && conn->unsent))
+            mc_ranks_add(awaited, conn->peer);
     }
 }

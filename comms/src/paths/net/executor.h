@@ -1,5 +1,6 @@
-/* Runs the schedule of a collective across hosts: its messages over the port's lines, and its host
- * steps as exchanges on the board. A communicator has one, for the call at the head of its queue.
+/* Runs the schedule of a collective across hosts: its messages over the port's connections, and its
+ * host steps as exchanges on the segment. A communicator has one, for the call at the head of its
+ * queue.
  */
 #ifndef MC_PATHS_NET_EXECUTOR_H
 #define MC_PATHS_NET_EXECUTOR_H
@@ -15,7 +16,7 @@ typedef struct mc_step_state {
 } mc_step_state;
 
 typedef struct mc_executor {
-    mc_host *host;
+    mc_shm *shm;
     mc_port *port;
     const mc_topology *topology;
 
@@ -23,8 +24,8 @@ typedef struct mc_executor {
     mc_stamp stamp;
     char *buffers[MC_SCRATCH + 1];
     mc_wire_type wire;
-    bool folds;
-    mc_fold_kernel fold;
+    bool reduces;
+    mc_reduce_kernel reduce;
     mc_conversion conversion;
     mc_schedule schedule;
     bool has_more_rounds, has_failed;
@@ -39,13 +40,13 @@ typedef struct mc_executor {
     mc_span *host_spans; /* for each member, in and out */
 
     /* A piece of another call, once host->disagrees. */
-    int rival;
-    mc_stamp rival_stamp;
+    int mismatch_peer;
+    mc_stamp mismatch_stamp;
 
     size_t scratch_capacity, state_capacity;
 } mc_executor;
 
-void mc_executor_init(mc_executor *executor, mc_host *host, mc_port *port,
+void mc_executor_init(mc_executor *executor, mc_shm *shm, mc_port *port,
                       const mc_topology *topology);
 void mc_executor_free(mc_executor *executor);
 

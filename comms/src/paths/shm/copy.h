@@ -2,7 +2,7 @@
 #ifndef MC_PATHS_SHM_COPY_H
 #define MC_PATHS_SHM_COPY_H
 
-#include "paths/shm/host.h"
+#include "paths/shm/shm.h"
 
 #include <string.h>
 
@@ -24,10 +24,10 @@ static inline void mc_copy(void *to, const void *from, size_t bytes) {
         memcpy(to, from, bytes);
 }
 
-static inline void mc_copy_out(const mc_host *host, void *to, const void *from, size_t bytes,
+static inline void mc_copy_out(const mc_shm *shm, void *to, const void *from, size_t bytes,
                                bool streaming) {
     if (streaming && bytes)
-        host->comm->kernels->copy_streaming(to, from, bytes);
+        shm->comm->kernels->copy_streaming(to, from, bytes);
     else
         mc_copy(to, from, bytes);
 }

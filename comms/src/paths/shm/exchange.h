@@ -1,5 +1,5 @@
 /* Every collective within a host is an exchange: each source offers a block to each reader, which
- * copies or folds what it is offered. Readers always pull, so nobody writes to another's buffers.
+ * copies or reduces what it is offered. Readers always pull, so nobody writes to another's buffers.
  *
  *     post      publish a slot: the signature, and the data or a route to it      exchange.c
  *     collect   await the sources' slots, and check that they agree               exchange.c
@@ -7,7 +7,7 @@
 #ifndef MC_PATHS_SHM_EXCHANGE_H
 #define MC_PATHS_SHM_EXCHANGE_H
 
-#include "paths/shm/host.h"
+#include "paths/shm/shm.h"
 
 typedef enum mc_phase {
     MC_PHASE_POST,
@@ -23,26 +23,26 @@ typedef struct mc_pipeline {
     size_t read_steps, read;
     size_t gathered; /* the other ranks' results */
     uint64_t first_chunk;
-    int peeking;   /* the next source to peek at */
-    size_t peeked; /* bytes of it so far */
-    mc_offer offer;
+    int cma_source;   /* the next source to CMA read at */
+    size_t cma_bytes; /* bytes of it so far */
+    mc_protocol protocol;
     bool uses_ring, result_shared, streaming;
-    bool lends_freely; /* see mc_returns_by_itself */
-    bool trades;       /* see trade_chunks */
-    bool borrowed;     /* it has read from a peer's own buffer */
+    bool zero_copy_is_cheap; /* see mc_leaves_reader_caches */
+    bool trades;             /* see trade_chunks */
+    bool did_zero_copy;      /* it has read from a peer's own buffer */
     bool done_reading;
 } mc_pipeline;
 
 typedef struct mc_exchange {
     mc_signature signature;
     mc_blocks in, out;
-    mc_fold_kernel fold; /* NULL: data only moves */
+    mc_reduce_kernel reduce; /* NULL: data only moves */
     double factor;
     int sources, readers; /* MC_EVERYONE, or the root */
-    /* Unless MC_NOBODY: `in` and `out` are cut into slices, each rank folds one, and these ranks
+    /* Unless MC_NOBODY: `in` and `out` are cut into slices, each rank reduces one, and these ranks
      * gather the results. */
     int gatherers;
-    bool personal; /* each reader gets a block of its own */
+    bool per_peer; /* each reader gets a block of its own */
     bool variable; /* the readers must check the sources' counts */
     bool in_place;
     const mc_stamp *whole; /* the call across hosts of which this is a step, if any */
@@ -61,13 +61,13 @@ typedef enum mc_progress {
 } mc_progress;
 
 /* Does a bounded amount of work, looking for a missing slot up to `polls` times. Exchanges run one
- * at a time, in the order of `call`. On an error it breaks the board or sets `disagrees`,
+ * at a time, in the order of `call`. On an error it breaks the segment or sets `disagrees`,
  * and stalls. */
-mc_progress mc_exchange_advance(mc_host *host, mc_exchange *exchange, unsigned polls);
+mc_progress mc_exchange_advance(mc_shm *shm, mc_exchange *exchange, unsigned polls);
 
 /* The first phase alone, for a caller that has work to do while the peers' slots are on their way.
  * Returns whether there was room. */
-bool mc_exchange_post(mc_host *host, mc_exchange *exchange);
+bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange);
 
 /* ---- Shared by exchange.c and the pipeline ---- */
 
@@ -75,20 +75,19 @@ static inline int mc_first_of(int group) {
     return group == MC_EVERYONE ? 0 : group;
 }
 
-static inline int mc_end_of(const mc_host *host, int group) {
-    return group == MC_EVERYONE ? host->size : group + 1;
+static inline int mc_end_of(const mc_shm *shm, int group) {
+    return group == MC_EVERYONE ? shm->size : group + 1;
 }
 
 /* Whether another rank reads from this one. */
-static inline bool mc_sends(const mc_host *host, const mc_exchange *exchange) {
-    return mc_among(exchange->sources, host->rank) && exchange->readers != host->rank &&
-           host->size > 1;
+static inline bool mc_sends(const mc_shm *shm, const mc_exchange *exchange) {
+    return mc_among(exchange->sources, shm->rank) && exchange->readers != shm->rank &&
+           shm->size > 1;
 }
 
 /* What this rank expects from `source`. */
-static inline size_t mc_expected_bytes(const mc_host *host, const mc_exchange *exchange,
-                                       int source) {
-    return mc_block(&exchange->out, exchange->fold ? host->rank : source).bytes;
+static inline size_t mc_expected_bytes(const mc_shm *shm, const mc_exchange *exchange, int source) {
+    return mc_block(&exchange->out, exchange->reduce ? shm->rank : source).bytes;
 }
 
 static inline uint64_t mc_position(uint64_t call, size_t step) {
@@ -99,17 +98,17 @@ static inline bool mc_reached(uint64_t position, uint64_t target) {
     return (int64_t)(position - target) >= 0;
 }
 
-static inline void mc_publish_position(mc_host *host, uint64_t position) {
+static inline void mc_publish_position(mc_shm *shm, uint64_t position) {
     /* Release: a source that sees this may overwrite what was read. */
-    atomic_store_explicit(&host->seat->position, position, memory_order_release);
-    host->must_wake = true;
+    atomic_store_explicit(&shm->ctrl->position, position, memory_order_release);
+    shm->must_wake = true;
 }
 
 /* Whether every peer has finished reading up to `target`. */
-bool mc_peers_reached(mc_host *host, uint64_t target);
+bool mc_peers_reached(mc_shm *shm, uint64_t target);
 
-/* Folds host->fold_inputs. */
-void mc_fold_inputs(const mc_host *host, const mc_exchange *exchange, size_t bytes, void *out,
-                    void *copy, bool streaming);
+/* Reduces host->reduce_inputs. */
+void mc_reduce_inputs(const mc_shm *shm, const mc_exchange *exchange, size_t bytes, void *out,
+                      void *copy, bool streaming);
 
 #endif

@@ -2,8 +2,8 @@
  * one piece of every block, through up to three stages that overlap:
  *
  *     stage    a source copies its pieces into a chunk of its ring, unless readers can reach them
- *     read     a reader copies or folds the piece that each source offers it
- *     gather   for a fold in slices, a rank copies the other ranks' results
+ *     read     a reader copies or reduces the piece that each source offers it
+ *     gather   for a reduction in slices, a rank copies the other ranks' results
  *
  * A rank's position says which steps it has finished with, and so frees the sources' chunks. */
 #ifndef MC_PATHS_SHM_PIPELINE_H
@@ -16,19 +16,19 @@ static inline mc_span *mc_slot_spans(mc_slot *slot) {
 }
 
 /* Chooses this rank's offer, and fills the slot's body. */
-void mc_pipeline_post(mc_host *host, mc_exchange *exchange, mc_slot *slot);
+void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot);
 
 /* Stages a piece and copies one to itself, neither of which needs the sources' slots. */
-bool mc_pipeline_work_ahead(mc_host *host, mc_exchange *exchange);
+bool mc_pipeline_work_ahead(mc_shm *shm, mc_exchange *exchange);
 
-/* Follows the sources' routes. Returns false if it has broken the board. */
-bool mc_pipeline_open(mc_host *host, mc_exchange *exchange);
+/* Follows the sources' routes. Returns false if it has broken the segment. */
+bool mc_pipeline_open(mc_shm *shm, mc_exchange *exchange);
 
-mc_progress mc_pipeline_advance(mc_host *host, mc_exchange *exchange);
+mc_progress mc_pipeline_advance(mc_shm *shm, mc_exchange *exchange);
 
 /* One step of staging, and of copying this rank's block for itself. Each says if there was one. */
-bool mc_pipeline_stage(mc_host *host, mc_exchange *exchange);
-bool mc_pipeline_keep(const mc_host *host, mc_exchange *exchange);
+bool mc_pipeline_stage(mc_shm *shm, mc_exchange *exchange);
+bool mc_pipeline_keep(const mc_shm *shm, mc_exchange *exchange);
 
 static inline size_t mc_steps_for(size_t bytes, size_t piece) {
     return bytes <= piece ? bytes != 0 : (bytes + piece - 1) / piece;
@@ -42,20 +42,20 @@ static inline mc_span mc_piece_of(mc_span block, size_t piece, size_t step) {
 }
 
 /* Whether this rank's output replaces input that readers have still to read. */
-static inline bool mc_overwrites_offer(const mc_exchange *exchange) {
-    bool all_of_it = exchange->fold ? !exchange->personal : exchange->personal;
+static inline bool mc_overwrites_input(const mc_exchange *exchange) {
+    bool all_of_it = exchange->reduce ? !exchange->per_peer : exchange->per_peer;
     return all_of_it && exchange->sources == MC_EVERYONE && exchange->readers == MC_EVERYONE &&
            exchange->in.base == exchange->out.base;
 }
 
-static inline char *mc_variable_data(const mc_host *host, mc_slot *slot) {
-    return (char *)(mc_slot_spans(slot) + host->size);
+static inline char *mc_variable_data(const mc_shm *shm, mc_slot *slot) {
+    return (char *)(mc_slot_spans(slot) + shm->size);
 }
 
 /* Of a reader's piece within a chunk. A chunk that two ranks trade holds just one. */
-static inline size_t mc_piece_offset(const mc_host *host, const mc_exchange *exchange, int reader) {
+static inline size_t mc_piece_offset(const mc_shm *shm, const mc_exchange *exchange, int reader) {
     bool has_result = exchange->gatherers != MC_NOBODY && !exchange->pipeline.trades;
-    bool several = exchange->personal && (host->size > 2 || has_result);
+    bool several = exchange->per_peer && (shm->size > 2 || has_result);
     return several ? (size_t)reader * exchange->pipeline.piece : 0;
 }
 

@@ -3,7 +3,7 @@
 #include <rt/base.h>
 
 extern "C" {
-#include "api/bootstrap/notes.h"
+#include "api/bootstrap/records.h"
 }
 
 #include <gmock/gmock.h>
@@ -93,101 +93,101 @@ std::vector<int> culprits() {
 
 // Ranks 0 and 1 have the shortest and the longest.
 std::string card_of(int rank, int seed) {
-    std::string card(rank == 1 ? MC_MAX_CARD_BYTES : rank % 50, ' ');
-    for (size_t at = 0; at < card.size(); at++)
-        card[at] = static_cast<char>(seed * 31 + rank * 7 + at);
-    return card;
+    std::string info(rank == 1 ? MC_MAX_PEER_INFO_BYTES : rank % 50, ' ');
+    for (size_t at = 0; at < info.size(); at++)
+        info[at] = static_cast<char>(seed * 31 + rank * 7 + at);
+    return info;
 }
 
 // Returns the round's status, having checked its cards.
-mc_status exchange(mc_meeting &meeting, int seed = 0, mc_status own = MC_OK) {
-    const std::string card = card_of(meeting.rank, seed);
-    mc_cards cards;
-    const mc_status status = mc_meeting_round(&meeting, own, card.data(), card.size(), &cards);
-    const int step = 1 + meeting.size / 16;
-    for (int rank = meeting.rank % step; rank < meeting.size && status == MC_OK; rank += step)
+mc_status exchange(mc_bootstrap &bootstrap, int seed = 0, mc_status own = MC_OK) {
+    const std::string info = card_of(bootstrap.rank, seed);
+    mc_peer_infos infos;
+    const mc_status status = mc_bootstrap_round(&bootstrap, own, info.data(), info.size(), &infos);
+    const int step = 1 + bootstrap.size / 16;
+    for (int rank = bootstrap.rank % step; rank < bootstrap.size && status == MC_OK; rank += step)
         EXPECT_EQ(
-            std::string(cards.data + cards.offsets[rank], cards.data + cards.offsets[rank + 1]),
+            std::string(infos.data + infos.offsets[rank], infos.data + infos.offsets[rank + 1]),
             card_of(rank, seed));
-    mc_cards_free(&cards);
+    mc_peer_infos_free(&infos);
     return status;
 }
 
-class Meeting : public testing::TestWithParam<bool> {
+class Bootstrap : public testing::TestWithParam<bool> {
 protected:
-    mc_meeting seat(int rank, int size, double timeout = 60) {
+    mc_bootstrap seat(int rank, int size, double timeout = 60) {
         return {&store.handle, "world", rank, size, timeout, rt_deadline(timeout), nullptr, 0, 0};
     }
 
     mc_status meet(int rank, int size, double timeout = 60) {
-        mc_meeting meeting = seat(rank, size, timeout);
-        return exchange(meeting);
+        mc_bootstrap bootstrap = seat(rank, size, timeout);
+        return exchange(bootstrap);
     }
 
     MemoryStore store{GetParam()};
 };
 
-INSTANTIATE_TEST_SUITE_P(, Meeting, testing::Bool(),
+INSTANTIATE_TEST_SUITE_P(, Bootstrap, testing::Bool(),
                          [](const auto &info) { return info.param ? "GetWaits" : "GetReturns"; });
 
-TEST_P(Meeting, OneRankLeavesTheStoreAlone) {
+TEST_P(Bootstrap, OneRankLeavesTheStoreAlone) {
     EXPECT_EQ(meet(0, 1), MC_OK);
     EXPECT_EQ(store.calls, 0);
 }
 
-TEST_P(Meeting, RepeatsUnderOneNameWithFreshCardsAndEpochs) {
+TEST_P(Bootstrap, RepeatsUnderOneNameWithFreshPeerInfosAndEpochs) {
     constexpr int size = 4;
     std::vector<uint64_t> epochs[size];
     on_threads(size, [&](int rank) {
         for (int turn = 0; turn < 100; turn++) {
-            mc_meeting meeting = seat(rank, size);
+            mc_bootstrap bootstrap = seat(rank, size);
             for (int round = 0; round <= turn % 3; round++)
-                ASSERT_EQ(exchange(meeting, 3 * turn + round), MC_OK) << mc_last_error();
-            epochs[rank].push_back(meeting.epoch);
+                ASSERT_EQ(exchange(bootstrap, 3 * turn + round), MC_OK) << mc_last_error();
+            epochs[rank].push_back(bootstrap.epoch);
         }
     });
     EXPECT_THAT(epochs, testing::Each(epochs[0]));
     EXPECT_EQ(std::set(epochs[0].begin(), epochs[0].end()).size(), 100U);
 }
 
-TEST_P(Meeting, TheStoreMayCloseAsSoonAsRankZeroReturns) {
+TEST_P(Bootstrap, TheStoreMayCloseAsSoonAsRankZeroReturns) {
     for (const mc_status failure : {MC_OK, MC_OUT_OF_MEMORY}) {
         store.closed = false;
         on_threads(8, [&](int rank) {
-            mc_meeting meeting = seat(rank, 8);
-            EXPECT_EQ(exchange(meeting, 0, rank == 0 ? failure : MC_OK), failure);
+            mc_bootstrap bootstrap = seat(rank, 8);
+            EXPECT_EQ(exchange(bootstrap, 0, rank == 0 ? failure : MC_OK), failure);
             if (rank == 0)
                 store.closed = true;
         });
     }
 }
 
-TEST_P(Meeting, AFailureReachesEveryRankEvenOneThatComesLater) {
+TEST_P(Bootstrap, AFailureReachesEveryRankEvenOneThatComesLater) {
     for (const int failing : {0, 1})
         on_threads(3, [&](int rank) {
             std::this_thread::sleep_for(std::chrono::milliseconds(rank == 2 ? 50 : 0));
-            mc_meeting meeting = seat(rank, 3);
+            mc_bootstrap bootstrap = seat(rank, 3);
             const mc_status own = rank == failing ? mc_fail(MC_NOT_SUPPORTED, "no luck") : MC_OK;
-            EXPECT_EQ(exchange(meeting, 0, own), MC_NOT_SUPPORTED);
+            EXPECT_EQ(exchange(bootstrap, 0, own), MC_NOT_SUPPORTED);
             EXPECT_THAT(mc_last_error(), HasSubstr("failed: no luck"));
             EXPECT_THAT(culprits(), ElementsAre(failing));
         });
 }
 
-TEST_P(Meeting, ARankThatMissesALaterRoundIsNamed) {
+TEST_P(Bootstrap, ARankThatMissesALaterRoundIsNamed) {
     on_threads(3, [&](int rank) {
-        mc_meeting meeting = seat(rank, 3);
-        ASSERT_EQ(exchange(meeting), MC_OK);
+        mc_bootstrap bootstrap = seat(rank, 3);
+        ASSERT_EQ(exchange(bootstrap), MC_OK);
         if (rank == 1)
             return;
-        meeting.deadline = rt_deadline(rank == 2 ? 0.2 : 60);
-        EXPECT_EQ(exchange(meeting), MC_TIMEOUT);
+        bootstrap.deadline = rt_deadline(rank == 2 ? 0.2 : 60);
+        EXPECT_EQ(exchange(bootstrap), MC_TIMEOUT);
         EXPECT_THAT(culprits(), ElementsAre(1));
     });
 }
 
-TEST_P(Meeting, AnInvitationThatNobodyKeepsIsPassedOver) {
-    const mc_invitation stale{MC_MEETING_VERSION + 1, 9, 42};
+TEST_P(Bootstrap, AnEpochThatNobodyKeepsIsPassedOver) {
+    const mc_epoch_record stale{MC_WIRE_VERSION + 1, 9, 42};
     store.handle.set(&store, "meshcomms/world/invitation", &stale, sizeof stale);
     EXPECT_EQ(meet(1, 2, 0.05), MC_TIMEOUT);
     EXPECT_THAT(mc_last_error(), HasSubstr("wire version"));
@@ -197,26 +197,26 @@ TEST_P(Meeting, AnInvitationThatNobodyKeepsIsPassedOver) {
     });
 }
 
-TEST_P(Meeting, RanksOfTwoVersionsBothSaySo) {
+TEST_P(Bootstrap, RanksOfTwoVersionsBothSaySo) {
     // Rank 1 reads the invitation as if another release had written it.
     mc_store altered = store.handle;
     altered.get = [](void *context, const char *key, double timeout, void *value, size_t capacity,
                      size_t *bytes) {
         const mc_status status = static_cast<MemoryStore *>(context)->handle.get(
             context, key, timeout, value, capacity, bytes);
-        if (status == MC_OK && strstr(key, "invitation") && capacity == sizeof(mc_invitation))
-            static_cast<mc_invitation *>(value)->version = 77;
+        if (status == MC_OK && strstr(key, "invitation") && capacity == sizeof(mc_epoch_record))
+            static_cast<mc_epoch_record *>(value)->version = 77;
         return status;
     };
     on_threads(2, [&](int rank) {
-        mc_meeting meeting = seat(rank, 2);
-        meeting.store = rank == 1 ? &altered : meeting.store;
-        EXPECT_EQ(exchange(meeting), MC_MISMATCH);
+        mc_bootstrap bootstrap = seat(rank, 2);
+        bootstrap.store = rank == 1 ? &altered : bootstrap.store;
+        EXPECT_EQ(exchange(bootstrap), MC_MISMATCH);
         EXPECT_THAT(mc_last_error(), HasSubstr("rank 0 has wire version 77"));
     });
 }
 
-TEST_P(Meeting, OutlastsAStoreThatIsOutOfReachForAMoment) {
+TEST_P(Bootstrap, OutlastsAStoreThatIsOutOfReachForAMoment) {
     mc_store fitful = store.handle;
     fitful.set = [](void *context, const char *key, const void *value, size_t bytes) {
         thread_local bool fails = false;
@@ -225,20 +225,20 @@ TEST_P(Meeting, OutlastsAStoreThatIsOutOfReachForAMoment) {
                      : static_cast<MemoryStore *>(context)->handle.set(context, key, value, bytes);
     };
     on_threads(2, [&](int rank) {
-        mc_meeting meeting = seat(rank, 2);
-        meeting.store = &fitful;
-        EXPECT_EQ(exchange(meeting), MC_OK) << mc_last_error();
+        mc_bootstrap bootstrap = seat(rank, 2);
+        bootstrap.store = &fitful;
+        EXPECT_EQ(exchange(bootstrap), MC_OK) << mc_last_error();
     });
 }
 
-TEST_P(Meeting, TwoRankZerosBothSaySo) {
+TEST_P(Bootstrap, TwoRankZerosBothSaySo) {
     on_threads(2, [&](int) {
         EXPECT_EQ(meet(0, 2), MC_MISMATCH);
         EXPECT_THAT(mc_last_error(), HasSubstr("rank 0 is a duplicate"));
     });
 }
 
-TEST_P(Meeting, ARankClaimedTwiceFailsEveryRankThoughItsFirstClaimantHasLeft) {
+TEST_P(Bootstrap, ARankClaimedTwiceFailsEveryRankThoughItsFirstClaimantHasLeft) {
     // The first rank 1 leaves as soon as its card is in the store.
     mc_store fleeting = store.handle;
     fleeting.set = [](void *context, const char *key, const void *value, size_t bytes) {
@@ -246,7 +246,7 @@ TEST_P(Meeting, ARankClaimedTwiceFailsEveryRankThoughItsFirstClaimantHasLeft) {
         return MC_ABORTED;
     };
     std::thread leader([&] { EXPECT_EQ(meet(0, 3), MC_MISMATCH); });
-    mc_meeting first = seat(1, 3);
+    mc_bootstrap first = seat(1, 3);
     first.store = &fleeting;
     EXPECT_EQ(exchange(first), MC_ABORTED);
     EXPECT_EQ(meet(1, 3, 5), MC_MISMATCH);
@@ -256,42 +256,42 @@ TEST_P(Meeting, ARankClaimedTwiceFailsEveryRankThoughItsFirstClaimantHasLeft) {
     leader.join();
 }
 
-TEST_P(Meeting, WithASecretTheStoreHoldsNoCardInTheClear) {
+TEST_P(Bootstrap, WithASecretTheStoreHoldsNoPeerInfoInTheClear) {
     for (const char *secret : {"swordfish", ""}) {
         on_threads(3, [&](int rank) {
-            mc_meeting meeting = seat(rank, 3);
-            meeting.secret = secret;
+            mc_bootstrap bootstrap = seat(rank, 3);
+            bootstrap.secret = secret;
             for (int round = 0; round < 2; round++)
-                EXPECT_EQ(exchange(meeting), MC_OK) << mc_last_error();
+                EXPECT_EQ(exchange(bootstrap), MC_OK) << mc_last_error();
         });
-        for (const size_t at : {0, 1000, MC_MAX_CARD_BYTES - 16})
+        for (const size_t at : {0, 1000, MC_MAX_PEER_INFO_BYTES - 16})
             EXPECT_EQ(store.holds(card_of(1, 0).substr(at, 16)), !secret[0]);
     }
 }
 
-TEST_P(Meeting, ALaterRoundLeavesNoCardInTheStore) {
+TEST_P(Bootstrap, ALaterRoundLeavesNoPeerInfoInTheStore) {
     on_threads(3, [&](int rank) {
-        mc_meeting meeting = seat(rank, 3);
+        mc_bootstrap bootstrap = seat(rank, 3);
         for (const int round : {0, 1})
-            EXPECT_EQ(exchange(meeting, round), MC_OK) << mc_last_error();
+            EXPECT_EQ(exchange(bootstrap, round), MC_OK) << mc_last_error();
     });
     EXPECT_TRUE(store.holds(card_of(1, 0)));
     EXPECT_FALSE(store.holds(card_of(1, 1)));
 }
 
-TEST_P(Meeting, ARankWithAnotherSecretIsNamedToAll) {
+TEST_P(Bootstrap, ARankWithAnotherSecretIsNamedToAll) {
     const char *const pairs[][2] = {{"swordfish", "marlin"}, {"swordfish", ""}, {"", "marlin"}};
     for (const auto &secrets : pairs)
         on_threads(3, [&](int rank) {
-            mc_meeting meeting = seat(rank, 3);
-            meeting.secret = secrets[rank == 2 ? 1 : 0];
-            EXPECT_EQ(exchange(meeting), MC_MISMATCH);
+            mc_bootstrap bootstrap = seat(rank, 3);
+            bootstrap.secret = secrets[rank == 2 ? 1 : 0];
+            EXPECT_EQ(exchange(bootstrap), MC_MISMATCH);
             EXPECT_THAT(mc_last_error(), HasSubstr("MESHCOMMS_JOB_SECRET"));
             EXPECT_THAT(culprits(), ElementsAre(2));
         });
 }
 
-TEST_P(Meeting, AThousandRanksAskTheStoreAtABoundedRate) {
+TEST_P(Bootstrap, AThousandRanksAskTheStoreAtABoundedRate) {
     constexpr int size = 1000;
     const int64_t began = rt_now();
     on_threads(size, [&](int rank) {

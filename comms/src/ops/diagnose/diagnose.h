@@ -1,21 +1,23 @@
 /* The slow path: finding out why a call does not finish, and whom to name. Ranks on this host show
- * their journals on the board; across hosts, they are asked for them. The caller holds the lock. */
-#ifndef MC_OPS_DIAGNOSE_AUDIT_H
-#define MC_OPS_DIAGNOSE_AUDIT_H
+ * their journals on the segment; across hosts, they are asked for them. The caller holds the lock.
+ */
+#ifndef MC_OPS_DIAGNOSE_DIAGNOSE_H
+#define MC_OPS_DIAGNOSE_DIAGNOSE_H
 
 #include "paths/net/executor.h"
 
 /* What the slow path remembers between two looks at a call that does not finish. */
-typedef struct mc_audit {
+typedef struct mc_diagnosis {
     uint64_t call;
-    int64_t since;        /* when it first saw that call waiting */
-    int64_t next_query;   /* of peers on other hosts */
-    int64_t verdict_due;  /* once ranks are known to disagree: when to stop awaiting the rest */
-    int64_t roll_call;    /* once a deadline has passed: when all ranks were asked where they are */
+    int64_t since;      /* when it first saw that call waiting */
+    int64_t next_query; /* of peers on other hosts */
+    int64_t blame_due;  /* once ranks are known to disagree: when to stop awaiting the rest */
+    int64_t
+        queried_all_at;   /* once a deadline has passed: when all ranks were asked where they are */
     int64_t next_inquiry; /* the same for messages: when to ask again those who hold them up */
     int gone;             /* ranks known to be gone during that call, */
     int64_t gone_at;      /* and when the last of them was found so */
-} mc_audit;
+} mc_diagnosis;
 
 /* In a larger job, a rank does not connect to all the others just to see how they are. */
 #define MC_MAX_ASKED 256
@@ -36,17 +38,17 @@ const mc_journal *mc_journal_since(const mc_comm *comm, int rank, int64_t since)
 
 /* NULL if the rank has not answered yet, or not in the roll call if there is one. */
 static inline const mc_journal *mc_journal_of(const mc_comm *comm, int rank) {
-    return mc_journal_since(comm, rank, comm->audit->roll_call);
+    return mc_journal_since(comm, rank, comm->diagnosis->queried_all_at);
 }
 
 /* Asks these ranks, or with NULL all, for their journals, unless it has just done so; and takes in
  * the answers so far. In a large job, "all" stands for those that this rank has dealt with. */
 void mc_query(mc_comm *comm, const mc_ranks *ranks, int64_t interval);
 
-#define MC_ROLL_CALL_NS (250 * MC_MILLISECOND)
+#define MC_QUERY_ALL_NS (250 * MC_MILLISECOND)
 
 /* Once a deadline has passed: whether the ranks have had the time to say where they are. */
-bool mc_roll_call_is_over(mc_comm *comm);
+bool mc_query_all_is_over(mc_comm *comm);
 
 /* Breaks the communicator if any of `needed` is gone, naming the dead before those that left. */
 bool mc_break_if_gone(mc_comm *comm, const mc_ranks *needed, const char *where);
@@ -61,7 +63,7 @@ bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks);
 void mc_break_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, const char *where);
 
 /* For a collective: breaks it once the roll call is over. */
-void mc_audit_overdue(mc_comm *comm, const mc_exchange *exchange, double timeout);
+void mc_diagnose_overdue(mc_comm *comm, const mc_exchange *exchange, double timeout);
 
 /* For messages. Returns false, with no error, while ranks on other hosts are still being asked. */
 bool mc_explain_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, int64_t deadline,
@@ -72,11 +74,11 @@ bool mc_explain_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, 
 /* Compares recent signatures. If they differ, it breaks the communicator: at once if every rank has
  * made the call or `now` is set, and otherwise later, once late ranks have had time to take sides.
  */
-void mc_audit_signatures(mc_comm *comm, bool now);
+void mc_diagnose_signatures(mc_comm *comm, bool now);
 
 /* ---- calls.c ---- */
 
 /* For the collective that is under way: looks for disagreement, and for ranks that are gone. */
-void mc_audit_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now);
+void mc_diagnose_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now);
 
 #endif

@@ -1,5 +1,5 @@
 /* Ranks that a call needs, and that are gone. */
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 #define FIRST_QUERY_NS (100 * MC_MILLISECOND)
 #define WATCH_NS (400 * MC_MILLISECOND) /* a call that waits less is not worth new connections */
@@ -7,23 +7,23 @@
 #define SUCCESSORS_WATCHED 2            /* by each rank of a larger job */
 #define MAX_EXAMINED 16                 /* of the ranks that are gone */
 
-/* Adds the members that have not completed the board's call. */
-static void add_unfinished(const mc_host *host, uint64_t call, bool only_gone, mc_ranks *ranks) {
-    for (int member = 0; member < host->size; member++)
-        if (member != host->rank && (!only_gone || mc_host_presence(host, member) != MC_PRESENT) &&
-            atomic_load(&host->board->seats[member].journal.completed) <= call)
-            mc_ranks_add(ranks, host->members[member]);
+/* Adds the members that have not completed the segment's call. */
+static void add_unfinished(const mc_shm *shm, uint64_t call, bool only_gone, mc_ranks *ranks) {
+    for (int member = 0; member < shm->size; member++)
+        if (member != shm->rank && (!only_gone || mc_shm_presence(shm, member) != MC_PRESENT) &&
+            atomic_load(&shm->header->ctrls[member].journal.completed) <= call)
+            mc_ranks_add(ranks, shm->members[member]);
 }
 
 static mc_ranks awaited_by(const mc_comm *comm, const mc_exchange *exchange, bool only_gone) {
     mc_ranks awaited = {{0}};
     const mc_executor *executor = comm->executor;
     if (!comm->port)
-        add_unfinished(comm->host, exchange->call, only_gone, &awaited);
+        add_unfinished(comm->shm, exchange->call, only_gone, &awaited);
     else
         mc_executor_awaited(executor, &awaited);
     if (executor->in_host_step)
-        add_unfinished(comm->host, executor->host_step.call, only_gone, &awaited);
+        add_unfinished(comm->shm, executor->host_step.call, only_gone, &awaited);
     return awaited;
 }
 
@@ -31,12 +31,12 @@ static mc_ranks awaited_by(const mc_comm *comm, const mc_exchange *exchange, boo
  * That is a fault only if it had not finished the call, since it is free to exit after that. ----
  */
 
-/* Only a line can tell that a rank on another host is gone. */
+/* Only a connection can tell that a rank on another host is gone. */
 static void watch_successors(mc_comm *comm) {
     int count = comm->size <= MAX_ALL_WATCHED ? comm->size - 1 : SUCCESSORS_WATCHED;
     for (int distance = 1; distance <= count; distance++)
         if (!mc_is_local(comm, (comm->rank + distance) % comm->size))
-            mc_port_line(comm->port, (comm->rank + distance) % comm->size);
+            mc_port_connect(comm->port, (comm->rank + distance) % comm->size);
 }
 
 static mc_ranks find_gone(mc_comm *comm, int64_t now) {
@@ -44,11 +44,11 @@ static mc_ranks find_gone(mc_comm *comm, int64_t now) {
     for (int rank = 0; rank < comm->size; rank++)
         if (mc_presence_of(comm, rank) != MC_PRESENT)
             mc_ranks_add(&gone, rank);
-    if (mc_ranks_count(&gone) != comm->audit->gone) {
-        comm->audit->gone = mc_ranks_count(&gone);
-        comm->audit->gone_at = now;
-        if (!comm->audit->roll_call)
-            comm->audit->next_query = 0;
+    if (mc_ranks_count(&gone) != comm->diagnosis->gone) {
+        comm->diagnosis->gone = mc_ranks_count(&gone);
+        comm->diagnosis->gone_at = now;
+        if (!comm->diagnosis->queried_all_at)
+            comm->diagnosis->next_query = 0;
     }
     return gone;
 }
@@ -56,7 +56,7 @@ static mc_ranks find_gone(mc_comm *comm, int64_t now) {
 static void add_needed_later(const mc_comm *comm, mc_ranks *needed) {
     size_t host_steps = mc_executor_foresee(comm->executor, needed);
     if (host_steps)
-        add_unfinished(comm->host, atomic_load(&comm->host->seat->journal.posted) + host_steps - 1,
+        add_unfinished(comm->shm, atomic_load(&comm->shm->ctrl->journal.posted) + host_steps - 1,
                        true, needed);
 }
 
@@ -68,9 +68,9 @@ static bool depends_on(const mc_exchange *exchange, int reader, int source) {
         return true;
     if (mc_kind_pairs_counts(signature->kind))
         return false;
-    if (shape.folds && shape.personal)
+    if (shape.reduces && shape.per_peer)
         return mc_block(&exchange->in, reader).bytes > 0;
-    if (shape.collects && !shape.personal && !shape.to_root)
+    if (shape.collects && !shape.per_peer && !shape.to_root)
         return mc_block(&exchange->out, source).bytes > 0;
     return signature->count > 0 && (!shape.to_root || reader == signature->root) &&
            (!shape.from_root || source == signature->root);
@@ -88,7 +88,7 @@ static void add_proven_unfinished(const mc_comm *comm, const mc_exchange *exchan
                 continue;
             if (comm->size <= MC_MAX_ASKED || mc_port_find(comm->port, rank))
                 mc_ranks_add(asked, rank);
-            const mc_journal *journal = mc_journal_since(comm, rank, comm->audit->gone_at);
+            const mc_journal *journal = mc_journal_since(comm, rank, comm->diagnosis->gone_at);
             if (journal && atomic_load(&journal->posted) <= exchange->call)
                 mc_ranks_add(needed, lost);
         }
@@ -97,33 +97,33 @@ static void add_proven_unfinished(const mc_comm *comm, const mc_exchange *exchan
 
 static void look_across_hosts(mc_comm *comm, const mc_exchange *exchange, int64_t now,
                               mc_ranks *needed) {
-    const mc_audit *audit = comm->audit;
-    if (now - audit->since >= WATCH_NS)
+    const mc_diagnosis *diagnosis = comm->diagnosis;
+    if (now - diagnosis->since >= WATCH_NS)
         watch_successors(comm);
     /* Ranks that disagree may have chosen schedules in which they never send to each other. */
     mc_ranks asked = awaited_by(comm, exchange, false);
     mc_ranks gone = find_gone(comm, now);
-    if (audit->gone) {
+    if (diagnosis->gone) {
         add_needed_later(comm, needed);
         add_proven_unfinished(comm, exchange, &gone, needed, &asked);
     }
-    if (!audit->verdict_due && !audit->roll_call)
-        mc_query(comm, &asked, FIRST_QUERY_NS + (now - audit->since) / 4);
+    if (!diagnosis->blame_due && !diagnosis->queried_all_at)
+        mc_query(comm, &asked, FIRST_QUERY_NS + (now - diagnosis->since) / 4);
 }
 
-void mc_audit_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now) {
-    mc_audit *audit = comm->audit;
-    if (audit->call != exchange->call) {
-        audit->call = exchange->call;
-        audit->since = now;
-        audit->next_query = now + FIRST_QUERY_NS;
-        audit->roll_call = 0;
+void mc_diagnose_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now) {
+    mc_diagnosis *diagnosis = comm->diagnosis;
+    if (diagnosis->call != exchange->call) {
+        diagnosis->call = exchange->call;
+        diagnosis->since = now;
+        diagnosis->next_query = now + FIRST_QUERY_NS;
+        diagnosis->queried_all_at = 0;
     }
     mc_ranks needed = awaited_by(comm, exchange, true);
     /* A call that was queued until this moment has no schedule yet. */
     if (comm->port && exchange->phase != MC_PHASE_POST)
         look_across_hosts(comm, exchange, now, &needed);
-    mc_audit_signatures(comm, false);
+    mc_diagnose_signatures(comm, false);
 
     bool any_gone = false;
     for (int rank = 0; rank < comm->size; rank++)
@@ -131,6 +131,6 @@ void mc_audit_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now
     if (!any_gone)
         return;
     /* A mismatch that awaits its verdict is the cause of whatever else goes wrong meanwhile. */
-    mc_audit_signatures(comm, true);
+    mc_diagnose_signatures(comm, true);
     mc_break_if_gone(comm, &needed, mc_exchange_str(comm, exchange).text);
 }

@@ -1,72 +1,72 @@
-#include "ops/diagnose/audit.h"
+#include "ops/diagnose/diagnose.h"
 
 mc_presence mc_presence_of(mc_comm *comm, int rank) {
     if (mc_is_local(comm, rank))
-        return mc_host_presence(comm->host, comm->topology.local_of[rank]);
-    mc_line *line = mc_port_find(comm->port, rank);
-    return line ? mc_line_presence(line) : MC_PRESENT;
+        return mc_shm_presence(comm->shm, comm->topology.local_of[rank]);
+    mc_conn *conn = mc_port_find(comm->port, rank);
+    return conn ? mc_conn_presence(conn) : MC_PRESENT;
 }
 
 bool mc_may_have_finished(const mc_comm *comm, int rank) {
     if (mc_is_local(comm, rank))
-        return mc_peer_doorbell(comm->peers[comm->topology.local_of[rank]])->has_finished;
+        return mc_peer_ctrl(comm->peers[comm->topology.local_of[rank]])->has_finished;
     /* A rank announces its exit only to those that it has dealt with. */
-    const mc_line *line = mc_port_find(comm->port, rank);
-    return line->has_finished || line->arrivals == 0;
+    const mc_conn *conn = mc_port_find(comm->port, rank);
+    return conn->has_finished || conn->arrivals == 0;
 }
 
 const mc_journal *mc_journal_since(const mc_comm *comm, int rank, int64_t since) {
     if (!comm->port)
-        return &comm->host->board->seats[rank].journal;
+        return &comm->shm->header->ctrls[rank].journal;
     if (rank == comm->rank)
         return &comm->port->journal;
-    const mc_line *line = mc_port_find(comm->port, rank);
-    bool is_fresh = line && line->report && line->reported_at >= since;
-    return is_fresh ? (const mc_journal *)(const void *)line->report->bytes : NULL;
+    const mc_conn *conn = mc_port_find(comm->port, rank);
+    bool is_fresh = conn && conn->report && conn->reported_at >= since;
+    return is_fresh ? (const mc_journal *)(const void *)conn->report->bytes : NULL;
 }
 
 void mc_query(mc_comm *comm, const mc_ranks *ranks, int64_t interval) {
     if (!comm->port)
         return;
     int64_t now = rt_now();
-    bool asks = now >= comm->audit->next_query;
+    bool asks = now >= comm->diagnosis->next_query;
     if (asks)
-        comm->audit->next_query = now + interval;
+        comm->diagnosis->next_query = now + interval;
     for (int rank = 0; rank < comm->size; rank++) {
-        mc_line *line = mc_port_find(comm->port, rank);
-        bool wanted = ranks ? mc_ranks_has(ranks, rank) : line || comm->size <= MC_MAX_ASKED;
-        if (asks && wanted && rank != comm->rank && (line = mc_port_line(comm->port, rank)))
-            mc_line_query(line);
-        if (line)
-            mc_line_collect_report(line);
+        mc_conn *conn = mc_port_find(comm->port, rank);
+        bool wanted = ranks ? mc_ranks_has(ranks, rank) : conn || comm->size <= MC_MAX_ASKED;
+        if (asks && wanted && rank != comm->rank && (conn = mc_port_connect(comm->port, rank)))
+            mc_conn_query(conn);
+        if (conn)
+            mc_conn_collect_report(conn);
     }
 }
 
-bool mc_roll_call_is_over(mc_comm *comm) {
+bool mc_query_all_is_over(mc_comm *comm) {
     if (!comm->port)
         return true;
-    if (!comm->audit->roll_call) {
-        comm->audit->roll_call = rt_now();
-        comm->audit->next_query = 0;
+    if (!comm->diagnosis->queried_all_at) {
+        comm->diagnosis->queried_all_at = rt_now();
+        comm->diagnosis->next_query = 0;
     }
-    mc_query(comm, NULL, MC_ROLL_CALL_NS);
-    int64_t patience = 0;
-    for (int rank = 0; rank < comm->size && patience <= MC_ROLL_CALL_NS; rank++) {
+    mc_query(comm, NULL, MC_QUERY_ALL_NS);
+    int64_t limit = 0;
+    for (int rank = 0; rank < comm->size && limit <= MC_QUERY_ALL_NS; rank++) {
         if (mc_journal_of(comm, rank))
             continue;
         /* Connecting, first one way and then the other, can take longer than answering. */
-        const mc_line *line = mc_port_find(comm->port, rank);
-        patience = line && !mc_line_is_open(line) ? 3 * MC_ROLL_CALL_NS : MC_ROLL_CALL_NS;
+        const mc_conn *conn = mc_port_find(comm->port, rank);
+        limit = conn && !mc_conn_is_open(conn) ? 3 * MC_QUERY_ALL_NS : MC_QUERY_ALL_NS;
     }
-    return rt_now() >= comm->audit->roll_call + patience;
+    return rt_now() >= comm->diagnosis->queried_all_at + limit;
 }
 
 /* A rank on another host may be alive, and only out of reach. */
 static const char *reason_for(mc_comm *comm, const mc_ranks *gone) {
     for (int rank = 0; comm->port && rank < comm->size; rank++) {
-        mc_line *line = mc_ranks_has(gone, rank) ? mc_port_find(comm->port, rank) : NULL;
+        mc_conn *conn = mc_ranks_has(gone, rank) ? mc_port_find(comm->port, rank) : NULL;
         const char *reason =
-            line && !mc_is_local(comm, rank) ? mc_remote_failure(line->remote) : NULL;
+            conn && !mc_is_local(comm, rank) ? mc_net_peer_failure(conn->net_peer) : NULL;
         if (reason)
             return reason;
     }

@@ -4,10 +4,10 @@
  * the credit when a receive takes it. Any other message is offered, and the matching receive either
  * reads it where it lies or asks for a stream. A receiver can always empty a link, keeping what has
  * no receive yet, so one message never holds up another, or a reply. */
-#ifndef MC_OPS_P2P_MAIL_H
-#define MC_OPS_P2P_MAIL_H
+#ifndef MC_OPS_P2P_P2P_H
+#define MC_OPS_P2P_P2P_H
 
-#include "ops/p2p/channel.h"
+#include "ops/p2p/fifo.h"
 
 #include <meshcomms/extend.h>
 
@@ -33,76 +33,76 @@ typedef struct mc_part {
     rt_list node;
     bool matched, done;
     mc_cell_kind cell; /* what it puts on the link next */
-    mc_offer offer;
+    mc_protocol protocol;
     uint64_t id, where;
     size_t moved;
 } mc_part;
 
-typedef struct mc_mailbox {
-    mc_channel channel;
+typedef struct mc_p2p_endpoint {
+    mc_fifo fifo;
     bool introduced;                    /* the peer polls the link from this rank */
     uint64_t credit_spent, credit_seen; /* as a sender */
     uint64_t credit_returned;           /* as a receiver */
     rt_list outgoing;                   /* parts that wait for room on the link */
-    rt_list offered;                    /* sends that wait for a reply */
+    rt_list awaiting_reply;             /* sends that wait for a reply */
     rt_list sending, receiving;         /* streams, in order */
-    rt_list leaving;                    /* done, once the channel has flushed */
-} mc_mailbox;
+    rt_list flushing;                   /* done, once the channel has flushed */
+} mc_p2p_endpoint;
 
 /* `error`, if not NULL, is the part's own, and leaves the communicator intact. */
 void mc_part_done(mc_part *part, const mc_error *error);
 
-typedef struct mc_mail {
+typedef struct mc_p2p {
     mc_comm *comm;
-    mc_host *host;
+    mc_shm *shm;
     rt_list *queue;
-    mc_mailbox **boxes; /* for each rank, once used */
-    int *used;          /* those ranks */
+    mc_p2p_endpoint **endpoints; /* for each rank, once used */
+    int *used;                   /* those ranks */
     int used_count, turn;
-    uint64_t senders[MC_HOST_WORDS]; /* the seat's, as last seen */
-    int lines_seen;                  /* of the port's */
+    uint64_t senders[MC_HOST_WORDS]; /* the control block's, as last seen */
+    int conns_seen;                  /* of the port's */
     rt_list posted;                  /* receives that have no message yet */
-    rt_list early;                   /* messages that have no receive yet */
+    rt_list unexpected;              /* messages that have no receive yet */
     rt_list reading;                 /* receives that read the sender's own buffer */
     bool holds_wakes;
-    const mc_mailbox *unwoken; /* whose peer has yet to be woken, while wakes are held */
+    const mc_p2p_endpoint *unwoken; /* whose peer has yet to be woken, while wakes are held */
     size_t pending;
     uint64_t next_id;
-} mc_mail;
+} mc_p2p;
 
-void mc_mail_close(mc_mail *mail);
+void mc_p2p_close(mc_p2p *p2p);
 
-/* The part may be done before this returns. Other errors than its own break the board. */
-void mc_mail_start(mc_mail *mail, mc_part *part);
+/* The part may be done before this returns. Other errors than its own break the segment. */
+void mc_p2p_start(mc_p2p *p2p, mc_part *part);
 
 /* Does a bounded amount of work. With no part pending it leaves the links alone, which saves early
  * messages a copy, unless `drain` is set. Returns whether anything happened. */
-bool mc_mail_progress(mc_mail *mail, bool drain);
+bool mc_p2p_progress(mc_p2p *p2p, bool drain);
 
 /* Waking a peer takes a fence, which waits until the cell has reached it. A caller that is about to
  * poll briefly can put that off. It must release the wakes before it lets go of the lock. */
-static inline void mc_mail_hold_wakes(mc_mail *mail) {
-    mail->holds_wakes = true;
+static inline void mc_p2p_hold_wakes(mc_p2p *p2p) {
+    p2p->holds_wakes = true;
 }
 
-void mc_mail_release_wakes(mc_mail *mail);
+void mc_p2p_release_wakes(mc_p2p *p2p);
 
 /* Takes back a receive that has not matched. */
-void mc_mail_cancel(mc_mail *mail, mc_part *part);
+void mc_p2p_cancel(mc_p2p *p2p, mc_part *part);
 
 /* Drops the messages with this tag that have arrived. */
-void mc_mail_drop(mc_mail *mail, int tag);
+void mc_p2p_drop(mc_p2p *p2p, int tag);
 
-/* Forgets every part, once the board is broken. */
-void mc_mail_abandon(mc_mail *mail);
+/* Forgets every part, once the segment is broken. */
+void mc_p2p_abandon(mc_p2p *p2p);
 
 /* Adds the ranks that the part is waiting for. */
-void mc_mail_awaited(const mc_mail *mail, const mc_part *part, mc_ranks *awaited);
+void mc_p2p_awaited(const mc_p2p *p2p, const mc_part *part, mc_ranks *awaited);
 
 /* Whether the rank's last words may still be waiting to be read. */
-bool mc_mail_has_unread(mc_mail *mail, int rank);
+bool mc_p2p_has_unread(mc_p2p *p2p, int rank);
 
 /* `recv from rank 1 with tag 5 on "dp"` */
-mc_strbuf mc_part_str(const mc_mail *mail, const mc_part *part);
+mc_strbuf mc_part_str(const mc_p2p *p2p, const mc_part *part);
 
 #endif

@@ -7,7 +7,7 @@
  * The verifier is compiled once, and takes its job from the environment:
  *   CALLS         a letter for each: b(roadcast from rank 0), g(ather to it), a(ll-gather),
  *                 r (all-reduce), or ? for any. A capital is too long for a slot: each sender
- *                 stages or lends its input, and R is folded in slices
+ *                 stages or lends its input, and R is reduced in slices
  *   RANKS, SLOTS  2 by default
  *   STEPS         of a long call; 3 by default, for a ring of 2 chunks
  *   ASYNCHRONOUS  a rank whose calls the background thread may finish
@@ -26,24 +26,24 @@
 #define EARLY_CHUNK_REUSE 9
 #define NO_RECHECK 10
 #define NO_ACQUIRE_FENCE 11
-#define RELAXED_FOLDED 12
+#define RELAXED_REDUCED 12
 #define EARLY_SECOND_LAP 13
 
-#define MOST_RANKS 3
-#define MOST_SLOTS 4
-#define MOST_CALLS 10
+#define MAX_RANKS 3
+#define MAX_SLOTS 4
+#define MAX_CALLS 10
 #define CHUNKS 2
 
-/* The board's words that plain stores write. */
-#define SEAT_WORDS (4 + 2 * MOST_SLOTS)
-#define POSITION(rank) ((rank) * SEAT_WORDS)
+/* The segment's words that plain stores write. */
+#define CTRL_WORDS (4 + 2 * MAX_SLOTS)
+#define POSITION(rank) ((rank) * CTRL_WORDS)
 #define STAGED(rank) (POSITION(rank) + 1)
-#define FOLDED(rank) (POSITION(rank) + 2)
+#define REDUCED(rank) (POSITION(rank) + 2)
 #define CALLERS_BUFFER(rank) (POSITION(rank) + 3)
 #define TURN(rank, call) (POSITION(rank) + 4 + (call) % slots)
-#define PAYLOAD(rank, call) (TURN(rank, call) + MOST_SLOTS)
-#define PIECE(chunk, reader) (MOST_RANKS * (SEAT_WORDS + (chunk)) + (reader))
-#define WORDS PIECE(MOST_RANKS * CHUNKS, 0)
+#define PAYLOAD(rank, call) (TURN(rank, call) + MAX_SLOTS)
+#define PIECE(chunk, reader) (MAX_RANKS * (CTRL_WORDS + (chunk)) + (reader))
+#define WORDS PIECE(MAX_RANKS * CHUNKS, 0)
 
 /* And those that only read-modify-writes do. */
 bool fault;
@@ -61,21 +61,21 @@ mtype = { PENDING, SUCCEEDED, FAILED };
 
 typedef Host {
     byte call, agreed, peers_position, next_chunk, next_result;
-    byte chunk_use[CHUNKS], ring[MOST_RANKS * CHUNKS];
+    byte chunk_use[CHUNKS], ring[MAX_RANKS * CHUNKS];
 
     mtype status;
-    byte phase, collected, staged, read, gathered, routes[MOST_RANKS];
+    byte phase, collected, staged, read, gathered, routes[MAX_RANKS];
     bool lends, uses_ring, trades, borrowed, done_reading, must_wake, has_wrong_data, early_fault;
 
-    bool is_locked, has_waiter, submitted, enlisted, drowsy
+    bool is_locked, has_waiter, submitted, registered, is_asleep
 };
 
-Host hosts[MOST_RANKS];
+Host hosts[MAX_RANKS];
 #define HOST hosts[me]
 
 byte ranks, slots, steps, calls, asynchronous_rank, absent_rank, planted;
 bool aborts;
-byte shapes[MOST_CALLS + 1], is_long[MOST_CALLS + 1];
+byte shapes[MAX_CALLS + 1], is_long[MAX_CALLS + 1];
 
 /* An assertion's name is how a test knows which claim failed. */
 hidden byte slot_is_intact, chunk_is_intact, success_has_right_data;
@@ -98,15 +98,15 @@ c_decl {
 inline read_job() {
     c_code {
         const char *letters = "bgar?BGAR", *call = getenv("CALLS");
-        now.ranks = setting("RANKS", 2, MOST_RANKS);
-        now.slots = setting("SLOTS", 2, MOST_SLOTS);
+        now.ranks = setting("RANKS", 2, MAX_RANKS);
+        now.slots = setting("SLOTS", 2, MAX_SLOTS);
         now.steps = setting("STEPS", 3, 3);
         now.asynchronous_rank = setting("ASYNCHRONOUS", 255, now.ranks - 1);
         now.absent_rank = setting("ABSENT", 255, now.ranks - 1);
         now.aborts = setting("ABORT", 0, 1);
         now.planted = setting("PLANT", 0, EARLY_SECOND_LAP);
-        if (!call || !*call || strlen(call) > MOST_CALLS || call[strspn(call, letters)]) {
-            printf("CALLS must be 1 to %d letters of %s\n", MOST_CALLS, letters);
+        if (!call || !*call || strlen(call) > MAX_CALLS || call[strspn(call, letters)]) {
+            printf("CALLS must be 1 to %d letters of %s\n", MAX_CALLS, letters);
             exit(2);
         }
         for (; *call; call++) {

@@ -1,20 +1,20 @@
-/* One rank's view of its board, and the state of its collectives there.
- * Functions that take a non-const mc_host need the communicator's lock, unless they say not. */
-#ifndef MC_PATHS_SHM_HOST_H
-#define MC_PATHS_SHM_HOST_H
+/* One rank's view of its segment, and the state of its collectives there.
+ * Functions that take a non-const mc_shm need the communicator's lock, unless they say not. */
+#ifndef MC_PATHS_SHM_SHM_H
+#define MC_PATHS_SHM_SHM_H
 
 #include "core/fault.h"
-#include "paths/shm/board.h"
+#include "paths/shm/layout.h"
 
 /* What a reader knows about one sender's part in the current collective. */
 typedef struct mc_source {
-    mc_offer offer;
+    mc_protocol protocol;
     const char *data;     /* this rank's block, for inline and shared offers */
-    uint64_t address;     /* the same, for a peek */
+    uint64_t address;     /* the same, for a CMA read */
     const char *result;   /* its output buffer, if that is shared */
     uint64_t first_chunk; /* of this call, in its staging ring */
     uint64_t staged;      /* the latest value seen of its counters */
-    uint64_t folded;
+    uint64_t reduced;
     char *ring[MC_CHUNKS]; /* its staging chunks, which two ranks may have traded */
 } mc_source;
 
@@ -24,16 +24,16 @@ typedef struct mc_chunk_use {
     uint32_t step;
 } mc_chunk_use;
 
-typedef struct mc_host {
+typedef struct mc_shm {
     mc_comm *comm;
     int rank, size;     /* local */
     const int *members; /* their ranks in the communicator */
-    mc_board *board;
-    mc_seat *seat;
+    mc_shm_header *header;
+    mc_control_block *ctrl;
     mc_layout layout;
     bool shares_cache; /* they have one last-level cache, as far as this rank can tell */
     bool must_wake;    /* something was published since sleepers were last looked for */
-    bool peek_refused; /* so this rank offers no more peeks */
+    bool cma_refused;  /* so this rank offers no more CMA reads */
     rt_switch single_copy;
     size_t streaming_bytes; /* outputs this long are written past the caches */
 
@@ -41,39 +41,39 @@ typedef struct mc_host {
     uint64_t agreed;         /* every peer has read, and agrees on, the calls before this one */
     uint64_t peers_position; /* every peer is known to have reached it */
     uint64_t next_chunk;     /* of this rank's staging ring */
-    uint64_t next_result;    /* the value of every seat's `folded` between calls */
+    uint64_t next_result;    /* the value of every control block's `reduced` between calls */
     mc_chunk_use chunks[MC_CHUNKS];
     const char *last_input; /* see is_being_refilled */
     uint64_t last_sample;
-    bool disagrees; /* a peer has made other calls: the audit will say who */
+    bool disagrees; /* a peer has made other calls: the diagnosis will say who */
 
     /* An entry for each rank. */
     mc_source *sources;
-    const void **fold_inputs;
+    const void **reduce_inputs;
     double *factors;
 
     rt_segment *segment;
-} mc_host;
+} mc_shm;
 
 /* Takes over one reference to `segment`, even when it fails. */
-mc_status mc_host_open(mc_host *host, mc_comm *comm, rt_segment *segment);
-void mc_host_close(mc_host *host);
+mc_status mc_shm_open(mc_shm *shm, mc_comm *comm, rt_segment *segment);
+void mc_shm_close(mc_shm *shm);
 
-static inline mc_slot *mc_host_slot(const mc_host *host, int rank, uint64_t call) {
+static inline mc_slot *mc_shm_slot(const mc_shm *shm, int rank, uint64_t call) {
     size_t index = (size_t)rank * MC_SLOTS + call % MC_SLOTS;
-    return (void *)((char *)host->board + host->layout.slots + index * host->layout.slot_bytes);
+    return (void *)((char *)shm->header + shm->layout.slots + index * shm->layout.slot_bytes);
 }
 
-static inline char *mc_host_chunk(const mc_host *host, int rank, uint64_t chunk) {
-    return host->sources[rank].ring[chunk % MC_CHUNKS];
+static inline char *mc_shm_chunk(const mc_shm *shm, int rank, uint64_t chunk) {
+    return shm->sources[rank].ring[chunk % MC_CHUNKS];
 }
 
-static inline mc_link *mc_host_link(const mc_host *host, int from, int to) {
-    size_t index = (size_t)from * (size_t)host->size + (size_t)to;
-    return (void *)((char *)host->board + host->layout.links + index * host->layout.link_bytes);
+static inline mc_link *mc_shm_link(const mc_shm *shm, int from, int to) {
+    size_t index = (size_t)from * (size_t)shm->size + (size_t)to;
+    return (void *)((char *)shm->header + shm->layout.links + index * shm->layout.link_bytes);
 }
 
 /* Whatever a rank wrote before it left or died is visible once this has said so. */
-mc_presence mc_host_presence(const mc_host *host, int rank);
+mc_presence mc_shm_presence(const mc_shm *shm, int rank);
 
 #endif

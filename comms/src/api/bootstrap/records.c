@@ -1,0 +1,156 @@
+#include "api/bootstrap/records.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define MICROSECOND INT64_C(1000)
+#define PAUSES_A_WAIT 16
+
+mc_strbuf mc_epoch_key(const mc_bootstrap *bootstrap) {
+    return mc_format("meshcomms/%s/invitation", bootstrap->name);
+}
+
+mc_strbuf mc_round_key(const mc_bootstrap *bootstrap, const char *kind) {
+    return mc_format("meshcomms/%s/%016" PRIx64 "/%u/%s", bootstrap->name, bootstrap->epoch,
+                     bootstrap->round, kind);
+}
+
+mc_strbuf mc_rank_key(const mc_bootstrap *bootstrap, const char *kind, int rank) {
+    return mc_round_key(bootstrap, mc_format("%s/%d", kind, rank).text);
+}
+
+static void clear_last_error(void) {
+    mc_fail(MC_OK, "%s", "");
+}
+
+static mc_status store_failed(const mc_bootstrap *bootstrap, const char *action, const char *key,
+                              mc_status status) {
+    mc_error cause, error; /* only the built-in store gives a text and culprits */
+    mc_error_recall(&cause, status);
+    mc_error_set(&error, status == MC_PENDING ? MC_SYSTEM_ERROR : status, &cause.culprits,
+                 "creating \"%s\": the store failed to %s \"%s\" (%s)%s%s", bootstrap->name, action,
+                 key, mc_status_name(status), cause.text[0] ? ": " : "", cause.text);
+    return mc_raise(&error);
+}
+
+mc_status mc_record_set(const mc_bootstrap *bootstrap, mc_strbuf key, const void *value,
+                        size_t bytes) {
+    clear_last_error();
+    mc_status status = bootstrap->store->set(bootstrap->store->context, key.text, value, bytes);
+    return status == MC_OK ? MC_OK : store_failed(bootstrap, "set", key.text, status);
+}
+
+/* The built-in store blames its server when it cannot tell whether the key has a value. */
+static bool was_out_of_reach(void) {
+    mc_error error;
+    mc_error_recall(&error, MC_TIMEOUT);
+    return error.text[0] && mc_ranks_has(&error.culprits, 0);
+}
+
+mc_status mc_record_get(const mc_bootstrap *bootstrap, mc_strbuf key, double seconds, void *value,
+                        size_t capacity, size_t *bytes) {
+    clear_last_error();
+    *bytes = 0;
+    mc_status status =
+        bootstrap->store->get(bootstrap->store->context, key.text, seconds, value, capacity, bytes);
+    if (status == MC_TIMEOUT)
+        return was_out_of_reach() ? MC_TIMEOUT : MC_PENDING;
+    return status == MC_OK ? MC_OK : store_failed(bootstrap, "get", key.text, status);
+}
+
+/* A pause is a share of the time waited so far, which bounds the delay that it adds. Followers'
+ * pauses grow with their number, so that the load on the store does not. */
+static int64_t end_of_pause(const mc_bootstrap *bootstrap, int64_t since, int64_t deadline) {
+    int64_t now = rt_now(), pollers = bootstrap->rank == 0 ? 1 : bootstrap->size;
+    int64_t least = (100 + 30 * pollers) * MICROSECOND;
+    int64_t most = (20000 + 150 * pollers) * MICROSECOND;
+    int64_t pause = (now - since) / 8;
+    pause = pause < least ? least : pause > most ? most : pause;
+    return now + pause < deadline ? now + pause : deadline;
+}
+
+static void sleep_until(int64_t end) {
+    int64_t left = end - rt_now();
+    if (left > 0)
+        nanosleep(&(struct timespec){left / 1000000000, left % 1000000000}, NULL);
+}
+
+void mc_bootstrap_pause(const mc_bootstrap *bootstrap, int64_t since, int64_t deadline) {
+    sleep_until(end_of_pause(bootstrap, since, deadline));
+}
+
+void mc_record_await(const mc_bootstrap *bootstrap, mc_strbuf key, int64_t since,
+                     int64_t deadline) {
+    int64_t end = end_of_pause(bootstrap, since, deadline), now = rt_now(), left = end - now;
+    /* A store that waits answers as soon as there is a value, so its followers can ask less often,
+     * and leave it free for rank 0. */
+    if (bootstrap->rank != 0)
+        left = left * PAUSES_A_WAIT < deadline - now ? left * PAUSES_A_WAIT : deadline - now;
+    char unused;
+    size_t bytes;
+    if (left > 0 && mc_record_get(bootstrap, key, (double)left / 1e9, &unused, 1, &bytes) != MC_OK)
+        sleep_until(end);
+}
+
+double mc_bootstrap_grace(const mc_bootstrap *bootstrap) {
+    return 1 + 300e-6 * bootstrap->size;
+}
+
+mc_status mc_bootstrap_blame(const mc_bootstrap *bootstrap, mc_status status, int rank,
+                             const char *format, ...) {
+    char text[RT_ERROR_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    mc_ranks culprit = mc_ranks_of(rank);
+    mc_error error;
+    mc_error_set(&error, status, &culprit, "creating \"%s\": %s", bootstrap->name, text);
+    return mc_raise(&error);
+}
+
+static mc_status raise_outcome(const mc_outcome *outcome, const char *text, size_t bytes) {
+    const mc_outcome_entry *entries = (const void *)(outcome + 1);
+    mc_error error;
+    mc_error_set(&error, (mc_status)outcome->status, NULL, "%.*s", (int)bytes, text);
+    for (uint32_t rank = 0; rank < outcome->size; rank++)
+        if (entries[rank].is_culprit)
+            mc_ranks_add(&error.culprits, (int)rank);
+    return mc_raise(&error);
+}
+
+mc_status mc_outcome_open(const mc_bootstrap *bootstrap, const mc_outcome *outcome, size_t bytes,
+                          mc_peer_infos *infos) {
+    size_t size = (size_t)bootstrap->size, total = 0;
+    const mc_outcome_entry *entries = (const void *)(outcome + 1);
+    size_t head = sizeof *outcome + size * sizeof *entries;
+    bool is_sound = bytes >= head && outcome->size == size && outcome->status != MC_PENDING;
+    if (is_sound && outcome->status != MC_OK)
+        return raise_outcome(outcome, (const char *)outcome + head, bytes - head);
+    for (size_t rank = 0; is_sound && rank < size; rank++)
+        total += entries[rank].bytes;
+    if (!is_sound || total != bytes - head)
+        return mc_fail(MC_SYSTEM_ERROR,
+                       "creating \"%s\": the store has damaged the value of \"%s\"",
+                       bootstrap->name, mc_round_key(bootstrap, "verdict").text);
+    *infos = (mc_peer_infos){malloc(total + 1), calloc(size + 1, sizeof(size_t))};
+    if (!infos->data || !infos->offsets) {
+        mc_peer_infos_free(infos);
+        return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", bootstrap->name);
+    }
+    const char *body = (const char *)outcome + head;
+    mc_status status = MC_OK;
+    for (size_t rank = 0; rank < size && status == MC_OK; body += entries[rank++].bytes) {
+        uint32_t length = entries[rank].bytes;
+        char *copy = memcpy(infos->data + infos->offsets[rank], body, length);
+        status = mc_peer_info_unseal(bootstrap, (int)rank, entries[rank].nonce, copy, &length);
+        infos->offsets[rank + 1] = infos->offsets[rank] + length;
+    }
+    if (status != MC_OK)
+        mc_peer_infos_free(infos);
+    return status;
+}

@@ -1,0 +1,67 @@
+/* What the ranks of a bootstrap leave in the store. Rank 0 leads, and the others follow:
+ *
+ *   epoch record   rank 0, once: a random epoch, which is part of every other key
+ *   peer info/R       each follower, each round
+ *   error record    any rank that wants the round to end in an error
+ *   outcome      rank 0: all the peer infos, or the error
+ *   ack/R    each follower, since the store may close as soon as rank 0 returns
+ *
+ * Later rounds carry network addresses, and the store may stay open to others. So each rank erases
+ * its peer info once it has the outcome, and rank 0 the outcome's peer infos once it has all acks.
+ *
+ * Only the epoch record can be stale, and a outcome under its epoch shows that it is spent. The
+ * keys, the epoch record and the error record never change, so that any two versions can tell each
+ * other. The built-in store knows these keys, and guards them: see store/claims.h. */
+#ifndef MC_API_BOOTSTRAP_RECORDS_H
+#define MC_API_BOOTSTRAP_RECORDS_H
+
+#include "api/bootstrap/seal.h"
+#include "leaves/store/records.h"
+
+/* How long a failure waits to be heard by ranks that have yet to come. */
+#define MC_FAILURE_TIMEOUT_SECONDS 10.0
+
+/* With a status, the body is the text of an error. Only `bytes` of it are stored. */
+typedef struct mc_peer_info {
+    uint64_t nonce; /* never 0 */
+    uint32_t status, bytes;
+    char body[MC_MAX_PEER_INFO_BYTES + MC_SEAL_BYTES];
+} mc_peer_info;
+
+typedef struct mc_outcome_entry {
+    uint64_t nonce; /* 0: absent */
+    uint32_t bytes, is_culprit;
+} mc_outcome_entry;
+
+mc_strbuf mc_epoch_key(const mc_bootstrap *bootstrap);
+mc_strbuf mc_round_key(const mc_bootstrap *bootstrap, const char *kind);
+mc_strbuf mc_rank_key(const mc_bootstrap *bootstrap, const char *kind, int rank);
+
+/* Beside MC_OK and the store's failures, these return MC_TIMEOUT if the store was out of reach,
+ * with the reason as the last error, and a get returns MC_PENDING if the key has no value. */
+mc_status mc_record_set(const mc_bootstrap *bootstrap, mc_strbuf key, const void *value,
+                        size_t bytes);
+mc_status mc_record_get(const mc_bootstrap *bootstrap, mc_strbuf key, double seconds, void *value,
+                        size_t capacity, size_t *bytes);
+
+/* Waits for the key to have a value, but no longer than suits a wait that began at `since`. */
+void mc_record_await(const mc_bootstrap *bootstrap, mc_strbuf key, int64_t since, int64_t deadline);
+void mc_bootstrap_pause(const mc_bootstrap *bootstrap, int64_t since, int64_t deadline);
+
+/* The seconds in which a live rank answers. */
+double mc_bootstrap_grace(const mc_bootstrap *bootstrap);
+
+/* Raises an error of this bootstrap that blames one rank. */
+mc_status mc_bootstrap_blame(const mc_bootstrap *bootstrap, mc_status status, int rank,
+                             const char *format, ...) RT_PRINTF(4, 5);
+
+/* Raises the error in a outcome, or copies out its peer infos. The outcome is untrusted. */
+mc_status mc_outcome_open(const mc_bootstrap *bootstrap, const mc_outcome *outcome, size_t bytes,
+                          mc_peer_infos *infos);
+
+mc_status mc_bootstrap_lead(mc_bootstrap *bootstrap, const mc_peer_info *info,
+                            mc_peer_infos *infos);
+mc_status mc_bootstrap_follow(mc_bootstrap *bootstrap, const mc_peer_info *info,
+                              mc_peer_infos *infos);
+
+#endif

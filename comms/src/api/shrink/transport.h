@@ -1,0 +1,37 @@
+/* Where the ranks of a broken communicator exchange states: its segment if they are on one host,
+ * and otherwise the network. What is new rings the control block's futex. */
+#ifndef MC_API_SHRINK_TRANSPORT_H
+#define MC_API_SHRINK_TRANSPORT_H
+
+#include "api/comm/comm.h"
+#include "paths/net/agreement.h"
+
+typedef struct mc_agreement_transport {
+    /* False if out of memory. */
+    bool (*open)(mc_comm *comm);
+
+    /* Makes this the state that `tell` tells. Its sequence number is new. */
+    void (*publish)(mc_comm *comm, const mc_agreement_state *own);
+
+    /* A peer that is asked answers, once it has called mc_comm_shrink. */
+    void (*tell)(mc_comm *comm, int rank, const mc_agreement_state *own, bool asks);
+
+    /* Fills in the state if one later than sequence number `known` has come. */
+    mc_agreement_message (*listen)(mc_comm *comm, int rank, uint64_t known,
+                                   mc_agreement_state *state);
+
+    /* Leaves a last state for those who ask later. A decision may give way to an earlier one. */
+    void (*close)(mc_comm *comm, mc_agreement_state *last);
+
+    /* Whether a rank that is silent or seems gone may be out of earshot of a decision. */
+    bool can_be_cut;
+} mc_agreement_transport;
+
+/* Of a rank on this host. */
+static inline mc_shrink_area *mc_shrink_area_of(const mc_comm *comm, int rank) {
+    return &comm->shm->header->ctrls[comm->topology.local_of[rank]].shrink;
+}
+
+extern const mc_agreement_transport mc_agreement_over_shm, mc_agreement_over_net;
+
+#endif

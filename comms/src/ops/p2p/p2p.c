@@ -1,0 +1,512 @@
+#include "ops/p2p/p2p.h"
+
+#include "leaves/config/tuning.h"
+#include "leaves/types/types.h"
+#include "paths/shm/copy.h"
+
+#include <stdlib.h>
+
+/* A message as its receiver first learns of it. */
+typedef struct envelope {
+    rt_list node;
+    int source, tag;
+    mc_type type;
+    size_t bytes;
+    bool eager;
+    mc_protocol protocol;
+    uint64_t id, where;
+} envelope;
+
+/* An early eager message's data follows its envelope. */
+static char *kept_data(envelope *unexpected) {
+    return (char *)(unexpected + 1);
+}
+
+static size_t credit_cost(size_t bytes) {
+    return bytes + sizeof(envelope);
+}
+
+static mc_part *first_part(const rt_list *list) {
+    return rt_list_empty(list) ? NULL : RT_CONTAINER(list->next, mc_part, node);
+}
+
+static void move_part(mc_part *part, rt_list *to) {
+    rt_list_remove(&part->node);
+    rt_list_append(to, &part->node);
+}
+
+static void finish(mc_p2p *p2p, mc_part *part, const mc_error *error) {
+    rt_list_remove(&part->node);
+    part->done = true;
+    p2p->pending--;
+    mc_part_done(part, error);
+}
+
+/* ---- Endpoints ---- */
+
+static void empty_lists(mc_p2p_endpoint *ep) {
+    rt_list_init(&ep->outgoing);
+    rt_list_init(&ep->awaiting_reply);
+    rt_list_init(&ep->sending);
+    rt_list_init(&ep->receiving);
+    rt_list_init(&ep->flushing);
+}
+
+void mc_p2p_abandon(mc_p2p *p2p) {
+    rt_list_init(&p2p->posted);
+    rt_list_init(&p2p->reading);
+    for (int i = 0; i < p2p->used_count; i++)
+        empty_lists(p2p->endpoints[p2p->used[i]]);
+    p2p->pending = 0;
+}
+
+void mc_p2p_close(mc_p2p *p2p) {
+    RT_EACH(at, &p2p->unexpected) {
+        free(RT_CONTAINER(at, envelope, node));
+    }
+    for (int i = 0; i < p2p->used_count; i++)
+        free(p2p->endpoints[p2p->used[i]]);
+    free(p2p->endpoints);
+    free(p2p->used);
+}
+
+static mc_p2p_endpoint *open_endpoint(mc_p2p *p2p, int peer) {
+    if (p2p->endpoints && p2p->endpoints[peer])
+        return p2p->endpoints[peer];
+    const mc_topology *topology = &p2p->comm->topology;
+    bool is_local = topology->host_of[peer] == topology->host_of[p2p->comm->rank];
+    mc_conn *conn = is_local ? NULL : mc_port_connect(p2p->comm->port, peer);
+    if (!p2p->endpoints)
+        p2p->endpoints = calloc((size_t)topology->size, sizeof(mc_p2p_endpoint *));
+    if (!p2p->used)
+        p2p->used = calloc((size_t)topology->size, sizeof *p2p->used);
+    bool can_open = p2p->endpoints && p2p->used && (is_local || conn);
+    mc_p2p_endpoint *ep = can_open ? aligned_alloc(alignof(mc_p2p_endpoint), sizeof *ep) : NULL;
+    if (!ep) {
+        mc_break_out_of_memory(p2p->comm);
+        return NULL;
+    }
+    *ep = (mc_p2p_endpoint){.introduced = !is_local};
+    if (is_local)
+        mc_fifo_open_links(&ep->fifo, p2p->shm, topology->local_of[peer]);
+    else
+        mc_fifo_open_conn(&ep->fifo, p2p->shm, conn);
+    empty_lists(ep);
+    p2p->used[p2p->used_count++] = peer;
+    return p2p->endpoints[peer] = ep;
+}
+
+/* Only links that are in use are polled, so that the others never take up memory. */
+static void find_new_senders(mc_p2p *p2p) {
+    const mc_shm *shm = p2p->shm;
+    for (int word = 0; word * 64 < shm->size; word++) {
+        uint64_t all = atomic_load_explicit(&shm->ctrl->senders[word], memory_order_relaxed);
+        for (uint64_t fresh = all & ~p2p->senders[word]; fresh; fresh &= fresh - 1)
+            open_endpoint(p2p, shm->members[word * 64 + __builtin_ctzll(fresh)]);
+        p2p->senders[word] = all;
+    }
+    for (; p2p->comm->port && p2p->conns_seen < p2p->comm->port->peer_count; p2p->conns_seen++)
+        open_endpoint(p2p, p2p->comm->port->peers[p2p->conns_seen]);
+}
+
+static void introduce_self(const mc_shm *shm, mc_p2p_endpoint *ep) {
+    if (!ep->introduced)
+        atomic_fetch_or(&shm->header->ctrls[ep->fifo.member].senders[shm->rank / 64],
+                        UINT64_C(1) << (shm->rank % 64));
+    ep->introduced = true;
+}
+
+static void wake_peer(mc_p2p *p2p, const mc_p2p_endpoint *ep) {
+    if (p2p->holds_wakes && (!p2p->unwoken || p2p->unwoken == ep))
+        p2p->unwoken = ep;
+    else
+        mc_fifo_wake(&ep->fifo);
+}
+
+void mc_p2p_release_wakes(mc_p2p *p2p) {
+    if (p2p->unwoken)
+        mc_fifo_wake(&p2p->unwoken->fifo);
+    p2p->unwoken = NULL;
+    p2p->holds_wakes = false;
+}
+
+/* The part has put its last cell. */
+static void finish_when_flushed(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *part) {
+    if (mc_fifo_is_flushed(&ep->fifo))
+        finish(p2p, part, NULL);
+    else
+        move_part(part, &ep->flushing);
+}
+
+/* ---- Putting cells ---- */
+
+static bool has_credit(mc_p2p_endpoint *ep, size_t bytes) {
+    /* The last of the ring, and of the credit, is for the short messages that are promised room. */
+    size_t limit = ep->fifo.ring_bytes * (ep->fifo.conn ? 2 : 1);
+    if (bytes <= MC_BUFFERED_BYTES)
+        limit += MC_BUFFERED_MESSAGES * credit_cost(MC_BUFFERED_BYTES);
+    else
+        limit -= (size_t)MC_BUFFERED_MESSAGES * MC_BUFFERED_BYTES;
+    uint64_t wanted = ep->credit_spent + credit_cost(bytes);
+    if (wanted - ep->credit_seen > limit)
+        ep->credit_seen = mc_fifo_credit(&ep->fifo);
+    return wanted - ep->credit_seen <= limit;
+}
+
+static void choose_protocol(const mc_p2p *p2p, const mc_p2p_endpoint *ep, mc_part *send) {
+    const mc_shm *shm = p2p->shm;
+    send->protocol = MC_PROTO_STAGED;
+    if (ep->fifo.conn)
+        return;
+    send->where = (uintptr_t)send->message.buffer;
+    if (send->message.peer == p2p->comm->rank ||
+        rt_arena_find(send->message.buffer, send->bytes, &send->where))
+        send->protocol = MC_PROTO_SHARED;
+    else if (mc_prefers_cma(shm->single_copy, send->bytes,
+                            send->asynchronous ||
+                                mc_rings_are_too_small(shm->comm->oversubscribed, shm->size)))
+        send->protocol = MC_PROTO_CMA;
+}
+
+static bool put_send(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
+    bool eager = send->bytes <= mc_fifo_capacity(&ep->fifo) && has_credit(ep, send->bytes);
+    mc_cell *cell = mc_fifo_reserve(&ep->fifo, send->message.buffer, eager ? send->bytes : 0);
+    if (!cell)
+        return false;
+    cell->kind = eager ? MC_CELL_EAGER : MC_CELL_RTS;
+    cell->type = (uint8_t)send->message.type;
+    cell->tag = send->message.tag;
+    if (eager) {
+        ep->credit_spent += credit_cost(send->bytes);
+        mc_fifo_commit(&ep->fifo, cell);
+        finish_when_flushed(p2p, ep, send);
+        return true;
+    }
+    choose_protocol(p2p, ep, send);
+    cell->protocol = (uint8_t)send->protocol;
+    cell->id = send->id = p2p->next_id++;
+    cell->count = send->bytes;
+    cell->where = send->where;
+    mc_fifo_commit(&ep->fifo, cell);
+    move_part(send, &ep->awaiting_reply);
+    return true;
+}
+
+static bool put_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *receive) {
+    mc_cell *cell = mc_fifo_reserve(&ep->fifo, NULL, 0);
+    if (!cell)
+        return false;
+    cell->kind = (uint8_t)receive->cell;
+    cell->id = receive->id;
+    mc_fifo_commit(&ep->fifo, cell);
+    if (receive->cell == MC_CELL_FIN)
+        finish_when_flushed(p2p, ep, receive);
+    else
+        move_part(receive, &ep->receiving);
+    return true;
+}
+
+static bool put_data(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
+    size_t length = mc_min(send->bytes - send->moved, mc_fifo_capacity(&ep->fifo));
+    mc_cell *cell = mc_fifo_reserve(&ep->fifo, (char *)send->message.buffer + send->moved, length);
+    if (!cell)
+        return false;
+    cell->kind = MC_CELL_DATA;
+    mc_fifo_commit(&ep->fifo, cell);
+    send->moved += length;
+    if (send->moved == send->bytes)
+        finish_when_flushed(p2p, ep, send);
+    return true;
+}
+
+static bool put_waiting(mc_p2p *p2p, mc_p2p_endpoint *ep) {
+    bool moved = false;
+    for (mc_part *part; (part = first_part(&ep->outgoing)); moved = true)
+        if (!(part->message.direction == MC_SEND ? put_send : put_reply)(p2p, ep, part))
+            break;
+    for (mc_part *part; (part = first_part(&ep->flushing)) && mc_fifo_is_flushed(&ep->fifo);
+         moved = true)
+        finish(p2p, part, NULL);
+    return moved;
+}
+
+/* ---- Matching ---- */
+
+static bool matches(const mc_part *receive, const envelope *message) {
+    return (receive->message.peer == MC_ANY_SOURCE || receive->message.peer == message->source) &&
+           (receive->message.tag == MC_ANY_TAG ? message->tag >= 0
+                                               : receive->message.tag == message->tag);
+}
+
+/* A receive that does not fit its message fails alone, and leaves the message for the next. */
+static bool fits(mc_p2p *p2p, mc_part *receive, const envelope *message) {
+    size_t count = message->bytes >> mc_types[message->type].size_log2;
+    mc_message_info *info = receive->message.info;
+    if (info)
+        *info = (mc_message_info){message->source, message->tag, count};
+    bool same_type = message->type == receive->message.type;
+    if (same_type && (info ? count <= receive->message.count : count == receive->message.count))
+        return true;
+    bool longer = same_type && count > receive->message.count;
+    mc_ranks sender = mc_ranks_of(message->source);
+    mc_error error;
+    mc_error_set(&error, longer ? MC_TRUNCATED : MC_MISMATCH, &sender,
+                 "%s: rank %d sent %zu %s elements, rank %d expects %zu %s elements "
+                 "(the %s; the message can still be received)",
+                 mc_part_str(p2p, receive).text, message->source, count,
+                 mc_type_name(message->type), p2p->comm->rank, receive->message.count,
+                 mc_type_name(receive->message.type),
+                 longer      ? "count is too small"
+                 : same_type ? "count must match unless `info` is given"
+                             : "type must match");
+    finish(p2p, receive, &error);
+    return false;
+}
+
+static void reply(mc_p2p *p2p, mc_part *receive, mc_cell_kind kind) {
+    receive->cell = kind;
+    receive->moved = 0;
+    move_part(receive, &p2p->endpoints[receive->message.peer]->outgoing);
+}
+
+static void return_credit(mc_p2p *p2p, const envelope *message) {
+    mc_p2p_endpoint *ep = p2p->endpoints[message->source];
+    ep->credit_returned += credit_cost(message->bytes);
+    mc_fifo_return_credit(&ep->fifo, ep->credit_returned);
+}
+
+/* The caller has copied an eager message's data. */
+static void accept_message(mc_p2p *p2p, mc_part *receive, const envelope *message) {
+    receive->matched = true;
+    receive->message.peer = message->source;
+    receive->bytes = message->bytes;
+    if (message->eager) {
+        return_credit(p2p, message);
+        finish(p2p, receive, NULL);
+        return;
+    }
+    receive->id = message->id;
+    receive->protocol = message->protocol;
+    receive->where = message->where;
+    if (!message->bytes)
+        reply(p2p, receive, MC_CELL_FIN);
+    else if (message->protocol == MC_PROTO_STAGED)
+        reply(p2p, receive, MC_CELL_CTS);
+    else
+        move_part(receive, &p2p->reading);
+}
+
+static void start_receive(mc_p2p *p2p, mc_part *receive) {
+    rt_list_append(&p2p->posted, &receive->node);
+    for (rt_list *at = p2p->unexpected.next; at != &p2p->unexpected; at = at->next) {
+        envelope *unexpected = RT_CONTAINER(at, envelope, node);
+        if (!matches(receive, unexpected))
+            continue;
+        if (fits(p2p, receive, unexpected)) {
+            if (unexpected->eager)
+                mc_copy(receive->message.buffer, kept_data(unexpected), unexpected->bytes);
+            accept_message(p2p, receive, unexpected);
+            rt_list_remove(at);
+            free(unexpected);
+        }
+        return;
+    }
+}
+
+void mc_p2p_start(mc_p2p *p2p, mc_part *part) {
+    part->matched = part->done = false;
+    part->moved = 0;
+    p2p->pending++;
+    int peer = part->message.peer;
+    /* For a receive too: only a connection can tell that a rank on another host is gone. */
+    mc_p2p_endpoint *ep = peer == MC_ANY_SOURCE ? NULL : open_endpoint(p2p, peer);
+    if (part->message.direction == MC_RECV) {
+        start_receive(p2p, part);
+        return;
+    }
+    if (!ep)
+        return;
+    introduce_self(p2p->shm, ep);
+    rt_list_append(&ep->outgoing, &part->node);
+    if (put_waiting(p2p, ep))
+        wake_peer(p2p, ep);
+}
+
+void mc_p2p_cancel(mc_p2p *p2p, mc_part *part) {
+    rt_list_remove(&part->node);
+    part->done = true;
+    p2p->pending--;
+}
+
+void mc_p2p_drop(mc_p2p *p2p, int tag) {
+    RT_EACH(at, &p2p->unexpected) {
+        envelope *unexpected = RT_CONTAINER(at, envelope, node);
+        if (unexpected->tag != tag || !unexpected->eager)
+            continue;
+        return_credit(p2p, unexpected);
+        rt_list_remove(at);
+        free(unexpected);
+    }
+}
+
+/* ---- Taking cells ---- */
+
+static void take_message(mc_p2p *p2p, int source, const mc_cell *cell) {
+    const mc_fifo *fifo = &p2p->endpoints[source]->fifo;
+    envelope message = {.source = source, .tag = cell->tag, .type = cell->type};
+    message.eager = cell->kind == MC_CELL_EAGER;
+    message.bytes = message.eager ? cell->length : cell->count;
+    if (!message.eager) {
+        message.protocol = cell->protocol;
+        message.id = cell->id;
+        message.where = cell->where;
+    }
+    RT_EACH(at, &p2p->posted) {
+        mc_part *receive = RT_CONTAINER(at, mc_part, node);
+        if (matches(receive, &message) && fits(p2p, receive, &message)) {
+            mc_fifo_read(fifo, cell, receive->message.buffer, false);
+            accept_message(p2p, receive, &message);
+            return;
+        }
+    }
+    envelope *unexpected = malloc(sizeof *unexpected + cell->length);
+    if (!unexpected) {
+        mc_break_out_of_memory(p2p->comm);
+        return;
+    }
+    *unexpected = message;
+    mc_fifo_read(fifo, cell, kept_data(unexpected), false);
+    rt_list_append(&p2p->unexpected, &unexpected->node);
+}
+
+static void take_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, const mc_cell *cell) {
+    for (rt_list *at = ep->awaiting_reply.next; at != &ep->awaiting_reply; at = at->next) {
+        mc_part *send = RT_CONTAINER(at, mc_part, node);
+        if (send->id != cell->id)
+            continue;
+        if (cell->kind == MC_CELL_FIN)
+            finish(p2p, send, NULL);
+        else
+            move_part(send, &ep->sending);
+        return;
+    }
+}
+
+static void take_data(mc_p2p *p2p, mc_p2p_endpoint *ep, const mc_cell *cell) {
+    mc_part *receive = first_part(&ep->receiving);
+    mc_fifo_read(&ep->fifo, cell, (char *)receive->message.buffer + receive->moved,
+                 receive->bytes >= p2p->shm->streaming_bytes);
+    receive->moved += cell->length;
+    if (receive->moved == receive->bytes)
+        finish(p2p, receive, NULL);
+}
+
+static bool take_cells(mc_p2p *p2p, int peer, bool drain) {
+    mc_p2p_endpoint *ep = p2p->endpoints[peer];
+    bool moved = false;
+    for (size_t left = p2p->shm->layout.link_cells; left && (drain || p2p->pending); left--) {
+        const mc_cell *cell = mc_fifo_next(&ep->fifo);
+        if (!cell)
+            break;
+        mc_cell_kind kind = cell->kind;
+        if (kind == MC_CELL_EAGER || kind == MC_CELL_RTS)
+            take_message(p2p, peer, cell);
+        else if (kind == MC_CELL_DATA)
+            take_data(p2p, ep, cell);
+        else
+            take_reply(p2p, ep, cell);
+        mc_fifo_release(&ep->fifo, cell);
+        moved = true;
+        /* A piece at a time, so that streams in both directions keep pace. */
+        if (kind == MC_CELL_DATA)
+            break;
+    }
+    return moved;
+}
+
+/* ---- Reading the sender's own buffer ---- */
+
+static void read_in_place(mc_p2p *p2p, mc_part *receive) {
+    mc_shm *shm = p2p->shm;
+    int peer = receive->message.peer;
+    rt_endpoint *endpoint = shm->comm->peers[p2p->comm->topology.local_of[peer]]->endpoint;
+    size_t bytes = mc_min(receive->bytes - receive->moved, MC_CMA_BYTES);
+    uint64_t where = receive->where + receive->moved;
+    char *to = (char *)receive->message.buffer + receive->moved;
+    void *from = (void *)(uintptr_t)where; /* for a message to this rank itself */
+    rt_status status = RT_OK;
+    if (receive->protocol == MC_PROTO_CMA)
+        status = rt_cma_read(endpoint, to, where, bytes);
+    else if (peer != p2p->comm->rank)
+        status = rt_arena_reach(endpoint, where, bytes, &from);
+    if (status != RT_OK) {
+        reply(p2p, receive, MC_CELL_CTS);
+        return;
+    }
+    if (receive->protocol == MC_PROTO_SHARED)
+        mc_copy_out(shm, to, from, bytes, receive->bytes >= shm->streaming_bytes);
+    if (mc_reads_are_invalid(shm->comm))
+        return;
+    receive->moved += bytes;
+    if (receive->moved == receive->bytes)
+        reply(p2p, receive, MC_CELL_FIN);
+}
+
+bool mc_p2p_progress(mc_p2p *p2p, bool drain) {
+    if (!p2p->pending && !drain)
+        return false;
+    find_new_senders(p2p);
+    mc_part *receive = first_part(&p2p->reading);
+    if (receive)
+        read_in_place(p2p, receive);
+    bool moved = receive != NULL;
+    /* Starting one further each time, so that no sender starves the others. */
+    p2p->turn = p2p->turn + 1 < p2p->used_count ? p2p->turn + 1 : 0;
+    for (int i = 0; i < p2p->used_count; i++) {
+        int index = p2p->turn + i;
+        int peer = p2p->used[index < p2p->used_count ? index : index - p2p->used_count];
+        mc_p2p_endpoint *ep = p2p->endpoints[peer];
+        bool active = take_cells(p2p, peer, drain);
+        active |= put_waiting(p2p, ep);
+        mc_part *stream = first_part(&ep->sending);
+        active |= stream && put_data(p2p, ep, stream);
+        if (active)
+            wake_peer(p2p, ep);
+        moved |= active;
+    }
+    return moved;
+}
+
+/* ---- When a part does not finish ---- */
+
+void mc_p2p_awaited(const mc_p2p *p2p, const mc_part *part, mc_ranks *awaited) {
+    if (part->message.peer != MC_ANY_SOURCE) {
+        mc_ranks_add(awaited, part->message.peer);
+        return;
+    }
+    for (int rank = 0; rank < p2p->comm->topology.size; rank++)
+        if (rank != p2p->comm->rank || p2p->comm->topology.size == 1)
+            mc_ranks_add(awaited, rank);
+}
+
+bool mc_p2p_has_unread(mc_p2p *p2p, int rank) {
+    find_new_senders(p2p);
+    return p2p->endpoints && p2p->endpoints[rank] && mc_fifo_next(&p2p->endpoints[rank]->fifo);
+}
+
+mc_strbuf mc_part_str(const mc_p2p *p2p, const mc_part *part) {
+    const mc_message *message = &part->message;
+    if (message->tag == MC_RESHARD_TAG)
+        return mc_format("reshard on \"%s\"", p2p->comm->name);
+    bool sends = message->direction == MC_SEND;
+    const char *verb = sends ? "send to" : "recv from";
+    if (mc_is_signal_tag(message->tag))
+        verb = sends ? "signal to" : "wait_signal from";
+    if (message->tag < MC_ANY_TAG)
+        return mc_format("%s rank %d on \"%s\"", verb, message->peer, p2p->comm->name);
+    mc_strbuf peer = message->peer == MC_ANY_SOURCE ? mc_format("any rank")
+                                                    : mc_format("rank %d", message->peer);
+    mc_strbuf tag =
+        message->tag == MC_ANY_TAG ? mc_format("any tag") : mc_format("tag %d", message->tag);
+    return mc_format("%s %s with %s on \"%s\"", verb, peer.text, tag.text, p2p->comm->name);
+}

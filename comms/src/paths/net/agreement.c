@@ -1,0 +1,152 @@
+#include "paths/net/agreement.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_FINAL_STATES 64
+
+typedef struct message {
+    mc_agreement_state state;
+    uint64_t asks;
+    char sender[RT_MAX_ADDRESS]; /* cut off after its terminator */
+} message;
+
+typedef struct mc_peer_agreement {
+    mc_net_peer *net_peer; /* the latest try to reach that peer */
+    bool asks, is_gone;
+    mc_agreement_state state;
+} mc_peer_agreement;
+
+typedef struct mc_final_state {
+    rt_list node;
+    uint64_t port;
+    int rank;
+    mc_agreement_state state;
+} final_state;
+
+static void post(mc_worker *worker, const char *address, mc_header header,
+                 const mc_agreement_state *state, bool asks) {
+    message body = {.state = *state, .asks = asks};
+    const char *own = rt_address(worker->transport);
+    size_t length = strlen(own) + 1;
+    memcpy(body.sender, own, length);
+    header.kind = MC_PACKET_AGREEMENT;
+    header.length = (uint32_t)(offsetof(message, sender) + length);
+    mc_worker_post(worker, address, &header, &body);
+}
+
+bool mc_port_agreement_open(mc_port *port) {
+    /* Now, so that whoever takes part can leave a last word. */
+    port->final_state = malloc(sizeof(final_state));
+    mc_peer_agreement *peer_state =
+        port->final_state ? calloc((size_t)port->size, sizeof *peer_state) : NULL;
+    mc_worker_lock(port->worker);
+    port->peer_state = peer_state;
+    mc_worker_unlock(port->worker);
+    return peer_state != NULL;
+}
+
+static void forget_oldest_state(mc_worker *worker) {
+    final_state *oldest = RT_CONTAINER(worker->final_states.next, final_state, node);
+    rt_list_remove(&oldest->node);
+    worker->final_state_count--;
+    free(oldest);
+}
+
+void mc_port_agreement_close(mc_port *port, const mc_agreement_state *last) {
+    mc_worker *worker = port->worker;
+    final_state *final = port->final_state ? port->final_state : malloc(sizeof *final);
+    port->final_state = NULL;
+    mc_worker_lock(worker);
+    if (final) {
+        *final = (final_state){.port = port->id, .rank = port->rank, .state = *last};
+        rt_list_append(&worker->final_states, &final->node);
+        if (++worker->final_state_count > MAX_FINAL_STATES)
+            forget_oldest_state(worker);
+    }
+    for (int peer = 0; port->peer_state && peer < port->size; peer++)
+        if (port->peer_state[peer].net_peer)
+            port->peer_state[peer].net_peer->references--;
+    free(port->peer_state);
+    port->peer_state = NULL;
+    mc_worker_unlock(worker);
+}
+
+void mc_final_states_free(mc_worker *worker) {
+    RT_EACH(at, &worker->final_states) {
+        free(RT_CONTAINER(at, final_state, node));
+    }
+}
+
+void mc_port_agreement_send(mc_port *port, int peer, const mc_agreement_state *state, bool asks) {
+    mc_worker *worker = port->worker;
+    const char *address = mc_port_address(port, peer);
+    mc_worker_lock(worker);
+    mc_peer_agreement *peer_state = port->peer_state ? &port->peer_state[peer] : NULL;
+    bool has_failed =
+        peer_state && peer_state->net_peer && mc_net_peer_failure(peer_state->net_peer);
+    if (has_failed) {
+        peer_state->is_gone |= mc_net_peer_is_gone(peer_state->net_peer);
+        peer_state->net_peer->references--;
+    }
+    if (has_failed || (peer_state && !peer_state->net_peer))
+        peer_state->net_peer = mc_net_peer_acquire(worker, address);
+    post(worker, address, (mc_header){.port = port->id, .from = port->rank, .to = peer}, state,
+         asks);
+    mc_worker_unlock(worker);
+    if (has_failed)
+        mc_worker_sweep(worker);
+}
+
+mc_agreement_message mc_port_agreement_receive(mc_port *port, int peer, uint64_t known,
+                                               mc_agreement_state *state) {
+    mc_worker_lock(port->worker);
+    mc_peer_agreement *peer_state = &port->peer_state[peer];
+    mc_agreement_message received = {
+        peer_state->state.sequence > known, peer_state->asks,
+        peer_state->is_gone || (peer_state->net_peer && mc_net_peer_is_gone(peer_state->net_peer))};
+    if (received.has_state)
+        *state = peer_state->state;
+    if (received.asks)
+        peer_state->asks = false;
+    mc_worker_unlock(port->worker);
+    return received;
+}
+
+/* The decision, if any rank of this process knows it; otherwise this rank's own, if any. */
+static const mc_agreement_state *final_state_for(mc_worker *worker, const mc_header *header) {
+    const mc_agreement_state *found = NULL;
+    RT_EACH(at, &worker->final_states) {
+        const final_state *final = RT_CONTAINER(at, final_state, node);
+        if (final->port == header->port && final->state.step == MC_DECIDED)
+            return &final->state;
+        if (final->port == header->port && final->rank == header->to)
+            found = &final->state;
+    }
+    return found;
+}
+
+void mc_port_agreement_arrive(mc_worker *worker, mc_port *port, const mc_header *header,
+                              const char *data) {
+    message body;
+    if (header->length <= offsetof(message, sender) || header->length > sizeof body ||
+        data[header->length - 1])
+        return;
+    memcpy(&body, data, header->length);
+    if (body.state.ballot < 0 || body.state.ballot > INT32_MAX)
+        return;
+    if (port && port->peer_state) {
+        mc_peer_agreement *peer_state = &port->peer_state[header->from];
+        peer_state->asks |= body.asks != 0;
+        if (body.state.sequence > peer_state->state.sequence)
+            peer_state->state = body.state;
+        mc_wake_self(port->comm);
+        return;
+    }
+    static const mc_agreement_state has_left = {.sequence = UINT64_MAX, .step = MC_WITHDRAWN};
+    const mc_agreement_state *answer = final_state_for(worker, header);
+    if (body.asks && (answer || !port))
+        post(worker, body.sender,
+             (mc_header){.port = header->port, .from = header->to, .to = header->from},
+             answer ? answer : &has_left, false);
+}

@@ -1,0 +1,39 @@
+/* The packets of a shrink. They belong to no connection, since the fault may have cut the
+ * connections' connections; a connection that fails is made again. These need no lock, unless they
+ * say so. */
+#ifndef MC_PATHS_NET_AGREEMENT_H
+#define MC_PATHS_NET_AGREEMENT_H
+
+#include "leaves/agreement/state.h"
+#include "paths/net/port.h"
+
+/* What there is from one peer. */
+typedef struct mc_agreement_message {
+    bool has_state;
+    bool asks;
+    bool is_gone;
+} mc_agreement_message;
+
+/* Until this, states for the port are dropped. False if out of memory. */
+bool mc_port_agreement_open(mc_port *port);
+
+/* From now on the process answers every question with `last`, even once the port has closed: a rank
+ * that was cut off must not take the others for gone, and go on alone. Also if opening failed. */
+void mc_port_agreement_close(mc_port *port, const mc_agreement_state *last);
+
+/* Out of memory, the packet is lost. */
+void mc_port_agreement_send(mc_port *port, int peer, const mc_agreement_state *state, bool asks);
+
+/* Fills in the state if one later than sequence number `known` has come. */
+mc_agreement_message mc_port_agreement_receive(mc_port *port, int peer, uint64_t known,
+                                               mc_agreement_state *state);
+
+/* ---- For the worker ---- */
+
+/* With its lock. `port` is NULL if it has closed. */
+void mc_port_agreement_arrive(mc_worker *worker, mc_port *port, const mc_header *header,
+                              const char *data);
+
+void mc_final_states_free(mc_worker *worker);
+
+#endif

@@ -1,0 +1,141 @@
+/* The segment: the one shared segment of a communicator's ranks on a host.
+ *
+ *     header | a control block for each rank | call slots | staging rings | a link for each ordered
+ * pair
+ *
+ * It is sparse, so a part costs memory only once it is used. Words that different ranks write lie
+ * on different cache lines. Any change here changes MC_WIRE_VERSION. */
+#ifndef MC_PATHS_SHM_LAYOUT_H
+#define MC_PATHS_SHM_LAYOUT_H
+
+#include "core/journal.h"
+#include "core/shared.h"
+#include "leaves/agreement/state.h"
+
+#include <sched.h>
+#include <stdalign.h>
+
+enum {
+    MC_SLOTS = 32,        /* calls by which a rank that only sends may run ahead */
+    MC_CHUNKS = 4,        /* in a staging ring */
+    MC_BOUNCE_BUFFERS = 2 /* that a link brings to its pair of ranks */
+};
+
+_Static_assert(MC_HISTORY > 3 * MC_SLOTS, "a lap unchecked, and a peer two laps on");
+
+/* How a rank offers its data. Each sender chooses for itself, and readers follow. */
+typedef enum mc_protocol {
+    MC_PROTO_INLINE, /* in the slot itself */
+    MC_PROTO_STAGED, /* piece by piece, through its staging ring */
+    MC_PROTO_SHARED, /* where it lies, in its arena */
+    MC_PROTO_CMA     /* where it lies, by process_vm_readv; staged if a reader refuses */
+} mc_protocol;
+
+/* Where to find data that is not inline. */
+typedef struct mc_route {
+    uint64_t input;       /* an arena offset or an address, as the offer says */
+    uint64_t result;      /* an arena offset, if `result_shared` */
+    uint64_t first_chunk; /* this call's first turn of the staging ring */
+    uint32_t ready;       /* steps staged before the slot was posted */
+    bool result_shared;
+} mc_route;
+
+/* Every rank posts one slot for every collective, whatever its algorithm or its part in it.
+ * After the slot's line come the spans of a variable-count call, and then longer inline data. */
+typedef struct mc_slot {
+    alignas(MC_CACHE_LINE) _Atomic uint32_t turn; /* the call's number, written last */
+    uint32_t protocol;
+    uint64_t chain;
+    union {
+        char bytes[MC_CACHE_LINE - 16];
+        mc_route route;
+    };
+} mc_slot;
+
+typedef enum mc_join_state {
+    MC_JOIN_ABSENT,
+    MC_JOIN_CONNECTED, /* it has connected to every rank */
+    MC_JOIN_LEFT       /* it has destroyed the communicator */
+} mc_join_state;
+
+/* What a rank shows while the communicator is being shrunk. */
+typedef struct mc_shrink_area {
+    _Atomic uint64_t seqlock; /* odd while `state` is being written */
+    _Atomic uint64_t state[sizeof(mc_agreement_state) / sizeof(uint64_t)];
+    mc_agreement_state decision;  /* written once */
+    _Atomic uint64_t segment_for; /* the proposal whose segment it has made for this host */
+    _Atomic uint64_t segment_id;
+} mc_shrink_area;
+
+typedef struct mc_control_block {
+    /* It has finished reading everything before this call (high half) and step (low half). */
+    alignas(MC_CACHE_PAIR) _Atomic uint64_t position;
+    /* Chunks staged, and pieces of results published, since the communicator began. */
+    alignas(MC_CACHE_PAIR) _Atomic uint64_t staged;
+    alignas(MC_CACHE_PAIR) _Atomic uint64_t reduced;
+
+    /* Written by peers, rarely. */
+    alignas(
+        MC_CACHE_PAIR) _Atomic uint64_t refused; /* the last call whose CMA read a reader refused */
+    _Atomic uint64_t senders[MC_HOST_WORDS];     /* ranks that have used their link to it */
+
+    /* Read by peers on slow paths only, so that these lines stay in its own cache. */
+    alignas(MC_CACHE_PAIR) mc_journal journal;
+
+    alignas(MC_CACHE_PAIR) _Atomic uint32_t state;
+    cpu_set_t cpus;
+
+    mc_shrink_area shrink;
+} mc_control_block;
+
+typedef struct mc_shm_header {
+    _Atomic uint32_t decider; /* 1 + the rank whose control block holds the decision of a shrink */
+    mc_control_block ctrls[];
+} mc_shm_header;
+
+typedef enum mc_cell_kind {
+    MC_CELL_EAGER, /* a whole message */
+    MC_CELL_RTS,   /* a message that waits for its receive */
+    MC_CELL_FIN,   /* the reply to an offer: I have read it where it lay */
+    MC_CELL_CTS,   /* or: stream it to me */
+    MC_CELL_DATA   /* the next piece of the oldest stream */
+} mc_cell_kind;
+
+/* Data longer than `bytes` goes onto a bounce buffer, or into the link's ring in the order of the
+ * cells. */
+typedef struct mc_cell {
+    alignas(MC_CACHE_LINE) _Atomic uint32_t turn; /* 1 + its number on the link, written last */
+    uint8_t kind, type, protocol;
+    uint8_t bounce; /* 1 + its number among the pair's, or 0 */
+    int32_t tag;
+    uint32_t length; /* of the data that it carries */
+    union {
+        char bytes[MC_CACHE_LINE - 16];
+        struct {
+            uint64_t id, count, where;
+        };
+    };
+} mc_cell;
+
+/* Messages from one rank to another: these words of the receiver, the cells, the data ring, and
+ * bounce buffers. A bounce buffer holds one cell's data, and then belongs to the rank that has read
+ * it. */
+typedef struct mc_link {
+    alignas(MC_CACHE_PAIR) _Atomic uint64_t cells_taken;
+    _Atomic uint64_t bytes_taken;
+    _Atomic uint64_t credit_returned;
+    alignas(MC_CACHE_PAIR) mc_cell cells[];
+} mc_link;
+
+/* A function of the rank count alone. Each rank's share stays under 4 MiB. */
+typedef struct mc_layout {
+    size_t header; /* from the start of the segment; the other offsets are from the segment */
+    size_t slots, slot_bytes;
+    size_t staging, chunk_bytes;
+    size_t links, link_bytes, link_cells, link_ring_bytes, bounce_bytes;
+    size_t bytes; /* of the segment */
+} mc_layout;
+
+mc_layout mc_shm_layout(int size);
+
+#endif

@@ -1,0 +1,211 @@
+/* The source's side of the pipeline: choosing an offer, and staging. */
+#include "paths/shm/pipeline.h"
+
+#include "leaves/config/tuning.h"
+#include "paths/shm/copy.h"
+
+/* ---- Choosing an offer ---- */
+
+static size_t choose_piece(const mc_shm *shm, const mc_exchange *exchange) {
+    size_t room = shm->layout.chunk_bytes;
+    if (exchange->per_peer)
+        room = (uint32_t)room / (uint32_t)shm->size / MC_CACHE_LINE * MC_CACHE_LINE;
+    /* Oversubscribed ranks take turns on a core: what counts is how much one turn can move. */
+    if (shm->comm->oversubscribed)
+        return room;
+    size_t piece = MC_MAX_PIECE;
+    /* Where one side only writes and the other only reads, short pieces let them overlap sooner. */
+    if (exchange->sources != exchange->readers && !exchange->variable)
+        piece = mc_min(piece, mc_max(MC_SHORTEST_PIECE, mc_block(&exchange->in, 0).bytes / 8 /
+                                                            MC_CACHE_LINE * MC_CACHE_LINE));
+    return mc_min(piece, room);
+}
+
+/* Writes a span for each reader, and the data too if `with_data`. */
+static void post_spans(const mc_shm *shm, const mc_exchange *exchange, mc_slot *slot,
+                       bool with_data) {
+    size_t packed = 0;
+    for (int reader = 0; reader < (exchange->per_peer ? shm->size : 1); reader++) {
+        mc_span block = mc_block(&exchange->in, reader);
+        if (with_data && !(exchange->per_peer && reader == shm->rank)) {
+            mc_copy(mc_variable_data(shm, slot) + packed, mc_at(&exchange->in, block.offset),
+                    block.bytes);
+            block.offset = packed;
+            packed += block.bytes;
+        }
+        mc_slot_spans(slot)[reader] = block;
+    }
+}
+
+/* Whether the caller is refilling this input between calls. Readers that have read it in place keep
+ * its lines in their caches, and the caller's stores must then take them back one by one, which
+ * costs more than a staged copy. A few words stand for the contents; a wrong guess costs only time.
+ */
+static bool is_being_refilled(mc_shm *shm, const mc_blocks *in) {
+    enum {
+        SAMPLES = 4
+    };
+    uint64_t sample = 0, word;
+    mc_span block = mc_block(in, (shm->rank + 1) % shm->size);
+    if (block.bytes < SAMPLES * sizeof word)
+        return false;
+    for (int i = 0; i < SAMPLES; i++) {
+        memcpy(&word, in->base + block.offset + block.bytes / SAMPLES * (size_t)i, sizeof word);
+        sample = sample * UINT64_C(0x9e3779b97f4a7c15) + word;
+    }
+    bool refilled = shm->last_input == in->base && shm->last_sample != sample;
+    shm->last_input = in->base;
+    shm->last_sample = sample;
+    return refilled;
+}
+
+static bool worth_zero_copy(mc_shm *shm, const mc_exchange *exchange) {
+    /* A long input leaves the caches by itself, and a reduction in place takes lines back cheaply.
+     */
+    if (shm->comm->oversubscribed || exchange->pipeline.zero_copy_is_cheap ||
+        exchange->in.extent >= shm->streaming_bytes ||
+        (exchange->gatherers == MC_EVERYONE && exchange->in.base == exchange->out.base))
+        return true;
+    return !is_being_refilled(shm, &exchange->in);
+}
+
+static mc_protocol choose_protocol(mc_shm *shm, mc_exchange *exchange, mc_route *route) {
+    size_t total = exchange->in.extent, longest = total;
+    if (exchange->per_peer) {
+        total = longest = 0;
+        for (int reader = 0; reader < shm->size; reader++) {
+            size_t bytes = reader == shm->rank ? 0 : mc_block(&exchange->in, reader).bytes;
+            total += mc_min(bytes, MC_MIB); /* blocks may overlap, and so overflow a true sum */
+            longest = mc_max(longest, bytes);
+        }
+    }
+    exchange->pipeline.send_steps = mc_steps_for(longest, exchange->pipeline.piece);
+    if (exchange->variable && total <= MC_INLINE_BYTES)
+        return MC_PROTO_INLINE;
+    if (mc_overwrites_input(exchange))
+        return MC_PROTO_STAGED;
+    if (rt_arena_find(exchange->in.base, exchange->in.extent, &route->input))
+        return worth_zero_copy(shm, exchange) ? MC_PROTO_SHARED : MC_PROTO_STAGED;
+    bool keeps_waiting =
+        exchange->per_peer && mc_rings_are_too_small(shm->comm->oversubscribed, shm->size);
+    if (exchange->reduce || shm->cma_refused ||
+        !mc_prefers_cma(shm->single_copy, longest, keeps_waiting))
+        return MC_PROTO_STAGED;
+    route->input = (uintptr_t)exchange->in.base;
+    return MC_PROTO_CMA;
+}
+
+/* ---- Stage ---- */
+
+static bool claim_chunk(mc_shm *shm, const mc_exchange *exchange, size_t step) {
+    const mc_pipeline *pipeline = &exchange->pipeline;
+    /* A second lap waits for this rank too: its chunks may hold results that it has still to
+     * gather, or be due to be traded. */
+    size_t finished = exchange->gatherers != MC_NOBODY ? pipeline->gathered : pipeline->read;
+    if ((exchange->gatherers != MC_NOBODY || pipeline->trades) && step >= finished + MC_CHUNKS)
+        return false;
+    mc_chunk_use *use = &shm->chunks[(pipeline->first_chunk + step) % MC_CHUNKS];
+    if (use->call >= shm->agreed && !mc_peers_reached(shm, mc_position(use->call, use->step + 1)))
+        return false;
+    *use = (mc_chunk_use){exchange->call, (uint32_t)step};
+    shm->next_chunk = pipeline->first_chunk + step + 1;
+    return true;
+}
+
+bool mc_pipeline_stage(mc_shm *shm, mc_exchange *exchange) {
+    mc_pipeline *pipeline = &exchange->pipeline;
+    size_t step = pipeline->staged;
+    if (!pipeline->uses_ring || step == pipeline->send_steps || !claim_chunk(shm, exchange, step))
+        return false;
+    pipeline->staged++;
+    if (pipeline->protocol == MC_PROTO_SHARED)
+        return true; /* the chunk is for this rank's result */
+    char *chunk = mc_shm_chunk(shm, shm->rank, pipeline->first_chunk + step);
+    for (int reader = 0; reader < (exchange->per_peer ? shm->size : 1); reader++) {
+        if (exchange->per_peer && reader == shm->rank)
+            continue;
+        mc_span piece = mc_piece_of(mc_block(&exchange->in, reader), pipeline->piece, step);
+        mc_copy(chunk + mc_piece_offset(shm, exchange, reader), mc_at(&exchange->in, piece.offset),
+                piece.bytes);
+    }
+    atomic_store_explicit(&shm->ctrl->staged, shm->next_chunk, memory_order_release);
+    shm->must_wake = true;
+    return true;
+}
+
+bool mc_pipeline_keep(const mc_shm *shm, mc_exchange *exchange) {
+    mc_pipeline *pipeline = &exchange->pipeline;
+    if (pipeline->kept == pipeline->keep_steps)
+        return false;
+    size_t step = pipeline->kept++;
+    mc_span from = mc_piece_of(mc_block(&exchange->in, shm->rank), pipeline->piece, step);
+    mc_span to = mc_piece_of(mc_block(&exchange->out, shm->rank), pipeline->piece, step);
+    mc_copy_out(shm, exchange->out.base + to.offset, exchange->in.base + from.offset, to.bytes,
+                pipeline->streaming);
+    return true;
+}
+
+static size_t keep_steps(const mc_shm *shm, const mc_exchange *exchange) {
+    if (exchange->reduce || !mc_among(exchange->sources, shm->rank) ||
+        !mc_among(exchange->readers, shm->rank))
+        return 0;
+    mc_span from = mc_block(&exchange->in, shm->rank), to = mc_block(&exchange->out, shm->rank);
+    if (!to.bytes || exchange->in.base + from.offset == exchange->out.base + to.offset)
+        return 0;
+    return mc_steps_for(to.bytes, exchange->pipeline.piece);
+}
+
+/* Whether both rings will carry one piece a step, if the peer makes the same offer: staged input,
+ * or the results of a reduction whose input is not staged. */
+static bool can_trade(const mc_shm *shm, const mc_exchange *exchange) {
+    if (shm->size != 2 || exchange->variable || exchange->sources != exchange->readers)
+        return false;
+    if (exchange->gatherers == MC_NOBODY)
+        return exchange->pipeline.protocol == MC_PROTO_STAGED;
+    return exchange->gatherers == MC_EVERYONE && exchange->pipeline.protocol == MC_PROTO_SHARED;
+}
+
+void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot) {
+    mc_pipeline *pipeline = &exchange->pipeline;
+    /* Output that replaces its input is in the cache already. */
+    bool just_read =
+        (exchange->reduce || exchange->per_peer) && exchange->in.base == exchange->out.base;
+    *pipeline = (mc_pipeline){
+        .piece = choose_piece(shm, exchange),
+        .first_chunk = shm->next_chunk,
+        .cma_source = shm->size,
+        .streaming = exchange->out.extent >= shm->streaming_bytes && !just_read,
+        .zero_copy_is_cheap = mc_leaves_reader_caches(shm->shares_cache, exchange->in.extent,
+                                                      exchange->sources != exchange->readers),
+    };
+    pipeline->keep_steps = keep_steps(shm, exchange);
+    if (!mc_sends(shm, exchange))
+        return;
+
+    mc_route route = {.first_chunk = pipeline->first_chunk};
+    pipeline->protocol = choose_protocol(shm, exchange, &route);
+    pipeline->uses_ring = pipeline->protocol == MC_PROTO_STAGED;
+    pipeline->trades = can_trade(shm, exchange);
+    if (exchange->gatherers != MC_NOBODY) {
+        pipeline->send_steps = mc_steps_for(exchange->in.stride, pipeline->piece);
+        /* A result that is written past the caches would be slow to read back, and two ranks
+         * otherwise do better by trading chunks. */
+        route.result_shared =
+            (shm->size > 2 || pipeline->zero_copy_is_cheap) && exchange->gatherers == MC_EVERYONE &&
+            !pipeline->streaming && pipeline->protocol == MC_PROTO_SHARED &&
+            rt_arena_find(exchange->out.base, exchange->out.extent, &route.result);
+        pipeline->result_shared = route.result_shared;
+        pipeline->trades &= !route.result_shared;
+    }
+    if (exchange->variable)
+        post_spans(shm, exchange, slot, pipeline->protocol == MC_PROTO_INLINE);
+    /* Staged first, a short call's data is announced by the slot itself. */
+    route.ready = mc_pipeline_stage(shm, exchange);
+    slot->protocol = pipeline->protocol;
+    slot->route = route;
+}
+
+bool mc_pipeline_work_ahead(mc_shm *shm, mc_exchange *exchange) {
+    bool kept = mc_pipeline_keep(shm, exchange);
+    return mc_pipeline_stage(shm, exchange) || kept;
+}
