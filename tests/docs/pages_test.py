@@ -5,7 +5,7 @@ import subprocess
 import sys
 import unittest
 
-from manual import BUILD, FENCE, PAGES, SOURCE, samples
+from manual import BUILD, CHAPTERS, FENCE, PAGES, SOURCE, samples
 
 SETTINGS = SOURCE / "docs/settings.md"
 TABLE = re.compile(r"(?<=^\| --- \| --- \| --- \|\n)(?:\| `MESHCOMMS_.*\n)*", re.MULTILINE)
@@ -76,8 +76,22 @@ class Pages(unittest.TestCase):
                         self.assertIn(anchor, anchors(target))
 
     def test_the_readme_lists_every_page(self):
-        readme = PAGES[0].read_text()
-        self.assertEqual([page.name for page in PAGES[1:] if f"/{page.name})" not in readme], [])
+        readme = (SOURCE / "README.md").read_text()
+        self.assertEqual([page.name for page in CHAPTERS if f"/{page.name})" not in readme], [])
+
+    def test_the_version_is_the_changelogs_first_heading(self):
+        version = re.search(r"^## (\S+)", (SOURCE / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+        built = subprocess.check_output([BUILD / "bin/meshcomms-info", "--version"], text=True)
+        self.assertEqual(built.split()[-1], version)
+
+        project = (SOURCE / "pyproject.toml").read_text()
+        source, pattern = re.search(r"input = \"(.*)\"\nregex = '(.*)'", project).groups()
+        self.assertEqual(re.search(pattern, (SOURCE / source).read_text())["value"], version)
+
+        release = tuple(map(int, version.split(".")))
+        for script in ("transport/src/symbols.map", "ncclx/symbols.map", "comms/symbols.map"):
+            nodes = re.findall(r"_(\d+)\.(\d+) \{", (SOURCE / script).read_text())
+            self.assertLessEqual(max(tuple(map(int, node)) for node in nodes), release, script)
 
     def test_samples_are_in_a_language_that_is_run(self):
         known = ("", "json", "c", "python", "sh")

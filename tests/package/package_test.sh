@@ -142,6 +142,53 @@ expect_exports() {
     fi
 }
 
+# relink LIBRARY VERSION_SCRIPT SUFFIX: the same code, with its private symbols in PRIVATE<SUFFIX>.
+relink() {
+    sed "s/_@MESHCOMMS_VERSION@/$3/" "$SOURCE/$2" >symbols.map
+    "$CC" -shared -Wl,--whole-archive "$libraries/lib$1.a" -Wl,--no-whole-archive -pthread -ldl -lm \
+        -Wl,--version-script=symbols.map,-soname,"lib$1.so.0" -o "$libraries/lib$1.so.$VERSION"
+}
+
+# expect_one_release LIBRARY VERSION_SCRIPT PREFIX
+expect_one_release() {
+    local suffix output
+    for suffix in "" _0.0.1 _99.0.0; do # 0.1.0 had none
+        relink "$1" "$2" "$suffix"
+        output=$(./program 2>&1) && fail "libmeshcomms loaded with $3_PRIVATE$suffix"
+        [[ $output == *"version \`$3_PRIVATE_$VERSION' not found"* ]] || fail "$output"
+    done
+    relink "$1" "$2" "_$VERSION"
+    expect_equal "$(./program)" "rank 0 of 1: 1 2 3"
+}
+
+TheLoaderRefusesAMixOfReleases() {
+    install_from "$BUILD"
+    compile all_reduce.c meshcomms -Wl,-rpath,"$libraries"
+    expect_one_release rdma-transport transport/src/symbols.map RT
+    if [[ $(readelf -d "$libraries/libmeshcomms.so") == *libncclx* ]]; then
+        expect_one_release ncclx ncclx/symbols.map NCCLX
+    fi
+}
+
+# The program is linked against a stub with that release's symbols, and refers to each of them.
+ProgramsLinkedAgainstTheFirstReleaseStillLoad() {
+    install_from "$BUILD"
+    local script library names
+    for script in "$SOURCE"/tests/package/exports-0.1.0/*.map; do
+        library=lib$(basename "$script" .map).so.0
+        mapfile -t names < <(grep -oE '\w+;' "$script" | tr -d ';')
+        printf 'void %s(void) {}\n' "${names[@]}" >stub.c
+        "$CC" -shared -fPIC stub.c -Wl,--version-script="$script",-soname,"$library" -o stub.so
+        {
+            printf 'void %s(void);\n' "${names[@]}"
+            echo "void (*used[])(void) = {$(printf '%s, ' "${names[@]}")};"
+            echo 'int main(void) { return 0; }'
+        } >user.c
+        "$CC" user.c stub.so -o program
+        LD_BIND_NOW=1 LD_LIBRARY_PATH=$libraries ./program
+    done
+}
+
 SharedLibrariesExportTheirHeadersAndOnlyVersionedPrefixedSymbols() {
     install_from "$BUILD"
     expect_exports librdma-transport.so transport.h rt_

@@ -52,7 +52,9 @@ function(meshcomms_library name)
       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
     target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
   endforeach()
-  set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/${ARG_SYMBOLS})
+  # Private symbols carry the release in their version, so the loader refuses a mix of releases.
+  set(symbols ${CMAKE_CURRENT_BINARY_DIR}/symbols.map)
+  configure_file(${ARG_SYMBOLS} ${symbols} @ONLY)
   set_target_properties(${name} PROPERTIES
     VERSION ${MESHCOMMS_VERSION} SOVERSION 0 LINK_DEPENDS ${symbols})
   # nodelete: fork handlers and threads must never point into an unloaded library.

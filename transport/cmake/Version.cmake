@@ -1,1 +1,2 @@
-set(MESHCOMMS_VERSION 0.1.0)
+# The one place that gives the version. It moves with the first heading of CHANGELOG.md.
+set(MESHCOMMS_VERSION 0.2.0)

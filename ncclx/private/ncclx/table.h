@@ -1,5 +1,5 @@
 /* The one table of NCCL and CUDA functions, filled at run time. Members have the functions' own
- * names and types. Shared with comms and perf under the version NCCLX_PRIVATE. */
+ * names and types. Shared with comms and perf under a private symbol version. */
 #ifndef NCCLX_TABLE_H
 #define NCCLX_TABLE_H
 
