@@ -20,14 +20,10 @@ endfunction()
 function(meshcomms_test name)
   cmake_parse_arguments(ARG "" "LABEL" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gtest_main Threads::Threads)
-  # These suites only start programs and read their output.
-  if(ARG_LABEL MATCHES "^(launch|perf|tools)$")
-    meshcomms_test_code(${name} 0)
-  # Optimising instrumented assertions triples their compile time. These suites spend their own time
-  # in the libraries and the harness, which stay optimised.
-  elseif(MESHCOMMS_SANITIZE MATCHES "address" AND comms_harness IN_LIST ARG_LIBRARIES)
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} test_runner GTest::gtest_main)
+  # Optimising assertions triples their compile time. These suites spend their own time in other
+  # programs, or in the libraries and the harness, which stay optimised.
+  if(ARG_LABEL MATCHES "^(launch|perf|setup|tools)$" OR comms_harness IN_LIST ARG_LIBRARIES)
     meshcomms_test_code(${name} 0)
   else()
     meshcomms_test_code(${name} 1)
@@ -46,6 +42,7 @@ function(meshcomms_guest_test name)
                        FAIL_REGULAR_EXPRESSION "PASSED  . 0 tests")
 endfunction()
 
+add_subdirectory(runner)
 add_subdirectory(transport)
 add_subdirectory(ncclx)
 add_subdirectory(fuzz)

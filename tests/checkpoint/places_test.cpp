@@ -1,10 +1,10 @@
 // Where a save goes: paths, numbered steps, and the disk even if the program ends.
 #include "fixtures.h"
 
+#include <csignal>
 #include <cstring>
 
 #include <fcntl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 namespace mctest {
@@ -106,9 +106,7 @@ TEST(Steps, AKillAtAnyMomentLeavesAWholeLatestAndTheNextSaveClearsUp) {
             });
             save_step(nullptr, folder, 2, 1);
         });
-        int status = 0;
-        ASSERT_EQ(waitpid(child, &status, 0), child);
-        has_struck = WIFSIGNALED(status);
+        has_struck = wait_for(child).signal != 0;
         EXPECT_EQ(version_in(folder), steps_in(folder).at(0)) << doomed;
         ASSERT_OK(save_step(nullptr, folder, 3, 1));
         EXPECT_EQ(folder.names(), Names{"step-00000003"}) << doomed;
@@ -140,9 +138,7 @@ TEST(Saver, AProgramThatEndsWaitsForItsSaveAndFailsIfThatDoes) {
                 mc_saver_wait(saver, INFINITY);
             exit(ending.given);
         });
-        int status = 0;
-        ASSERT_EQ(waitpid(child, &status, 0), child);
-        EXPECT_EQ(status, W_EXITCODE(ending.expected, 0));
+        EXPECT_EQ(wait_for(child).code, ending.expected);
         EXPECT_EQ(version_in(folder), ending.error ? 0U : 5U);
     }
 }

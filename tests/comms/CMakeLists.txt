@@ -10,9 +10,8 @@ add_library(comms_harness OBJECT
   harness/sandbox.cpp
   harness/sequence.cpp
   harness/store.cpp
-  harness/system.cpp
   harness/trial.cpp)
-target_link_libraries(comms_harness PUBLIC meshcomms::comms meshcomms::transport GTest::gtest)
+target_link_libraries(comms_harness PUBLIC meshcomms::comms meshcomms::transport test_runner)
 meshcomms_test_code(comms_harness 1)
 
 meshcomms_test(comms_test

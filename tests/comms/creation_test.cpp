@@ -217,13 +217,13 @@ void check_contradiction(const std::vector<int> &ranks, const std::vector<int> &
 TEST(Create, NamesADuplicateRank) {
     // A second rank 0 is turned away unheard, so the others fail only at their deadline.
     for (const int twice : {0, 1})
-        check_contradiction({0, 1, twice}, {3, 3, 3}, twice == 0 ? 0.1 : kPatience, [&] {
+        check_contradiction({0, 1, twice}, {3, 3, 3}, twice == 0 ? 0.1 : kLongTimeout, [&] {
             return mentions(mc_last_error(), "rank " + std::to_string(twice) + "|RANK");
         });
 }
 
 TEST(Create, NamesSizesThatDisagree) {
-    check_contradiction({0, 1, 2}, {3, 3, 7}, kPatience, [] {
+    check_contradiction({0, 1, 2}, {3, 3, 7}, kLongTimeout, [] {
         return mentions(mc_last_error(), "3") && mentions(mc_last_error(), "7");
     });
 }

@@ -20,7 +20,7 @@ TEST(Async, ACallbackMayWaitForItsOwnRequest) {
         call.context = &own;
         call.callback = [](void *context, mc_status) {
             auto *mine = static_cast<Own *>(context);
-            mine->seen = mc_request_wait_for(mine->request, kPatience);
+            mine->seen = mc_request_wait_for(mine->request, kLongTimeout);
         };
         ASSERT_OK(mc_barrier(self.comm, &call));
         EXPECT_OK(finish(own.request));

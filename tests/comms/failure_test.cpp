@@ -291,7 +291,7 @@ TEST(Abort, NeedsNoHelpFromAStoppedPeer) {
             EXPECT_OK(mc_comm_abort(self.comm, std::string(5000, 'x').c_str()));
             EXPECT_TRUE(fails(finish(request), MC_ABORTED));
             self.leave();
-            EXPECT_LT(now() - start, kPatience / 3);
+            EXPECT_LT(now() - start, kLongTimeout / 3);
             self.resume(1);
         }
         self.meet();
@@ -369,7 +369,7 @@ void check_fault_in_mid_transfer(Fault fault, uint64_t seed) {
     Random random(seed);
     const int size = 2 + random.index(3);
     const int victim = random.index(size);
-    const int striker = (victim + 1) % size;
+    const int injecting_rank = (victim + 1) % size;
     const double delay = 1e-6 * random.index(5000);
     Case spec(kCollectives[seed % kCollectives.size()], (scaled_down() ? 200 : 500) * KiB / size);
     spec.root = random.index(size);
@@ -385,8 +385,8 @@ void check_fault_in_mid_transfer(Fault fault, uint64_t seed) {
     job.unless_stalled(across_hosts() || fault == Fault::stop_until_timeout).run([&](Rank &self) {
         Trial trial(spec, self.comm);
         self.meet();
-        std::thread saboteur([&] {
-            if (self.rank != striker)
+        std::thread injector([&] {
+            if (self.rank != injecting_rank)
                 return;
             sleep_for(delay);
             if (fault == Fault::kill)
@@ -418,10 +418,10 @@ void check_fault_in_mid_transfer(Fault fault, uint64_t seed) {
         }
         const bool aborted = fault == Fault::abort || fault == Fault::stop_then_abort;
         EXPECT_TRUE(fails(status, aborted ? MC_ABORTED : stops ? MC_TIMEOUT : MC_PEER_FAILED));
-        EXPECT_TRUE(blames({aborted ? striker : victim}));
+        EXPECT_TRUE(blames({aborted ? injecting_rank : victim}));
         trial.scribble();
         self.post(kScribbled);
-        saboteur.join();
+        injector.join();
         self.await(kScribbled, fault == Fault::kill ? size - 1 : size);
         self.leave();
         EXPECT_TRUE(trial.still_scribbled());
@@ -465,7 +465,7 @@ TEST(MidTransfer, AReceiverThatWakesLateNeverSucceedsWithAReusedBuffer) {
                         ASSERT_TRUE(buffer.holds(1));
                     }
             } else {
-                std::thread saboteur([&] {
+                std::thread injector([&] {
                     sleep_for(0.002 + 0.0003 * round);
                     self.stop(1);
                     sleep_for(0.002);
@@ -475,7 +475,7 @@ TEST(MidTransfer, AReceiverThatWakesLateNeverSucceedsWithAReusedBuffer) {
                     status = mc_send(self.comm, data, count, MC_UINT8, 1, 0, nullptr);
                 buffer.fill(2);
                 self.post(kScribbled);
-                saboteur.join();
+                injector.join();
                 self.resume(1);
             }
             EXPECT_TRUE(fails(status, MC_ABORTED));

@@ -19,8 +19,7 @@ void expect_result(int stalled_runs, const char *second_failure, int runs, bool 
     const Shared<JobResult> result;
     // A process of its own keeps the job's failures from this test.
     ASSERT_TRUE(exits_cleanly(fork_child([&] {
-        testing::TestEventListeners &listeners = testing::UnitTest::GetInstance()->listeners();
-        delete listeners.Release(listeners.default_result_printer());
+        silence_results();
         Job(2).unjoined().unless_stalled().run([&](Rank &self) {
             if (self.rank == 0 && result->runs++ < stalled_runs) {
                 kill(getppid(), SIGSTOP);
@@ -34,6 +33,7 @@ void expect_result(int stalled_runs, const char *second_failure, int runs, bool 
         });
         result->has_failed = testing::Test::HasFailure();
         result->is_skipped = testing::Test::IsSkipped();
+        _exit(0);
     })));
     EXPECT_EQ(result->runs, runs);
     EXPECT_EQ(result->has_failed, fails);
@@ -49,7 +49,7 @@ TEST(StalledJob, FailsForAnotherRanksWrongValue) {
 }
 
 TEST(StalledJob, FailsIfItsCulpritsAreWrongEveryTime) {
-    expect_result(100, nullptr, Job::kMostRuns, true);
+    expect_result(100, nullptr, Job::kMaxRuns, true);
 }
 
 } // namespace

@@ -111,7 +111,7 @@ TEST(CommOptions, TheTimeoutComesFromTheSettingTheOptionsOrTheParent) {
             EXPECT_TRUE(
                 fails(mc_recv(comm, &value, 1, MC_INT32, 0, 0, nullptr, nullptr), MC_TIMEOUT));
             EXPECT_GE(now() - start, 0.049);
-            EXPECT_LT(now() - start, kPatience / 3);
+            EXPECT_LT(now() - start, kLongTimeout / 3);
             EXPECT_OK(mc_comm_destroy(comm));
         };
         const mc_comm_options options = comm_options(nullptr, 0.05);

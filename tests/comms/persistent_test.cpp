@@ -154,7 +154,7 @@ TEST(Persistent, TheTimeoutIsTheRecordedOneUnlessAStartGivesItsOwn) {
                 const double start = now();
                 EXPECT_TRUE(fails(mc_start(recording.get(), &call), MC_TIMEOUT, {"all_reduce"}));
                 EXPECT_TRUE(blames({1}));
-                EXPECT_LT(now() - start, kPatience / 3);
+                EXPECT_LT(now() - start, kLongTimeout / 3);
                 EXPECT_TRUE(fails(mc_start(recording.get(), nullptr), MC_TIMEOUT));
             }
             self.meet();

@@ -58,7 +58,7 @@ void expect_members(const Rank &self, const Ranks &members) {
     ASSERT_EQ(parent_ranks(self.comm), members);
     EXPECT_EQ(members.at(mc_rank(self.comm)), self.rank);
     int sum = self.rank;
-    const mc_call call = blocking(kPatience);
+    const mc_call call = blocking(kLongTimeout);
     ASSERT_OK(mc_all_reduce(self.comm, &sum, &sum, 1, MC_INT32, MC_SUM, &call));
     EXPECT_EQ(sum, std::accumulate(members.begin(), members.end(), 0));
 }
@@ -147,7 +147,7 @@ TEST(Shrink, AStoppedRankIsLeftOutAndLearnsItWhenItWakes) {
             self.stop(0);
             const mc_call brief = blocking(0.05);
             EXPECT_TRUE(fails(mc_barrier(self.comm, &brief), MC_TIMEOUT));
-            ASSERT_OK(is_excluded ? shrink(self, {0}, 100 * kPatience)
+            ASSERT_OK(is_excluded ? shrink(self, {0}, 100 * kLongTimeout)
                                   : shrink(self, {}, kSilence));
             expect_members(self, {1, 2});
             self.post(kDone);
@@ -214,7 +214,7 @@ TEST(Shrink, CanBeAbortedFromAnotherThread) {
             eventually([&] { return mc_comm_status(self.comm) != MC_OK; });
             EXPECT_OK(mc_comm_abort(self.comm, nullptr));
         });
-        EXPECT_TRUE(fails(shrink(self, {}, 100 * kPatience), MC_ABORTED, {"shrink", "aborted"}));
+        EXPECT_TRUE(fails(shrink(self, {}, 100 * kLongTimeout), MC_ABORTED, {"shrink", "aborted"}));
         aborter.join();
         EXPECT_TRUE(refused(shrink(self), {"before"}));
         self.post(kDone);
@@ -249,7 +249,7 @@ TEST(Shrink, OnlyTheLargerSideOfACutLinkGoesOn) {
             ASSERT_TRUE(usable(self.comm));
             self.meet();
             if (self.rank == 0) {
-                ASSERT_EQ(system("PATH=$PATH:/usr/sbin:/sbin ip link set eth0 down"), 0);
+                shell("ip link set eth0 down");
             }
             self.meet();
             const mc_status status = shrink(self, {}, kSilence);

@@ -61,7 +61,7 @@ AssertionResult works_on(Cuda &cuda, mc_comm *comm, const Case &spec) {
     mc_call call = cuda.call(spec.completion == Completion::request    ? with_request(&request)
                              : spec.completion == Completion::callback ? callback.call()
                                                                        : blocking());
-    call.timeout = kPatience;
+    call.timeout = kLongTimeout;
     mc_status status = trial.start(call);
     if (status == MC_OK && spec.completion != Completion::blocking)
         status = request ? finish(request) : callback.wait();
@@ -420,7 +420,7 @@ TEST(DeviceFaults, ATimeoutNamesTheRankWhoseStreamIsStuck) {
         mc_request *request = nullptr;
         mc_call call = cuda.call(with_request(&request));
         // Rank 1 comes last, so that its deadline cannot find a peer missing.
-        call.timeout = self.rank == 1 ? 0.1 : kPatience;
+        call.timeout = self.rank == 1 ? 0.1 : kLongTimeout;
         if (self.rank == 1)
             self.await(0, 2);
         ASSERT_OK(sum(self.comm, data, 8, call));
@@ -717,7 +717,7 @@ void sync_weights(Rank &self, Cuda &cuda, mc_memory_kind snapshots, uint64_t see
         ASSERT_OK(mc_subscriber_create(mc_publisher_address(publisher), weights[1].data(), 4,
                                        &server, &subscriber));
         mc_pull_result result;
-        ASSERT_OK(mc_pull_with(subscriber, 7, kPatience, locals[1].data(), &result, &call));
+        ASSERT_OK(mc_pull_with(subscriber, 7, kLongTimeout, locals[1].data(), &result, &call));
         mirror.bring_back();
         for (int weight = 0; weight < 4; weight++)
             EXPECT_TRUE(arrays[2 * weight + 1].holds(values(held[weight]))) << names[weight];
@@ -755,7 +755,7 @@ struct OneWeight {
         return mc_publish_with(publisher, version, &source, &call);
     }
     mc_status pull() const {
-        return mc_pull_with(subscriber, 1, kPatience, &target, nullptr, &call);
+        return mc_pull_with(subscriber, 1, kLongTimeout, &target, nullptr, &call);
     }
 
     const size_t length = 3;

@@ -22,7 +22,7 @@ from pathlib import Path
 from manual import BUILD, SOURCE, samples
 
 FRAMES = Path(__file__).parent / "frames"
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 LOOPBACK = {"MESHCOMMS_SOCKET_IFNAME": "lo", "UCX_NET_DEVICES": "lo", "MESHCOMMS_TIMEOUT": "120"}
 
 # Commands that would take minutes run in a shorter form.
@@ -79,7 +79,7 @@ def run(command, **options):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
         **options,
     )
     assert done.returncode == 0, f"{command} exited with {done.returncode}:\n{done.stdout}"
@@ -151,7 +151,7 @@ class PythonSamples(Samples):
                     rank.start()
                     self.stack.callback(rank.kill)
                 for rank in ranks:
-                    rank.join(PATIENCE_SECONDS)
+                    rank.join(TIMEOUT_SECONDS)
                 self.assertEqual([rank.exitcode for rank in ranks], [0] * size)
 
 

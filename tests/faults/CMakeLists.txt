@@ -1,15 +1,14 @@
 # The chaos run, and who is named for a fault. docs/reliability.md describes both.
 add_executable(chaos
+  chaos/driver.cpp
+  chaos/injector.cpp
   chaos/main.cpp
   chaos/plan.cpp
-  chaos/player.cpp
+  chaos/rank.cpp
   chaos/round.cpp
-  chaos/runner.cpp
-  chaos/saboteur.cpp
   chaos/tally.cpp
   chaos/work.cpp)
-target_include_directories(chaos PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(chaos PRIVATE comms_harness Threads::Threads)
+target_link_libraries(chaos PRIVATE comms_harness)
 meshcomms_test_code(chaos 1)
 
 add_test(NAME Chaos.CatchesPlantedFlaws COMMAND chaos --plants)

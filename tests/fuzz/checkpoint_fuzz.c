@@ -9,7 +9,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#define MOST_BYTES 4096 /* of an array that is loaded */
+#define MAX_BYTES 4096 /* of an array that is loaded */
 #define PLAIN_EXAMPLE "meshcomms-cf19f3ee0c041d50-00001.safetensors"
 
 /* The linker puts this in the place of whatever needs a communicator, a device or a cast. */
@@ -128,7 +128,7 @@ static void read_all(mc_checkpoint *checkpoint) {
     for (size_t i = 0; (entry = mc_checkpoint_entry_at(checkpoint, i)); i++) {
         mc_status verdict = mc_checkpoint_verify(checkpoint, entry->name, NULL);
         REQUIRE(is_about_input(verdict));
-        if (entry->bytes > MOST_BYTES)
+        if (entry->bytes > MAX_BYTES)
             continue;
         mc_status left = load_half(checkpoint, entry, 0), right = load_half(checkpoint, entry, 1);
         REQUIRE(is_about_input(left) && is_about_input(right));

@@ -5,7 +5,7 @@ target_link_libraries(launch_rank PRIVATE meshcomms::comms)
 meshcomms_test(launch_test LABEL launch
   SOURCES admission_test.cpp host.cpp launchers_test.cpp bootstrap_test.cpp network_test.cpp
           store_test.cpp
-  LIBRARIES meshcomms::comms_static transport_private tools_process GTest::gmock)
+  LIBRARIES meshcomms::comms_static transport_private GTest::gmock)
 target_include_directories(launch_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)
 target_compile_definitions(launch_test PRIVATE
   RANK_PATH="$<TARGET_FILE:launch_rank>" RUN_PATH="$<TARGET_FILE:meshcomms-run>")

@@ -1,5 +1,7 @@
 #include "host.hpp"
 
+#include "runner/system.h"
+
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -14,7 +16,7 @@
 
 namespace {
 
-constexpr int patience_ms = 30000;
+constexpr int timeout_ms = 30000;
 
 int checked(int result, const char *call) {
     if (result < 0)
@@ -27,31 +29,20 @@ std::string search_path() {
     return std::string("PATH=") + (path != nullptr ? path : "/usr/bin:/bin") + ":/usr/sbin:/sbin";
 }
 
-// An ordinary user may make namespaces as the root of a user namespace.
-void become_root() {
-    const std::string user = std::to_string(geteuid());
-    const std::string group = std::to_string(getegid());
-    if (user == "0" || unshare(CLONE_NEWUSER) != 0)
-        return;
-    std::ofstream("/proc/self/setgroups") << "deny";
-    std::ofstream("/proc/self/uid_map") << "0 " + user + " 1";
-    std::ofstream("/proc/self/gid_map") << "0 " + group + " 1";
-}
-
 // Prints its pid, then "up", and lives until its input ends.
-Words keeper_command(const TemporaryFolder &folder, const std::string &name,
-                     const std::string &names) {
+Words init_command(const TemporaryFolder &folder, const std::string &name,
+                   const std::string &names) {
     folder.write("hosts", "127.0.0.1 localhost\n127.0.1.1 " + name + "\n" + names);
     folder.write("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n");
-    folder.write("keeper", "for file in hosts nsswitch.conf; do\n"
-                           "    mount --bind \"$1/$file\" /etc/$file\n"
-                           "done\n"
-                           "echo $2 >/proc/sys/kernel/hostname || hostname $2\n"
-                           "ip link set lo up\n"
-                           "echo up\n"
-                           "read -r\n");
+    folder.write("init", "for file in hosts nsswitch.conf; do\n"
+                         "    mount --bind \"$1/$file\" /etc/$file\n"
+                         "done\n"
+                         "echo $2 >/proc/sys/kernel/hostname || hostname $2\n"
+                         "ip link set lo up\n"
+                         "echo up\n"
+                         "read -r\n");
     const char *const script = "echo $$; exec unshare --net --mount --uts --pid --mount-proc "
-                               "--kill-child bash -e \"$0/keeper\" \"$0\" $1";
+                               "--kill-child bash -e \"$0/init\" \"$0\" $1";
     return {"env", search_path(), "sh", "-c", script, folder.path(), name};
 }
 
@@ -82,7 +73,8 @@ void TemporaryFolder::write(const std::string &name, const std::string &text) co
 
 const std::string &Host::why_impossible() {
     static const std::string reason = []() -> std::string {
-        become_root();
+        if (geteuid() != 0)
+            mctest::enter_user_namespace();
         try {
             Host().ip({"link", "add", "one", "type", "veth", "peer", "name", "other"});
             return "";
@@ -94,7 +86,7 @@ const std::string &Host::why_impossible() {
 }
 
 Host::Host(const std::string &name, const std::string &names)
-    : keeper_(keeper_command(folder_, name, names)), pid_(keeper_.read_lines(2).front()) {}
+    : init_(init_command(folder_, name, names)), pid_(init_.read_lines(2).front()) {}
 
 void Host::ip(const Words &arguments) const {
     const Outcome outcome =
@@ -174,12 +166,12 @@ Socket::~Socket() {
 }
 
 Socket Socket::accept() const {
-    if (!is_readable(fd_, patience_ms))
+    if (!is_readable(fd_, timeout_ms))
         throw std::runtime_error("nobody connected");
     return Socket(checked(accept4(fd_, nullptr, nullptr, SOCK_CLOEXEC), "accept"));
 }
 
-bool Socket::has_visitor() const {
+bool Socket::has_client() const {
     return is_readable(fd_, 0);
 }
 
@@ -190,7 +182,7 @@ void Socket::send(const void *data, size_t bytes) const {
 std::string Socket::receive(size_t bytes) const {
     std::string text;
     for (char byte = 0; text.size() < bytes; text += byte) {
-        if (!is_readable(fd_, patience_ms))
+        if (!is_readable(fd_, timeout_ms))
             throw std::runtime_error("the other end neither spoke nor hung up");
         if (recv(fd_, &byte, 1, 0) != 1)
             break;

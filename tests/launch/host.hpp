@@ -2,7 +2,7 @@
 // /etc/hosts alone, so no packet or lookup leaves the test.
 #pragma once
 
-#include "tools/process.hpp"
+#include "runner/command.h"
 
 #include <gmock/gmock.h>
 
@@ -56,7 +56,7 @@ private:
     void ip(const Words &arguments) const;
 
     TemporaryFolder folder_;
-    Process keeper_;
+    Process init_;
     std::string pid_;
 };
 
@@ -74,7 +74,7 @@ public:
     Socket &operator=(const Socket &) = delete;
 
     Socket accept() const;
-    bool has_visitor() const;
+    bool has_client() const;
     void send(const void *data, size_t bytes) const;
 
     // Fewer bytes if the other end hangs up first.

@@ -285,7 +285,7 @@ TEST_F(VariablesOnTwoHosts, TorchrunLeavesMasterPortToItsOwnStore) {
         ranks[rank] =
             hosts[rank]->start(torchrun(rank, 1, "node07", "none", 1 - rank) + Words{RANK_PATH});
     EXPECT_EQ(finish_all(ranks), greetings(2, 2));
-    EXPECT_FALSE(torch_store.has_visitor());
+    EXPECT_FALSE(torch_store.has_client());
 }
 
 TEST_F(VariablesOnTwoHosts, AJobWhoseDerivedPortIsTakenMovesToTheNext) {

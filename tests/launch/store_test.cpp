@@ -1,7 +1,7 @@
 // The built-in store as a caller sees it, and the variables that it refuses. No network is used.
 #include <meshcomms/launcher.h>
 
-#include "tools/process.hpp"
+#include "runner/command.h"
 #include <rt/hmac.h>
 
 extern "C" {
@@ -10,7 +10,6 @@ extern "C" {
 
 #include <gmock/gmock.h>
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -205,22 +204,17 @@ TEST_F(Store, AForkedChildNeitherUsesItNorKeepsItAlive) {
     ASSERT_EQ(get(0, &value, 1), MC_TIMEOUT);
     int report[2];
     ASSERT_EQ(pipe(report), 0);
-    const pid_t child = fork();
-    ASSERT_GE(child, 0);
-    if (child == 0) {
+    const mctest::Child child([&] {
         value = static_cast<char>(get(0, &value, 1));
         if (write(report[1], &value, 1) == 1)
             pause();
-        _exit(0);
-    }
+    });
     EXPECT_EQ(read(report[0], &value, 1), 1);
     EXPECT_EQ(value, MC_INVALID_ARGUMENT);
     mc_store_close(server);
     server = nullptr;
     EXPECT_EQ(get(20, &value, 1), MC_PEER_FAILED);
     EXPECT_EQ(open("0", &server), MC_OK) << mc_last_error();
-    kill(child, SIGKILL);
-    waitpid(child, nullptr, 0);
     close(report[0]);
     close(report[1]);
 }

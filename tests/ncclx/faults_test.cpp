@@ -592,7 +592,7 @@ TEST(StandInCreate, GivesUpOnAMissingPeer) {
                   2, &id, 1, 0, nullptr, [](void *) { return true; }, nullptr, &comm),
               Aborted, "gave up");
         CHECK(!comm);
-        _exit(0); // that thread still waits
+        end_rank(); // that thread still waits
     });
 }
 

@@ -1,8 +1,8 @@
 #include "harness.hpp"
 
+#include "runner/group.h"
+
 #include <dlfcn.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 const ncclx_table *api;
@@ -16,21 +16,16 @@ extern "C" const char *__tsan_default_options() {
 
 namespace {
 
-constexpr int skipped = 77, seconds_to_live = 500;
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool sanitized = true;
-#else
-constexpr bool sanitized = false;
-#endif
+constexpr double seconds_to_live = 500;
 constexpr size_t guard = 256;
 constexpr char guard_byte = 0x5a;
 
-struct Shared {
+struct Common {
     pthread_barrier_t barrier;
     ncclUniqueId id;
     int devices;
-    char reason[600];
 } * shared;
+const mctest::ProcessGroup *group;
 
 std::string backend() {
     const char *name = getenv("MC_TEST_NCCL");
@@ -42,7 +37,6 @@ const char *stand_in_file() {
 }
 
 [[noreturn]] void be_rank(int rank, int size, const std::function<void()> &body) {
-    alarm(seconds_to_live);
     self.rank = rank;
     self.size = size;
     if (on_stand_in()) {
@@ -50,44 +44,29 @@ const char *stand_in_file() {
         setenv("MESHCOMMS_CUDA_LIBRARY", stand_in_file(), 1);
     }
     body();
-    exit(0); // where AddressSanitizer looks for leaks
+    group->expect_end(rank);
+    exit(0); // which runs the libraries' destructors, and the check for leaks
 }
 
-// A rank that fails takes the others with it, since they may be waiting for it. Returns the number
-// of devices that the ranks saw.
+// Returns the number of devices that the ranks saw.
 int fork_ranks(int size, const std::function<void()> &body) {
     const char *suite = testing::UnitTest::GetInstance()->current_test_suite()->name();
     if (!on_stand_in() && contains(suite, "StandIn")) {
         [] { GTEST_SKIP() << "it needs the stand-in's controls"; }();
         return 0;
     }
-    shared = static_cast<Shared *>(
-        mmap(nullptr, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    const mctest::Shared<Common> common;
+    shared = &*common;
     pthread_barrierattr_t attributes;
     pthread_barrierattr_init(&attributes);
     pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_barrier_init(&shared->barrier, &attributes, size);
-    fflush(nullptr);
-    std::vector<pid_t> ranks;
-    for (int rank = 0; rank < size; rank++) {
-        ranks.push_back(fork());
-        if (ranks.back() == 0)
-            be_rank(rank, size, body);
-    }
-    int outcome = 0, status;
-    for (pid_t ended; (ended = wait(&status)) > 0;) {
-        ranks.erase(std::find(ranks.begin(), ranks.end(), ended));
-        if (outcome == 0 && (outcome = status) != 0)
-            for (pid_t other : ranks)
-                kill(other, SIGKILL);
-    }
-    if (WIFEXITED(outcome) && WEXITSTATUS(outcome) == skipped)
-        [] { GTEST_SKIP() << shared->reason; }();
-    else if (outcome != 0)
-        ADD_FAILURE() << "one of " << size << " ranks ended with status " << outcome;
-    int devices = shared->devices;
-    munmap(shared, sizeof *shared);
-    return devices;
+    mctest::ProcessGroup ranks;
+    group = &ranks;
+    ranks.run(
+        size, [&](int rank) { be_rank(rank, size, body); }, seconds_to_live);
+    ranks.report();
+    return common->devices;
 }
 
 // NCCL lets ranks share a GPU if it takes them for different hosts. They then talk over sockets.
@@ -179,9 +158,14 @@ void check_bytes(const void *got, size_t got_bytes, const void *wanted, size_t w
 void skip(const std::string &reason) {
     self.barrier();
     if (self.rank == 0)
-        snprintf(shared->reason, sizeof shared->reason, "%s", reason.c_str());
+        [&] { GTEST_SKIP() << reason; }();
     self.barrier();
-    _exit(skipped);
+    end_rank();
+}
+
+void end_rank() {
+    group->expect_end(self.rank);
+    _exit(0);
 }
 
 void run(int size, const std::function<void()> &body) {
@@ -193,7 +177,8 @@ void run_on_every_size(const std::function<void()> &body) {
     for (int size = 2; size <= 8 && !testing::Test::HasFailure() && devices > 0; size++) {
         if (size == 2)
             fork_ranks(size, [&] { live(true, body); });
-        if (on_stand_in() ? size == 5 || (size > 2 && !sanitized) : size == std::min(devices, 8))
+        if (on_stand_in() ? size == 5 || (size > 2 && !mctest::kSanitized)
+                          : size == std::min(devices, 8))
             run(size, body);
     }
 }

@@ -67,6 +67,9 @@ extern Rank self;
 // Ends the test as skipped. Every rank must call it.
 [[noreturn]] void skip(const std::string &reason);
 
+// Ends this rank at once, as passed, without cleaning up.
+[[noreturn]] void end_rank();
+
 void run(int size, const std::function<void()> &body);
 
 // On the stand-in, 1 to 8 ranks, or 1, 2 and 5 under a sanitizer. On real NCCL, 1, 2 on one GPU,

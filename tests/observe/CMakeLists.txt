@@ -1,6 +1,6 @@
 meshcomms_test(observe_test LABEL comms
   SOURCES dumps_test.cpp hooks_test.cpp
-  LIBRARIES comms_harness tools_process GTest::gmock)
+  LIBRARIES comms_harness GTest::gmock)
 
 comms_selection(observe.tcp TARGET observe_test HOSTS tcp LABEL comms CASES *)
 comms_selection(observe.two_hosts TARGET observe_test HOSTS 2 LABEL hosts

@@ -1,6 +1,6 @@
 // The flight recorder's dumps, and what meshcomms-trace makes of real jobs'.
 #include "comms/harness/job.h"
-#include "tools/process.hpp"
+#include "runner/command.h"
 
 #include <meshcomms/trace.h>
 

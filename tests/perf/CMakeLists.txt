@@ -7,7 +7,7 @@ set_target_properties(perf_transport_faults PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 meshcomms_test(transport_perf_test LABEL perf
-  SOURCES transport_test.cpp LIBRARIES tools_process GTest::gmock)
+  SOURCES transport_test.cpp LIBRARIES GTest::gmock)
 target_compile_definitions(transport_perf_test PRIVATE
   BIN_PATH="${PROJECT_BINARY_DIR}/bin" TRANSPORT_FAULTS_PATH="$<TARGET_FILE:perf_transport_faults>"
   FAULTS_PATH=TRANSPORT_FAULTS_PATH)
@@ -15,7 +15,7 @@ add_dependencies(transport_perf_test meshcomms-run transport_perf perf_transport
 
 meshcomms_test(perf_test LABEL perf
   SOURCES collectives_test.cpp driver_test.cpp
-  LIBRARIES tools_process GTest::gmock)
+  LIBRARIES GTest::gmock)
 target_compile_definitions(perf_test PRIVATE
   BIN_PATH="${PROJECT_BINARY_DIR}/bin" FAULTS_PATH="$<TARGET_FILE:perf_faults>")
 add_dependencies(perf_test meshcomms-run perf_binaries perf_faults race_footprint race_rank)

@@ -1,7 +1,7 @@
 // Runs a *_perf binary, and reads its table as a script would.
 #pragma once
 
-#include "tools/process.hpp"
+#include "runner/command.h"
 
 #include <iterator>
 #include <sstream>

@@ -10,23 +10,22 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <filesystem>
 #include <fstream>
+#include <list>
 #include <map>
 #include <thread>
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 namespace mctest {
 namespace {
 
 constexpr int kRanks = 3;
-constexpr unsigned kMostVisits = 24; // of one site in one step: more are rounds of polling
+constexpr unsigned kMaxVisits = 24; // of one site in one step: more are rounds of polling
 constexpr size_t kSample = 100;
-constexpr size_t kMostCasesAtOnce = 40;
+constexpr size_t kMaxCasesAtOnce = 40;
 
 // Only a rank that can tell nobody makes its peers wait this long.
 double timeout() {
@@ -60,16 +59,14 @@ struct Holdings {
 // What the processes of one case tell the sweep.
 struct Record {
     injection plan;
-    pthread_barrier_t meeting; // Rank::meet polls, which so many cases at once cannot afford
+    pthread_barrier_t barrier; // Rank::meet polls, which so many cases at once cannot afford
     Outcome outcomes[kRanks];
     Holdings holdings[kRanks];
     char log[1024]; // the victim's
 };
 
 Holdings holdings() {
-    const std::filesystem::directory_iterator tasks("/proc/self/task");
-    return {injector_held_blocks(), injector_mapped_bytes(), open_descriptors(),
-            static_cast<size_t>(std::distance(begin(tasks), end(tasks)))};
+    return {injector_held_blocks(), injector_mapped_bytes(), open_descriptors(), thread_count()};
 }
 
 // ---- Judging the ranks' errors ----
@@ -120,7 +117,7 @@ const char *fault_in(const Scenario &scenario, const Record &record) {
             continue;
         any_failed = true;
         is_explained |= names_cause(outcome.text, record.plan.target.error);
-        if (!record.plan.has_struck)
+        if (!record.plan.has_fired)
             return "a call failed by itself";
         if (outcome.status == MC_INVALID_ARGUMENT || outcome.status == MC_MISMATCH)
             return "the caller is blamed";
@@ -205,13 +202,13 @@ void live_through(Rank &self, const Scenario &scenario, Record &record, const Re
         injector_hide_libraries();
     const bool is_victim = self.rank == scenario.victim;
     const size_t threads_before = holdings().threads;
-    pthread_barrier_wait(&record.meeting);
+    pthread_barrier_wait(&record.barrier);
     if (is_victim)
         injector_arm(&record.plan);
     // It keeps the process's connections and threads, so that lasting damage to them shows.
     mc_comm *bystander = nullptr;
     const std::vector<Outcome> outcomes =
-        run_program(self, scenario, usual ? timeout() : kPatience, [&] {
+        run_program(self, scenario, usual ? timeout() : kLongTimeout, [&] {
             injector_arm(nullptr);
             EXPECT_OK(mc_comm_create_local(1, nullptr, &bystander));
         });
@@ -219,12 +216,12 @@ void live_through(Rank &self, const Scenario &scenario, Record &record, const Re
     for (const std::string &line : is_victim ? log.lines() : std::vector<std::string>())
         strncat(record.log, line.c_str(), sizeof record.log - strlen(record.log) - 1);
 
-    pthread_barrier_wait(&record.meeting);
+    pthread_barrier_wait(&record.barrier);
     if (const char *fault = self.rank == 0 ? fault_in(scenario, record) : nullptr)
         ADD_FAILURE() << fault;
-    for (const Outcome &again : run_program(self, scenario, kPatience, [] {}))
+    for (const Outcome &again : run_program(self, scenario, kLongTimeout, [] {}))
         EXPECT_EQ(again.status, MC_OK) << "in a new communicator: " << again.text;
-    pthread_barrier_wait(&record.meeting);
+    pthread_barrier_wait(&record.barrier);
     EXPECT_OK(mc_comm_destroy(bystander));
     if (usual)
         return expect_no_more_than(usual->holdings[self.rank]);
@@ -263,7 +260,7 @@ void run_case(const Scenario &scenario, Record &record, const Record *usual) {
     pthread_barrierattr_t shared;
     pthread_barrierattr_init(&shared);
     pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-    pthread_barrier_init(&record.meeting, &shared, processes);
+    pthread_barrier_init(&record.barrier, &shared, processes);
     Job job(processes);
     if (scenario.placement.has_network())
         job.set("MASTER_ADDR", "192.0.2.1")
@@ -272,7 +269,7 @@ void run_case(const Scenario &scenario, Record &record, const Record *usual) {
     job.unless_stalled(usual != nullptr, "the blame is not|was not told");
     job.before_rerun([&, untouched = record] {
         record = untouched;
-        pthread_barrier_init(&record.meeting, &shared, processes);
+        pthread_barrier_init(&record.barrier, &shared, processes);
     });
     job.placed(scenario.placement).unjoined().run([&](Rank &self) {
         live_through(self, scenario, record, usual);
@@ -281,7 +278,7 @@ void run_case(const Scenario &scenario, Record &record, const Record *usual) {
         return;
     std::ostringstream story;
     story << "on rank " << scenario.victim << ", "
-          << (record.plan.has_struck ? describe(record.plan) : "nothing failed");
+          << (record.plan.has_fired ? describe(record.plan) : "nothing failed");
     for (int rank = 0; rank < kRanks; rank++)
         story << "\nrank " << rank << ": " << mc_status_name(record.outcomes[rank].status) << " "
               << record.outcomes[rank].text;
@@ -315,7 +312,7 @@ void add_points(const Scenario &scenario, const Record &usual, std::vector<Point
     for (size_t index = 0; index < usual.plan.site_count; index++) {
         call_site site = usual.plan.sites[index];
         const uint64_t name = derive(name_of(site, usual.plan), scenario.victim);
-        for (site.visits = std::min(site.visits, kMostVisits); site.visits > 0; site.visits--) {
+        for (site.visits = std::min(site.visits, kMaxVisits); site.visits > 0; site.visits--) {
             points.push_back({&scenario, &usual, site, false, derive(name, site.visits)});
             if (site.needs != NO_RESOURCE)
                 points.push_back({&scenario, &usual, site, true, derive(~name, site.visits)});
@@ -362,7 +359,7 @@ Verdict try_point(const Point &point) {
     record->plan.lasts = point.lasts;
     run_case(scenario, *record, point.usual);
     fflush(nullptr);
-    Verdict verdict = record->plan.has_struck ? kHarmless : kNotReached;
+    Verdict verdict = record->plan.has_fired ? kHarmless : kNotReached;
     for (const Outcome &outcome : record->outcomes)
         if (outcome.status != MC_OK)
             verdict = std::max(verdict, outcome.status == MC_TIMEOUT ? kTimedOut : kTold);
@@ -382,23 +379,31 @@ size_t runnable_threads() {
 // Cases that wait for a deadline overlap, while only a few at a time compete for the cores.
 std::map<int, size_t> try_side_by_side(const std::vector<Point> &points, double seconds_a_case) {
     std::map<int, size_t> verdicts;
-    std::map<pid_t, double> started;
+    struct Case {
+        explicit Case(const Point &point) : child([&] { _exit(try_point(point)); }) {}
+        Child child;
+        double start = now();
+    };
+    std::list<Case> started;
     const auto reap = [&] {
-        int status;
-        for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0; started.erase(pid))
-            verdicts[WIFEXITED(status) && WEXITSTATUS(status) ? WEXITSTATUS(status) : kWrong]++;
+        started.remove_if([&](Case &each) {
+            if (!each.child.has_ended())
+                return false;
+            verdicts[std::max<int>(each.child.wait().code, kWrong)]++;
+            return true;
+        });
         return started.size();
     };
     const auto has_room = [&] {
         const size_t cores = std::thread::hardware_concurrency(), cases = reap();
-        const size_t young = std::count_if(started.begin(), started.end(), [&](const auto &entry) {
-            return now() < entry.second + 4 * seconds_a_case;
+        const size_t young = std::count_if(started.begin(), started.end(), [&](const Case &each) {
+            return now() < each.start + 4 * seconds_a_case;
         });
-        return cases < kMostCasesAtOnce && young <= (runnable_threads() > 8 * cores ? 0 : cores);
+        return cases < kMaxCasesAtOnce && young <= (runnable_threads() > 8 * cores ? 0 : cores);
     };
     for (const Point &point : points) {
         eventually(has_room, INFINITY);
-        started[fork_child([&] { _exit(try_point(point)); })] = now();
+        started.emplace_back(point);
     }
     eventually([&] { return reap() == 0; }, INFINITY);
     return verdicts;

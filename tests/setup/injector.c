@@ -17,12 +17,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define MOST_BLOCKS 4096
+#define MAX_BLOCKS 4096
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static injection *armed;
 static int current_step;
-static const void *blocks[MOST_BLOCKS];
+static const void *blocks[MAX_BLOCKS];
 static size_t block_count;
 static atomic_size_t mapped_bytes;
 static atomic_bool hides_libraries;
@@ -59,19 +59,19 @@ static bool is_same_site(const call_site *one, const call_site *other) {
 }
 
 static bool visit(injection *plan, const call_site *here) {
-    if (plan->has_struck)
+    if (plan->has_fired)
         return plan->lasts && here->needs == plan->target.needs;
     call_site *site = plan->sites;
     while (site < plan->sites + plan->site_count && !is_same_site(site, here))
         site++;
-    if (site == plan->sites + MOST_SITES)
+    if (site == plan->sites + MAX_SITES)
         abort();
     if (site == plan->sites + plan->site_count)
         plan->sites[plan->site_count++] = *here;
-    plan->has_struck = ++site->visits == plan->target.visits && is_same_site(site, &plan->target);
-    if (plan->has_struck)
-        plan->frame_count = backtrace(plan->frames, MOST_FRAMES);
-    return plan->has_struck;
+    plan->has_fired = ++site->visits == plan->target.visits && is_same_site(site, &plan->target);
+    if (plan->has_fired)
+        plan->frame_count = backtrace(plan->frames, MAX_FRAMES);
+    return plan->has_fired;
 }
 
 static bool must_fail(call_site here) {
@@ -86,7 +86,7 @@ static bool must_fail(call_site here) {
 
 static void *hold(void *block) {
     pthread_mutex_lock(&lock);
-    if (block_count == MOST_BLOCKS)
+    if (block_count == MAX_BLOCKS)
         abort();
     if (block)
         blocks[block_count++] = block;

@@ -30,19 +30,19 @@ typedef struct call_site {
 } call_site;
 
 enum {
-    MOST_SITES = 1024,
-    MOST_FRAMES = 16
+    MAX_SITES = 1024,
+    MAX_FRAMES = 16
 };
 
 typedef struct injection {
     call_site target; /* its `visits`-th visit fails; with 0, nothing does */
     bool lasts;       /* and so does every later call that needs the same resource */
 
-    bool has_struck;
+    bool has_fired;
     int frame_count;
-    void *frames[MOST_FRAMES];
+    void *frames[MAX_FRAMES];
     size_t site_count;
-    call_site sites[MOST_SITES];
+    call_site sites[MAX_SITES];
 } injection;
 
 /* Applies to every thread of this process, until it is called with NULL. */

@@ -12,7 +12,7 @@ namespace {
 
 void run_short_of(resource what) {
     static injection plan;
-    plan.has_struck = plan.lasts = true;
+    plan.has_fired = plan.lasts = true;
     plan.target.needs = what;
     injector_arm(&plan);
 }

@@ -6,8 +6,6 @@
 #include <array>
 #include <cmath>
 #include <csignal>
-#include <filesystem>
-#include <fstream>
 #include <thread>
 
 #include <sys/mman.h>
@@ -98,7 +96,7 @@ public:
         return mc_subscriber_create(address_, listed.data(), listed.size(), &options, &subscriber);
     }
 
-    mc_status pull(uint64_t min_version, double wait = kPatience) {
+    mc_status pull(uint64_t min_version, double wait = kLongTimeout) {
         return mc_pull(subscriber, min_version, wait, views.data(), &result);
     }
 
@@ -311,7 +309,7 @@ TEST(Sync, AServerThatStallsOrDiesInMidPullHoldsNobodyUpAndGetsNoMix) {
             signal(SIGSEGV, [](int) { (*strike)(); });
             mprotect(pages, bytes, PROT_NONE);
             const mc_local local = {&view, 1};
-            ASSERT_OK(mc_pull(server.subscriber, 1, kPatience, &local, &server.result));
+            ASSERT_OK(mc_pull(server.subscriber, 1, kLongTimeout, &local, &server.result));
             EXPECT_GT(server.result.bytes, 2 * bytes) << "it must have started again";
             const Values expected = values_of(2 - server.result.version % 2, MC_BFLOAT16);
             for (size_t i = 0; i < bytes / 2; i++)
@@ -349,7 +347,7 @@ TEST(Sync, ATrainerThatDiesInMidPullIsNamedAndTheShardsAreSaidToHaveChanged) {
             server.self.await(kPublished, 2);
             void *pages = map_shared(kBytes);
             Log log;
-            std::thread striker([&] {
+            std::thread injector([&] {
                 EXPECT_TRUE(eventually([] { return is_trapped.load(); }));
                 server.self.kill(1);
                 server.self.await(kStruck);
@@ -368,7 +366,7 @@ TEST(Sync, ATrainerThatDiesInMidPullIsNamedAndTheShardsAreSaidToHaveChanged) {
                 fails(mc_pull(server.subscriber, 1, 0, &local, &server.result), MC_PEER_FAILED));
             EXPECT_TRUE(blames({1}));
             EXPECT_TRUE(server.result.changed);
-            striker.join();
+            injector.join();
             server.self.post(kDone);
         },
         "debug");
@@ -410,18 +408,6 @@ TEST(Sync, ADeadTrainerIsNamedBeforeAnythingIsWritten) {
                 "debug");
 }
 
-// A process's other threads run on for a while after the signal has been sent.
-bool all_threads_are_stopped(pid_t pid) {
-    const std::string folder = "/proc/" + std::to_string(pid) + "/task";
-    for (const auto &task : std::filesystem::directory_iterator(folder)) {
-        std::string line;
-        std::getline(std::ifstream(task.path() / "stat"), line);
-        if (line.find(") T ") == std::string::npos)
-            return false;
-    }
-    return true;
-}
-
 // Trainers that publish once, of which the servers stop one.
 class Stoppable {
 public:
@@ -436,7 +422,7 @@ public:
     }
     void stop(const Rank &self) const {
         self.stop(victim_);
-        EXPECT_TRUE(eventually([&] { return all_threads_are_stopped(*pid_); }));
+        EXPECT_TRUE(eventually([&] { return is_stopped(*pid_); }));
     }
 
 private:
@@ -542,7 +528,7 @@ TEST(Sync, ServersInACommunicatorWaitAsLongAsTheMostPatient) {
         [](Member &server) {
             ASSERT_OK(server.subscribe(true));
             server.self.post(kSubscribed);
-            EXPECT_OK(server.pull(1, mc_rank(server.comm) * kPatience));
+            EXPECT_OK(server.pull(1, mc_rank(server.comm) * kLongTimeout));
             EXPECT_TRUE(server.holds(1));
             server.self.post(kDone);
         });

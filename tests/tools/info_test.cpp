@@ -1,4 +1,4 @@
-#include "process.hpp"
+#include "runner/command.h"
 
 #include <meshcomms/transport.h>
 

@@ -1,5 +1,6 @@
 // meshcomms-run, with shell scripts for ranks.
-#include "process.hpp"
+#include "runner/command.h"
+#include "runner/system.h"
 
 #include <gmock/gmock.h>
 
@@ -24,6 +25,10 @@ Words launch(int ranks, const std::string &script, const Words &options = {}) {
 
 // `wait`, unlike a command in the foreground, lets the shell run its traps at once.
 const std::string ready_then_idle = "sleep 600 & echo ready; while :; do wait; done";
+
+bool ends(pid_t pid) {
+    return mctest::eventually([&] { return mctest::has_ended(pid); }, 60);
+}
 
 TEST(Run, EachRankLearnsItsPlace) {
     Outcome outcome = run(launch(3, "echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE"));

@@ -240,11 +240,11 @@ TEST_P(Faults, ClosingLeavesNoDescriptorOrThread) {
         side.meet();
     };
     run(use, use); // makes the arena, which stays
-    size_t descriptors = count_descriptors(), threads = count_threads();
+    size_t descriptors = open_descriptors(), threads = thread_count();
     for (int round = 0; round < 3; round++)
         run(use, use);
-    EXPECT_TRUE(eventually([&] { return count_descriptors() <= descriptors; }));
-    EXPECT_TRUE(eventually([&] { return count_threads() <= threads; }));
+    EXPECT_TRUE(eventually([&] { return open_descriptors() <= descriptors; }));
+    EXPECT_TRUE(eventually([&] { return thread_count() <= threads; }));
 }
 
 } // namespace

@@ -2,13 +2,9 @@
 
 #include <rt/drive.h>
 
-#include <chrono>
 #include <csignal>
 #include <cstring>
-#include <dirent.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <thread>
 #include <unistd.h>
 
@@ -33,34 +29,6 @@ testing::AssertionResult ends_in(rt_status status, rt_status expected, const cha
     return testing::AssertionFailure()
            << "expected " << rt_status_name(expected) << " \"" << words << "\", and got "
            << rt_status_name(status) << ": " << rt_last_error();
-}
-
-bool eventually(const std::function<bool()> &condition) {
-    auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(patience_seconds);
-    while (!condition()) {
-        if (std::chrono::steady_clock::now() > deadline)
-            return false;
-        usleep(500);
-    }
-    return true;
-}
-
-static size_t count_entries(const char *path) {
-    size_t count = 0;
-    DIR *folder = opendir(path);
-    while (folder && readdir(folder))
-        count++;
-    if (folder)
-        closedir(folder);
-    return count - 2;
-}
-
-size_t count_descriptors() {
-    return count_entries("/proc/self/fd");
-}
-
-size_t count_threads() {
-    return count_entries("/proc/self/task");
 }
 
 rt_call within(double seconds) {
@@ -178,7 +146,7 @@ rt_remote part(rt_remote whole, size_t offset, size_t bytes) {
 }
 
 Transport::Transport(uint32_t providers) {
-    rt_options options{sizeof options, patience_seconds, providers, 0};
+    rt_options options{sizeof options, timeout_seconds, providers, 0};
     require(rt_bind(&options, &handle));
 }
 
@@ -193,11 +161,11 @@ void Transport::close() {
     handle = nullptr;
 }
 
-Side::Side(int line, uint32_t providers) : transport(providers), line_(line) {
+Side::Side(int socket, uint32_t providers) : transport(providers), socket_(socket) {
     char address[RT_MAX_ADDRESS] = {};
     snprintf(address, sizeof address, "%s", rt_address(transport));
     tell(address);
-    read_line(address, sizeof address);
+    receive_bytes(address, sizeof address);
     other_address = address;
     peer = transport.connect(address);
     meet();
@@ -216,14 +184,14 @@ static void order_with_service_thread([[maybe_unused]] rt_transport *transport) 
 #endif
 }
 
-void Side::write_line(const void *data, size_t bytes) const {
+void Side::send_bytes(const void *data, size_t bytes) const {
     order_with_service_thread(transport);
-    if (send(line_, data, bytes, MSG_NOSIGNAL) != static_cast<ssize_t>(bytes))
+    if (send(socket_, data, bytes, MSG_NOSIGNAL) != static_cast<ssize_t>(bytes))
         throw std::runtime_error("the other side has left");
 }
 
-void Side::read_line(void *data, size_t bytes) const {
-    if (recv(line_, data, bytes, MSG_WAITALL) != static_cast<ssize_t>(bytes))
+void Side::receive_bytes(void *data, size_t bytes) const {
+    if (recv(socket_, data, bytes, MSG_WAITALL) != static_cast<ssize_t>(bytes))
         throw std::runtime_error("the other side has left");
     order_with_service_thread(transport);
 }
@@ -234,96 +202,64 @@ void Side::meet() const {
 }
 
 void Side::stop_other() const {
-    kill(other_process, SIGSTOP);
+    other->send(SIGSTOP);
     await_other_stopped();
 }
 
 void Side::await_other_stopped() const {
-    siginfo_t info{};
-    waitid(P_PID, other_process, &info, WSTOPPED | WEXITED | WNOWAIT);
-    EXPECT_EQ(info.si_code, CLD_STOPPED);
+    EXPECT_TRUE(other->await_stop());
 }
 
 void Side::continue_other() const {
-    kill(other_process, SIGCONT);
+    other->send(SIGCONT);
 }
 
 void Side::kill_other() {
     killed_other = true;
-    kill(other_process, SIGKILL);
-    siginfo_t info{};
-    waitid(P_PID, other_process, &info, WEXITED | WNOWAIT);
-}
-
-static void guarded(const std::function<void()> &body) {
-    try {
-        body();
-    } catch (const std::exception &error) {
-        ADD_FAILURE() << error.what();
-    }
+    other->send(SIGKILL);
+    other->await_end();
 }
 
 // Returns whether the role killed the other side.
-static bool play(int line, uint32_t providers, const Role &role, pid_t other_process) {
+static bool play(int socket, uint32_t providers, const Role &role, const mctest::Child *other) {
     bool killed_other = false;
-    guarded([&] {
-        Side side(line, providers);
-        side.other_process = other_process;
+    mctest::catching([&] {
+        Side side(socket, providers);
+        side.other = other;
         role(side);
         killed_other = side.killed_other;
         if (killed_other)
             return;
-        shutdown(line, SHUT_WR);
-        for (char byte; recv(line, &byte, 1, 0) > 0;)
+        shutdown(socket, SHUT_WR);
+        for (char byte; recv(socket, &byte, 1, 0) > 0;)
             continue;
     });
-    close(line);
+    close(socket);
     return killed_other;
 }
 
 void run_threads(uint32_t providers, const Role &first, const Role &second) {
-    int lines[2];
-    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, lines), 0);
-    std::thread other([&] { play(lines[1], providers, second, 0); });
-    play(lines[0], providers, first, 0);
+    int sockets[2];
+    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), 0);
+    std::thread other([&] { play(sockets[1], providers, second, nullptr); });
+    play(sockets[0], providers, first, nullptr);
     other.join();
 }
 
-static pid_t start_child(const std::function<void()> &body) {
-    fflush(nullptr);
-    pid_t child = fork();
-    if (child < 0)
-        throw std::runtime_error("cannot fork");
-    if (child > 0)
-        return child;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    guarded(body);
-    fflush(nullptr);
-    _exit(testing::Test::HasFailure());
-}
-
-static int reap(pid_t child) {
-    int status = -1;
-    waitpid(child, &status, 0);
-    return status;
-}
-
 void run_processes(uint32_t providers, const Role &first, const Role &second) {
-    int lines[2];
-    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, lines), 0);
-    pid_t child = start_child([&] {
-        close(lines[0]);
-        play(lines[1], providers, second, 0);
+    int sockets[2];
+    ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), 0);
+    mctest::Child child([&] {
+        close(sockets[0]);
+        play(sockets[1], providers, second, nullptr);
     });
-    close(lines[1]);
-    bool killed = play(lines[0], providers, first, child);
+    close(sockets[1]);
+    bool killed = play(sockets[0], providers, first, &child);
     if (testing::Test::HasFailure())
-        kill(child, SIGKILL);
-    EXPECT_EQ(reap(child), killed ? SIGKILL : 0);
-}
-
-void in_child(const std::function<void()> &body) {
-    EXPECT_EQ(reap(start_child(body)), 0);
+        child.send(SIGKILL);
+    const mctest::ExitStatus status = child.wait();
+    EXPECT_TRUE(killed ? status.signal == SIGKILL : status.code == 0)
+        << "the other side " << status.describe();
 }
 
 void stand_by(Side &) {}
@@ -368,14 +304,4 @@ std::string name_of(const testing::TestParamInfo<Arrangement> &info) {
 void PairTest::run(const Role &first, const Role &second) {
     ScopedVariable single_copy("MESHCOMMS_SINGLE_COPY", GetParam().single_copy ? "auto" : "off");
     (GetParam().forked ? run_processes : run_threads)(GetParam().provider, first, second);
-}
-
-bool try_shell(const std::string &commands) {
-    std::string script = "PATH=$PATH:/usr/sbin:/sbin; set -e; " + commands;
-    return system(script.c_str()) == 0; // NOLINT(cert-env33-c): the text is the tests' own
-}
-
-void shell(const std::string &commands) {
-    if (!try_shell(commands))
-        throw std::runtime_error("failed: " + commands);
 }

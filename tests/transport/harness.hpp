@@ -1,6 +1,9 @@
 // Two peers for a test, as threads or as processes, and data that shows misplaced bytes.
 #pragma once
 
+#include "runner/child.h"
+#include "runner/system.h"
+
 #include <meshcomms/transport.h>
 
 #include <gtest/gtest.h>
@@ -17,16 +20,15 @@ testing::AssertionResult ends_in(rt_status status, rt_status expected, const cha
 #define EXPECT_OK(call) EXPECT_TRUE(ends_in(call, RT_OK))
 #define EXPECT_FAILS(call, status, words) EXPECT_TRUE(ends_in(call, status, words))
 
-constexpr size_t KiB = 1024, MiB = 1024 * KiB;
+using mctest::in_child, mctest::KiB, mctest::MiB, mctest::shell, mctest::try_shell;
+using mctest::open_descriptors, mctest::thread_count;
 
 // How long whatever must succeed may take: the default timeout of a Transport, and of `eventually`.
-constexpr int patience_seconds = 120;
+constexpr int timeout_seconds = 120;
 
-// Polls until the condition holds.
-bool eventually(const std::function<bool()> &condition);
-
-size_t count_descriptors();
-size_t count_threads();
+inline bool eventually(const std::function<bool()> &condition) {
+    return mctest::eventually(condition, timeout_seconds);
+}
 
 rt_call within(double seconds);
 rt_call into(rt_request **request, double seconds = 0);
@@ -91,18 +93,18 @@ struct Transport {
     rt_transport *handle = nullptr;
 };
 
-// One of two connected peers. It also has a line to the other that bypasses the library.
+// One of two connected peers. It also has a socket to the other that bypasses the library.
 struct Side {
-    Side(int line, uint32_t providers);
+    Side(int socket, uint32_t providers);
 
     template <class T>
     void tell(const T &value) const {
-        write_line(&value, sizeof value);
+        send_bytes(&value, sizeof value);
     }
     template <class T>
     T hear() const {
         T value;
-        read_line(&value, sizeof value);
+        receive_bytes(&value, sizeof value);
         return value;
     }
     void meet() const;
@@ -116,13 +118,13 @@ struct Side {
     Transport transport;
     rt_endpoint *peer = nullptr;
     std::string other_address;
-    pid_t other_process = 0;
+    const mctest::Child *other = nullptr;
     bool killed_other = false;
 
 private:
-    void write_line(const void *data, size_t bytes) const;
-    void read_line(void *data, size_t bytes) const;
-    int line_;
+    void send_bytes(const void *data, size_t bytes) const;
+    void receive_bytes(void *data, size_t bytes) const;
+    int socket_;
 };
 
 using Role = std::function<void(Side &)>;
@@ -130,9 +132,6 @@ using Role = std::function<void(Side &)>;
 // Neither side closes until both roles have returned. `first` runs on the calling thread.
 void run_threads(uint32_t providers, const Role &first, const Role &second);
 void run_processes(uint32_t providers, const Role &first, const Role &second);
-
-// Runs `body` in a forked child, whose failures become the caller's.
-void in_child(const std::function<void()> &body);
 
 // A role that only has to be there, and one that waits to be killed.
 void stand_by(Side &side);
@@ -157,10 +156,6 @@ protected:
 };
 
 constexpr uint32_t tcp = RT_PROVIDER_TCP;
-
-// Each runs commands in a shell, up to the first that fails. Then `shell` throws.
-bool try_shell(const std::string &commands);
-void shell(const std::string &commands);
 
 // The suites that every provider must pass.
 class Conformance : public PairTest {};

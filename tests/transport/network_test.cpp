@@ -1,25 +1,15 @@
 // The tcp provider between network namespaces, which stand for hosts and reach nothing else.
 #include "harness.hpp"
 
-#include <csignal>
-#include <fstream>
 #include <sched.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 namespace {
 
 bool become_new_host() {
-    if (unshare(CLONE_NEWNET | CLONE_NEWUTS) != 0) {
-        uid_t user = geteuid();
-        if (unshare(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWUTS) != 0)
-            return false;
-        std::ofstream("/proc/self/uid_map") << "0 " << user << " 1";
-    }
     unsetenv("MESHCOMMS_SOCKET_IFNAME");
-    return true;
+    return mctest::enter_namespace(CLONE_NEWNET | CLONE_NEWUTS);
 }
 
 std::string add_interface(const std::string &name, const std::string &address) {
@@ -54,49 +44,41 @@ struct Host {
     std::string setup = "true";
 };
 
-void play(const Host &host, int line) {
+void play(const Host &host, int socket) {
     shell(host.setup);
     shell("ip link set lo up; ip addr add " + host.address + " dev wire; ip link set dev wire up");
     await_running("wire");
-    Side side(line, tcp);
+    Side side(socket, tcp);
     host.role(side);
     side.meet();
 }
 
 void run_hosts(const Host &first, const Host &second) {
     on_new_host([&] {
-        int lines[2];
+        int sockets[2];
         char byte = 0;
-        ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, lines), 0);
-        pid_t other = fork();
-        close(lines[other == 0 ? 0 : 1]);
-        if (other == 0) {
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
-            if (!become_new_host() || write(lines[1], &byte, 1) != 1 ||
-                read(lines[1], &byte, 1) != 1)
-                _exit(1);
-            play(second, lines[1]);
-            return; // into in_child, which exits
-        }
-        ASSERT_EQ(read(lines[0], &byte, 1), 1);
-        shell("ip link add name wire type veth peer name wire netns " + std::to_string(other));
-        ASSERT_EQ(write(lines[0], &byte, 1), 1);
-        play(first, lines[0]);
-        int status = -1;
-        waitpid(other, &status, 0);
-        EXPECT_EQ(status, 0);
+        ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), 0);
+        mctest::Child other([&] {
+            close(sockets[0]);
+            ASSERT_TRUE(become_new_host());
+            ASSERT_EQ(write(sockets[1], &byte, 1), 1);
+            ASSERT_EQ(read(sockets[1], &byte, 1), 1);
+            play(second, sockets[1]);
+        });
+        close(sockets[1]);
+        ASSERT_EQ(read(sockets[0], &byte, 1), 1);
+        shell("ip link add name wire type veth peer name wire netns " +
+              std::to_string(other.pid()));
+        ASSERT_EQ(write(sockets[0], &byte, 1), 1);
+        play(first, sockets[0]);
+        EXPECT_EQ(other.wait().code, 0);
     });
 }
 
 // Skips the test unless `commands` work on a new host.
 void require(const char *commands, const char *what) {
-    fflush(nullptr);
-    pid_t child = fork();
-    if (child == 0)
-        _exit(!become_new_host() || !try_shell(commands));
-    int status = -1;
-    waitpid(child, &status, 0);
-    if (status != 0)
+    mctest::Child probe([&] { _exit(!become_new_host() || !try_shell(commands)); });
+    if (probe.wait().code != 0)
         GTEST_SKIP() << "this needs permission to make network namespaces, and " << what;
 }
 

@@ -143,7 +143,7 @@ TEST(Shm, DeregisteringWaitsForAStoppedWriterButNotForEver) {
         side.tell(buffer.remote());
         side.await_other_stopped();
         EXPECT_FAILS(rt_deregister(buffer.memory), RT_TIMEOUT,
-                     std::to_string(side.other_process).c_str());
+                     std::to_string(side.other->pid()).c_str());
         side.continue_other();
         EXPECT_TRUE(eventually([&] { return rt_deregister(buffer.memory) == RT_OK; }));
         buffer.memory = nullptr;
@@ -217,7 +217,7 @@ TEST(Shm, ASilentStrangerIsDroppedAtTheTimeout) {
 TEST(Shm, ManyThreadsConnectAtOnceWithFewDescriptors) {
     auto both = [](Side &side) {
         constexpr size_t threads = 8, each = 8;
-        size_t before = count_descriptors();
+        size_t before = open_descriptors();
         side.meet();
         std::vector<std::thread> connectors;
         connectors.reserve(threads);
@@ -231,7 +231,7 @@ TEST(Shm, ManyThreadsConnectAtOnceWithFewDescriptors) {
         for (std::thread &connector : connectors)
             connector.join();
         side.meet();
-        EXPECT_LE(count_descriptors() - before, 4 * threads * each);
+        EXPECT_LE(open_descriptors() - before, 4 * threads * each);
     };
     run_processes(shm, both, both);
 }
@@ -355,9 +355,9 @@ TEST(Fork, AChildStartsAfreshAndLeavesItsParentAlone) {
     rt_endpoint *self = transport.connect(rt_address(transport));
     Buffer buffer(Memory::Library, 5000, 1);
     rt_remote remote = buffer.remote();
-    size_t descriptors = count_descriptors();
+    size_t descriptors = open_descriptors();
     in_child([&] {
-        EXPECT_LT(count_descriptors(), descriptors);
+        EXPECT_LT(open_descriptors(), descriptors);
         EXPECT_FAILS(rt_endpoint_status(self), RT_INVALID_ARGUMENT, "fork");
         EXPECT_FAILS(rt_send(self, {}, nullptr), RT_INVALID_ARGUMENT, "fork");
         EXPECT_FAILS(rt_disconnect(self), RT_INVALID_ARGUMENT, "fork");
@@ -545,7 +545,7 @@ TEST(Peek, NeverReadsTheProgramThatReplacedThePeer) {
         std::ifstream maps;
         std::string line;
         ASSERT_TRUE(eventually([&] {
-            maps = std::ifstream("/proc/" + std::to_string(side.other_process) + "/maps");
+            maps = std::ifstream("/proc/" + std::to_string(side.other->pid()) + "/maps");
             while (std::getline(maps, line))
                 if (line.find("[stack]") != std::string::npos)
                     return true;

@@ -172,13 +172,13 @@ TEST_F(Tcp, AHandshakeMayComeInPieces) {
 
 TEST_F(Tcp, ACrowdOfStrangersHoldsFewDescriptorsAndKeepsNobodyOut) {
     constexpr size_t count = 300;
-    size_t before = count_descriptors();
+    size_t before = open_descriptors();
     std::deque<Caller> crowd;
     for (size_t i = 0; i < count; i++)
         crowd.emplace_back(address).send_text("mc");
     expect_working(server, client.connect(address.c_str()));
     EXPECT_TRUE(crowd.front().is_dropped());
-    EXPECT_LE(count_descriptors() - before - count, 40U);
+    EXPECT_LE(open_descriptors() - before - count, 40U);
 }
 
 TEST_F(Tcp, SilenceIsDroppedByTheDeadline) {
@@ -314,15 +314,15 @@ TEST_F(Tcp, WhoeverClaimsAnotherPeersIdGetsNoneOfItsTraffic) {
 }
 
 TEST_F(Tcp, ConnectingBackNeedsNoSecondSocket) {
-    size_t before = count_descriptors();
+    size_t before = open_descriptors();
     expect_working(client, server.connect(rt_address(client)));
-    EXPECT_EQ(count_descriptors(), before);
+    EXPECT_EQ(open_descriptors(), before);
 }
 
 TEST_F(Tcp, PeersThatConnectAtOnceEndUpOnOneSocket) {
     for (int round = 0; round < 100; round++) {
         Transport left(tcp), right(tcp);
-        size_t before = count_descriptors();
+        size_t before = open_descriptors();
         rt_endpoint *to_left;
         std::thread other(
             [&] { to_left = right.connect(with_one_port(rt_address(left)).c_str()); });
@@ -330,10 +330,10 @@ TEST_F(Tcp, PeersThatConnectAtOnceEndUpOnOneSocket) {
         other.join();
         expect_working(left, to_left);
         expect_working(right, to_right);
-        ASSERT_TRUE(eventually([&] { return count_descriptors() == before + 2; }));
+        ASSERT_TRUE(eventually([&] { return open_descriptors() == before + 2; }));
         EXPECT_OK(rt_disconnect(to_left));
         EXPECT_OK(rt_disconnect(to_right));
-        ASSERT_TRUE(eventually([&] { return count_descriptors() == before; }));
+        ASSERT_TRUE(eventually([&] { return open_descriptors() == before; }));
     }
 }
 

@@ -7,7 +7,6 @@
 #include <csignal>
 #include <cstring>
 #include <dlfcn.h>
-#include <fstream>
 #include <grp.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -139,12 +138,7 @@ TEST_F(UcxLoading, AProgramsOwnUcxKeepsItsLogAndItsContext) {
 long shared_kib_while_connected() {
     Transport transport(ucx);
     transport.connect(rt_address(transport));
-    std::ifstream status("/proc/self/status");
-    long kib = 0;
-    for (std::string word; status >> word;)
-        if (word == "RssShmem:")
-            status >> kib;
-    return kib;
+    return static_cast<long>(mctest::resident_shared_bytes() / KiB);
 }
 
 TEST_F(Ucx, AConnectionTakesLessSharedMemoryThanWithUcxsOwnDefault) {

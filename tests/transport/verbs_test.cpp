@@ -346,13 +346,13 @@ TEST_P(Verbs, TheProcessorNeverTouchesDeviceMemory) {
 }
 
 TEST_P(Verbs, AForkHarmsNeitherParentNorChild) {
-    size_t descriptors = count_descriptors();
+    size_t descriptors = open_descriptors();
     Pair pair("rxe0", "rxe1");
     Buffer local(Memory::Private, 100 * KiB, 1), remote(Memory::Private, 100 * KiB, 2);
     rt_remote target = remote.remote();
     std::string address = rt_address(pair.far);
     in_child([&] {
-        EXPECT_LE(count_descriptors(), descriptors);
+        EXPECT_LE(open_descriptors(), descriptors);
         Transport own(RT_PROVIDER_VERBS);
         EXPECT_OK(rt_write(own.connect(address.c_str()), {local.data, local.bytes, nullptr}, target,
                            nullptr));
@@ -385,7 +385,7 @@ TEST_P(Verbs, GarbageOrSilenceOnTheControlPortHarmsNobody) {
     EXPECT_GT(send(babbling, garbage, sizeof garbage, MSG_NOSIGNAL), 0);
     EXPECT_OK(rt_send(pair.near.connect(rt_address(pair.far)), {}, nullptr));
     for (int fd : {babbling, silent}) {
-        timeval limit{patience_seconds, 0};
+        timeval limit{timeout_seconds, 0};
         setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
         ssize_t got = recv(fd, garbage, sizeof garbage, 0);
         EXPECT_TRUE(got == 0 || (got < 0 && errno == ECONNRESET)) << "it was not dropped";

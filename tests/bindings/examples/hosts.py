@@ -28,12 +28,12 @@ def _keep(stack, prefix, folder, name):
     command = [*prefix, "--net", "--mount", "--uts", "sh", "-ec", _KEEPER, folder, name, others]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
-        keeper = stack.enter_context(subprocess.Popen(command, env=_ENV, text=True, **pipes))
+        init = stack.enter_context(subprocess.Popen(command, env=_ENV, text=True, **pipes))
     except OSError as error:
         raise Refused(error) from error
-    if (answer := keeper.stdout.readline().strip()) != "up":
+    if (answer := init.stdout.readline().strip()) != "up":
         raise Refused(answer)
-    return keeper.pid
+    return init.pid
 
 
 def _ip(host, commands):
@@ -52,8 +52,8 @@ def two_hosts(folder):
         as_root = ["nsenter", f"--target={first}", "--user", "--preserve-credentials"]
         second = _keep(stack, [*as_root, "unshare"], folder, "node2")
         hosts = [
-            [*as_root, "nsenter", f"--target={keeper}", "--net", "--mount", "--uts"]
-            for keeper in (first, second)
+            [*as_root, "nsenter", f"--target={init}", "--net", "--mount", "--uts"]
+            for init in (first, second)
         ]
         _ip(hosts[0], f"link add eth0 type veth peer name eth0 netns {second}")
         for host, address in zip(hosts, NAMES.values(), strict=True):

@@ -18,7 +18,7 @@ from support import eventually
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[2] / "examples" / "pytorch"
-PATIENCE_SECONDS = 400
+TIMEOUT_SECONDS = 400
 SHRINKS = [("ddp", 3, [0])]  # the wrapper, the ranks and the victims
 IS_FULL = os.environ.get("MC_TEST_FULL") == "1"
 if IS_FULL:
@@ -69,7 +69,7 @@ def test_survivors_train_on_with_the_losses_of_one_process(wrapper, ranks, victi
             env=os.environ | place | {"OMP_NUM_THREADS": "1"},
             capture_output=True,
             text=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
         )
     assert done.returncode == 0, done.stderr
     steps = re.findall(r"^step (\d+) on (\d+) ranks: loss (.*)$", done.stdout, re.MULTILINE)
@@ -97,7 +97,7 @@ def test_survivors_find_the_new_rank_0s_store_on_either_host(placement, tmp_path
             )
             ranks.append(stack.enter_context(process))
             stack.callback(process.kill)
-        outputs = [process.communicate(timeout=PATIENCE_SECONDS)[0] for process in ranks]
+        outputs = [process.communicate(timeout=TIMEOUT_SECONDS)[0] for process in ranks]
     assert outputs == [b"", b"6\n", b"6\n"]
 
 
@@ -125,7 +125,7 @@ def test_torchruns_workers_dump_on_a_signal_and_all_restart_when_one_dies(tmp_pa
             assert re.match(rf'Rank 1 of "\w+" \(.*pid {first[1]}\) was late for barrier', verdict)
 
             os.kill(first[1], signal.SIGKILL)
-            assert agent.wait(PATIENCE_SECONDS) == 0
+            assert agent.wait(TIMEOUT_SECONDS) == 0
             assert pid_of(1, 0) != first[0]
         finally:
             agent.terminate()  # and it ends its workers

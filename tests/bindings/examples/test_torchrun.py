@@ -21,7 +21,7 @@ HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[2] / "examples" / "pytorch"
 TRAINERS = ["ddp", "dtensor", "lightning_trainer"]
 TASK = runpy.run_path(str(EXAMPLES / "regression.py"))
-PATIENCE_SECONDS = 400
+TIMEOUT_SECONDS = 400
 SHAPES = {"one_host": (1, 2), "two_hosts": (2, 1)}  # hosts, and ranks on each
 IS_FULL = os.environ.get("MC_TEST_FULL") == "1"
 if IS_FULL:
@@ -61,7 +61,7 @@ def run_agents(folder, trainers, launches):
     programs = [c_example(), HERE / "new_comm.py", *(EXAMPLES / f"{n}.py" for n in trainers)]
     # No setting helps meshcomms, and Gloo cannot start, so that it cannot stand in unnoticed.
     env = {name: value for name, value in os.environ.items() if "SOCKET_IFNAME" not in name}
-    env |= {"GLOO_SOCKET_IFNAME": "absent", "MESHCOMMS_TIMEOUT": str(PATIENCE_SECONDS // 2)}
+    env |= {"GLOO_SOCKET_IFNAME": "absent", "MESHCOMMS_TIMEOUT": str(TIMEOUT_SECONDS // 2)}
     with contextlib.ExitStack() as stack:
         agents = []
         for number, (host, options) in enumerate(launches):
@@ -71,7 +71,7 @@ def run_agents(folder, trainers, launches):
             agent = subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log)
             agents.append(stack.enter_context(agent))
             stack.callback(agent.terminate)  # and it ends its ranks
-        return [agent.wait(PATIENCE_SECONDS) for agent in agents]
+        return [agent.wait(TIMEOUT_SECONDS) for agent in agents]
 
 
 @pytest.fixture(scope="module")

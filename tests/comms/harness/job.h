@@ -1,4 +1,4 @@
-// Runs a test's body on several ranks. This is the only place that knows how ranks are started.
+// Runs a test's body on several ranks. MESHCOMMS_TIMEOUT defaults to kLongTimeout there.
 //
 // Ranks always live in forked processes, even when they are threads. So a hang can be ended, a
 // crash is one test's failure, settings do not leak between tests, and the test process keeps a
@@ -7,25 +7,14 @@
 
 #include "outcome.h"
 #include "placement.h"
-#include "system.h"
+#include "runner/group.h"
 
 #include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <sys/types.h>
-
 namespace mctest {
-
-// Seconds that only a hang can outlast, even on a loaded machine. The default MESHCOMMS_TIMEOUT.
-constexpr double kPatience = kSanitized ? 90 : 30;
-
-// Runs `body`, and reports an exception from it as a failure.
-void catching(const std::function<void()> &body);
-
-// Polls until `condition` holds, and says whether it did in time.
-bool eventually(const std::function<bool()> &condition, double seconds = kPatience);
 
 // mc_host_of each rank.
 std::vector<int> hosts_of(const mc_comm *comm);
@@ -40,12 +29,12 @@ constexpr Layout kLayouts[] = {Layout::processes, Layout::threads, Layout::mixed
 // What an assertion says when a rank that could not run was taken for a stopped or a lost one.
 constexpr const char *kStarved = "the culprits are|MC_TIMEOUT:|MC_PEER_FAILED:";
 
-struct Board;
+struct JobState;
 
 // One rank's view of its job. Nothing here but join and leave calls the library.
 class Rank {
 public:
-    Rank(Board &board, int index);
+    Rank(JobState &job, int index);
 
     const int rank;
     const int size;
@@ -72,8 +61,8 @@ public:
     [[noreturn]] void return_from_main(int status) const;
 
 private:
-    Board &board_;
-    int meetings_ = 0;
+    JobState &job_;
+    int barriers_ = 0;
 };
 
 class Job {
@@ -96,11 +85,11 @@ public:
     Job &unjoined();
     // For a claim that the library makes only of ranks that get processor time: see the limits in
     // docs/reliability.md. If a processor is seen to stall, and every failure of the job mentions
-    // one of the symptoms, the job is run again. The last of kMostRuns counts, whatever happens.
+    // one of the symptoms, the job is run again. The last of kMaxRuns counts, whatever happens.
     Job &unless_stalled(bool applies = true, const char *symptoms = kStarved);
     // Runs before the job is run again, to put back what its ranks share with the test.
     Job &before_rerun(std::function<void()> step);
-    static constexpr int kMostRuns = 4;
+    static constexpr int kMaxRuns = 4;
 
     // Returns when every process has ended, and reports their failures and skips as the test's
     // own. The first of either ends the job, since peers may be waiting for that rank.
@@ -109,8 +98,8 @@ public:
 private:
     // Returns false, with nothing reported, if a stall may explain all that failed.
     bool run_once(const Body &body, bool may_run_again) const;
-    void run_process(Board &board, int process, const Body &body) const;
-    void run_rank(Board &board, int index, mc_comm *comm, const Body &body) const;
+    void run_process(JobState &job, int process, const Body &body) const;
+    void run_rank(JobState &job, int index, mc_comm *comm, const Body &body) const;
 
     int size_;
     Layout layout_;
@@ -125,9 +114,5 @@ private:
 
 // Runs `body` in a process of its own, which has no launcher. It may start jobs.
 void in_own_process(const std::function<void()> &body);
-
-// For a rank that forks: the child runs `body` and exits, and its assertions count.
-pid_t fork_child(const std::function<void()> &body);
-AssertionResult exits_cleanly(pid_t child);
 
 } // namespace mctest

@@ -1,7 +1,6 @@
 #include "network.h"
 
 #include "job.h"
-#include "sandbox.h"
 
 #include <cerrno>
 #include <cstring>
@@ -20,13 +19,9 @@
 namespace mctest {
 namespace {
 
-bool administer(const std::string &command) {
-    return system(("PATH=$PATH:/usr/sbin:/sbin " + command).c_str()) == 0;
-}
-
 // Runs lines of ip(8) commands in the caller's namespace.
 bool ip(const std::string &commands) {
-    return administer("ip -batch - <<END\n" + commands + "\nEND");
+    return try_shell("ip -batch - <<END\n" + commands + "\nEND");
 }
 
 int own_namespace() {
@@ -86,14 +81,14 @@ uint64_t Network::bytes_sent() {
 }
 
 bool Network::reject(const std::string &addresses) {
-    return administer("nft 'add table ip wall; add chain ip wall in { type filter hook input "
-                      "priority 0; }; add rule ip wall in ip saddr " +
-                      addresses + " tcp flags & rst == 0 reject with tcp reset'");
+    return try_shell("nft 'add table ip wall; add chain ip wall in { type filter hook input "
+                     "priority 0; }; add rule ip wall in ip saddr " +
+                     addresses + " tcp flags & rst == 0 reject with tcp reset'");
 }
 
 bool Network::limit_rate(int megabits_a_second) {
-    return administer("tc qdisc add dev eth0 root tbf burst 64kb latency 50ms rate " +
-                      std::to_string(megabits_a_second) + "mbit");
+    return try_shell("tc qdisc add dev eth0 root tbf burst 64kb latency 50ms rate " +
+                     std::to_string(megabits_a_second) + "mbit");
 }
 
 Cable::Cable(int host)

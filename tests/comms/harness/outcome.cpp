@@ -102,7 +102,7 @@ mc_call Callback::call() {
 }
 
 mc_status Callback::wait() const {
-    return eventually([this] { return runs_ > 0; }, 2 * kPatience) ? status_ : MC_PENDING;
+    return eventually([this] { return runs_ > 0; }, 2 * kLongTimeout) ? status_ : MC_PENDING;
 }
 
 } // namespace mctest

@@ -1,6 +1,6 @@
 #include "placement.h"
 
-#include "system.h"
+#include "runner/system.h"
 
 #include <meshcomms/transport.h>
 

@@ -97,7 +97,7 @@ uint64_t integer_operand(Random &random, uint64_t flavour, mc_type type) {
     }
 }
 
-uint64_t fold_bools(const std::vector<uint64_t> &column, mc_op op) {
+uint64_t reduce_bools(const std::vector<uint64_t> &column, mc_op op) {
     const size_t falses = std::count(column.begin(), column.end(), 0);
     if (op == MC_XOR)
         return (column.size() - falses) % 2;
@@ -106,8 +106,8 @@ uint64_t fold_bools(const std::vector<uint64_t> &column, mc_op op) {
     return falses < column.size();
 }
 
-uint64_t fold_integers(const std::vector<uint64_t> &column, const std::vector<double> &factors,
-                       mc_type type, mc_op op) {
+uint64_t reduce_integers(const std::vector<uint64_t> &column, const std::vector<double> &factors,
+                         mc_type type, mc_op op) {
     const __int128 range = static_cast<__int128>(1) << (8 * width_of(type));
     __int128 result = 0;
     for (size_t rank = 0; rank < column.size(); rank++) {
@@ -152,10 +152,10 @@ Real combine(Real a, Real b, mc_op op) {
     return op == MC_PROD ? a * b : a + b;
 }
 
-// Of all the types, only the floating ones show the order of a fold.
+// Of all the types, only the floating ones show the order of a reduction.
 template <class Real>
-uint64_t fold_floats(const std::vector<uint64_t> &column, const std::vector<double> &factors,
-                     const std::vector<int> &hosts, mc_type type, mc_op op) {
+uint64_t reduce_floats(const std::vector<uint64_t> &column, const std::vector<double> &factors,
+                       const std::vector<int> &hosts, mc_type type, mc_op op) {
     const auto rounded = [&](Real x) {
         const bool stays_wide = op == MC_AVG || op == MC_PREMUL_SUM || width_of(type) >= sizeof x;
         return stays_wide ? x : static_cast<Real>(decode(encode(x, type), type));
@@ -273,10 +273,10 @@ Bytes reduce(const std::vector<Bytes> &inputs, const std::vector<double> &factor
         for (size_t rank = 0; rank < inputs.size(); rank++)
             column[rank] = load(&inputs[rank][at], type);
         store(&result[at], type,
-              type == MC_BOOL      ? fold_bools(column, op)
-              : !is_floating(type) ? fold_integers(column, factors, type, op)
-              : type == MC_FLOAT64 ? fold_floats<double>(column, factors, hosts, type, op)
-                                   : fold_floats<float>(column, factors, hosts, type, op));
+              type == MC_BOOL      ? reduce_bools(column, op)
+              : !is_floating(type) ? reduce_integers(column, factors, type, op)
+              : type == MC_FLOAT64 ? reduce_floats<double>(column, factors, hosts, type, op)
+                                   : reduce_floats<float>(column, factors, hosts, type, op));
     }
     return result;
 }

@@ -27,8 +27,9 @@ uint64_t encode(double value, mc_type type);
 
 Bytes random_bytes(uint64_t seed, size_t bytes);
 
-// Rank `rank`'s input to a reduction. Most floats are close in size, so that the order of a fold
-// shows in its rounding; at some positions all ranks hold denormals, extremes or special values.
+// Rank `rank`'s input to a reduction. Most floats are close in size, so that the order of a
+// reduction shows in its rounding; at some positions all ranks hold denormals, extremes or special
+// values.
 Bytes operands(uint64_t seed, int rank, size_t count, mc_type type);
 
 // `inputs`, `factors` and `hosts`, numbered as by mc_host_of, are in rank order.

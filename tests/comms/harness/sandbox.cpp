@@ -1,10 +1,11 @@
 #include "sandbox.h"
 
+#include "runner/system.h"
+
 #include <meshcomms/transport.h>
 
 #include <cerrno>
 #include <cstddef>
-#include <fstream>
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -15,23 +16,6 @@
 #include <unistd.h>
 
 namespace mctest {
-namespace {
-
-bool write_file(const char *path, const std::string &text) {
-    return static_cast<bool>(std::ofstream(path) << text << std::flush);
-}
-
-} // namespace
-
-bool enter_namespace(int kind) {
-    if (unshare(kind) == 0)
-        return true;
-    const std::string user = std::to_string(getuid());
-    const std::string group = std::to_string(getgid());
-    return unshare(CLONE_NEWUSER | kind) == 0 && write_file("/proc/self/setgroups", "deny") &&
-           write_file("/proc/self/uid_map", "0 " + user + " 1") &&
-           write_file("/proc/self/gid_map", "0 " + group + " 1");
-}
 
 bool refuse_process_vm_readv(bool fatally) {
     sock_filter filter[] = {

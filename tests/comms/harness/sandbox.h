@@ -8,9 +8,6 @@
 
 namespace mctest {
 
-// `kind` is a flag of unshare. A process that lacks the right becomes root of a user namespace.
-bool enter_namespace(int kind);
-
 // From now on, process_vm_readv fails with EPERM in every thread, or kills the process.
 bool refuse_process_vm_readv(bool fatally = false);
 

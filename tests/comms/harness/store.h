@@ -1,7 +1,7 @@
 // An mc_store for the threads and forked processes of one test.
 #pragma once
 
-#include "system.h"
+#include "runner/system.h"
 
 #include <meshcomms/comms.h>
 

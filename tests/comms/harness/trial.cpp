@@ -180,19 +180,19 @@ void Trial::list_blocks() {
         return;
     const bool from_root = shape == C::broadcast || shape == C::scatter;
     const bool to_root = shape == C::reduce || shape == C::gather;
-    const bool lanes = sends_block_per_rank(shape);
+    const bool per_peer = sends_block_per_rank(shape);
 
     if (!from_root || rank_ == spec_.root)
-        for (int lane = 0; lane < (lanes ? size_ : 1); lane++)
-            in_.blocks.push_back({count_between(rank_, lane), rank_, lane});
+        for (int slot = 0; slot < (per_peer ? size_ : 1); slot++)
+            in_.blocks.push_back({count_between(rank_, slot), rank_, slot});
     if (to_root && rank_ != spec_.root)
         return;
-    const int lane = lanes ? rank_ : 0;
+    const int slot = per_peer ? rank_ : 0;
     if (receives_block_per_rank(shape))
         for (int source = 0; source < size_; source++)
-            out_.blocks.push_back({count_between(source, rank_), source, lane});
+            out_.blocks.push_back({count_between(source, rank_), source, slot});
     else
-        out_.blocks.push_back({count_between(0, rank_), from_root ? spec_.root : kAllRanks, lane});
+        out_.blocks.push_back({count_between(0, rank_), from_root ? spec_.root : kAllRanks, slot});
 }
 
 void Trial::lay_out(Side &side, bool per_rank) const {
@@ -241,7 +241,7 @@ double Trial::factor_of(int rank) const {
 
 Bytes Trial::pattern_of(const Block &block) const {
     const size_t count = std::min(block.count, kPeriod);
-    const uint64_t seed = derive(data_seed_, block.lane);
+    const uint64_t seed = derive(data_seed_, block.slot);
     if (!reduces(spec_.collective))
         return random_bytes(derive(seed, block.source), count * width_of(spec_.type));
     if (block.source != kAllRanks)

@@ -121,7 +121,7 @@ private:
     struct Block {
         size_t count;
         int source; // kAllRanks for a reduction's result
-        int lane;   // tells apart the blocks that one source sends to different ranks
+        int slot;   // tells apart the blocks that one source sends to different ranks
         size_t offset = 0;
     };
     struct Side {

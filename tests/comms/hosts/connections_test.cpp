@@ -90,7 +90,7 @@ void check_break_in_mid_transfer(int size, const Case &spec, double delay) {
             self.await(2, size);
             EXPECT_TRUE(trial.still_scribbled());
         });
-        std::thread saboteur([&] {
+        std::thread injector([&] {
             self.await(0, size);
             sleep_for(delay);
             if (self.rank == 1) {
@@ -108,7 +108,7 @@ void check_break_in_mid_transfer(int size, const Case &spec, double delay) {
         }
         EXPECT_TRUE(usable(self.comm));
         self.post(2);
-        saboteur.join();
+        injector.join();
         victim.join();
         EXPECT_OK(mc_comm_destroy(doomed));
         EXPECT_TRUE(usable(self.comm));

@@ -6,12 +6,11 @@
 #include <cstring>
 #include <fstream>
 #include <iostream>
+#include <list>
 #include <map>
 #include <sstream>
 
 #include <malloc.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 namespace mctest::chaos {
@@ -98,36 +97,39 @@ Options parse(const std::vector<std::string> &words) {
 // Runs each round in a process of its own, several at a time.
 void run_all(const Options &options, const std::function<Plan(uint64_t)> &plan_of,
              const std::function<void(const Plan &, const Verdict &)> &report) {
-    struct Running {
+    struct Round {
+        explicit Round(Plan given)
+            : plan(std::move(given)), child([&] { run_round(plan, *verdict); }) {}
         Plan plan;
-        std::unique_ptr<Shared<Verdict>> verdict;
+        Shared<Verdict> verdict;
+        Child child;
     };
-    std::map<pid_t, Running> running;
+    std::list<Round> running;
     const double end = now() + options.seconds;
     for (uint64_t next = 0;;) {
         if (next < options.rounds && running.size() < options.jobs && now() < end) {
-            Running round{plan_of(next++), std::make_unique<Shared<Verdict>>()};
-            const pid_t pid = fork_child([&] {
-                prctl(PR_SET_PDEATHSIG, SIGKILL);
-                run_round(round.plan, **round.verdict);
-            });
-            running.emplace(pid, std::move(round));
+            running.emplace_back(plan_of(next++));
             // Rounds that all began at once would starve each other.
             sleep_for(next < options.jobs ? 0.03 : 0);
             continue;
         }
         if (running.empty())
             return;
-        const auto ended = running.extract(wait(nullptr));
-        if (ended.empty())
-            continue;
-        const Plan &plan = ended.mapped().plan;
-        Verdict &verdict = **ended.mapped().verdict;
+        auto ended = running.end();
+        const auto any_has_ended = [&] {
+            ended = std::find_if(running.begin(), running.end(),
+                                 [](Round &round) { return round.child.has_ended(); });
+            return ended != running.end();
+        };
+        eventually(any_has_ended, INFINITY);
+        const Plan &plan = ended->plan;
+        Verdict &verdict = *ended->verdict;
         verdict.record.seed = plan.seed;
         verdict.record.provider = static_cast<int>(plan.setting.provider);
         verdict.record.fault = static_cast<int>(plan.fault);
         verdict.record.bound = plan.bound();
         report(plan, verdict);
+        running.erase(ended);
     }
 }
 
@@ -183,8 +185,9 @@ int check_plants() {
     Setting setting{Provider::shm, Fault::kill, 1, 10, Plant::none};
     const auto suits = [](const Plan &plan) {
         return plan.size > 2 && plan.aims && plan.moment == 0 && plan.shrinks &&
-               plan.second_victim < 0 && plan.lanes.size() > 1 && !plan.lanes.back().is_hit &&
-               plan.step(static_cast<int>(plan.lanes.size()) - 1, 0, 0).kind ==
+               plan.second_victim < 0 && plan.workloads.size() > 1 &&
+               !plan.workloads.back().is_hit &&
+               plan.step(static_cast<int>(plan.workloads.size()) - 1, 0, 0).kind ==
                    Step::Kind::messages;
     };
     uint64_t seed = 1;

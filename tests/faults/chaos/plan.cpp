@@ -42,7 +42,7 @@ std::vector<int> draw_hosts(Random &random, Provider provider, int size) {
 
 std::vector<int> list_of(Processes processes) {
     std::vector<int> list;
-    for (int process = 0; process < kMostRanks; process++)
+    for (int process = 0; process < kMaxRanks; process++)
         if (processes & only(process))
             list.push_back(process);
     return list;
@@ -69,12 +69,12 @@ Case draw_case(Random &random, int size, size_t bytes) {
     return spec;
 }
 
-Step draw_step(Random &random, const Lane &lane, size_t bytes) {
+Step draw_step(Random &random, const Workload &workload, size_t bytes) {
     Step step;
-    step.spec = draw_case(random, lane.size(), bytes);
-    step.distance = lane.size() > 1 ? 1 + random.index(lane.size() - 1) : 0;
+    step.spec = draw_case(random, workload.size(), bytes);
+    step.distance = workload.size() > 1 ? 1 + random.index(workload.size() - 1) : 0;
     step.variant = random.one_in(2);
-    if (lane.has_window && random.one_in(3))
+    if (workload.has_window && random.one_in(3))
         step.kind = Step::Kind::window;
     else if (random.one_in(6))
         step.kind = Step::Kind::messages;
@@ -85,7 +85,7 @@ Step draw_step(Random &random, const Lane &lane, size_t bytes) {
 
 } // namespace
 
-int Lane::rank_of(int process) const {
+int Workload::rank_of(int process) const {
     const auto found = std::find(members.begin(), members.end(), process);
     return found == members.end() ? -1 : static_cast<int>(found - members.begin());
 }
@@ -94,7 +94,7 @@ Plan::Plan(uint64_t round_seed, const Setting &round_setting)
     : seed(round_seed), setting(round_setting) {
     Random random(derive(seed, static_cast<uint64_t>(setting.provider)));
     fault = setting.fault.value_or(draw_fault(random, setting.provider));
-    constexpr int sizes[] = {2, 3, 3, 3, 3, 4, 4, kMostRanks};
+    constexpr int sizes[] = {2, 3, 3, 3, 3, 4, 4, kMaxRanks};
     size = sizes[random.index(connects_slowly() ? 6 : 8)];
     // A mismatch needs a majority, and mixed hosts a rank to spare.
     if (fault == Fault::mismatch || setting.provider == Provider::mixed)
@@ -107,42 +107,42 @@ Plan::Plan(uint64_t round_seed, const Setting &round_setting)
     for (int process = 0; process < size; process++)
         if (process == victim || (fault == Fault::cut && hosts[process] == hosts[victim]))
             lost |= only(process);
-    const bool hits_one_lane = fault == Fault::abort || fault == Fault::mismatch;
-    const bool is_own_doing = hits_one_lane || fault == Fault::absent;
-    witness = is_own_doing ? victim : draw_from(random, everyone() & ~lost);
+    const bool hits_one_workload = fault == Fault::abort || fault == Fault::mismatch;
+    const bool is_own_doing = hits_one_workload || fault == Fault::absent;
+    observer = is_own_doing ? victim : draw_from(random, everyone() & ~lost);
 
-    lanes.resize(1 + random.index(kMostLanes));
-    target = random.index(static_cast<int>(lanes.size()));
-    for (int number = 0; number < static_cast<int>(lanes.size()); number++) {
-        Lane &lane = lanes[number];
+    workloads.resize(1 + random.index(kMaxWorkloads));
+    target = random.index(static_cast<int>(workloads.size()));
+    for (int number = 0; number < static_cast<int>(workloads.size()); number++) {
+        Workload &workload = workloads[number];
         const bool stands_by = number != 0 && number != target && random.one_in(3);
-        lane.members = list_of(stands_by ? everyone() & ~lost : everyone());
+        workload.members = list_of(stands_by ? everyone() & ~lost : everyone());
         if (number != 0)
-            shuffle(lane.members, random);
-        lane.has_window = lane.size() > 1 && random.one_in(4);
-        lane.is_hit = hits_one_lane ? number == target : !stands_by;
+            shuffle(workload.members, random);
+        workload.has_window = workload.size() > 1 && random.one_in(4);
+        workload.is_hit = hits_one_workload ? number == target : !stands_by;
     }
     moment = random.index(3);
     aims = fault != Fault::mismatch && fault != Fault::absent && !random.one_in(12);
     delay = 1e-6 * random.index(600);
     if (aims && random.one_in(2))
-        held = witness == victim ? draw_from(random, everyone() & ~lost) : victim;
+        held = observer == victim ? draw_from(random, everyone() & ~lost) : victim;
 
     shrinks = !random.one_in(4);
     if (shrinks && list_of(everyone() & ~lost).size() > 1 && random.one_in(4))
         second_victim = draw_from(random, everyone() & ~lost);
 }
 
-// Long enough to be seen half done, and with an output at the witness.
+// Long enough to be seen half done, and with an output at the observer.
 Step Plan::aimed_step(int index) const {
     Random random(derive(derive(seed, 200), index));
-    const Lane &lane = lanes[target];
+    const Workload &workload = workloads[target];
     const size_t least = setting.provider == Provider::shm ? 192 : 96;
     const size_t bytes = (random.one_in(24) ? 2048 : least + random.below(least * 3 / 2)) * KiB;
-    Step step = draw_step(random, lane, bytes);
-    const int reader = lane.rank_of(witness);
-    if (const int source = held >= 0 ? held : victim; source != witness)
-        step.distance = (reader - lane.rank_of(source) + size) % size;
+    Step step = draw_step(random, workload, bytes);
+    const int reader = workload.rank_of(observer);
+    if (const int source = held >= 0 ? held : victim; source != observer)
+        step.distance = (reader - workload.rank_of(source) + size) % size;
     if (step.kind != Step::Kind::collective)
         return step;
     Case &spec = step.spec;
@@ -193,19 +193,19 @@ std::vector<std::string> Plan::mismatch_words() const {
     return words;
 }
 
-Step Plan::step(int lane, int index, int process) const {
-    if (lane == target && index >= moment && aims)
+Step Plan::step(int workload, int index, int process) const {
+    if (workload == target && index >= moment && aims)
         return aimed_step(index);
-    Random random(derive(derive(seed, 100 + lane), index));
+    Random random(derive(derive(seed, 100 + workload), index));
     // Each power of two is as likely as the next.
-    Step step = draw_step(random, lanes[lane], random.below(size_t{2} << random.index(17)));
+    Step step = draw_step(random, workloads[workload], random.below(size_t{2} << random.index(17)));
     step.spec.in_place = random.one_in(2);
     step.overlaps = step.kind == Step::Kind::collective && random.one_in(5);
     if (!step.overlaps && random.one_in(12))
         step.kind = Step::Kind::split;
     const double pause = 1e-6 * random.index(1500);
     step.pause = random.index(4 * size) == process ? pause : 0;
-    if (lane == target && index == moment && fault == Fault::mismatch) {
+    if (workload == target && index == moment && fault == Fault::mismatch) {
         const auto [usual, odd] = mismatched_cases();
         step.kind = Step::Kind::collective;
         step.spec = process == victim ? odd : usual;
@@ -224,9 +224,10 @@ double Plan::bound() const {
 std::string Plan::describe() const {
     std::ostringstream text;
     text << kFaultNames[static_cast<int>(fault)] << " of process " << victim << " on hosts "
-         << testing::PrintToString(hosts) << ", from step " << moment << " of lane " << target;
-    for (const Lane &lane : lanes)
-        text << ", lane " << &lane - lanes.data() << " " << testing::PrintToString(lane.members);
+         << testing::PrintToString(hosts) << ", from step " << moment << " of workload " << target;
+    for (const Workload &workload : workloads)
+        text << ", workload " << &workload - workloads.data() << " "
+             << testing::PrintToString(workload.members);
     if (second_victim >= 0)
         text << ", then a kill of process " << second_victim;
     return text.str();

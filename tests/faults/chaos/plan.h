@@ -7,8 +7,8 @@
 
 namespace mctest::chaos {
 
-constexpr int kMostRanks = 5;
-constexpr int kMostLanes = 3;
+constexpr int kMaxRanks = 5;
+constexpr int kMaxWorkloads = 3;
 
 // A set of the job's processes, a bit for each.
 using Processes = unsigned;
@@ -63,7 +63,7 @@ struct Setting {
 };
 
 // A communicator, with a thread of its own in each member.
-struct Lane {
+struct Workload {
     std::vector<int> members; // the process of each rank
     bool has_window = false;
     bool is_hit = false; // by the fault; otherwise it must work to the end
@@ -72,7 +72,7 @@ struct Lane {
     int rank_of(int process) const; // -1 if it is no member
 };
 
-// One step of a lane, which all its members take.
+// One step of a workload, which all its members take.
 struct Step {
     enum class Kind {
         collective,
@@ -91,7 +91,7 @@ struct Step {
 struct Plan {
     Plan(uint64_t round_seed, const Setting &round_setting);
 
-    Step step(int lane, int index, int process) const;
+    Step step(int workload, int index, int process) const;
     // For a mismatch: what the error must mention.
     std::vector<std::string> mismatch_words() const;
 
@@ -107,15 +107,15 @@ struct Plan {
     Fault fault;
     int size;
     std::vector<int> hosts;
-    std::vector<Lane> lanes;
+    std::vector<Workload> workloads;
     bool single_copy;
 
     int victim;
     Processes lost; // the victim; or, behind a cut link, its whole host
-    int witness;    // the process that chooses the instant, and strikes
-    int target;     // the lane that it watches, which has every process
-    int moment;     // the step of that lane from which on it does
-    bool aims;      // at a transfer that is half done; otherwise it strikes after `delay`
+    int observer;   // the process that chooses the instant, and injects the fault
+    int target;     // the workload that it watches, which has every process
+    int moment;     // the step of that workload from which on it does
+    bool aims;      // at a transfer that is half done; otherwise it injects the fault after `delay`
     double delay;
     int held = -1; // a process that is stopped first, to see that the transfer then stays half done
 

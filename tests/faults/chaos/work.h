@@ -7,7 +7,7 @@
 
 namespace mctest::chaos {
 
-// One rank's end of a lane.
+// One rank's end of a workload.
 struct Handles {
     mc_comm *comm = nullptr;
     mc_window *window = nullptr;

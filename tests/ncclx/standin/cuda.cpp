@@ -81,7 +81,7 @@ struct Runtime {
     std::map<Graph *, shared_ptr<Graph>> captures;
     std::atomic<cudaError_t> lost{cudaSuccess};
     std::mutex text_mutex;
-    std::string doomed, misuse;
+    std::string failing_function, misuse;
 };
 
 // Never destroyed, since its threads run until the process ends. A forked child starts afresh.
@@ -91,7 +91,7 @@ static Runtime *the = [] {
 }();
 
 static std::atomic<int> resources, misuses;
-static std::atomic<long> doomed_countdown;
+static std::atomic<long> calls_until_failure;
 static thread_local long countdown;
 static thread_local const char *failed_call;
 static thread_local int device_now;
@@ -121,9 +121,9 @@ bool must_fail(const char *function) {
     bool fails = poll ? countdown == poll : countdown > 0 && --countdown == 0;
     if (fails)
         countdown = 0;
-    if (!fails && doomed_countdown > 0) {
+    if (!fails && calls_until_failure > 0) {
         Lock lock(the->text_mutex);
-        fails = the->doomed == function && --doomed_countdown == 0;
+        fails = the->failing_function == function && --calls_until_failure == 0;
     }
     if (fails)
         failed_call = function;
@@ -253,10 +253,10 @@ static void push(const shared_ptr<Stream> &stream, const Work &work, std::vector
             stream->blocking)
             after.push_back(end_of(other));
     stream->launched++;
-    for (const auto &lane : work.lanes) {
-        if (lane->last.stream != stream)
-            after.push_back(lane->last);
-        lane->last = end_of(stream);
+    for (const auto &sequence : work.sequences) {
+        if (sequence->last.stream != stream)
+            after.push_back(sequence->last);
+        sequence->last = end_of(stream);
     }
     stream->tasks.push_back({work.run, std::move(after)});
     if (!stream->running) {
@@ -327,9 +327,9 @@ cudaError_t launch(const std::vector<shared_ptr<Stream>> &streams, Work work) {
     return cudaSuccess;
 }
 
-void drain(const Lane &lane) {
+void drain(const Sequence &sequence) {
     Lock lock(the->mutex);
-    await(lock, lane.last);
+    await(lock, sequence.last);
 }
 
 static void await_device(Lock &lock, int device) {
@@ -530,8 +530,8 @@ const char *standin_failed_call() {
 
 void standin_fail_function(const char *name, long n) {
     Lock lock(the->text_mutex);
-    the->doomed = name;
-    doomed_countdown = n;
+    the->failing_function = name;
+    calls_until_failure = n;
 }
 
 int standin_misuses() {

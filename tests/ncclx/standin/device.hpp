@@ -45,14 +45,14 @@ struct Mark {
     uint64_t ticket = 0;
 };
 
-// Work in a lane runs in the order in which it was launched, whatever its streams.
-struct Lane {
+// Work in a sequence runs in the order in which it was launched, whatever its streams.
+struct Sequence {
     Mark last;
 };
 
 struct Work {
     std::function<void()> run;
-    std::vector<std::shared_ptr<Lane>> lanes;
+    std::vector<std::shared_ptr<Sequence>> sequences;
 };
 
 // The stream that a handle means to this thread on `device`; nullptr if it is another's, or none.
@@ -61,7 +61,7 @@ std::shared_ptr<Stream> stream_on(int device, cudaStream_t handle);
 // On several streams, the work waits for all, and all for it.
 cudaError_t launch(const std::vector<std::shared_ptr<Stream>> &streams, Work work);
 
-void drain(const Lane &lane);
+void drain(const Sequence &sequence);
 
 // As when a kernel touches memory that is gone: the device is lost.
 void fault(const char *what);

@@ -34,8 +34,8 @@ static int open_socket(const std::string &id, int rank, bool listens) {
 }
 
 bool Fabric::join(const std::string &id) {
-    int door = open_socket(id, rank, true);
-    if (door < 0) {
+    int listener = open_socket(id, rank, true);
+    if (listener < 0) {
         misuse("rank %d joined twice", rank);
         return false;
     }
@@ -45,10 +45,10 @@ bool Fabric::join(const std::string &id) {
         write_all(peers[peer].socket, &rank, sizeof rank);
     }
     for (int missing = size - 1 - rank; missing > 0 && !stopped;) {
-        pollfd waiting{door, POLLIN, 0};
+        pollfd waiting{listener, POLLIN, 0};
         if (poll(&waiting, 1, poll_milliseconds) <= 0)
             continue;
-        int file = accept4(door, nullptr, nullptr, SOCK_CLOEXEC), peer = -1;
+        int file = accept4(listener, nullptr, nullptr, SOCK_CLOEXEC), peer = -1;
         if (recv(file, &peer, sizeof peer, MSG_WAITALL) == sizeof peer && peer > rank &&
             peer < size) {
             peers[peer].socket = file;
@@ -57,7 +57,7 @@ bool Fabric::join(const std::string &id) {
             ::close(file);
         }
     }
-    ::close(door);
+    ::close(listener);
     if (!stopped && size > 1)
         reader = std::thread([this] { take_in(); });
     return !stopped;

@@ -16,7 +16,7 @@ struct Comm : Fabric {
     bool blocking = true;
     std::atomic<bool> busy{false}, in_call{false}, revoked{false};
     std::atomic<size_t> bytes_sent{0};
-    std::shared_ptr<Lane> lane = std::make_shared<Lane>();
+    std::shared_ptr<Sequence> sequence = std::make_shared<Sequence>();
     std::map<std::pair<int, Channel>, bool> connected;
     std::map<void *, Resource> registered;
     uint64_t windows_made = 0, children = 0, registrations = 0;
@@ -291,7 +291,7 @@ static ncclResult_t enqueue(const std::vector<Operation> &calls) {
             if (call.comm->device != device)
                 continue;
             add_once(streams, call.stream);
-            add_once(work.lanes, call.comm->lane);
+            add_once(work.sequences, call.comm->sequence);
             own->push_back(call);
             own->back().stream = nullptr;
         }
@@ -415,7 +415,7 @@ static ncclResult_t end_comm(const char *function, ncclComm_t handle, bool abort
         comm->stop();
     while (comm->busy)
         std::this_thread::yield();
-    drain(*comm->lane);
+    drain(*comm->sequence);
     comm->close();
     comm->windows.clear();
     comm->registered.clear();
@@ -524,7 +524,7 @@ ncclResult_t ncclCommRevoke(ncclComm_t handle, int flags) {
     if (!comm || flags != NCCL_REVOKE_DEFAULT || comm->revoked.exchange(true))
         return ncclInvalidArgument;
     comm->stop();
-    drain(*comm->lane);
+    drain(*comm->sequence);
     return ncclSuccess;
 }
 

@@ -18,7 +18,7 @@
  *   MC_STANDIN_DEVICES       how many there are: 8
  *   MC_STANDIN_NCCL_VERSION  what ncclGetVersion says, such as 22707
  *   MC_STANDIN_CUDA_VERSION  what cudaRuntimeGetVersion says: 13000
- *   MC_STANDIN_VISIBLE=1     the host may touch device memory, as a network card does
+ *   MC_STANDIN_VISIBLE=1     the host may touch device memory, as a NIC does
  *   MC_STANDIN_DMA_BUF=1     a dma-buf can be had; it is an empty file of the right length
  * and NCCL's own NCCL_HOSTID, NCCL_MULTI_RANK_GPU_ENABLE and NCCL_WIN_ENABLE. */
 #ifndef TESTS_STANDIN_H

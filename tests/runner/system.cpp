@@ -19,6 +19,7 @@
 #include <netinet/tcp.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
 // GCC ships the function, but not its header.
@@ -36,16 +37,33 @@ size_t kib_field(const char *path, const std::string &field) {
     throw std::runtime_error(std::string(path) + " has no " + field);
 }
 
-std::vector<int> descriptors() {
-    DIR *folder = opendir("/proc/self/fd");
+// The numbers in a folder of /proc, without the descriptor that reads it.
+std::vector<int> numbers_in(const std::string &path) {
+    DIR *folder = opendir(path.c_str());
     if (!folder)
-        throw std::system_error(errno, std::generic_category(), "/proc/self/fd");
+        throw std::system_error(errno, std::generic_category(), path);
+    const int own = path == "/proc/self/fd" ? dirfd(folder) : -1;
     std::vector<int> found;
     while (const dirent *entry = readdir(folder))
-        if (entry->d_name[0] != '.' && std::stoi(entry->d_name) != dirfd(folder))
+        if (entry->d_name[0] != '.' && std::stoi(entry->d_name) != own)
             found.push_back(std::stoi(entry->d_name));
     closedir(folder);
     return found;
+}
+
+std::string tasks_of(pid_t pid) {
+    return "/proc/" + std::to_string(pid) + "/task/";
+}
+
+// The letter that ps shows, or X if the thread is gone. It follows the name, which may hold ") ".
+char state_of(pid_t pid, pid_t thread) {
+    std::string line;
+    std::getline(std::ifstream(tasks_of(pid) + std::to_string(thread) + "/stat"), line);
+    return line.empty() ? 'X' : line.at(line.rfind(')') + 2);
+}
+
+bool write_file(const char *path, const std::string &text) {
+    return static_cast<bool>(std::ofstream(path) << text << std::flush);
 }
 
 } // namespace
@@ -66,6 +84,17 @@ double now() {
 
 void sleep_for(double seconds) {
     std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+}
+
+bool eventually(const std::function<bool()> &condition, double seconds) {
+    const double start = now();
+    for (double pause = 20e-6; !condition(); pause = std::min(1.5 * pause, 2e-3)) {
+        const double elapsed = now() - start;
+        if (elapsed >= seconds)
+            return condition();
+        sleep_for(std::clamp(elapsed / 50, pause, 10e-3));
+    }
+    return true;
 }
 
 StallWatch::StallWatch() {
@@ -95,12 +124,16 @@ double cpu_seconds() {
 }
 
 size_t open_descriptors() {
-    return descriptors().size();
+    return numbers_in("/proc/self/fd").size();
+}
+
+size_t thread_count() {
+    return numbers_in("/proc/self/task").size();
 }
 
 size_t tcp_connections() {
     size_t count = 0;
-    for (const int fd : descriptors()) {
+    for (const int fd : numbers_in("/proc/self/fd")) {
         tcp_info info{};
         socklen_t bytes = sizeof info;
         count += getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &bytes) == 0 &&
@@ -130,11 +163,41 @@ size_t resident_shared_bytes() {
     return kib_field("/proc/self/status", "RssShmem:");
 }
 
-bool is_asleep(int pid) {
-    std::ifstream file("/proc/" + std::to_string(pid) + "/stat");
-    std::string line;
-    std::getline(file, line);
-    return line.find(") S ") != std::string::npos;
+bool is_asleep(pid_t pid) {
+    return state_of(pid, pid) == 'S';
+}
+
+bool is_stopped(pid_t pid) {
+    const std::vector<int> threads = numbers_in(tasks_of(pid));
+    return std::all_of(threads.begin(), threads.end(),
+                       [&](pid_t thread) { return state_of(pid, thread) == 'T'; });
+}
+
+bool has_ended(pid_t pid) {
+    const char state = state_of(pid, pid);
+    return state == 'Z' || state == 'X';
+}
+
+bool enter_user_namespace(int kinds) {
+    const std::string user = std::to_string(geteuid());
+    const std::string group = std::to_string(getegid());
+    return unshare(CLONE_NEWUSER | kinds) == 0 && write_file("/proc/self/setgroups", "deny") &&
+           write_file("/proc/self/uid_map", "0 " + user + " 1") &&
+           write_file("/proc/self/gid_map", "0 " + group + " 1");
+}
+
+bool enter_namespace(int kinds) {
+    return unshare(kinds) == 0 || enter_user_namespace(kinds);
+}
+
+bool try_shell(const std::string &commands) {
+    const std::string script = "PATH=$PATH:/usr/sbin:/sbin; set -e; " + commands;
+    return system(script.c_str()) == 0;
+}
+
+void shell(const std::string &commands) {
+    if (!try_shell(commands))
+        throw std::runtime_error("failed: " + commands);
 }
 
 size_t available_memory_bytes() {

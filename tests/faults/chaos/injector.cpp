@@ -1,4 +1,4 @@
-#include "saboteur.h"
+#include "injector.h"
 
 #include <algorithm>
 
@@ -35,16 +35,16 @@ void wake_promptly() {
 
 } // namespace
 
-void Scene::strike(const std::function<void()> &cause) const {
-    ledger.struck_at = now();
+void Context::inject(const std::function<void()> &cause) const {
+    shared.injected_at = now();
     cause();
-    for (Frontier &frontier : ledger.frontiers)
+    for (Frontier &frontier : shared.frontiers)
         frontier.close();
-    ledger.has_struck = true;
-    ledger.announce();
+    shared.is_injected = true;
+    shared.announce();
 }
 
-void Saboteur::watch(int index, const std::vector<Stretch> &inflow) {
+void Injector::watch(int index, const std::vector<Stretch> &inflow) {
     const std::lock_guard<std::mutex> hold(mutex_);
     index_ = index;
     for (const Stretch &stretch : inflow)
@@ -53,18 +53,18 @@ void Saboteur::watch(int index, const std::vector<Stretch> &inflow) {
                               (stretch.bytes - kProbeBytes) * n / (kProbesInAStretch - 1));
 }
 
-void Saboteur::unwatch() {
+void Injector::unwatch() {
     const std::lock_guard<std::mutex> hold(mutex_);
     probes_.clear();
 }
 
-void Saboteur::hurry() {
+void Injector::hurry() {
     must_hurry_ = true;
-    scene_.ledger.announce();
+    context_.shared.announce();
 }
 
 // Half done: some bytes from other ranks have come, and after that some have still not.
-Saboteur::Sight Saboteur::look_at(int index) {
+Injector::Sight Injector::look_at(int index) {
     const std::lock_guard<std::mutex> hold(mutex_);
     if (index != index_ || probes_.empty())
         return Sight::over;
@@ -73,76 +73,76 @@ Saboteur::Sight Saboteur::look_at(int index) {
     return std::all_of(probes_.begin(), probes_.end(), is_written) ? Sight::over : Sight::half_done;
 }
 
-// False if the witness's lane takes no more steps before the fault.
-bool Saboteur::await_begin(int index, Processes processes) const {
-    scene_.ledger.await("a step to begin", [&] {
+// False if the observer's workload takes no more steps before the fault.
+bool Injector::await_begin(int index, Processes processes) const {
+    context_.shared.await("a step to begin", [&] {
         Processes begun = 0;
-        for (int process = 0; process < scene_.plan.size; process++)
-            begun |= scene_.ledger.begun[process] > index ? only(process) : 0;
+        for (int process = 0; process < context_.plan.size; process++)
+            begun |= context_.shared.begun[process] > index ? only(process) : 0;
         return (begun & processes) == processes || must_hurry_;
     });
     return !must_hurry_;
 }
 
-bool Saboteur::catch_half_done(int index) {
+bool Injector::catch_half_done(int index) {
     Sight sight = Sight::untouched;
     for (double pause = 20e-6; (sight = look_at(index)) == Sight::untouched; pause *= 1.05)
         sleep_for(std::min(pause, 1e-3));
-    const int held = scene_.plan.held;
+    const int held = context_.plan.held;
     if (sight != Sight::half_done || held < 0)
         return sight == Sight::half_done;
-    scene_.self.stop(held);
+    context_.self.stop(held);
     sleep_for(in_guest() ? 20e-3 : 1e-3);
     if (look_at(index) == Sight::half_done)
         return true;
-    scene_.self.resume(held);
+    context_.self.resume(held);
     return false;
 }
 
-void Saboteur::cause_fault(mc_comm *target) const {
-    const Plan &plan = scene_.plan;
+void Injector::cause_fault(mc_comm *target) const {
+    const Plan &plan = context_.plan;
     if (plan.fault == Fault::kill)
-        return scene_.self.kill(plan.victim);
+        return context_.self.kill(plan.victim);
     if (plan.fault == Fault::abort) {
         const double start = now();
         EXPECT_OK(mc_comm_abort(target, "chaos"));
         EXPECT_LT(now() - start, plan.bound() + plan.setting.slack) << "the abort itself was late";
         if (plan.held >= 0)
-            scene_.self.resume(plan.held);
+            context_.self.resume(plan.held);
         return;
     }
-    scene_.self.stop(plan.victim);
+    context_.self.stop(plan.victim);
     // Unplugging takes longer than a transfer, which is therefore held still meanwhile.
     if (plan.fault == Fault::cut) {
-        scene_.cable->unplug();
-        scene_.self.resume(plan.victim);
+        context_.cable->unplug();
+        context_.self.resume(plan.victim);
     }
 }
 
-void Saboteur::run(mc_comm *target) {
-    const Plan &plan = scene_.plan;
-    Ledger &ledger = scene_.ledger;
+void Injector::run(mc_comm *target) {
+    const Plan &plan = context_.plan;
+    SharedState &shared = context_.shared;
     wake_promptly();
     // Not before the ranks at both ends are in the call.
-    const Processes ends = only(plan.witness) | only(plan.held >= 0 ? plan.held : plan.victim);
-    for (int index = plan.moment; plan.aims && !ledger.half_done && await_begin(index, ends);
+    const Processes ends = only(plan.observer) | only(plan.held >= 0 ? plan.held : plan.victim);
+    for (int index = plan.moment; plan.aims && !shared.half_done && await_begin(index, ends);
          index++)
-        ledger.half_done = catch_half_done(index) ? index + 1 : 0;
-    if (!plan.aims && await_begin(plan.moment, only(plan.witness)))
+        shared.half_done = catch_half_done(index) ? index + 1 : 0;
+    if (!plan.aims && await_begin(plan.moment, only(plan.observer)))
         sleep_for(plan.delay);
-    scene_.strike([&] {
+    context_.inject([&] {
         cause_fault(target);
-        ledger.was_still_half_done = look_at(ledger.half_done - 1) == Sight::half_done;
+        shared.was_still_half_done = look_at(shared.half_done - 1) == Sight::half_done;
     });
 }
 
-void Saboteur::release() const {
-    if (scene_.plan.fault == Fault::stop)
-        scene_.self.resume(scene_.plan.victim);
-    if (scene_.plan.fault == Fault::cut)
-        scene_.cable->plug();
-    scene_.ledger.is_released = true;
-    scene_.ledger.announce();
+void Injector::release() const {
+    if (context_.plan.fault == Fault::stop)
+        context_.self.resume(context_.plan.victim);
+    if (context_.plan.fault == Fault::cut)
+        context_.cable->plug();
+    context_.shared.is_released = true;
+    context_.shared.announce();
 }
 
 } // namespace mctest::chaos

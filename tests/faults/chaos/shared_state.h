@@ -14,7 +14,7 @@
 
 namespace mctest::chaos {
 
-// Lets a lane's members agree on its last step, at a moment that none of them chooses.
+// Lets a workload's members agree on its last step, at a moment that none of them chooses.
 class Frontier {
 public:
     bool admits(int index) {
@@ -31,29 +31,29 @@ private:
     std::atomic<int> state_; // the steps that some member has begun
 };
 
-struct Ledger {
-    std::atomic<Processes> ready;    // have set their lanes up
-    std::atomic<Processes> settled;  // have had their errors on all lanes that were hit
-    std::atomic<Processes> checked;  // have found the other lanes in good health
+struct SharedState {
+    std::atomic<Processes> ready;    // have set their workloads up
+    std::atomic<Processes> settled;  // have had their errors on all workloads that were hit
+    std::atomic<Processes> checked;  // have found the other workloads in good health
     std::atomic<Processes> shrunk;   // or had no need to
     std::atomic<Processes> finished; // have destroyed their communicators
-    Frontier frontiers[kMostLanes];
+    Frontier frontiers[kMaxWorkloads];
 
-    std::atomic<double> struck_at; // set just before the fault,
-    std::atomic<bool> has_struck;  // and just after it
-    std::atomic<bool> is_released; // the victim runs again, or the link is back
+    std::atomic<double> injected_at; // set just before the fault,
+    std::atomic<bool> is_injected;   // and just after it
+    std::atomic<bool> is_released;   // the victim runs again, or the link is back
 
-    // Of the target lane.
-    std::atomic<int> begun[kMostRanks]; // how many steps each process has
-    std::atomic<int> half_done; // 1 + the step that the witness saw so, just before the fault
+    // Of the target workload.
+    std::atomic<int> begun[kMaxRanks]; // how many steps each process has
+    std::atomic<int> half_done; // 1 + the step that the observer saw so, just before the fault
     std::atomic<bool> was_still_half_done; // just after it
     std::atomic<uint64_t> failed_steps;    // on any rank: a bit for each
 
-    std::atomic<double> began_moment[kMostRanks];
-    std::atomic<double> first_error[kMostLanes][kMostRanks];
-    std::atomic<Processes> members[kMostRanks]; // that its first shrink gave each process
-    std::atomic<int> steps;                     // that were completed and verified
-    int reruns;                                 // of the round, after a stall
+    std::atomic<double> began_moment[kMaxRanks];
+    std::atomic<double> first_error[kMaxWorkloads][kMaxRanks];
+    std::atomic<Processes> members[kMaxRanks]; // that its first shrink gave each process
+    std::atomic<int> steps;                    // that were completed and verified
+    int reruns;                                // of the round, after a stall
 
     // Call after a change that somebody may await.
     void announce() {
@@ -69,7 +69,7 @@ struct Ledger {
     // Polling would cost more than the rest of a round.
     void await(const char *what, const std::function<bool()> &condition) {
         const timespec nap{1, 0};
-        for (const double deadline = now() + 2 * kPatience;;) {
+        for (const double deadline = now() + 2 * kLongTimeout;;) {
             const uint32_t seen = changes_;
             if (condition())
                 return;

@@ -1,17 +1,16 @@
-#include "process.hpp"
+#include "command.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 #include <sstream>
 #include <system_error>
+#include <utility>
 
 namespace {
 
@@ -63,8 +62,7 @@ Process::Process(const Words &command, Input input) : input_kind_(input) {
     arguments.push_back(nullptr);
     std::vector<char *> environment = environment_without_settings();
 
-    pid_ = checked(fork(), "fork");
-    if (pid_ == 0) {
+    pid_ = mctest::fork_child([&] {
         setsid();
         reset_signals();
         rlimit no_core_files{};
@@ -74,7 +72,7 @@ Process::Process(const Words &command, Input input) : input_kind_(input) {
         dup2(err[1], STDERR_FILENO);
         execvpe(arguments[0], arguments.data(), environment.data());
         _exit(errno);
-    }
+    });
     for (int childs : {in[0], out[1], err[1]})
         close(childs);
     input_ = in[1];
@@ -86,7 +84,7 @@ Process::~Process() {
     if (pid_ != 0) {
         kill(-pid_, SIGKILL);
         kill(pid_, SIGKILL); // it may not have made its group yet
-        waitpid(pid_, nullptr, 0);
+        mctest::catching([&] { mctest::wait_for(pid_); });
     }
     for (int fd : {input_, outputs_[0], outputs_[1]})
         close(fd);
@@ -141,13 +139,7 @@ Outcome Process::finish() {
     }
     while (outputs_[0] >= 0 || outputs_[1] >= 0)
         read_some();
-    int status = 0;
-    checked(waitpid(pid_, &status, 0), "waitpid");
-    pid_ = 0;
-    if (WIFSIGNALED(status))
-        outcome_.signal = WTERMSIG(status);
-    else
-        outcome_.code = WEXITSTATUS(status);
+    static_cast<mctest::ExitStatus &>(outcome_) = mctest::wait_for(std::exchange(pid_, 0));
     return outcome_;
 }
 
@@ -158,15 +150,4 @@ Words sorted_lines(const std::string &text) {
         lines.push_back(line);
     std::sort(lines.begin(), lines.end());
     return lines;
-}
-
-bool ends(pid_t pid) {
-    for (int waited_ms = 0; waited_ms < deadline_ms; waited_ms++) {
-        std::ifstream file("/proc/" + std::to_string(pid) + "/stat");
-        std::string stat;
-        if (!std::getline(file, stat) || stat.find(") Z ") != std::string::npos)
-            return true;
-        usleep(1000);
-    }
-    return false;
 }

@@ -1,34 +1,34 @@
-// Brings the fault about, from a thread of the witness.
+// Brings the fault about, from a thread of the observer.
 #pragma once
 
 #include "comms/harness/network.h"
-#include "ledger.h"
+#include "shared_state.h"
 
 #include <mutex>
 
 namespace mctest::chaos {
 
 // What all parts of one process's round need.
-struct Scene {
+struct Context {
     const Plan &plan;
-    Ledger &ledger;
+    SharedState &shared;
     const Rank &self;
     const Cable *cable; // the victim's, for a cut
 
     int process() const { return self.rank; }
     bool is_lost() const { return plan.lost & only(process()); }
     bool plants(Plant plant) const {
-        return plan.setting.plant == plant && process() == plan.witness;
+        return plan.setting.plant == plant && process() == plan.observer;
     }
-    // Records the fault that `cause` brings about, and has every lane come to its end.
-    void strike(const std::function<void()> &cause) const;
+    // Records the fault that `cause` brings about, and has every workload come to its end.
+    void inject(const std::function<void()> &cause) const;
 };
 
-class Saboteur {
+class Injector {
 public:
-    explicit Saboteur(const Scene &scene) : scene_(scene) {}
+    explicit Injector(const Context &context) : context_(context) {}
 
-    // From the target lane's thread: a step is about to begin, or has ended; no more will come.
+    // From the target workload's thread: a step is about to begin, or has ended; no more will come.
     void watch(int index, const std::vector<Stretch> &inflow);
     void unwatch();
     void hurry();
@@ -48,7 +48,7 @@ private:
     bool catch_half_done(int index);
     void cause_fault(mc_comm *target) const;
 
-    const Scene &scene_;
+    const Context &context_;
     std::atomic<bool> must_hurry_{false};
     std::mutex mutex_; // keeps the step's buffers alive while they are looked at
     int index_ = -1;

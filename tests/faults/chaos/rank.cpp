@@ -1,6 +1,6 @@
-#include "player.h"
+#include "rank.h"
 
-#include "runner.h"
+#include "driver.h"
 
 #include <filesystem>
 #include <fstream>
@@ -18,16 +18,16 @@ namespace fs = std::filesystem;
 // ---- Shrinking ----
 
 // The processes of a child, given those of its parent.
-Lane lane_of(const mc_comm *child, const Lane &parent) {
-    Lane lane;
+Workload workload_of(const mc_comm *child, const Workload &parent) {
+    Workload workload;
     for (int rank = 0; rank < mc_size(child); rank++)
-        lane.members.push_back(parent.members.at(mc_parent_rank(child, rank)));
-    return lane;
+        workload.members.push_back(parent.members.at(mc_parent_rank(child, rank)));
+    return workload;
 }
 
-Processes set_of(const Lane &lane) {
+Processes set_of(const Workload &workload) {
     Processes processes = 0;
-    for (const int process : lane.members)
+    for (const int process : workload.members)
         processes |= only(process);
     return processes;
 }
@@ -44,60 +44,60 @@ size_t quorum_of(const Plan &plan) {
 
 // Across hosts, only a majority may go on.
 bool may_go_on(const Plan &plan, Processes voters) {
-    const int tie_breaker = voters & only(plan.lanes[plan.target].members[0]) ? 1 : 0;
+    const int tie_breaker = voters & only(plan.workloads[plan.target].members[0]) ? 1 : 0;
     return plan.setting.provider == Provider::shm || quorum_of(plan) ||
            2 * __builtin_popcount(voters) + tie_breaker > plan.size;
 }
 
-bool must_get_a_child(const Scene &scene) {
-    const Plan &plan = scene.plan;
-    return !scene.is_lost() && may_go_on(plan, plan.everyone() & ~plan.lost & ~killed_in(plan));
+bool must_get_a_child(const Context &context) {
+    const Plan &plan = context.plan;
+    return !context.is_lost() && may_go_on(plan, plan.everyone() & ~plan.lost & ~killed_in(plan));
 }
 
-void die_while_shrinking(const Scene &scene) {
-    sleep_for(3 * scene.plan.delay);
-    scene.self.kill(scene.process());
+void die_while_shrinking(const Context &context) {
+    sleep_for(3 * context.plan.delay);
+    context.self.kill(context.process());
 }
 
-void shrink_and_go_on(const Scene &scene, const Runner &broken) {
-    const Plan &plan = scene.plan;
-    const bool is_doomed = scene.process() == plan.second_victim;
+void shrink_and_go_on(const Context &context, const Driver &broken) {
+    const Plan &plan = context.plan;
+    const bool is_second_victim = context.process() == plan.second_victim;
     std::thread killer(
-        is_doomed ? die_while_shrinking : [](const Scene &) {}, std::cref(scene));
+        is_second_victim ? die_while_shrinking : [](const Context &) {}, std::cref(context));
     mc_comm_options options =
         comm_options("survivors", plan.needs_deadline() ? plan.setting.timeout : 0);
     options.quorum = quorum_of(plan);
     mc_comm *child = nullptr;
     mc_status status = mc_comm_shrink(broken.comm(), broken.culprits().data(),
                                       broken.culprits().size(), &options, &child);
-    Lane lane = lane_of(child, plan.lanes[plan.target]);
-    scene.ledger.members[scene.process()] =
-        set_of(lane) ^ (scene.plants(Plant::other_members) ? plan.lost : 0);
+    Workload workload = workload_of(child, plan.workloads[plan.target]);
+    context.shared.members[context.process()] =
+        set_of(workload) ^ (context.plants(Plant::other_members) ? plan.lost : 0);
     killer.join();
     if (status != MC_OK) {
-        EXPECT_FALSE(must_get_a_child(scene)) << "the shrink failed: " << mc_last_error();
+        EXPECT_FALSE(must_get_a_child(context)) << "the shrink failed: " << mc_last_error();
         EXPECT_TRUE(status == MC_ABORTED || status == MC_TIMEOUT) << mc_last_error();
         return;
     }
     const Processes absent = plan.fault <= Fault::cut ? plan.lost : 0;
-    const Processes voters = scene.is_lost() && absent ? absent : plan.everyone() & ~absent;
+    const Processes voters = context.is_lost() && absent ? absent : plan.everyone() & ~absent;
     EXPECT_TRUE(may_go_on(plan, voters)) << "a minority went on";
     const Case sum(Collective::all_reduce, 1 + plan.seed % 3000);
-    if (const int doomed = lane.rank_of(plan.second_victim); doomed >= 0) {
+    if (const int second = workload.rank_of(plan.second_victim); second >= 0) {
         Trial trial(sum, child);
-        EXPECT_TRUE(fails(trial.start(blocking(kPatience)), MC_PEER_FAILED));
-        EXPECT_TRUE(blames({doomed}));
+        EXPECT_TRUE(fails(trial.start(blocking(kLongTimeout)), MC_PEER_FAILED));
+        EXPECT_TRUE(blames({second}));
         mc_comm *parent = std::exchange(child, nullptr);
-        options.quorum = lane.members.size() - 1;
-        ASSERT_OK(mc_comm_shrink(parent, &doomed, 1, &options, &child));
+        options.quorum = workload.members.size() - 1;
+        ASSERT_OK(mc_comm_shrink(parent, &second, 1, &options, &child));
         EXPECT_OK(mc_comm_destroy(parent));
-        lane = lane_of(child, lane);
+        workload = workload_of(child, workload);
     }
     // Behind a cut link, the victim's side may be the one that goes on.
-    const Processes side = scene.is_lost() ? plan.lost : plan.everyone() & ~plan.lost;
-    EXPECT_EQ(set_of(lane), side & ~killed_in(plan)) << "the wrong members after a shrink";
+    const Processes side = context.is_lost() ? plan.lost : plan.everyone() & ~plan.lost;
+    EXPECT_EQ(set_of(workload), side & ~killed_in(plan)) << "the wrong members after a shrink";
     Trial trial(sum, child);
-    ASSERT_OK(trial.start(blocking(kPatience)));
+    ASSERT_OK(trial.start(blocking(kLongTimeout)));
     EXPECT_TRUE(trial.verify()) << "wrong sums after a shrink";
     EXPECT_OK(mc_comm_destroy(child));
 }
@@ -105,7 +105,7 @@ void shrink_and_go_on(const Scene &scene, const Runner &broken) {
 // ---- What is left behind ----
 
 // The process's descriptors, sockets among them, its shared mappings, and its threads.
-std::multiset<std::string> belongings() {
+std::multiset<std::string> resources() {
     std::multiset<std::string> found;
     std::error_code vanished;
     for (const fs::directory_entry &entry : fs::directory_iterator("/proc/self/fd"))
@@ -119,17 +119,17 @@ std::multiset<std::string> belongings() {
     return found;
 }
 
-void plant_leftovers(const Scene &scene) {
-    if (scene.plants(Plant::descriptor)) {
+void plant_leftovers(const Context &context) {
+    if (context.plants(Plant::descriptor)) {
         ASSERT_GE(dup(STDERR_FILENO), 0);
     }
-    if (scene.plants(Plant::mapping))
+    if (context.plants(Plant::mapping))
         map_shared(1);
-    if (scene.plants(Plant::thread))
+    if (context.plants(Plant::thread))
         std::thread(pause).detach();
-    if (scene.plants(Plant::shm_file))
+    if (context.plants(Plant::shm_file))
         std::ofstream("/dev/shm/planted");
-    if (scene.plants(Plant::process))
+    if (context.plants(Plant::process))
         fork_child([] {});
 }
 
@@ -139,7 +139,7 @@ void check_leftovers(const std::multiset<std::string> &before, double seconds) {
     eventually(
         [&] {
             left.clear();
-            const std::multiset<std::string> after = belongings();
+            const std::multiset<std::string> after = resources();
             for (const std::string &item : after)
                 // mc_mem_alloc's one file is kept for the life of the process.
                 if (after.count(item) > before.count(item) && !mentions(item, "meshcomms-arena"))
@@ -157,73 +157,73 @@ void in_thread(std::vector<std::thread> &threads, std::function<void()> body) {
     threads.emplace_back([body = std::move(body)] { catching(body); });
 }
 
-void run_lanes(const Scene &scene, Saboteur &saboteur, std::deque<Runner> &runners) {
-    const Plan &plan = scene.plan;
+void run_workloads(const Context &context, Injector &injector, std::deque<Driver> &drivers) {
+    const Plan &plan = context.plan;
     std::vector<std::thread> threads;
-    if (scene.process() == plan.witness && plan.fault != Fault::mismatch &&
+    if (context.process() == plan.observer && plan.fault != Fault::mismatch &&
         plan.fault != Fault::absent)
-        in_thread(threads, [&] { saboteur.run(runners[plan.target].comm()); });
-    for (size_t number = 1; number < runners.size(); number++)
-        if (runners[number].comm())
-            in_thread(threads, [&, number] { runners[number].run(); });
-    catching([&] { runners[0].run(); });
+        in_thread(threads, [&] { injector.run(drivers[plan.target].comm()); });
+    for (size_t number = 1; number < drivers.size(); number++)
+        if (drivers[number].comm())
+            in_thread(threads, [&, number] { drivers[number].run(); });
+    catching([&] { drivers[0].run(); });
     for (std::thread &thread : threads)
         thread.join();
 }
 
-void play_round(const Scene &scene, mc_comm *world) {
-    const Plan &plan = scene.plan;
-    Ledger &ledger = scene.ledger;
-    const int process = scene.process();
-    Saboteur saboteur(scene);
-    std::deque<Runner> runners;
-    for (int number = 0; number < static_cast<int>(plan.lanes.size()); number++)
-        runners.emplace_back(scene, number, world, saboteur);
-    ledger.add(ledger.ready, process);
-    ledger.await("the others to be ready", ledger.ready, plan.everyone());
+void play_round(const Context &context, mc_comm *world) {
+    const Plan &plan = context.plan;
+    SharedState &shared = context.shared;
+    const int process = context.process();
+    Injector injector(context);
+    std::deque<Driver> drivers;
+    for (int number = 0; number < static_cast<int>(plan.workloads.size()); number++)
+        drivers.emplace_back(context, number, world, injector);
+    shared.add(shared.ready, process);
+    shared.await("the others to be ready", shared.ready, plan.everyone());
 
-    run_lanes(scene, saboteur, runners);
-    ledger.add(ledger.settled, process);
+    run_workloads(context, injector, drivers);
+    shared.add(shared.settled, process);
     const Processes active = plan.everyone() & ~(plan.fault <= Fault::absent ? plan.lost : 0);
     const Processes lasting = plan.everyone() & ~killed_in(plan);
     if (active & only(process)) {
-        ledger.await("the others' errors", ledger.settled, active);
-        for (Runner &runner : runners)
-            runner.check_health();
-        ledger.add(ledger.checked, process);
-        ledger.await("the others' checks", ledger.checked, active);
+        shared.await("the others' errors", shared.settled, active);
+        for (Driver &driver : drivers)
+            driver.check_health();
+        shared.add(shared.checked, process);
+        shared.await("the others' checks", shared.checked, active);
         if (plan.shrinks)
-            shrink_and_go_on(scene, runners[plan.target]);
-        ledger.add(ledger.shrunk, process);
+            shrink_and_go_on(context, drivers[plan.target]);
+        shared.add(shared.shrunk, process);
     }
-    // The first that stays: the witness itself may be gone.
+    // The first that stays: the observer itself may be gone.
     if (process == __builtin_ctz(active & lasting)) {
-        ledger.await("the others to shrink", ledger.shrunk, active & lasting);
-        saboteur.release();
+        shared.await("the others to shrink", shared.shrunk, active & lasting);
+        injector.release();
     }
-    ledger.await("the release", [&] { return ledger.is_released.load(); });
+    shared.await("the release", [&] { return shared.is_released.load(); });
 
-    for (Runner &runner : runners)
-        runner.close();
-    ledger.add(ledger.finished, process);
-    ledger.await("the others to finish", ledger.finished, lasting);
-    for (const Runner &runner : runners)
-        runner.check_buffers();
+    for (Driver &driver : drivers)
+        driver.close();
+    shared.add(shared.finished, process);
+    shared.await("the others to finish", shared.finished, lasting);
+    for (const Driver &driver : drivers)
+        driver.check_buffers();
 }
 
 } // namespace
 
-void play(const Rank &self, const Plan &plan, Ledger &ledger, const Cable *cable) {
-    const Scene scene{plan, ledger, self, cable};
+void run_rank(const Rank &self, const Plan &plan, SharedState &shared, const Cable *cable) {
+    const Context context{plan, shared, self, cable};
     // A sanitizer's own thread starts with the process's second.
     if (kSanitized)
         std::thread([] {}).join();
-    const std::multiset<std::string> before = belongings();
-    const mc_comm_options options = comm_options("lane 0");
+    const std::multiset<std::string> before = resources();
+    const mc_comm_options options = comm_options("workload 0");
     mc_comm *world = nullptr;
     ASSERT_OK(mc_comm_create(self.store(), self.rank, self.size, &options, &world));
-    play_round(scene, world);
-    plant_leftovers(scene);
+    play_round(context, world);
+    plant_leftovers(context);
     check_leftovers(before, plan.setting.slack);
 }
 

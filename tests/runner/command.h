@@ -1,16 +1,14 @@
 // Runs a program as a user would, and collects what it prints.
 #pragma once
 
-#include <sys/types.h>
+#include "child.h"
 
 #include <string>
 #include <vector>
 
 using Words = std::vector<std::string>;
 
-struct Outcome {
-    int code = -1;  // if it exited
-    int signal = 0; // if it was killed
+struct Outcome : mctest::ExitStatus {
     std::string out;
     std::string err;
 };
@@ -53,6 +51,3 @@ inline Outcome run(const Words &command) {
 }
 
 Words sorted_lines(const std::string &text);
-
-// Whether the process has ended, or does before the deadline.
-bool ends(pid_t pid);

@@ -1,13 +1,13 @@
-#include "runner.h"
+#include "driver.h"
 
 #include <algorithm>
 
 namespace mctest::chaos {
 namespace {
 
-// Steps past the moment that a lane takes before it waits for the fault.
-constexpr int kMostAimedSteps = 8;
-constexpr int kMostSideSteps = 2;
+// Steps past the moment that a workload takes before it waits for the fault.
+constexpr int kMaxAimedSteps = 8;
+constexpr int kMaxSideSteps = 2;
 constexpr size_t kCompletedStepsKept = 3;
 
 void flip(const Work &work, ptrdiff_t offset) {
@@ -24,19 +24,20 @@ std::vector<int> last_culprits() {
     return culprits;
 }
 
-Runner::Runner(const Scene &scene, int number, mc_comm *world, Saboteur &saboteur)
-    : scene_(scene), plan_(scene.plan), ledger_(scene.ledger), number_(number),
-      lane_(plan_.lanes[number]),
-      saboteur_(number == plan_.target && scene.process() == plan_.witness ? &saboteur : nullptr) {
-    const int rank = lane_.rank_of(scene.process());
-    const std::string name = "lane " + std::to_string(number);
+Driver::Driver(const Context &context, int number, mc_comm *world, Injector &injector)
+    : context_(context), plan_(context.plan), shared_(context.shared), number_(number),
+      workload_(plan_.workloads[number]),
+      injector_(number == plan_.target && context.process() == plan_.observer ? &injector
+                                                                              : nullptr) {
+    const int rank = workload_.rank_of(context.process());
+    const std::string name = "workload " + std::to_string(number);
     const mc_comm_options options = comm_options(name.c_str());
     mc_status status = MC_OK;
     if (number == 0)
         handles_.comm = world;
     else
         status = mc_comm_split(world, rank < 0 ? MC_NO_COLOR : 0, rank, &options, &handles_.comm);
-    if (status == MC_OK && rank >= 0 && lane_.has_window) {
+    if (status == MC_OK && rank >= 0 && workload_.has_window) {
         const Buffer &exposed = handles_.exposed.emplace(
             kWindowBytes, (plan_.seed + rank) % 2 ? Memory::library : Memory::heap);
         status = mc_window_create(comm(), exposed.data(), exposed.bytes(), &handles_.window);
@@ -48,54 +49,54 @@ Runner::Runner(const Scene &scene, int number, mc_comm *world, Saboteur &saboteu
 }
 
 // Otherwise a short deadline could pass before the fault, on a loaded machine.
-mc_status Runner::connect_to_all() const {
+mc_status Driver::connect_to_all() const {
     mc_status status = Trial(Case(Collective::all_to_all, 1), comm()).run();
     uint8_t byte = 0;
-    for (int peer = 0; handles_.window && peer < lane_.size() && status == MC_OK; peer++)
+    for (int peer = 0; handles_.window && peer < workload_.size() && status == MC_OK; peer++)
         status = mc_get(handles_.window, &byte, 1, MC_UINT8, peer, 0, nullptr);
     return status;
 }
 
 // Such a process finds whatever it finds when it comes back; but its results must still be right.
-bool Runner::is_out_of_action() const {
-    return scene_.process() == plan_.victim && plan_.fault <= Fault::absent;
+bool Driver::is_out_of_action() const {
+    return context_.process() == plan_.victim && plan_.fault <= Fault::absent;
 }
 
-bool Runner::is_mismatched(int index) const {
+bool Driver::is_mismatched(int index) const {
     return plan_.fault == Fault::mismatch && number_ == plan_.target && index == plan_.moment;
 }
 
-bool Runner::may_begin(int index) {
+bool Driver::may_begin(int index) {
     const bool is_target = number_ == plan_.target;
-    if (index >= plan_.moment + (is_target ? kMostAimedSteps : kMostSideSteps)) {
-        if (saboteur_)
-            saboteur_->hurry();
-        ledger_.await("the fault", [&] { return ledger_.has_struck.load(); });
+    if (index >= plan_.moment + (is_target ? kMaxAimedSteps : kMaxSideSteps)) {
+        if (injector_)
+            injector_->hurry();
+        shared_.await("the fault", [&] { return shared_.is_injected.load(); });
     }
     if (plan_.fault == Fault::absent && is_out_of_action()) {
         if (is_target && index == plan_.moment)
-            scene_.strike([] {});
-        if (ledger_.has_struck)
+            context_.inject([] {});
+        if (shared_.is_injected)
             return false;
     }
-    return !has_failed_ && ledger_.frontiers[number_].admits(index);
+    return !has_failed_ && shared_.frontiers[number_].admits(index);
 }
 
-void Runner::take(int index, const Step &step) {
-    const double timeout = plan_.needs_deadline() && lane_.is_hit ? plan_.setting.timeout : 0;
+void Driver::take(int index, const Step &step) {
+    const double timeout = plan_.needs_deadline() && workload_.is_hit ? plan_.setting.timeout : 0;
     Started started{index, Work::of(step, handles_, timeout)};
     if (step.pause > 0)
         sleep_for(step.pause);
-    if (saboteur_ && index >= plan_.moment)
-        saboteur_->watch(index, plan_.aims ? started.work->inflow() : std::vector<Stretch>());
+    if (injector_ && index >= plan_.moment)
+        injector_->watch(index, plan_.aims ? started.work->inflow() : std::vector<Stretch>());
     if (number_ == plan_.target && index == plan_.moment)
-        ledger_.began_moment[scene_.process()] = now();
+        shared_.began_moment[context_.process()] = now();
     if (number_ == plan_.target && index >= plan_.moment) {
-        ledger_.begun[scene_.process()] = index + 1;
-        ledger_.announce();
+        shared_.begun[context_.process()] = index + 1;
+        shared_.announce();
     }
-    if (saboteur_ && is_mismatched(index))
-        scene_.strike([] {});
+    if (injector_ && is_mismatched(index))
+        context_.inject([] {});
 
     std::optional<Started> earlier = std::exchange(pending_, std::nullopt);
     mc_status status = started.work->start();
@@ -104,8 +105,8 @@ void Runner::take(int index, const Step &step) {
     } else {
         if (status == MC_OK)
             status = started.work->finish();
-        if (saboteur_)
-            saboteur_->unwatch();
+        if (injector_)
+            injector_->unwatch();
         conclude(std::move(started), status);
     }
     if (earlier) {
@@ -114,20 +115,20 @@ void Runner::take(int index, const Step &step) {
     }
 }
 
-void Runner::conclude(Started started, mc_status status) {
+void Driver::conclude(Started started, mc_status status) {
     Work &work = *started.work;
     SCOPED_TRACE("step " + std::to_string(started.index) + ": " + work.text);
-    if (scene_.plants(Plant::guard_byte) && status != MC_OK) // a success has its own check
+    if (context_.plants(Plant::guard_byte) && status != MC_OK) // a success has its own check
         flip(work, -1);
-    if (status == MC_OK || scene_.plants(Plant::swallowed_error)) {
+    if (status == MC_OK || context_.plants(Plant::swallowed_error)) {
         judge_success(started);
     } else {
         judge_error(status);
         if (number_ == plan_.target)
-            ledger_.failed_steps |= uint64_t{1} << started.index;
+            shared_.failed_steps |= uint64_t{1} << started.index;
         EXPECT_TRUE(work.reclaim()) << "a guard byte changed";
     }
-    if (scene_.plants(Plant::late_write))
+    if (context_.plants(Plant::late_write))
         flip(work, 0);
     completed_.push_back(std::move(started.work));
     if (completed_.size() > kCompletedStepsKept) {
@@ -136,33 +137,33 @@ void Runner::conclude(Started started, mc_status status) {
     }
 }
 
-void Runner::judge_success(const Started &started) {
+void Driver::judge_success(const Started &started) {
     Work &work = *started.work;
-    if (scene_.plants(Plant::wrong_value))
+    if (context_.plants(Plant::wrong_value))
         flip(work, 0);
     EXPECT_TRUE(work.verify()) << "a success with wrong values";
-    ledger_.steps++;
-    for (int rank = 0; is_mismatched(started.index) && rank < lane_.size(); rank++)
-        if ((lane_.members[rank] == plan_.victim) != (scene_.process() == plan_.victim)) {
+    shared_.steps++;
+    for (int rank = 0; is_mismatched(started.index) && rank < workload_.size(); rank++)
+        if ((workload_.members[rank] == plan_.victim) != (context_.process() == plan_.victim)) {
             EXPECT_FALSE(work.hears(rank)) << "a success with data from a call that disagrees";
         }
 }
 
-void Runner::judge_error(mc_status status) {
+void Driver::judge_error(mc_status status) {
     const std::string message = mc_last_error();
-    if (scene_.plants(Plant::late_error))
+    if (context_.plants(Plant::late_error))
         sleep_for(2 * plan_.bound());
     if (!std::exchange(has_failed_, true))
-        ledger_.first_error[number_][scene_.process()] = now();
+        shared_.first_error[number_][context_.process()] = now();
     culprits_ = last_culprits();
-    if (scene_.plants(Plant::wrong_culprit))
-        culprits_ = {lane_.rank_of(scene_.process())};
-    if (scene_.plants(Plant::wrong_status))
+    if (context_.plants(Plant::wrong_culprit))
+        culprits_ = {workload_.rank_of(context_.process())};
+    if (context_.plants(Plant::wrong_status))
         status = MC_SYSTEM_ERROR;
-    if (ledger_.struck_at == 0)
+    if (shared_.injected_at == 0)
         FAIL() << "an error before the fault: " << message;
-    if (!lane_.is_hit)
-        FAIL() << "an error on a lane that the fault does not touch: " << message;
+    if (!workload_.is_hit)
+        FAIL() << "an error on a workload that the fault does not touch: " << message;
     if (is_out_of_action())
         return;
 
@@ -170,8 +171,8 @@ void Runner::judge_error(mc_status status) {
                                : plan_.fault == Fault::abort    ? MC_ABORTED
                                : plan_.fault == Fault::mismatch ? MC_MISMATCH
                                                                 : MC_TIMEOUT;
-    // A card may give up before the deadline; and a lane that breaks while a stalled peer holds its
-    // buffer cuts the connection that all lanes share.
+    // A NIC may give up before the deadline; and a workload that breaks while a stalled peer holds
+    // its buffer cuts the connection that all workloads share.
     const bool may_lose_connection = plan_.setting.provider != Provider::shm &&
                                      (plan_.fault == Fault::cut || plan_.fault == Fault::stop);
     EXPECT_TRUE(status == expected || (may_lose_connection && status == MC_PEER_FAILED))
@@ -183,55 +184,56 @@ void Runner::judge_error(mc_status status) {
         EXPECT_TRUE(mentions(message, word)) << "no \"" << word << "\" in: " << message;
 }
 
-void Runner::judge_culprits(const std::string &message) const {
+void Driver::judge_culprits(const std::string &message) const {
     // Seen from behind a cut link, it is the others that have gone.
-    Processes guilty = plan_.fault == Fault::cut && scene_.is_lost() ? ~plan_.lost : plan_.lost;
+    Processes guilty = plan_.fault == Fault::cut && context_.is_lost() ? ~plan_.lost : plan_.lost;
     // A rank that comes very late is not waited for, and so not counted in the majority.
     for (int process = 0; plan_.fault == Fault::mismatch && process < plan_.size; process++)
-        if (const double began = ledger_.began_moment[process];
-            (began > 0 ? began : now()) > ledger_.struck_at + 0.3)
+        if (const double began = shared_.began_moment[process];
+            (began > 0 ? began : now()) > shared_.injected_at + 0.3)
             guilty = plan_.everyone();
-    const auto is_guilty = [&](int rank) { return guilty & only(lane_.members.at(rank)); };
+    const auto is_guilty = [&](int rank) { return guilty & only(workload_.members.at(rank)); };
     if (culprits_.empty() || !std::all_of(culprits_.begin(), culprits_.end(), is_guilty))
         FAIL() << "the wrong culprits, " << testing::PrintToString(culprits_) << ": " << message;
     EXPECT_TRUE(blames(culprits_));
 }
 
-// A receive that timed out has left the lane intact, so the others have yet to reach their own
+// A receive that timed out has left the workload intact, so the others have yet to reach their own
 // deadlines. A rank that did nothing meanwhile would be absent, and rightly blamed.
-void Runner::keep_waiting() const {
+void Driver::keep_waiting() const {
     constexpr int kUnusedTag = 99;
     const auto all_know = [&] {
-        return std::all_of(lane_.members.begin(), lane_.members.end(), [&](int process) {
-            return ledger_.first_error[number_][process] > 0 ||
+        return std::all_of(workload_.members.begin(), workload_.members.end(), [&](int process) {
+            return shared_.first_error[number_][process] > 0 ||
                    (process == plan_.victim && plan_.fault != Fault::cut);
         });
     };
     const mc_call call = blocking(0.05);
-    for (const double end = now() + kPatience; !all_know() && now() < end;)
+    for (const double end = now() + kLongTimeout; !all_know() && now() < end;)
         if (mc_comm_status(comm()) != MC_OK ||
             mc_recv(comm(), nullptr, 0, MC_UINT8, culprits_.at(0), kUnusedTag, nullptr, &call) !=
                 MC_TIMEOUT)
             return;
 }
 
-void Runner::run() {
-    SCOPED_TRACE("process " + std::to_string(scene_.process()) + ", lane " +
+void Driver::run() {
+    SCOPED_TRACE("process " + std::to_string(context_.process()) + ", workload " +
                  std::to_string(number_));
     int index = 0;
     for (; may_begin(index); index++)
-        take(index, plan_.step(number_, index, scene_.process()));
-    if (saboteur_)
-        saboteur_->hurry();
+        take(index, plan_.step(number_, index, context_.process()));
+    if (injector_)
+        injector_->hurry();
     // Whoever has got by so far learns of the fault here.
     if (!has_failed_ && !is_out_of_action()) {
-        ledger_.await("the fault", [&] { return ledger_.has_struck.load(); });
+        shared_.await("the fault", [&] { return shared_.is_injected.load(); });
         Step closing;
         // This may be the round's only failure, and a barrier has no guard bytes to spoil.
-        if (scene_.plants(Plant::guard_byte))
+        if (context_.plants(Plant::guard_byte))
             closing.spec = Case(Collective::all_reduce, 100);
         take(index, closing);
-        EXPECT_EQ(has_failed_, lane_.is_hit) << "no error, although the fault hit this lane";
+        EXPECT_EQ(has_failed_, workload_.is_hit)
+            << "no error, although the fault hit this workload";
     }
     if (std::optional<Started> last = std::exchange(pending_, std::nullopt)) {
         const mc_status status = last->work->finish();
@@ -241,20 +243,20 @@ void Runner::run() {
         keep_waiting();
 }
 
-void Runner::check_health() {
-    if (!comm() || lane_.is_hit)
+void Driver::check_health() {
+    if (!comm() || workload_.is_hit)
         return;
-    EXPECT_TRUE(works(comm(), Case(Collective::all_reduce, 100))) << "on lane " << number_;
+    EXPECT_TRUE(works(comm(), Case(Collective::all_reduce, 100))) << "on workload " << number_;
     EXPECT_OK(mc_window_free(std::exchange(handles_.window, nullptr)));
 }
 
-void Runner::close() {
+void Driver::close() {
     EXPECT_OK(mc_comm_destroy(std::exchange(handles_.comm, nullptr)));
     if (handles_.exposed)
         handles_.exposed->erase(0, kWindowBytes);
 }
 
-void Runner::check_buffers() const {
+void Driver::check_buffers() const {
     for (const std::unique_ptr<Work> &work : completed_)
         EXPECT_TRUE(work->undisturbed()) << "a finished buffer changed, of " << work->text;
     if (handles_.exposed && !comm()) {

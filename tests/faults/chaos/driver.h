@@ -1,7 +1,7 @@
-// Takes one lane's steps on one rank, and judges how each ends.
+// Takes one workload's steps on one rank, and judges how each ends.
 #pragma once
 
-#include "saboteur.h"
+#include "injector.h"
 #include "work.h"
 
 #include <deque>
@@ -10,14 +10,14 @@ namespace mctest::chaos {
 
 std::vector<int> last_culprits();
 
-class Runner {
+class Driver {
 public:
-    // Blocks until all processes have made theirs, in order. Lane 0 takes over `world`.
-    Runner(const Scene &scene, int number, mc_comm *world, Saboteur &saboteur);
+    // Blocks until all processes have made theirs, in order. Workload 0 takes over `world`.
+    Driver(const Context &context, int number, mc_comm *world, Injector &injector);
 
-    // Until the lane has failed, or has come to its end. For a thread of its own.
+    // Until the workload has failed, or has come to its end. For a thread of its own.
     void run();
-    // For a lane that the fault must not have harmed, once it has run its course on the others.
+    // For a workload that the fault must not have harmed, once it has run its course on the others.
     void check_health();
     void close();
     // Nothing has written to the buffers of calls that had completed.
@@ -43,12 +43,12 @@ private:
     bool is_out_of_action() const;
     bool is_mismatched(int index) const;
 
-    const Scene &scene_;
+    const Context &context_;
     const Plan &plan_;
-    Ledger &ledger_;
+    SharedState &shared_;
     const int number_;
-    const Lane &lane_;
-    Saboteur *saboteur_; // if it watches this lane here
+    const Workload &workload_;
+    Injector *injector_; // if it watches this workload here
     Handles handles_;
     std::optional<Started> pending_;
     std::deque<std::unique_ptr<Work>> completed_;

@@ -1,10 +1,14 @@
-// What the tests ask of the operating system: time, shared pages, and a process's resources.
+// What the tests ask of the operating system: time, shared pages, namespaces, and a process's
+// state and resources.
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <new>
+#include <string>
 
 #include <sched.h>
+#include <sys/types.h>
 
 namespace mctest {
 
@@ -35,6 +39,12 @@ inline bool scaled_down() {
 double now();
 void sleep_for(double seconds);
 
+// Seconds that only a hang can outlast, even on a loaded machine.
+constexpr double kLongTimeout = kSanitized ? 90 : 30;
+
+// Polls until `condition` holds, and says whether it did in time.
+bool eventually(const std::function<bool()> &condition, double seconds = kLongTimeout);
+
 // Finds out whether a processor has been unavailable, as when a hypervisor takes it away. Each look
 // moves the calling thread to its next processor, where it has to wait as any other thread would.
 class StallWatch {
@@ -58,6 +68,7 @@ private:
 // Each describes the calling process.
 double cpu_seconds();
 size_t open_descriptors();
+size_t thread_count();
 size_t tcp_connections();
 size_t mappings();
 size_t heap_bytes();
@@ -66,7 +77,21 @@ size_t resident_shared_bytes();
 size_t available_memory_bytes();
 
 // Whether a process's first thread is blocked, and not merely without a core.
-bool is_asleep(int pid);
+bool is_asleep(pid_t pid);
+// Whether all its threads are. Some run on for a while after the signal has been sent.
+bool is_stopped(pid_t pid);
+// Whether it is gone, or a zombie.
+bool has_ended(pid_t pid);
+
+// `kinds` are flags of unshare. Each leaves the reason for a failure in errno.
+// Makes the caller root of a new user namespace.
+bool enter_user_namespace(int kinds = 0);
+// Does that only if it lacks the right otherwise.
+bool enter_namespace(int kinds);
+
+// Each runs commands in a shell, up to the first that fails. Then `shell` throws.
+bool try_shell(const std::string &commands);
+void shell(const std::string &commands);
 
 void *map_shared(size_t bytes);
 void unmap_shared(void *pages, size_t bytes);
