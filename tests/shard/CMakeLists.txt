@@ -3,10 +3,10 @@ target_include_directories(shard_arrays PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(shard_arrays PRIVATE comms_harness)
 target_compile_options(shard_arrays PRIVATE -O1 -g1)
 
-# Black-box tests of sharding.h and weight_sync.h.
+# Black-box tests of sharding.h, weight_sync.h and extend.h.
 meshcomms_test(shard_test
   LABEL comms
-  SOURCES $<TARGET_OBJECTS:shard_arrays> plan_test.cpp reshard_test.cpp sync_test.cpp
+  SOURCES $<TARGET_OBJECTS:shard_arrays> extend_test.cpp plan_test.cpp reshard_test.cpp sync_test.cpp
   LIBRARIES comms_harness)
 
 comms_selection(tcp.shards TARGET shard_test HOSTS tcp LABEL hosts CASES Reshard.* Sync.*)

@@ -14,6 +14,7 @@ from ._state.targets import Source, Targets
 from ._state.tree import Form, Node, Reader, accessors_of, assemble
 from ._state.world import World, torch_place
 from .errors import InvalidArgumentError, MismatchError, NotSupportedError
+from .sharding._agreement import Agreement
 from .sharding._arrays import (
     ShardedArray,
     allocate,
@@ -31,7 +32,6 @@ from .sharding._mesh import Mesh
 from .sharding._named import NamedSharding, PartitionSpec
 from .sharding._placements import PlacementSharding, is_placement, read_mesh, read_placement
 from .sharding._plans import Layouts
-from .sharding._roll_call import RollCall
 from .sharding._tiled import PmapSharding
 from .sharding._values import Shape
 
@@ -88,7 +88,7 @@ def reshard(
     out: Any,
     timeout: Timeout,
 ) -> Any:
-    with RollCall(comm, "reshard", timeout, torch_place()[0]) as call:
+    with Agreement(comm, "reshard", timeout, torch_place()[0]) as call:
         batch = _Batch(comm, World(comm.get_rank(), call.numbers), mesh)
         promise = batch.add_state(array, target, out)
         entries, twins = batch.choose()
@@ -106,7 +106,7 @@ def reshard(
         inputs, outputs = [each.source.parts for each in own], [each.output.parts for each in own]
         comm._handle.reshard(plan, inputs, outputs, on_device, call.seconds)
     if call.flags & _IS_STAGED:
-        with RollCall(comm, "reshard", timeout):
+        with Agreement(comm, "reshard", timeout):
             batch.targets.compare()
         batch.targets.write()
     return promise()

@@ -16,7 +16,7 @@ from ._base_comm import reason_to_abort
 from ._memory import empty_on_device
 from ._ops import ReduceOp
 from .errors import Error, InvalidArgumentError, NotSupportedError
-from .sharding._roll_call import RollCall
+from .sharding._agreement import Agreement
 
 __all__ = [
     "Comm",
@@ -288,7 +288,7 @@ def new_comm(device: Any, comm: _comm.Comm | None = None, hints: Hints = None) -
     if comm is None:
         with _creation.new_comm(name="ncclx") as launched:
             return new_comm(device, launched, hints)
-    with RollCall(comm, "new_comm"):
+    with Agreement(comm, "new_comm"):
         number = read_cuda_device("new_comm", device)
         found = info()
         if found.problem:

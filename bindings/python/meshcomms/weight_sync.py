@@ -8,7 +8,6 @@ any mix.
 import contextlib
 import re
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -18,18 +17,19 @@ from ._arguments import Timeout, natural, read_cuda_device
 from ._comm import Comm, native_comm
 from ._creation import new_local_comms
 from ._memory import view_as
-from ._native import SIGNAL_POLL_SECONDS
 from ._state import containers, values
 from ._state.arrays import Leaf, borrow_all, borrowing, is_pending, lend_all, mark_shared, reduced
 from ._state.follower import Follower
+from ._state.owners import is_module
 from ._state.targets import Source, Targets, borrow_targets
 from ._state.tree import Form, Node, Reader, assemble, check_state
+from ._state.waits import slices
 from ._state.world import World, lists_torch_ranks, torch_place
-from .errors import AbortedError, InvalidArgumentError, TimeoutError
+from .errors import AbortedError, InvalidArgumentError, MismatchError, TimeoutError
 from .sharding import Move, Plan, ShardedArray
+from .sharding._agreement import Agreement, anyone
 from .sharding._arrays import NO_DEVICE, blaming, quoted
 from .sharding._dtensor import is_dtensor
-from .sharding._roll_call import RollCall, anyone
 from .sharding._values import MAX_RANK
 
 __all__ = ["Publisher", "Pulled", "Subscriber"]
@@ -177,7 +177,7 @@ class Publisher(_Party):
         assert self._comm is not None
         self._value_bytes: dict[str, int] = {}
         with self._opening():
-            with RollCall(self._comm, "Publisher", own_number=torch_place()[0]) as call:
+            with Agreement(self._comm, "Publisher", own_number=torch_place()[0]) as call:
                 self._world = World(self._comm.get_rank(), call.numbers)
                 on_host = snapshots_on is None
                 device = NO_DEVICE if on_host else read_cuda_device("Publisher", snapshots_on)
@@ -217,7 +217,7 @@ class Publisher(_Party):
         module's buffers are the lowest rank's.
         """
         with self._using("publish"):
-            with RollCall(self._comm, "publish"):
+            with Agreement(self._comm, "publish"):
                 number = natural("publish", "version", version, _MAX_VERSION)
                 shards = self._shards("publish", self._leaves_of("publish", state_dict))
             self._handle.publish(number, shards)
@@ -226,6 +226,8 @@ class Publisher(_Party):
 class Subscriber(_Party):
     """One server's side. Its state has any of the published entries, sharded in any way.
 
+    A module must take all that is published under its name, on some server of `comm`, unless
+    `partial`.
     It may hold bfloat16 for float32, and with `cast` any floating type for any other. `rank` is
     this server's in those shardings. With `comm`, it is the rank there, every call is a collective,
     and all servers get the same version. `timeout` is how long a trainer may take to answer.
@@ -238,6 +240,7 @@ class Subscriber(_Party):
         comm: Comm | None = None,
         *,
         cast: bool = False,
+        partial: bool = False,
         rank: int | None = None,
         timeout: Timeout = None,
     ) -> None:
@@ -245,7 +248,7 @@ class Subscriber(_Party):
         self._version: int | None = None
         self._casts = bool(cast)
         self._published: dict[str, Any] | None = None
-        with self._opening(), RollCall(self._comm, "Subscriber", timeout) as call:
+        with self._opening(), Agreement(self._comm, "Subscriber", timeout) as call:
             root = self._read("Subscriber", None)
             self._world = World(_server_rank(root, comm, rank), None)
             own = self._comm._handle if self._comm else None
@@ -259,6 +262,25 @@ class Subscriber(_Party):
             self._handle = subscribe(self._describe(targets.direct + targets.buffers))
             self._handles.append(self._handle)
             del self._subscribe  # which refers to this object, and so would delay its end
+            found = (node for node in root.walk() if is_module(node.value) and not partial)
+            modules = tuple(f"{node.name}." if node.name else "" for node in found)
+            call.flags = bool(modules)
+        if call.flags:
+            with self._opening():
+                self._check_whole(root, modules, timeout)
+
+    def _check_whole(self, root: Node, modules: tuple[str, ...], timeout: Timeout) -> None:
+        self._find("")
+        origins = {name: found[2] or name for name, found in (self._published or {}).items()}
+        own = {origins.get(node.name) for node in root.walk()}
+        taken = anyone(self._comm, bytearray(each in own for each in origins.values()), timeout)
+        with Agreement(self._comm, "Subscriber", timeout):
+            for name, is_taken in zip(origins, taken, strict=True):
+                if not is_taken and name.startswith(modules):
+                    raise MismatchError(
+                        f"Subscriber: the module has no room for {quoted(name)}, which is "
+                        "published (to pull only a part, pass partial=True)"
+                    )
 
     def _find(self, name: str) -> Any:
         """Its shape, element and `same_as`; or None. Most servers never need to ask."""
@@ -329,14 +351,14 @@ class Subscriber(_Party):
         writes: set[bool] = set()
         try:
             with self._using("pull"):
-                with RollCall(self._comm, "pull"):
+                with Agreement(self._comm, "pull"):
                     least = natural("pull", "min_version", min_version, _MAX_VERSION)
                     seconds = _native.read_timeout("pull", wait)
                     targets, finish = self._targets_of("pull", self._read("pull", state_dict))
                     shards = self._shards("pull", targets.direct + targets.buffers)
                 pulled = self._pull_in_slices(least, seconds, shards, writes)
                 self._version = None
-                with RollCall(self._comm, "pull"):
+                with Agreement(self._comm, "pull"):
                     finish()
                 self._version = pulled.version
                 return pulled
@@ -347,12 +369,8 @@ class Subscriber(_Party):
     def _pull_in_slices(
         self, least: int, wait: float, shards: list[_native.Parts], writes: set[bool]
     ) -> Pulled:
-        deadline = time.monotonic() + wait
-        while True:
-            left = max(0.0, deadline - time.monotonic())
-            error, version, nbytes, wrote = self._handle.pull(
-                least, min(left, SIGNAL_POLL_SECONDS), shards
-            )
+        for length, is_last in slices(wait):
+            error, version, nbytes, wrote = self._handle.pull(least, length, shards)
             writes.add(wrote)
             if error is None or wrote:
                 self._version = version or None
@@ -360,11 +378,12 @@ class Subscriber(_Party):
                 return Pulled(version, nbytes)
             if not isinstance(error, TimeoutError) or error.culprits:
                 raise error
-            if anyone(self._comm, bytearray([left <= SIGNAL_POLL_SECONDS or self._is_closing]))[0]:
-                if self._is_closing:
-                    raise AbortedError("pull: the Subscriber was closed")
-                # The library knows only of the last slice.
-                raise TimeoutError(re.sub(r"(?<=published within )\S+", f"{wait:g}", str(error)))
+            if anyone(self._comm, bytearray([is_last or self._is_closing]))[0]:
+                break
+        if self._is_closing:
+            raise AbortedError("pull: the Subscriber was closed")
+        # The library knows only of the last slice.
+        raise TimeoutError(re.sub(r"(?<=published within )\S+", f"{wait:g}", str(error)))
 
 
 def _server_rank(root: Node, comm: Comm | None, given: int | None) -> int:

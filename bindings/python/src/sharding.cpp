@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <meshcomms/extend.h>
 #include <pybind11/stl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -239,6 +240,22 @@ static void reshard(Comm &comm, const Plan &plan, const std::vector<const Parts 
     run_interruptibly(job, [&](const char *reason) { mc_comm_abort(comm.handle, reason); }).check();
 }
 
+// Appends the ranks that have failed to `failed`, and raises the error of the first.
+static void agree(Comm &comm, const std::string &operation, uint64_t status,
+                  const std::string &reason, double timeout, py::list failed) {
+    Resource::Guard guard(comm, operation.c_str());
+    std::vector<mc_vote> votes(mc_size(comm.handle));
+    auto job = [&] {
+        return outcome_of(mc_agree(comm.handle, operation.c_str(), {status, {}}, reason.c_str(),
+                                   votes.data(), timeout));
+    };
+    auto ending = run_interruptibly(job, [&](const char *why) { mc_comm_abort(comm.handle, why); });
+    for (size_t rank = 0; rank < votes.size(); rank++)
+        if (votes[rank].status != MC_OK)
+            failed.append(rank);
+    ending.check();
+}
+
 // Only a hint, so a refusal does not matter.
 static void advise_huge_pages(uintptr_t address, size_t bytes) {
     const size_t lead = -address % sysconf(_SC_PAGESIZE);
@@ -272,7 +289,7 @@ void bind_sharding(py::module_ &module, CommClass &comm) {
         .def("preview", preview)
         .def("advise_huge_pages", advise_huge_pages)
         .def("allocate_private", allocate_private);
-    comm.def("plan", plan_on).def("reshard", reshard);
+    comm.def("plan", plan_on).def("reshard", reshard).def("agree", agree);
 }
 
 } // namespace meshcomms::python

@@ -108,3 +108,31 @@ def test_a_folder_of_torchs_own_checkpoints_is_named(tmp_path):
     dcp.save({"w": torch.ones(2)}, checkpoint_id=tmp_path)
     with pytest.raises(NotSupportedError, match="torch.distributed.checkpoint"):
         checkpoint.exists(tmp_path)
+
+
+def test_an_export_is_of_one_model_with_its_own_names(tmp_path):
+    def make(**options):
+        sizes = {"vocab_size": 16, "hidden_size": 8, "intermediate_size": 8}
+        config = transformers.LlamaConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
+        config.update(options)
+        return LlamaForCausalLM(config)
+
+    normed, odd = make(), make(callback=object())
+    torch.nn.utils.parametrizations.weight_norm(normed.lm_head)
+    pair = torch.nn.ModuleDict({"teacher": make(), "student": make(rms_norm_eps=0.5)})
+    average = torch.optim.swa_utils.AveragedModel(make())
+    checkpoint.save(
+        {"pair": pair, "average": average, "normed": normed, "odd": odd}, tmp_path / "a"
+    )
+    for part, model in ("pair.student", pair["student"]), ("average.module", average.module):
+        checkpoint.export(tmp_path / "a", part, tmp_path / part)
+        assert_same(exported := AutoModelForCausalLM.from_pretrained(tmp_path / part), model)
+        assert exported.config.rms_norm_eps == model.config.rms_norm_eps
+    for part, words in [
+        ("average", 'export the part "average.module"'),
+        ("normed", "its class does not name"),
+        ("odd", "not JSON"),
+    ]:
+        with pytest.raises(meshcomms.Error, match=words):
+            checkpoint.export(tmp_path / "a", part, tmp_path / "refused")
+    assert not (tmp_path / "refused").exists()

@@ -148,3 +148,64 @@ def test_quantized_weights_reach_a_server():
     with Publisher(trainer := quantized("Int8WeightOnlyConfig", 0)) as publisher:
         publisher.publish(1)
         assert_same(pulled(publisher, quantized("Int8WeightOnlyConfig", 1)), trainer)
+
+
+def test_a_model_is_followed_after_its_wrapper_is_gone():
+    wrapper = nn.Sequential(trainer := make())
+    with Publisher(trainer.state_dict()) as publisher:
+        del wrapper
+        offload(trainer)
+        step(trainer)
+        publisher.publish(1)
+        assert_same(pulled(publisher, make()), trainer)
+
+
+def test_a_state_dict_that_was_stale_from_the_start_is_refused_and_a_copy_is_not():
+    model = make()
+    stale, copied = model.state_dict(), copy.deepcopy(model.state_dict())
+    loss = model(torch.ones(2, 3)).sum()
+    offload(model)
+    with pytest.raises(InvalidArgumentError, match='"0.weight".*has left its memory'):
+        Publisher(stale)
+    Publisher(copied).close()
+    loss.backward()  # it would fail if the search had left a trace in torch's counts of writes
+
+
+def test_the_state_dict_of_a_model_that_was_built_anew_is_refused():
+    class Model(nn.Linear):
+        pass
+
+    model = Model(2, 2)
+    with Publisher(model.state_dict()) as publisher:
+        model = Model(2, 2)
+        with pytest.raises(InvalidArgumentError, match="its model is gone, and there is a new one"):
+            publisher.publish(1)
+        del model
+        publisher.publish(1)
+
+
+def test_a_module_pulls_a_part_only_if_asked_to_or_if_other_servers_take_the_rest():
+    def serve(comm):
+        stage = nn.ModuleDict({(name := str(comm.get_rank())): make()[int(name)]})
+        with Subscriber(publisher.address, stage, comm) as subscriber:
+            subscriber.pull()
+        assert_same(stage[name], trainer[int(name)])
+
+    with Publisher(trainer := make()) as publisher:
+        publisher.publish(1)
+        with pytest.raises(MismatchError, match='no room for "1.bias".*partial=True'):
+            Subscriber(publisher.address, make()[:1])
+        with Subscriber(publisher.address, part := make()[:1], partial=True) as subscriber:
+            subscriber.pull()
+        assert_same(part, trainer[:1])
+        on_ranks(2, serve)
+
+
+def test_a_model_from_inference_mode_is_filled(tmp_path):
+    with torch.inference_mode():
+        first, second = make(), make()
+    meshcomms.checkpoint.save(trainer := make(), tmp_path)
+    assert_same(meshcomms.checkpoint.load(first, tmp_path), trainer)
+    with Publisher(trainer) as publisher:
+        publisher.publish(1)
+        assert_same(pulled(publisher, second), trainer)

@@ -101,6 +101,49 @@ def test_an_object_gets_its_state_however_that_has_grown(tmp_path, saved, fresh)
     assert_same(checkpoint.load({"object": Holder(fresh)}, tmp_path)["object"].state, saved)
 
 
+def test_names_survive_a_read_and_are_never_guessed(tmp_path):
+    def make(order):
+        model = attention(order)
+        return model, torch.optim.Adam(model.parameters())
+
+    checkpoint.save({"optimizer": stepped(*(saved := make("qk")))}, tmp_path / "first")
+    checkpoint.save(checkpoint.read(tmp_path / "first"), tmp_path / "second")
+    actor, critic = make("kq"), make("qk")
+    with pytest.raises(MismatchError, match="which parameter is which .pass the optimizer itself"):
+        checkpoint.load({"optimizer": actor[1].state_dict()}, tmp_path / "second")
+    for each in actor, critic:
+        checkpoint.load({"optimizer": each[1]}, tmp_path / "second")
+        assert_same(moments(*each), moments(*saved))
+
+
+def test_an_optimizer_gets_state_of_no_parameter_and_refuses_another_kinds(tmp_path):
+    model = attention("qk")
+    saved = stepped(model, torch.optim.SGD(model.parameters(), momentum=0.5))
+    saved.state["count"] = torch.ones(1)
+    checkpoint.save({"optimizer": saved}, tmp_path)
+    loaded = checkpoint.load({"optimizer": torch.optim.SGD(model.parameters())}, tmp_path)
+    assert_same(loaded["optimizer"], saved)
+    with pytest.raises(MismatchError, match="another kind of optimizer, with no 'betas'"):
+        checkpoint.load({"optimizer": torch.optim.AdamW(model.parameters())}, tmp_path)
+
+
+def test_the_placeholders_of_a_new_object_are_replaced_and_not_written_to(tmp_path):
+    def state(best, pair, row):
+        return {"object": Holder({"best": best, "pair": pair, "row": row})}
+
+    saved = state(torch.tensor(3.0), [np.ones(1), np.zeros(1)], torch.arange(2.0))
+    checkpoint.save(saved, tmp_path)
+    fresh = state(constant := torch.tensor(np.inf), [np.zeros(1)] * 2, torch.zeros(1).expand(2))
+    assert_same(checkpoint.load(fresh, tmp_path), saved)
+    assert constant == np.inf
+
+
+def test_a_wrapper_on_one_side_is_named_as_the_cause(tmp_path):
+    checkpoint.save(nn.ModuleDict({"module": stack(1)}), tmp_path)
+    with pytest.raises(MismatchError, match='"0.bias".*"module.0.bias" .DDP and torch.compile'):
+        checkpoint.load(stack(1), tmp_path)
+
+
 def stack(depth):
     return nn.Sequential(*(nn.Linear(2, 2) for _ in range(depth)))
 

@@ -193,7 +193,7 @@ def test_tensor_parallel_groups_are_stored_once_unless_they_differ(rank, size, t
         assert_same(checkpoint.load(layers(range(2), 1), tmp_path / "same"), layers(range(2)))
         checkpoint.save(make(rank // 2), tmp_path / "apart", comm)
         assert_same(checkpoint.load(make(7), tmp_path / "apart", comm), make(rank // 2))
-        with pytest.raises(MismatchError, match="per_rank"):
+        with pytest.raises(MismatchError, match="layer0.*as it was saved"):
             checkpoint.load(layers(range(2)), tmp_path / "apart")
 
 
@@ -227,3 +227,61 @@ def test_every_dtensor_that_torch_makes_comes_back(rank, size, tmp_path):
         checkpoint.save(drifted(rank), tmp_path, comm)
         assert_same(checkpoint.load(drifted(7), tmp_path, comm), drifted(rank))
     dist.barrier()
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_rank_whose_parameter_has_had_no_gradient_gets_no_moments(tmp_path, size):
+    def body(comm):
+        rank = comm.get_rank()
+        checkpoint.save(saved := trained(layers([0], rank), rank), tmp_path, comm)
+        assert_same(checkpoint.load(trained(layers([0], 9), 1), tmp_path, comm), saved)
+
+    on_ranks(size, body)
+    first = checkpoint.load(trained(layers([0], 9), 1), tmp_path, per_rank="first")
+    assert_same(first, trained(layers([0]), 0))
+
+
+@jobs.job(size=4)
+def test_stages_with_the_same_names_and_empty_shards_resume(rank, size, tmp_path):
+    def make(seed, steps):
+        torch.manual_seed(seed)
+        return trained(fully_shard(nn.Linear(2, 1), mesh=mesh["data"]), steps)
+
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("stages", "data"))
+    with meshcomms.new_comm() as comm:
+        checkpoint.save(saved := make(rank // 2, 1), tmp_path, comm)
+        assert_same(whole(checkpoint.load(make(5, 0), tmp_path, comm)), whole(saved))
+
+
+@jobs.job(size=2)
+def test_parameters_that_fsdp2_has_gathered_are_not_taken_for_the_models(rank, size, tmp_path):
+    def make(numbers, seed, steps):
+        model = layers(numbers, seed)
+        state = trained(fully_shard(nn.Sequential(model), mesh=mesh), steps)
+        state["model"].unshard()
+        return state
+
+    mesh = init_device_mesh("cpu", (2,))
+    with meshcomms.new_comm() as comm:
+        saved, fresh = make([0, 1], 0, 1), make([1, 0], 5, 0)
+        checkpoint.save({"optimizer": saved["optimizer"]}, tmp_path / "optimizer", comm)
+        checkpoint.save(saved["model"], tmp_path / "model", comm)
+        checkpoint.load({"optimizer": fresh["optimizer"]}, tmp_path / "optimizer", comm)
+        fresh["model"].unshard()
+        checkpoint.load(dict(fresh["model"].named_parameters()), tmp_path / "model", comm)
+    fresh["model"].reshard()
+    assert_same(sorted(whole(fresh).items()), sorted(whole(saved).items()))
+
+
+@jobs.job(size=2)
+def test_with_no_communicator_a_rank_loads_its_own_and_replaces_no_others(rank, size, tmp_path):
+    with meshcomms.new_comm() as comm:
+        checkpoint.save({"position": rank}, tmp_path / "all", comm)
+    assert checkpoint.load({"position": None}, tmp_path / "all") == {"position": rank}
+    for _ in range(2 * (rank == 0)):
+        checkpoint.save({"position": rank}, tmp_path / "alone", step=1)
+    dist.barrier()
+    if rank == 1:
+        with pytest.raises(InvalidArgumentError, match="rank 0 of 2 has saved alone .pass `comm`"):
+            checkpoint.save({"position": rank}, tmp_path / "alone", step=1)
+    assert checkpoint.read(tmp_path / "alone") == {"position": 0}

@@ -51,7 +51,9 @@ def test_ctrl_c_ends_a_call_and_tells_the_peers(path, call):
 @pytest.mark.parametrize("handler", [signal.default_int_handler, lambda *_: sys.exit()])
 def test_ctrl_c_ends_a_reshard_that_a_rank_has_stalled_in(handler):
     first, second = meshcomms.new_local_comms(2)
-    second.all_reduce(bytearray(1), meshcomms.ReduceOp.MAX, True)  # only the roll call
+    # Rank 1 takes part only in what Python agrees on before the library's call.
+    second.all_gather_single(np.zeros(2, np.int32), np.full(1, -1, np.int32), True)
+    second.all_reduce(np.zeros(4, np.uint64), meshcomms.ReduceOp.BOR, True)
     rows = meshcomms.sharding.PmapSharding(range(2))
     with pytest.raises((KeyboardInterrupt, SystemExit)) as caught, signalled(handler):
         first.reshard({"w": np.zeros(4)}, rows)

@@ -4,10 +4,12 @@ They are torch's where torch has the type. NumPy's others are "numpy:" and what 
 """
 
 import ast
+import contextlib
 import importlib
 import importlib.util
 import math
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from .. import _native
@@ -32,6 +34,12 @@ def is_tensor(value: object) -> bool:
 def is_ndarray(value: object) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(value, numpy.ndarray)
+
+
+def writing(arrays: Iterable[object]) -> contextlib.AbstractContextManager[Any]:
+    """Torch writes to tensors that were made in inference mode only in that mode."""
+    is_needed = any(is_tensor(each) and each.is_inference() for each in arrays)  # type: ignore[attr-defined]
+    return sys.modules["torch"].inference_mode() if is_needed else contextlib.nullcontext()
 
 
 def library_of(array: Any) -> str:

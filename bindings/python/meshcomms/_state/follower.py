@@ -1,24 +1,27 @@
 """Keeps a state dict that is used again and again in step with the model that it came from."""
 
 import contextlib
-import sys
 import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ..errors import InvalidArgumentError
 from ..sharding import ShardedArray
 from ..sharding._dtensor import is_dtensor
 from .arrays import identity_of, storage_of
 from .elements import is_ndarray, is_tensor
-from .owners import Owners, Place, may_be_a_modules, places_in, root_modules, shares_storage
+from .owners import Owners, Place, drop_gathered, places_in, root_modules, shares_storage
 
 _CURE = "pass the module itself, or a new state dict"
 
 
+# The modules around a tensor, from the outermost in: each with its class, and the path from it.
+_Chain: TypeAlias = list[tuple["weakref.ref[Any]", type, str]]
+
+
 class _Origin(NamedTuple):
     tensor: "weakref.ref[Any]"
-    places: list[tuple["weakref.ref[Any]", str]]  # roots, and paths in them
+    places: list[_Chain]
     is_whole: bool  # it is the module's tensor, and not some view of that
     is_buffer: bool
     was_shared: bool  # its memory, with some other tensor
@@ -31,12 +34,28 @@ def _tensor_behind(array: Any) -> Any:
     return array if is_tensor(array) else None
 
 
-def _reshard(root: Any) -> None:
-    """FSDP2 would otherwise go on computing with parameters that it has gathered earlier."""
-    fsdp = sys.modules.get("torch.distributed.fsdp")
-    for module in root.modules() if fsdp else ():
-        if isinstance(module, fsdp.FSDPModule):  # type: ignore[union-attr]
-            module.reshard()
+def _chain_of(place: Place) -> _Chain:
+    module, chain, parts = place.root, [], place.path.split(".")
+    for depth, part in enumerate(parts):
+        chain.append((weakref.ref(module), type(module), ".".join(parts[depth:])))
+        module = module._modules.get(part)
+    return chain
+
+
+def _outermost(chain: _Chain) -> tuple[Any, str] | None:
+    """A wrapper may be dropped while the model in it lives on."""
+    return next(((each, path) for ref, _, path in chain if (each := ref()) is not None), None)
+
+
+def _is_rebuilt(chains: list[_Chain]) -> bool:
+    """Whether another model of its class has taken the place of one that is gone."""
+    return any(
+        place.path == path
+        for _, kind, path in (chain[0] for chain in chains)
+        for root in root_modules()
+        if type(root) is kind
+        for place in places_in(root)
+    )
 
 
 class Follower:
@@ -47,7 +66,6 @@ class Follower:
         self._ownerless: set[str] = set()  # names for which a search has found nothing
         self._present: dict[int, dict[str, Any]] = {}  # for one call: by roots' ids, and paths
         self._owners: Owners | None = None  # for one call
-        self._has_resharded = False
         self.buffers: set[str] = set()
 
     @contextlib.contextmanager
@@ -58,23 +76,17 @@ class Follower:
         try:
             yield
         finally:
-            self._present, self._owners, self._has_resharded = {}, None, False
+            self._present, self._owners = {}, None
 
     def _search(self, name: str, tensor: Any) -> list[Place]:
         if self._owners is None:
-            roots = {
-                id(root()): root() for each in self._origins.values() for root, _ in each.places
-            }
-            self._owners = Owners(root for root in roots.values() if root is not None)
+            chains = (chain for each in self._origins.values() for chain in each.places)
+            roots = {id(root): root for root, _ in filter(None, map(_outermost, chains))}
+            self._owners = Owners(roots.values())
         may_search = name not in self._ownerless
         places = self._owners.of(tensor, may_search)
-        if not places and may_search and is_dtensor(tensor) and not self._has_resharded:
-            # While FSDP2 has a module's parameters gathered, it hides their shards.
-            self._has_resharded = may_be_a_modules(tensor)
-            for root in (roots_ := root_modules() if self._has_resharded else []):
-                _reshard(root)
-            self._owners = Owners(roots_) if roots_ else self._owners
-            places = self._owners.of(tensor, False)
+        if not places and may_search and (left := self._owners.left_by(tensor)):
+            raise InvalidArgumentError(f"the model's {left.path!r} has left its memory ({_CURE})")
         if not places:
             self._ownerless.add(name)
         return places
@@ -85,7 +97,7 @@ class Follower:
             places = self._search(name, tensor)
             origin = self._origins[id(tensor)] = _Origin(
                 weakref.ref(tensor),
-                [(weakref.ref(place.root), place.path) for place in places],
+                list(map(_chain_of, places)),
                 bool(places)
                 and identity_of(places[0].tensor) == identity_of(tensor)
                 and (places[0].tensor.shape, is_dtensor(places[0].tensor))
@@ -97,7 +109,7 @@ class Follower:
 
     def _tensors_of(self, root: Any) -> dict[str, Any]:
         if id(root) not in self._present:
-            _reshard(root)
+            drop_gathered(root)
             self._present[id(root)] = {place.path: place.tensor for place in places_in(root)}
         return self._present[id(root)]
 
@@ -109,11 +121,12 @@ class Follower:
             raise InvalidArgumentError(
                 f"the tensor that it came from has left its memory ({_CURE})"
             )
-        found = [
-            (path, self._tensors_of(r).get(path))
-            for root, path in origin.places
-            if (r := root()) is not None
-        ]
+        alive = list(filter(None, map(_outermost, origin.places)))
+        if origin.places and not alive:
+            if _is_rebuilt(origin.places):
+                raise InvalidArgumentError(f"its model is gone, and there is a new one ({_CURE})")
+            self._origins[id(tensor)] = origin._replace(places=[], was_shared=False)
+        found = [(path, self._tensors_of(root).get(path)) for root, path in alive]
         # Of tied tensors that have come apart, the name says which is meant.
         found = [
             each

@@ -1,5 +1,6 @@
 """A torch optimizer's state by its parameters' names, where torch has their positions."""
 
+import collections
 import itertools
 import sys
 import weakref
@@ -12,6 +13,7 @@ from .elements import is_tensor
 from .owners import Owners, instances_of, without_wrappers
 
 _MEMBERSHIP = "params", "param_names"
+_OTHER_STATE = "other_state"  # what an optimizer keeps in its state for no parameter
 
 
 class Parameter(NamedTuple):
@@ -39,7 +41,8 @@ def is_state_dict(value: Any) -> bool:
     lists = [group.get("params") if isinstance(group, dict) else None for group in groups]
     if not all(isinstance(own, list) and all(type(each) is int for each in own) for own in lists):
         return False
-    return bool(value["state"].keys() <= {each for own in lists for each in own})  # type: ignore[union-attr]
+    numbers = {each for own in lists for each in own}  # type: ignore[union-attr]
+    return all(key in numbers or type(key) is str for key in value["state"])
 
 
 # Searching all of the process takes a while, so what it finds is kept.
@@ -96,6 +99,10 @@ class Optimizer:
 
     def name_parameters(self, entries: Mapping[Hashable, str], owners: Owners) -> None:
         """`entries` names the state's tensors by their identities."""
+        known = getattr(self.state_dict, "_parameters", ())
+        if self.optimizer is None and len(known) == len(self.numbers):
+            self.parameters = [Parameter(*fields) for fields in known]
+            return
         tensors = iter(self.tensors)
         found = []
         for number, group in enumerate(self.state_dict["param_groups"]):
@@ -116,10 +123,15 @@ class Optimizer:
         """The state dict as it is stored."""
         state = self.state_dict["state"]
         pairs = zip(self.parameters, self.numbers, strict=True)
-        return self.state_dict | {
-            "state": {each.key: state[number] for each, number in pairs if number in state},
-            "param_groups": without_members(self.state_dict["param_groups"]),
-        }
+        others = {key: each for key, each in state.items() if type(key) is str}
+        return (
+            dict(self.state_dict)
+            | ({_OTHER_STATE: others} if others else {})
+            | {
+                "state": {each.key: state[number] for each, number in pairs if number in state},
+                "param_groups": without_members(self.state_dict["param_groups"]),
+            }
+        )
 
     def by_position(self, named: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
         """The way back, from a state that has these keys for the parameters."""
@@ -127,8 +139,9 @@ class Optimizer:
         groups = zip(
             without_members(named["param_groups"]), self.state_dict["param_groups"], strict=True
         )
-        return named | {
-            "state": {n: named["state"][key] for key, n in pairs if key in named["state"]},
+        state = {n: named["state"][key] for key, n in pairs if key in named["state"]}
+        return {key: each for key, each in named.items() if key != _OTHER_STATE} | {
+            "state": state | named.get(_OTHER_STATE, {}),
             "param_groups": [
                 new | {key: old[key] for key in _MEMBERSHIP if key in old} for new, old in groups
             ],
@@ -166,6 +179,13 @@ def stand_in(parameters: Sequence[Parameter], groups: int) -> Optimizer:
     return Optimizer({"state": {}, "param_groups": lists}, None)
 
 
+def with_names(state_dict: dict[str, Any], parameters: Sequence[Parameter]) -> dict[str, Any]:
+    """The names become an attribute, like torch's _metadata, so that another save keeps them."""
+    named = collections.OrderedDict(state_dict)
+    named._parameters = list(map(list, parameters))  # type: ignore[attr-defined]
+    return named
+
+
 def _by_names(own: Sequence[Parameter], stored: Sequence[Parameter], field: str) -> Any:
     """The stored one for each, or the first name that is missing, or None if names do not tell."""
     wanted = [getattr(each, field) for each in own]
@@ -174,6 +194,18 @@ def _by_names(own: Sequence[Parameter], stored: Sequence[Parameter], field: str)
         return None
     missing = [name for name in wanted if name not in theirs]
     return missing[0] if missing else [theirs[name] for name in wanted]
+
+
+def check_positions(own: Optimizer, stored: Sequence[Parameter]) -> None:
+    """A state dict whose optimizer is not known has only positions, which may be others now."""
+    if own.optimizer is not None or own.parameters[:1] and own.parameters[0].own_name:
+        return
+    shapes = [tuple(each.shape) for each in stored if each.own_name and each.shape is not None]
+    if len(set(shapes)) < len(shapes):
+        raise MismatchError(
+            "it does not show which parameter is which (pass the optimizer itself, or give that "
+            "named parameters)"
+        )
 
 
 def match(own: Sequence[Parameter], stored: Sequence[Parameter]) -> list[Parameter]:

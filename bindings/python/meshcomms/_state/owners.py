@@ -1,10 +1,12 @@
 """Finds the module or optimizer that a state dict came from, which torch does not record."""
 
 import gc
+import itertools
 import sys
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ..sharding._dtensor import is_dtensor
 from .arrays import identity_of, innermost, storage_of
 
 _WRAPPERS = {"module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
@@ -65,6 +67,14 @@ def shares_storage(tensor: Any) -> bool:
     return bool(sys.modules["torch"]._C._storage_Use_Count(storage._cdata) > own)
 
 
+def drop_gathered(root: Any) -> None:
+    """While FSDP2 has parameters gathered, it hides their shards, and computes with the copies."""
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    for module in root.modules() if fsdp else ():
+        if isinstance(module, fsdp.FSDPModule):  # type: ignore[union-attr]
+            module.reshard()
+
+
 class Place(NamedTuple):
     root: Any
     path: str
@@ -87,7 +97,9 @@ class Owners:
     def __init__(self, roots: Iterable[Any] = ()) -> None:
         self._by_storage: dict[int, list[Place]] = {}
         self._by_identity: dict[Hashable, list[Place]] = {}
-        self._has_searched = False
+        self._by_version: dict[Hashable, list[Place]] | None = None
+        self._has_searched = self._has_resharded = False
+        self._roots: list[Any] = []
         self._pending = list(roots)
 
     def _take_pending(self) -> None:
@@ -95,6 +107,7 @@ class Owners:
             for place in places_in(root):
                 self._by_storage.setdefault(storage_of(place.tensor), []).append(place)
                 self._by_identity.setdefault(identity_of(place.tensor), []).append(place)
+        self._roots += self._pending
         self._pending = []
 
     def of(self, tensor: Any, may_search: bool = True) -> list[Place]:
@@ -104,5 +117,33 @@ class Owners:
         if may_search and not self._has_searched and storage not in self._by_storage:
             self._has_searched, self._pending = True, root_modules()
             self._take_pending()
+        is_hidden = storage not in self._by_storage and is_dtensor(tensor)
+        if may_search and is_hidden and not self._has_resharded and may_be_a_modules(tensor):
+            self._has_resharded, self._pending = True, self._roots
+            self._by_storage, self._by_identity, self._roots = {}, {}, []
+            for root in self._pending:
+                drop_gathered(root)
+            self._take_pending()
         found = self._by_identity.get(identity_of(tensor))
         return found or (self._by_storage.get(storage, []) if storage else [])
+
+    def left_by(self, tensor: Any) -> Place | None:
+        """The parameter that it was detached from, if that has other memory by now.
+
+        The two still share torch's count of writes, so counting one for a moment finds it.
+        """
+        autograd = sys.modules["torch"].autograd
+        if tensor.is_inference() or not tensor._version:
+            return None
+        if self._by_version is None:
+            self._by_version = {}
+            for place in itertools.chain(*self._by_storage.values()):
+                if not place.tensor.is_inference():
+                    key = place.tensor.shape, place.tensor._version
+                    self._by_version.setdefault(key, []).append(place)
+        if not (alike := self._by_version.get((tensor.shape, tensor._version))):
+            return None
+        with autograd._unsafe_preserve_version_counter(tensor):
+            autograd.graph.increment_version(tensor)
+            alike = [each for each in alike if each.tensor._version == tensor._version]
+        return next((each for each in alike if each.tensor._version == tensor._version), None)

@@ -55,7 +55,7 @@ def _overlapping(leaves: Iterable[Leaf]) -> set[Leaf]:
     return {s.leaf for run in runs if len(run) > 1 and not _are_interleaved(run) for s in run}
 
 
-def _new_like(part: Any, dtype: Any = None) -> Any:
+def new_like(part: Any, dtype: Any = None) -> Any:
     if is_tensor(part) and dtype is None:
         return sys.modules["torch"].empty(part.shape, dtype=part.dtype, device=part.device)
     if dtype is None and not is_ndarray(part):
@@ -76,15 +76,16 @@ def _native_float(name: str) -> Any:
 def _assign(part: Any, data: Any) -> None:
     if not is_tensor(part):
         part[...] = data
-    elif is_tensor(data):
-        part.detach().copy_(data)
-    else:
+        return
+    if not is_tensor(data):
         native = data.astype(_native_float(elements.name_of(data.dtype)))
-        part.detach().copy_(sys.modules["torch"].from_numpy(native))
+        data = sys.modules["torch"].from_numpy(native)
+    with elements.writing([part]):
+        part.detach().copy_(data)
 
 
 def _copy_of(part: Any, data: Any) -> Any:
-    _assign(made := _new_like(part), data)
+    _assign(made := new_like(part), data)
     return made
 
 
@@ -145,7 +146,7 @@ class Targets:
                 continue
             with blaming(function, leaf.name):
                 array = leaf.sharded
-                parts = [_new_like(part, bridge) for part in array._samples()]
+                parts = [new_like(part, bridge) for part in array._samples()]
                 buffer = Leaf(leaf.name, of_known_shape(parts, array.shape, array.sharding))
                 buffer.borrow(array.sharding, True)
             buffer.use_first = leaf.use_first

@@ -12,7 +12,7 @@ from ..errors import InvalidArgumentError
 from ..sharding._arrays import blame, name_within, quoted
 from . import containers, optimizers, subclasses
 from .arrays import Leaf, identity_of, is_array
-from .elements import is_tensor
+from .elements import is_tensor, writing
 from .owners import Owners, is_module
 from .values import check_depth
 
@@ -215,7 +215,8 @@ def _can_encode(text: str) -> bool:
 
 def give(node: Node, state: Any, keeps_types: bool = True) -> Any:
     """Hands an object its state, and returns the object."""
-    node.detail(state)
+    with writing(leaf.array for leaf in node.leaves()):
+        node.detail(state)
     if keeps_types and node.inner.form is Form.OPTIMIZER and node.inner.detail.optimizer:
         node.inner.detail.keep_types(state)
     return node.value

@@ -11,16 +11,20 @@ from typing import Any, NamedTuple, TypeAlias
 from .._native import DTYPES
 from .._state import containers, elements, optimizers, subclasses
 from .._state.arrays import Leaf, is_sharded
+from .._state.owners import may_be_a_modules
+from .._state.targets import new_like
 from .._state.tree import Form, Node, Reader, give
 from ..errors import Error, MismatchError, NotFoundError, NotSupportedError
 from ..sharding._arrays import blame, name_within
 from ..sharding._dtensor import is_dtensor
-from ._optimizers import check_shapes, stored_parameters
+from ._optimizers import check_options, check_shapes, keys_with_state, stored_parameters
 from ._records import NESTED, REPLICATED_DTENSOR, VALUE, Record
 from ._stored import ARRAY, ArrayCopy, Stored, merged
 
 # Gives what takes a node's place, once the arrays have arrived.
 Promise: TypeAlias = Callable[[], Any]
+
+_MAX_REPLACED_BYTES = 1 << 16
 
 OMITTED = object()  # for an entry that is to be kept, where there is none
 
@@ -30,6 +34,10 @@ class Scope(NamedTuple):
     is_free: bool = False  # what is stored may take the place of what is there
     replaces: bool = False  # entries that were not saved are dropped, and not an error
     parameter: Any = None  # whose state this is
+
+
+def _kind_of(array: Any) -> str:
+    return f"{type(array)} {array.dtype} {array.shape} {getattr(array, 'device', '')}"
 
 
 def _keep(node: Node | None) -> Promise:
@@ -96,6 +104,18 @@ class Filler:
             return False
         return scope.replaces or not any(map(self._is_a_modules, [node, *node.children.values()]))
 
+    def _is_worth_replacing(self, node: Node) -> bool:
+        """A new object's small arrays may be placeholders that it shares, such as a constant."""
+        array = node.value
+        is_plain = type(array).__name__ in ("Tensor", "ndarray")
+        if not is_plain or array.nbytes > _MAX_REPLACED_BYTES:
+            return False
+        if not elements.is_tensor(array):
+            return True
+        return not array.requires_grad and not (
+            may_be_a_modules(array) and self._is_a_modules(node)
+        )
+
     def _stands_for_a_module(self, scope: Scope) -> bool:
         """Such an object's names may move between ranks, as a pipeline's stages do."""
         owner = scope.owner
@@ -138,12 +158,12 @@ class Filler:
         value = self._stored.decode(copy.text, node and node.value)
         return lambda: value
 
-    def _choose_array(self, leaf: Leaf, copies: list[ArrayCopy]) -> ArrayCopy | None:
+    def _choose_array(self, leaf: Leaf, copies: list[ArrayCopy], like: Any) -> ArrayCopy | None:
         stored = self._stored
         if (own := stored.own(copies)) is not None:
             return own
         # A rank that has no elements of it has saved no copy. The library checks the others.
-        if is_sharded(leaf.array) and stored.ranks == stored.saving_ranks:
+        if is_sharded(like) and stored.ranks == stored.saving_ranks:
             return copies[0]
         places = self._reader.owners.of(leaf.array) if elements.is_tensor(leaf.array) else []
         is_buffer = copies[0].use_first or bool(places) and all(each.is_buffer for each in places)
@@ -159,11 +179,17 @@ class Filler:
     def _array(self, leaf: Leaf, noted: str | None, node: Node, scope: Scope) -> Promise:
         self.taken.add(leaf.name)
         if copies := self._stored.arrays.get(leaf.name):
-            if (copy := self._choose_array(leaf, copies)) is None:
+            if (copy := self._choose_array(leaf, copies, leaf.array)) is None:
                 return _keep(node)
             may_differ = scope.is_free and leaf is node.detail
             if may_differ and not self._fits(leaf.array, copy) and self._is_free(node, scope):
                 return self._new_array(leaf.name, noted, scope)
+            if may_differ and scope.parameter is None and self._is_worth_replacing(node):
+                made = self._made.setdefault(
+                    (copy.same_as or leaf.name, _kind_of(leaf.array)), new_like(leaf.array)
+                )
+                node = Node(Form.ARRAY, node.name, made)
+                leaf.array = made
             is_bytes = elements.name_of(getattr(leaf.array, "dtype", None)) == "uint8"
             if is_bytes and elements.is_only_safetensors(copy.element):
                 leaf.element = copy.element
@@ -172,8 +198,9 @@ class Filler:
 
     def _new_array(self, name: str, noted: str | None, scope: Scope) -> Promise:
         leaf, copies = Leaf(name, None), self._stored.arrays[name]
+        like = scope.parameter if noted and noted.isupper() else None
         self.taken.add(name)
-        if (copy := self._choose_array(leaf, copies)) is None:
+        if (copy := self._choose_array(leaf, copies, like)) is None:
             return _keep(None)
         key = copy.same_as or name, noted
         if key not in self._made:
@@ -376,19 +403,24 @@ class Filler:
                 raise MismatchError(
                     f"it has {count} groups of parameters, and was saved with {groups}"
                 )
+            check_options(stored, name, own.optimizer)
+            optimizers.check_positions(own, parameters)
             parameters = optimizers.match(own.parameters, parameters)
             self.wholes.append(node)
         within = Scope(node or scope.owner, is_free=True, replaces=True)
         # A state that holds no tensor is one value.
-        copies = stored.texts.get(state_name, [])
+        is_nested = stored.own_record(name) is not None and forms.get("state") == NESTED
+        copies = [] if is_nested else stored.texts.get(state_name, [])
         plain: dict[str, Any] = {}
         for copy in [own_copy] if (own_copy := stored.own(copies)) else copies[::-1]:
             plain |= {str(key): each for key, each in stored.decode(copy.text, ()).items()}
         self.taken.add(state_name)
         states: dict[str, Promise] = {}
+        with_state = keys_with_state(stored, name, (each.key for each in parameters))
         for parameter, number, tensor in zip(parameters, own.numbers, own.tensors, strict=True):
             entry, existing = f"{state_name}.{parameter.key}", own.state_dict["state"].get(number)
-            if stored.form_of(entry, None) is None:
+            if parameter.key not in with_state:
+                self.taken.update([entry, *stored.beneath(entry)])
                 continue
             if (
                 parameter.shape is None
@@ -401,7 +433,11 @@ class Filler:
                 entry, None, template, within._replace(parameter=tensor)
             )
         templates = node.inner.children if node else {}
-        others = dict.fromkeys(templates) | forms | {"param_groups": forms.get("param_groups")}
+        others = (
+            dict.fromkeys(templates.keys() - {"other_state"})
+            | forms
+            | {"param_groups": forms.get("param_groups")}
+        )
         others.pop("state", None)
         entries = self._children(name, others, templates, within)
 
@@ -411,6 +447,8 @@ class Filler:
             if node is None and "param_groups" not in named:
                 return OMITTED
             whole = own.by_position(named, [each.key for each in parameters])
+            if node is None and stored.version > 1:
+                return optimizers.with_names(whole, parameters)
             if node is None or scope.owner is not None:
                 return whole
             node.value.update(whole)

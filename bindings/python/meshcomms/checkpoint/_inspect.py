@@ -31,7 +31,9 @@ def choices(function: str, step: int | None, **others: Any) -> _native.Choices:
     return chosen
 
 
-def _open(function: str, path: Path, step: int | None) -> "contextlib.closing[_native.Checkpoint]":
+def open_alone(
+    function: str, path: Path, step: int | None
+) -> "contextlib.closing[_native.Checkpoint]":
     return contextlib.closing(
         _native.Checkpoint(None, read_path(function, path), choices(function, step))
     )
@@ -39,7 +41,7 @@ def _open(function: str, path: Path, step: int | None) -> "contextlib.closing[_n
 
 def describe(path: Path, *, step: int | None = None) -> Contents:
     """What a checkpoint or a plain model holds, as its lowest rank had it. It reads no array."""
-    with _open("describe", path, step) as opened:
+    with open_alone("describe", path, step) as opened:
         stored = Stored(opened, read_path("describe", path))
     values = {name: copies[0].text for name, copies in stored.texts.items()}
     for name, text in values.items():
@@ -52,7 +54,7 @@ def describe(path: Path, *, step: int | None = None) -> Contents:
 def exists(path: Path, *, step: int | None = None) -> bool:
     """Whether there is a checkpoint or a plain model. Another tool's, or a damaged one, raises."""
     try:
-        with _open("exists", path, step):
+        with open_alone("exists", path, step):
             return True
     except NotFoundError:
         return False
@@ -76,6 +78,6 @@ def export(
     A Hugging Face model that was saved itself brings its configuration. With `use_first`, an array
     in which the ranks differed is the lowest rank's, as a module's buffers always are.
     """
-    with _open("export", path, step) as opened:
+    with open_alone("export", path, step) as opened:
         chosen = choices("export", None, use_first=bool(use_first))
         opened.export(read_path("export", os.fsdecode(part)), read_path("export", folder), chosen)

@@ -2,22 +2,25 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from .. import _native
 from .._arguments import Path, Timeout, natural, read_path
 from .._comm import Comm, native_comm
-from .._state.arrays import borrowing, lend_all
+from .._state.arrays import borrowing, identity_of, lend_all
+from .._state.elements import is_tensor
+from .._state.follower import Follower
 from .._state.owners import is_module
 from .._state.targets import Source, Targets, borrow_targets
 from .._state.tree import Node, Reader, check_state
 from .._state.world import World, lists_torch_ranks, torch_place
 from ..errors import InvalidArgumentError, MismatchError
 from ..sharding import ShardedArray
+from ..sharding._agreement import Agreement, anyone
 from ..sharding._arrays import quoted
 from ..sharding._dtensor import is_dtensor
-from ..sharding._roll_call import RollCall, anyone
 from ..sharding._values import MAX_RANK
 from ._fill import OMITTED, Filler, Scope
 from ._inspect import choices
@@ -25,6 +28,14 @@ from ._stored import PerRank, Stored
 
 # A mapping, or an object with a state_dict.
 State: TypeAlias = Any
+
+
+def _sharded_if_gathered() -> Callable[[str, Any], Any] | None:
+    """What is written to a parameter that FSDP2 has gathered would be dropped with that copy."""
+    if "torch.distributed.fsdp" not in sys.modules:
+        return None
+    follow, kind = Follower(), sys.modules["torch"].nn.Parameter
+    return lambda name, array: follow(name, array) if isinstance(array, kind) else array
 
 
 def _place_of(
@@ -43,6 +54,8 @@ def _place_of(
         own, size = torch_place()
         return own if rank is None else rank, max(size, (rank or 0) + 1)
     ranks = {each for sharding in shardings for each in sharding.device_set}
+    if rank is None and not ranks and torch_place()[1] > 1:
+        return torch_place()
     if rank is None and len(ranks) > 1:
         message = f"load: this could be rank {min(ranks)} or {max(ranks)}; pass `comm` or `rank`"
         raise InvalidArgumentError(message)
@@ -74,11 +87,26 @@ def _left_over(node: Node, stored: Stored, taken: set[str], is_alone: bool) -> I
             yield name
 
 
+def _absent(filler: Filler, stored: Stored) -> set[str]:
+    """The arrays that are stored under none of their names."""
+    names: dict[Any, set[str]] = {}
+    for leaf in filler.leaves:
+        key = identity_of(leaf.array) if is_tensor(leaf.array) else id(leaf.array)
+        names.setdefault(key, set()).add(leaf.name)
+    return {name for each in names.values() if each.isdisjoint(stored.arrays) for name in each}
+
+
 def _check_whole(filler: Filler, stored: Stored, taken: set[str], is_alone: bool) -> None:
     for node in filler.wholes:
         if left := list(_left_over(node, stored, taken, is_alone)):
             owner = quoted(node.name) if node.name else f"the {type(node.value).__name__}"
             more = f" and {len(left) - 1} more" if len(left) > 1 else ""
+            if absent := {leaf.name for leaf in node.leaves()} & _absent(filler, stored):
+                raise MismatchError(
+                    f"load: {owner} has names such as {quoted(min(absent))}, and {stored.place} "
+                    f"such as {quoted(left[0])} (DDP and torch.compile add to names: save and load "
+                    "the module within; from_pretrained renames some models' weights)"
+                )
             raise MismatchError(
                 f"load: {owner} has no room for {quoted(left[0])}{more}, which {stored.place} "
                 "holds (to load only a part, pass partial=True)"
@@ -99,14 +127,14 @@ def _load(
     rank: int | None,
     timeout: Timeout,
 ) -> Any:
-    handle, reader = native_comm("load", comm), Reader("load")
-    with RollCall(comm, "load", timeout) as call:
+    handle, reader = native_comm("load", comm), Reader("load", _sharded_if_gathered())
+    with Agreement(comm, "load", timeout) as call:
         if state is not OMITTED:
             check_state("load", state)
         folder = read_path("load", path)
         chosen = choices("load", step, timeout=call.seconds, cast=bool(cast))
     with contextlib.closing(_native.Checkpoint(handle, folder, chosen)) as opened:
-        with RollCall(comm, "load", timeout):
+        with Agreement(comm, "load", timeout):
             stored = Stored(opened, folder)
             root = None if state is OMITTED else reader.read_state(state)
             chosen.rank, chosen.ranks = _place_of(root, comm, rank, stored.saving_ranks)
@@ -114,7 +142,7 @@ def _load(
             filler = Filler("load", stored, reader, chosen.cast)
             filler.own_names = {node.name for node in root.walk()} if root else set()
         filler.claimed = _on_any_rank(comm, stored, filler.own_names, call.seconds)
-        with RollCall(comm, "load", timeout):
+        with Agreement(comm, "load", timeout):
             promise = filler.fill(name, None, root, Scope())
         taken = _on_any_rank(comm, stored, filler.taken, call.seconds)
 
@@ -123,7 +151,7 @@ def _load(
             copy = copies and (stored.own(copies) or copies[0])
             return Source(copy.same_as or name, copy.element) if copy else None
 
-        with RollCall(comm, "load", timeout) as last:
+        with Agreement(comm, "load", timeout) as last:
             if not partial:
                 _check_whole(filler, stored, taken, is_alone=comm is None)
             finish = borrow_targets("load", filler.leaves, chosen.rank)
@@ -135,10 +163,10 @@ def _load(
             last.flags = bool(buffers)
         if last.flags:
             opened.load(buffers, chosen)
-            with RollCall(comm, "load", timeout):
+            with Agreement(comm, "load", timeout):
                 targets.compare()
         opened.load(direct, chosen)
-    with RollCall(comm, "load", timeout):
+    with Agreement(comm, "load", timeout):
         targets.write()
         finish()
         return promise()
@@ -167,7 +195,7 @@ def load(
     the entry as it is.
 
     With `comm` this is a blocking collective, which fails on all ranks or none; without, `rank`
-    says whose shards and copies these are.
+    says whose shards and copies these are, and defaults to the rank in torch.distributed.
     """
     options = {"step": step, "cast": cast, "partial": partial, "per_rank": per_rank, "rank": rank}
     return _load(state, "", path, comm, timeout=timeout, **options)  # type: ignore[arg-type]

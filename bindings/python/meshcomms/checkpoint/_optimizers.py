@@ -1,11 +1,13 @@
 """What a checkpoint of either format says about an optimizer's parameters."""
 
 import itertools
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from .._state import optimizers
 from ..errors import MismatchError, NotFoundError
 from ..sharding._arrays import name_within, quoted
+from ._records import NESTED
 from ._stored import Stored
 
 
@@ -56,3 +58,54 @@ def check_shapes(stored: Stored, name: str, tensor: Any, existing: Any) -> None:
             f"{quoted(name)} has the shape {shapes[0]}, and its parameter {own[0]} (the "
             "parameters must be in the order of the save, which did not name them)"
         )
+
+
+def check_options(stored: Stored, name: str, optimizer: Any) -> None:
+    """Another kind of optimizer would fail only after the model has been written. Flags may be
+    missing, since torch adds some with each release, and gives them defaults."""
+    groups = name_within(name, "param_groups")
+    if copies := stored.texts.get(groups):
+        saved = set(stored.decode(copies[0].text, ())[0])
+    elif copies := stored.texts.get(f"{groups}.0"):
+        saved = set(stored.decode(copies[0].text, ()))
+    else:
+        saved = {each.split(".")[groups.count(".") + 2] for each in stored.beneath(f"{groups}.0")}
+    for key, default in getattr(optimizer, "defaults", {}).items():
+        if (
+            key not in saved
+            and key in optimizer.param_groups[0]
+            and default
+            and default is not True
+        ):
+            raise MismatchError(f"it was saved from another kind of optimizer, with no {key!r}")
+
+
+class _Presence(NamedTuple):
+    ranks: tuple[int, ...]
+    has_state: bool
+
+
+def keys_with_state(stored: Stored, name: str, keys: Iterable[str]) -> set[str]:
+    """Ranks may have parameters of one name, of which only some have had a gradient."""
+    state, holders = name_within(name, "state"), stored.ranks_by_record(name)
+    found = {key for key in keys if stored.form_of(f"{state}.{key}", None) is not None}
+    having: dict[str, set[int]] = {key: set() for key in found}
+    # A record lists no ranks if all who have one agree, so its parent says who those are.
+    nested = {r for ranks, each in holders if each.forms.get("state") == NESTED for r in ranks}
+    for ranks, record in stored.ranks_by_record(state):
+        for key in found & record.forms.keys():
+            having[key] |= ranks & nested
+    lacking: dict[str, set[int]] = {}
+    for ranks, record in holders:
+        for key in found.intersection(fields[0] for fields in record.kind.detail[1]):
+            if having[key] and not ranks <= having[key]:
+                lacking.setdefault(key, set()).update(ranks - having[key])
+    for key, ranks in lacking.items():
+        sides = [
+            _Presence(tuple(sorted(having[key])), True),
+            _Presence(tuple(sorted(ranks)), False),
+        ]
+        chosen = stored.choose(f"{state}.{key}", sorted(sides))
+        if chosen is None or not chosen.has_state:
+            found.remove(key)
+    return found

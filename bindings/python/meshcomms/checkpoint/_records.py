@@ -3,21 +3,19 @@
 Each container has a record of its own, so that ranks with different names share all others.
 """
 
-import copy
 import json
-import sys
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .._native import RESERVED_PREFIX
 from .._state import containers, elements, values
 from .._state.arrays import is_sharded
-from .._state.owners import is_module, without_wrappers
+from .._state.owners import is_module
 from .._state.tree import Form, Node
 from ..errors import DamagedError, InvalidArgumentError
 from ..sharding import ShardedArray
-from ..sharding._arrays import blaming, name_within, quoted
+from ..sharding._arrays import blaming, quoted
 from ..sharding._dtensor import is_dtensor
+from ._hugging_face import configurations
 
 PREFIX = RESERVED_PREFIX + "keys:"
 
@@ -61,26 +59,6 @@ def _record_of(node: Node, kind: containers.Kind) -> str:
     return json.dumps([*kind, list(node.children), "".join(map(_form_of, node.children.values()))])
 
 
-def _configurations(node: Node) -> Iterator[tuple[str, str]]:
-    """What save_pretrained would write beside the weights of a Hugging Face model."""
-    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
-    found = (each for each in node.value.named_modules() if isinstance(each[1], base))
-    path, model = next(found, ("", None))
-    # With adapters the weights have other names, and from_pretrained would make up those it lacks.
-    if model is None or any(".base_layer." in key for key in node.inner.children):
-        return
-    name = name_within(node.name, path) if without_wrappers(path) else node.name
-    config = copy.deepcopy(model.config)
-    classes = (each for each in type(model).__mro__ if not each.__module__.startswith("torch."))
-    config.architectures = [next(classes).__name__]
-    floats = (each.dtype for each in model.parameters() if each.is_floating_point())
-    if (dtype := next(floats, None)) is not None:
-        setattr(config, "dtype" if "dtype" in vars(config) else "torch_dtype", dtype)
-    yield f"{RESERVED_PREFIX}config.json:{name}", config.to_json_string()
-    if (generation := getattr(model, "generation_config", None)) is not None:
-        yield f"{RESERVED_PREFIX}generation_config.json:{name}", generation.to_json_string()
-
-
 def texts_of(root: Node) -> list[tuple[str, str]]:
     """The state's values, and the notes about it."""
     texts, kinds = [], {}
@@ -104,5 +82,5 @@ def texts_of(root: Node) -> list[tuple[str, str]]:
                 kind = kinds.get(node) or containers.kind_of(node.value)
                 texts.append((PREFIX + node.name, _record_of(node, kind)))
             elif is_module(node.value):
-                texts += _configurations(node)
+                texts += configurations(node)
     return texts

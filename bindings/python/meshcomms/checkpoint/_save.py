@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from .. import _native
 from .._arguments import Path, Timeout, natural, read_path
 from .._comm import Comm, native_comm
-from .._native import MAX_BLOCK_BYTES, SIGNAL_POLL_SECONDS
+from .._native import MAX_BLOCK_BYTES, RESERVED_PREFIX
 from .._state.arrays import (
     Leaf,
     Lent,
@@ -25,13 +24,16 @@ from .._state.arrays import (
     reduced,
 )
 from .._state.tree import Reader, check_state
+from .._state.waits import slices
 from .._state.world import World, torch_place
-from ..errors import InvalidArgumentError, TimeoutError
-from ..sharding._roll_call import RollCall
+from ..errors import Error, InvalidArgumentError, TimeoutError
+from ..sharding._agreement import Agreement
 from . import _exit
-from ._inspect import choices
+from ._inspect import choices, open_alone
 from ._load import State
 from ._records import texts_of
+
+_WRITER = RESERVED_PREFIX + "writer"
 
 
 def _read(state: State) -> tuple[list[Leaf], list[tuple[str, str]]]:
@@ -58,6 +60,24 @@ def _choose(
     return choices("save", step, keep=keep or 0, block_bytes=block, timeout=seconds)
 
 
+def _note_writer(folder: bytes, step: int | None, texts: list[tuple[str, str]]) -> None:
+    """Ranks that each save alone into one folder would replace each other's states."""
+    rank, size = torch_place()
+    if size < 2:
+        return
+    texts.append((_WRITER, f"{rank} of {size}"))
+    try:
+        with open_alone("save", folder, step) as opened:
+            earlier = next((text for name, _, text in opened.values() if name == _WRITER), "")
+    except Error:
+        return
+    if earlier.endswith(f" of {size}") and earlier != texts[-1][1]:
+        raise InvalidArgumentError(
+            f"save: this would replace what rank {earlier} has saved alone (pass `comm` for one "
+            "checkpoint of all ranks, or give each rank a folder)"
+        )
+
+
 @borrowing()
 def save(
     state: State,
@@ -76,10 +96,12 @@ def save(
     latest. `timeout` is how long the ranks wait for the slowest.
     """
     handle = native_comm("save", comm)
-    with RollCall(comm, "save", timeout, torch_place()[0]) as call:
+    with Agreement(comm, "save", timeout, torch_place()[0]) as call:
         folder, chosen = read_path("save", path), _choose(step, keep, block_bytes, call.seconds)
         leaves, texts = _read(state)
-    with RollCall(comm, "save", timeout):
+        if comm is None:
+            _note_writer(folder, step, texts)
+    with Agreement(comm, "save", timeout):
         arrays = _lend(leaves, World(comm.get_rank() if comm else 0, call.numbers))
     _native.save_checkpoint(handle, folder, arrays, texts, chosen)
 
@@ -96,13 +118,12 @@ class _Background:
         _exit.watch(self.close)
 
     def ends_within(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while True:
-            left = max(0.0, deadline - time.monotonic())
-            has_ended, failure = self.handle.wait(min(left, SIGNAL_POLL_SECONDS))
+        for length, is_last in slices(seconds):
+            has_ended, failure = self.handle.wait(length)
             self._failure = self._failure or failure
-            if has_ended or left <= SIGNAL_POLL_SECONDS:
-                return has_ended
+            if has_ended or is_last:
+                break
+        return has_ended
 
     def raise_failure(self, preamble: str = "") -> None:
         failure, self._failure = self._failure, None
@@ -139,8 +160,9 @@ class Saver:
     @borrowing()
     def __init__(self, comm: Comm | None = None, *, like: State = None) -> None:
         handle = native_comm("Saver", comm)
+        self._is_alone = comm is None
         self._unanswered = 0  # saves that the other ranks expect, and that have not been started
-        with RollCall(comm, "Saver", own_number=torch_place()[0]) as call:
+        with Agreement(comm, "Saver", own_number=torch_place()[0]) as call:
             self._world = World(comm.get_rank() if comm else 0, call.numbers)
             arrays = [] if like is None else _lend(_read(like)[0], self._world, as_if_reduced)
         self._background = _Background(_native.Saver(handle))
@@ -188,6 +210,8 @@ class Saver:
                 folder = read_path("save", path)
                 chosen = _choose(step, keep, block_bytes, _native.read_timeout("save", timeout))
                 leaves, texts = _read(state)
+                if self._is_alone:
+                    _note_writer(folder, step, texts)
                 arrays = _lend(leaves, self._world)
             except BaseException as error:
                 reason = str(error).removeprefix("save: ") or type(error).__name__

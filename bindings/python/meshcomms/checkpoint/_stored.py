@@ -150,6 +150,12 @@ class Stored:
     def all_records(self, name: str) -> list[Record]:
         return [_records.parse(each.text) for each in self._records.get(name, ())]
 
+    def ranks_by_record(self, name: str) -> list[tuple[set[int], Record]]:
+        return [
+            (set(each.ranks or range(self.saving_ranks)), _records.parse(each.text))
+            for each in self._records.get(name, ())
+        ]
+
     def choose_record(self, name: str) -> Record | None:
         chosen = self.choose(name, self._records[name])
         return chosen and _records.parse(chosen.text)

@@ -7,7 +7,7 @@ from typing import Any
 from .._arguments import Timeout, natural
 from .._base_comm import AnyComm
 from ..errors import InvalidArgumentError
-from ._roll_call import RollCall
+from ._agreement import Agreement
 from ._values import MAX_RANK, Ranks, ShapeLike, Value, most_common, nested, read_ranks, transposed
 
 
@@ -71,7 +71,7 @@ class Mesh(Value):
 
     def split(self, comm: AnyComm, *axes: str, timeout: Timeout = None) -> AnyComm | None:
         """A collective of all of `comm`: the communicator of this rank's `group`, if it has one."""
-        with RollCall(comm, "Mesh.split", timeout):
+        with Agreement(comm, "Mesh.split", timeout):
             group = self.group(comm.get_rank(), *axes)
             if not axes or max(self._ranks) >= comm.get_size():
                 message = f"Mesh.split: needs an axis, and a mesh of ranks below {comm.get_size()}"

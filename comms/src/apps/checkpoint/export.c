@@ -103,8 +103,15 @@ static const mc_checkpoint_text *config_of(const exporter *self, const char *fil
 /* from_pretrained would find none of its names, and only warn as it makes up the weights. */
 static mc_status check_part(const exporter *self) {
     static const char note[] = MC_RESERVED_PREFIX "config.json:";
-    const mc_checkpoint_text *value;
+    const mc_checkpoint_text *value = config_of(self, *config_files);
     size_t length = strlen(self->part);
+    for (; value; value = value->next)
+        if (!*value->text)
+            return mc_fail(MC_NOT_SUPPORTED,
+                           "%s has weights that its class does not name, or a configuration that "
+                           "is not JSON (merge its adapters or remove its parametrizations, and "
+                           "save it again)",
+                           mc_quote(self->part).text);
     for (size_t i = 0; (value = mc_checkpoint_text_at(self->checkpoint, i)); i++) {
         const char *model = mc_starts_with(value->name, note) ? value->name + strlen(note) : NULL;
         if (model && *model && mc_starts_with(model, self->part) &&

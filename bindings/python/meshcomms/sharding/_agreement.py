@@ -6,13 +6,12 @@ from .. import _native
 from .._arguments import Timeout
 from .._base_comm import BaseComm
 from .._ops import ReduceOp
-from ..errors import Error, InvalidArgumentError, from_status
+from ..errors import Error, InvalidArgumentError
 
-_REASON_BYTES = 2048
 _ALL_BITS = 2**64 - 1
 
 
-class RollCall:
+class Agreement:
     """A block that ends when every rank's has. If any rank's raises, all do, and `comm` is intact.
 
     It also moves the wait for late ranks out of the blocking call that follows, where only Ctrl-C
@@ -47,7 +46,7 @@ class RollCall:
             self.__exit__(type(failure), failure, None)
             raise failure
 
-    def __enter__(self) -> "RollCall":
+    def __enter__(self) -> "Agreement":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -62,24 +61,23 @@ class RollCall:
         has_failed, self.flags = votes[:2]
         self.digest = 0 if votes[2] & votes[3] else self.digest
         if has_failed:
-            culprits, status, reason = self._explain(comm, error)
-            if error is None:
-                place = f'{self._function} on "{comm.get_name()}"'
-                raise from_status(status, f"{place}: rank {culprits[0]}: {reason}", culprits)
-            if isinstance(error, Error):
-                error.culprits = culprits
+            self._share(comm, error)
 
-    def _explain(self, comm: BaseComm, error: BaseException | None) -> tuple[list[int], int, str]:
-        """The ranks that have failed, and how and why the first has."""
-        statuses = bytearray(comm.get_size())
+    def _share(self, comm: BaseComm, error: BaseException | None) -> None:
+        """Raises the first failure on the ranks that have none of their own."""
         status = error.status if isinstance(error, Error) else None
         own = 0 if error is None else status or InvalidArgumentError.status or 0
-        comm.all_gather_single(statuses, bytes([own]), timeout=self.seconds)
-        culprits = [rank for rank, each in enumerate(statuses) if each]
         text = str(error).removeprefix(f"{self._function}: ") or type(error).__name__
-        reason = bytearray(text.encode(errors="replace")[:_REASON_BYTES].ljust(_REASON_BYTES))
-        comm.broadcast(reason, culprits[0], timeout=self.seconds)
-        return culprits, statuses[culprits[0]], reason.decode(errors="replace").rstrip()
+        reason, culprits = text.encode(errors="replace"), list[int]()
+        try:
+            comm._handle.agree(self._function, own, reason, self.seconds, culprits)
+        except Error as first:
+            if not culprits:
+                raise
+            if isinstance(raised := first if error is None else error, Error):
+                raised.culprits = culprits
+            if error is None:
+                raise
 
 
 def anyone(comm: BaseComm | None, flags: bytearray, timeout: Timeout = None) -> bytearray:
