@@ -101,6 +101,8 @@ def test_a_damaged_binary_is_named_with_the_cure(compiler):
 def test_whatever_the_binary_depends_on_changes_its_name(tmp_path, monkeypatch):
     sources = shutil.copytree(_build.SOURCES, tmp_path / "csrc")
     monkeypatch.setattr(_build, "SOURCES", sources)
+    shared = shutil.copytree(_build.SHARED_SOURCES, tmp_path / "shared")
+    monkeypatch.setattr(_build, "SHARED_SOURCES", shared)
     paths = [_build.module_path()]
     for change in (
         lambda: monkeypatch.setattr(torch, "__version__", "9.9.9"),
@@ -108,6 +110,7 @@ def test_whatever_the_binary_depends_on_changes_its_name(tmp_path, monkeypatch):
         lambda: monkeypatch.setitem(sysconfig.get_config_vars(), "SOABI", "cpython-399"),
         lambda: monkeypatch.setattr(meshcomms, "get_library_dir", lambda: "/elsewhere"),
         lambda: (sources / "work.hpp").write_text("changed"),
+        lambda: (shared / "signals.hpp").write_text("changed"),
     ):
         change()
         paths.append(_build.module_path())

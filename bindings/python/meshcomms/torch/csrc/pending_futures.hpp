@@ -1,7 +1,7 @@
 // The futures that are pending, so that Ctrl-C and exit can end them.
 //
-// Torch's wait for a future, as in DDP's backward pass, ignores signals. The only way
-// to end that wait is to complete the future, by aborting its group.
+// Torch's wait for a future, as in DDP's backward pass, ignores signals. The only way to end that
+// wait is to complete the future, by aborting its group.
 #pragma once
 
 #include "communicator.hpp"
