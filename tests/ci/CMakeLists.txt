@@ -4,3 +4,10 @@ if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.21)
     ${CMAKE_CTEST_COMMAND} ${PROJECT_SOURCE_DIR}/scripts/skips $<TARGET_FILE:comms_test>)
   set_tests_properties(Skips.OnlyThoseOnTheListPass PROPERTIES LABELS tools)
 endif()
+
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(Python3_FOUND)
+  add_test(NAME Floors.EachBreachIsNamed
+    COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/floors_test.py)
+  set_tests_properties(Floors.EachBreachIsNamed PROPERTIES LABELS tools)
+endif()
