@@ -81,15 +81,15 @@ protected:
             std::memcpy(at[i], problem.inputs[i].data(), bytes);
 
         const void *in[] = {at[0], at[1], at[2]};
-        mc_reduce_args fold{};
-        fold.in = in;
-        fold.factors = problem.factors.data();
-        fold.inputs = static_cast<int>(problem.inputs.size());
-        fold.streaming = layout.streaming;
-        fold.count = layout.count;
-        fold.out = at[layout.out];
-        fold.copy = layout.copy == no_buffer ? nullptr : at[layout.copy];
-        kernels().reduce[problem.type][problem.op](&fold);
+        mc_reduce_args args{};
+        args.in = in;
+        args.factors = problem.factors.data();
+        args.inputs = static_cast<int>(problem.inputs.size());
+        args.streaming = layout.streaming;
+        args.count = layout.count;
+        args.out = at[layout.out];
+        args.copy = layout.copy == no_buffer ? nullptr : at[layout.copy];
+        kernels().reduce[problem.type][problem.op](&args);
 
         for (int i = 0; i < buffer_count; i++) {
             if (!buffers_[i].guards_are_intact())
@@ -97,7 +97,7 @@ protected:
             if (i == layout.out || i == layout.copy) {
                 if (auto result = problem.is_answer(at[i], layout.count); !result)
                     return result << ", in buffer " << i << " at offset " << layout.offsets[i];
-            } else if (i < fold.inputs &&
+            } else if (i < args.inputs &&
                        std::memcmp(at[i], problem.inputs[i].data(), bytes) != 0) {
                 return testing::AssertionFailure() << "changed input " << i;
             }

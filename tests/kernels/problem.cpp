@@ -69,7 +69,7 @@ Problem::Problem(mc_type type, mc_op op, const std::vector<Column> &columns,
             row[input] = columns[input][i];
             std::memcpy(&inputs[input][i * size], &row[input], size);
         }
-        answer.push_back(reference::fold(type, op, row, this->factors));
+        answer.push_back(reference::reduce(type, op, row, this->factors));
     }
 }
 
@@ -108,13 +108,13 @@ std::vector<char> Problem::solve(const mc_kernels &kernels) const {
     for (const auto &input : inputs)
         in.push_back(input.data());
     std::vector<char> result(inputs[0].size());
-    mc_reduce_args fold{};
-    fold.in = in.data();
-    fold.factors = op == MC_PREMUL_SUM ? factors.data() : nullptr;
-    fold.inputs = static_cast<int>(in.size());
-    fold.count = answer.size();
-    fold.out = result.data();
-    kernels.reduce[type][op](&fold);
+    mc_reduce_args args{};
+    args.in = in.data();
+    args.factors = op == MC_PREMUL_SUM ? factors.data() : nullptr;
+    args.inputs = static_cast<int>(in.size());
+    args.count = answer.size();
+    args.out = result.data();
+    kernels.reduce[type][op](&args);
     return result;
 }
 

@@ -172,8 +172,8 @@ bool same(mc_type type, Bits a, Bits b) {
            (is_floating(type) && std::isnan(decode(type, a)) && std::isnan(decode(type, b)));
 }
 
-Bits fold(mc_type type, mc_op op, const std::vector<Bits> &inputs,
-          const std::vector<double> &factors) {
+Bits reduce(mc_type type, mc_op op, const std::vector<Bits> &inputs,
+            const std::vector<double> &factors) {
     if (type == MC_FLOAT64)
         return fold_floats<double>(type, op, inputs, factors);
     if (is_floating(type))

@@ -23,7 +23,7 @@ Bits encode(mc_type type, double value);
 // Equal, or both NaN.
 bool same(mc_type type, Bits a, Bits b);
 
-Bits fold(mc_type type, mc_op op, const std::vector<Bits> &inputs,
-          const std::vector<double> &factors);
+Bits reduce(mc_type type, mc_op op, const std::vector<Bits> &inputs,
+            const std::vector<double> &factors);
 
 } // namespace reference

@@ -1,4 +1,4 @@
-// The meeting's protocol, among threads, over stores that behave as differently as they may.
+// The bootstrap's protocol, among threads, over stores that behave as differently as they may.
 #include <meshcomms/comms.h>
 #include <rt/base.h>
 
@@ -99,7 +99,7 @@ std::string card_of(int rank, int seed) {
     return info;
 }
 
-// Returns the round's status, having checked its cards.
+// Returns the round's status, having checked its peer info.
 mc_status exchange(mc_bootstrap &bootstrap, int seed = 0, mc_status own = MC_OK) {
     const std::string info = card_of(bootstrap.rank, seed);
     mc_peer_infos infos;
@@ -115,12 +115,12 @@ mc_status exchange(mc_bootstrap &bootstrap, int seed = 0, mc_status own = MC_OK)
 
 class Bootstrap : public testing::TestWithParam<bool> {
 protected:
-    mc_bootstrap seat(int rank, int size, double timeout = 60) {
+    mc_bootstrap bootstrap_for(int rank, int size, double timeout = 60) {
         return {&store.handle, "world", rank, size, timeout, rt_deadline(timeout), nullptr, 0, 0};
     }
 
     mc_status meet(int rank, int size, double timeout = 60) {
-        mc_bootstrap bootstrap = seat(rank, size, timeout);
+        mc_bootstrap bootstrap = bootstrap_for(rank, size, timeout);
         return exchange(bootstrap);
     }
 
@@ -140,7 +140,7 @@ TEST_P(Bootstrap, RepeatsUnderOneNameWithFreshPeerInfosAndEpochs) {
     std::vector<uint64_t> epochs[size];
     on_threads(size, [&](int rank) {
         for (int turn = 0; turn < 100; turn++) {
-            mc_bootstrap bootstrap = seat(rank, size);
+            mc_bootstrap bootstrap = bootstrap_for(rank, size);
             for (int round = 0; round <= turn % 3; round++)
                 ASSERT_EQ(exchange(bootstrap, 3 * turn + round), MC_OK) << mc_last_error();
             epochs[rank].push_back(bootstrap.epoch);
@@ -154,7 +154,7 @@ TEST_P(Bootstrap, TheStoreMayCloseAsSoonAsRankZeroReturns) {
     for (const mc_status failure : {MC_OK, MC_OUT_OF_MEMORY}) {
         store.closed = false;
         on_threads(8, [&](int rank) {
-            mc_bootstrap bootstrap = seat(rank, 8);
+            mc_bootstrap bootstrap = bootstrap_for(rank, 8);
             EXPECT_EQ(exchange(bootstrap, 0, rank == 0 ? failure : MC_OK), failure);
             if (rank == 0)
                 store.closed = true;
@@ -166,7 +166,7 @@ TEST_P(Bootstrap, AFailureReachesEveryRankEvenOneThatComesLater) {
     for (const int failing : {0, 1})
         on_threads(3, [&](int rank) {
             std::this_thread::sleep_for(std::chrono::milliseconds(rank == 2 ? 50 : 0));
-            mc_bootstrap bootstrap = seat(rank, 3);
+            mc_bootstrap bootstrap = bootstrap_for(rank, 3);
             const mc_status own = rank == failing ? mc_fail(MC_NOT_SUPPORTED, "no luck") : MC_OK;
             EXPECT_EQ(exchange(bootstrap, 0, own), MC_NOT_SUPPORTED);
             EXPECT_THAT(mc_last_error(), HasSubstr("failed: no luck"));
@@ -176,7 +176,7 @@ TEST_P(Bootstrap, AFailureReachesEveryRankEvenOneThatComesLater) {
 
 TEST_P(Bootstrap, ARankThatMissesALaterRoundIsNamed) {
     on_threads(3, [&](int rank) {
-        mc_bootstrap bootstrap = seat(rank, 3);
+        mc_bootstrap bootstrap = bootstrap_for(rank, 3);
         ASSERT_EQ(exchange(bootstrap), MC_OK);
         if (rank == 1)
             return;
@@ -198,7 +198,7 @@ TEST_P(Bootstrap, AnEpochThatNobodyKeepsIsPassedOver) {
 }
 
 TEST_P(Bootstrap, RanksOfTwoVersionsBothSaySo) {
-    // Rank 1 reads the invitation as if another release had written it.
+    // Rank 1 reads the epoch record as if another release had written it.
     mc_store altered = store.handle;
     altered.get = [](void *context, const char *key, double timeout, void *value, size_t capacity,
                      size_t *bytes) {
@@ -209,7 +209,7 @@ TEST_P(Bootstrap, RanksOfTwoVersionsBothSaySo) {
         return status;
     };
     on_threads(2, [&](int rank) {
-        mc_bootstrap bootstrap = seat(rank, 2);
+        mc_bootstrap bootstrap = bootstrap_for(rank, 2);
         bootstrap.store = rank == 1 ? &altered : bootstrap.store;
         EXPECT_EQ(exchange(bootstrap), MC_MISMATCH);
         EXPECT_THAT(mc_last_error(), HasSubstr("rank 0 has wire version 77"));
@@ -225,7 +225,7 @@ TEST_P(Bootstrap, OutlastsAStoreThatIsOutOfReachForAMoment) {
                      : static_cast<MemoryStore *>(context)->handle.set(context, key, value, bytes);
     };
     on_threads(2, [&](int rank) {
-        mc_bootstrap bootstrap = seat(rank, 2);
+        mc_bootstrap bootstrap = bootstrap_for(rank, 2);
         bootstrap.store = &fitful;
         EXPECT_EQ(exchange(bootstrap), MC_OK) << mc_last_error();
     });
@@ -239,14 +239,14 @@ TEST_P(Bootstrap, TwoRankZerosBothSaySo) {
 }
 
 TEST_P(Bootstrap, ARankClaimedTwiceFailsEveryRankThoughItsFirstClaimantHasLeft) {
-    // The first rank 1 leaves as soon as its card is in the store.
+    // The first rank 1 leaves as soon as its peer info is in the store.
     mc_store fleeting = store.handle;
     fleeting.set = [](void *context, const char *key, const void *value, size_t bytes) {
         static_cast<MemoryStore *>(context)->handle.set(context, key, value, bytes);
         return MC_ABORTED;
     };
     std::thread leader([&] { EXPECT_EQ(meet(0, 3), MC_MISMATCH); });
-    mc_bootstrap first = seat(1, 3);
+    mc_bootstrap first = bootstrap_for(1, 3);
     first.store = &fleeting;
     EXPECT_EQ(exchange(first), MC_ABORTED);
     EXPECT_EQ(meet(1, 3, 5), MC_MISMATCH);
@@ -259,7 +259,7 @@ TEST_P(Bootstrap, ARankClaimedTwiceFailsEveryRankThoughItsFirstClaimantHasLeft) 
 TEST_P(Bootstrap, WithASecretTheStoreHoldsNoPeerInfoInTheClear) {
     for (const char *secret : {"swordfish", ""}) {
         on_threads(3, [&](int rank) {
-            mc_bootstrap bootstrap = seat(rank, 3);
+            mc_bootstrap bootstrap = bootstrap_for(rank, 3);
             bootstrap.secret = secret;
             for (int round = 0; round < 2; round++)
                 EXPECT_EQ(exchange(bootstrap), MC_OK) << mc_last_error();
@@ -271,7 +271,7 @@ TEST_P(Bootstrap, WithASecretTheStoreHoldsNoPeerInfoInTheClear) {
 
 TEST_P(Bootstrap, ALaterRoundLeavesNoPeerInfoInTheStore) {
     on_threads(3, [&](int rank) {
-        mc_bootstrap bootstrap = seat(rank, 3);
+        mc_bootstrap bootstrap = bootstrap_for(rank, 3);
         for (const int round : {0, 1})
             EXPECT_EQ(exchange(bootstrap, round), MC_OK) << mc_last_error();
     });
@@ -283,7 +283,7 @@ TEST_P(Bootstrap, ARankWithAnotherSecretIsNamedToAll) {
     const char *const pairs[][2] = {{"swordfish", "marlin"}, {"swordfish", ""}, {"", "marlin"}};
     for (const auto &secrets : pairs)
         on_threads(3, [&](int rank) {
-            mc_bootstrap bootstrap = seat(rank, 3);
+            mc_bootstrap bootstrap = bootstrap_for(rank, 3);
             bootstrap.secret = secrets[rank == 2 ? 1 : 0];
             EXPECT_EQ(exchange(bootstrap), MC_MISMATCH);
             EXPECT_THAT(mc_last_error(), HasSubstr("MESHCOMMS_JOB_SECRET"));

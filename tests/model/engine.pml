@@ -76,7 +76,7 @@ inline background_attend() {
 inline begin_call() {
     HOST.call++;
     if
-    :: SENDS && !IS_SMALL -> HOST.lends = true; store(CALLERS_BUFFER(me), HOST.call, RELAXED)
+    :: SENDS && !IS_SMALL -> HOST.shares = true; store(CALLERS_BUFFER(me), HOST.call, RELAXED)
     :: true
     fi;
     HOST.status = PENDING
@@ -86,7 +86,7 @@ inline end_call() {
     success_has_right_data = HOST.status != SUCCEEDED || !HOST.has_wrong_data;
     assert(success_has_right_data);
     if
-    :: HOST.lends -> store(CALLERS_BUFFER(me), 0, RELAXED) /* the caller has it back */
+    :: HOST.shares -> store(CALLERS_BUFFER(me), 0, RELAXED) /* the caller has it back */
     :: else
     fi;
     d_step {
@@ -95,10 +95,10 @@ inline end_call() {
         HOST.staged = 0;
         HOST.read = 0;
         HOST.gathered = 0;
-        HOST.lends = false;
+        HOST.shares = false;
         HOST.uses_ring = false;
         HOST.trades = false;
-        HOST.borrowed = false;
+        HOST.did_zero_copy = false;
         HOST.done_reading = false;
         for (cursor : 0 .. MAX_RANKS - 1) {
             HOST.routes[cursor] = 0

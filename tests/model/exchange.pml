@@ -16,9 +16,9 @@
 #define SPOILED 127
 
 /* A slot holds inline data, or a route. Its lowest bit says whether a step is staged already. */
-#define ROUTE(first_chunk, lends) (128 + 4 * (first_chunk) + 2 * (lends))
+#define ROUTE(first_chunk, shares) (128 + 4 * (first_chunk) + 2 * (shares))
 #define FIRST_CHUNK(rank) ((HOST.routes[rank] - 128) / 4)
-#define LENDS(rank) (HOST.routes[rank] / 2 % 2)
+#define SHARES(rank) (HOST.routes[rank] / 2 % 2)
 #define READY(rank) (HOST.routes[rank] % 2)
 
 #define RING(rank, turn) HOST.ring[(rank) * CHUNKS + (turn) % CHUNKS]
@@ -27,7 +27,7 @@
 #define STAGED_PIECE(source, reader, step) PIECE(CHUNK_OF(source, step), (IS_SLICED -> reader : 0))
 #define NEXT(rank) (((rank) + 1) % ranks)
 #define RESULT_PIECE(rank, step) \
-    (LENDS(NEXT(rank)) -> STAGED_PIECE(rank, rank, step) : STAGED_PIECE(NEXT(rank), rank, step))
+    (SHARES(NEXT(rank)) -> STAGED_PIECE(rank, rank, step) : STAGED_PIECE(NEXT(rank), rank, step))
 
 inline publish_position(place) {
     store(POSITION(me), place, RELEASE);
@@ -85,7 +85,7 @@ inline stage() {
         HOST.chunk_use[USE] = PLACE(HOST.call, HOST.staged);
         for (peer : 0 .. ranks - 1) {
             if
-            :: !HOST.lends && (IS_SLICED -> peer != me : peer == 0) ->
+            :: !HOST.shares && (IS_SLICED -> peer != me : peer == 0) ->
                 piece = STAGED_PIECE(me, peer, HOST.staged);
                 store(piece, PLACE(HOST.call, HOST.staged), RELAXED)
             :: else
@@ -94,7 +94,7 @@ inline stage() {
         HOST.staged++;
         HOST.next_chunk++;
         if
-        :: !HOST.lends -> store(STAGED(me), HOST.next_chunk, RELEASE); HOST.must_wake = true
+        :: !HOST.shares -> store(STAGED(me), HOST.next_chunk, RELEASE); HOST.must_wake = true
         :: else /* the chunk is for this rank's result */
         fi;
         stirred = true
@@ -106,9 +106,9 @@ inline post() {
     if
     :: SENDS && IS_SMALL -> store(PAYLOAD(me, HOST.call), PLACE(HOST.call, 0), RELAXED)
     :: SENDS && !IS_SMALL ->
-        HOST.uses_ring = !HOST.lends;
-        HOST.trades = ranks == 2 && (IS_SLICED -> HOST.lends : SHAPE == ALL_GATHER && !HOST.lends);
-        HOST.routes[me] = ROUTE(HOST.next_chunk, HOST.lends);
+        HOST.uses_ring = !HOST.shares;
+        HOST.trades = ranks == 2 && (IS_SLICED -> HOST.shares : SHAPE == ALL_GATHER && !HOST.shares);
+        HOST.routes[me] = ROUTE(HOST.next_chunk, HOST.shares);
         stage();
         store(PAYLOAD(me, HOST.call), HOST.routes[me] + HOST.staged, RELAXED)
     :: else
@@ -152,12 +152,12 @@ inline read_slots() {
             slot_is_intact = (IS_SMALL -> seen == PLACE(HOST.call, 0) : seen >= ROUTE(0, 0));
             assert(slot_is_intact);
             HOST.routes[peer] = seen;
-            HOST.borrowed = HOST.borrowed || (!IS_SMALL && LENDS(peer));
-            HOST.trades = HOST.trades && LENDS(peer) == HOST.lends
+            HOST.did_zero_copy = HOST.did_zero_copy || (!IS_SMALL && SHARES(peer));
+            HOST.trades = HOST.trades && SHARES(peer) == HOST.shares
         :: else
         fi
     }
-    HOST.uses_ring = HOST.uses_ring || (IS_SLICED && LENDS(NEXT(me)))
+    HOST.uses_ring = HOST.uses_ring || (IS_SLICED && SHARES(NEXT(me)))
 }
 
 /* Sets `ok`. */
@@ -166,7 +166,7 @@ inline can_read() {
          !(HOST.uses_ring && HOST.staged <= HOST.read && HOST.staged < steps);
     for (peer : 0 .. ranks - 1) {
         if
-        :: ok && PULLS_FROM(peer) && !LENDS(peer) && HOST.read >= READY(peer) ->
+        :: ok && PULLS_FROM(peer) && !SHARES(peer) && HOST.read >= READY(peer) ->
             load(STAGED(peer), seen);
             ok = seen > FIRST_CHUNK(peer) + HOST.read
         :: else
@@ -178,12 +178,12 @@ inline can_read() {
 inline copy_step() {
     for (peer : 0 .. ranks - 1) {
         if
-        :: PULLS_FROM(peer) && LENDS(peer) ->
+        :: PULLS_FROM(peer) && SHARES(peer) ->
             /* Without the acquire fence, the later look at the fault may be served first. */
             HOST.early_fault = planted == NO_ACQUIRE_FENCE && fault;
             load(CALLERS_BUFFER(peer), seen);
             HOST.has_wrong_data = HOST.has_wrong_data || seen != HOST.call
-        :: PULLS_FROM(peer) && !LENDS(peer) ->
+        :: PULLS_FROM(peer) && !SHARES(peer) ->
             piece = STAGED_PIECE(peer, me, HOST.read);
             load(piece, seen);
             chunk_is_intact = seen == PLACE(HOST.call, HOST.read);
@@ -214,7 +214,7 @@ inline release_step() {
 /* Clears `ok` if mc_host_reads_spoiled. */
 inline recheck() {
     if
-    :: ok && HOST.borrowed && planted != NO_RECHECK ->
+    :: ok && HOST.did_zero_copy && planted != NO_RECHECK ->
         when(true);
         ok = !(planted == NO_ACQUIRE_FENCE -> HOST.early_fault : fault)
     :: else
@@ -291,8 +291,8 @@ inline finish_reading() {
 inline is_finished() {
     ok = HOST.done_reading && !(HOST.uses_ring && HOST.staged < steps);
     if
-    :: ok && HOST.lends && SHAPE != GATHER -> peers_reached(PLACE(HOST.call + 1, 0))
-    :: ok && HOST.lends && SHAPE == GATHER ->
+    :: ok && HOST.shares && SHAPE != GATHER -> peers_reached(PLACE(HOST.call + 1, 0))
+    :: ok && HOST.shares && SHAPE == GATHER ->
         load(POSITION(0), seen);
         ok = seen >= PLACE(HOST.call + 1, 0)
     :: else

@@ -1,4 +1,4 @@
-/* A model of the ranks of one host: their slots, staging rings, lent buffers, sleep and abort.
+/* A model of the ranks of one host: their slots, staging rings, shared buffers, sleep and abort.
  *
  * It checks that no slot or chunk is reused before it has been read, that no call succeeds with
  * data read after its owner had the buffer back, and, as the absence of deadlock, that no wake-up
@@ -7,7 +7,7 @@
  * The verifier is compiled once, and takes its job from the environment:
  *   CALLS         a letter for each: b(roadcast from rank 0), g(ather to it), a(ll-gather),
  *                 r (all-reduce), or ? for any. A capital is too long for a slot: each sender
- *                 stages or lends its input, and R is reduced in slices
+ *                 stages or shares its input, and R is reduced in slices
  *   RANKS, SLOTS  2 by default
  *   STEPS         of a long call; 3 by default, for a ring of 2 chunks
  *   ASYNCHRONOUS  a rank whose calls the background thread may finish
@@ -65,7 +65,7 @@ typedef Host {
 
     mtype status;
     byte phase, collected, staged, read, gathered, routes[MAX_RANKS];
-    bool lends, uses_ring, trades, borrowed, done_reading, must_wake, has_wrong_data, early_fault;
+    bool shares, uses_ring, trades, did_zero_copy, done_reading, must_wake, has_wrong_data, early_fault;
 
     bool is_locked, has_waiter, submitted, registered, is_asleep
 };

@@ -132,11 +132,11 @@ private:
 
     // Leaves the result in `left`. The two are equally long.
     void combine(const Rank &rank, Operation operation, Value &left, Value &right) {
-        rank.buffers.require(call_.reduces(), Fault::Malformed, "folds in a call that does not");
+        rank.buffers.require(call_.reduces(), Fault::Malformed, "reduces in a call that does not");
         combined_.clear();
         for (size_t l = 0, r = 0; l < left.size();) {
             rank.buffers.require(left[l].position == right[r].position, Fault::WrongResult,
-                                 "folds elements from different positions");
+                                 "reduces elements from different positions");
             Run run{terms_.make(operation, left[l].term, right[r].term), left[l].position,
                     std::min(left[l].bytes, right[r].bytes)};
             require_whole_elements(rank, run);
@@ -238,7 +238,7 @@ private:
                     own.per_peer == shape.per_peer && own.reduces == shape.reduces,
                 Fault::Disagreement, "has another host step");
         }
-        // All read before any writes, since a personal copy may be in place.
+        // All read before any writes, since a per-peer copy may be in place.
         std::vector<Delivery> deliveries;
         for (int reader = 0; reader < static_cast<int>(members_.size()); reader++) {
             if (mc_among(shape.readers, reader))
@@ -254,7 +254,7 @@ private:
     void collect(const mc_host_step &shape, int local, std::vector<Delivery> &deliveries) {
         const Member &reader = members_[local];
         reader.rank->buffers.require(!shape.reduces || shape.sources == MC_EVERYONE,
-                                     Fault::Malformed, "folds only some members' blocks");
+                                     Fault::Malformed, "reduces only some members' blocks");
         for (int index = 0; index < static_cast<int>(members_.size()); index++) {
             if (!mc_among(shape.sources, index))
                 continue;

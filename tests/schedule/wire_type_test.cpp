@@ -80,7 +80,7 @@ testing::AssertionResult is_as_promised(const Sum &sum, const Bytes &out) {
             inputs[rank] = masked(sum.type, sum.input(rank, i));
             factors[rank] = factor_of(sum, rank);
         }
-        Bits found = 0, promised = reference::fold(sum.type, sum.op, inputs, factors);
+        Bits found = 0, promised = reference::reduce(sum.type, sum.op, inputs, factors);
         std::memcpy(&found, &out[1 + i * size_of(sum.type)], size_of(sum.type));
         if (!reference::same(sum.type, found, promised))
             return testing::AssertionFailure()

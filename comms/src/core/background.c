@@ -3,14 +3,14 @@
 #include "core/engine.h"
 #include "leaves/config/tuning.h"
 
-/* What one pass over the enlisted communicators found. */
+/* What one pass over the registered communicators found. */
 typedef struct findings {
     bool moved;
-    /* Calls were made since the last pass, or wait for a stream, which rings no futex. */
+    /* Calls were made since the last pass, or must be polled. */
     bool is_active;
 } findings;
 
-/* Returns whether the communicator should stay enlisted. */
+/* Returns whether the communicator should stay registered. */
 static bool visit(mc_comm *comm, bool about_to_sleep, findings *found) {
     /* Whoever holds the lock is making progress, or will ask for it on leaving. */
     if (atomic_load_explicit(&comm->contenders, memory_order_relaxed) ||
@@ -68,7 +68,8 @@ static void *run(void *argument) {
         uint32_t ticket = atomic_load(background->futex);
         bool stopping = atomic_load(&background->stopping);
         bool about_to_sleep = rt_now() >= spin_until;
-        /* Set before the pass, so that a call is either seen by it, or rings. */
+        /* Set before the pass, so that a new call is either seen by the pass or wakes this
+         * thread. */
         atomic_store(&background->is_asleep, about_to_sleep);
         findings found = visit_all(background, &registered, about_to_sleep);
         if (stopping && rt_list_empty(&registered))

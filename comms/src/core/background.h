@@ -1,7 +1,6 @@
-/* The thread that finishes asynchronous calls while their callers compute. It starts with the
- * first such call. Waking it costs more than most calls take, and their callers usually wait for
- * them anyway, so while calls keep coming it naps and looks in, rather than being woken for each.
- */
+/* The thread that finishes asynchronous calls while their callers compute. It starts with the first
+ * such call. Waking it costs more than most calls take, and their callers usually wait for them
+ * anyway, so while calls keep coming it polls every MC_NAP_NS, and is not woken for each. */
 #ifndef MC_CORE_BACKGROUND_H
 #define MC_CORE_BACKGROUND_H
 
@@ -15,7 +14,7 @@ typedef struct mc_background {
     rt_list added;
     pthread_t thread;
     atomic_bool started, stopping;
-    atomic_bool is_asleep; /* it sleeps for longer than a nap */
+    atomic_bool is_asleep; /* for longer than MC_NAP_NS */
 } mc_background;
 
 static inline void mc_futex_signal(_Atomic uint32_t *futex) {
@@ -27,7 +26,8 @@ void mc_background_init(mc_background *background, _Atomic uint32_t *futex);
 mc_status mc_background_start(mc_background *background);
 void mc_background_stop(mc_background *background);
 
-/* Has the thread look at the communicator within a nap, or at once. The caller holds its lock. */
+/* Has the thread look at the communicator within MC_NAP_NS, or at once. The caller holds its
+ * lock. */
 void mc_background_notify(mc_comm *comm, bool urgent);
 
 #endif

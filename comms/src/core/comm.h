@@ -27,7 +27,7 @@ typedef struct mc_waits {
     bool *awaited; /* for each rank */
 } mc_waits;
 
-/* What the network path lends to the core. All NULL if the ranks are on one host. */
+/* What the core needs of the network path. All NULL if the ranks are on one host. */
 typedef struct mc_network {
     rt_transport *transport;             /* a waiter drives it */
     _Atomic int64_t *busy_at;            /* when a communicator on it was last seen waiting */

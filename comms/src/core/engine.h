@@ -9,7 +9,7 @@
 /* ---- progress.c ---- */
 
 /* Does a bounded amount of work, and returns whether there was any. With `drain`, it also takes
- * messages that no receive awaits, lest their sender wait for room while this rank sleeps. */
+ * unexpected messages, so that their senders do not wait for room while this rank sleeps. */
 bool mc_engine_progress(mc_comm *comm, bool drain);
 
 bool mc_engine_has_calls(const mc_comm *comm);
@@ -20,7 +20,7 @@ bool mc_engine_must_poll(const mc_comm *comm);
 /* Gives the request an error that leaves the communicator intact, unless it has one. */
 void mc_engine_fail_alone(mc_request *request, const mc_error *error);
 
-/* Takes the request off its list and ends it, with request->outcome. */
+/* Takes the request off its queue and ends it, with request->outcome. */
 void mc_engine_complete(mc_request *request);
 
 /* Runs the callbacks that are due, releasing the lock around each. Returns whether any were. */

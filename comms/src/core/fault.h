@@ -63,7 +63,7 @@ void mc_notice_fault_locked(mc_comm *comm);
 mc_status mc_comm_raise(mc_comm *comm) __attribute__((cold));
 
 /* This rank cannot make a collective that its peers will make, for the reason in this thread's last
- * error. That breaks the communicator, lest its next call be taken for this one. */
+ * error. That breaks the communicator, or the peers would take its next call for this one. */
 mc_status mc_comm_drop_out(mc_comm *comm, mc_status status, const char *function);
 
 /* The same for a failure that would leave it intact, but that peers cannot go on after. The error

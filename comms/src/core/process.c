@@ -92,7 +92,7 @@ mc_status mc_peer_acquire(mc_process *process, const mc_contact *contact, int64_
     if (status == RT_OK)
         *peer = find_or_add(process, contact, fresh);
     mc_error cause;
-    /* A process withdraws its doorbell only as it leaves. */
+    /* A process withdraws its control block only as it exits. */
     mc_error_recall(&cause,
                     mc_from_transport(status == RT_ACCESS_DENIED ? RT_PEER_FAILED : status));
     if (*peer != fresh)

@@ -82,8 +82,8 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
                 break;
             idle_since = idle_since ? idle_since : now;
             how = choose_mode(comm, now - idle_since);
-            /* The tick may have ended this request. If it broke the segment, that rang the futex.
-             */
+            /* The tick may have ended this request. If it broke the communicator, that signalled
+             * the futex. */
             sleeps &= pending(request) && rt_list_empty(&comm->callbacks);
         }
         int64_t wake_at = comm->next_tick > now ? comm->next_tick : now + MC_TICK_NS;

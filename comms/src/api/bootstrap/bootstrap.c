@@ -7,8 +7,8 @@ mc_status mc_bootstrap_round(mc_bootstrap *bootstrap, mc_status own, const void 
                              mc_peer_infos *infos) {
     *infos = (mc_peer_infos){0};
     if (own == MC_OK && bytes > MC_MAX_PEER_INFO_BYTES)
-        own = mc_fail(MC_SYSTEM_ERROR, "its card has %zu bytes, but may have at most %d", bytes,
-                      MC_MAX_PEER_INFO_BYTES);
+        own = mc_fail(MC_SYSTEM_ERROR, "its peer info has %zu bytes, but may have at most %d",
+                      bytes, MC_MAX_PEER_INFO_BYTES);
     if (own != MC_OK && bootstrap->size == 1)
         return own;
     if (own != MC_OK) {

@@ -26,10 +26,10 @@ typedef struct mc_bootstrap {
     unsigned round;
 } mc_bootstrap;
 
-/* Gives every rank every rank's peer info, of up to MC_MAX_PEER_INFO_BYTES. A rank that has failed
- * passes its status as `own` and no peer info; the round then fails everywhere with its last error,
- * and blames it. Absent ranks are named at the deadline; a duplicate rank, and ranks that disagree
- * on the size or the version, sooner. With one rank, the store is not used. */
+/* Gives every rank every rank's `info`, of up to MC_MAX_PEER_INFO_BYTES. A rank that has failed
+ * passes its status as `own` and no info; the round then fails everywhere with its last error, and
+ * blames it. Absent ranks are named at the deadline; a duplicate rank, and ranks that disagree on
+ * the size or the version, sooner. With one rank, the store is not used. */
 #define MC_MAX_PEER_INFO_BYTES 2048
 mc_status mc_bootstrap_round(mc_bootstrap *bootstrap, mc_status own, const void *info, size_t bytes,
                              mc_peer_infos *infos);

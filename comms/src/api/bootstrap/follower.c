@@ -1,7 +1,5 @@
-/* The part of any rank but 0 in a round: follow the epoch record, leave a peer info, read the
- * outcome. Each step returns MC_PENDING or MC_TIMEOUT to be tried again, and otherwise the round's
- * result.
- */
+/* A round on any rank but 0: read the epoch, post this rank's peer info, and read the outcome. Each
+ * step returns MC_PENDING or MC_TIMEOUT to be tried again, and otherwise the round's result. */
 #include "api/bootstrap/records.h"
 
 #include <stdio.h>
@@ -10,7 +8,7 @@
 typedef enum stage {
     NO_EPOCH,
     HAS_EPOCH,
-    SPENT, /* the outcome under this epoch record is not for us */
+    SPENT, /* this epoch has an outcome already, which does not include us */
     LATE,  /* the outcome is an error, to which rank 0 may yet add us */
     OPEN   /* there was no outcome when we came, so the next one is for us */
 } stage;
@@ -36,7 +34,7 @@ static mc_status raise_error(follower *self) {
 }
 
 static mc_status post_error(const mc_bootstrap *bootstrap, const mc_error_record *error_record) {
-    return mc_record_set(bootstrap, mc_round_key(bootstrap, "objection"), error_record,
+    return mc_record_set(bootstrap, mc_round_key(bootstrap, MC_KEY_ERROR), error_record,
                          sizeof *error_record);
 }
 
@@ -61,18 +59,19 @@ static void accept_epoch(follower *self, const mc_epoch_record *epoch_record) {
         error_record->status = MC_OK;
 }
 
-/* MC_OK if another process has left a peer info for this rank. */
+/* MC_OK if another process has posted peer info for this rank. */
 static mc_status find_duplicate(const follower *self) {
     const mc_bootstrap *bootstrap = self->bootstrap;
     uint64_t nonce = 0;
     size_t bytes;
-    mc_status status = mc_record_get(bootstrap, mc_rank_key(bootstrap, "card", bootstrap->rank), 0,
-                                     &nonce, sizeof nonce, &bytes);
+    mc_status status =
+        mc_record_get(bootstrap, mc_rank_key(bootstrap, MC_KEY_PEER_INFO, bootstrap->rank), 0,
+                      &nonce, sizeof nonce, &bytes);
     return status == MC_OK && nonce == self->info->nonce ? MC_PENDING : status;
 }
 
-/* Rank 0 may have taken a duplicate's peer info already, and the duplicate may never look again.
- * The epoch record may be stale too, so this rank objects, but goes on waiting. */
+/* Rank 0 may have read a duplicate's peer info already, and the duplicate may never look again. But
+ * the epoch may be stale, so this rank posts an error and goes on waiting. */
 static mc_status post_info(const follower *self) {
     const mc_bootstrap *bootstrap = self->bootstrap;
     mc_status status = bootstrap->round == 0 ? find_duplicate(self) : MC_PENDING;
@@ -82,8 +81,8 @@ static mc_status post_info(const follower *self) {
     }
     if (status != MC_OK && status != MC_PENDING)
         return status;
-    return mc_record_set(bootstrap, mc_rank_key(bootstrap, "card", bootstrap->rank), self->info,
-                         offsetof(mc_peer_info, body) + self->info->bytes);
+    return mc_record_set(bootstrap, mc_rank_key(bootstrap, MC_KEY_PEER_INFO, bootstrap->rank),
+                         self->info, offsetof(mc_peer_info, body) + self->info->bytes);
 }
 
 static mc_status post(follower *self) {
@@ -98,7 +97,7 @@ static mc_status post(follower *self) {
 
 /* Rank 0 may close the store on seeing this, before the store has answered. */
 static void post_ack(const mc_bootstrap *bootstrap) {
-    mc_record_set(bootstrap, mc_rank_key(bootstrap, "receipt", bootstrap->rank), "", 1);
+    mc_record_set(bootstrap, mc_rank_key(bootstrap, MC_KEY_ACK, bootstrap->rank), "", 1);
 }
 
 static mc_status check_outcome(follower *self, const mc_outcome *outcome, size_t bytes) {
@@ -115,7 +114,7 @@ static mc_status check_outcome(follower *self, const mc_outcome *outcome, size_t
         return raise_error(self);
     }
     if (bootstrap->round > 0 && outcome->status == MC_OK)
-        mc_record_set(bootstrap, mc_rank_key(bootstrap, "card", bootstrap->rank), "", 1);
+        mc_record_set(bootstrap, mc_rank_key(bootstrap, MC_KEY_PEER_INFO, bootstrap->rank), "", 1);
     post_ack(bootstrap);
     return result(self, mc_outcome_open(bootstrap, outcome, bytes, self->infos));
 }
@@ -130,8 +129,8 @@ static mc_status fetch_outcome(follower *self, size_t bytes) {
             post_ack(bootstrap);
         return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", bootstrap->name);
     }
-    mc_status status =
-        mc_record_get(bootstrap, mc_round_key(bootstrap, "verdict"), 0, outcome, capacity, &bytes);
+    mc_status status = mc_record_get(bootstrap, mc_round_key(bootstrap, MC_KEY_OUTCOME), 0, outcome,
+                                     capacity, &bytes);
     if (status == MC_OK)
         status = check_outcome(self, outcome, bytes < capacity ? bytes : capacity);
     free(outcome);
@@ -143,8 +142,8 @@ static mc_status look_for_outcome(follower *self) {
         return MC_PENDING;
     mc_outcome head = {0};
     size_t bytes;
-    mc_status status = mc_record_get(self->bootstrap, mc_round_key(self->bootstrap, "verdict"), 0,
-                                     &head, sizeof head, &bytes);
+    mc_status status = mc_record_get(self->bootstrap, mc_round_key(self->bootstrap, MC_KEY_OUTCOME),
+                                     0, &head, sizeof head, &bytes);
     if (status == MC_PENDING) {
         self->stage = OPEN;
         return post(self);
@@ -169,8 +168,7 @@ static mc_status look_for_epoch(follower *self) {
         return status;
     if (self->stage != NO_EPOCH && found.epoch == self->bootstrap->epoch)
         return MC_PENDING;
-    /* Rank 0 may have given our outcome, and gone on to its next bootstrap, since we last looked.
-     */
+    /* Rank 0 may have published our outcome, and begun its next bootstrap, since we last looked. */
     status = self->has_posted ? look_for_outcome(self) : MC_PENDING;
     if (self->has_result || status != MC_PENDING)
         return status;
@@ -225,7 +223,7 @@ static bool follow_until(follower *self, int64_t deadline, mc_status *status) {
         if (self->has_result || rt_now() >= deadline)
             return self->has_result;
         if (*status == MC_PENDING && self->stage == OPEN)
-            mc_record_await(bootstrap, mc_round_key(bootstrap, "verdict"), since, deadline);
+            mc_record_await(bootstrap, mc_round_key(bootstrap, MC_KEY_OUTCOME), since, deadline);
         else if (*status == MC_PENDING && self->stage == NO_EPOCH)
             mc_record_await(bootstrap, mc_epoch_key(bootstrap), since, deadline);
         else
@@ -237,12 +235,12 @@ static const char *why_no_outcome(const follower *self) {
     if (self->reason[0])
         return self->reason;
     if (self->stage == NO_EPOCH)
-        return "it has left no invitation in the store";
+        return "it has published no epoch in the store";
     if (self->error_record.status != MC_OK)
         return self->error_record.text;
     if (self->stage == OPEN)
-        return "it has died or stopped, or its invitation is stale";
-    return "its last invitation is spent: it has not come again, or another process has joined "
+        return "it has died or stopped, or its epoch in the store is stale";
+    return "its last epoch is used up: it has not come again, or another process has joined "
            "with this RANK";
 }
 

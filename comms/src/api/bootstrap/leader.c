@@ -1,4 +1,4 @@
-/* Rank 0's part in a round: collect the peer infos, publish the outcome, and see it received. */
+/* A round on rank 0: collect the ranks' peer info, publish the outcome, and wait for the acks. */
 #include "api/bootstrap/records.h"
 
 #include <stdlib.h>
@@ -26,7 +26,7 @@ typedef struct leader {
     int absent, cursor;
     int64_t last_news;
     mc_error error;     /* the round's first */
-    double ack_timeout; /* seconds without news for which the outcome waits to be received */
+    double ack_timeout; /* seconds without a new ack, after which rank 0 goes on */
     mc_outcome *outcome;
     size_t outcome_bytes;
 } leader;
@@ -67,8 +67,8 @@ static mc_status accept_info(leader *self, int rank, const mc_peer_info *info) {
 }
 
 static mc_strbuf next_key_of(const leader *self, int rank) {
-    return mc_rank_key(self->bootstrap, self->members[rank].state == ABSENT ? "card" : "receipt",
-                       rank);
+    return mc_rank_key(self->bootstrap,
+                       self->members[rank].state == ABSENT ? MC_KEY_PEER_INFO : MC_KEY_ACK, rank);
 }
 
 static mc_status hear_from(leader *self, int rank) {
@@ -87,7 +87,7 @@ static mc_status hear_from(leader *self, int rank) {
     return is_sound ? accept_info(self, rank, &info) : MC_PENDING;
 }
 
-/* Asks after the ranks in that state. MC_PENDING if there was no news. */
+/* Polls the ranks in that state. MC_PENDING if none has posted anything new. */
 static mc_status sweep(leader *self, member_state state, int most_misses) {
     mc_status result = MC_PENDING;
     for (int step = 0, misses = 0; step < self->bootstrap->size && misses < most_misses; step++) {
@@ -142,8 +142,8 @@ static void accept_error(leader *self, const mc_error_record *error_record) {
 static mc_status read_error_record(leader *self) {
     mc_error_record error_record;
     size_t bytes;
-    mc_status status = mc_record_get(self->bootstrap, mc_round_key(self->bootstrap, "objection"), 0,
-                                     &error_record, sizeof error_record, &bytes);
+    mc_status status = mc_record_get(self->bootstrap, mc_round_key(self->bootstrap, MC_KEY_ERROR),
+                                     0, &error_record, sizeof error_record, &bytes);
     if (status != MC_OK || bytes != sizeof error_record || error_record.rank >= MC_MAX_RANKS)
         return is_missing(status) ? MC_OK : status;
     if (error_record.status == MC_TIMEOUT)
@@ -164,7 +164,7 @@ static mc_status look_for_other_leader(leader *self) {
     accept_error(self, &error_record);
     mc_bootstrap other = *self->bootstrap;
     other.epoch = found.epoch;
-    return mc_record_set(&other, mc_round_key(&other, "objection"), &error_record,
+    return mc_record_set(&other, mc_round_key(&other, MC_KEY_ERROR), &error_record,
                          sizeof error_record);
 }
 
@@ -226,7 +226,7 @@ static mc_status publish(leader *self) {
     mc_status status = build_outcome(self);
     if (status != MC_OK)
         return status;
-    return announce(self->bootstrap, mc_round_key(self->bootstrap, "verdict"), self->outcome,
+    return announce(self->bootstrap, mc_round_key(self->bootstrap, MC_KEY_OUTCOME), self->outcome,
                     self->outcome_bytes);
 }
 
@@ -294,7 +294,7 @@ mc_status mc_bootstrap_lead(mc_bootstrap *bootstrap, const mc_peer_info *info,
         await_acks(&self);
     if (status == MC_OK && bootstrap->round > 0 && bootstrap->size > 1 &&
         self.error.status == MC_OK && !first_in(&self, PRESENT))
-        mc_record_set(bootstrap, mc_round_key(bootstrap, "verdict"), self.outcome,
+        mc_record_set(bootstrap, mc_round_key(bootstrap, MC_KEY_OUTCOME), self.outcome,
                       sizeof *self.outcome);
     if (self.error.status != MC_OK)
         status = mc_raise(&self.error);

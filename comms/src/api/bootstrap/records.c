@@ -11,7 +11,7 @@
 #define PAUSES_A_WAIT 16
 
 mc_strbuf mc_epoch_key(const mc_bootstrap *bootstrap) {
-    return mc_format("meshcomms/%s/invitation", bootstrap->name);
+    return mc_format("meshcomms/%s/" MC_KEY_EPOCH, bootstrap->name);
 }
 
 mc_strbuf mc_round_key(const mc_bootstrap *bootstrap, const char *kind) {
@@ -136,7 +136,7 @@ mc_status mc_outcome_open(const mc_bootstrap *bootstrap, const mc_outcome *outco
     if (!is_sound || total != bytes - head)
         return mc_fail(MC_SYSTEM_ERROR,
                        "creating \"%s\": the store has damaged the value of \"%s\"",
-                       bootstrap->name, mc_round_key(bootstrap, "verdict").text);
+                       bootstrap->name, mc_round_key(bootstrap, MC_KEY_OUTCOME).text);
     *infos = (mc_peer_infos){malloc(total + 1), calloc(size + 1, sizeof(size_t))};
     if (!infos->data || !infos->offsets) {
         mc_peer_infos_free(infos);

@@ -1,17 +1,17 @@
-/* What the ranks of a bootstrap leave in the store. Rank 0 leads, and the others follow:
+/* The records that a bootstrap leaves in the store. Rank 0 leads, and the others follow:
  *
- *   epoch record   rank 0, once: a random epoch, which is part of every other key
- *   peer info/R       each follower, each round
- *   error record    any rank that wants the round to end in an error
- *   outcome      rank 0: all the peer infos, or the error
- *   ack/R    each follower, since the store may close as soon as rank 0 returns
+ *   epoch       rank 0, once: a random number, which is part of every other key
+ *   peer info   each follower, each round
+ *   error       any rank that wants the round to end in an error
+ *   outcome     rank 0: all the peer info, or the error
+ *   ack         each follower, since the store may close as soon as rank 0 returns
  *
  * Later rounds carry network addresses, and the store may stay open to others. So each rank erases
- * its peer info once it has the outcome, and rank 0 the outcome's peer infos once it has all acks.
+ * its info once it has the outcome, and rank 0 erases the info in the outcome once it has all acks.
  *
- * Only the epoch record can be stale, and a outcome under its epoch shows that it is spent. The
- * keys, the epoch record and the error record never change, so that any two versions can tell each
- * other. The built-in store knows these keys, and guards them: see store/claims.h. */
+ * Only the epoch can be stale, and an outcome under it shows that it is used up. The keys and the
+ * epoch and error records never change, so that any two versions can report their mismatch. The
+ * built-in store knows these keys, and guards them: see leaves/store/claims.h. */
 #ifndef MC_API_BOOTSTRAP_RECORDS_H
 #define MC_API_BOOTSTRAP_RECORDS_H
 
@@ -55,7 +55,7 @@ double mc_bootstrap_grace(const mc_bootstrap *bootstrap);
 mc_status mc_bootstrap_blame(const mc_bootstrap *bootstrap, mc_status status, int rank,
                              const char *format, ...) RT_PRINTF(4, 5);
 
-/* Raises the error in a outcome, or copies out its peer infos. The outcome is untrusted. */
+/* Raises the error in an outcome, or copies out its peer info. The outcome is untrusted. */
 mc_status mc_outcome_open(const mc_bootstrap *bootstrap, const mc_outcome *outcome, size_t bytes,
                           mc_peer_infos *infos);
 

@@ -1,6 +1,5 @@
-/* Encrypt-then-MAC: HMAC-SHA-256 in counter mode, and over the result, under a key for each peer
- * info.
- */
+/* Encrypt-then-MAC: HMAC-SHA-256 in counter mode, and over the result, under a key for each
+ * record. */
 #include "api/bootstrap/records.h"
 #include <rt/hmac.h>
 
@@ -21,7 +20,7 @@ uint64_t mc_peer_info_nonce(const mc_bootstrap *bootstrap, uint64_t random) {
     return has_secret(bootstrap) ? (random | 2) & ~UINT64_C(1) : random | 1;
 }
 
-/* A first peer info is made before its rank knows the epoch. */
+/* In the first round, a rank seals its info before it knows the epoch. */
 static rt_digest key_of(const mc_bootstrap *bootstrap, enum purpose purpose, int rank,
                         uint64_t nonce) {
     uint64_t words[] = {purpose, (uint64_t)rank, nonce, bootstrap->round,

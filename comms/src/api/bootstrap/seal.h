@@ -1,5 +1,5 @@
-/* With MESHCOMMS_JOB_SECRET, a peer info's body is encrypted and authenticated, since the store may
- * be one that anybody can read, such as torch's. */
+/* With MESHCOMMS_JOB_SECRET, peer info is encrypted and authenticated, since the store may be one
+ * that anybody can read, such as torch's. */
 #ifndef MC_API_BOOTSTRAP_SEAL_H
 #define MC_API_BOOTSTRAP_SEAL_H
 
@@ -7,8 +7,7 @@
 
 #define MC_SEAL_BYTES 32
 
-/* Makes a peer info's nonce of a random number. It is never 0, and shows whether the peer info is
- * sealed. */
+/* Makes a nonce of a random number. It is never 0, and shows whether the info is sealed. */
 uint64_t mc_peer_info_nonce(const mc_bootstrap *bootstrap, uint64_t random);
 
 /* Both work in place, and give the new length; without a secret they change nothing. Sealing needs

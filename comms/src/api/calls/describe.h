@@ -4,7 +4,7 @@
 
 #include "api/calls/submit.h"
 
-/* Always inlined, so that a collective's constants reduction its description into a few stores. */
+/* Always inlined, so that constant arguments turn a collective's description into a few stores. */
 #define MC_INLINE static inline __attribute__((always_inline))
 
 /* The factor of MC_PREMUL_SUM. */

@@ -8,7 +8,7 @@
 mc_config mc_child_config(const mc_comm *parent);
 
 /* Step 1. `members` are ranks of the parent, this one among them. The first on this host makes the
- * segment, and gets its id in `segment`. After a failure, `child` may still need discarding. */
+ * segment, and gets its id in `segment_id`. After a failure, `child` may still need discarding. */
 mc_status mc_child_begin(const mc_comm *parent, const mc_config *config, uint64_t id,
                          const int *members, int size, mc_comm **child, uint64_t *segment_id);
 
@@ -17,8 +17,8 @@ static inline int mc_child_segment_maker(const mc_comm *child) {
     return mc_whole(child)->parent_ranks[mc_join_leader(child)];
 }
 
-/* Step 2: takes a control block on that segment, and announces it; mc_join_finish follows. If the
- * segment cannot be opened, the child is as it was. */
+/* Step 2: maps that segment, and announces this rank in it; mc_join_finish follows. If the segment
+ * cannot be opened, the child is as it was. */
 mc_status mc_child_join(const mc_comm *parent, mc_comm *child, uint64_t segment_id,
                         int64_t deadline);
 

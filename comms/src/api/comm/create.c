@@ -1,5 +1,5 @@
-/* Creating a communicator. The ranks meet in the store to learn who shares a host; if there are
- * several hosts, they meet again for each host's segment and each rank's network address. */
+/* Creating a communicator. A first bootstrap round tells the ranks who shares a host. If there are
+ * several hosts, a second gives them each host's segment and each rank's network address. */
 #include "api/comm/join.h"
 
 #include "api/bootstrap/bootstrap.h"
@@ -84,7 +84,7 @@ static mc_status place_ranks(creation *job) {
     return status;
 }
 
-/* The peer info is the rank's address, and then the id of the segment that it has made, if any. */
+/* The info is the rank's address, and then the id of the segment that it has made, if any. */
 static mc_status second_round(creation *job, mc_status status) {
     mc_comm *comm = job->comm;
     rt_segment_close(job->segment);
@@ -158,8 +158,8 @@ static bool has_segment(const mc_shm *shm, int member) {
     return atomic_load(&shm->header->ctrls[member].position) != 0;
 }
 
-/* If the leader fails before it takes its own control block, the ranks that it turned away are
- * innocent. */
+/* If the host's leader dies before it has joined, blame it, and not the ranks that could not
+ * connect to it. */
 static void suspect_leader(const creation *job, mc_error *error) {
     const mc_comm *comm = job->comm;
     if (!job->leader || !comm->shm->header)

@@ -22,7 +22,7 @@ static inline int mc_join_leader(const mc_comm *comm) {
 
 mc_status mc_shm_create(int members, rt_segment **segment);
 
-/* Step 2. Takes over one reference to the segment's segment, and the ranks' addresses if there is a
+/* Step 2. Takes over one reference to the host's segment, and the ranks' addresses if there is a
  * port. From here on, a failure reaches the other ranks. */
 mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *addresses);
 

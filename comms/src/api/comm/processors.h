@@ -1,5 +1,4 @@
-/* What follows from the processors on which a host's ranks may run, once all have taken a control
- * block. */
+/* What follows from the processors on which a host's ranks may run, once all have joined. */
 #ifndef MC_API_COMM_PROCESSORS_H
 #define MC_API_COMM_PROCESSORS_H
 

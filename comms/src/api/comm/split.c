@@ -1,5 +1,5 @@
-/* Splitting: the ranks compare wishes, each group makes a segment on each of its hosts, and they
- * join. */
+/* Splitting: the ranks gather their colors and keys, each group makes a segment on each of its
+ * hosts, and they join. */
 #include "api/comm/child.h"
 
 #include "api/calls/describe.h"

@@ -22,7 +22,7 @@ static void publish(mc_comm *comm, const mc_agreement_state *own) {
     atomic_store_explicit(&area->seqlock, 2 * own->sequence, memory_order_release);
 }
 
-/* Nobody needs asking: a rank takes its state anew at every beat. */
+/* No question is sent: every rank publishes its state again at each heartbeat. */
 static void tell(mc_comm *comm, int rank, const mc_agreement_state *own, bool asks) {
     (void)own;
     (void)asks;

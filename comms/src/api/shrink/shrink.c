@@ -10,9 +10,7 @@
 #include <string.h>
 
 #define HEARTBEAT_NS (20 * MC_MILLISECOND)
-#define HEARTBEAT_NS_PER_RANK                                                                      \
-    (50 * MC_MICROSECOND) /* the leader answers every rank in each beat                            \
-                           */
+#define HEARTBEAT_NS_PER_RANK (50 * MC_MICROSECOND) /* the leader answers every rank in each */
 #define MAX_PAUSE_NS (1000 * MC_MILLISECOND)
 #define TIMEOUTS_IN_ALL 4 /* each leader that falls silent may cost one */
 
@@ -145,7 +143,7 @@ static void listen_to_all(shrink *job, int64_t now) {
     }
 }
 
-/* Less and less often, lest questions pile up before a peer that has stopped. */
+/* Backs off, so that questions do not pile up for a peer that has stopped. */
 static void ask(shrink *job, int rank, int64_t now) {
     question *open = &job->questions[rank];
     if (open->since && now < open->again_at)
@@ -156,8 +154,8 @@ static void ask(shrink *job, int rank, int64_t now) {
     job->transport->tell(job->parent, rank, &job->agreement.own, true);
 }
 
-/* The leader asks everybody. A follower asks its leader, and past each rank that does not answer
- * the next in line too, so that their silences run at the same time. */
+/* The leader asks everybody. A follower asks its leader, and for each rank that does not answer,
+ * also the rank that would lead next, so that their timeouts run at the same time. */
 static void ask_around(shrink *job, int64_t now) {
     const mc_agreement *agreement = &job->agreement;
     int leader = mc_agreement_leader(agreement);
@@ -209,7 +207,7 @@ static mc_status fail_here(const shrink *job, mc_status status) {
     return mc_raise(&error);
 }
 
-/* Returns MC_OK once this rank's state is its last. */
+/* Returns MC_OK once this rank's state is final. */
 static mc_status run_agreement(shrink *job) {
     mc_comm *parent = job->parent;
     mc_agreement_state *own = &job->agreement.own;

@@ -1,5 +1,5 @@
-/* Where the ranks of a broken communicator exchange states: its segment if they are on one host,
- * and otherwise the network. What is new rings the control block's futex. */
+/* How the ranks of a broken communicator exchange their agreement states: through its segment if
+ * they are on one host, and otherwise over the network. A new state wakes the receiver. */
 #ifndef MC_API_SHRINK_TRANSPORT_H
 #define MC_API_SHRINK_TRANSPORT_H
 
@@ -10,7 +10,7 @@ typedef struct mc_agreement_transport {
     /* False if out of memory. */
     bool (*open)(mc_comm *comm);
 
-    /* Makes this the state that `tell` tells. Its sequence number is new. */
+    /* Makes this the state that peers see. Its sequence number is new. */
     void (*publish)(mc_comm *comm, const mc_agreement_state *own);
 
     /* A peer that is asked answers, once it has called mc_comm_shrink. */
@@ -20,10 +20,10 @@ typedef struct mc_agreement_transport {
     mc_agreement_message (*listen)(mc_comm *comm, int rank, uint64_t known,
                                    mc_agreement_state *state);
 
-    /* Leaves a last state for those who ask later. A decision may give way to an earlier one. */
+    /* Leaves a final state for those who ask later. A decision may give way to an earlier one. */
     void (*close)(mc_comm *comm, mc_agreement_state *last);
 
-    /* Whether a rank that is silent or seems gone may be out of earshot of a decision. */
+    /* Whether the ranks can be partitioned, so that one which seems gone may decide without us. */
     bool can_be_cut;
 } mc_agreement_transport;
 

@@ -132,12 +132,12 @@ static void put_calls(snapshot *shot) {
 
 /* ---- Peers ---- */
 
-/* Its first recent call that differs from this rank's, or else its last. Half of the history is
- * safe to read while it runs on, since this rank stands still. */
+/* Its first recent call that differs from this rank's, or else its last. The newer half of its
+ * history is safe to read while it runs, since it cannot get that far ahead of this rank. */
 static void put_journal(const snapshot *shot, const mc_journal *journal) {
     const mc_journal *own = mc_journal_of(shot->comm, shot->comm->rank);
     uint64_t completed = atomic_load(&journal->completed), posted = atomic_load(&journal->posted);
-    /* A control block that nobody has taken yet is all zeros. */
+    /* The journal of a rank that has not joined yet is all zeros. */
     if (posted < MC_FIRST_CALL || completed < MC_FIRST_CALL)
         return;
     fprintf(shot->out, ", \"begun\": %" PRIu64 ", \"completed\": %" PRIu64, posted - MC_FIRST_CALL,

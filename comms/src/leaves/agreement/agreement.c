@@ -141,7 +141,8 @@ static void follow(mc_agreement *agreement, const mc_agreement_state *leader) {
 static bool is_fit_to_lead(const mc_agreement *agreement) {
     int leader = mc_agreement_leader(agreement);
     const mc_voter *voter = &agreement->voters[leader];
-    /* Only in the first lap, or ranks that exclude each other would outbid each other for ever. */
+    /* Only until each rank has had one ballot, or ranks that exclude each other would outbid each
+     * other for ever. */
     bool is_skipped = voter->is_excluded && agreement->own.ballot < agreement->size;
     return leader == agreement->rank || !(is_out_of_reach(voter) || is_skipped);
 }
@@ -159,7 +160,8 @@ void mc_agreement_advance(mc_agreement *agreement) {
         if (state->ballot > own->ballot)
             own->ballot = state->ballot;
     }
-    /* Or each rank on the smaller side of a cut would wait out the same silence in turn. */
+    /* Follow a stranded leader, or each rank on the smaller side of a partition would wait out the
+     * same timeout in turn. */
     const mc_agreement_state *leader = &agreement->voters[mc_agreement_leader(agreement)].state;
     if (leader->step == MC_STRANDED && !mc_ranks_has(&leader->ranks, agreement->rank)) {
         take_step(own, MC_STRANDED, leader);

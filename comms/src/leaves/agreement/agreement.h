@@ -33,7 +33,7 @@ static inline int mc_agreement_leader(const mc_agreement *agreement) {
     return (int)(agreement->own.ballot % agreement->size);
 }
 
-/* Returns whether the state is news. */
+/* Returns whether the state is newer than the one known. */
 bool mc_agreement_receive(mc_agreement *agreement, int rank, const mc_agreement_state *state);
 
 /* Brings `own` up to date with what is known. The caller changes MC_PREPARING to MC_PREPARED. */

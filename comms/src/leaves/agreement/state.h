@@ -1,5 +1,5 @@
-/* Where a rank stands in a shrink. Ranks tell each other nothing else, and each state replaces the
- * one before, so any may be lost or repeated. */
+/* A rank's state in the agreement of a shrink. Ranks tell each other nothing else, and each state
+ * replaces the one before, so any may be lost or repeated. */
 #ifndef MC_LEAVES_AGREEMENT_STATE_H
 #define MC_LEAVES_AGREEMENT_STATE_H
 

@@ -20,7 +20,7 @@
 #define MC_SHORTEST_PIECE (8 * MC_KIB)
 #define MC_NEAR_CACHE_BYTES (2 * MC_MIB) /* a longer buffer does not stay in the L2 cache */
 #define MC_RUN_BYTES MC_MIB              /* moved between two returns to the engine */
-#define MC_BOUNCE_ABOVE (4 * MC_KIB)     /* a message's shorter data is prefetched from the ring */
+#define MC_BOUNCE_ABOVE (4 * MC_KIB)     /* shorter messages go through the link's ring */
 #define MC_REDUCE_TEMP_BYTES (16 * MC_KIB)
 #define MC_CMA_BYTES (4 * MC_MIB) /* for one system call: an abort is seen between two */
 
@@ -31,13 +31,14 @@ static inline bool mc_reduces_in_slices(size_t bytes, int size, bool rooted, boo
     return bytes > (oversubscribed || rooted ? 16 : 4) * MC_KIB;
 }
 
-/* Whether readers will have dropped a lent buffer's lines from their own caches by the next call,
- * into one that its owner shares. A call with a root touches only half as much memory. */
+/* Whether a buffer that readers read in place will have left their private caches by the next call,
+ * for a cache that its owner shares. A call with a root touches only half as much memory. */
 static inline bool mc_leaves_reader_caches(bool shares_cache, size_t bytes, bool rooted) {
     return shares_cache && bytes >= MC_NEAR_CACHE_BYTES / (rooted ? 1 : 2);
 }
 
-/* Whether ranks that take turns on a core have too little ring for each peer to fill a turn. */
+/* Whether oversubscribed ranks have so little ring for each peer that it fills before their time
+ * slice ends. */
 static inline bool mc_rings_are_too_small(bool oversubscribed, int size) {
     return oversubscribed && size >= 16;
 }

@@ -112,8 +112,8 @@ INLINE void store_group(char *to, const vector *results, size_t group, bool stre
     }
 }
 
-/* All of a group's loads come before its stores, so they are in flight together. `reduction` comes
- * by value, so that the compiler knows that the stores leave it alone. */
+/* All of a group's loads come before its stores, so they are in flight together. `args` comes by
+ * value, so that the compiler knows that the stores leave it alone. */
 INLINE void reduce_groups(mc_type type, mc_op op, mc_reduce_args args, size_t at, size_t end) {
     size_t group = (size_t)group_of(type, op);
     size_t step = group * VECTOR_BYTES;

@@ -39,7 +39,7 @@ typedef enum mc_type_kind {
     case MC_##id:                                                                                  \
         return MC_KIND_##kind;
 
-/* A switch, so that it reduces away in a kernel for one type. */
+/* A switch, so that the compiler removes it from a kernel for one type. */
 static inline __attribute__((always_inline)) mc_type_kind mc_kind_of(mc_type type) {
     switch (type) { MC_EACH_TYPE(MC_RETURN_KIND) }
     return MC_KIND_BOOL;

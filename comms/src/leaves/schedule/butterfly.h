@@ -1,5 +1,5 @@
 /* Runs the segments of a message through the phases of the cube, several at a time, so that hosts
- * reduction one segment while the network carries another.
+ * reduce one segment while the network carries another.
  *
  * Every rank counts the same stages, and both ends of a message list it in the same round, oldest
  * segment first. So no rank ever waits for a later round of another: there is no deadlock. */

@@ -2,7 +2,7 @@
 
 void mc_schedule_begin(mc_schedule *schedule, const mc_task *task) {
     schedule->task = *task;
-    if (task->kind > MC_SCATTER_V)
+    if (task->kind >= MC_SPLIT)
         schedule->task.kind = MC_ALL_GATHER;
     schedule->task.element = mc_max(task->element, 1);
     schedule->scratch_bytes = schedule->major = schedule->minor = 0;

@@ -14,7 +14,7 @@ typedef struct segment {
     bool halves, exchanges;
     mc_place in, out;
     mc_place work;  /* where the result forms: `out` if possible */
-    mc_place spare; /* an exchange cannot reduction into what it is sending, so it alternates */
+    mc_place spare; /* an exchange cannot reduce into what it sends, so it alternates */
 } segment;
 
 static bool is_rooted(const mc_task *task) {

@@ -123,14 +123,14 @@ static bool is_success(const mc_value *outcome) {
 mc_status mc_claims_write(mc_claims *claims, mc_writer writer, const char *key,
                           const mc_value *value) {
     const char *last_slash = strrchr(key, '/');
-    if (strncmp(key, PREFIX, strlen(PREFIX)) == 0 && strcmp(last_slash, "/invitation") == 0)
+    if (strncmp(key, PREFIX, strlen(PREFIX)) == 0 && strcmp(last_slash, "/" MC_KEY_EPOCH) == 0)
         return publish_epoch(claims, writer, key, (size_t)(last_slash + 1 - key), value);
     note parsed = parse(claims, key);
     bootstrap *of = parsed.of;
-    /* A rank that disagrees about the size objects without a claim. */
-    if (!of || (parsed.is_first_round && is_kind(&parsed, "objection")))
+    /* A rank that disagrees about the size posts its error without a claim. */
+    if (!of || (parsed.is_first_round && is_kind(&parsed, MC_KEY_ERROR)))
         return MC_OK;
-    if (is_kind(&parsed, "objection")) {
+    if (is_kind(&parsed, MC_KEY_ERROR)) {
         for (uint32_t rank = 0; rank < of->size; rank++)
             if (of->claimants[rank] == writer.client)
                 return MC_OK;
@@ -139,12 +139,12 @@ mc_status mc_claims_write(mc_claims *claims, mc_writer writer, const char *key,
     if (parsed.rank >= of->size)
         return MC_MISMATCH;
     uint64_t *claimant = &of->claimants[parsed.rank];
-    bool is_claim = parsed.is_first_round && is_kind(&parsed, "card/");
+    bool is_claim = parsed.is_first_round && is_kind(&parsed, MC_KEY_PEER_INFO "/");
     if (is_claim && *claimant == 0)
         *claimant = writer.client;
     if (*claimant != writer.client)
         return is_claim ? refuse_duplicate(of, (int)parsed.rank) : MC_MISMATCH;
-    if (is_kind(&parsed, "verdict") && parsed.rank == 0) {
+    if (is_kind(&parsed, MC_KEY_OUTCOME) && parsed.rank == 0) {
         of->has_outcome = true;
         claims->has_met |= is_success(value);
     }
@@ -155,22 +155,23 @@ uint32_t mc_claims_readable(const mc_claims *claims, uint64_t client, const char
                             const mc_value *value) {
     note parsed = parse(claims, key);
     const bootstrap *of = parsed.of;
-    if (is_kind(&parsed, "card/")) {
+    if (is_kind(&parsed, MC_KEY_PEER_INFO "/")) {
         bool is_own = parsed.rank < of->size && of->claimants[parsed.rank] == client;
         return is_own || of->claimants[0] == client ? value->bytes : 0;
     }
-    if (!is_kind(&parsed, "verdict") || value->bytes <= sizeof(mc_outcome) || !is_success(value))
+    if (!is_kind(&parsed, MC_KEY_OUTCOME) || value->bytes <= sizeof(mc_outcome) ||
+        !is_success(value))
         return value->bytes;
     for (uint32_t rank = 0; rank < of->size; rank++)
         if (of->claimants[rank] == client)
             return value->bytes;
-    /* Enough for the next bootstrap's rank to see that this epoch record is spent. */
+    /* Enough for a rank of the next bootstrap to see that this epoch is used up. */
     return sizeof(mc_outcome);
 }
 
 mc_value *mc_claims_error_record(const mc_claims *claims, const char *key) {
     note parsed = parse(claims, key);
-    return is_kind(&parsed, "objection") && parsed.of->has_failed ? parsed.of->error_record : NULL;
+    return is_kind(&parsed, MC_KEY_ERROR) && parsed.of->has_failed ? parsed.of->error_record : NULL;
 }
 
 void mc_claims_fail_all(mc_claims *claims, const mc_error_record *error_record) {

@@ -1,4 +1,4 @@
-/* The values of a bootstrap that the built-in store reads or writes too. setup/bootstrap/notes.h
+/* The records of a bootstrap that the built-in store reads or writes too. api/bootstrap/records.h
  * describes the protocol. */
 #ifndef MC_LEAVES_STORE_RECORDS_H
 #define MC_LEAVES_STORE_RECORDS_H
@@ -6,6 +6,13 @@
 #include <meshcomms/comms.h>
 
 #include <stdio.h>
+
+/* How each record's key is spelt. Every version uses these, so that a mismatch can be reported. */
+#define MC_KEY_EPOCH "invitation"
+#define MC_KEY_PEER_INFO "card"
+#define MC_KEY_ERROR "objection"
+#define MC_KEY_OUTCOME "verdict"
+#define MC_KEY_ACK "receipt"
 
 typedef struct mc_epoch_record {
     uint32_t version, size;
@@ -19,7 +26,7 @@ typedef struct mc_error_record {
     char text[256];
 } mc_error_record;
 
-/* An entry for each rank follows, and then the peer infos' bodies, or the error's text. */
+/* An entry for each rank follows, and then each rank's peer info, or the error's text. */
 typedef struct mc_outcome {
     uint32_t status, size;
 } mc_outcome;

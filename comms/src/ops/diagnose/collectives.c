@@ -7,7 +7,7 @@
 #define SUCCESSORS_WATCHED 2            /* by each rank of a larger job */
 #define MAX_EXAMINED 16                 /* of the ranks that are gone */
 
-/* Adds the members that have not completed the segment's call. */
+/* Adds the local ranks that have not completed that exchange. */
 static void add_unfinished(const mc_shm *shm, uint64_t call, bool only_gone, mc_ranks *ranks) {
     for (int member = 0; member < shm->size; member++)
         if (member != shm->rank && (!only_gone || mc_shm_presence(shm, member) != MC_PRESENT) &&
@@ -130,7 +130,8 @@ void mc_diagnose_collective(mc_comm *comm, const mc_exchange *exchange, int64_t 
         any_gone |= mc_ranks_has(&needed, rank) && mc_presence_of(comm, rank) != MC_PRESENT;
     if (!any_gone)
         return;
-    /* A mismatch that awaits its verdict is the cause of whatever else goes wrong meanwhile. */
+    /* A mismatch that has not been reported yet is the cause of whatever else goes wrong
+     * meanwhile. */
     mc_diagnose_signatures(comm, true);
     mc_break_if_gone(comm, &needed, mc_exchange_str(comm, exchange).text);
 }

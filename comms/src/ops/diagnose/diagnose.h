@@ -1,6 +1,6 @@
-/* The slow path: finding out why a call does not finish, and whom to name. Ranks on this host show
- * their journals on the segment; across hosts, they are asked for them. The caller holds the lock.
- */
+/* The slow path: finding out why a call does not finish, and whom to name. On one host, ranks read
+ * each other's journals in the segment; across hosts, they ask for them. The caller holds the
+ * lock. */
 #ifndef MC_OPS_DIAGNOSE_DIAGNOSE_H
 #define MC_OPS_DIAGNOSE_DIAGNOSE_H
 
@@ -9,14 +9,13 @@
 /* What the slow path remembers between two looks at a call that does not finish. */
 typedef struct mc_diagnosis {
     uint64_t call;
-    int64_t since;      /* when it first saw that call waiting */
-    int64_t next_query; /* of peers on other hosts */
-    int64_t blame_due;  /* once ranks are known to disagree: when to stop awaiting the rest */
-    int64_t
-        queried_all_at;   /* once a deadline has passed: when all ranks were asked where they are */
-    int64_t next_inquiry; /* the same for messages: when to ask again those who hold them up */
-    int gone;             /* ranks known to be gone during that call, */
-    int64_t gone_at;      /* and when the last of them was found so */
+    int64_t since;          /* when it first saw that call waiting */
+    int64_t next_query;     /* of peers on other hosts */
+    int64_t blame_due;      /* once ranks are known to disagree: when to stop awaiting the rest */
+    int64_t queried_all_at; /* once a deadline has passed: when all ranks were asked */
+    int64_t next_inquiry;   /* the same for messages: when to ask again those who hold them up */
+    int gone;               /* ranks known to be gone during that call, */
+    int64_t gone_at;        /* and when the last of them was found so */
 } mc_diagnosis;
 
 /* In a larger job, a rank does not connect to all the others just to see how they are. */
@@ -26,7 +25,7 @@ static inline mc_strbuf mc_exchange_str(const mc_comm *comm, const mc_exchange *
     return mc_call_str(comm->name, exchange->signature.kind, exchange->call);
 }
 
-/* ---- witnesses.c ---- */
+/* ---- peers.c ---- */
 
 mc_presence mc_presence_of(mc_comm *comm, int rank);
 
@@ -36,7 +35,7 @@ bool mc_may_have_finished(const mc_comm *comm, int rank);
 /* NULL if the rank has not answered since then. */
 const mc_journal *mc_journal_since(const mc_comm *comm, int rank, int64_t since);
 
-/* NULL if the rank has not answered yet, or not in the roll call if there is one. */
+/* NULL if the rank has not answered yet, or not since all ranks were asked, if they were. */
 static inline const mc_journal *mc_journal_of(const mc_comm *comm, int rank) {
     return mc_journal_since(comm, rank, comm->diagnosis->queried_all_at);
 }
@@ -62,7 +61,7 @@ bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks);
 /* Breaks the communicator at once. */
 void mc_break_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, const char *where);
 
-/* For a collective: breaks it once the roll call is over. */
+/* For a collective: breaks it once all ranks have had the time to answer. */
 void mc_diagnose_overdue(mc_comm *comm, const mc_exchange *exchange, double timeout);
 
 /* For messages. Returns false, with no error, while ranks on other hosts are still being asked. */
@@ -76,7 +75,7 @@ bool mc_explain_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, 
  */
 void mc_diagnose_signatures(mc_comm *comm, bool now);
 
-/* ---- calls.c ---- */
+/* ---- collectives.c ---- */
 
 /* For the collective that is under way: looks for disagreement, and for ranks that are gone. */
 void mc_diagnose_collective(mc_comm *comm, const mc_exchange *exchange, int64_t now);

@@ -33,10 +33,11 @@ void mc_entry_for_messages(mc_entry *entry, const mc_message *messages, size_t c
 size_t mc_start_parts(mc_request *request, mc_part *parts, const mc_message *messages,
                       size_t count) {
     size_t longest = 0;
-    mc_batch_of(request)->parts = parts;
-    mc_batch_of(request)->count = count;
+    mc_batch_request *batch = mc_batch_of(request);
+    batch->parts = parts;
+    batch->count = count;
     /* One more, so that the request cannot complete, and be freed, under this loop. */
-    mc_batch_of(request)->unfinished = count + 1;
+    batch->unfinished = count + 1;
     for (size_t i = 0; i < count; i++) {
         parts[i].message = messages[i];
         parts[i].bytes = mc_message_bytes(&messages[i]);
@@ -50,7 +51,7 @@ size_t mc_start_parts(mc_request *request, mc_part *parts, const mc_message *mes
         mc_entry_for_messages(&request->entry, messages, count);
         mc_request_record(request, mc_ticks());
     }
-    if (--mc_batch_of(request)->unfinished == 0)
+    if (--batch->unfinished == 0)
         mc_engine_complete(request);
     return longest;
 }
@@ -144,11 +145,12 @@ static bool break_if_peer_gone(mc_comm *comm, const mc_part *part) {
 }
 
 static void expire_batch(mc_comm *comm, mc_request *request) {
-    mc_part *parts = mc_batch_of(request)->parts;
+    const mc_batch_request *batch = mc_batch_of(request);
+    mc_part *parts = batch->parts;
     const mc_part *first = NULL;
     mc_ranks needed = {{0}};
     bool begun = false;
-    for (size_t i = 0; i < mc_batch_of(request)->count; i++) {
+    for (size_t i = 0; i < batch->count; i++) {
         if (parts[i].done)
             continue;
         first = first ? first : &parts[i];
@@ -159,12 +161,12 @@ static void expire_batch(mc_comm *comm, mc_request *request) {
     mc_error error;
     if (!mc_explain_overdue(comm, &needed, request->timeout, request->deadline, where.text, &error))
         return;
-    /* Only breaking the segment can take back what a peer has been told of. */
+    /* A message that a peer knows of can be cancelled only by breaking the communicator. */
     if (begun) {
         mc_break(comm, &error);
         return;
     }
-    for (size_t i = 0; i < mc_batch_of(request)->count; i++)
+    for (size_t i = 0; i < batch->count; i++)
         if (!parts[i].done)
             mc_p2p_cancel(comm->p2p, &parts[i]);
     mc_engine_fail_alone(request, &error);
@@ -172,10 +174,10 @@ static void expire_batch(mc_comm *comm, mc_request *request) {
 }
 
 static void check(mc_request *request, int64_t now) {
+    const mc_batch_request *batch = mc_batch_of(request);
     mc_comm *comm = request->comm;
-    for (size_t i = 0; i < mc_batch_of(request)->count; i++)
-        if (!mc_batch_of(request)->parts[i].done &&
-            break_if_peer_gone(comm, &mc_batch_of(request)->parts[i]))
+    for (size_t i = 0; i < batch->count; i++)
+        if (!batch->parts[i].done && break_if_peer_gone(comm, &batch->parts[i]))
             return;
     if (mc_request_is_overdue(request, now))
         expire_batch(comm, request);

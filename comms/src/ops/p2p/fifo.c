@@ -19,7 +19,7 @@ void mc_fifo_open_conn(mc_fifo *fifo, mc_shm *shm, mc_conn *conn) {
     *fifo = (mc_fifo){.shm = shm, .ring_bytes = 4 * MC_PACKET_INLINE, .conn = conn};
 }
 
-/* ---- On a line, a cell is part of a packet's header. ---- */
+/* ---- On a connection, a cell is part of a packet's header. ---- */
 
 static mc_cell *reserve_packet(mc_fifo *fifo, const void *data, size_t length) {
     fifo->packet = mc_conn_prepare(fifo->conn, MC_PACKET_CELL, data, length);
@@ -51,7 +51,7 @@ static const mc_cell *next_packet(mc_fifo *fifo) {
     return cell;
 }
 
-/* ---- On the segment ---- */
+/* ---- In shared memory ---- */
 
 static mc_cell *cell_at(const mc_fifo *fifo, mc_link *link, uint64_t number) {
     return &link->cells[number & (fifo->shm->layout.link_cells - 1)];
@@ -79,9 +79,8 @@ static bool has_room(const mc_fifo *fifo, size_t space) {
 mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length) {
     if (fifo->conn)
         return reserve_packet(fifo, data, length);
-    /* A bounce buffer's lines are in this rank's cache from reading them, while the ring's must be
-     * taken back from the peer. Where data flows one way, the bounce buffers stay with the
-     * receiver. */
+    /* A bounce buffer is in this rank's cache from reading it, while the ring's cache lines must be
+     * taken back from the peer. Where data flows one way, the receiver keeps the bounce buffers. */
     bool on_bounce = length > MC_BOUNCE_ABOVE && fifo->bounce_count;
     size_t space = on_bounce ? 0 : ring_space(length), ring_bytes = fifo->ring_bytes;
     if (!has_room(fifo, space)) {

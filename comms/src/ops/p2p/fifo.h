@@ -1,5 +1,5 @@
-/* Ordered queues of cells, with their data, to and from one peer: two links on the segment, or a
- * line to another host. */
+/* Ordered queues of cells, with their data, to and from one peer: two links in shared memory, or a
+ * connection to another host. */
 #ifndef MC_OPS_P2P_FIFO_H
 #define MC_OPS_P2P_FIFO_H
 
@@ -8,7 +8,7 @@
 
 typedef struct mc_fifo {
     mc_shm *shm;
-    size_t ring_bytes; /* for a line, what it behaves as if it had */
+    size_t ring_bytes; /* a connection has no ring, but behaves as if it had one */
 
     int member;
     mc_link *out, *in;

@@ -17,7 +17,7 @@ typedef struct envelope {
     uint64_t id, where;
 } envelope;
 
-/* An early eager message's data follows its envelope. */
+/* An unexpected eager message's data follows its envelope. */
 static char *kept_data(envelope *unexpected) {
     return (char *)(unexpected + 1);
 }

@@ -1,9 +1,10 @@
-/* Messages: matching, and the two ways in which data crosses.
+/* Point-to-point messages: matching, and the two protocols.
  *
- * A short message is sent at once (eager), as long as the sender has credit; the receiver returns
- * the credit when a receive takes it. Any other message is offered, and the matching receive either
- * reads it where it lies or asks for a stream. A receiver can always empty a link, keeping what has
- * no receive yet, so one message never holds up another, or a reply. */
+ * A short message is sent eagerly, as long as the sender has credit; the receiver returns the
+ * credit when a receive takes it. Any other goes by rendezvous: the sender posts a request (RTS),
+ * and the matching receive either reads the data where it lies (FIN) or asks for a stream (CTS). A
+ * receiver can always empty a link into its unexpected queue, so one message never holds up
+ * another, or a reply. */
 #ifndef MC_OPS_P2P_P2P_H
 #define MC_OPS_P2P_P2P_H
 
@@ -72,11 +73,11 @@ typedef struct mc_p2p {
 
 void mc_p2p_close(mc_p2p *p2p);
 
-/* The part may be done before this returns. Other errors than its own break the segment. */
+/* The part may be done before this returns. Other errors than its own break the communicator. */
 void mc_p2p_start(mc_p2p *p2p, mc_part *part);
 
-/* Does a bounded amount of work. With no part pending it leaves the links alone, which saves early
- * messages a copy, unless `drain` is set. Returns whether anything happened. */
+/* Does a bounded amount of work. With no part pending it leaves the links alone, which saves
+ * unexpected messages a copy, unless `drain` is set. Returns whether anything happened. */
 bool mc_p2p_progress(mc_p2p *p2p, bool drain);
 
 /* Waking a peer takes a fence, which waits until the cell has reached it. A caller that is about to
@@ -93,13 +94,13 @@ void mc_p2p_cancel(mc_p2p *p2p, mc_part *part);
 /* Drops the messages with this tag that have arrived. */
 void mc_p2p_drop(mc_p2p *p2p, int tag);
 
-/* Forgets every part, once the segment is broken. */
+/* Forgets every part, once the communicator is broken. */
 void mc_p2p_abandon(mc_p2p *p2p);
 
 /* Adds the ranks that the part is waiting for. */
 void mc_p2p_awaited(const mc_p2p *p2p, const mc_part *part, mc_ranks *awaited);
 
-/* Whether the rank's last words may still be waiting to be read. */
+/* Whether cells from the rank are still waiting to be read. */
 bool mc_p2p_has_unread(mc_p2p *p2p, int rank);
 
 /* `recv from rank 1 with tag 5 on "dp"` */

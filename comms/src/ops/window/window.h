@@ -18,7 +18,8 @@ typedef struct mc_window_call {
     atomic_bool is_ending;
 } mc_window_call;
 
-/* A call on a window. A signal becomes a batch of one message once its turn has come. */
+/* A call on a window. A signal becomes a batch of one message once the earlier transfers with its
+ * peer are complete. */
 typedef struct mc_transfer {
     mc_transfer_kind kind;
     mc_window *window;

@@ -36,7 +36,7 @@ static void post(mc_worker *worker, const char *address, mc_header header,
 }
 
 bool mc_port_agreement_open(mc_port *port) {
-    /* Now, so that whoever takes part can leave a last word. */
+    /* Allocated now, so that a rank which takes part can always leave its final state. */
     port->final_state = malloc(sizeof(final_state));
     mc_peer_agreement *peer_state =
         port->final_state ? calloc((size_t)port->size, sizeof *peer_state) : NULL;

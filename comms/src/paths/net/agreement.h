@@ -1,13 +1,12 @@
-/* The packets of a shrink. They belong to no connection, since the fault may have cut the
- * connections' connections; a connection that fails is made again. These need no lock, unless they
- * say so. */
+/* The packets of a shrink. They bypass the port's mc_conns, whose endpoints the fault may have
+ * cut, and reconnect after a failure. These need no lock, unless they say so. */
 #ifndef MC_PATHS_NET_AGREEMENT_H
 #define MC_PATHS_NET_AGREEMENT_H
 
 #include "leaves/agreement/state.h"
 #include "paths/net/port.h"
 
-/* What there is from one peer. */
+/* What has come from one peer since the last look. */
 typedef struct mc_agreement_message {
     bool has_state;
     bool asks;

@@ -136,7 +136,7 @@ mc_packet *mc_port_arrive(mc_worker *worker, const mc_header *header, const char
         is_hello ? mc_port_add_conn(port, header->from, data) : port->conns[header->from];
     if (!conn && is_hello)
         run_out_of_memory(port);
-    /* Its sender's failure may be just that the greeting could not leave. */
+    /* This needs no connection: its sender's failure may be just that its hello could not leave. */
     if (header->kind == MC_PACKET_FAULT && header->length == sizeof(mc_error))
         take_fault(port, data);
     if (!conn)

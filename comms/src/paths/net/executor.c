@@ -177,7 +177,7 @@ static void begin_host_step(mc_executor *executor, const mc_step *step) {
     const mc_host_step *shape = &step->host;
     mc_span *spans = executor->host_spans;
     executor->host_step = (mc_exchange){
-        /* With the whole call's chain in it, the segment's own check covers that call. */
+        /* The signature holds the whole call's chain, so the exchange's check covers that call. */
         .signature = {executor->stamp.chain, executor->stamp.signature.kind,
                       (uint8_t)executor->wire.type, (uint8_t)executor->wire.op, 0},
         .in = host_blocks(executor, step->from, shape->in, shape->per_peer ? spans : NULL),
@@ -232,7 +232,7 @@ static bool begin_round(mc_executor *executor) {
     for (size_t i = 0; i < round->step_count; i++)
         if (round->steps[i].kind == MC_STEP_COPY)
             copy(executor, &round->steps[i]);
-    /* Sending may take in arrivals, so each connection's first receive says now where they land. */
+    /* Sending may take in arrivals, so the target of each connection's first receive is set now. */
     executor->pass++;
     for (size_t i = 0; i < round->step_count; i++) {
         const mc_step *step = &round->steps[i];

@@ -1,7 +1,6 @@
 /* Runs the schedule of a collective across hosts: its messages over the port's connections, and its
- * host steps as exchanges on the segment. A communicator has one, for the call at the head of its
- * queue.
- */
+ * host steps as exchanges in shared memory. A communicator has one, for its first pending
+ * collective. */
 #ifndef MC_PATHS_NET_EXECUTOR_H
 #define MC_PATHS_NET_EXECUTOR_H
 

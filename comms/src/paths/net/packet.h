@@ -11,7 +11,7 @@
  * that it can go straight from one caller's buffer into the other's. */
 #define MC_PACKET_INLINE (32 * MC_KIB)
 /* Data that follows is longer than this, and so than any header with its data: neither can be taken
- * for the other when a connection has been cut between them. */
+ * for the other when an endpoint has been cut between them. */
 #define MC_PACKET_AMBIGUOUS (MC_PACKET_INLINE + MC_KIB)
 #define MC_PACKET_MAX_BYTES MC_MIB
 
@@ -28,7 +28,7 @@ typedef enum mc_packet_kind {
     MC_PACKET_FAULT, /* with an mc_error */
     MC_PACKET_QUERY,
     MC_PACKET_REPORT,    /* the answer, with an mc_journal */
-    MC_PACKET_AGREEMENT, /* see states.h */
+    MC_PACKET_AGREEMENT, /* see agreement.h */
     MC_PACKET_FINISHED   /* the sender's process has called exit(0) */
 } mc_packet_kind;
 

@@ -185,7 +185,7 @@ mc_conn *mc_port_connect(mc_port *port, int peer) {
     return conn;
 }
 
-/* On a new connection, if the connection's has ended. */
+/* Through a new endpoint, if the connection's has failed. */
 static void post_fault(const mc_conn *conn) {
     mc_port *port = conn->port;
     mc_header header = {.port = port->id,
@@ -236,7 +236,7 @@ void mc_port_fail_here(mc_port *port, rt_status status) {
     mc_port_take_fault(port, &error);
 }
 
-/* The news of the fault is lost with the connection, so it goes again on a new one. */
+/* The fault packet is lost with the endpoint, so it goes again through a new one. */
 static void cut_off(const mc_conn *conn) {
     mc_port *port = conn->port;
     rt_abort(conn->net_peer->endpoint);

@@ -14,6 +14,7 @@ typedef struct mc_recv_target {
     uint64_t message, chain;
 } mc_recv_target;
 
+/* A port's connection to one peer rank. All connections to a process share its endpoint. */
 typedef struct mc_conn {
     struct mc_port *port;
     int peer;
@@ -74,7 +75,8 @@ mc_status mc_port_open(mc_worker *worker, uint64_t id, int rank, int size, mc_po
 /* Takes over every rank's address, each a terminated text. Faults break `comm` from now on. */
 void mc_port_attach(mc_port *port, mc_comm *comm, mc_peer_infos *addresses);
 
-/* Tells its peers, and gives what is queued a moment to leave. Nothing may be borrowed. */
+/* Tells its peers, and gives what is queued a moment to leave. No zero-copy packet may be
+ * pending. */
 void mc_port_close(mc_port *port);
 
 /* The same for every port, from an exit handler. They stay usable. Needs no lock. */
@@ -93,12 +95,12 @@ static inline mc_conn *mc_port_find(const mc_port *port, int peer) {
 mc_conn *mc_port_connect(mc_port *port, int peer);
 
 /* After a fault: whether the transport has let go of the callers' buffers. A peer that holds that
- * up for long loses its connection, and with it this process's other communicators with it. */
+ * up for long loses its endpoint, and so do this process's other communicators with it. */
 bool mc_port_cancel(mc_port *port);
 
 /* ---- Channels ---- */
 
-/* A packet with room for, or a copy of, `length` bytes of data; longer ones borrow `data`. NULL if
+/* A packet with a copy of `length` bytes of data; a longer one refers to `data` instead. NULL if
  * the channel has no credit. */
 mc_packet *mc_conn_prepare(mc_conn *conn, mc_packet_kind channel, const void *data, size_t length);
 void mc_conn_send(mc_conn *conn, mc_packet *packet);

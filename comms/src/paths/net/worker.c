@@ -12,7 +12,7 @@
 #define MAX_SPARE_PACKETS 4
 #define SECONDS_BETWEEN_WARNINGS 10
 
-/* Deadlines belong to the communicators' calls: a transport's would break a shared connection. */
+/* Deadlines belong to the communicators' calls: a transport's would break a shared endpoint. */
 static rt_call with_callback(rt_callback callback, void *context) {
     return (rt_call){
         .size = sizeof(rt_call), .timeout = INFINITY, .callback = callback, .context = context};
@@ -291,7 +291,7 @@ static void on_received(void *context, rt_status status) {
     mc_packet *packet = context;
     mc_worker *worker = packet->conn->port->worker;
     bool is_whole = status == RT_OK && packet->arrival.bytes == packet->header.length;
-    /* The sender's connection was cut after the header, and this came on its next one. */
+    /* The sender's endpoint was cut after the header, and this came on its next one. */
     if (status == RT_OK && !is_whole)
         take_in(worker, packet->data, packet->arrival.bytes);
     mc_worker_lock(worker);

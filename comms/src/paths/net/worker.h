@@ -1,4 +1,4 @@
-/* A process's connections to other hosts, which all its communicators share. It sends packets in
+/* A process's endpoints on other hosts, which all its communicators share. It sends packets in
  * order, connecting on first use, and hands each that arrives to its communicator's port.
  *
  * Arrivals are taken in by whichever thread drives the transport: one that waits for a call, or

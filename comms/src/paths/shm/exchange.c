@@ -27,9 +27,9 @@ bool mc_peers_reached(mc_shm *shm, uint64_t target) {
     return true;
 }
 
-/* Whether the slot's last call has been read by all, and is known to be the same call for all.
- * A rank that hears from everyone knows both for free; one that only sends checks here, once a lap,
- * before a disagreement could fall out of the history. */
+/* Whether the slot's last call has been read by all, and is known to be the same call for all. A
+ * rank that reads from everyone knows both for free. One that only sends checks here, each time its
+ * slots run out, before a disagreement could fall out of the history. */
 static bool slot_is_free(mc_shm *shm, uint64_t call) {
     if (call < shm->agreed + MC_SLOTS || shm->size == 1)
         return true;

@@ -23,7 +23,7 @@ typedef struct mc_pipeline {
     size_t read_steps, read;
     size_t gathered; /* the other ranks' results */
     uint64_t first_chunk;
-    int cma_source;   /* the next source to CMA read at */
+    int cma_source;   /* the next source to read by CMA */
     size_t cma_bytes; /* bytes of it so far */
     mc_protocol protocol;
     bool uses_ring, result_shared, streaming;
@@ -61,7 +61,7 @@ typedef enum mc_progress {
 } mc_progress;
 
 /* Does a bounded amount of work, looking for a missing slot up to `polls` times. Exchanges run one
- * at a time, in the order of `call`. On an error it breaks the segment or sets `disagrees`,
+ * at a time, in the order of `call`. On an error it breaks the communicator or sets `disagrees`,
  * and stalls. */
 mc_progress mc_exchange_advance(mc_shm *shm, mc_exchange *exchange, unsigned polls);
 

@@ -3,7 +3,7 @@
 #include "leaves/config/tuning.h"
 
 _Static_assert(sizeof(mc_slot) == MC_CACHE_LINE && sizeof(mc_cell) == MC_CACHE_LINE,
-               "one line each");
+               "one cache line each");
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics must work between processes");
 
 mc_layout mc_shm_layout(int size) {

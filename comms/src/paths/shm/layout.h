@@ -1,7 +1,6 @@
-/* The segment: the one shared segment of a communicator's ranks on a host.
+/* The shared-memory segment of a communicator's ranks on one host:
  *
- *     header | a control block for each rank | call slots | staging rings | a link for each ordered
- * pair
+ *     mc_shared | header | a control block for each rank | call slots | staging rings | links
  *
  * It is sparse, so a part costs memory only once it is used. Words that different ranks write lie
  * on different cache lines. Any change here changes MC_WIRE_VERSION. */
@@ -21,9 +20,10 @@ enum {
     MC_BOUNCE_BUFFERS = 2 /* that a link brings to its pair of ranks */
 };
 
-_Static_assert(MC_HISTORY > 3 * MC_SLOTS, "a lap unchecked, and a peer two laps on");
+/* A rank may leave MC_SLOTS calls unchecked, and a peer may be twice that many further on. */
+_Static_assert(MC_HISTORY > 3 * MC_SLOTS, "the journal must reach back to any unchecked call");
 
-/* How a rank offers its data. Each sender chooses for itself, and readers follow. */
+/* How readers get a rank's data. Each sender chooses for itself, and readers follow. */
 typedef enum mc_protocol {
     MC_PROTO_INLINE, /* in the slot itself */
     MC_PROTO_STAGED, /* piece by piece, through its staging ring */
@@ -33,9 +33,9 @@ typedef enum mc_protocol {
 
 /* Where to find data that is not inline. */
 typedef struct mc_route {
-    uint64_t input;       /* an arena offset or an address, as the offer says */
+    uint64_t input;       /* an arena offset or an address, by the protocol */
     uint64_t result;      /* an arena offset, if `result_shared` */
-    uint64_t first_chunk; /* this call's first turn of the staging ring */
+    uint64_t first_chunk; /* where this call starts in the staging ring */
     uint32_t ready;       /* steps staged before the slot was posted */
     bool result_shared;
 } mc_route;
@@ -95,9 +95,9 @@ typedef struct mc_shm_header {
 
 typedef enum mc_cell_kind {
     MC_CELL_EAGER, /* a whole message */
-    MC_CELL_RTS,   /* a message that waits for its receive */
-    MC_CELL_FIN,   /* the reply to an offer: I have read it where it lay */
-    MC_CELL_CTS,   /* or: stream it to me */
+    MC_CELL_RTS,   /* a rendezvous request, which waits for its receive */
+    MC_CELL_FIN,   /* a reply to that: the data has been read where it lay */
+    MC_CELL_CTS,   /* or: stream it */
     MC_CELL_DATA   /* the next piece of the oldest stream */
 } mc_cell_kind;
 
@@ -129,7 +129,7 @@ typedef struct mc_link {
 
 /* A function of the rank count alone. Each rank's share stays under 4 MiB. */
 typedef struct mc_layout {
-    size_t header; /* from the start of the segment; the other offsets are from the segment */
+    size_t header; /* from the start of the segment; the other offsets are from the header */
     size_t slots, slot_bytes;
     size_t staging, chunk_bytes;
     size_t links, link_bytes, link_cells, link_ring_bytes, bounce_bytes;

@@ -113,7 +113,7 @@ static bool cma_read(mc_shm *shm, mc_exchange *exchange) {
         size_t done = pipeline->cma_bytes, bytes = mc_min(block.bytes - done, MC_CMA_BYTES);
         pipeline->did_zero_copy = true;
         pipeline->cma_bytes += bytes;
-        /* If the source has died, the wait for its ring finds that out, and names it. */
+        /* If the source has died, the wait for its staged data finds that out, and names it. */
         if (bytes &&
             rt_cma_read(shm->comm->peers[rank]->endpoint, exchange->out.base + block.offset + done,
                         source->address + done, bytes) != RT_OK)
@@ -177,7 +177,8 @@ static void copy_step(const mc_shm *shm, const mc_exchange *exchange, size_t ste
 }
 
 /* Where `rank` leaves a result that is not in its output buffer. Best is over the input that it has
- * just read from its neighbour: those lines are in its cache, and now travel full both ways. */
+ * just read from its neighbour: those cache lines are in its cache, and then carry data in both
+ * directions. */
 static char *result_piece(const mc_shm *shm, const mc_exchange *exchange, int rank, size_t step) {
     int neighbour = next_rank(shm, rank);
     bool over_input = shm->sources[neighbour].protocol == MC_PROTO_STAGED;
@@ -215,7 +216,8 @@ static void reduce_slice(mc_shm *shm, const mc_exchange *exchange, size_t step, 
     }
     char *result = result_piece(shm, exchange, shm->rank, step);
     bool just_read = pipeline->trades || result == shm->reduce_inputs[next_rank(shm, shm->rank)];
-    /* A string move spares fetching the output's old lines, unless they are at hand. */
+    /* A string move spares fetching the output's old cache lines, unless they are cached
+     * already. */
     bool out_at_hand = exchange->out.extent <= MC_NEAR_CACHE_BYTES || pipeline->streaming ||
                        exchange->in.base == exchange->out.base;
     if (!just_read) {
@@ -262,7 +264,7 @@ static void release_step(mc_shm *shm, const mc_exchange *exchange, size_t step) 
         trade_chunks(shm, step);
     else if (step + 1 < pipeline->read_steps) /* finish_reading covers the last */
         mc_publish_position(shm, mc_position(exchange->call, step + 1));
-    /* A whole lap on, the next call finds the same chunk, which is in the nearest cache. */
+    /* Skipping a whole ring gives the next call the same chunk, which is in the nearest cache. */
     if (pipeline->trades && pipeline->send_steps == 1)
         shm->next_chunk = pipeline->first_chunk + MC_CHUNKS;
 }
@@ -280,7 +282,8 @@ static bool read_step(mc_shm *shm, mc_exchange *exchange) {
         copy_step(shm, exchange, step);
     pipeline->read++;
     if (exchange->gatherers != MC_NOBODY) {
-        /* A result made from spoiled input must not reach a rank that read none of it. */
+        /* A result made from a buffer that its owner has taken back must not reach the other
+         * ranks. */
         if (pipeline->did_zero_copy && mc_reads_are_invalid(shm->comm))
             return false;
         atomic_store_explicit(&shm->ctrl->reduced, shm->next_result + pipeline->read,

@@ -15,13 +15,13 @@ static inline mc_span *mc_slot_spans(mc_slot *slot) {
     return (mc_span *)(void *)(slot + 1);
 }
 
-/* Chooses this rank's offer, and fills the slot's body. */
+/* Chooses this rank's protocol, and fills the slot's body. */
 void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot);
 
 /* Stages a piece and copies one to itself, neither of which needs the sources' slots. */
 bool mc_pipeline_work_ahead(mc_shm *shm, mc_exchange *exchange);
 
-/* Follows the sources' routes. Returns false if it has broken the segment. */
+/* Follows the sources' routes. Returns false if it has broken the communicator. */
 bool mc_pipeline_open(mc_shm *shm, mc_exchange *exchange);
 
 mc_progress mc_pipeline_advance(mc_shm *shm, mc_exchange *exchange);

@@ -9,8 +9,8 @@
 /* What a reader knows about one sender's part in the current collective. */
 typedef struct mc_source {
     mc_protocol protocol;
-    const char *data;     /* this rank's block, for inline and shared offers */
-    uint64_t address;     /* the same, for a CMA read */
+    const char *data;     /* this rank's block, if it is inline or shared */
+    uint64_t address;     /* the same, for CMA */
     const char *result;   /* its output buffer, if that is shared */
     uint64_t first_chunk; /* of this call, in its staging ring */
     uint64_t staged;      /* the latest value seen of its counters */
@@ -33,7 +33,7 @@ typedef struct mc_shm {
     mc_layout layout;
     bool shares_cache; /* they have one last-level cache, as far as this rank can tell */
     bool must_wake;    /* something was published since sleepers were last looked for */
-    bool cma_refused;  /* so this rank offers no more CMA reads */
+    bool cma_refused;  /* so this rank chooses CMA no more */
     rt_switch single_copy;
     size_t streaming_bytes; /* outputs this long are written past the caches */
 

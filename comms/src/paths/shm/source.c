@@ -1,10 +1,10 @@
-/* The source's side of the pipeline: choosing an offer, and staging. */
+/* The source's side of the pipeline: choosing a protocol, and staging. */
 #include "paths/shm/pipeline.h"
 
 #include "leaves/config/tuning.h"
 #include "paths/shm/copy.h"
 
-/* ---- Choosing an offer ---- */
+/* ---- Choosing a protocol ---- */
 
 static size_t choose_piece(const mc_shm *shm, const mc_exchange *exchange) {
     size_t room = shm->layout.chunk_bytes;
@@ -99,8 +99,8 @@ static mc_protocol choose_protocol(mc_shm *shm, mc_exchange *exchange, mc_route 
 
 static bool claim_chunk(mc_shm *shm, const mc_exchange *exchange, size_t step) {
     const mc_pipeline *pipeline = &exchange->pipeline;
-    /* A second lap waits for this rank too: its chunks may hold results that it has still to
-     * gather, or be due to be traded. */
+    /* Reusing a chunk within a call waits for this rank too: the chunk may hold results that it has
+     * still to gather, or be due to be traded. */
     size_t finished = exchange->gatherers != MC_NOBODY ? pipeline->gathered : pipeline->read;
     if ((exchange->gatherers != MC_NOBODY || pipeline->trades) && step >= finished + MC_CHUNKS)
         return false;
@@ -155,8 +155,8 @@ static size_t keep_steps(const mc_shm *shm, const mc_exchange *exchange) {
     return mc_steps_for(to.bytes, exchange->pipeline.piece);
 }
 
-/* Whether both rings will carry one piece a step, if the peer makes the same offer: staged input,
- * or the results of a reduction whose input is not staged. */
+/* Whether both rings will carry one piece a step, if the peer chooses the same protocol: staged
+ * input, or the results of a reduction whose input is not staged. */
 static bool can_trade(const mc_shm *shm, const mc_exchange *exchange) {
     if (shm->size != 2 || exchange->variable || exchange->sources != exchange->readers)
         return false;
