@@ -163,7 +163,17 @@ configure() {
     CMAKE_GENERATOR=Ninja cmake -S . -B "$@" --log-level=WARNING >&2
 }
 
-# build FOLDER [CMAKE_ARGUMENT]...
+# build FOLDER|--preset NAME [CMAKE_ARGUMENT]...
 build() {
     cmake --build "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
+}
+
+# run_ctest PRESET [CTEST_ARGUMENT]...: more tests at once than cores, since many mostly wait.
+run_ctest() {
+    local command=(ctest --parallel "${CTEST_PARALLEL_LEVEL:-$((2 * $(nproc)))}" --preset "$@")
+    # Older sanitizer runtimes crash at start-up under newer kernels' wider address randomisation.
+    if [[ $1 == address* || $1 == thread ]] && setarch -R true 2>/dev/null; then
+        command=(setarch -R "${command[@]}")
+    fi
+    "${command[@]}"
 }

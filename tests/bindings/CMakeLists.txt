@@ -9,7 +9,7 @@ set(environment
 function(python_test name)
   add_test(NAME Python.${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(Python.${name} PROPERTIES
-    LABELS python TIMEOUT 900 ENVIRONMENT "${environment}")
+    LABELS python TIMEOUT 900 COST 10 ENVIRONMENT "${environment}")
 endfunction()
 
 # Once, so that no rank of a test waits for the compiler.
@@ -42,6 +42,8 @@ foreach(file ${files})
 endforeach()
 set_tests_properties(Python.torch Python.device.torch Python.examples.torchrun
   Python.examples.recipes Python.checkpoint.states PROPERTIES FIXTURES_REQUIRED torch_backend)
+set_tests_properties(Python.torch Python.checkpoint.states Python.examples.torchrun
+  Python.examples.recipes Python.packaging PROPERTIES COST 60)
 
 # The device's files again, on real hardware.
 foreach(name dlpack torch)

@@ -65,7 +65,7 @@ function(comms_selection name)
   cmake_parse_arguments(ARG "" "TARGET;HOSTS;LABEL" "CASES" ${ARGN})
   list(JOIN ARG_CASES : filter)
   add_test(NAME ${name} COMMAND ${ARG_TARGET} --gtest_filter=${filter})
-  set_tests_properties(${name} PROPERTIES LABELS ${ARG_LABEL} TIMEOUT 600
+  set_tests_properties(${name} PROPERTIES LABELS ${ARG_LABEL} TIMEOUT 600 COST 10
     ENVIRONMENT MC_TEST_HOSTS=${ARG_HOSTS} FAIL_REGULAR_EXPRESSION "PASSED  . 0 tests")
 endfunction()
 
@@ -102,6 +102,7 @@ set_tests_properties(ucx.comms_whole PROPERTIES LABELS hosts TIMEOUT 3600 SKIP_R
 
 # Sanitizer runs take only the label comms.
 if(MESHCOMMS_SANITIZE)
+  add_dependencies(sanitized_tests hosts_test)
   comms_selection(sample.tcp TARGET comms_test HOSTS tcp LABEL comms
     CASES ${sample} MidTransfer.An* Window.NoGet*)
   comms_selection(sample.placements TARGET hosts_test HOSTS tcp LABEL comms

@@ -8,6 +8,7 @@ target_link_libraries(without_ncclx PRIVATE
   meshcomms::transport transport_private Threads::Threads ${CMAKE_DL_LIBS} m)
 add_test(NAME DeviceInput.ABuildWithoutNcclxSaysSo COMMAND without_ncclx)
 set_tests_properties(DeviceInput.ABuildWithoutNcclxSaysSo PROPERTIES LABELS comms)
+add_dependencies(sanitized_tests without_ncclx)
 
 if(NOT MESHCOMMS_WITH_NCCLX)
   return()
@@ -20,6 +21,7 @@ target_link_libraries(device_test PRIVATE
   comms_harness ncclx ncclx_private GTest::gtest_main Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(device_test PRIVATE -O0 -g1)
 add_dependencies(device_test standin_2_28)
+add_dependencies(sanitized_tests device_test)
 
 set(library ${PROJECT_BINARY_DIR}/tests/libstandin_2_28.so)
 set(standin MESHCOMMS_CUDA_LIBRARY=${library} MESHCOMMS_NCCL_LIBRARY=${library})

@@ -11,7 +11,8 @@ function(docs_test name python file)
   add_test(NAME Docs.${name} COMMAND ${python} -B ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
   set(environment BUILD=${PROJECT_BINARY_DIR} CC=${CMAKE_C_COMPILER} LIBDIR=${CMAKE_INSTALL_LIBDIR}
       PYTHONPATH=${PROJECT_BINARY_DIR}/python XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache)
-  set_tests_properties(Docs.${name} PROPERTIES LABELS docs TIMEOUT 600 ENVIRONMENT "${environment}")
+  set_tests_properties(Docs.${name} PROPERTIES LABELS docs TIMEOUT 600 COST 10
+                       ENVIRONMENT "${environment}")
 endfunction()
 
 docs_test(pages ${Python3_EXECUTABLE} pages_test.py)

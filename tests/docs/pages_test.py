@@ -7,6 +7,7 @@ import unittest
 
 from manual import BUILD, CHAPTERS, FENCE, PAGES, SOURCE, samples
 
+PRODUCT = ("transport", "comms", "ncclx", "bindings")
 SETTINGS = SOURCE / "docs/settings.md"
 TABLE = re.compile(r"(?<=^\| --- \| --- \| --- \|\n)(?:\| `MESHCOMMS_.*\n)*", re.MULTILINE)
 
@@ -22,8 +23,7 @@ def settings_rows():
 
 def product_text():
     """With neighbouring string literals joined."""
-    folders = ("transport", "comms", "ncclx", "bindings")
-    files = [file for folder in folders for file in (SOURCE / folder).rglob("*")]
+    files = [file for folder in PRODUCT for file in (SOURCE / folder).rglob("*")]
     sources = (".c", ".h", ".cpp", ".hpp", ".py", ".map")
     text = "".join(file.read_text() for file in files if file.suffix in sources)
     return re.sub(r'"\s*\n\s*f?"', "", text).replace('\\"', '"')
@@ -41,9 +41,10 @@ class Pages(unittest.TestCase):
         self.assertEqual(TABLE.search(SETTINGS.read_text())[0], rows, "run this with --write")
 
     def test_every_setting_that_a_page_names_exists(self):
+        below = [f"{folder}/**/CMakeLists.txt" for folder in (*PRODUCT, "tests")]
         cmake = "".join(
             file.read_text()
-            for pattern in ("CMakeLists.txt", "[ctnb]*/**/CMakeLists.txt", "transport/cmake/*")
+            for pattern in ("CMakeLists.txt", "transport/cmake/*", *below)
             for file in SOURCE.glob(pattern)
         )
         known = set(re.findall(r"MESHCOMMS_\w+", settings_rows() + cmake))

@@ -38,5 +38,5 @@ add_test(NAME verbs.faults COMMAND ${PROJECT_SOURCE_DIR}/scripts/soft-roce
   $<TARGET_FILE:comms_test> Split.ADeathBeforeTheFirstCall*:Window.ADeadPeer*
   $<TARGET_FILE:culprits_test> BehindALateRank.ADead*:RankTwo.*:Interrupt.*
   $<TARGET_FILE:chaos> --on verbs --seed 14 --rounds 6 --jobs 3 --timeout 6 --slack 30)
-set_tests_properties(verbs.faults PROPERTIES LABELS guest PROCESSORS 2 TIMEOUT 700
+set_tests_properties(verbs.faults PROPERTIES LABELS guest PROCESSORS 2 TIMEOUT 700 COST 100
   SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION "PASSED  . 0 tests")

@@ -19,5 +19,5 @@ list(TRANSFORM claims REPLACE "\\(.*" "")
 foreach(claim ${claims})
   add_test(NAME Package.${claim} COMMAND ${script} ${claim})
   set_tests_properties(Package.${claim} PROPERTIES
-    LABELS package TIMEOUT 600 ENVIRONMENT "${environment}")
+    LABELS package TIMEOUT 600 COST 5 ENVIRONMENT "${environment}")
 endforeach()

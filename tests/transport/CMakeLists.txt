@@ -3,6 +3,8 @@ meshcomms_test(transport_test LABEL transport
           one_sided_test.cpp shm_test.cpp network_test.cpp tcp_test.cpp verbs_test.cpp
           ucx_test.cpp
   LIBRARIES meshcomms::transport transport_private)
+# It fills and checks every buffer.
+set_source_files_properties(harness.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 set(verbs ${PROJECT_SOURCE_DIR}/transport/src/providers/verbs)
 meshcomms_test(verbs_logic_test LABEL transport

@@ -46,9 +46,9 @@ class Environment:
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     environment = Environment(tmp_path_factory.mktemp("wheel"))
-    # Optimising, and nvcc, would take most of the time. The other ways to install do both.
+    # Optimising, nvcc and AVX would take most of the time. The other ways to install have them.
     quick = [f"CMAKE_{language}_FLAGS_RELEASE=-DNDEBUG" for language in ("C", "CXX")]
-    quick.append("MESHCOMMS_BUILD_KERNELS=OFF")
+    quick += ["MESHCOMMS_BUILD_KERNELS=OFF", "MESHCOMMS_BUILD_AVX=OFF"]
     # Debian 12's pip lacks the short form, -C.
     settings = [f"--config-settings=cmake.define.{each}" for each in quick]
     environment.run("pip", "wheel", *settings, SOURCE)

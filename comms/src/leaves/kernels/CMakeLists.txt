@@ -10,7 +10,10 @@ if(MESHCOMMS_SANITIZE MATCHES "address")
   target_compile_options(comms_kernels PRIVATE -O1 -fno-sanitize-address-use-after-scope)
 endif()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+# They take longer to compile than anything else, so test builds that do not need them go without.
+option(MESHCOMMS_BUILD_AVX "Compile the AVX2 and AVX-512 kernels, on x86-64" ON)
+if(MESHCOMMS_BUILD_AVX AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set_source_files_properties(kernels.c PROPERTIES COMPILE_DEFINITIONS MC_WITH_AVX)
   target_sources(comms_kernels PRIVATE avx2.c avx512.c)
   set_source_files_properties(avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c;-mprfchw")
   set_source_files_properties(avx512.c PROPERTIES

@@ -1,7 +1,7 @@
 /* Chooses a set of kernels that this processor can run. */
 #include "sets.h"
 
-#if defined(__x86_64__)
+#ifdef MC_WITH_AVX
 #include <cpuid.h>
 
 /* Not every compiler's __builtin_cpu_supports knows this one. */
@@ -24,7 +24,7 @@ static bool has_avx512(void) {
 
 const mc_kernels *mc_kernels_for(rt_isa isa) {
     bool any = isa == RT_ISA_AUTO;
-#if defined(__x86_64__)
+#ifdef MC_WITH_AVX
     if ((any || isa == RT_ISA_AVX512) && has_avx512())
         return &mc_kernels_avx512;
     if ((any || isa == RT_ISA_AVX2) && has_avx2())
