@@ -1,5 +1,6 @@
 """The manual says what the code does. `pages_test.py --write` brings settings.md up to date."""
 
+import json
 import re
 import subprocess
 import sys
@@ -93,6 +94,17 @@ class Pages(unittest.TestCase):
         for script in ("transport/src/symbols.map", "ncclx/symbols.map", "comms/symbols.map"):
             nodes = re.findall(r"_(\d+)\.(\d+) \{", (SOURCE / script).read_text())
             self.assertLessEqual(max(tuple(map(int, node)) for node in nodes), release, script)
+
+    def test_the_guide_for_contributors_names_real_files_floors_and_presets(self):
+        page = (SOURCE / "CONTRIBUTING.md").read_text()
+        paths = re.findall(r"`(?!build/)([\w.]+/[\w./-]*)", FENCE.sub("", page))
+        self.assertGreater(len(paths), 20)
+        self.assertEqual([path for path in paths if not (SOURCE / path).exists()], [])
+        for source, floors in re.findall(r"^\| `(\w+/src)` \| (.*)", page, re.MULTILINE):
+            folders = {path.name for path in (SOURCE / source).iterdir() if path.is_dir()}
+            self.assertEqual(set(re.findall(r"`(\w+)`", floors)), folders)
+        for preset in json.loads((SOURCE / "CMakePresets.json").read_text())["testPresets"]:
+            self.assertIn(f"`{preset['name']}`", page)
 
     def test_samples_are_in_a_language_that_is_run(self):
         known = ("", "json", "c", "python", "sh")

@@ -31,7 +31,7 @@ SHORTER = {
     r"-n 1000": "-n 10",
     r"-max_total_time=\d+": "-runs=100",
     r"^(MC_TEST_FULL=1 )?ctest --test-dir build (.*)": r"ctest \2 -N | grep -q 'Tests: [1-9]'",
-    r"^(perf/compare|scripts/\w+)(.*)": r"\1\2 --help",  # which checks the flags before it
+    r"^(perf/compare|scripts/[\w-]+)(.*)": r"\1\2 --help",  # which checks the flags before it
     r"^ssh other-host ": "",
     r"^cmake --install build$": "cmake --install build --prefix prefix",
     r"^mpirun -n 4": "mpirun -n 4 --oversubscribe",

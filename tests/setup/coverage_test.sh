@@ -21,6 +21,11 @@ excused=(
     ferror fprintf fputc fputs fwrite
     # They serve checkpoints, whose own tests make the steps of a save fail.
     flock fstatat fsync iconv iconv_close iconv_open pread pwrite scandirat sync_file_range
+    fnmatch getpwnam_r getpwuid_r getuid memmem strncasecmp strtoull
+    # They end a program whose background save has failed.
+    _exit fflush
+    # Only in a forked child's handler, where nobody could be told.
+    mprotect
     # Mostly called as the library loads, when nobody could be told.
     pthread_atfork
     # Without its handler, an exit looks like a death.
