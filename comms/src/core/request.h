@@ -58,7 +58,7 @@ typedef struct mc_request_ops {
 rt_list *mc_comm_add_queue(mc_comm *comm, const mc_request_ops *ops);
 
 #define MC_EACH_QUEUE(queue, comm)                                                                 \
-    for (const mc_queue *queue = (comm)->queues; (queue) < (comm)->queues + MC_MAX_QUEUES;         \
+    for (const mc_queue *(queue) = (comm)->queues; (queue) < (comm)->queues + MC_MAX_QUEUES;       \
          (queue)++)
 
 static inline mc_request *mc_request_at(const rt_list *node) {
