@@ -34,8 +34,7 @@ void mc_break_here(mc_comm *comm, mc_status status, const char *where) {
 }
 
 void mc_break_out_of_memory(mc_comm *comm) {
-    mc_break_here(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"),
-                  mc_format("a call on \"%s\"", comm->name).text);
+    mc_break_here(comm, mc_out_of_memory(), mc_format("a call on \"%s\"", comm->name).text);
 }
 
 void mc_break_counts(mc_comm *comm, const mc_stamp *call, int source, size_t sent_bytes,

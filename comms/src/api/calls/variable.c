@@ -130,7 +130,7 @@ static mc_status run(mc_kind kind, mc_comm *comm, side in, side out, mc_type typ
     size_t blocks = 2 * (size_t)comm->size;
     mc_span *spans = calloc(blocks, sizeof(mc_span) + sizeof(mc_region));
     if (!spans)
-        return mc_comm_drop_out(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"), checks.function);
+        return mc_comm_drop_out(comm, mc_out_of_memory(), checks.function);
     in.name = "in";
     out.name = "out";
     describe_buffers(&checks, &exchange, in, out, spans, (mc_region *)(spans + blocks));

@@ -10,7 +10,7 @@ static mc_status expose(mc_window *window, size_t bytes, rt_remote *own) {
     window->remotes = calloc(ranks, sizeof *window->remotes);
     window->paths = calloc(ranks, sizeof *window->paths);
     if (!window->remotes || !window->paths)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     rt_status status = bytes ? rt_register(window->buffer, bytes, NULL, &window->memory) : RT_OK;
     if (bytes && status == RT_OK)
         status = rt_memory_remote(window->memory, 0, bytes, own);
@@ -30,7 +30,7 @@ mc_status mc_window_create(mc_comm *comm, void *buffer, size_t bytes, mc_window 
 
     mc_window *made = malloc(sizeof *made);
     if (!made)
-        return mc_comm_drop_out(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"), checks.function);
+        return mc_comm_drop_out(comm, mc_out_of_memory(), checks.function);
     *made = (mc_window){.comm = comm, .buffer = buffer};
     rt_remote own = {0};
     mc_status status = expose(made, bytes, &own);

@@ -31,7 +31,7 @@ static mc_status map_segment(const mc_comm *parent, mc_comm *child, rt_segment *
     mc_status status;
     if (child->port && !copy_addresses(parent->port, child, &addresses)) {
         rt_segment_close(segment);
-        status = mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        status = mc_out_of_memory();
     } else {
         status = mc_join_segment(child, segment, &addresses);
     }
@@ -45,7 +45,7 @@ static mc_status place_members(const mc_comm *parent, mc_comm *child, uint64_t i
     uint64_t *host_ids = calloc((size_t)size, sizeof *host_ids);
     if (!mc_whole(child)->parent_ranks || !host_ids) {
         free(host_ids);
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     }
     const mc_device *device = parent->device;
     child->attach->wants_reproducible =

@@ -63,7 +63,7 @@ static mc_status place_ranks(creation *job) {
     first_info leader = first_info_of(job, 0);
     job->segment_id = leader.segment_id;
     uint64_t *host_ids = calloc((size_t)size, sizeof *host_ids);
-    mc_status status = host_ids ? MC_OK : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    mc_status status = host_ids ? MC_OK : mc_out_of_memory();
     for (int rank = 0; host_ids && rank < size && status == MC_OK; rank++) {
         first_info info = first_info_of(job, rank);
         host_ids[rank] = isolates_ranks((int)info.forced_provider) ? (uint64_t)rank : info.host;

@@ -122,7 +122,7 @@ mc_status mc_comm_split(mc_comm *comm, int color, int key, const mc_comm_options
     job.members = calloc(ranks, sizeof *job.members);
     status = infos && segment_ids && job.members
                  ? form_groups(&job, (split_info){color, key, 0}, infos, segment_ids)
-                 : mc_comm_drop_out(comm, mc_fail(MC_OUT_OF_MEMORY, "out of memory"), "split");
+                 : mc_comm_drop_out(comm, mc_out_of_memory(), "split");
     if (status == MC_OK)
         *child = job.child;
     else

@@ -54,7 +54,7 @@ static mc_status begin_candidate(shrink *job, const mc_agreement_state *proposed
     if (!fresh || !members) {
         free(fresh);
         free(members);
-        mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        mc_out_of_memory();
         return MC_OUT_OF_MEMORY;
     }
     *fresh = (candidate){.earlier = job->candidates, .proposal = proposed->proposal};
@@ -280,7 +280,7 @@ static mc_status take_part(shrink *job, const int *excluded, size_t count) {
     agreement->voters = calloc((size_t)agreement->size, sizeof *agreement->voters);
     job->questions = calloc((size_t)agreement->size, sizeof *job->questions);
     if (!agreement->voters || !job->questions || !job->transport->open(job->parent))
-        return fail_here(job, mc_fail(MC_OUT_OF_MEMORY, "out of memory"));
+        return fail_here(job, mc_out_of_memory());
     rt_status drawn = rt_random(&agreement->next_proposal, sizeof agreement->next_proposal);
     if (drawn != RT_OK)
         return fail_here(job, mc_from_transport(drawn));

@@ -67,7 +67,7 @@ static mc_status find_nan_on_device(const mc_event *event, const mc_event_buffer
     mc_walk whole = {1, size, {buffer->count}, {0}, {(char *)buffer->data, 0, {(ptrdiff_t)size}}};
     mc_event_buffer piece = {.data = malloc(most * size), .type = buffer->type};
     if (!piece.data)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     for (size_t first = 0; first < *index && status == MC_OK; first += most) {
         piece.count = mc_min(buffer->count - first, most);
         status = mc_stage_pack(&stage, &whole, first, piece.count, false, (void *)piece.data);

@@ -3,10 +3,6 @@
 #include "leaves/types/types.h"
 #include "leaves/util/grow.h"
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the index");
-}
-
 mc_box mc_whole_box(const mc_checkpoint_entry *entry) {
     mc_box box = {.dimensions = entry->dimensions};
     memcpy(box.extent, entry->shape, sizeof box.extent);
@@ -30,7 +26,7 @@ mc_status mc_catalog_add_file(mc_catalog *catalog, const char *name, mc_stored_f
         return MC_DAMAGED;
     if (!mc_grow(&catalog->files, &catalog->file_room, catalog->info.files + 1, sizeof file) ||
         !(file.name = strdup(name)))
-        return out_of_memory();
+        return mc_out_of_memory();
     catalog->files[catalog->info.files++] = file;
     return MC_OK;
 }
@@ -83,7 +79,7 @@ mc_status mc_catalog_add_array(mc_catalog *catalog, mc_stored_array array) {
     const char **texts[] = {&entry->name, &entry->traits.element, &entry->traits.same_as};
     if (!mc_grow(&catalog->arrays, &catalog->array_room, catalog->array_count + 1, sizeof array) ||
         !copy_together(&entry->ranks, entry->rank_count, texts, 3))
-        return out_of_memory();
+        return mc_out_of_memory();
     catalog->arrays[catalog->array_count++] = array;
     return MC_OK;
 }
@@ -95,21 +91,21 @@ mc_status mc_catalog_add_value(mc_catalog *catalog, mc_checkpoint_text value) {
     if (!mc_grow(&catalog->values, &catalog->value_room, catalog->value_count + 1,
                  sizeof *catalog->values) ||
         !copy_together(&value.ranks, value.rank_count, texts, 2))
-        return out_of_memory();
+        return mc_out_of_memory();
     catalog->values[catalog->value_count++] = (mc_stored_value){value, {value.name, value.text}};
     return MC_OK;
 }
 
 mc_status mc_catalog_add_box(mc_catalog *catalog, const mc_stored_box *box) {
     if (!mc_grow(&catalog->boxes, &catalog->box_room, catalog->box_count + 1, sizeof *box))
-        return out_of_memory();
+        return mc_out_of_memory();
     catalog->boxes[catalog->box_count++] = *box;
     return MC_OK;
 }
 
 mc_status mc_catalog_add_sums(mc_catalog *catalog, size_t count) {
     if (!mc_grow(&catalog->sums, &catalog->sum_room, catalog->sum_count + count, sizeof(uint64_t)))
-        return out_of_memory();
+        return mc_out_of_memory();
     catalog->sum_count += count;
     return MC_OK;
 }
@@ -139,7 +135,7 @@ static int compare_values(const void *a, const void *b) {
 static mc_status sort(void *items, size_t count, size_t size,
                       int (*compare)(const void *, const void *), size_t **firsts, size_t *names) {
     if (!(*firsts = calloc(count + 1, sizeof **firsts)))
-        return out_of_memory();
+        return mc_out_of_memory();
     if (count)
         qsort(items, count, size, compare);
     for (size_t i = 0; i < count; i++) {
@@ -283,7 +279,7 @@ mc_status mc_catalog_locate(mc_catalog *catalog, const mc_stored_array *array,
     for (const mc_stored_array *copy = array; copy; copy = mc_next_copy(copy))
         boxes += copy->entry.boxes;
     if (!mc_grow(&catalog->places, &catalog->place_room, boxes + 1, sizeof **places))
-        return out_of_memory();
+        return mc_out_of_memory();
     *places = catalog->places;
     if (catalog->info.version < 2)
         catalog->next_array = index;

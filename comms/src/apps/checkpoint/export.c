@@ -51,7 +51,7 @@ static mc_status add_array(exporter *self, const mc_checkpoint_entry *entry, con
                        mc_element_str(mc_type_of_entry(entry)).text);
     char *own = strdup(name);
     if (!own)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     drop_wrappers(own);
     self->arrays[self->count++] = (mc_merged_array){own, entry};
     return MC_OK;
@@ -82,7 +82,7 @@ static mc_status choose_arrays(exporter *self) {
 static mc_status check_names(const exporter *self) {
     mc_merged_array *sorted = calloc(self->count + 1, sizeof *sorted);
     if (!sorted)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     qsort(memcpy(sorted, self->arrays, self->count * sizeof *sorted), self->count, sizeof *sorted,
           by_name);
     mc_status status = MC_OK;
@@ -177,8 +177,7 @@ mc_status mc_checkpoint_export(mc_checkpoint *checkpoint, const char *part, cons
     if (status == MC_OK)
         status = mc_resolve_path(folder, path);
     if (status == MC_OK)
-        status = self.arrays ? export_into(&self, &operation, path)
-                             : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        status = self.arrays ? export_into(&self, &operation, path) : mc_out_of_memory();
     while (self.count)
         free((char *)self.arrays[--self.count].name);
     free(self.arrays);

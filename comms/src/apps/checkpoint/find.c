@@ -216,7 +216,7 @@ mc_status mc_checkpoint_steps(const char *path, uint64_t *steps, size_t capacity
     char place[PATH_MAX];
     mc_folder folder = {.fd = -1};
     mc_steps found = {0};
-    mc_location other;
+    mc_location other = {0};
     mc_status status = mc_resolve_path(path, place);
     if (status == MC_OK && access(place, F_OK) == 0)
         status = mc_folder_open(&folder, place);

@@ -8,10 +8,6 @@
 
 #define DIGITS 16
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for JSON");
-}
-
 bool mc_text_append(mc_text *text, const void *data, size_t bytes) {
     if (!mc_grow(&text->at, &text->capacity, text->bytes + bytes + 1, 1))
         return false;
@@ -50,7 +46,7 @@ static mc_status parse_utf8(const char *text, size_t bytes, mc_json **object) {
     *object = mc_jansson.loadb(text, bytes, MC_JSON_REJECT_DUPLICATES, &error);
     /* jansson reports a lack of memory as bad syntax, or with no text at all. */
     if (!*object && errno == ENOMEM)
-        return out_of_memory();
+        return mc_out_of_memory();
     if (!*object)
         return MC_FLAW("its JSON is malformed at line %d, column %d: %s", error.line, error.column,
                        mc_quote(error.text).text);
@@ -65,12 +61,12 @@ static mc_status parse_utf16(const char *text, size_t bytes, mc_json **object) {
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)converter == -1)
         return errno == ENOMEM
-                   ? out_of_memory()
+                   ? mc_out_of_memory()
                    : mc_fail(MC_NOT_SUPPORTED,
                              "it is in UTF-16, which this system cannot convert: save it as UTF-8");
     size_t room = 2 * bytes;
     char *converted = malloc(room), *end = converted;
-    mc_status status = !converted ? out_of_memory()
+    mc_status status = !converted ? mc_out_of_memory()
                        : iconv(converter, (char **)&text, &bytes, &end, &room) == (size_t)-1
                            ? MC_FLAW("its UTF-16 is malformed")
                            : parse_utf8(converted, (size_t)(end - converted), object);
@@ -104,7 +100,7 @@ mc_status mc_json_write(const mc_json *value, mc_text *text) {
     sink to = {text, false};
     return value && mc_jansson.dump_callback(value, append, &to, MC_JSON_COMPACT) == 0
                ? MC_OK
-               : out_of_memory();
+               : mc_out_of_memory();
 }
 
 /* ---- Values ---- */

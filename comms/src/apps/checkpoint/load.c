@@ -28,10 +28,6 @@ typedef struct load {
     size_t count, capacity;
 } load;
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the plan");
-}
-
 /* Format 1 did not record elements: all but complex ones were bytes. Merged files keep complex ones
  * as floats. */
 static const char *element_to_match(const load *self, const mc_checkpoint_entry *stored,
@@ -66,7 +62,7 @@ static mc_status add_moves(load *self, const target *wanted, const mc_shard *sha
         if (!mc_box_meets(&region.box, shard))
             continue;
         if (!mc_grow(&self->moves, &self->capacity, self->count + 1, sizeof(move)))
-            return out_of_memory();
+            return mc_out_of_memory();
         region.box = mc_box_within(&region.box, shard);
         self->moves[self->count] = (move){wanted, shard, region, self->count};
         self->count++;
@@ -125,7 +121,7 @@ static mc_status prepare(load *self, const mc_checkpoint_array *given, size_t co
     if (count && !given)
         return mc_fail(MC_INVALID_ARGUMENT, "arrays is NULL");
     if (!(self->targets = calloc(count + 1, sizeof *self->targets)))
-        return out_of_memory();
+        return mc_out_of_memory();
     for (size_t i = 0; i < count; i++) {
         self->targets[i].given = &given[i];
         if ((status = mc_operation_check(operation, &given[i], i)) != MC_OK ||

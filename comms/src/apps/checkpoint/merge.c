@@ -25,10 +25,6 @@ typedef struct merge {
     char *slab;
 } merge;
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory to merge");
-}
-
 static bool set_text(mc_json *metadata, const char *key, const char *text) {
     return mc_jansson.object_set_new(metadata, key, mc_jansson.pack("s", text)) == 0;
 }
@@ -151,7 +147,7 @@ mc_status mc_merge_arrays(mc_checkpoint *checkpoint, mc_operation *operation,
     const mc_checkpoint_entry **chosen = calloc(count + 1, sizeof(void *));
     if (!chosen)
         mc_json_free(metadata);
-    mc_status status = chosen ? build_header(&self, chosen, metadata) : out_of_memory();
+    mc_status status = chosen ? build_header(&self, chosen, metadata) : mc_out_of_memory();
     free((void *)chosen);
     if (status == MC_OK)
         status = check_target(&self, folder, name);
@@ -160,7 +156,7 @@ mc_status mc_merge_arrays(mc_checkpoint *checkpoint, mc_operation *operation,
     if (status == MC_OK)
         status = mc_scanner_check_files(&self.scanner);
     if (status == MC_OK && !(self.slab = malloc(SLAB_BYTES)))
-        status = out_of_memory();
+        status = mc_out_of_memory();
     if (status == MC_OK)
         status = mc_replace_file(folder, name, write_all, &self);
     mc_scanner_end(&self.scanner);
@@ -175,7 +171,7 @@ static mc_status merge_all(mc_checkpoint *checkpoint, mc_operation *operation,
     const mc_catalog *catalog = &checkpoint->catalog;
     mc_merged_array *arrays = calloc(catalog->info.arrays + 1, sizeof *arrays);
     mc_json *metadata = mc_jansson.pack("{}");
-    mc_status status = arrays ? MC_OK : out_of_memory();
+    mc_status status = arrays ? MC_OK : mc_out_of_memory();
     for (size_t i = 0; arrays && i < catalog->info.arrays; i++) {
         const mc_checkpoint_entry *entry = mc_checkpoint_entry_at(checkpoint, i);
         arrays[i] = (mc_merged_array){entry->name, entry};
@@ -187,7 +183,7 @@ static mc_status merge_all(mc_checkpoint *checkpoint, mc_operation *operation,
         if (!value->ranks || !mc_starts_with(value->name, MC_RESERVED_PREFIX))
             status = mc_choose_text(catalog, value, &operation->options, &text);
         if (status == MC_OK && !set_text(metadata, value->name, text))
-            status = out_of_memory();
+            status = mc_out_of_memory();
     }
     if (status == MC_OK)
         status = mc_merge_arrays(checkpoint, operation, arrays, catalog->info.arrays, metadata,

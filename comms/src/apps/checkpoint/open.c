@@ -85,8 +85,8 @@ mc_status mc_checkpoint_open(mc_comm *comm, const char *path, const mc_checkpoin
     mc_checkpoint *self = checkpoint ? calloc(1, sizeof *self) : NULL;
     if (!self) {
         status = mc_operation_agree(
-            &operation, checkpoint ? mc_fail(MC_OUT_OF_MEMORY, "out of memory")
-                                   : mc_fail(MC_INVALID_ARGUMENT, "checkpoint is NULL"));
+            &operation,
+            checkpoint ? mc_out_of_memory() : mc_fail(MC_INVALID_ARGUMENT, "checkpoint is NULL"));
         mc_operation_end(&operation);
         return status;
     }

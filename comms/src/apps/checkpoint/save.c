@@ -15,10 +15,6 @@
 
 #define REFUSE(...) mc_fail(MC_INVALID_ARGUMENT, __VA_ARGS__)
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the plan");
-}
-
 /* ---- Listing this rank's state ---- */
 
 static mc_status list_array(mc_save *save, const mc_checkpoint_array *array, size_t index) {
@@ -62,7 +58,7 @@ static mc_status list_state(mc_save *save, const mc_state *state) {
 
 static mc_status admit_arrays(mc_save *save, const mc_state *state) {
     if (!(save->held = calloc(state->array_count + 1, sizeof *save->held)))
-        return out_of_memory();
+        return mc_out_of_memory();
     mc_status status = MC_OK;
     for (size_t i = 0; i < state->array_count && status == MC_OK; i++) {
         const mc_checkpoint_array *array = &state->arrays[i];
@@ -126,7 +122,7 @@ static mc_status note_holdings(mc_save *save, const uint64_t *digests, const uin
     mc_differences *found = &save->differences;
     size_t ranks = (size_t)save->operation.team.size, rank = (size_t)save->operation.team.rank;
     if (!(found->names = calloc(listing->count + 1, sizeof *found->names)))
-        return out_of_memory();
+        return mc_out_of_memory();
     for (size_t first = 0, end; first < listing->count; first = end)
         if ((end = mc_end_of_name(listing, first)) > first + 1 || shares[first])
             found->names[found->count++] = first;
@@ -136,7 +132,7 @@ static mc_status note_holdings(mc_save *save, const uint64_t *digests, const uin
                       ranks, found->count, mc_quote(listing->items[*found->names].name).text,
                       MC_MAX_COPIES);
     if (!(found->holdings = calloc(found->count * ranks + 1, sizeof *found->holdings)))
-        return out_of_memory();
+        return mc_out_of_memory();
     for (size_t name = 0; name < found->count; name++) {
         size_t end = mc_end_of_name(listing, found->names[name]);
         for (size_t i = found->names[name]; i < end; i++)
@@ -170,7 +166,7 @@ static mc_status compare_states(mc_save *save, mc_status own) {
     size_t count = save->listing.count;
     uint64_t *digests = calloc(2 * count + 1, sizeof *digests);
     status = compare_options(operation, digests ? digest_arrays(save, digests, digests + count)
-                                                : out_of_memory());
+                                                : mc_out_of_memory());
     if (status == MC_OK && digests)
         status = mc_add_shares(&operation->team, digests + count, count);
     if (status == MC_OK && digests)

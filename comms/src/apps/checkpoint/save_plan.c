@@ -29,10 +29,6 @@ typedef struct planner {
     uint64_t hash; /* of its layout */
 } planner;
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the plan");
-}
-
 static size_t bytes_of(const mc_item *item, const mc_box *box) {
     return mc_box_volume(box) * mc_type_size(item->type);
 }
@@ -63,7 +59,7 @@ static mc_status place_box(planner *self, int rank, const mc_shard *shard, const
         self->hash = mc_hash_word(mc_hash_word(self->hash, box->start[d]), box->extent[d]);
     if (rank == self->operation->team.rank) {
         if (!mc_grow(&plan->writes, &plan->write_room, plan->write_count + 1, sizeof *plan->writes))
-            return out_of_memory();
+            return mc_out_of_memory();
         plan->writes[plan->write_count++] =
             (mc_write_item){self->item, shard, plan->catalog.box_count};
     }
@@ -119,7 +115,7 @@ static mc_status share_layout(planner *self, size_t first_write, mc_stored_array
     size_t earlier = self->layouts.count;
     if (!mc_number_key(&self->layouts, self->hash, &array->layout) ||
         !mc_grow(&self->first_boxes, &self->first_box_room, earlier + 1, sizeof(size_t)))
-        return out_of_memory();
+        return mc_out_of_memory();
     array->entry.boxes = plan->catalog.box_count - self->first_box;
     if (array->layout == earlier)
         self->first_boxes[earlier] = self->first_box;
@@ -142,7 +138,7 @@ static mc_status add_array(planner *self, const mc_item *item, const int *ranks,
     self->item = item;
     self->first_box = plan->catalog.box_count;
     self->hash = mc_hash_of_type_and_shape(item);
-    const mc_shard *whole = item->sharding ? item->sharding->shards : NULL;
+    const mc_shard *whole = !item->is_sharded && item->sharding ? item->sharding->shards : NULL;
     mc_status status;
     if (item->is_sharded)
         status = count ? place_shards_of(self, *ranks) : place_tiles(self);
@@ -258,7 +254,7 @@ mc_status mc_plan_save(mc_save_plan *plan, const mc_operation *operation, const 
                     .ranks = calloc(3 * ranks, sizeof(int))};
 
     plan->ends = calloc(ranks, sizeof *plan->ends);
-    mc_status status = self.loads && self.ranks && plan->ends ? MC_OK : out_of_memory();
+    mc_status status = self.loads && self.ranks && plan->ends ? MC_OK : mc_out_of_memory();
     if (self.loads && self.ranks && plan->ends) {
         self.holders = self.ranks + ranks;
         for (size_t rank = 0; rank < ranks; rank++)

@@ -76,7 +76,7 @@ static mc_status take_slot(mc_saver *self) {
     /* For each new slot, since that is the simplest way to have done it before the first save. */
     if (!slot || on_exit(finish_saves, NULL) != 0) {
         free(slot);
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     }
     atomic_init(&slot->saver, self);
     while (!atomic_compare_exchange_weak(&slots, &slot->next, slot))
@@ -99,8 +99,7 @@ mc_status mc_saver_create(mc_comm *comm, mc_saver **saver) {
     mc_status status = mc_operation_begin(&operation, comm, "save", NULL);
     mc_saver *self = saver ? calloc(1, sizeof *self) : NULL;
     if (!self)
-        status = saver ? mc_fail(MC_OUT_OF_MEMORY, "out of memory")
-                       : mc_fail(MC_INVALID_ARGUMENT, "saver is NULL");
+        status = saver ? mc_out_of_memory() : mc_fail(MC_INVALID_ARGUMENT, "saver is NULL");
     if (self && status == MC_OK) {
         self->fork_generation = rt_fork_generation;
         atomic_init(&self->is_done, true);

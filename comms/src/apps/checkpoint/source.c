@@ -2,10 +2,6 @@
 
 #include "leaves/util/grow.h"
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the plan");
-}
-
 static bool is_own(const mc_catalog *catalog, const int *ranks, size_t count,
                    const mc_checkpoint_options *options) {
     for (size_t i = 0; i < count && options->ranks == catalog->info.ranks; i++)
@@ -28,7 +24,7 @@ static mc_status refuse_reader(const mc_catalog *catalog, const mc_checkpoint_op
 mc_status mc_choose_text(const mc_catalog *catalog, const mc_checkpoint_text *value,
                          const mc_checkpoint_options *options, const char **text) {
     const mc_checkpoint_text *own = value;
-    while (own && own->ranks && !is_own(catalog, own->ranks, own->rank_count, options))
+    while (value->ranks && own && !is_own(catalog, own->ranks, own->rank_count, options))
         own = own->next;
     *text = own ? own->text : options->use_first ? value->text : NULL;
     return *text ? MC_OK
@@ -48,7 +44,7 @@ static mc_status sharding_of(const mc_array_source *source, const int *ranks,
                              mc_sharding **sharding) {
     mc_shard *shards = calloc(source->count + 1, sizeof *shards);
     if (!shards)
-        return out_of_memory();
+        return mc_out_of_memory();
     for (size_t i = 0; i < source->count; i++) {
         const mc_box *box = &source->regions[i].box;
         memcpy(shards[i].start, box->start, sizeof box->start);
@@ -69,7 +65,7 @@ static mc_status add_regions(mc_array_source *source, const mc_catalog *catalog,
                              const mc_stored_array *copy, const mc_file_place *places) {
     if (!mc_grow(&source->regions, &source->capacity, source->count + copy->entry.boxes,
                  sizeof(mc_region)))
-        return out_of_memory();
+        return mc_out_of_memory();
     for (size_t i = 0; i < copy->entry.boxes; i++) {
         const mc_stored_box *stored = &catalog->boxes[copy->first_box + i];
         source->regions[source->count++] = (mc_region){stored->box, stored, places[i]};
@@ -94,7 +90,7 @@ static mc_status keep_tiles(mc_array_source *source, const mc_sharding *sharding
     mc_array_source kept = {source->entry, calloc(sharding->tile_count + 1, sizeof(mc_region)), 0,
                             sharding->tile_count + 1};
     if (!kept.regions)
-        return out_of_memory();
+        return mc_out_of_memory();
     for (const mc_tile *tile = sharding->tiles; tile < sharding->tiles + sharding->tile_count;
          tile++) {
         const uint32_t *holder = sharding->holders + tile->first_holder;
@@ -123,14 +119,14 @@ static mc_status piece_together(mc_array_source *source, const mc_catalog *catal
         size_t first = source->count;
         status = mc_grow(&ranks, &room, first + array->entry.boxes, sizeof *ranks)
                      ? add_regions(source, catalog, array, places)
-                     : out_of_memory();
-        while (first < source->count)
+                     : mc_out_of_memory();
+        while (ranks && first < source->count)
             ranks[first++] = *array->entry.ranks;
     }
     mc_sharding *sharding = NULL;
     if (status == MC_OK)
         status = sharding_of(source, ranks, &sharding);
-    if (status == MC_OK)
+    if (sharding)
         status = keep_tiles(source, sharding, rank);
     mc_sharding_free(sharding);
     free(ranks);
@@ -141,7 +137,7 @@ mc_status mc_source_open(mc_array_source *source, mc_catalog *catalog, const mc_
                          const mc_checkpoint_options *options) {
     const mc_stored_array *own = array;
     size_t skipped = 0;
-    while (own && own->entry.ranks &&
+    while (array->entry.ranks && own &&
            !is_own(catalog, own->entry.ranks, own->entry.rank_count, options)) {
         skipped += own->entry.boxes;
         own = mc_next_copy(own);
@@ -156,7 +152,7 @@ mc_status mc_source_open(mc_array_source *source, mc_catalog *catalog, const mc_
     if (status != MC_OK)
         return status;
     if (copy->entry.ranks && mc_bytes_of_copy(catalog, copy) != copy->entry.bytes)
-        return piece_together(source, catalog, array, places, own ? *own->entry.ranks : -1);
+        return piece_together(source, catalog, array, places, own ? *copy->entry.ranks : -1);
     status = add_regions(source, catalog, copy, places + (own ? skipped : 0));
     return status == MC_OK ? check_once(source, catalog, copy) : status;
 }

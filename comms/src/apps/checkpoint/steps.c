@@ -44,7 +44,7 @@ static mc_status list(const mc_folder *folder, bool wants_complete, mc_steps *st
     mc_status status = mc_folder_list(folder, consider, &found);
     if (steps->count)
         qsort(steps->at, steps->count, sizeof *steps->at, latest_first);
-    return found.is_out_of_memory ? mc_fail(MC_OUT_OF_MEMORY, "out of memory") : status;
+    return found.is_out_of_memory ? mc_out_of_memory() : status;
 }
 
 mc_status mc_list_steps(const mc_folder *folder, mc_steps *steps) {

@@ -11,8 +11,9 @@ static mc_status verify_array(mc_checkpoint *checkpoint, mc_scanner *scanner,
     mc_status status =
         mc_source_open(&source, catalog, array, &(mc_checkpoint_options){.use_first = true});
     free(source.regions);
-    status = status == MC_OK ? mc_catalog_locate(catalog, array, &places)
-                             : mc_about(status, mc_checkpoint_str(checkpoint));
+    if (status != MC_OK)
+        return mc_about(mc_about(status, mc_checkpoint_str(checkpoint)), mc_array_str(name, 0));
+    status = mc_catalog_locate(catalog, array, &places);
     for (; array && status == MC_OK; array = mc_next_copy(array)) {
         for (size_t i = 0; i < array->entry.boxes && status == MC_OK; i++) {
             const mc_stored_box *stored = &catalog->boxes[array->first_box + i];

@@ -13,10 +13,6 @@
 
 #define ROUND_WORDS (MC_MIB / MC_WORD) /* but one rank may always announce all it has */
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the other ranks' arrays");
-}
-
 static void put_shards(mc_word_writer *out, const mc_sharding *sharding) {
     mc_put_word(out, sharding->count);
     for (size_t i = 0; i < sharding->count; i++) {
@@ -39,7 +35,7 @@ static mc_status put_items(mc_word_writer *out, const mc_item *items, size_t cou
             !mc_number_key(&shardings,
                            mc_digest_bytes(item->sharding->hash, item->whole.extent, vector),
                            &number))
-            status = out_of_memory();
+            status = mc_out_of_memory();
         mc_put_text(out, item->name);
         mc_put_text(out, item->text);
         mc_put_text(out, item->element);
@@ -64,7 +60,7 @@ static mc_status take_sharding(mc_word_reader *in, const mc_box *whole, mc_shard
     size_t count = mc_take_word(in, MC_MAX_SHARDS);
     mc_shard *shards = calloc(count + 1, sizeof *shards);
     if (!shards)
-        return out_of_memory();
+        return mc_out_of_memory();
     for (size_t i = 0; i < count; i++) {
         shards[i].rank = (int)mc_take_word(in, MC_MAX_RANKS);
         take_vector(in, whole->dimensions, shards[i].start);
@@ -107,7 +103,7 @@ static mc_status take_items(mc_word_reader in, mc_listing *listing, size_t own_c
         if (in.is_malformed || !item.name)
             status = mc_fail(MC_MISMATCH, "another rank's list of arrays is malformed");
         else if (number == count && !mc_grow(&shardings, &capacity, count + 1, sizeof(void *)))
-            status = out_of_memory();
+            status = mc_out_of_memory();
         else if (number == count)
             count += (status = take_sharding(&in, &item.whole, &shardings[count])) == MC_OK;
         item.is_sharded = number < count;
@@ -132,19 +128,19 @@ static mc_status choose_announcers(const mc_team *team, size_t *counts, size_t *
         *total += counts[rank];
     }
     free(seen.slots);
-    return has_memory ? MC_OK : out_of_memory();
+    return has_memory ? MC_OK : mc_out_of_memory();
 }
 
 /* An error of this rank alone is left in `own`, for the next vote. */
 static mc_status run_round(mc_listing *listing, size_t own_count, mc_team *team, mc_status *own) {
     mc_comm *comm = team->comm;
     size_t *counts = calloc((size_t)team->size, sizeof *counts), total = 0, offset = 0;
-    *own = counts ? choose_announcers(team, counts, &total) : out_of_memory();
+    *own = counts ? choose_announcers(team, counts, &total) : mc_out_of_memory();
     uint64_t *words = *own == MC_OK ? calloc(total + 1, MC_WORD) : NULL;
     for (int rank = 0; words && rank < team->rank; rank++)
         offset += counts[rank];
     if (!words)
-        *own = out_of_memory();
+        *own = mc_out_of_memory();
     else if (counts[team->rank])
         *own = put_items(&(mc_word_writer){words + offset, 0}, listing->items, own_count);
     mc_status status = mc_team_vote(team, (mc_vote){.status = mc_blame_self(team, *own, NULL)});

@@ -7,10 +7,6 @@
 #include "leaves/util/hash.h"
 #include "leaves/util/key_map.h"
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the list of arrays");
-}
-
 /* Drops the items that have been freed and have no name. The items' `same_as` number this rank's
  * own, which keep their order, until mc_listing_share ends. */
 static void drop_freed(mc_listing *listing) {
@@ -120,7 +116,7 @@ static mc_status join_shardings(const mc_item *items, size_t count, mc_sharding 
     for (const mc_item *item = items; item < items + count; item++) {
         if (!mc_grow(&shards, &room, used + item->sharding->count, sizeof *shards)) {
             free(shards);
-            return out_of_memory();
+            return mc_out_of_memory();
         }
         for (size_t i = 0; i < item->sharding->count; i++)
             if (rank_has_elements(item->sharding, item->sharding->shards[i].rank))
@@ -146,9 +142,9 @@ static mc_status join_items(joiner *self, mc_item *items, size_t count) {
     }
     size_t number;
     if (!mc_number_key(&self->known, key, &number) ||
-        !mc_grow(&self->shardings, &self->capacity, number + 1, sizeof(void *)))
-        return out_of_memory();
-    if (number == self->count) {
+        !mc_grow(&self->shardings, &self->capacity, self->count + 1, sizeof(void *)))
+        return mc_out_of_memory();
+    if (number >= self->count) {
         mc_status status = join_shardings(items, count, &self->shardings[number]);
         if (status != MC_OK)
             return MC_ABOUT(status, mc_item_str(items));
@@ -268,7 +264,7 @@ mc_status mc_listing_share(mc_listing *listing, mc_team *team, mc_status own) {
                   calloc(listing->count + 1, sizeof(int32_t)),
                   calloc(own_count + 1, sizeof(uint32_t))};
     bool has_memory = all.tallies && all.holders && all.places;
-    status = agree(team, has_memory ? MC_OK : out_of_memory());
+    status = agree(team, has_memory ? MC_OK : mc_out_of_memory());
     if (status == MC_OK && has_memory)
         status = find_holders(listing, team, &all);
     free(all.tallies);

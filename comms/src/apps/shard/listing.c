@@ -10,10 +10,6 @@
 
 #define REFUSE(...) mc_fail(MC_INVALID_ARGUMENT, __VA_ARGS__)
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the list of arrays");
-}
-
 /* ---- This rank's items ---- */
 
 bool mc_is_name(const char *name) {
@@ -76,7 +72,7 @@ mc_status mc_listing_append(mc_listing *listing, mc_item item) {
     if (copied < 3 ||
         !mc_grow(&listing->items, &listing->capacity, listing->count + 1, sizeof item)) {
         mc_item_free(&item);
-        return out_of_memory();
+        return mc_out_of_memory();
     }
     listing->items[listing->count++] = item;
     return MC_OK;

@@ -19,7 +19,7 @@ mc_status mc_mover_reserve(mc_mover *mover, size_t slots) {
         return MC_OK;
     mover->terms = calloc(slots, sizeof *mover->terms);
     if (!mover->terms)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     /* Shared memory, which peers on this host read where it lies. */
     return *mover->host_scratch ? MC_OK : mc_mem_alloc(SCRATCH_BYTES, mover->host_scratch);
 }

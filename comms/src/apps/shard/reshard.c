@@ -288,7 +288,7 @@ static mc_status reserve(reshard *job) {
     job->messages = calloc(most, sizeof *job->messages);
     job->channels = calloc(most, sizeof *job->channels);
     if (!job->messages || !job->channels)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     return mc_mover_reserve(job->mover, most);
 }
 
@@ -339,8 +339,7 @@ static mc_status compare_replicas(const reshard *job, mc_team *team) {
     if (!has_replicas)
         return MC_OK;
     uint64_t *shares = calloc(plan->count, sizeof *shares);
-    mc_status status =
-        shares ? digest_inputs(job, team, shares) : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    mc_status status = shares ? digest_inputs(job, team, shares) : mc_out_of_memory();
     status = mc_team_vote(team, (mc_vote){.status = mc_blame_self(team, status, NULL)});
     if (status == MC_OK && shares)
         status = mc_require_equal_replicas(team, shares, plan->count, name_in_plan, plan);

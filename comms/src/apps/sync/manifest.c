@@ -89,10 +89,6 @@ static mc_status malformed(void) {
     return mc_fail(MC_MISMATCH, "the trainers' list of weights is malformed");
 }
 
-static mc_status out_of_memory(void) {
-    return mc_fail(MC_OUT_OF_MEMORY, "out of memory for the trainers' list of weights");
-}
-
 /* Each shard is a part of its own, so that their order stays. */
 static mc_status take_shards(mc_word_reader in, int trainers, int dimensions, const size_t *shape,
                              size_t count, mc_published *array) {
@@ -110,7 +106,7 @@ static mc_status take_shards(mc_word_reader in, int trainers, int dimensions, co
         in.is_malformed |= i > 0 && shards[i].rank < shards[i - 1].rank;
         shards[i].part = i > 0 && shards[i].rank == shards[i - 1].rank ? shards[i - 1].part + 1 : 0;
     }
-    mc_status status = !shards || !array->offsets ? out_of_memory()
+    mc_status status = !shards || !array->offsets ? mc_out_of_memory()
                        : in.is_malformed          ? malformed()
                                          : mc_sharding_create(dimensions, shape, shards, count,
                                                               MC_SUM, &array->sharding);
@@ -138,7 +134,7 @@ static size_t find_weight(const mc_weight *weights, const size_t *by_name, size_
 static mc_status add_name(mc_manifest *manifest, const char *name, mc_weight_info facts,
                           size_t first) {
     if (!mc_grow(&manifest->all, &manifest->all_room, manifest->all_count + 1, sizeof facts))
-        return out_of_memory();
+        return mc_out_of_memory();
     const char *element = facts.traits.element;
     if (first < manifest->all_count)
         facts.traits = (mc_traits){.element = manifest->all[first].traits.element,
@@ -147,7 +143,7 @@ static mc_status add_name(mc_manifest *manifest, const char *name, mc_weight_inf
         facts.traits.element = strdup(element);
     facts.name = strdup(name);
     manifest->all[manifest->all_count++] = facts;
-    return facts.name && (!element || facts.traits.element) ? MC_OK : out_of_memory();
+    return facts.name && (!element || facts.traits.element) ? MC_OK : mc_out_of_memory();
 }
 
 static mc_status take_array(mc_word_reader *in, const mc_weight *weights, const size_t *by_name,
@@ -194,7 +190,7 @@ mc_status mc_manifest_read(const uint64_t *words, size_t bytes, const mc_weight 
     manifest->infos = calloc(trainers, sizeof *manifest->infos);
     manifest->arrays = calloc(count + 1, sizeof *manifest->arrays);
     if (!manifest->infos || !manifest->arrays)
-        return out_of_memory();
+        return mc_out_of_memory();
     manifest->trainers = (int)trainers;
     manifest->count = count;
     memcpy(manifest->infos, infos, trainers * sizeof *manifest->infos);

@@ -17,7 +17,7 @@ mc_status mc_places_open(mc_places *places, const mc_call *call, size_t weights)
         return MC_OK;
     places->weights = calloc(weights + 1, sizeof *places->weights);
     places->count = places->weights ? weights : 0;
-    return places->weights ? MC_OK : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    return places->weights ? MC_OK : mc_out_of_memory();
 }
 
 mc_status mc_places_admit(mc_places *places, size_t weight, const mc_local *local) {
@@ -51,7 +51,7 @@ static mc_status register_parts(const mc_places *places, mc_weight_place *place,
                                 const mc_local *local) {
     place->parts = calloc(local->count, sizeof(rt_memory *));
     if (!place->parts)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     place->count = local->count;
     mc_status status = MC_OK;
     for (size_t part = 0; part < local->count && status == MC_OK; part++) {

@@ -117,7 +117,7 @@ static mc_status open_locally(mc_publisher *self, mc_trainer_info *info) {
                     bytes, mc_snapshot_bytes(item, item->sharding->shards[i].extent), &bytes))
                 return mc_fail(MC_INVALID_ARGUMENT, "the shards overflow the address space");
     if (!(self->shares = calloc(listing->count + 1, sizeof *self->shares)))
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     mc_status status = mc_host_identity(&info->host);
     if (status == MC_OK)
         status = expose(&self->status_region, sizeof(mc_status_region), MC_ON_HOST);

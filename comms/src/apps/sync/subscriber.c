@@ -52,7 +52,7 @@ static mc_status fetch_manifest(mc_subscriber *self, const char *address, const 
         return status;
     trainers->endpoints = calloc((size_t)trainers->manifest.trainers, sizeof(rt_endpoint *));
     if (!trainers->endpoints)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     trainers->endpoints[0] = first;
     return MC_OK;
 }
@@ -84,13 +84,13 @@ static mc_status plan_reads(mc_subscriber *self, const mc_weight *weights, size_
                             const mc_subscriber_options *options) {
     const mc_manifest *manifest = &self->trainers.manifest;
     mc_change *changes = calloc(count + 1, sizeof *changes);
-    int *is_far = calloc((size_t)manifest->trainers, sizeof *is_far);
+    int *is_far = calloc((size_t)manifest->trainers + 1, sizeof *is_far);
     self->casts = calloc(count + 1, sizeof *self->casts);
     self->staging = malloc(MC_STAGING_BYTES);
     if (!changes || !is_far || !self->casts || !self->staging) {
         free(changes);
         free(is_far);
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     }
     uint64_t host = 0;
     size_t turn = 0;

@@ -54,6 +54,12 @@ void mc_error_recall(mc_error *error, mc_status status);
 mc_status mc_raise(const mc_error *error) __attribute__((cold));
 mc_status mc_fail(mc_status status, const char *format, ...) RT_PRINTF(2, 3) __attribute__((cold));
 
+/* The constant tells the analyzer that the caller fails. */
+static inline mc_status mc_out_of_memory(void) {
+    mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    return MC_OUT_OF_MEMORY;
+}
+
 /* Puts the subject before this thread's last error. MC_OK passes. */
 mc_status mc_about(mc_status status, mc_strbuf subject);
 

@@ -43,7 +43,7 @@ static mc_status reduce_scatter_v(ncclx_call *call, const mc_exchange *exchange,
                                   ncclx_reduction how) {
     size_t ranks = (size_t)call->size, *counts = malloc(2 * ranks * sizeof *counts);
     if (!counts)
-        return mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+        return mc_out_of_memory();
     unsigned shift = mc_types[exchange->signature.type].size_log2;
     for (size_t rank = 0; rank < ranks; rank++) {
         counts[rank] = exchange->in.spans[rank].bytes >> shift;

@@ -72,7 +72,7 @@ static void *run_watchdog(void *argument) {
 
 mc_status mc_device_open(mc_comm *comm, int number, bool is_reproducible, mc_nccl *nccl) {
     mc_device *device = calloc(1, sizeof *device);
-    mc_status status = device ? MC_OK : mc_fail(MC_OUT_OF_MEMORY, "out of memory");
+    mc_status status = device ? MC_OK : mc_out_of_memory();
     if (device) {
         device->number = number;
         device->is_reproducible = is_reproducible;
