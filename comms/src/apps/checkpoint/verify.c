@@ -27,9 +27,9 @@ static mc_status verify_array(mc_checkpoint *checkpoint, mc_scanner *scanner,
 
 static mc_status verify_one(mc_checkpoint *checkpoint, mc_scanner *scanner, const char *name) {
     const mc_catalog *catalog = &checkpoint->catalog;
-    const mc_stored_array *array;
+    const mc_stored_array *array = NULL;
     mc_status status = mc_catalog_find(catalog, name, &array);
-    if (status != MC_OK)
+    if (status != MC_OK || !array)
         return mc_about(mc_about(status, mc_checkpoint_str(checkpoint)), mc_array_str(name, 0));
     for (const mc_stored_array *copy = array; copy; copy = mc_next_copy(copy))
         scanner->operation->total += mc_bytes_of_copy(catalog, copy);
