@@ -116,7 +116,8 @@ static const char *name_at(const void *item) {
     return *(const char *const *)item;
 }
 
-/* What all ranks have is in the same place as any copy, so that it cannot stand beside one. */
+/* An entry without ranks equals every copy of its name, so that listing both counts as a duplicate.
+ */
 static int by_name_and_rank(const void *a, const void *b, const int *ranks, const int *others) {
     int order = strcmp(name_at(a), name_at(b));
     return order || !ranks || !others ? order : *ranks - *others;
@@ -191,7 +192,7 @@ const mc_checkpoint_text *mc_catalog_find_value(const mc_catalog *catalog, const
                : NULL;
 }
 
-/* Such an array borrows the other's facts, and owns only its name. */
+/* An alias takes the type and shape of its origin, and owns only its name. */
 static mc_status resolve_same_as(const mc_catalog *catalog, mc_checkpoint_entry *entry) {
     const mc_stored_array *origin;
     const char *name = entry->name, *same_as = entry->traits.same_as;
@@ -229,7 +230,8 @@ mc_status mc_catalog_finish(mc_catalog *catalog) {
 
 /* ---- Places. A file's boxes lie by falling size of element, and then as in the catalog ---- */
 
-/* Moves the files' `nexts` past the array's boxes, whose places it stores if asked. */
+/* Advances each file's next offset past the array's boxes. Stores their offsets unless `places` is
+ * NULL. */
 static void pass(mc_catalog *catalog, const mc_stored_array *array, mc_file_place *places) {
     unsigned size = mc_types[array->entry.type].size_log2;
     for (size_t i = 0; i < array->entry.boxes; i++) {

@@ -32,13 +32,13 @@ typedef struct mc_stored_box {
     size_t file, bytes;
     size_t block_bytes;  /* 0: it has no checksums */
     mc_file_place place; /* before format 2, where arrays share no boxes */
-    bool is_checked;     /* of an array's first: its boxes are known to hold each element once */
+    bool is_checked;     /* on an array's first box: the boxes cover it exactly */
 } mc_stored_box;
 
 /* An array, or where ranks differed, one of its copies. */
 typedef struct mc_stored_array {
     mc_checkpoint_entry entry;
-    size_t layout, first_box; /* arrays that are stored alike have the same */
+    size_t layout, first_box; /* shared by arrays with the same layout */
 } mc_stored_array;
 
 typedef struct mc_stored_value {

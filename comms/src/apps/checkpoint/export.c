@@ -156,8 +156,8 @@ static mc_status export_into(exporter *self, mc_operation *operation, const char
                                  mc_jansson.pack("{}"), &folder, MODEL_FILE);
     for (size_t i = 0; i < sizeof config_files / sizeof *config_files && status == MC_OK; i++) {
         const mc_checkpoint_text *config = config_of(self, config_files[i]);
-        /* If the ranks' differ, as where each stage counts only its own layers, none is the
-         * whole's. */
+        /* A stage's configuration may count only its own layers, so one that differs by rank is
+         * left out. */
         if (config && !config->ranks)
             status = mc_replace_file(&folder, config_files[i], write_text, (void *)config->text);
     }

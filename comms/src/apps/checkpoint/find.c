@@ -46,7 +46,7 @@ typedef struct survey {
     size_t count;   /* of things to load */
     char first[NAME_MAX + 1], second[NAME_MAX + 1];
     char other[2 * NAME_MAX + 2]; /* the file of a checkpoint that cannot be loaded from here */
-    const char *tool;             /* its; NULL if it is ours or a model's, in another folder */
+    const char *tool;             /* that wrote it; NULL if it is loadable from a subfolder */
     const char *within;           /* the name of the folder that is looked into */
 } survey;
 
@@ -59,7 +59,7 @@ static void note_index(void *context, const char *name) {
     if (!mc_ends_with(name, INDEX_END))
         return;
     count_in(self, name);
-    /* One that cannot be read says so when it is opened. */
+    /* An unreadable index is reported later, when it is opened. */
     if (!self->listed.at && mc_read_index_file(self->folder, name, &self->listed) != MC_OK)
         self->listed.bytes = 0;
 }

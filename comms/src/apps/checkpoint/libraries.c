@@ -44,7 +44,8 @@ static void open_both(void) {
     else if (!open_xxhash())
         give_up("xxHash 0.8 or later (Debian's libxxhash0)");
     else
-        mc_xxh3(&failure, sizeof failure); /* it picks on its first long input, without a lock */
+        mc_xxh3(&failure,
+                sizeof failure); /* it initialises on its first long input, without a lock */
 }
 
 mc_status mc_open_libraries(void) {

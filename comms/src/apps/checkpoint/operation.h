@@ -15,8 +15,8 @@ typedef struct mc_operation {
     uint64_t done, total;          /* bytes */
 } mc_operation;
 
-/* `comm` has passed mc_comm_settings. Even after an error, the operation can share it, and must
- * end. */
+/* `comm` has passed mc_comm_settings. After an error, pass it to mc_operation_agree, and still call
+ * mc_operation_end. */
 mc_status mc_operation_begin(mc_operation *operation, mc_comm *comm, const char *name,
                              const mc_checkpoint_options *options);
 void mc_operation_end(mc_operation *operation);

@@ -59,7 +59,7 @@ static mc_status decode_file_url(const char *given, char *path) {
     return MC_OK;
 }
 
-/* A shell or an editor would have dealt with these. A place that exists is taken as meant. */
+/* Refuses unexpanded variables, drive letters and stray quotes, unless such a path exists. */
 static mc_status check_spelling(const char *path) {
     const char *variable = strchr(path, '$');
     char place[PATH_MAX];

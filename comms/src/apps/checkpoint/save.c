@@ -263,14 +263,14 @@ static mc_status prepare(mc_save *save, mc_folder *folder, int *lock) {
         operation, operation->team.rank == 0 ? prepare_folder(save, &own, folder, lock) : MC_OK);
 }
 
-/* A rank may remove its file only once it knows that rank 0 will not commit: that is when an error
- * has been shared, or rank 0 says that the index has not changed. That is a vote of 1, since one
- * that fails to arrive leaves the 0 of the vote before. */
+/* A rank may remove its file only once it knows that rank 0 will not commit: an error has been
+ * shared, or rank 0 votes that the index is unchanged. That vote is 1, because a vote that does not
+ * arrive reads as 0. */
 static mc_status write_and_commit(mc_save *save, mc_folder *folder, int *lock) {
     mc_operation *operation = &save->operation;
     const mc_checkpoint_options *options = &operation->options;
     mc_strbuf name = mc_shard_file_name(save->generation, operation->team.rank);
-    /* Trying to make it also corrects a network file system's memory that there is none. */
+    /* Trying to make the folder also clears a network file system's cached "no such folder". */
     mc_status status = operation->team.rank == 0 ? MC_OK : make_folder(save, folder);
     status = mc_operation_agree(
         operation, status == MC_OK ? mc_write_rank_file(save, folder, name.text) : status);

@@ -22,8 +22,8 @@ typedef struct mc_save {
     mc_text header, index; /* of this rank's file, and on rank 0 of the checkpoint */
 } mc_save;
 
-/* Local: checks the arguments and lists the state. Whatever it returns goes to mc_save_finish,
- * unless mc_save_end follows. */
+/* A local call: checks the arguments and lists the state. Pass its result to mc_save_finish, or
+ * else call mc_save_end. */
 mc_status mc_save_begin(mc_save *save, mc_comm *comm, const char *path, const mc_state *state,
                         const mc_checkpoint_options *options);
 

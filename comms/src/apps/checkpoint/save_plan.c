@@ -127,7 +127,7 @@ static mc_status share_layout(planner *self, size_t first_write, mc_stored_array
     return MC_OK;
 }
 
-/* Of the ranks with this copy, or with none of all. */
+/* `ranks` hold this copy. With a count of 0, the array is the same on all its holders. */
 static mc_status add_array(planner *self, const mc_item *item, const int *ranks, size_t count) {
     mc_save_plan *plan = self->plan;
     mc_stored_array array = {.entry = {item->name, item->type, item->whole.dimensions,
@@ -269,7 +269,7 @@ mc_status mc_plan_save(mc_save_plan *plan, const mc_operation *operation, const 
     free(self.layouts.slots);
     free(self.first_boxes);
     status = status == MC_OK ? mc_catalog_finish(&plan->catalog) : status;
-    /* What would be a flaw in a file is here the caller's. */
+    /* What the catalog calls damage is a bad argument in a save. */
     return status == MC_DAMAGED ? MC_INVALID_ARGUMENT : status;
 }
 

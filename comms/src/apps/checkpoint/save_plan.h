@@ -10,7 +10,7 @@ typedef struct mc_holding {
     uint64_t digest; /* the same on ranks whose copies are */
 } mc_holding;
 
-/* What the ranks have found out together. */
+/* The result of comparing the ranks' digests. */
 typedef struct mc_differences {
     size_t *names; /* the first item of each name in which they differ */
     size_t count;

@@ -73,7 +73,7 @@ static mc_status take_slot(mc_saver *self) {
         if (atomic_compare_exchange_strong(&self->slot->saver, &(mc_saver *){NULL}, self))
             return MC_OK;
     saver_slot *slot = calloc(1, sizeof *slot);
-    /* For each new slot, since that is the simplest way to have done it before the first save. */
+    /* Registered for each new slot, which needs no once-flag. Running it again is harmless. */
     if (!slot || on_exit(finish_saves, NULL) != 0) {
         free(slot);
         return mc_out_of_memory();
@@ -85,7 +85,7 @@ static mc_status take_slot(mc_saver *self) {
     return MC_OK;
 }
 
-/* Unless the process is ending, and has taken it from its slot. */
+/* The exit handler may have taken the saver from its slot, and then still uses it. */
 static void free_saver(mc_saver *self) {
     if (!self || !self->slot ||
         atomic_compare_exchange_strong(&self->slot->saver, &(mc_saver *){self}, NULL))
@@ -145,7 +145,7 @@ static mc_status make_room(mc_saver *self, size_t bytes) {
     return MC_OK;
 }
 
-/* Any of it may turn out to differ from the other ranks', so replicas are copied too. */
+/* Replicas are copied too, since they may turn out to differ between ranks. */
 static bool needs_copy(const mc_item *item) {
     return item->is_held && !item->text && item->same_as == MC_NO_ITEM;
 }

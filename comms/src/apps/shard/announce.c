@@ -171,7 +171,7 @@ mc_status mc_announce_items(mc_listing *listing, mc_team *team, mc_status own) {
         vote.values[0] = counted.count;
         vote.status = mc_blame_self(team, own, NULL);
         mc_status status = mc_team_vote(team, vote);
-        bool is_all_known = true; /* if all have the same left, as they usually do at once */
+        bool is_all_known = true; /* all ranks list the same items, as is usual */
         for (int rank = 0; rank < team->size && status == MC_OK; rank++)
             is_all_known &= team->votes[rank].values[MC_VOTE_HASH] == vote.values[MC_VOTE_HASH];
         if (status == MC_OK && !is_all_known)

@@ -52,7 +52,7 @@ static bool lacks_holders(const mc_item *item) {
     return item->holders < needed;
 }
 
-/* In the first respect in which it differs from the other. */
+/* Describes the first property in which the item differs from the other. */
 static mc_strbuf difference(const mc_item *item, const mc_item *other) {
     const mc_box *whole = &item->whole;
     if (whole->dimensions != other->whole.dimensions ||
@@ -134,8 +134,8 @@ static mc_status join_items(joiner *self, mc_item *items, size_t count) {
     for (mc_item *item = items; item < items + count; item++) {
         if (!item->is_sharded || mc_hash_of_type_and_shape(item) != type)
             return MC_OK;
-        /* A sum, since the items' order follows their name. Of this rank's, its places count too.
-         */
+        /* A sum, so that the items' order does not matter. This rank's own sharding counts by its
+         * address, since its parts may be numbered differently. */
         key += mc_hash_word(item->own == MC_NO_ITEM ? type : (uintptr_t)item->sharding,
                             item->sharding->hash);
         kept = item->own == MC_NO_ITEM ? kept : item;

@@ -55,14 +55,14 @@ mc_status mc_listing_close(mc_listing *listing, const mc_traits *traits);
  */
 mc_status mc_listing_share(mc_listing *listing, mc_team *team, mc_status own);
 
-/* In its place, for `ranks` ranks that all list the same. */
+/* Stands in for mc_listing_share in a preview, where `ranks` ranks all list the same. */
 void mc_listing_assume_same(mc_listing *listing, int ranks);
 
 void mc_listing_free(mc_listing *listing);
 
 uint64_t mc_hash_of_type_and_shape(const mc_item *item);
 
-/* Of an item that has `same_as`, with views that have passed mc_check_local. */
+/* Checks that an alias and its origin are the same memory. The views have passed mc_check_local. */
 mc_status mc_check_same_memory(const mc_listing *listing, size_t item, const mc_local *local,
                                const mc_local *origins);
 

@@ -80,7 +80,7 @@ void mc_mover_reduce(mc_mover *mover, mc_type type, mc_op op, int inputs, size_t
         &(mc_reduce_args){.in = mover->terms, .inputs = inputs, .count = count, .out = out});
 }
 
-/* One step is awaited only once the next is on the stream, which so never runs dry. */
+/* A step is awaited only after the next has been enqueued, so that the stream is never idle. */
 static void await_last_exchange(mc_mover *mover, mc_request *next) {
     if (mover->last_exchange && mover->status == MC_OK)
         mover->status = mc_request_wait(mover->last_exchange);

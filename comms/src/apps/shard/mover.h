@@ -24,7 +24,8 @@ typedef struct mc_mover {
     mc_request *last_exchange;
 } mc_mover;
 
-/* Before the ranks vote, so that all can share a failure: what needs nothing from the others. */
+/* Allocates what needs nothing from other ranks. Call it before the vote, so that all learn of a
+ * failure. */
 mc_status mc_mover_reserve(mc_mover *mover, size_t slots);
 
 /* The bytes of one message, if no rank has more than `degree` in either direction at once. */

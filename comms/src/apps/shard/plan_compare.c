@@ -32,7 +32,7 @@ static void digest_array(const mc_plan *plan, size_t index, digest *made) {
     made->str = mc_array_str(array->name, index);
 }
 
-/* What a rank has, in the first respect in which it differs from the other; or "". */
+/* Describes the first property in which `own` differs from `other`, or gives "". */
 static mc_strbuf difference(const digest *own, const digest *other) {
     if (own->exists != other->exists || own->name != other->name)
         return own->exists ? own->str : mc_format("no more arrays");

@@ -30,7 +30,7 @@ static inline void mc_put_word(mc_word_writer *out, uint64_t word) {
     mc_put_bytes(out, &word, MC_WORD);
 }
 
-/* Its bytes with the terminator, or 0 for NULL; and then those. */
+/* Writes the length with the terminator, or 0 for NULL, and then the bytes. */
 static inline void mc_put_text(mc_word_writer *out, const char *text) {
     size_t bytes = text ? strlen(text) + 1 : 0;
     mc_put_word(out, bytes);

@@ -8,7 +8,7 @@ _Static_assert(sizeof(mc_trainer_info) % MC_WORD == 0, "it is copied as words");
 
 /* ---- Writing ---- */
 
-/* It moves the trainers' offsets on, unless it only counts. */
+/* Advances the trainers' snapshot offsets, except in the pass that only counts words. */
 static size_t put_shards(mc_word_writer *out, const mc_item *item, size_t *offsets) {
     size_t vector = (size_t)item->whole.dimensions * MC_WORD, count = 0;
     size_t listed = item->is_sharded ? item->sharding->count : (size_t)item->holders;
@@ -30,7 +30,7 @@ static size_t put_shards(mc_word_writer *out, const mc_item *item, size_t *offse
     return count;
 }
 
-/* `next_names` leads from each item to one more that is the same as it, plus 1. */
+/* `next_names` links each item to its next alias, as an index plus 1. */
 static void put_all(mc_word_writer *out, const mc_listing *listing, size_t trainers,
                     const mc_trainer_info *infos, size_t *offsets, const size_t *next_names) {
     size_t arrays = 0;

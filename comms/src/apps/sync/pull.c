@@ -53,9 +53,9 @@ static mc_status relay_failure(mc_subscriber *self) {
     return mc_raise(&self->error);
 }
 
-/* Leaves `reply` as it is unless there is a sound one. Within a host, a stopped trainer can still
- * be read, so it must also answer anew by `reply_due`. That runs from a request and is compared
- * with the time before the read, so that a stall of this server is not taken for the trainer's. */
+/* Updates `reply` only with a new, valid one. A stopped trainer's memory stays readable within a
+ * host, so the trainer must also reply by `reply_due`. That is compared with the time before the
+ * read, so that a stall of this server is not blamed on the trainer. */
 static rt_status ask(mc_subscriber *self, mc_lease_request request, mc_lease_reply *reply,
                      int64_t *reply_due) {
     mc_trainers *trainers = &self->trainers;
@@ -116,7 +116,7 @@ static mc_status await_grant(mc_subscriber *self, mc_lease_request request, doub
     }
 }
 
-/* It only spares the others the wait for the lease to run out, so its failure is no matter. */
+/* A failure to release is ignored: the lease then expires by itself. */
 static mc_status release(mc_subscriber *self, uint64_t ticket, mc_status status) {
     mc_error error;
     mc_error_recall(&error, status);
@@ -133,7 +133,8 @@ static mc_status agree(mc_subscriber *self, mc_vote own, double timeout) {
     return self->team.comm ? mc_team_vote(&self->team, own) : (mc_status)own.status;
 }
 
-/* How long to wait for a server that may be waiting for a trainer. It must get to say which. */
+/* Longer than a server waits for a trainer, so that the error names the trainer and not that
+ * server. */
 static double server_timeout(const mc_subscriber *self) {
     return self->team.comm ? 2 * self->timeout + self->team.default_timeout : 0;
 }
@@ -142,7 +143,8 @@ static bool is_leader(const mc_subscriber *self) {
     return !self->team.comm || self->team.rank == 0;
 }
 
-/* So that a trainer that is gone already does not cost the servers the weights that they have. */
+/* Finds a dead trainer before the first write, so that the servers keep the weights that they have.
+ */
 static mc_status probe_trainers(mc_subscriber *self) {
     const mc_pieces *pieces = &self->plan->lists[MC_RECEIVES];
     mc_ranks probed = {{0}};
@@ -255,7 +257,8 @@ static mc_status compare_publishers(const mc_team *team) {
                               dissent.odd, dissent.usual);
 }
 
-/* All come first, so that the lease does not run while a server is late. */
+/* The servers synchronise before they ask for a lease, so that it does not expire while one is
+ * late. */
 static mc_status agree_on_pull(mc_subscriber *self, mc_status readiness, uint64_t *min_version,
                                double *wait) {
     mc_vote own = {.status = readiness,

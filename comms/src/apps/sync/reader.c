@@ -205,7 +205,8 @@ static rt_status read_piece(reader *self, const mc_piece *piece) {
         rt_expect_bulk(is_direct ? self->total_bytes : 0);
         status = start_read(job, read);
         rt_expect_bulk(0);
-        /* Within a host it has ended already, and is best unpacked while it is in the cache. */
+        /* Within a host the read has completed already, so it is unpacked while it is in the cache.
+         */
         if (status == RT_OK &&
             rt_endpoint_provider(job->trainers->endpoints[piece->from]) == RT_PROVIDER_SHM)
             status = finish_read(job, read);

@@ -212,7 +212,7 @@ void mc_subscriber_abort(mc_subscriber *subscriber) {
     if (!subscriber || subscriber->fork_generation != rt_fork_generation)
         return;
     atomic_store(&subscriber->is_aborted, true);
-    /* First, lest the other servers hear that a trainer is to blame. */
+    /* Abort the communicator first, or the other servers would blame a trainer. */
     if (subscriber->team.comm)
         mc_comm_abort(subscriber->team.comm, "its subscriber was aborted");
     const mc_trainers *trainers = &subscriber->trainers;
