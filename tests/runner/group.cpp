@@ -50,6 +50,7 @@ private:
     void OnTestPartResult(const testing::TestPartResult &result) override {
         if (result.passed())
             return;
+        target->failure_count += result.failed();
         const int index = target->report_count++;
         if (index >= kMaxReports)
             return;
@@ -144,11 +145,16 @@ void ProcessGroup::run(int size, const std::function<void(int)> &body, double se
 void ProcessGroup::report() const {
     for (const std::string &text : bad_ends_)
         ADD_FAILURE() << text;
-    for (const Report &report : state_->reports)
+    int unseen = state_->failure_count;
+    for (const Report &report : state_->reports) {
         if (report.is_ready && report.is_skip)
             skip_with(report.text);
         else if (report.is_ready)
             ADD_FAILURE_AT(report.file, report.line) << report.text;
+        unseen -= report.is_ready && !report.is_skip;
+    }
+    if (unseen > 0)
+        ADD_FAILURE() << unseen << " more failures did not fit, or their process was ended first";
 }
 
 // A report that did not fit, or whose process was ended while writing it, might have been anything.

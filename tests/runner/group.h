@@ -47,7 +47,7 @@ private:
     static constexpr int kMaxReports = 64;
     struct State {
         Member members[kMaxProcesses];
-        std::atomic<int> report_count;
+        std::atomic<int> report_count, failure_count;
         Report reports[kMaxReports];
     };
     class Reporter;

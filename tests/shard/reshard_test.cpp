@@ -106,6 +106,19 @@ TEST(Reshard, ReplicasThatDifferInOneBitAreRefusedWhateverTheirStrides) {
     });
 }
 
+TEST(Reshard, TiedOutputsMayBeReadFromDifferentReplicas) {
+    const Shape shape = {64};
+    const auto on = [&](int rank) { return of_shards(shape, {box(rank, {0}, shape)}); };
+    Job(3).run([&](Rank &self) {
+        std::deque<Array> arrays;
+        for (const int source : {0, 1})
+            arrays.emplace_back(self.rank, shape, MC_INT32, on(source), on(2));
+        arrays[1].out.views = arrays[0].out.views;
+        ASSERT_OK(reshard(self.comm, arrays));
+        EXPECT_TRUE(arrays[0].out.holds(any_bits));
+    });
+}
+
 TEST(Reshard, RandomPairsOfShardingsGiveTheRightElements) {
     const uint64_t rounds = full_run() && !in_guest() ? 1000
                             : in_guest()              ? 6

@@ -40,7 +40,8 @@ mc_status mc_comm_fail(mc_comm *comm, const char *operation, mc_status status, c
 mc_status mc_comm_attribute(mc_comm *comm, const void *key, size_t bytes, void (*release)(void *),
                             void **attribute);
 
-/* The tag of mc_reshard's messages, on host or device memory. MC_ANY_TAG does not match it. */
+/* The tag of mc_reshard's messages, on host or device memory. MC_ANY_TAG does not match it, and a
+ * batch that starts with it is not checked for buffers that overlap. */
 #define MC_RESHARD_TAG INT32_MIN
 
 #ifdef __cplusplus

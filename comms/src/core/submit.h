@@ -18,10 +18,13 @@ static inline mc_status mc_engine_enter(mc_comm *comm) {
     if (mc_is_broken(comm))
         return mc_comm_raise(comm);
     mc_comm_lock(comm);
-    if (!comm->closing)
+    /* It may have broken meanwhile. A send must not overtake those that the fault has dropped. */
+    bool is_closing = comm->closing;
+    if (!is_closing && comm->error.status == MC_OK)
         return MC_OK;
     pthread_mutex_unlock(&comm->lock);
-    return mc_fail(MC_ABORTED, "\"%s\" is being destroyed", comm->name);
+    return is_closing ? mc_fail(MC_ABORTED, "\"%s\" is being destroyed", comm->name)
+                      : mc_comm_raise(comm);
 }
 
 /* Once the request is queued, and its entry described. */

@@ -95,9 +95,11 @@ mc_status mc_batch(mc_comm *comm, const mc_message *messages, size_t count, cons
         if (!mc_passed(&checks))
             return mc_fail(checks.status, "%s (in message %zu)", mc_last_error(), i);
     }
-    if (count <= 8)
+    /* A reshard may receive the same elements twice, into outputs that are tied. */
+    bool may_overlap = count && messages->tag == MC_RESHARD_TAG;
+    if (count <= 8 && !may_overlap)
         check_few_apart(&checks, messages, count);
-    else
+    else if (!may_overlap)
         check_many_apart(&checks, messages, count);
     if (!mc_passed(&checks))
         return checks.status;

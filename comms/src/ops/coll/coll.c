@@ -63,8 +63,7 @@ mc_status mc_run_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *c
     exchange->call = comm->coll->next_call++;
     mc_shm *shm = comm->shm;
     /* With nothing ahead of it, a short call ends here, without ever becoming a request. */
-    if (comm->port || !rt_list_empty(comm->coll->queue) || comm->error.status != MC_OK ||
-        !mc_exchange_post(shm, exchange))
+    if (comm->port || !rt_list_empty(comm->coll->queue) || !mc_exchange_post(shm, exchange))
         return await_exchange(comm, exchange, call, mc_ticks());
     /* Recorded now, while the slots are on their way between the cores. */
     mc_recorder *recorder = &comm->recorder;

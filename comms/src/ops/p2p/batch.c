@@ -86,8 +86,7 @@ mc_status mc_run_batch(mc_comm *comm, const mc_message *messages, size_t count,
         size_t longest = mc_start_parts(request, parts, messages, count);
         /* Polling would also move other calls' long messages, while the peer waits to be woken. */
         bool is_alone = comm->p2p->pending == mc_batch_of(request)->unfinished;
-        if (longest <= MC_INLINE_BYTES && is_alone && !comm->port && !comm->oversubscribed &&
-            comm->error.status == MC_OK)
+        if (longest <= MC_INLINE_BYTES && is_alone && !comm->port && !comm->oversubscribed)
             poll_messages(comm, request);
         mc_p2p_release_wakes(comm->p2p);
         status = mc_engine_await(comm, request);
