@@ -37,74 +37,32 @@
     <elf-symbol name='ncclxWaitSignal' version='NCCLX_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ncclxWinFree' version='NCCLX_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ncclxWinRegister' version='NCCLX_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_all_reduce' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_begin' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_check_buffer' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_create' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_dma_buf' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_end' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_enter_device' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_group_end' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_group_start' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_launch_box_copy' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_launch_fold' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_leave_device' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_load' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_load_cuda' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_recv' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_reduce' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_reduce_scatter' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_relax' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_scratch' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_send' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_took_cuda' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_took_nccl' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_unrelax' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='ncclx_wait' version='NCCLX_PRIVATE' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_all_reduce' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_begin' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_check_buffer' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_check_cuda' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_check_nccl' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_create' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_dma_buf' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_end' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_enter_device' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_group_end' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_group_start' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_launch_box_copy' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_launch_local_reduce' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_leave_device' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_load' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_load_cuda' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_recv' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_reduce' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_reduce_scatter' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_relax' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_scratch' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_send' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_unrelax' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='ncclx_wait' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
-  <abi-instr address-size='64' path='../ncclx/src/launch.c' language='LANG_C11'>
-    <typedef-decl name='ncclx_box_copy' type-id='d3151ee3' id='e892092e'/>
-    <typedef-decl name='ncclx_fold' type-id='e8eb18fb' id='67800fa2'/>
-    <qualified-type-def type-id='e892092e' const='yes' id='641676be'/>
-    <pointer-type-def type-id='641676be' size-in-bits='64' id='235caafc'/>
-    <qualified-type-def type-id='67800fa2' const='yes' id='054dc432'/>
-    <pointer-type-def type-id='054dc432' size-in-bits='64' id='716bb1c8'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43441'/>
-    <class-decl name='ncclx_fold' is-struct='yes' visibility='default' is-declaration-only='yes' id='e8eb18fb'/>
-    <class-decl name='ncclx_box_copy' is-struct='yes' visibility='default' is-declaration-only='yes' id='d3151ee3'/>
-    <function-decl name='ncclx_launch_fold' mangled-name='ncclx_launch_fold' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_launch_fold@@NCCLX_PRIVATE'>
-      <parameter type-id='716bb1c8' name='fold'/>
-      <parameter type-id='c2c3d08c' name='stream'/>
-      <return type-id='8bfd98fa'/>
-    </function-decl>
-    <function-decl name='ncclx_launch_box_copy' mangled-name='ncclx_launch_box_copy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_launch_box_copy@@NCCLX_PRIVATE'>
-      <parameter type-id='235caafc' name='copy'/>
-      <parameter type-id='c2c3d08c' name='stream'/>
-      <return type-id='8bfd98fa'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/memory.c' language='LANG_C11'>
-    <pointer-type-def type-id='b59d7dce' size-in-bits='64' id='78c01427'/>
-    <pointer-type-def type-id='eaa32e2f' size-in-bits='64' id='63e171df'/>
-    <function-decl name='ncclxMemAlloc' mangled-name='ncclxMemAlloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxMemAlloc@@NCCLX_0.1'>
-      <parameter type-id='95e97e5e' name='device'/>
-      <parameter type-id='b59d7dce' name='bytes'/>
-      <parameter type-id='63e171df' name='buffer'/>
-      <return type-id='8bfd98fa'/>
-    </function-decl>
-    <function-decl name='ncclxMemFree' mangled-name='ncclxMemFree' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxMemFree@@NCCLX_0.1'>
-      <parameter type-id='eaa32e2f' name='buffer'/>
-      <return type-id='8bfd98fa'/>
-    </function-decl>
-    <function-decl name='ncclx_dma_buf' mangled-name='ncclx_dma_buf' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_dma_buf@@NCCLX_PRIVATE'>
-      <parameter type-id='eaa32e2f' name='buffer'/>
-      <parameter type-id='b59d7dce' name='bytes'/>
-      <parameter type-id='7292109c' name='descriptor'/>
-      <parameter type-id='78c01427' name='offset'/>
-      <return type-id='8bfd98fa'/>
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/arguments.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/arguments.c' language='LANG_C11'>
     <type-decl name='bool' size-in-bits='8' id='c894953d'/>
     <type-decl name='char' size-in-bits='8' id='a84c031d'/>
     <typedef-decl name='ncclx_call' type-id='d15910cc' id='4d8c3621'/>
@@ -116,7 +74,7 @@
     <pointer-type-def type-id='48b5725f' size-in-bits='64' id='eaa32e2f'/>
     <type-decl name='void' id='48b5725f'/>
     <class-decl name='ncclx_call' is-struct='yes' visibility='default' is-declaration-only='yes' id='d15910cc'/>
-    <function-decl name='ncclx_check_buffer' mangled-name='ncclx_check_buffer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_check_buffer@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_check_buffer' mangled-name='ncclx_check_buffer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_check_buffer@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='80f4b756' name='what'/>
       <parameter type-id='eaa32e2f' name='buffer'/>
@@ -124,7 +82,7 @@
       <return type-id='c894953d'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/call.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/call.c' language='LANG_C11'>
     <type-decl name='double' size-in-bits='64' id='a0eb0f08'/>
     <enum-decl name='cudaError' id='c1231f3b'>
       <underlying-type type-id='9cac1fee'/>
@@ -147,11 +105,11 @@
     <typedef-decl name='ncclComm_t' type-id='6e30818d' id='66e7a713'/>
     <typedef-decl name='ncclResult_t' type-id='a604eeee' id='8bfd98fa'/>
     <type-decl name='unnamed-enum-underlying-type-32' is-anonymous='yes' size-in-bits='32' alignment-in-bits='32' id='9cac1fee'/>
-    <pointer-type-def type-id='20f43442' size-in-bits='64' id='075513f9'/>
+    <pointer-type-def type-id='20f43441' size-in-bits='64' id='075513f9'/>
     <pointer-type-def type-id='f87b68ad' size-in-bits='64' id='6e30818d'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43442'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43441'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68ad'/>
-    <function-decl name='ncclx_begin' mangled-name='ncclx_begin' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_begin@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_begin' mangled-name='ncclx_begin' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_begin@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='80f4b756' name='name'/>
       <parameter type-id='66e7a713' name='comm'/>
@@ -159,50 +117,50 @@
       <parameter type-id='a0eb0f08' name='timeout'/>
       <return type-id='c894953d'/>
     </function-decl>
-    <function-decl name='ncclx_end' mangled-name='ncclx_end' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_end@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_end' mangled-name='ncclx_end' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_end@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <return type-id='8bfd98fa'/>
     </function-decl>
-    <function-decl name='ncclx_took_nccl' mangled-name='ncclx_took_nccl' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_took_nccl@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_check_nccl' mangled-name='ncclx_check_nccl' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_check_nccl@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='80f4b756' name='function'/>
       <parameter type-id='8bfd98fa' name='result'/>
       <return type-id='c894953d'/>
     </function-decl>
-    <function-decl name='ncclx_took_cuda' mangled-name='ncclx_took_cuda' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_took_cuda@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_check_cuda' mangled-name='ncclx_check_cuda' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_check_cuda@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='80f4b756' name='function'/>
       <parameter type-id='6723719c' name='error'/>
       <return type-id='c894953d'/>
     </function-decl>
-    <function-decl name='ncclx_group_start' mangled-name='ncclx_group_start' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_group_start@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_group_start' mangled-name='ncclx_group_start' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_group_start@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <return type-id='c894953d'/>
     </function-decl>
-    <function-decl name='ncclx_group_end' mangled-name='ncclx_group_end' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_group_end@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_group_end' mangled-name='ncclx_group_end' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_group_end@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <return type-id='c894953d'/>
     </function-decl>
-    <function-decl name='ncclx_send' mangled-name='ncclx_send' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_send@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_send' mangled-name='ncclx_send' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_send@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='eaa32e2f' name='from'/>
       <parameter type-id='b59d7dce' name='bytes'/>
       <parameter type-id='95e97e5e' name='peer'/>
       <return type-id='c894953d'/>
     </function-decl>
-    <function-decl name='ncclx_recv' mangled-name='ncclx_recv' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_recv@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_recv' mangled-name='ncclx_recv' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_recv@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='eaa32e2f' name='to'/>
       <parameter type-id='b59d7dce' name='bytes'/>
       <parameter type-id='95e97e5e' name='peer'/>
       <return type-id='c894953d'/>
     </function-decl>
-    <function-decl name='ncclx_wait' mangled-name='ncclx_wait' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_wait@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_wait' mangled-name='ncclx_wait' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_wait@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <return type-id='c894953d'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/comm.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/comm.c' language='LANG_C11'>
     <pointer-type-def type-id='a84c031d' size-in-bits='64' id='26a90f95'/>
     <pointer-type-def type-id='95e97e5e' size-in-bits='64' id='7292109c'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68ae'/>
@@ -226,7 +184,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/create.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/create.c' language='LANG_C11'>
     <array-type-def dimensions='1' type-id='a84c031d' size-in-bits='1024' id='e3204322'>
       <subrange length='128' type-id='f0981eeb' id='1eb1687a'/>
     </array-type-def>
@@ -245,7 +203,7 @@
     <pointer-type-def type-id='66e7a713' size-in-bits='64' id='99b5b01c'/>
     <pointer-type-def type-id='eec1df32' size-in-bits='64' id='ab6dbf67'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68af'/>
-    <function-decl name='ncclx_create' mangled-name='ncclx_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_create@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_create' mangled-name='ncclx_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_create@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='95e97e5e' name='nranks'/>
       <parameter type-id='803b4e98' name='id'/>
       <parameter type-id='95e97e5e' name='rank'/>
@@ -275,7 +233,7 @@
       <return type-id='c894953d'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/dump.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/dump.c' language='LANG_C11'>
     <pointer-type-def type-id='26a90f95' size-in-bits='64' id='9b23c9ad'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b0'/>
     <function-decl name='ncclxCommDump' mangled-name='ncclxCommDump' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxCommDump@@NCCLX_0.1'>
@@ -284,7 +242,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/error.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/error.c' language='LANG_C11'>
     <enum-decl name='ncclxCause' id='4abf3ddf'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='ncclxCauseNone' value='0'/>
@@ -304,7 +262,7 @@
       <return type-id='317e614b'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/extensions/all_to_all.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/all_to_all.c' language='LANG_C11'>
     <enum-decl name='ncclDataType_t' naming-typedef-id='19af5543' id='90762287'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='ncclInt8' value='0'/>
@@ -328,7 +286,7 @@
     <pointer-type-def type-id='f07b7694' size-in-bits='64' id='505bed1a'/>
     <qualified-type-def type-id='b59d7dce' const='yes' id='d0fa5dde'/>
     <pointer-type-def type-id='d0fa5dde' size-in-bits='64' id='ee21e71c'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43443'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43442'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b1'/>
     <function-decl name='ncclxAllToAllv' mangled-name='ncclxAllToAllv' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxAllToAllv@@NCCLX_0.1'>
       <parameter type-id='eaa32e2f' name='sendbuff'/>
@@ -356,7 +314,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/extensions/experts.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/experts.c' language='LANG_C11'>
     <type-decl name='float' size-in-bits='32' id='a6c45d85'/>
     <class-decl name='ncclxRoute' size-in-bits='640' is-struct='yes' visibility='default' id='9694c2e8'>
       <data-member access='public' layout-offset-in-bits='0'>
@@ -396,7 +354,7 @@
     <qualified-type-def type-id='951b839d' const='yes' id='ee189f6d'/>
     <pointer-type-def type-id='ee189f6d' size-in-bits='64' id='17c2bcc5'/>
     <pointer-type-def type-id='9da381c4' size-in-bits='64' id='cb785ebf'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43444'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43443'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b2'/>
     <function-decl name='ncclxDispatch' mangled-name='ncclxDispatch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxDispatch@@NCCLX_0.1'>
       <parameter type-id='eaa32e2f' name='tokens'/>
@@ -418,11 +376,11 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/extensions/persistent.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/persistent.c' language='LANG_C11'>
     <typedef-decl name='ncclxRequest' type-id='47aef2e4' id='61079dd1'/>
     <pointer-type-def type-id='61079dd1' size-in-bits='64' id='9af779f2'/>
     <pointer-type-def type-id='9af779f2' size-in-bits='64' id='cb94cf08'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43445'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43444'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b3'/>
     <class-decl name='ncclxRequest' is-struct='yes' visibility='default' is-declaration-only='yes' id='47aef2e4'/>
     <function-decl name='ncclxAllGatherInit' mangled-name='ncclxAllGatherInit' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxAllGatherInit@@NCCLX_0.1'>
@@ -463,7 +421,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/extensions/quantize.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/quantize.c' language='LANG_C11'>
     <enum-decl name='ncclRedOp_t' naming-typedef-id='d08db14b' id='08b2c82f'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='ncclSum' value='0'/>
@@ -478,7 +436,7 @@
     <typedef-decl name='uint64_t' type-id='8910171f' id='9c313c2d'/>
     <qualified-type-def type-id='9c313c2d' const='yes' id='c3b7ba7d'/>
     <pointer-type-def type-id='c3b7ba7d' size-in-bits='64' id='713a56f5'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43446'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43445'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b4'/>
     <function-decl name='ncclxReduceScatterQuantize' mangled-name='ncclxReduceScatterQuantize' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxReduceScatterQuantize@@NCCLX_0.1'>
       <parameter type-id='eaa32e2f' name='sendbuff'/>
@@ -493,12 +451,12 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/extensions/reproducible.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/reproducible.c' language='LANG_C11'>
     <typedef-decl name='ncclx_reduction' type-id='b58a8005' id='5c7d9d8a'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43447'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43446'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b5'/>
     <class-decl name='ncclx_reduction' is-struct='yes' visibility='default' is-declaration-only='yes' id='b58a8005'/>
-    <function-decl name='ncclx_all_reduce' mangled-name='ncclx_all_reduce' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_all_reduce@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_all_reduce' mangled-name='ncclx_all_reduce' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_all_reduce@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='eaa32e2f' name='in'/>
       <parameter type-id='eaa32e2f' name='out'/>
@@ -506,7 +464,7 @@
       <parameter type-id='5c7d9d8a' name='how'/>
       <return type-id='c894953d'/>
     </function-decl>
-    <function-decl name='ncclx_reduce' mangled-name='ncclx_reduce' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_reduce@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_reduce' mangled-name='ncclx_reduce' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_reduce@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='eaa32e2f' name='in'/>
       <parameter type-id='eaa32e2f' name='out'/>
@@ -515,7 +473,7 @@
       <parameter type-id='95e97e5e' name='root'/>
       <return type-id='c894953d'/>
     </function-decl>
-    <function-decl name='ncclx_reduce_scatter' mangled-name='ncclx_reduce_scatter' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_reduce_scatter@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_reduce_scatter' mangled-name='ncclx_reduce_scatter' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_reduce_scatter@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='eaa32e2f' name='in'/>
       <parameter type-id='eaa32e2f' name='out'/>
@@ -536,8 +494,8 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/extensions/sparse.c' language='LANG_C11'>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43448'/>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/sparse.c' language='LANG_C11'>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43447'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b6'/>
     <function-decl name='ncclxAllReduceSparseBlock' mangled-name='ncclxAllReduceSparseBlock' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxAllReduceSparseBlock@@NCCLX_0.1'>
       <parameter type-id='eaa32e2f' name='sendbuff'/>
@@ -553,11 +511,11 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/extensions/window.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/window.c' language='LANG_C11'>
     <typedef-decl name='ncclxWindow' type-id='5b555c43' id='ce7acb6c'/>
     <pointer-type-def type-id='ce7acb6c' size-in-bits='64' id='8acddfd3'/>
     <pointer-type-def type-id='8acddfd3' size-in-bits='64' id='7b1794fb'/>
-    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43449'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43448'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b7'/>
     <class-decl name='ncclxWindow' is-struct='yes' visibility='default' is-declaration-only='yes' id='5b555c43'/>
     <function-decl name='ncclxWinRegister' mangled-name='ncclxWinRegister' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxWinRegister@@NCCLX_0.1'>
@@ -595,7 +553,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/hints.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/hints.c' language='LANG_C11'>
     <pointer-type-def type-id='20d1174e' size-in-bits='64' id='042dd24b'/>
     <pointer-type-def type-id='042dd24b' size-in-bits='64' id='f5222eb3'/>
     <function-decl name='ncclxHintsCreate' mangled-name='ncclxHintsCreate' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxHintsCreate@@NCCLX_0.1'>
@@ -617,7 +575,28 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/library.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/launch.c' language='LANG_C11'>
+    <typedef-decl name='ncclx_box_copy' type-id='d3151ee3' id='e892092e'/>
+    <typedef-decl name='ncclx_local_reduce' type-id='e4b66ee6' id='f369fd0f'/>
+    <qualified-type-def type-id='e892092e' const='yes' id='641676be'/>
+    <pointer-type-def type-id='641676be' size-in-bits='64' id='235caafc'/>
+    <qualified-type-def type-id='f369fd0f' const='yes' id='0e1c1dbf'/>
+    <pointer-type-def type-id='0e1c1dbf' size-in-bits='64' id='cb42918f'/>
+    <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43449'/>
+    <class-decl name='ncclx_local_reduce' is-struct='yes' visibility='default' is-declaration-only='yes' id='e4b66ee6'/>
+    <class-decl name='ncclx_box_copy' is-struct='yes' visibility='default' is-declaration-only='yes' id='d3151ee3'/>
+    <function-decl name='ncclx_launch_local_reduce' mangled-name='ncclx_launch_local_reduce' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_launch_local_reduce@@NCCLX_PRIVATE_0.2.0'>
+      <parameter type-id='cb42918f' name='local_reduce'/>
+      <parameter type-id='c2c3d08c' name='stream'/>
+      <return type-id='8bfd98fa'/>
+    </function-decl>
+    <function-decl name='ncclx_launch_box_copy' mangled-name='ncclx_launch_box_copy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_launch_box_copy@@NCCLX_PRIVATE_0.2.0'>
+      <parameter type-id='235caafc' name='copy'/>
+      <parameter type-id='c2c3d08c' name='stream'/>
+      <return type-id='8bfd98fa'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/library.c' language='LANG_C11'>
     <class-decl name='ncclxInfo' size-in-bits='256' is-struct='yes' visibility='default' id='8785d13f'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
@@ -648,11 +627,11 @@
     <pointer-type-def type-id='fa8c48d7' size-in-bits='64' id='67d6e647'/>
     <pointer-type-def type-id='de3d022c' size-in-bits='64' id='e243cfd7'/>
     <class-decl name='ncclx_table' is-struct='yes' visibility='default' is-declaration-only='yes' id='c35d4be0'/>
-    <function-decl name='ncclx_load_cuda' mangled-name='ncclx_load_cuda' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_load_cuda@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_load_cuda' mangled-name='ncclx_load_cuda' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_load_cuda@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='67d6e647' name='api'/>
       <return type-id='8bfd98fa'/>
     </function-decl>
-    <function-decl name='ncclx_load' mangled-name='ncclx_load' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_load@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_load' mangled-name='ncclx_load' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_load@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='67d6e647' name='api'/>
       <return type-id='8bfd98fa'/>
     </function-decl>
@@ -661,7 +640,28 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/release.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/memory.c' language='LANG_C11'>
+    <pointer-type-def type-id='b59d7dce' size-in-bits='64' id='78c01427'/>
+    <pointer-type-def type-id='eaa32e2f' size-in-bits='64' id='63e171df'/>
+    <function-decl name='ncclxMemAlloc' mangled-name='ncclxMemAlloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxMemAlloc@@NCCLX_0.1'>
+      <parameter type-id='95e97e5e' name='device'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='63e171df' name='buffer'/>
+      <return type-id='8bfd98fa'/>
+    </function-decl>
+    <function-decl name='ncclxMemFree' mangled-name='ncclxMemFree' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxMemFree@@NCCLX_0.1'>
+      <parameter type-id='eaa32e2f' name='buffer'/>
+      <return type-id='8bfd98fa'/>
+    </function-decl>
+    <function-decl name='ncclx_dma_buf' mangled-name='ncclx_dma_buf' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_dma_buf@@NCCLX_PRIVATE_0.2.0'>
+      <parameter type-id='eaa32e2f' name='buffer'/>
+      <parameter type-id='b59d7dce' name='bytes'/>
+      <parameter type-id='7292109c' name='descriptor'/>
+      <parameter type-id='78c01427' name='offset'/>
+      <return type-id='8bfd98fa'/>
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/release.c' language='LANG_C11'>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b8'/>
     <function-decl name='ncclxCommRelease' mangled-name='ncclxCommRelease' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxCommRelease@@NCCLX_0.1'>
       <parameter type-id='66e7a713' name='comm'/>
@@ -672,39 +672,39 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/scratch.c' language='LANG_C11'>
-    <function-decl name='ncclx_scratch' mangled-name='ncclx_scratch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_scratch@@NCCLX_PRIVATE'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/scratch.c' language='LANG_C11'>
+    <function-decl name='ncclx_scratch' mangled-name='ncclx_scratch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_scratch@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='b59d7dce' name='bytes'/>
       <return type-id='eaa32e2f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/thread.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/thread.c' language='LANG_C11'>
     <typedef-decl name='ncclx_relaxed' type-id='8da8299b' id='7cd2a884'/>
     <class-decl name='ncclx_relaxed' is-struct='yes' visibility='default' is-declaration-only='yes' id='8da8299b'/>
-    <function-decl name='ncclx_relax' mangled-name='ncclx_relax' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_relax@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_relax' mangled-name='ncclx_relax' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_relax@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='fa8c48d7' name='api'/>
       <return type-id='7cd2a884'/>
     </function-decl>
-    <function-decl name='ncclx_unrelax' mangled-name='ncclx_unrelax' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_unrelax@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_unrelax' mangled-name='ncclx_unrelax' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_unrelax@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='fa8c48d7' name='api'/>
       <parameter type-id='7cd2a884' name='relaxed'/>
       <return type-id='48b5725f'/>
     </function-decl>
-    <function-decl name='ncclx_enter_device' mangled-name='ncclx_enter_device' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_enter_device@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_enter_device' mangled-name='ncclx_enter_device' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_enter_device@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='80f4b756' name='who'/>
       <parameter type-id='fa8c48d7' name='api'/>
       <parameter type-id='95e97e5e' name='device'/>
       <parameter type-id='7292109c' name='before'/>
       <return type-id='8bfd98fa'/>
     </function-decl>
-    <function-decl name='ncclx_leave_device' mangled-name='ncclx_leave_device' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_leave_device@@NCCLX_PRIVATE'>
+    <function-decl name='ncclx_leave_device' mangled-name='ncclx_leave_device' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_leave_device@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='fa8c48d7' name='api'/>
       <parameter type-id='95e97e5e' name='before'/>
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../ncclx/src/watchdog.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/watchdog.c' language='LANG_C11'>
     <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344a'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b9'/>
     <function-decl name='ncclxCommAbort' mangled-name='ncclxCommAbort' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxCommAbort@@NCCLX_0.1'>
