@@ -120,7 +120,7 @@
     <elf-symbol name='mc_window_free' version='MC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='mc_window_map' version='MC_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/calls/allocation.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/calls/allocation.c' language='LANG_C11'>
     <enum-decl name='mc_status' id='f0b0445b'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='MC_OK' value='0'/>
@@ -158,7 +158,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/calls/attach.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/calls/attach.c' language='LANG_C11'>
     <type-decl name='char' size-in-bits='8' id='a84c031d'/>
     <type-decl name='double' size-in-bits='64' id='a0eb0f08'/>
     <type-decl name='int' size-in-bits='32' id='95e97e5e'/>
@@ -205,7 +205,7 @@
     </function-decl>
     <class-decl name='mc_comm' is-struct='yes' visibility='default' is-declaration-only='yes' id='01b1b8f2'/>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/calls/collectives.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/calls/collectives.c' language='LANG_C11'>
     <enum-decl name='mc_memory_kind' id='fb4e857d'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='MC_MEMORY_HOST' value='0'/>
@@ -381,7 +381,7 @@
       <return type-id='48b5725f'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/calls/library.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/calls/library.c' language='LANG_C11'>
     <enum-decl name='mc_log_level' id='998d342c'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='MC_LOG_ERROR' value='1'/>
@@ -411,7 +411,7 @@
       <return type-id='48b5725f'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/calls/messages.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/calls/messages.c' language='LANG_C11'>
     <enum-decl name='mc_direction' id='24d1dc1e'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='MC_SEND' value='1'/>
@@ -486,7 +486,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/calls/persistent.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/calls/persistent.c' language='LANG_C11'>
     <function-decl name='mc_start' mangled-name='mc_start' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_start@@MC_0.1'>
       <parameter type-id='768de2af' name='persistent'/>
       <parameter type-id='4a386081' name='call'/>
@@ -497,7 +497,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/calls/pool.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/calls/pool.c' language='LANG_C11'>
     <function-decl name='mc_mem_pool_alloc' mangled-name='mc_mem_pool_alloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_mem_pool_alloc@@MC_0.2'>
       <parameter type-id='b59d7dce' name='bytes'/>
       <parameter type-id='63e171df' name='buffer'/>
@@ -511,7 +511,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/calls/variable.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/calls/variable.c' language='LANG_C11'>
     <qualified-type-def type-id='b59d7dce' const='yes' id='d0fa5dde'/>
     <pointer-type-def type-id='d0fa5dde' size-in-bits='64' id='ee21e71c'/>
     <function-decl name='mc_all_gather_v' mangled-name='mc_all_gather_v' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_all_gather_v@@MC_0.1'>
@@ -572,7 +572,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/calls/windows.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/calls/windows.c' language='LANG_C11'>
     <typedef-decl name='mc_window' type-id='37d911fe' id='52186b85'/>
     <qualified-type-def type-id='52186b85' const='yes' id='e9003c15'/>
     <pointer-type-def type-id='e9003c15' size-in-bits='64' id='0a5ed72d'/>
@@ -634,7 +634,7 @@
     </function-decl>
     <class-decl name='mc_window' is-struct='yes' visibility='default' is-declaration-only='yes' id='37d911fe'/>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/comm/comm.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/comm/comm.c' language='LANG_C11'>
     <function-decl name='mc_comm_abort' mangled-name='mc_comm_abort' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_comm_abort@@MC_0.1'>
       <parameter type-id='9b9cc120' name='comm'/>
       <parameter type-id='80f4b756' name='reason'/>
@@ -671,7 +671,7 @@
       <return type-id='95e97e5e'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/comm/create.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/comm/create.c' language='LANG_C11'>
     <class-decl name='mc_comm_options' size-in-bits='256' is-struct='yes' visibility='default' id='5ef52aa3'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
@@ -746,7 +746,7 @@
       <return type-id='36d3bd07'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/comm/extend.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/comm/extend.c' language='LANG_C11'>
     <class-decl name='mc_vote' size-in-bits='384' is-struct='yes' visibility='default' id='fbd29456'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='status' type-id='9c313c2d' visibility='default'/>
@@ -800,7 +800,7 @@
       <return type-id='48b5725f'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/comm/split.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/comm/split.c' language='LANG_C11'>
     <function-decl name='mc_comm_split' mangled-name='mc_comm_split' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_comm_split@@MC_0.1'>
       <parameter type-id='9b9cc120' name='comm'/>
       <parameter type-id='95e97e5e' name='color'/>
@@ -810,7 +810,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/shrink/shrink.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/shrink/shrink.c' language='LANG_C11'>
     <qualified-type-def type-id='95e97e5e' const='yes' id='2448a865'/>
     <pointer-type-def type-id='2448a865' size-in-bits='64' id='6d60f45d'/>
     <function-decl name='mc_comm_shrink' mangled-name='mc_comm_shrink' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_comm_shrink@@MC_0.1'>
@@ -822,7 +822,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/trace/counters.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/trace/counters.c' language='LANG_C11'>
     <class-decl name='mc_counters' size-in-bits='448' is-struct='yes' visibility='default' id='2dcabb13'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
@@ -860,14 +860,14 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/trace/dump.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/trace/dump.c' language='LANG_C11'>
     <function-decl name='mc_comm_dump' mangled-name='mc_comm_dump' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_comm_dump@@MC_0.1'>
       <parameter type-id='9b9cc120' name='comm'/>
       <parameter type-id='80f4b756' name='folder'/>
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/trace/hooks.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/trace/hooks.c' language='LANG_C11'>
     <class-decl name='mc_event' size-in-bits='832' is-struct='yes' visibility='default' id='f1b775ee'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
@@ -994,21 +994,21 @@
       <return type-id='48b5725f'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/trace/nan_check.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/trace/nan_check.c' language='LANG_C11'>
     <function-decl name='mc_comm_check_nan' mangled-name='mc_comm_check_nan' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_comm_check_nan@@MC_0.1'>
       <parameter type-id='9b9cc120' name='comm'/>
       <parameter type-id='95e97e5e' name='on'/>
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/api/trace/observer.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/api/trace/observer.c' language='LANG_C11'>
     <function-decl name='mc_comm_set_global_ranks' mangled-name='mc_comm_set_global_ranks' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_comm_set_global_ranks@@MC_0.2'>
       <parameter type-id='9b9cc120' name='comm'/>
       <parameter type-id='6d60f45d' name='ranks'/>
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/checkpoint/export.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/checkpoint/export.c' language='LANG_C11'>
     <class-decl name='mc_checkpoint_options' size-in-bits='704' is-struct='yes' visibility='default' id='7ef59819'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
@@ -1092,7 +1092,7 @@
       <return type-id='95e97e5e'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/checkpoint/find.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/checkpoint/find.c' language='LANG_C11'>
     <function-decl name='mc_checkpoint_steps' mangled-name='mc_checkpoint_steps' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_checkpoint_steps@@MC_0.2'>
       <parameter type-id='80f4b756' name='path'/>
       <parameter type-id='5d6479ae' name='steps'/>
@@ -1101,7 +1101,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/checkpoint/load.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/checkpoint/load.c' language='LANG_C11'>
     <class-decl name='mc_checkpoint_array' size-in-bits='320' is-struct='yes' visibility='default' id='3a162e8a'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='name' type-id='80f4b756' visibility='default'/>
@@ -1138,7 +1138,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/checkpoint/merge.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/checkpoint/merge.c' language='LANG_C11'>
     <function-decl name='mc_checkpoint_merge' mangled-name='mc_checkpoint_merge' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_checkpoint_merge@@MC_0.1'>
       <parameter type-id='69d692c2' name='checkpoint'/>
       <parameter type-id='80f4b756' name='file'/>
@@ -1146,7 +1146,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/checkpoint/open.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/checkpoint/open.c' language='LANG_C11'>
     <class-decl name='mc_checkpoint_entry' size-in-bits='1152' is-struct='yes' visibility='default' id='e0c5e48f'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='name' type-id='80f4b756' visibility='default'/>
@@ -1281,7 +1281,7 @@
       <return type-id='a8191fd9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/checkpoint/save.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/checkpoint/save.c' language='LANG_C11'>
     <class-decl name='mc_state' size-in-bits='256' is-struct='yes' visibility='default' id='33ff8957'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='arrays' type-id='c392590d' visibility='default'/>
@@ -1315,7 +1315,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/checkpoint/saver.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/checkpoint/saver.c' language='LANG_C11'>
     <typedef-decl name='mc_saver' type-id='e88e6757' id='42f131d6'/>
     <pointer-type-def type-id='42f131d6' size-in-bits='64' id='4d0ce79f'/>
     <pointer-type-def type-id='4d0ce79f' size-in-bits='64' id='0050c1ef'/>
@@ -1357,7 +1357,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/checkpoint/verify.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/checkpoint/verify.c' language='LANG_C11'>
     <function-decl name='mc_checkpoint_verify' mangled-name='mc_checkpoint_verify' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_checkpoint_verify@@MC_0.1'>
       <parameter type-id='69d692c2' name='checkpoint'/>
       <parameter type-id='80f4b756' name='name'/>
@@ -1365,7 +1365,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/shard/plan.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/shard/plan.c' language='LANG_C11'>
     <class-decl name='mc_change' size-in-bits='256' is-struct='yes' visibility='default' id='980c6f06'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='name' type-id='80f4b756' visibility='default'/>
@@ -1433,7 +1433,7 @@
     </function-decl>
     <class-decl name='mc_plan' is-struct='yes' visibility='default' is-declaration-only='yes' id='309d96f9'/>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/shard/reshard.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/shard/reshard.c' language='LANG_C11'>
     <qualified-type-def type-id='5475faa0' const='yes' id='38d73850'/>
     <pointer-type-def type-id='38d73850' size-in-bits='64' id='f4cde80e'/>
     <class-decl name='mc_comm' is-struct='yes' visibility='default' is-declaration-only='yes' id='01b1b8f7'/>
@@ -1448,7 +1448,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/sync/publisher.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/sync/publisher.c' language='LANG_C11'>
     <class-decl name='mc_publisher_options' size-in-bits='192' is-struct='yes' visibility='default' id='2ca85bd3'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
@@ -1521,7 +1521,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/sync/pull.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/sync/pull.c' language='LANG_C11'>
     <class-decl name='mc_pull_result' size-in-bits='192' is-struct='yes' visibility='default' id='1e7d3f7b'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='version' type-id='9c313c2d' visibility='default'/>
@@ -1559,7 +1559,7 @@
     </function-decl>
     <class-decl name='mc_subscriber' is-struct='yes' visibility='default' is-declaration-only='yes' id='727f1354'/>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/apps/sync/subscriber.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/apps/sync/subscriber.c' language='LANG_C11'>
     <class-decl name='mc_subscriber_options' size-in-bits='384' is-struct='yes' visibility='default' id='dac518e9'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
@@ -1639,7 +1639,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/core/request.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/core/request.c' language='LANG_C11'>
     <function-decl name='mc_request_test' mangled-name='mc_request_test' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_request_test@@MC_0.1'>
       <parameter type-id='75303447' name='request'/>
       <return type-id='36d3bd07'/>
@@ -1658,7 +1658,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/leaves/sharding/mesh.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/leaves/sharding/mesh.c' language='LANG_C11'>
     <enum-decl name='mc_division' id='4ad128aa'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='MC_DIVIDE_ONCE' value='0'/>
@@ -1687,7 +1687,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/leaves/sharding/sharding.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/leaves/sharding/sharding.c' language='LANG_C11'>
     <array-type-def dimensions='1' type-id='b59d7dce' size-in-bits='512' id='716c7f0b'>
       <subrange length='8' type-id='f0981eeb' id='56e0c0b1'/>
     </array-type-def>
@@ -1731,7 +1731,7 @@
       <return type-id='b59d7dce'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/leaves/sharding/views.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/leaves/sharding/views.c' language='LANG_C11'>
     <type-decl name='long int' size-in-bits='64' id='95e97e5f'/>
     <array-type-def dimensions='1' type-id='fc84bffe' size-in-bits='512' id='48e9b289'>
       <subrange length='8' type-id='f0981eeb' id='56e0c0b1'/>
@@ -1763,7 +1763,7 @@
       <return type-id='28d29780'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/leaves/store/launcher.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/leaves/store/launcher.c' language='LANG_C11'>
     <pointer-type-def type-id='95e97e5e' size-in-bits='64' id='7292109c'/>
     <function-decl name='mc_rank_from_env' mangled-name='mc_rank_from_env' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_rank_from_env@@MC_0.2'>
       <parameter type-id='7292109c' name='rank'/>
@@ -1771,7 +1771,7 @@
       <return type-id='36d3bd07'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/leaves/store/store.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/leaves/store/store.c' language='LANG_C11'>
     <pointer-type-def type-id='6635bf26' size-in-bits='64' id='e8745443'/>
     <pointer-type-def type-id='e8745443' size-in-bits='64' id='5820e14b'/>
     <function-decl name='mc_store_from_env' mangled-name='mc_store_from_env' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_store_from_env@@MC_0.1'>
@@ -1785,7 +1785,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/leaves/types/types.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/leaves/types/types.c' language='LANG_C11'>
     <function-decl name='mc_type_size' mangled-name='mc_type_size' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_type_size@@MC_0.1'>
       <parameter type-id='19dec195' name='type'/>
       <return type-id='b59d7dce'/>
@@ -1799,7 +1799,7 @@
       <return type-id='80f4b756'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/comms/src/leaves/util/error.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='comms/src/leaves/util/error.c' language='LANG_C11'>
     <function-decl name='mc_status_name' mangled-name='mc_status_name' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='mc_status_name@@MC_0.1'>
       <parameter type-id='36d3bd07' name='status'/>
       <return type-id='80f4b756'/>

@@ -62,7 +62,7 @@
     <elf-symbol name='ncclx_unrelax' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='ncclx_wait' version='NCCLX_PRIVATE_0.2.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/arguments.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/arguments.c' language='LANG_C11'>
     <type-decl name='bool' size-in-bits='8' id='c894953d'/>
     <type-decl name='char' size-in-bits='8' id='a84c031d'/>
     <typedef-decl name='ncclx_call' type-id='d15910cc' id='4d8c3621'/>
@@ -82,7 +82,7 @@
       <return type-id='c894953d'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/call.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/call.c' language='LANG_C11'>
     <type-decl name='double' size-in-bits='64' id='a0eb0f08'/>
     <enum-decl name='cudaError' id='c1231f3b'>
       <underlying-type type-id='9cac1fee'/>
@@ -160,7 +160,7 @@
       <return type-id='c894953d'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/comm.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/comm.c' language='LANG_C11'>
     <pointer-type-def type-id='a84c031d' size-in-bits='64' id='26a90f95'/>
     <pointer-type-def type-id='95e97e5e' size-in-bits='64' id='7292109c'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68ae'/>
@@ -184,7 +184,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/create.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/create.c' language='LANG_C11'>
     <array-type-def dimensions='1' type-id='a84c031d' size-in-bits='1024' id='e3204322'>
       <subrange length='128' type-id='f0981eeb' id='1eb1687a'/>
     </array-type-def>
@@ -233,7 +233,7 @@
       <return type-id='c894953d'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/dump.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/dump.c' language='LANG_C11'>
     <pointer-type-def type-id='26a90f95' size-in-bits='64' id='9b23c9ad'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b0'/>
     <function-decl name='ncclxCommDump' mangled-name='ncclxCommDump' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxCommDump@@NCCLX_0.1'>
@@ -242,7 +242,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/error.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/error.c' language='LANG_C11'>
     <enum-decl name='ncclxCause' id='4abf3ddf'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='ncclxCauseNone' value='0'/>
@@ -262,7 +262,7 @@
       <return type-id='317e614b'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/all_to_all.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/extensions/all_to_all.c' language='LANG_C11'>
     <enum-decl name='ncclDataType_t' naming-typedef-id='19af5543' id='90762287'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='ncclInt8' value='0'/>
@@ -314,7 +314,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/experts.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/extensions/experts.c' language='LANG_C11'>
     <type-decl name='float' size-in-bits='32' id='a6c45d85'/>
     <class-decl name='ncclxRoute' size-in-bits='640' is-struct='yes' visibility='default' id='9694c2e8'>
       <data-member access='public' layout-offset-in-bits='0'>
@@ -376,7 +376,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/persistent.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/extensions/persistent.c' language='LANG_C11'>
     <typedef-decl name='ncclxRequest' type-id='47aef2e4' id='61079dd1'/>
     <pointer-type-def type-id='61079dd1' size-in-bits='64' id='9af779f2'/>
     <pointer-type-def type-id='9af779f2' size-in-bits='64' id='cb94cf08'/>
@@ -421,7 +421,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/quantize.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/extensions/quantize.c' language='LANG_C11'>
     <enum-decl name='ncclRedOp_t' naming-typedef-id='d08db14b' id='08b2c82f'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='ncclSum' value='0'/>
@@ -451,7 +451,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/reproducible.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/extensions/reproducible.c' language='LANG_C11'>
     <typedef-decl name='ncclx_reduction' type-id='b58a8005' id='5c7d9d8a'/>
     <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43446'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b5'/>
@@ -494,7 +494,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/sparse.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/extensions/sparse.c' language='LANG_C11'>
     <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f43447'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b6'/>
     <function-decl name='ncclxAllReduceSparseBlock' mangled-name='ncclxAllReduceSparseBlock' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxAllReduceSparseBlock@@NCCLX_0.1'>
@@ -511,7 +511,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/extensions/window.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/extensions/window.c' language='LANG_C11'>
     <typedef-decl name='ncclxWindow' type-id='5b555c43' id='ce7acb6c'/>
     <pointer-type-def type-id='ce7acb6c' size-in-bits='64' id='8acddfd3'/>
     <pointer-type-def type-id='8acddfd3' size-in-bits='64' id='7b1794fb'/>
@@ -553,7 +553,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/hints.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/hints.c' language='LANG_C11'>
     <pointer-type-def type-id='20d1174e' size-in-bits='64' id='042dd24b'/>
     <pointer-type-def type-id='042dd24b' size-in-bits='64' id='f5222eb3'/>
     <function-decl name='ncclxHintsCreate' mangled-name='ncclxHintsCreate' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxHintsCreate@@NCCLX_0.1'>
@@ -575,7 +575,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/launch.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/launch.c' language='LANG_C11'>
     <typedef-decl name='ncclx_box_copy' type-id='d3151ee3' id='e892092e'/>
     <typedef-decl name='ncclx_local_reduce' type-id='e4b66ee6' id='f369fd0f'/>
     <qualified-type-def type-id='e892092e' const='yes' id='641676be'/>
@@ -596,7 +596,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/library.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/library.c' language='LANG_C11'>
     <class-decl name='ncclxInfo' size-in-bits='256' is-struct='yes' visibility='default' id='8785d13f'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
@@ -640,7 +640,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/memory.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/memory.c' language='LANG_C11'>
     <pointer-type-def type-id='b59d7dce' size-in-bits='64' id='78c01427'/>
     <pointer-type-def type-id='eaa32e2f' size-in-bits='64' id='63e171df'/>
     <function-decl name='ncclxMemAlloc' mangled-name='ncclxMemAlloc' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxMemAlloc@@NCCLX_0.1'>
@@ -661,7 +661,7 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/release.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/release.c' language='LANG_C11'>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b8'/>
     <function-decl name='ncclxCommRelease' mangled-name='ncclxCommRelease' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxCommRelease@@NCCLX_0.1'>
       <parameter type-id='66e7a713' name='comm'/>
@@ -672,14 +672,14 @@
       <return type-id='8bfd98fa'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/scratch.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/scratch.c' language='LANG_C11'>
     <function-decl name='ncclx_scratch' mangled-name='ncclx_scratch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_scratch@@NCCLX_PRIVATE_0.2.0'>
       <parameter type-id='5b55e7aa' name='call'/>
       <parameter type-id='b59d7dce' name='bytes'/>
       <return type-id='eaa32e2f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/thread.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/thread.c' language='LANG_C11'>
     <typedef-decl name='ncclx_relaxed' type-id='8da8299b' id='7cd2a884'/>
     <class-decl name='ncclx_relaxed' is-struct='yes' visibility='default' is-declaration-only='yes' id='8da8299b'/>
     <function-decl name='ncclx_relax' mangled-name='ncclx_relax' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclx_relax@@NCCLX_PRIVATE_0.2.0'>
@@ -704,7 +704,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/ncclx/src/watchdog.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='ncclx/src/watchdog.c' language='LANG_C11'>
     <class-decl name='CUstream_st' is-struct='yes' visibility='default' is-declaration-only='yes' id='20f4344a'/>
     <class-decl name='ncclComm' is-struct='yes' visibility='default' is-declaration-only='yes' id='f87b68b9'/>
     <function-decl name='ncclxCommAbort' mangled-name='ncclxCommAbort' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='ncclxCommAbort@@NCCLX_0.1'>

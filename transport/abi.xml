@@ -102,7 +102,7 @@
   <elf-variable-symbols>
     <elf-symbol name='rt_fork_generation' size='4' version='RT_PRIVATE_0.2.0' is-default-version='yes' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-variable-symbols>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/base.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/base.c' language='LANG_C11'>
     <type-decl name='char' size-in-bits='8' id='a84c031d'/>
     <enum-decl name='rt_status' id='db8d632d'>
       <underlying-type type-id='9cac1fee'/>
@@ -144,7 +144,7 @@
       <return type-id='a03603b9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/clock.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/clock.c' language='LANG_C11'>
     <type-decl name='double' size-in-bits='64' id='a0eb0f08'/>
     <type-decl name='long int' size-in-bits='64' id='95e97e5e'/>
     <typedef-decl name='__int64_t' type-id='95e97e5e' id='0c9942d2'/>
@@ -163,14 +163,14 @@
       <return type-id='9da381c4'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/descriptor.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/descriptor.c' language='LANG_C11'>
     <type-decl name='int' size-in-bits='32' id='95e97e5f'/>
     <function-decl name='rt_descriptor_keep' mangled-name='rt_descriptor_keep' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_descriptor_keep@@RT_PRIVATE_0.2.0'>
       <parameter type-id='95e97e5f' name='fd'/>
       <return type-id='95e97e5f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/error.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/error.c' language='LANG_C11'>
     <class-decl name='__va_list_tag' size-in-bits='192' is-struct='yes' visibility='default' id='d5027220'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='gp_offset' type-id='f0981eec' visibility='default'/>
@@ -214,7 +214,7 @@
       <return type-id='a03603b9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/fork.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/fork.c' language='LANG_C11'>
     <typedef-decl name='rt_fork_handler' type-id='d1eb1c93' id='0b361bd8'/>
     <pointer-type-def type-id='0b361bd8' size-in-bits='64' id='94f6ccf3'/>
     <var-decl name='rt_fork_generation' type-id='f0981eec' mangled-name='rt_fork_generation' visibility='default' elf-symbol-id='rt_fork_generation@@RT_PRIVATE_0.2.0'/>
@@ -231,7 +231,7 @@
       <return type-id='a03603b9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/hmac.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/hmac.c' language='LANG_C11'>
     <type-decl name='bool' size-in-bits='8' id='c894953d'/>
     <typedef-decl name='rt_digest' type-id='23a12374' id='4ef961af'/>
     <qualified-type-def type-id='4ef961af' const='yes' id='383c973f'/>
@@ -250,7 +250,7 @@
       <return type-id='c894953d'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/local_socket.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/local_socket.c' language='LANG_C11'>
     <pointer-type-def type-id='95e97e5f' size-in-bits='64' id='7292109c'/>
     <function-decl name='rt_local_listen' mangled-name='rt_local_listen' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_local_listen@@RT_PRIVATE_0.2.0'>
       <parameter type-id='80f4b756' name='name'/>
@@ -274,7 +274,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/log.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/log.c' language='LANG_C11'>
     <enum-decl name='rt_log_level' id='3eabeae2'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='RT_LOG_OFF' value='0'/>
@@ -304,7 +304,7 @@
       <return type-id='48b5725f'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/settings.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/settings.c' language='LANG_C11'>
     <class-decl name='rt_setting' size-in-bits='192' is-struct='yes' visibility='default' id='a0948db8'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='name' type-id='80f4b756' visibility='default'/>
@@ -331,7 +331,7 @@
       <return type-id='a03603b9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/base/thread.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/base/thread.c' language='LANG_C11'>
     <array-type-def dimensions='1' type-id='a84c031d' size-in-bits='320' id='36c46961'>
       <subrange length='40' type-id='f0981eeb' id='8f80b239'/>
     </array-type-def>
@@ -414,7 +414,7 @@
       <return type-id='eaa32e2f'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/calls.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/calls.c' language='LANG_C11'>
     <array-type-def dimensions='1' type-id='b59d7dce' size-in-bits='512' id='716c7f0b'>
       <subrange length='8' type-id='f0981eeb' id='56e0c0b1'/>
     </array-type-def>
@@ -620,7 +620,7 @@
       <return type-id='48b5725f'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/endpoint.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/endpoint.c' language='LANG_C11'>
     <enum-decl name='rt_provider' id='662ed90a'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='RT_PROVIDER_SHM' value='1'/>
@@ -673,13 +673,13 @@
       <return type-id='a03603b9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/events.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/events.c' language='LANG_C11'>
     <function-decl name='rt_keep_heartbeat' mangled-name='rt_keep_heartbeat' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_keep_heartbeat@@RT_PRIVATE_0.2.0'>
       <parameter type-id='913138a1' name='transport'/>
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/progress.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/progress.c' language='LANG_C11'>
     <function-decl name='rt_drive' mangled-name='rt_drive' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_drive@@RT_PRIVATE_0.2.0'>
       <parameter type-id='913138a1' name='transport'/>
       <return type-id='c894953d'/>
@@ -694,7 +694,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/provider.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/provider.c' language='LANG_C11'>
     <function-decl name='rt_provider_name' mangled-name='rt_provider_name' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_provider_name@@RT_0.1'>
       <parameter type-id='922e081e' name='provider'/>
       <return type-id='80f4b756'/>
@@ -704,7 +704,7 @@
       <return type-id='a03603b9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/registry.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/registry.c' language='LANG_C11'>
     <enum-decl name='rt_access' id='c03d4171'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='RT_ACCESS_READ_WRITE' value='0'/>
@@ -783,7 +783,7 @@
       <return type-id='a03603b9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/request.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/request.c' language='LANG_C11'>
     <function-decl name='rt_request_test' mangled-name='rt_request_test' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_request_test@@RT_0.1'>
       <parameter type-id='0ed57355' name='request'/>
       <return type-id='a03603b9'/>
@@ -802,13 +802,13 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/service.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/service.c' language='LANG_C11'>
     <function-decl name='rt_is_usable_at_exit' mangled-name='rt_is_usable_at_exit' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_is_usable_at_exit@@RT_PRIVATE_0.2.0'>
       <parameter type-id='913138a1' name='transport'/>
       <return type-id='c894953d'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/transport.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/transport.c' language='LANG_C11'>
     <class-decl name='rt_options' size-in-bits='192' is-struct='yes' visibility='default' id='15d22512'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='size' type-id='b59d7dce' visibility='default'/>
@@ -847,7 +847,7 @@
       <return type-id='a03603b9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/core/users.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/core/users.c' language='LANG_C11'>
     <typedef-decl name='rt_free_guard' type-id='d58e5572' id='abd14e8f'/>
     <pointer-type-def type-id='dc9ef968' size-in-bits='64' id='d58e5572'/>
     <function-decl name='rt_set_free_guard' mangled-name='rt_set_free_guard' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_set_free_guard@@RT_PRIVATE_0.2.0'>
@@ -864,7 +864,7 @@
       <return type-id='a03603b9'/>
     </function-type>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/memory/alloc.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/memory/alloc.c' language='LANG_C11'>
     <typedef-decl name='__uint64_t' type-id='f0981eeb' id='8910171f'/>
     <typedef-decl name='uint64_t' type-id='8910171f' id='9c313c2d'/>
     <pointer-type-def type-id='9c313c2d' size-in-bits='64' id='5d6479ae'/>
@@ -885,13 +885,13 @@
       <return type-id='a03603b9'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/memory/copy.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/memory/copy.c' language='LANG_C11'>
     <function-decl name='rt_expect_bulk' mangled-name='rt_expect_bulk' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_expect_bulk@@RT_PRIVATE_0.2.0'>
       <parameter type-id='9c313c2d' name='bytes'/>
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/memory/segment.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/memory/segment.c' language='LANG_C11'>
     <typedef-decl name='rt_segment' type-id='92f195d5' id='72905530'/>
     <qualified-type-def type-id='72905530' const='yes' id='02fa6360'/>
     <pointer-type-def type-id='02fa6360' size-in-bits='64' id='fa2a4d7e'/>
@@ -924,7 +924,7 @@
       <return type-id='b59d7dce'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/net/address.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/net/address.c' language='LANG_C11'>
     <typedef-decl name='__uint16_t' type-id='f0981eed' id='253c2d2a'/>
     <typedef-decl name='uint16_t' type-id='253c2d2a' id='149c6638'/>
     <type-decl name='unsigned short int' size-in-bits='16' id='f0981eed'/>
@@ -944,7 +944,7 @@
       <return type-id='80f4b756'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/net/interfaces.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/net/interfaces.c' language='LANG_C11'>
     <typedef-decl name='rt_net_addresses' type-id='8175b1ac' id='7a9e0fb9'/>
     <qualified-type-def type-id='91974c82' const='yes' id='4bf2fe92'/>
     <pointer-type-def type-id='4bf2fe92' size-in-bits='64' id='4786fba8'/>
@@ -959,7 +959,7 @@
       <return type-id='c894953d'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/net/preference.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/net/preference.c' language='LANG_C11'>
     <array-type-def dimensions='1' type-id='a84c031d' size-in-bits='112' id='f01a039e'>
       <subrange length='14' type-id='f0981eeb' id='48882d96'/>
     </array-type-def>
@@ -982,7 +982,7 @@
       <return type-id='48b5725f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/net/socket.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/net/socket.c' language='LANG_C11'>
     <function-decl name='rt_net_listen' mangled-name='rt_net_listen' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_net_listen@@RT_PRIVATE_0.2.0'>
       <parameter type-id='f0981eec' name='flags'/>
       <parameter type-id='7292109c' name='fd'/>
@@ -1001,7 +1001,7 @@
       <return type-id='c894953d'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='/tmp/ci/transport/src/providers/shm/shm.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='transport/src/providers/shm/shm.c' language='LANG_C11'>
     <class-decl name='rt_segment' is-struct='yes' visibility='default' is-declaration-only='yes' id='92f195d6'/>
     <function-decl name='rt_segment_open' mangled-name='rt_segment_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='rt_segment_open@@RT_PRIVATE_0.2.0'>
       <parameter type-id='6c0b266d' name='owner'/>

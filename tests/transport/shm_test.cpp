@@ -343,7 +343,9 @@ TEST(Shm, AnIdleTransportNeverWakes) {
         ASSERT_OK(rt_wait_notify(side.transport, side.peer, &call, nullptr));
         EXPECT_TRUE(eventually([&] {
             long before = wake_ups();
-            return rt_request_wait_for(request, 0.25) == RT_PENDING && wake_ups() == before;
+            // The race detector's own thread wakes every 0.1 s.
+            const double seconds = kThreadSanitizer ? 0.05 : 0.25;
+            return rt_request_wait_for(request, seconds) == RT_PENDING && wake_ups() == before;
         }));
         rt_request_free(request);
     };

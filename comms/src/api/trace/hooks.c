@@ -118,6 +118,7 @@ mc_status mc_hooks_set_builtin(mc_comm *comm, const mc_hooks *hooks) {
 void mc_hooks_close(mc_comm *comm) {
     const rt_list *hooks = &comm->observer->hooks;
     while (!rt_list_empty(hooks))
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed hook has left the list */
         remove_hook(comm, hook_at(hooks->next)->id);
 }
 

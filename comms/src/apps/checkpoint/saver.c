@@ -32,7 +32,7 @@ struct mc_saver {
     mc_error failure; /* the first that nobody has been told of; the thread's, while there is one */
 
     pthread_t thread;
-    bool has_thread;
+    atomic_bool has_thread; /* whoever clears it joins the thread */
     rt_futex is_done;
     /* The thread's, while there is one. */
     mc_save save;
@@ -46,6 +46,13 @@ static mc_status check_saver(const mc_saver *saver, const char *function) {
                    saver ? "belongs to the parent of this forked process" : "is NULL");
 }
 
+static void join(mc_saver *self) {
+    while (!atomic_load(&self->is_done))
+        rt_futex_wait(&self->is_done, false, RT_NEVER);
+    if (atomic_exchange(&self->has_thread, false))
+        pthread_join(self->thread, NULL);
+}
+
 /* ---- The end of the process ---- */
 
 static void finish_saves(int exit_status, void *unused) {
@@ -55,8 +62,7 @@ static void finish_saves(int exit_status, void *unused) {
         mc_saver *saver = atomic_exchange(&slot->saver, NULL);
         if (!saver || saver->fork_generation != rt_fork_generation)
             continue;
-        while (!atomic_load(&saver->is_done))
-            rt_futex_wait(&saver->is_done, false, RT_NEVER);
+        join(saver);
         if (saver->failure.status != MC_OK)
             rt_log(RT_LOG_ERROR, "a background save has failed: %s", saver->failure.text);
         has_failed |= saver->failure.status != MC_OK;
@@ -222,13 +228,6 @@ static void *run(void *argument) {
     return NULL;
 }
 
-static void join(mc_saver *self) {
-    if (!self->has_thread)
-        return;
-    pthread_join(self->thread, NULL);
-    self->has_thread = false;
-}
-
 /* The peers must hear of this rank even if it has failed, so there is always a thread. */
 static mc_status launch(mc_saver *self, mc_status own) {
     if (own == MC_OK && atomic_load(&self->is_aborted))
@@ -238,7 +237,7 @@ static mc_status launch(mc_saver *self, mc_status own) {
     atomic_store(&self->is_done, false);
     mc_status status = mc_from_transport(rt_thread_start("mc-saver", run, self, &self->thread));
     self->has_thread = status == MC_OK;
-    if (self->has_thread)
+    if (status == MC_OK)
         return own;
     mc_error_recall(&self->outcome, status);
     run(self);
@@ -307,8 +306,7 @@ mc_status mc_saver_wait(mc_saver *saver, double seconds) {
         return MC_INVALID_ARGUMENT;
     if (!(seconds >= 0))
         return mc_fail(MC_INVALID_ARGUMENT, "saver_wait: %g is not 0 or more seconds", seconds);
-    for (int64_t deadline = rt_deadline(seconds);
-         saver->has_thread && !atomic_load(&saver->is_done);) {
+    for (int64_t deadline = rt_deadline(seconds); !atomic_load(&saver->is_done);) {
         if (rt_now() >= deadline)
             return MC_PENDING;
         rt_futex_wait(&saver->is_done, false, deadline);

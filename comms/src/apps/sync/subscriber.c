@@ -59,7 +59,7 @@ static mc_status fetch_manifest(mc_subscriber *self, const char *address, const 
 
 static mc_status match_weights(mc_subscriber *self, const mc_weight *weights, size_t count,
                                const mc_subscriber_options *options, mc_change *changes) {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < mc_min(count, self->trainers.manifest.count); i++) {
         const mc_published *published = &self->trainers.manifest.arrays[i];
         mc_element_type from = {published->type, published->element};
         mc_element_type to = {weights[i].type, options->traits ? options->traits[i].element : NULL};
