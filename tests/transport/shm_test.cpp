@@ -344,7 +344,7 @@ TEST(Shm, AnIdleTransportNeverWakes) {
         EXPECT_TRUE(eventually([&] {
             long before = wake_ups();
             // The race detector's own thread wakes every 0.1 s.
-            const double seconds = kThreadSanitizer ? 0.05 : 0.25;
+            const double seconds = mctest::kThreadSanitizer ? 0.05 : 0.25;
             return rt_request_wait_for(request, seconds) == RT_PENDING && wake_ups() == before;
         }));
         rt_request_free(request);
