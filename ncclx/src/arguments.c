@@ -1,5 +1,4 @@
 /* Checks of a call's arguments. */
-#include "kernels/numbers.h"
 #include "steps.h"
 
 bool ncclx_require(ncclx_call *call, bool condition, const char *format, ...) {

@@ -1,7 +1,6 @@
 #include "error.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static _Thread_local ncclx_error last;
 

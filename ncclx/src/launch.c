@@ -1,6 +1,6 @@
 #include "launch.h"
 
-#include "error.h"
+#include "steps.h"
 
 #include <ncclx/local.h>
 #include <ncclx/thread.h>
@@ -65,15 +65,6 @@ static ncclResult_t launch(const char *who, ncclx_kernel kernel, const void *arg
                           stream);
 }
 
-static ncclResult_t store(const char *who, void *to, const void *value, size_t bytes,
-                          cudaStream_t stream) {
-    ncclx_store arguments = {.to = to};
-    if (bytes > sizeof arguments.value)
-        return ncclx_fail(who, ncclxCauseArgument, "%zu bytes are too many to store", bytes);
-    memcpy(arguments.value, value, bytes);
-    return launch(who, ncclx_store_kernel, &arguments, bytes, stream);
-}
-
 bool ncclx_need_kernels(ncclx_call *call) {
     if (ncclx_ok(call))
         call->result = load(call->name, call->api);
@@ -87,14 +78,16 @@ bool ncclx_launch(ncclx_call *call, ncclx_kernel kernel, const void *arguments, 
 }
 
 bool ncclx_launch_value(ncclx_call *call, void *to, const void *value, size_t bytes) {
-    if (ncclx_ok(call))
-        call->result = store(call->name, to, value, bytes, call->stream);
-    return ncclx_ok(call);
+    ncclx_store arguments = {.to = to};
+    if (!ncclx_require(call, bytes <= sizeof arguments.value, "%zu bytes are too many to store",
+                       bytes))
+        return false;
+    memcpy(arguments.value, value, bytes);
+    return ncclx_launch(call, ncclx_store_kernel, &arguments, bytes);
 }
 
-ncclResult_t ncclx_launch_local_reduce(const ncclx_local_reduce *local_reduce,
-                                       cudaStream_t stream) {
-    return launch("reduce", ncclx_local_reduce_kernel, local_reduce, local_reduce->count, stream);
+ncclResult_t ncclx_launch_local_reduce(const ncclx_local_reduce *args, cudaStream_t stream) {
+    return launch("reduce", ncclx_local_reduce_kernel, args, args->count, stream);
 }
 
 ncclResult_t ncclx_launch_box_copy(const ncclx_box_copy *copy, cudaStream_t stream) {

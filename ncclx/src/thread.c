@@ -2,7 +2,6 @@
 
 #include "library.h"
 
-#include <stdatomic.h>
 #include <stdbool.h>
 
 ncclx_relaxed ncclx_relax(const ncclx_table *api) {

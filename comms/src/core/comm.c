@@ -1,5 +1,7 @@
 #include "core/comm.h"
 
+#include "leaves/util/sleep.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,6 +56,12 @@ void mc_comm_release(mc_comm *comm) {
     pthread_mutex_destroy(&comm->lock);
     pthread_mutex_destroy(&comm->fault_lock);
     free(comm);
+}
+
+void mc_comm_pause(mc_comm *comm, int64_t nanoseconds) {
+    pthread_mutex_unlock(&comm->lock);
+    mc_sleep(nanoseconds);
+    mc_comm_lock(comm);
 }
 
 void mc_comm_refuse(const mc_comm *comm, const char *function) {

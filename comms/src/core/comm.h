@@ -105,6 +105,13 @@ static inline bool mc_is_local(const mc_comm *comm, int rank) {
     return comm->topology.host_of[rank] == comm->topology.host_of[comm->rank];
 }
 
+/* Adds every rank but this one; with only one rank, that one, so that somebody can be blamed. */
+static inline void mc_add_other_ranks(const mc_comm *comm, mc_ranks *ranks) {
+    for (int rank = 0; rank < comm->size; rank++)
+        if (rank != comm->rank || comm->size == 1)
+            mc_ranks_add(ranks, rank);
+}
+
 static inline void mc_comm_retain(mc_comm *comm) {
     atomic_fetch_add_explicit(&comm->references, 1, memory_order_relaxed);
 }
@@ -118,6 +125,9 @@ static inline void mc_comm_lock(mc_comm *comm) {
     pthread_mutex_lock(&comm->lock);
     atomic_fetch_sub_explicit(&comm->contenders, 1, memory_order_relaxed);
 }
+
+/* Sleeps with the lock released, so that another thread or a peer can make progress. */
+void mc_comm_pause(mc_comm *comm, int64_t nanoseconds);
 
 /* Refuses NULL, and a communicator inherited through fork(). */
 void mc_comm_refuse(const mc_comm *comm, const char *function) __attribute__((cold));

@@ -25,11 +25,18 @@ void mc_break(mc_comm *comm, const mc_error *error) {
         rt_log(RT_LOG_INFO, "%s", error->text);
 }
 
-void mc_break_here(mc_comm *comm, mc_status status, const char *where) {
-    int rank = comm->rank;
-    mc_ranks self = mc_ranks_of(rank);
+void mc_break_with(mc_comm *comm, mc_status status, mc_ranks culprits, const char *format, ...) {
     mc_error error;
-    mc_error_set(&error, status, &self, "%s: rank %d failed: %s", where, rank, rt_last_error());
+    va_list arguments;
+    va_start(arguments, format);
+    mc_error_vset(&error, status, &culprits, format, arguments);
+    va_end(arguments);
+    mc_break(comm, &error);
+}
+
+void mc_break_here(mc_comm *comm, mc_status status, const char *where) {
+    mc_error error;
+    mc_error_of_rank(&error, status, comm->rank, where);
     mc_break(comm, &error);
 }
 
@@ -44,21 +51,16 @@ void mc_break_counts(mc_comm *comm, const mc_stamp *call, int source, size_t sen
     unsigned shift = mc_types[type].size_log2;
     mc_ranks pair = mc_ranks_of(source);
     mc_ranks_add(&pair, rank);
-    mc_error error;
-    mc_error_set(&error, MC_MISMATCH, &pair,
-                 "%s: rank %d expects %zu %s elements from rank %d, which sends it %zu "
-                 "(the count must match)",
-                 mc_call_str(comm->name, call->signature.kind, call->call).text, rank,
-                 expected_bytes >> shift, mc_type_name(type), source, sent_bytes >> shift);
-    mc_break(comm, &error);
+    mc_break_with(comm, MC_MISMATCH, pair,
+                  "%s: rank %d expects %zu %s elements from rank %d, which sends it %zu "
+                  "(the count must match)",
+                  mc_call_str(comm->name, call->signature.kind, call->call).text, rank,
+                  expected_bytes >> shift, mc_type_name(type), source, sent_bytes >> shift);
 }
 
 void mc_comm_abort_with(mc_comm *comm, const char *how, const char *reason) {
-    mc_ranks self = mc_ranks_of(comm->rank);
-    mc_error error;
-    mc_error_set(&error, MC_ABORTED, &self, "\"%s\" was aborted by rank %d%s%s", comm->name,
-                 comm->rank, how, reason);
-    mc_break(comm, &error);
+    mc_break_with(comm, MC_ABORTED, mc_ranks_of(comm->rank), "\"%s\" was aborted by rank %d%s%s",
+                  comm->name, comm->rank, how, reason);
     mc_spread_fault(comm);
 }
 

@@ -27,6 +27,8 @@ const mc_error *mc_fault_error(const mc_comm *comm);
 /* ---- Breaking ---- */
 
 void mc_break(mc_comm *comm, const mc_error *error);
+void mc_break_with(mc_comm *comm, mc_status status, mc_ranks culprits, const char *format, ...)
+    RT_PRINTF(4, 5);
 
 /* For a failure of this rank itself, which this thread's last error describes. */
 void mc_break_here(mc_comm *comm, mc_status status, const char *where);

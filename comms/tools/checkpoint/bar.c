@@ -15,7 +15,7 @@ static double now(void) {
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-size_text size_phrase(double bytes) {
+size_text size_str(double bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
     size_t unit = 0;
     for (; bytes >= 1024 && unit + 1 < sizeof units / sizeof *units; unit++)
@@ -38,8 +38,7 @@ void bar_update(bar *self, uint64_t done, uint64_t total) {
     for (int i = 0; i < CELLS; i++)
         cells[i] = i + 1 <= part * CELLS ? '#' : '.';
     snprintf(line, sizeof line, "%s [%s] %3d%% of %s, %s/s", self->label, cells, (int)(100 * part),
-             size_phrase((double)total).text,
-             size_phrase((double)done / (now() - self->began)).text);
+             size_str((double)total).text, size_str((double)done / (now() - self->began)).text);
     /* A line that wraps could not be drawn over. */
     struct winsize window;
     bool has_width = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col;

@@ -20,6 +20,6 @@ typedef struct size_text {
 } size_text;
 
 /* "96 B", "1.5 MiB" */
-size_text size_phrase(double bytes);
+size_text size_str(double bytes);
 
 #endif

@@ -11,9 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define STATUS_USAGE 2
-#define WIDEST_COLUMN 40
-#define LONGEST_VALUE 200 /* bytes that ls shows */
+#define MAX_COLUMN_WIDTH 40
+#define MAX_VALUE_BYTES 200 /* bytes that ls shows */
 
 static const char usage[] =
     "usage: meshcomms-checkpoint ls CHECKPOINT\n"
@@ -63,7 +62,7 @@ static const char *counted(size_t count, const char *noun) {
 }
 
 static const char *summary_of(const mc_checkpoint_info *info) {
-    return text_of("%s, %s", counted(info->arrays, "array"), size_phrase((double)info->bytes).text);
+    return text_of("%s, %s", counted(info->arrays, "array"), size_str((double)info->bytes).text);
 }
 
 static const char *shape_of(const mc_checkpoint_entry *entry) {
@@ -86,7 +85,7 @@ static const char *owners_of(const int *ranks, size_t count) {
 /* A longer cell, such as a tensor subclass's description, would push every row out of sight. */
 static int widen(int width, const char *cell) {
     int length = (int)strlen(cell);
-    return length > width && length <= WIDEST_COLUMN ? length : width;
+    return length > width && length <= MAX_COLUMN_WIDTH ? length : width;
 }
 
 static void list_arrays(const mc_checkpoint *checkpoint, size_t count) {
@@ -103,7 +102,7 @@ static void list_arrays(const mc_checkpoint *checkpoint, size_t count) {
         const char *same_as = entry->traits.same_as;
         for (; entry; entry = same_as ? NULL : entry->next)
             printf("%-*s  %-*s  %10s  %5zu  %s%s\n", type_width, type_of(entry), width,
-                   shape_of(entry), size_phrase((double)entry->bytes).text, entry->boxes,
+                   shape_of(entry), size_str((double)entry->bytes).text, entry->boxes,
                    plain(entry->name),
                    same_as ? text_of(" (the same as %s)", plain(same_as))
                            : owners_of(entry->ranks, entry->rank_count));
@@ -123,7 +122,7 @@ static bool list(mc_checkpoint *checkpoint, char **arguments) {
         if (strncmp(value->name, MC_RESERVED_PREFIX, strlen(MC_RESERVED_PREFIX)) == 0)
             continue;
         for (; value; value = value->next) {
-            int shown = (int)strnlen(value->text, LONGEST_VALUE);
+            int shown = (int)strnlen(value->text, MAX_VALUE_BYTES);
             while ((value->text[shown] & 0xc0) == 0x80)
                 shown++;
             printf("%s%s = %s%s\n", plain(value->name), owners_of(value->ranks, value->rank_count),
@@ -220,12 +219,6 @@ static int run(const command *chosen, char **arguments) {
     return EXIT_FAILURE;
 }
 
-static int misused(const char *problem) {
-    complain("%s", problem);
-    fputs(usage, stderr);
-    return STATUS_USAGE;
-}
-
 int main(int argc, char **argv) {
     static const struct option options[] = {{"help", no_argument, NULL, 'h'},
                                             {"version", no_argument, NULL, 'V'},
@@ -238,20 +231,21 @@ int main(int argc, char **argv) {
             return EXIT_SUCCESS;
         }
         if (flag == ':' || (flag == 's' && (!*optarg || optarg[strspn(optarg, "0123456789")])))
-            return misused("--step needs a number");
+            return refuse_usage(usage, "--step needs a number");
         if (flag == '?')
-            return misused(text_of("unknown option '%s'",
-                                   plain(optopt ? text_of("-%c", optopt) : argv[optind - 1])));
+            return refuse_usage(usage,
+                                text_of("unknown option '%s'",
+                                        plain(optopt ? text_of("-%c", optopt) : argv[optind - 1])));
         chosen_options.use_first |= flag == 'f';
         chosen_options.has_step |= flag == 's';
         chosen_options.step = flag == 's' ? strtoull(optarg, NULL, 10) : chosen_options.step;
     }
     if (optind == argc)
-        return misused("name a command");
+        return refuse_usage(usage, "name a command");
     for (const command *each = commands; each < commands + sizeof commands / sizeof *each; each++)
         if (strcmp(argv[optind], each->name) == 0)
             return argc - optind - 1 == each->argument_count
                        ? run(each, argv + optind + 1)
-                       : misused(text_of("%s needs %s", each->name, each->needs));
-    return misused(text_of("unknown command '%s'", plain(argv[optind])));
+                       : refuse_usage(usage, text_of("%s needs %s", each->name, each->needs));
+    return refuse_usage(usage, text_of("unknown command '%s'", plain(argv[optind])));
 }

@@ -4,7 +4,6 @@
 #include "supervisor.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -10,8 +10,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define STATUS_USAGE 2
-
 static const char usage[] =
     "usage: meshcomms-trace [-o TIMELINE] DUMP_OR_FOLDER...\n"
     "Merges the dumps that a job wrote into MESHCOMMS_TRACE_DIR, and says which rank was late,\n"
@@ -79,15 +77,10 @@ static bool looks_like_a_dump(const char *path) {
     return is_dump;
 }
 
-static int refuse_usage(const char *problem) {
-    complain("%s", problem);
-    fputs(usage, stderr);
-    return STATUS_USAGE;
-}
-
 static int trace(char **paths, int count, const char *timeline) {
     if (timeline && looks_like_a_dump(timeline))
-        return refuse_usage(text_of("the timeline would replace the dump %s", plain(timeline)));
+        return refuse_usage(usage,
+                            text_of("the timeline would replace the dump %s", plain(timeline)));
     dump_list all = {0};
     for (int i = 0; i < count; i++)
         add_path(&all, paths[i]);
@@ -123,13 +116,14 @@ int main(int argc, char **argv) {
             puts("meshcomms-trace " MESHCOMMS_VERSION);
             return EXIT_SUCCESS;
         case ':':
-            return refuse_usage(text_of("%s needs a file name", plain(argv[optind - 1])));
+            return refuse_usage(usage, text_of("%s needs a file name", plain(argv[optind - 1])));
         default:
-            return refuse_usage(text_of("unknown option '%s'",
+            return refuse_usage(usage,
+                                text_of("unknown option '%s'",
                                         plain(optopt ? text_of("-%c", optopt) : argv[optind - 1])));
         }
     }
     if (optind == argc)
-        return refuse_usage("name the dumps, or their folder");
+        return refuse_usage(usage, "name the dumps, or their folder");
     return trace(argv + optind, argc - optind, timeline);
 }

@@ -3,10 +3,11 @@
 #include <rt/text.h>
 
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define STATUS_USAGE 2
 
 /* Chained, so that leak checkers see that it is kept on purpose. */
 typedef union block {
@@ -92,4 +93,10 @@ void complain(const char *format, ...) {
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
     va_end(arguments);
+}
+
+int refuse_usage(const char *usage, const char *problem) {
+    complain("%s", problem);
+    fputs(usage, stderr);
+    return STATUS_USAGE;
 }

@@ -31,4 +31,7 @@ const char *duration_str(double nanoseconds);
 
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Complains, shows the usage, and returns the exit status for that. */
+int refuse_usage(const char *usage, const char *problem);
+
 #endif

@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-ncclResult_t ncclx_launch_local_reduce(const ncclx_local_reduce *local_reduce, cudaStream_t stream);
+ncclResult_t ncclx_launch_local_reduce(const ncclx_local_reduce *args, cudaStream_t stream);
 ncclResult_t ncclx_launch_box_copy(const ncclx_box_copy *copy, cudaStream_t stream);
 
 /* A dma-buf descriptor, which the caller closes, for the host-sized pages that hold these bytes;

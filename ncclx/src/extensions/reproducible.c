@@ -27,7 +27,7 @@ static ncclx_span share_of(const shares *split, int rank, size_t *packed) {
 
 /* Makes room for an input of `stride` bytes from each rank, and gathers the factors. */
 static bool prepare_local_reduce(ncclx_call *call, ncclx_reduction how, size_t stride,
-                                 ncclx_local_reduce *local_reduce) {
+                                 ncclx_local_reduce *args) {
     size_t ranks = (size_t)call->size, total = ncclx_align(ranks * stride);
     size_t offset = ncclx_reserve(&total, ranks * sizeof(double));
     ncclx_need_kernels(call);
@@ -35,8 +35,7 @@ static bool prepare_local_reduce(ncclx_call *call, ncclx_reduction how, size_t s
     if (!scratch)
         return false;
     double *factors = (void *)(scratch + offset);
-    *local_reduce =
-        (ncclx_local_reduce){NULL, scratch, factors, stride, 0, call->size, how.type, how.op};
+    *args = (ncclx_local_reduce){NULL, scratch, factors, stride, 0, call->size, how.type, how.op};
     if (how.op == NCCLX_PREMUL_SUM) {
         ncclx_launch_value(call, factors + call->rank, &how.factor, sizeof how.factor);
         NCCLX_NCCL(call, ncclAllGather, factors + call->rank, factors, 1, ncclFloat64, call->comm,
@@ -65,11 +64,11 @@ static bool reduce_shares(ncclx_call *call, const char *in, char *out, const sha
     size_t room = call->options->chunk_bytes / (size_t)call->size;
     size_t most = ncclx_max(room / NCCLX_PIECE, 1) * NCCLX_PIECE / size;
     size_t stride = ncclx_pieces(part_of(mine, 0, most) * size) * NCCLX_PIECE;
-    ncclx_local_reduce local_reduce;
-    if (longest == 0 || !prepare_local_reduce(call, how, stride, &local_reduce))
+    ncclx_local_reduce args;
+    if (longest == 0 || !prepare_local_reduce(call, how, stride, &args))
         return ncclx_ok(call);
     for (size_t done = 0; done < longest && ncclx_ok(call); done += most) {
-        local_reduce.count = part_of(mine, done, most);
+        args.count = part_of(mine, done, most);
         packed = 0;
         ncclx_group_start(call);
         for (int peer = 0; peer < call->size; peer++) {
@@ -77,12 +76,11 @@ static bool reduce_shares(ncclx_call *call, const char *in, char *out, const sha
             if (share.rows > done)
                 ncclx_send(call, in + (share.start + done) * size,
                            part_of(share, done, most) * size, peer);
-            ncclx_recv(call, (char *)local_reduce.in + (size_t)peer * stride,
-                       local_reduce.count * size, peer);
+            ncclx_recv(call, (char *)args.in + (size_t)peer * stride, args.count * size, peer);
         }
         ncclx_group_end(call);
-        local_reduce.out = local_reduce.count ? out + done * size : NULL;
-        ncclx_launch(call, ncclx_local_reduce_kernel, &local_reduce, local_reduce.count);
+        args.out = args.count ? out + done * size : NULL;
+        ncclx_launch(call, ncclx_local_reduce_kernel, &args, args.count);
     }
     return ncclx_ok(call);
 }
@@ -110,14 +108,14 @@ bool ncclx_all_reduce(ncclx_call *call, const void *in, void *out, size_t count,
         return ncclx_ok(call);
     size_t size = ncclx_size_of(how.type), ranks = (size_t)call->size;
     if (count * size <= ncclx_min(ONE_SHOT_BYTES, call->options->chunk_bytes) / ranks) {
-        ncclx_local_reduce local_reduce;
-        if (!prepare_local_reduce(call, how, count * size, &local_reduce))
+        ncclx_local_reduce args;
+        if (!prepare_local_reduce(call, how, count * size, &args))
             return false;
-        local_reduce.out = out;
-        local_reduce.count = count;
-        NCCLX_NCCL(call, ncclAllGather, in, (void *)local_reduce.in, count * size, ncclUint8,
-                   call->comm, call->stream);
-        return ncclx_launch(call, ncclx_local_reduce_kernel, &local_reduce, count);
+        args.out = out;
+        args.count = count;
+        NCCLX_NCCL(call, ncclAllGather, in, (void *)args.in, count * size, ncclUint8, call->comm,
+                   call->stream);
+        return ncclx_launch(call, ncclx_local_reduce_kernel, &args, count);
     }
     /* NCCL is fastest on addresses that are aligned to a piece. */
     size_t each = ncclx_pieces((count + ranks - 1) / ranks * size) * NCCLX_PIECE / size;

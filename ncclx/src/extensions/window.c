@@ -1,7 +1,6 @@
 /* Windows, on the one-sided calls of NCCL 2.29 and later. */
 #include "alarm.h"
 #include "registration.h"
-#include "scratch.h"
 #include "steps.h"
 
 #include <stdlib.h>

@@ -38,62 +38,56 @@ NCCLX_LOGIC uint64_t ncclx_combine_integers(ncclx_type type, ncclx_op op, uint64
     }
 }
 
-NCCLX_LOGIC uint64_t ncclx_local_reduce_input(const ncclx_local_reduce *local_reduce, size_t size,
+NCCLX_LOGIC uint64_t ncclx_local_reduce_input(const ncclx_local_reduce *args, size_t size,
                                               size_t item, int input) {
-    return ncclx_read(
-        (const char *)local_reduce->in + (size_t)input * local_reduce->stride + item * size, size);
+    return ncclx_read((const char *)args->in + (size_t)input * args->stride + item * size, size);
 }
 
-NCCLX_LOGIC uint64_t ncclx_local_reduce_floats(const ncclx_local_reduce *local_reduce,
-                                               ncclx_type type, size_t item) {
+NCCLX_LOGIC uint64_t ncclx_local_reduce_floats(const ncclx_local_reduce *args, ncclx_type type,
+                                               size_t item) {
     float result = 0;
-    for (int k = 0; k < local_reduce->inputs; k++) {
+    for (int k = 0; k < args->inputs; k++) {
         float term = ncclx_widen(
-            type, (uint32_t)ncclx_local_reduce_input(local_reduce, ncclx_size_of(type), item, k));
-        if (local_reduce->op == NCCLX_PREMUL_SUM)
-            term *= (float)local_reduce->factors[k];
-        result = k == 0 ? term : ncclx_combine_floats(local_reduce->op, result, term);
+            type, (uint32_t)ncclx_local_reduce_input(args, ncclx_size_of(type), item, k));
+        if (args->op == NCCLX_PREMUL_SUM)
+            term *= (float)args->factors[k];
+        result = k == 0 ? term : ncclx_combine_floats(args->op, result, term);
     }
-    return ncclx_narrow(type, local_reduce->op == NCCLX_AVG ? result / (float)local_reduce->inputs
-                                                            : result);
+    return ncclx_narrow(type, args->op == NCCLX_AVG ? result / (float)args->inputs : result);
 }
 
-NCCLX_LOGIC uint64_t ncclx_local_reduce_doubles(const ncclx_local_reduce *local_reduce,
-                                                size_t item) {
+NCCLX_LOGIC uint64_t ncclx_local_reduce_doubles(const ncclx_local_reduce *args, size_t item) {
     double result = 0;
-    for (int k = 0; k < local_reduce->inputs; k++) {
-        double term = ncclx_double_of(ncclx_local_reduce_input(local_reduce, sizeof term, item, k));
-        if (local_reduce->op == NCCLX_PREMUL_SUM)
-            term *= local_reduce->factors[k];
-        result = k == 0 ? term : ncclx_combine_doubles(local_reduce->op, result, term);
+    for (int k = 0; k < args->inputs; k++) {
+        double term = ncclx_double_of(ncclx_local_reduce_input(args, sizeof term, item, k));
+        if (args->op == NCCLX_PREMUL_SUM)
+            term *= args->factors[k];
+        result = k == 0 ? term : ncclx_combine_doubles(args->op, result, term);
     }
-    return ncclx_bits_of_double(local_reduce->op == NCCLX_AVG ? result / local_reduce->inputs
-                                                              : result);
+    return ncclx_bits_of_double(args->op == NCCLX_AVG ? result / args->inputs : result);
 }
 
-NCCLX_LOGIC uint64_t ncclx_local_reduce_integers(const ncclx_local_reduce *local_reduce,
-                                                 size_t size, size_t item) {
+NCCLX_LOGIC uint64_t ncclx_local_reduce_integers(const ncclx_local_reduce *args, size_t size,
+                                                 size_t item) {
     uint64_t result = 0;
-    for (int k = 0; k < local_reduce->inputs; k++) {
-        uint64_t term = ncclx_widen_integer(local_reduce->type,
-                                            ncclx_local_reduce_input(local_reduce, size, item, k));
-        if (local_reduce->op == NCCLX_PREMUL_SUM)
-            term *= (uint64_t)(int64_t)local_reduce->factors[k];
-        result = k == 0
-                     ? term
-                     : ncclx_combine_integers(local_reduce->type, local_reduce->op, result, term);
+    for (int k = 0; k < args->inputs; k++) {
+        uint64_t term =
+            ncclx_widen_integer(args->type, ncclx_local_reduce_input(args, size, item, k));
+        if (args->op == NCCLX_PREMUL_SUM)
+            term *= (uint64_t)(int64_t)args->factors[k];
+        result = k == 0 ? term : ncclx_combine_integers(args->type, args->op, result, term);
     }
     return result;
 }
 
 /* The sum is high * 2^32 + low, so it never wraps, and is divided by hand, toward zero. */
-NCCLX_LOGIC uint64_t ncclx_average_integers(const ncclx_local_reduce *local_reduce, size_t size,
+NCCLX_LOGIC uint64_t ncclx_average_integers(const ncclx_local_reduce *args, size_t size,
                                             size_t item) {
     int64_t high = 0, low = 0;
-    for (int k = 0; k < local_reduce->inputs; k++) {
-        uint64_t term = ncclx_widen_integer(local_reduce->type,
-                                            ncclx_local_reduce_input(local_reduce, size, item, k));
-        high += ncclx_is_signed(local_reduce->type) ? (int64_t)term >> 32 : (int64_t)(term >> 32);
+    for (int k = 0; k < args->inputs; k++) {
+        uint64_t term =
+            ncclx_widen_integer(args->type, ncclx_local_reduce_input(args, size, item, k));
+        high += ncclx_is_signed(args->type) ? (int64_t)term >> 32 : (int64_t)(term >> 32);
         low += (int64_t)(term & UINT32_MAX);
     }
     bool negative = high + (low >> 32) < 0;
@@ -101,29 +95,29 @@ NCCLX_LOGIC uint64_t ncclx_average_integers(const ncclx_local_reduce *local_redu
         high = -high;
         low = -low;
     }
-    uint64_t upper = (uint64_t)(high + (low >> 32)), inputs = (uint64_t)local_reduce->inputs;
+    uint64_t upper = (uint64_t)(high + (low >> 32)), inputs = (uint64_t)args->inputs;
     uint64_t rest = (upper % inputs) << 32 | ((uint64_t)low & UINT32_MAX);
     uint64_t quotient = ((upper / inputs) << 32) + rest / inputs;
     return negative ? 0 - quotient : quotient;
 }
 
-NCCLX_LOGIC void ncclx_local_reduce_item(const ncclx_local_reduce *local_reduce, size_t item) {
-    size_t size = ncclx_size_of(local_reduce->type);
+NCCLX_LOGIC void ncclx_local_reduce_item(const ncclx_local_reduce *args, size_t item) {
+    size_t size = ncclx_size_of(args->type);
     uint64_t bits;
     /* The two commonest types are named, so that each gets a loop without the others' cases. */
-    if (local_reduce->type == NCCLX_FLOAT32)
-        bits = ncclx_local_reduce_floats(local_reduce, NCCLX_FLOAT32, item);
-    else if (local_reduce->type == NCCLX_BFLOAT16)
-        bits = ncclx_local_reduce_floats(local_reduce, NCCLX_BFLOAT16, item);
-    else if (local_reduce->type == NCCLX_FLOAT64)
-        bits = ncclx_local_reduce_doubles(local_reduce, item);
-    else if (ncclx_is_floating(local_reduce->type))
-        bits = ncclx_local_reduce_floats(local_reduce, local_reduce->type, item);
-    else if (local_reduce->op == NCCLX_AVG)
-        bits = ncclx_average_integers(local_reduce, size, item);
+    if (args->type == NCCLX_FLOAT32)
+        bits = ncclx_local_reduce_floats(args, NCCLX_FLOAT32, item);
+    else if (args->type == NCCLX_BFLOAT16)
+        bits = ncclx_local_reduce_floats(args, NCCLX_BFLOAT16, item);
+    else if (args->type == NCCLX_FLOAT64)
+        bits = ncclx_local_reduce_doubles(args, item);
+    else if (ncclx_is_floating(args->type))
+        bits = ncclx_local_reduce_floats(args, args->type, item);
+    else if (args->op == NCCLX_AVG)
+        bits = ncclx_average_integers(args, size, item);
     else
-        bits = ncclx_local_reduce_integers(local_reduce, size, item);
-    ncclx_write((char *)local_reduce->out + item * size, size, bits);
+        bits = ncclx_local_reduce_integers(args, size, item);
+    ncclx_write((char *)args->out + item * size, size, bits);
 }
 
 #endif

@@ -1,6 +1,5 @@
 #include "api/bootstrap/records.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 mc_status mc_bootstrap_round(mc_bootstrap *bootstrap, mc_status own, const void *info, size_t bytes,

@@ -127,7 +127,7 @@ static mc_status fetch_outcome(follower *self, size_t bytes) {
     if (!outcome) {
         if (self->stage == OPEN)
             post_ack(bootstrap);
-        return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", bootstrap->name);
+        return mc_bootstrap_out_of_memory(bootstrap);
     }
     mc_status status = mc_record_get(bootstrap, mc_round_key(bootstrap, MC_KEY_OUTCOME), 0, outcome,
                                      capacity, &bytes);
@@ -206,12 +206,8 @@ static void look_around(follower *self, mc_status *status) {
         *status = MC_TIMEOUT;
     }
     snprintf(self->reason, sizeof self->reason, "%s", *status == MC_TIMEOUT ? rt_last_error() : "");
-    if (*status == MC_PEER_FAILED) {
-        mc_error error;
-        mc_error_recall(&error, *status);
-        error.culprits = mc_ranks_of(0);
-        mc_raise(&error);
-    }
+    if (*status == MC_PEER_FAILED)
+        mc_blame(*status, mc_ranks_of(0), "%s", rt_last_error());
     self->has_result = *status != MC_PENDING && *status != MC_TIMEOUT;
 }
 

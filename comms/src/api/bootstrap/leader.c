@@ -31,10 +31,6 @@ typedef struct leader {
     size_t outcome_bytes;
 } leader;
 
-static mc_status out_of_memory(const mc_bootstrap *bootstrap) {
-    return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", bootstrap->name);
-}
-
 static bool is_missing(mc_status status) {
     return status == MC_PENDING || status == MC_TIMEOUT;
 }
@@ -51,7 +47,7 @@ static mc_status accept_info(leader *self, int rank, const mc_peer_info *info) {
     member *place = &self->members[rank];
     *place = (member){PRESENT, info->bytes, info->nonce, malloc(info->bytes + 1)};
     if (!place->body)
-        return out_of_memory(self->bootstrap);
+        return mc_bootstrap_out_of_memory(self->bootstrap);
     memcpy(place->body, info->body, info->bytes);
     self->absent--;
     if (info->status != MC_OK)
@@ -195,7 +191,7 @@ static mc_status build_outcome(leader *self) {
     self->outcome_bytes = sizeof(mc_outcome) + size * sizeof(mc_outcome_entry) + tail;
     self->outcome = malloc(self->outcome_bytes);
     if (!self->outcome)
-        return out_of_memory(self->bootstrap);
+        return mc_bootstrap_out_of_memory(self->bootstrap);
     *self->outcome = (mc_outcome){self->error.status, (uint32_t)size};
     mc_outcome_entry *entries = (void *)(self->outcome + 1);
     char *end = (char *)(entries + size);
@@ -281,7 +277,7 @@ mc_status mc_bootstrap_lead(mc_bootstrap *bootstrap, const mc_peer_info *info,
                    .last_news = rt_now(),
                    .ack_timeout = MC_ACK_TIMEOUT_SECONDS};
     if (!self.members)
-        return out_of_memory(bootstrap);
+        return mc_bootstrap_out_of_memory(bootstrap);
     mc_status status = accept_info(&self, 0, info);
     self.members[0].state = ACKED;
     if (status == MC_OK && bootstrap->round == 0)

@@ -1,13 +1,14 @@
 #include "api/bootstrap/records.h"
 
+#include "leaves/config/tuning.h"
+#include "leaves/util/sleep.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#define MICROSECOND INT64_C(1000)
 #define PAUSES_A_WAIT 16
 
 mc_strbuf mc_epoch_key(const mc_bootstrap *bootstrap) {
@@ -29,12 +30,11 @@ static void clear_last_error(void) {
 
 static mc_status store_failed(const mc_bootstrap *bootstrap, const char *action, const char *key,
                               mc_status status) {
-    mc_error cause, error; /* only the built-in store gives a text and culprits */
+    mc_error cause; /* only the built-in store gives a text and culprits */
     mc_error_recall(&cause, status);
-    mc_error_set(&error, status == MC_PENDING ? MC_SYSTEM_ERROR : status, &cause.culprits,
-                 "creating \"%s\": the store failed to %s \"%s\" (%s)%s%s", bootstrap->name, action,
-                 key, mc_status_name(status), cause.text[0] ? ": " : "", cause.text);
-    return mc_raise(&error);
+    return mc_blame(status == MC_PENDING ? MC_SYSTEM_ERROR : status, cause.culprits,
+                    "creating \"%s\": the store failed to %s \"%s\" (%s)%s%s", bootstrap->name,
+                    action, key, mc_status_name(status), cause.text[0] ? ": " : "", cause.text);
 }
 
 mc_status mc_record_set(const mc_bootstrap *bootstrap, mc_strbuf key, const void *value,
@@ -66,21 +66,16 @@ mc_status mc_record_get(const mc_bootstrap *bootstrap, mc_strbuf key, double sec
  * pauses grow with their number, so that the load on the store does not. */
 static int64_t end_of_pause(const mc_bootstrap *bootstrap, int64_t since, int64_t deadline) {
     int64_t now = rt_now(), pollers = bootstrap->rank == 0 ? 1 : bootstrap->size;
-    int64_t least = (100 + 30 * pollers) * MICROSECOND;
-    int64_t most = (20000 + 150 * pollers) * MICROSECOND;
+    int64_t least = (100 + 30 * pollers) * MC_MICROSECOND;
+    int64_t most = (20000 + 150 * pollers) * MC_MICROSECOND;
     int64_t pause = (now - since) / 8;
     pause = pause < least ? least : pause > most ? most : pause;
     return now + pause < deadline ? now + pause : deadline;
 }
 
-static void sleep_until(int64_t end) {
-    int64_t left = end - rt_now();
-    if (left > 0)
-        nanosleep(&(struct timespec){left / 1000000000, left % 1000000000}, NULL);
-}
-
 void mc_bootstrap_pause(const mc_bootstrap *bootstrap, int64_t since, int64_t deadline) {
-    sleep_until(end_of_pause(bootstrap, since, deadline));
+    int64_t end = end_of_pause(bootstrap, since, deadline);
+    mc_sleep(end - rt_now());
 }
 
 void mc_record_await(const mc_bootstrap *bootstrap, mc_strbuf key, int64_t since,
@@ -93,7 +88,7 @@ void mc_record_await(const mc_bootstrap *bootstrap, mc_strbuf key, int64_t since
     char unused;
     size_t bytes;
     if (left > 0 && mc_record_get(bootstrap, key, (double)left / 1e9, &unused, 1, &bytes) != MC_OK)
-        sleep_until(end);
+        mc_sleep(end - rt_now());
 }
 
 double mc_bootstrap_grace(const mc_bootstrap *bootstrap) {
@@ -107,10 +102,7 @@ mc_status mc_bootstrap_blame(const mc_bootstrap *bootstrap, mc_status status, in
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    mc_ranks culprit = mc_ranks_of(rank);
-    mc_error error;
-    mc_error_set(&error, status, &culprit, "creating \"%s\": %s", bootstrap->name, text);
-    return mc_raise(&error);
+    return mc_blame(status, mc_ranks_of(rank), "creating \"%s\": %s", bootstrap->name, text);
 }
 
 static mc_status raise_outcome(const mc_outcome *outcome, const char *text, size_t bytes) {
@@ -140,7 +132,7 @@ mc_status mc_outcome_open(const mc_bootstrap *bootstrap, const mc_outcome *outco
     *infos = (mc_peer_infos){malloc(total + 1), calloc(size + 1, sizeof(size_t))};
     if (!infos->data || !infos->offsets) {
         mc_peer_infos_free(infos);
-        return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", bootstrap->name);
+        return mc_bootstrap_out_of_memory(bootstrap);
     }
     const char *body = (const char *)outcome + head;
     mc_status status = MC_OK;

@@ -55,6 +55,10 @@ double mc_bootstrap_grace(const mc_bootstrap *bootstrap);
 mc_status mc_bootstrap_blame(const mc_bootstrap *bootstrap, mc_status status, int rank,
                              const char *format, ...) RT_PRINTF(4, 5);
 
+static inline mc_status mc_bootstrap_out_of_memory(const mc_bootstrap *bootstrap) {
+    return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", bootstrap->name);
+}
+
 /* Raises the error in an outcome, or copies out its peer info. The outcome is untrusted. */
 mc_status mc_outcome_open(const mc_bootstrap *bootstrap, const mc_outcome *outcome, size_t bytes,
                           mc_peer_infos *infos);

@@ -16,6 +16,11 @@ typedef struct mc_checks {
     mc_call options;
 } mc_checks;
 
+/* Puts the function and the communicator before this thread's last error. */
+static inline mc_status mc_fail_in(const mc_comm *comm, mc_status status, const char *function) {
+    return mc_fail(status, "%s on \"%s\": %s", function, comm->name, rt_last_error());
+}
+
 void mc_explain_refusal(const mc_checks *checks, const char *format, ...) RT_PRINTF(2, 3)
     __attribute__((cold));
 
@@ -73,14 +78,6 @@ static inline bool mc_was_diverted(mc_checks *checks) {
 static inline void mc_check_unrecorded(mc_checks *checks) {
     if (checks->call->persistent)
         mc_refuse(checks, "only a collective can be persistent");
-}
-
-/* As mc_check_begin, for a call that is not a collective. */
-static inline bool mc_check_begin_unrecorded(mc_checks *checks, mc_comm *comm, const char *function,
-                                             const mc_call *call) {
-    if (mc_check_begin(checks, comm, function, call))
-        mc_check_unrecorded(checks);
-    return mc_passed(checks);
 }
 
 static inline void mc_check_type(mc_checks *checks, mc_type type) {

@@ -39,9 +39,7 @@ static bool is_cancelled(void *context) {
     const attachment *job = context;
     mc_comm *comm = job->comm;
     mc_ranks others = {{0}};
-    for (int rank = 0; rank < comm->size; rank++)
-        if (rank != comm->rank || comm->size == 1)
-            mc_ranks_add(&others, rank);
+    mc_add_other_ranks(comm, &others);
     mc_strbuf where = mc_format("starting NCCL on \"%s\"", comm->name);
     mc_comm_lock(comm);
     if (!mc_break_if_gone(comm, &others, where.text) && rt_now() >= job->deadline)
@@ -73,11 +71,9 @@ static mc_status compare_options(const mc_comm *comm, const mc_vote *votes) {
     mc_dissent dissent = mc_find_dissent(votes, mc_size(comm), 0);
     if (dissent.odd < 0)
         return MC_OK;
-    mc_error error;
-    mc_error_set(&error, MC_MISMATCH, &dissent.minority,
-                 "%s on \"%s\": ranks %d and %d disagree on the option `reproducible`",
-                 mc_kind_name(MC_ATTACH), mc_comm_name(comm), dissent.odd, dissent.usual);
-    return mc_raise(&error);
+    return mc_blame(MC_MISMATCH, dissent.minority,
+                    "%s on \"%s\": ranks %d and %d disagree on the option `reproducible`",
+                    mc_kind_name(MC_ATTACH), mc_comm_name(comm), dissent.odd, dissent.usual);
 }
 
 /* `own` is what this rank's checks have found. */
@@ -105,16 +101,11 @@ static attachment attachment_for(mc_comm *comm, int number, bool is_reproducible
                         .is_reproducible = is_reproducible};
 }
 
-static mc_status refuse(const mc_comm *comm, mc_status status, const char *function) {
-    return mc_fail(status, "%s on \"%s\": %s", function, comm->name, rt_last_error());
-}
-
 static mc_status take_turn(mc_comm *comm, const char *function) {
     if (is_attaching)
-        return refuse(comm,
-                      mc_fail(MC_INVALID_ARGUMENT,
-                              "this thread is attaching a communicator to a device already"),
-                      function);
+        return mc_fail(MC_INVALID_ARGUMENT,
+                       "%s on \"%s\": this thread is attaching a communicator to a device already",
+                       function, comm->name);
     pthread_mutex_lock(&comm->attach->lock);
     return MC_OK;
 }
@@ -126,7 +117,7 @@ mc_status mc_device_require(mc_comm *comm, int number, const char *function, con
     if (status == MC_OK)
         status = mc_check_uncaptured(number, call->stream, "a communicator's first device call");
     if (status != MC_OK)
-        return refuse(comm, status, function);
+        return mc_fail_in(comm, status, function);
     status = take_turn(comm, function);
     if (status != MC_OK)
         return status;
@@ -134,10 +125,9 @@ mc_status mc_device_require(mc_comm *comm, int number, const char *function, con
     if (!comm->device)
         status = attach(&job, MC_OK);
     else if (mc_device_of(comm) != number)
-        status = refuse(comm,
-                        mc_fail(MC_INVALID_ARGUMENT, "another thread has attached it to device %d",
-                                mc_device_of(comm)),
-                        function);
+        status = mc_fail(MC_INVALID_ARGUMENT,
+                         "%s on \"%s\": another thread has attached it to device %d", function,
+                         comm->name, mc_device_of(comm));
     pthread_mutex_unlock(&comm->attach->lock);
     return status;
 }
@@ -176,7 +166,7 @@ mc_status mc_comm_attach_device(mc_comm *comm, int device, const mc_device_optio
     if (!attached)
         status = attach(&job, own);
     else if (own != MC_OK)
-        status = refuse(comm, own, function);
+        status = mc_fail_in(comm, own, function);
     pthread_mutex_unlock(&comm->attach->lock);
     return status;
 }

@@ -5,11 +5,6 @@
 
 /* ---- Collectives ---- */
 
-static mc_status refuse(const mc_checks *checks, mc_status status) {
-    return mc_fail(status, "%s on \"%s\": %s", checks->function, checks->comm->name,
-                   rt_last_error());
-}
-
 /* Block by block: those of a variable-count form may be separate allocations. */
 static mc_status place_blocks(const mc_comm *comm, const mc_exchange *exchange, const char *name,
                               const mc_blocks *blocks, int *device) {
@@ -38,7 +33,7 @@ mc_status mc_submit_device_exchange(mc_checks *checks, mc_exchange *exchange) {
     if (status == MC_OK)
         status = place_blocks(comm, exchange, "out", &exchange->out, &device);
     if (status != MC_OK)
-        return refuse(checks, status);
+        return mc_fail_in(comm, status, checks->function);
     if (call->persistent)
         return mc_record_exchange(comm, exchange, call);
     status = mc_device_require(comm, device, checks->function, call);
@@ -95,7 +90,7 @@ mc_status mc_submit_device_batch(mc_checks *checks, const mc_message *messages, 
     if (status == MC_OK)
         status = check_own_messages(comm->rank, messages, count);
     if (status != MC_OK)
-        return refuse(checks, status);
+        return mc_fail_in(comm, status, checks->function);
     status = mc_device_require(comm, device, checks->function, checks->call);
     if (status != MC_OK)
         return status;

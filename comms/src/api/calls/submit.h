@@ -37,8 +37,6 @@ static inline mc_status mc_submit_transfer(mc_comm *comm, const mc_transfer *tra
 mc_status mc_submit_device_exchange(mc_checks *checks, mc_exchange *exchange);
 mc_status mc_submit_device_batch(mc_checks *checks, const mc_message *messages, size_t count);
 
-/* The same on an attached communicator, without checks or hooks. */
-
 /* ---- attach.c ---- */
 
 /* Attaches to `number` for a call, unless the communicator is attached already. */

@@ -3,7 +3,6 @@
 
 #include <limits.h>
 #include <stdlib.h>
-#include <time.h>
 
 static mc_status expose(mc_window *window, size_t bytes, rt_remote *own) {
     size_t ranks = (size_t)window->comm->size;
@@ -51,13 +50,6 @@ mc_status mc_window_create(mc_comm *comm, void *buffer, size_t bytes, mc_window 
     return MC_OK;
 }
 
-/* Lets the lock go for a moment, while another thread or a peer gets on. */
-static void pause_in(mc_comm *comm) {
-    pthread_mutex_unlock(&comm->lock);
-    nanosleep(&(struct timespec){0, MC_SPIN_NS}, NULL);
-    mc_comm_lock(comm);
-}
-
 static mc_status agree_to_free(mc_window *window) {
     mc_comm *comm = window->comm;
     int *numbers = (int *)(void *)window->remotes; /* which are no longer needed */
@@ -66,12 +58,9 @@ static mc_status agree_to_free(mc_window *window) {
     for (int rank = 1; status == MC_OK && rank < comm->size; rank++) {
         if (numbers[rank] == numbers[0])
             continue;
-        mc_ranks culprit = mc_ranks_of(rank);
-        mc_error error;
-        mc_error_set(&error, MC_MISMATCH, &culprit,
-                     "window_free on \"%s\": rank %d frees window #%d, rank 0 frees window #%d",
-                     comm->name, rank, numbers[rank] + 1, numbers[0] + 1);
-        mc_break(comm, &error);
+        mc_break_with(comm, MC_MISMATCH, mc_ranks_of(rank),
+                      "window_free on \"%s\": rank %d frees window #%d, rank 0 frees window #%d",
+                      comm->name, rank, numbers[rank] + 1, numbers[0] + 1);
         status = MC_MISMATCH;
     }
     return status;
@@ -87,7 +76,7 @@ mc_status mc_window_free(mc_window *window) {
     mc_comm_lock(comm);
     while (mc_window_has_transfers(window)) {
         if (!mc_engine_progress(comm, true))
-            pause_in(comm);
+            mc_comm_pause(comm, MC_SPIN_NS);
         mc_engine_tick(comm, rt_now());
     }
     rt_list_remove(&window->node);
@@ -112,8 +101,10 @@ static bool check_call(mc_checks *checks, mc_window *window, const char *functio
         checks->status = mc_fail(MC_INVALID_ARGUMENT, "%s: window is NULL", function);
         return false;
     }
-    if (mc_check_begin_unrecorded(checks, window->comm, function, call))
-        mc_check_rank(checks, "peer", peer);
+    if (!mc_check_begin(checks, window->comm, function, call))
+        return false;
+    mc_check_unrecorded(checks);
+    mc_check_rank(checks, "peer", peer);
     return mc_passed(checks);
 }
 

@@ -1,12 +1,10 @@
 /* The life of a communicator, apart from how its ranks meet. */
 #include "api/comm/comm.h"
 
-#include "api/comm/extend.h"
 #include "api/comm/join.h"
 #include "api/trace/hooks.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 mc_status mc_comm_new(const mc_config *config, mc_comm **comm) {
     mc_whole_comm *whole = calloc(1, sizeof *whole);
@@ -101,11 +99,8 @@ mc_status mc_comm_destroy(mc_comm *comm) {
     while (mc_engine_has_calls(comm) || comm->asynchronous || comm->users) {
         mc_engine_progress(comm, false);
         mc_engine_run_callbacks(comm);
-        if (comm->users || mc_engine_has_calls(comm)) {
-            pthread_mutex_unlock(&comm->lock);
-            nanosleep(&(struct timespec){0, MC_SPIN_NS}, NULL);
-            pthread_mutex_lock(&comm->lock);
-        }
+        if (comm->users || mc_engine_has_calls(comm))
+            mc_comm_pause(comm, MC_SPIN_NS);
     }
     comm->closed = true;
     pthread_mutex_unlock(&comm->lock);

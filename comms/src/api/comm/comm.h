@@ -16,6 +16,8 @@ typedef enum mc_shrink_state {
     MC_SHRINK_ABORTED
 } mc_shrink_state;
 
+typedef struct mc_attribute mc_attribute;
+
 typedef struct mc_whole_comm {
     mc_comm core;
     mc_coll coll;
@@ -32,11 +34,13 @@ typedef struct mc_whole_comm {
     int forced_provider;
     int *parent_ranks; /* for each rank, if it has a parent */
     _Atomic mc_shrink_state shrink;
-    struct mc_attribute *_Atomic attributes;
+    mc_attribute *_Atomic attributes;
 } mc_whole_comm;
 
 static inline mc_whole_comm *mc_whole(const mc_comm *comm) {
     return (mc_whole_comm *)comm;
 }
+
+void mc_attributes_free(mc_attribute *first);
 
 #endif

@@ -4,12 +4,13 @@
 
 #include "api/bootstrap/bootstrap.h"
 #include "leaves/topology/host_identity.h"
+#include "leaves/util/sleep.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define LEADER_TIMEOUT_SECONDS 1.0
+#define POLL_NS (200 * MC_MICROSECOND)
 
 typedef struct first_info {
     uint64_t host;
@@ -69,13 +70,10 @@ static mc_status place_ranks(creation *job) {
         host_ids[rank] = isolates_ranks((int)info.forced_provider) ? (uint64_t)rank : info.host;
         if (info.forced_provider == leader.forced_provider)
             continue;
-        mc_ranks culprit = mc_ranks_of(rank);
-        mc_error error;
-        mc_error_set(&error, MC_MISMATCH, &culprit,
-                     "creating \"%s\": MESHCOMMS_TRANSPORT is %s on rank %d, and %s on rank 0",
-                     job->bootstrap.name, provider_setting(info.forced_provider), rank,
-                     provider_setting(leader.forced_provider));
-        status = mc_raise(&error);
+        status = mc_blame(MC_MISMATCH, mc_ranks_of(rank),
+                          "creating \"%s\": MESHCOMMS_TRANSPORT is %s on rank %d, and %s on rank 0",
+                          job->bootstrap.name, provider_setting(info.forced_provider), rank,
+                          provider_setting(leader.forced_provider));
     }
     if (status == MC_OK)
         status =
@@ -150,10 +148,6 @@ static mc_status join_host(creation *job) {
     return mc_join_finish(comm, job->bootstrap.deadline, NULL);
 }
 
-static void nap(void) {
-    nanosleep(&(struct timespec){0, 200000}, NULL);
-}
-
 static bool has_segment(const mc_shm *shm, int member) {
     return atomic_load(&shm->header->ctrls[member].position) != 0;
 }
@@ -172,7 +166,7 @@ static void suspect_leader(const creation *job, mc_error *error) {
         end = soonest;
     if (end > latest)
         end = latest;
-    for (; rt_now() < end; nap()) {
+    for (; rt_now() < end; mc_sleep(POLL_NS)) {
         bool is_gone = rt_endpoint_status(job->leader->endpoint) != RT_OK;
         if (has_segment(comm->shm, 0))
             return;
@@ -204,7 +198,7 @@ static void pass_on(creation *job, const mc_error *error) {
     mc_break(comm, error);
     int64_t end = rt_deadline(LEADER_TIMEOUT_SECONDS);
     while (shm->rank == 0 && !all_have_segment(shm, &error->culprits) && rt_now() < end)
-        nap();
+        mc_sleep(POLL_NS);
 }
 
 static mc_status create(creation *job, const mc_config *config) {

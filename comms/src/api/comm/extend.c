@@ -1,6 +1,4 @@
-/* The calls of extend.h. */
-#include "api/comm/extend.h"
-
+/* The calls of <meshcomms/extend.h>. */
 #include "api/calls/describe.h"
 #include "api/comm/comm.h"
 

@@ -60,11 +60,9 @@ mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *add
 
 mc_status mc_join_unreachable(const mc_comm *comm, int rank, mc_status status) {
     bool its_fault = status == MC_PEER_FAILED || status == MC_TIMEOUT;
-    mc_ranks culprit = mc_ranks_of(its_fault ? rank : comm->rank);
-    mc_error error;
-    mc_error_set(&error, status, &culprit, "%s: rank %d cannot reach rank %d: %s",
-                 creation_str(comm).text, comm->rank, rank, rt_last_error());
-    return mc_raise(&error);
+    return mc_blame(status, mc_ranks_of(its_fault ? rank : comm->rank),
+                    "%s: rank %d cannot reach rank %d: %s", creation_str(comm).text, comm->rank,
+                    rank, rt_last_error());
 }
 
 mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, int64_t deadline) {
@@ -77,19 +75,11 @@ mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, 
                               : mc_join_unreachable(comm, shm->members[member], status);
 }
 
-static mc_ranks stragglers(const mc_shm *shm) {
+/* Presence is read first: a member may announce, finish joining and exit between the two reads. */
+static mc_ranks stragglers(const mc_shm *shm, bool only_gone) {
     mc_ranks ranks = {{0}};
     for (int member = 0; member < shm->size; member++)
-        if (atomic_load(&shm->header->ctrls[member].state) == MC_JOIN_ABSENT)
-            mc_ranks_add(&ranks, shm->members[member]);
-    return ranks;
-}
-
-/* In this order, since a member may announce, finish joining and go between two looks at it. */
-static mc_ranks lost_stragglers(const mc_shm *shm) {
-    mc_ranks ranks = {{0}};
-    for (int member = 0; member < shm->size; member++)
-        if (mc_shm_presence(shm, member) != MC_PRESENT &&
+        if ((!only_gone || mc_shm_presence(shm, member) != MC_PRESENT) &&
             atomic_load(&shm->header->ctrls[member].state) == MC_JOIN_ABSENT)
             mc_ranks_add(&ranks, shm->members[member]);
     return ranks;
@@ -98,7 +88,7 @@ static mc_ranks lost_stragglers(const mc_shm *shm) {
 void mc_join_announce(mc_comm *comm) {
     mc_watcher_add(comm->observer->watcher, comm);
     atomic_store(&comm->shm->ctrl->state, MC_JOIN_CONNECTED);
-    mc_ranks behind = stragglers(comm->shm);
+    mc_ranks behind = stragglers(comm->shm, false);
     if (!mc_ranks_count(&behind))
         mc_futex_signal(&comm->shared->arrivals);
 }
@@ -109,12 +99,12 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent)
         uint32_t ticket = atomic_load(&comm->shared->arrivals);
         /* Read first: a rank that has joined may break either before this one has noticed. */
         bool broken = mc_is_broken(comm), orphaned = parent && mc_is_broken(parent);
-        mc_ranks behind = stragglers(shm);
+        mc_ranks behind = stragglers(shm, false);
         if (!mc_ranks_count(&behind))
             break;
         if (broken || orphaned)
             return mc_raise(mc_fault_error(broken ? comm : parent));
-        mc_ranks lost = lost_stragglers(shm);
+        mc_ranks lost = stragglers(shm, true);
         bool failed = mc_break_if_gone(comm, &lost, creation_str(comm).text);
         /* Ranks that are held up in the parent are about to name the true culprit there. */
         bool defers = parent && rt_now() - 3 * MC_QUERY_ALL_NS < deadline &&

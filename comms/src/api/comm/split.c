@@ -37,18 +37,15 @@ static void find_group(split *job, split_info *infos, int color) {
  * other ranks could not know of it otherwise. */
 static mc_status give_up(split *job, mc_status status) {
     mc_comm *parent = job->parent;
-    mc_error cause, error;
+    mc_error cause;
     mc_error_recall(&cause, status);
     mc_ranks culprits = {{0}};
     for (int rank = 0; rank < job->size; rank++)
         if (mc_ranks_has(&cause.culprits, rank))
             mc_ranks_add(&culprits, job->members[rank]);
-    mc_strbuf where = mc_format("split on \"%s\"", parent->name);
-    if (mc_ranks_count(&culprits)) {
-        mc_error_set(&error, status, &culprits, "%s failed because of %s: %s", where.text,
-                     mc_ranks_str(&culprits).text, cause.text);
-        mc_break(parent, &error);
-    }
+    if (mc_ranks_count(&culprits))
+        mc_break_with(parent, status, culprits, "split on \"%s\" failed because of %s: %s",
+                      parent->name, mc_ranks_str(&culprits).text, cause.text);
     return mc_comm_drop_out(parent, mc_raise(&cause), "split");
 }
 

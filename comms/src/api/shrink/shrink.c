@@ -189,10 +189,8 @@ static void tell_news(shrink *job) {
 /* ---- The agreement ---- */
 
 static mc_status blame(const shrink *job, mc_status status, mc_ranks culprits, const char *how) {
-    mc_error error;
-    mc_error_set(&error, status, &culprits, "shrink on \"%s\": %s %s", job->parent->name,
-                 mc_ranks_str(&culprits).text, how);
-    return mc_raise(&error);
+    return mc_blame(status, culprits, "shrink on \"%s\": %s %s", job->parent->name,
+                    mc_ranks_str(&culprits).text, how);
 }
 
 static mc_status blame_self(const shrink *job, mc_status status, const char *how) {
@@ -200,10 +198,9 @@ static mc_status blame_self(const shrink *job, mc_status status, const char *how
 }
 
 static mc_status fail_here(const shrink *job, mc_status status) {
-    mc_ranks self = mc_ranks_of(job->parent->rank);
     mc_error error;
-    mc_error_set(&error, status, &self, "shrink on \"%s\": rank %d failed: %s", job->parent->name,
-                 job->parent->rank, rt_last_error());
+    mc_error_of_rank(&error, status, job->parent->rank,
+                     mc_format("shrink on \"%s\"", job->parent->name).text);
     return mc_raise(&error);
 }
 

@@ -1,5 +1,6 @@
 #include "api/trace/hooks.h"
 
+#include "core/submit.h"
 #include "leaves/types/types.h"
 #include "ops/device/device.h"
 
@@ -181,7 +182,7 @@ static hooked_call *prepare(mc_comm *comm, const mc_entry *entry, size_t buffers
                                    .peer = mc_peer_of(signature),
                                    .tag = entry->tag,
                                    .op = mc_op_of(signature),
-                                   .asynchronous = call->request || call->callback,
+                                   .asynchronous = mc_is_asynchronous(call),
                                    .inputs = hooked->inputs,
                                    .outputs = hooked->outputs,
                                    .stream = call->memory == MC_MEMORY_DEVICE ? call->stream : NULL,

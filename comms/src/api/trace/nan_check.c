@@ -3,7 +3,6 @@
 #include "api/trace/hooks.h"
 
 #include "leaves/gpu/stage.h"
-#include "leaves/types/types.h"
 #include "ops/device/device.h"
 
 #include <stdlib.h>

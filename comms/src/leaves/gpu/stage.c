@@ -2,10 +2,9 @@
 
 #include "leaves/config/tuning.h"
 #include "leaves/gpu/place.h"
-#include "leaves/sharding/views.h"
+#include "leaves/util/sleep.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 #define SCRATCH_BYTES (16 * MC_MIB)
 
@@ -43,7 +42,7 @@ mc_status mc_stage_await(mc_stage *stage, double timeout, bool (*is_cancelled)(c
     int64_t deadline = rt_deadline(timeout);
     status = mc_backend.record_event(&event, stage->stream);
     while (status == MC_OK && (status = mc_backend.query_event(event)) == MC_PENDING) {
-        nanosleep(&(struct timespec){0, 100 * MC_MICROSECOND}, NULL);
+        mc_sleep(MC_STREAM_NAP_NS);
         if (is_cancelled && is_cancelled(context))
             status = mc_fail(MC_ABORTED, "aborted while waiting for the stream");
         else if (rt_now() >= deadline)

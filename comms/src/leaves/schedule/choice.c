@@ -6,7 +6,7 @@
 #define ROOTED (KIND(REDUCE) | KIND(BROADCAST))
 #define ALL_GATHERS (KIND(ALL_GATHER) | KIND(ALL_GATHER_V))
 #define REDUCE_SCATTERS (KIND(REDUCE_SCATTER) | KIND(REDUCE_SCATTER_V))
-#define DEALS (KIND(GATHER) | KIND(SCATTER))
+#define GATHER_OR_SCATTER (KIND(GATHER) | KIND(SCATTER))
 #define VARIABLE_PAIRS (KIND(ALL_TO_ALL_V) | KIND(GATHER_V) | KIND(SCATTER_V))
 #define ANY_SIZE SIZE_MAX
 
@@ -23,9 +23,9 @@ const mc_choice mc_choices[] = {
     {ALL_GATHERS | REDUCE_SCATTERS, MC_ALWAYS, ANY_SIZE, &mc_packed, true, MC_MIB},
 
     {KIND(ALL_TO_ALL), MC_MANY_SMALL_PEERS, 512, &mc_bruck, false, 0},
-    {DEALS, MC_MANY_SMALL_PEERS, 4 * MC_KIB, &mc_binomial, false, 0},
-    {KIND(ALL_TO_ALL) | DEALS | VARIABLE_PAIRS, MC_ALWAYS, ANY_SIZE, &mc_pairwise, false,
-     2 * MC_MIB},
+    {GATHER_OR_SCATTER, MC_MANY_SMALL_PEERS, 4 * MC_KIB, &mc_binomial, false, 0},
+    {KIND(ALL_TO_ALL) | GATHER_OR_SCATTER | VARIABLE_PAIRS, MC_ALWAYS, ANY_SIZE, &mc_pairwise,
+     false, 2 * MC_MIB},
 };
 
 const size_t mc_choice_count = sizeof mc_choices / sizeof *mc_choices;
@@ -44,7 +44,7 @@ static size_t agreed_bytes(const mc_task *task) {
     unsigned kind = 1U << task->kind;
     if (kind & VARIABLE_PAIRS)
         return 0;
-    if (kind & (KIND(ALL_TO_ALL) | DEALS))
+    if (kind & (KIND(ALL_TO_ALL) | GATHER_OR_SCATTER))
         return mc_block(&task->in, 0).bytes;
     return total_bytes(kind & ALL_GATHERS ? &task->out : &task->in, task->topology->size);
 }

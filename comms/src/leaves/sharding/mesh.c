@@ -2,7 +2,6 @@
 #include "leaves/sharding/sharding.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define MAX_AXES 32
 

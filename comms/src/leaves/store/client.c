@@ -1,11 +1,11 @@
 #include "leaves/store/client.h"
 
 #include "leaves/store/connect.h"
+#include "leaves/util/sleep.h"
 
 #include <rt/system.h>
 
 #include <poll.h>
-#include <time.h>
 
 #define LOOKUP_PAUSE_SECONDS 1.0
 #define MAX_PAUSE_NS 1000000000
@@ -111,12 +111,9 @@ static mc_status call_once(mc_store_client *client, mc_store_request *request, v
 }
 
 static mc_status blame_server(mc_status status) {
-    mc_ranks server = mc_ranks_of(0);
-    mc_error error;
-    mc_error_set(&error, status, &server, "%s",
-                 status == MC_PEER_FAILED ? "rank 0's process has died, or closed the store"
-                                          : rt_last_error());
-    return mc_raise(&error);
+    return mc_blame(status, mc_ranks_of(0), "%s",
+                    status == MC_PEER_FAILED ? "rank 0's process has died, or closed the store"
+                                             : rt_last_error());
 }
 
 mc_status mc_store_call(mc_store_client *client, mc_store_request *request, void *value,
@@ -149,8 +146,7 @@ mc_status mc_store_call(mc_store_client *client, mc_store_request *request, void
         /* The server ended the wait early because it is short of descriptors: let other clients in
          * first. */
         int64_t rest = status == MC_OK ? TURN_NS * client->launch.processes : pause;
-        left = left < rest ? left : rest;
-        nanosleep(&(struct timespec){left / 1000000000, left % 1000000000}, NULL);
+        mc_sleep(left < rest ? left : rest);
         pause += pause < MAX_PAUSE_NS ? pause / 4 : 0;
     }
 }

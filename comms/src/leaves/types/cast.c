@@ -13,35 +13,35 @@
 #define INFINITE 0x7f800000
 #define QUIET_NAN 0x7fc00000
 
-static void widen_to_double(const mc_reduce_args *fold) {
-    for (size_t i = 0; i < fold->count; i++) {
+static void widen_to_double(const mc_reduce_args *args) {
+    for (size_t i = 0; i < args->count; i++) {
         float narrow;
-        memcpy(&narrow, (const char *)fold->in[0] + i * sizeof narrow, sizeof narrow);
+        memcpy(&narrow, (const char *)args->in[0] + i * sizeof narrow, sizeof narrow);
         double wide = narrow;
-        memcpy((char *)fold->out + i * sizeof wide, &wide, sizeof wide);
+        memcpy((char *)args->out + i * sizeof wide, &wide, sizeof wide);
     }
 }
 
 /* Rounding to odd keeps what a second rounding, to a far narrower type, needs to know. */
-static inline void narrow_doubles(const mc_reduce_args *fold, bool to_odd) {
-    for (size_t i = 0; i < fold->count; i++) {
+static inline void narrow_doubles(const mc_reduce_args *args, bool to_odd) {
+    for (size_t i = 0; i < args->count; i++) {
         double wide;
-        memcpy(&wide, (const char *)fold->in[0] + i * sizeof wide, sizeof wide);
+        memcpy(&wide, (const char *)args->in[0] + i * sizeof wide, sizeof wide);
         float narrow = (float)wide;
         uint32_t bits;
         memcpy(&bits, &narrow, sizeof bits);
         if (to_odd && (narrow < wide || narrow > wide))
             bits = (bits - (__builtin_fabsf(narrow) > __builtin_fabs(wide))) | 1;
-        memcpy((char *)fold->out + i * sizeof bits, &bits, sizeof bits);
+        memcpy((char *)args->out + i * sizeof bits, &bits, sizeof bits);
     }
 }
 
-static void narrow_to_nearest(const mc_reduce_args *fold) {
-    narrow_doubles(fold, false);
+static void narrow_to_nearest(const mc_reduce_args *args) {
+    narrow_doubles(args, false);
 }
 
-static void narrow_to_odd(const mc_reduce_args *fold) {
-    narrow_doubles(fold, true);
+static void narrow_to_odd(const mc_reduce_args *args) {
+    narrow_doubles(args, true);
 }
 
 /* The kernels round by adding to the bits, which would carry a NaN's payload into its sign. */
@@ -61,12 +61,12 @@ static void drop_nan_payloads(int32_t *to, const char *from, size_t count) {
 static void to_floats(const mc_kernels *kernels, void *floats, const void *from, mc_type type,
                       size_t count, bool is_final) {
     const double one = 1;
-    mc_reduce_args fold = {
+    mc_reduce_args args = {
         .in = &from, .factors = &one, .inputs = 1, .count = count, .out = floats};
     if (type == MC_FLOAT64)
-        mc_reduce_in_default_mode(is_final ? narrow_to_nearest : narrow_to_odd, &fold);
+        mc_reduce_in_default_mode(is_final ? narrow_to_nearest : narrow_to_odd, &args);
     else
-        kernels->to_terms[type](&fold);
+        kernels->to_terms[type](&args);
 }
 
 void mc_cast(const mc_kernels *kernels, void *to, mc_type to_type, const void *from,
@@ -82,20 +82,20 @@ void mc_cast(const mc_kernels *kernels, void *to, mc_type to_type, const void *f
     int32_t floats[AT_A_TIME];
     for (size_t done = 0; done < count; done += AT_A_TIME) {
         const void *in = (const char *)from + done * mc_type_size(from_type);
-        mc_reduce_args fold = {.in = &in,
+        mc_reduce_args args = {.in = &in,
                                .inputs = 1,
                                .count = mc_min(count - done, AT_A_TIME),
                                .out = (char *)to + done * mc_type_size(to_type)};
         if (from_type != MC_FLOAT32) {
-            to_floats(kernels, floats, in, from_type, fold.count, false);
+            to_floats(kernels, floats, in, from_type, args.count, false);
             in = floats;
         }
         if (to_type == MC_FLOAT64) {
-            mc_reduce_in_default_mode(widen_to_double, &fold);
+            mc_reduce_in_default_mode(widen_to_double, &args);
         } else {
-            drop_nan_payloads(floats, in, fold.count);
+            drop_nan_payloads(floats, in, args.count);
             in = floats;
-            kernels->from_sums[to_type](&fold);
+            kernels->from_sums[to_type](&args);
         }
     }
 }

@@ -2,7 +2,6 @@
 
 #include "cast.h"
 #include "leaves/util/blocks.h"
-#include "types.h"
 
 #include <string.h>
 

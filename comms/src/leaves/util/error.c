@@ -105,14 +105,24 @@ mc_strbuf mc_ranks_str(const mc_ranks *ranks) {
     return str;
 }
 
-void mc_error_set(mc_error *error, mc_status status, const mc_ranks *culprits, const char *format,
-                  ...) {
+void mc_error_vset(mc_error *error, mc_status status, const mc_ranks *culprits, const char *format,
+                   va_list arguments) {
     error->status = status;
     error->culprits = culprits ? *culprits : (mc_ranks){{0}};
+    vsnprintf(error->text, sizeof error->text, format, arguments);
+}
+
+void mc_error_set(mc_error *error, mc_status status, const mc_ranks *culprits, const char *format,
+                  ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(error->text, sizeof error->text, format, arguments);
+    mc_error_vset(error, status, culprits, format, arguments);
     va_end(arguments);
+}
+
+void mc_error_of_rank(mc_error *error, mc_status status, int rank, const char *where) {
+    mc_ranks self = mc_ranks_of(rank);
+    mc_error_set(error, status, &self, "%s: rank %d failed: %s", where, rank, rt_last_error());
 }
 
 void mc_error_recall(mc_error *error, mc_status status) {
@@ -120,13 +130,20 @@ void mc_error_recall(mc_error *error, mc_status status) {
 }
 
 mc_status mc_raise(const mc_error *error) {
-    last_culprits = error->culprits;
-    rt_fail((rt_status)error->status, "%s", error->text);
-    return error->status;
+    return mc_blame(error->status, error->culprits, "%s", error->text);
 }
 
 mc_status mc_fail(mc_status status, const char *format, ...) {
     last_culprits = (mc_ranks){{0}};
+    va_list arguments;
+    va_start(arguments, format);
+    rt_vfail((rt_status)status, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+mc_status mc_blame(mc_status status, mc_ranks culprits, const char *format, ...) {
+    last_culprits = culprits;
     va_list arguments;
     va_start(arguments, format);
     rt_vfail((rt_status)status, format, arguments);

@@ -46,6 +46,11 @@ typedef struct mc_error {
 /* `culprits` may be NULL. */
 void mc_error_set(mc_error *error, mc_status status, const mc_ranks *culprits, const char *format,
                   ...) RT_PRINTF(4, 5);
+void mc_error_vset(mc_error *error, mc_status status, const mc_ranks *culprits, const char *format,
+                   va_list arguments) RT_PRINTF(4, 0);
+
+/* "WHERE: rank 2 failed: ", followed by this thread's last error. It blames that rank. */
+void mc_error_of_rank(mc_error *error, mc_status status, int rank, const char *where);
 
 /* Saves this thread's last error, before a clean-up that may overwrite it. */
 void mc_error_recall(mc_error *error, mc_status status);
@@ -53,6 +58,8 @@ void mc_error_recall(mc_error *error, mc_status status);
 /* Each sets this thread's last error, and returns its status. */
 mc_status mc_raise(const mc_error *error) __attribute__((cold));
 mc_status mc_fail(mc_status status, const char *format, ...) RT_PRINTF(2, 3) __attribute__((cold));
+mc_status mc_blame(mc_status status, mc_ranks culprits, const char *format, ...) RT_PRINTF(3, 4)
+    __attribute__((cold));
 
 /* The constant tells the analyzer that the caller fails. */
 static inline mc_status mc_out_of_memory(void) {

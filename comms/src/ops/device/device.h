@@ -127,4 +127,7 @@ void mc_device_raise_failure(mc_comm *comm);
 /* `all_reduce #412 on "dp"`, or `send on "dp"` */
 mc_strbuf mc_device_call_str(const mc_request *request);
 
+/* Needs no lock. */
+void mc_device_destroy_events(const mc_device *device, const mc_gpu_events *events, int count);
+
 #endif

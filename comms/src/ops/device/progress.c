@@ -3,8 +3,6 @@
 
 #include "ops/diagnose/diagnose.h"
 
-#include <time.h>
-
 /* A peer that exits may have done its part, and this rank's stream be just behind. */
 #define PEER_EXIT_GRACE_NS (1000 * MC_MILLISECOND)
 /* Time for a rank whose own stream is stuck to report that, before the others blame all ranks. */
@@ -39,16 +37,23 @@ static mc_status test(const mc_device *device, mc_gpu_event *event) {
 
 /* ---- Completion ---- */
 
+void mc_device_destroy_events(const mc_device *device, const mc_gpu_events *events, int count) {
+    int outer;
+    if (mc_backend.enter(device->number, &outer) != MC_OK)
+        return;
+    for (int i = 0; i < count; i++) {
+        mc_backend.destroy_event(events[i].before);
+        mc_backend.destroy_event(events[i].after);
+    }
+    mc_backend.leave(outer);
+}
+
 static void retire(mc_device *device, mc_device_call *call) {
     rt_list_remove(&call->node);
-    int outer;
-    if (device->spare_count < MC_SPARE_EVENTS) {
+    if (device->spare_count < MC_SPARE_EVENTS)
         device->spare[device->spare_count++] = call->events;
-    } else if (mc_backend.enter(device->number, &outer) == MC_OK) {
-        mc_backend.destroy_event(call->events.before);
-        mc_backend.destroy_event(call->events.after);
-        mc_backend.leave(outer);
-    }
+    else
+        mc_device_destroy_events(device, &call->events, 1);
 }
 
 bool mc_device_defers_completion(mc_request *request) {
@@ -104,9 +109,7 @@ void mc_device_settle(mc_comm *comm) {
         poll_streams(comm);
         if (rt_list_empty(&device->calls) || !call_at(device->calls.previous)->has_run)
             return;
-        pthread_mutex_unlock(&comm->lock);
-        nanosleep(&(struct timespec){0, MC_STREAM_NAP_NS}, NULL);
-        mc_comm_lock(comm);
+        mc_comm_pause(comm, MC_STREAM_NAP_NS);
     }
 }
 
@@ -137,10 +140,8 @@ static void expire(mc_comm *comm, const mc_request *request, int64_t now) {
         return;
     }
     mc_error error;
-    mc_error_set(&error, MC_TIMEOUT, &culprits,
-                 "%s: timed out after %g s waiting for %s (the deadline of rank %d; "
-                 "MESHCOMMS_TIMEOUT sets the default)",
-                 mc_device_call_str(request).text, request->timeout, cause.text, comm->rank);
+    mc_timeout_error(comm, &culprits, request->timeout, mc_device_call_str(request).text,
+                     cause.text, &error);
     mc_break(comm, &error);
 }
 
@@ -172,9 +173,7 @@ void mc_device_record_failure(mc_comm *comm, mc_status status, const char *where
     if (device->failure_due)
         return;
     device->failure_due = rt_now() + (comm->size > 1 ? ROOT_CAUSE_GRACE_NS : 0);
-    mc_ranks self = mc_ranks_of(comm->rank);
-    mc_error_set(&device->failure, status, &self, "%s: rank %d failed: %s", where, comm->rank,
-                 rt_last_error());
+    mc_error_of_rank(&device->failure, status, comm->rank, where);
 }
 
 void mc_device_raise_failure(mc_comm *comm) {

@@ -130,14 +130,12 @@ static void verify_receive(mc_comm *comm, const mc_message *wanted, const envelo
         return;
     mc_ranks pair = mc_ranks_of(wanted->peer);
     mc_ranks_add(&pair, comm->rank);
-    mc_error error;
-    mc_error_set(&error, MC_MISMATCH, &pair,
-                 "recv on \"%s\": rank %d expects %s from rank %d, which sends it %s (on a device, "
-                 "messages match in order, and counts and types must be equal)",
-                 comm->name, comm->rank,
-                 contents_str(wanted->count, wanted->type, wanted->tag).text, wanted->peer,
-                 contents_str(received->count, received->type, received->tag).text);
-    mc_break(comm, &error);
+    mc_break_with(
+        comm, MC_MISMATCH, pair,
+        "recv on \"%s\": rank %d expects %s from rank %d, which sends it %s (on a device, "
+        "messages match in order, and counts and types must be equal)",
+        comm->name, comm->rank, contents_str(wanted->count, wanted->type, wanted->tag).text,
+        wanted->peer, contents_str(received->count, received->type, received->tag).text);
 }
 
 void mc_signature_check_verify(mc_request *request) {

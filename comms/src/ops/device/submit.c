@@ -37,7 +37,7 @@ static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
     mc_device *device = comm->device;
     work.stream = given->stream;
     work.is_reproducible = device->is_reproducible;
-    bool is_asynchronous = given->request || given->callback;
+    bool is_asynchronous = mc_is_asynchronous(given);
     mc_request *request;
     mc_call options = *given;
     options.request = &request;

@@ -111,14 +111,7 @@ void mc_device_close(mc_comm *comm) {
     comm->device = NULL;
     mc_futex_signal(&device->wakeup);
 
-    int outer;
-    if (mc_backend.enter(device->number, &outer) == MC_OK) {
-        for (int i = 0; i < device->spare_count; i++) {
-            mc_backend.destroy_event(device->spare[i].before);
-            mc_backend.destroy_event(device->spare[i].after);
-        }
-        mc_backend.leave(outer);
-    }
+    mc_device_destroy_events(device, device->spare, device->spare_count);
     int64_t deadline = rt_deadline(DESTROY_TIMEOUT_SECONDS);
     while (!atomic_load(&device->has_ended) && rt_now() < deadline)
         rt_futex_wait(&device->has_ended, 0, deadline);

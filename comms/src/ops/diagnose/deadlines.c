@@ -74,12 +74,12 @@ static mc_ranks find_culprits(const inquiry *asked, const mc_ranks *awaited,
     return *awaited;
 }
 
-static void set_error(const inquiry *asked, const mc_ranks *culprits, const char *where,
-                      const char *whom, mc_error *error) {
+void mc_timeout_error(const mc_comm *comm, const mc_ranks *culprits, double timeout,
+                      const char *where, const char *whom, mc_error *error) {
     mc_error_set(error, MC_TIMEOUT, culprits,
                  "%s: timed out after %g s waiting for %s (the deadline of rank %d; "
                  "MESHCOMMS_TIMEOUT sets the default)",
-                 where, asked->timeout, whom, asked->comm->rank);
+                 where, timeout, whom, comm->rank);
 }
 
 static void break_for(mc_comm *comm, const mc_ranks *awaited, const mc_ranks *behind,
@@ -87,7 +87,7 @@ static void break_for(mc_comm *comm, const mc_ranks *awaited, const mc_ranks *be
     inquiry asked = open_inquiry(comm, timeout, comm->diagnosis->queried_all_at);
     mc_ranks culprits = find_culprits(&asked, awaited, behind);
     mc_error error;
-    set_error(&asked, &culprits, where, mc_ranks_str(&culprits).text, &error);
+    mc_timeout_error(comm, &culprits, timeout, where, mc_ranks_str(&culprits).text, &error);
     mc_break(comm, &error);
 }
 
@@ -200,6 +200,6 @@ bool mc_explain_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, 
     mc_strbuf whom = mc_ranks_str(awaited);
     if (memcmp(&culprits, awaited, sizeof culprits) != 0)
         whom = mc_format("%s, held up by %s", whom.text, mc_ranks_str(&culprits).text);
-    set_error(&asked, &culprits, where, whom.text, error);
+    mc_timeout_error(comm, &culprits, timeout, where, whom.text, error);
     return true;
 }

@@ -58,6 +58,9 @@ bool mc_break_if_gone(mc_comm *comm, const mc_ranks *needed, const char *where);
 /* Whether each of these ranks is waiting, on whatever communicator, as far as is known unasked. */
 bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks);
 
+void mc_timeout_error(const mc_comm *comm, const mc_ranks *culprits, double timeout,
+                      const char *where, const char *whom, mc_error *error);
+
 /* Breaks the communicator at once. */
 void mc_break_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, const char *where);
 

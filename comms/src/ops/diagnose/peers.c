@@ -82,11 +82,9 @@ bool mc_break_if_gone(mc_comm *comm, const mc_ranks *needed, const char *where) 
     if (!mc_ranks_count(&gone[how]))
         return false;
     const char *reason = how == MC_DIED ? reason_for(comm, &gone[how]) : NULL;
-    mc_error error;
-    mc_error_set(&error, MC_PEER_FAILED, &gone[how], "%s: %s %s%s%s", where,
-                 mc_ranks_str(&gone[how]).text,
-                 how == MC_DIED ? "died or exited" : "destroyed the communicator first",
-                 reason ? ", or cannot be reached: " : "", reason ? reason : "");
-    mc_break(comm, &error);
+    mc_break_with(comm, MC_PEER_FAILED, gone[how], "%s: %s %s%s%s", where,
+                  mc_ranks_str(&gone[how]).text,
+                  how == MC_DIED ? "died or exited" : "destroyed the communicator first",
+                  reason ? ", or cannot be reached: " : "", reason ? reason : "");
     return true;
 }

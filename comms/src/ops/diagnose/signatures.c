@@ -49,13 +49,11 @@ static void blame_minority(mc_comm *comm, const mc_ranks *present, uint64_t call
     mc_strbuf others = {""};
     if (mc_ranks_count(&group) < mc_ranks_count(&minority))
         others = mc_format("; in all, %s differ", mc_ranks_str(&minority).text);
-    mc_error error;
-    mc_error_set(&error, MC_MISMATCH, &minority, "%s: %s %s, %s %s (the %s must match%s)",
-                 mc_call_str(comm->name, usual->kind, call).text, mc_ranks_str(&group).text,
-                 mc_signature_difference(odd, usual).text, mc_ranks_str(&majority).text,
-                 mc_signature_difference(usual, odd).text, mc_signature_field(usual, odd),
-                 others.text);
-    mc_break(comm, &error);
+    mc_break_with(comm, MC_MISMATCH, minority, "%s: %s %s, %s %s (the %s must match%s)",
+                  mc_call_str(comm->name, usual->kind, call).text, mc_ranks_str(&group).text,
+                  mc_signature_difference(odd, usual).text, mc_ranks_str(&majority).text,
+                  mc_signature_difference(usual, odd).text, mc_signature_field(usual, odd),
+                  others.text);
 }
 
 /* Returns whether the ranks differ on the call, with those that have made it. */
@@ -79,12 +77,10 @@ static void blame_history(mc_comm *comm) {
     mc_ranks pair = mc_ranks_of(comm->rank);
     if (executor->mismatch_peer >= 0)
         mc_ranks_add(&pair, executor->mismatch_peer);
-    mc_error error;
-    mc_error_set(&error, MC_MISMATCH, &pair,
-                 "%s: %s made other calls than a peer, at this one or before it",
-                 mc_call_str(comm->name, executor->stamp.signature.kind, executor->stamp.call).text,
-                 mc_ranks_str(&pair).text);
-    mc_break(comm, &error);
+    mc_break_with(
+        comm, MC_MISMATCH, pair, "%s: %s made other calls than a peer, at this one or before it",
+        mc_call_str(comm->name, executor->stamp.signature.kind, executor->stamp.call).text,
+        mc_ranks_str(&pair).text);
 }
 
 void mc_diagnose_signatures(mc_comm *comm, bool now) {

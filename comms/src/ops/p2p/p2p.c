@@ -74,7 +74,7 @@ static mc_p2p_endpoint *open_endpoint(mc_p2p *p2p, int peer) {
     if (p2p->endpoints && p2p->endpoints[peer])
         return p2p->endpoints[peer];
     const mc_topology *topology = &p2p->comm->topology;
-    bool is_local = topology->host_of[peer] == topology->host_of[p2p->comm->rank];
+    bool is_local = mc_is_local(p2p->comm, peer);
     mc_conn *conn = is_local ? NULL : mc_port_connect(p2p->comm->port, peer);
     if (!p2p->endpoints)
         p2p->endpoints = calloc((size_t)topology->size, sizeof(mc_p2p_endpoint *));
@@ -480,13 +480,10 @@ bool mc_p2p_progress(mc_p2p *p2p, bool drain) {
 /* ---- When a part does not finish ---- */
 
 void mc_p2p_awaited(const mc_p2p *p2p, const mc_part *part, mc_ranks *awaited) {
-    if (part->message.peer != MC_ANY_SOURCE) {
+    if (part->message.peer == MC_ANY_SOURCE)
+        mc_add_other_ranks(p2p->comm, awaited);
+    else
         mc_ranks_add(awaited, part->message.peer);
-        return;
-    }
-    for (int rank = 0; rank < p2p->comm->topology.size; rank++)
-        if (rank != p2p->comm->rank || p2p->comm->topology.size == 1)
-            mc_ranks_add(awaited, rank);
 }
 
 bool mc_p2p_has_unread(mc_p2p *p2p, int rank) {

@@ -147,12 +147,9 @@ static void note_failure(mc_transfer *transfer, rt_status status) {
 }
 
 static void blame_peer(const mc_transfer *transfer) {
-    mc_ranks peer = mc_ranks_of(transfer->peer);
-    mc_error error;
-    mc_error_set(&error, MC_PEER_FAILED, &peer,
-                 "%s: rank %d died, gave the window up, or cannot be reached",
-                 transfer_str(transfer).text, transfer->peer);
-    mc_break(transfer->window->comm, &error);
+    mc_break_with(transfer->window->comm, MC_PEER_FAILED, mc_ranks_of(transfer->peer),
+                  "%s: rank %d died, gave the window up, or cannot be reached",
+                  transfer_str(transfer).text, transfer->peer);
 }
 
 static void send_signal(mc_comm *comm, mc_request *request) {
