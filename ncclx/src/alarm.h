@@ -9,11 +9,12 @@
 
 typedef struct ncclx_pinned {
     uint64_t alarm;
-    uint64_t prompt_alarm;          /* for a call that waits, and so reports its own */
-    ncclx_sparse_counts for_rank[]; /* room for anything else of that size */
+    uint64_t prompt_alarm;          /* for a call that waits, and so reports bad input itself */
+    ncclx_sparse_counts for_rank[]; /* also used for other data of this size */
 } ncclx_pinned;
 
-/* A step: NULL on failure. With unified addressing, the pointer serves the device too. */
+/* A step of the call; NULL on failure. With unified addressing, the pointer is valid on the device
+ * too. */
 ncclx_pinned *ncclx_pinned_of(ncclx_call *call);
 
 /* Each clears a report, and makes it this thread's error. */

@@ -18,7 +18,8 @@ static bool make_event(ncclx_call *call, cudaEvent_t *event, unsigned flags) {
     return *event || NCCLX_CUDA(call, cudaEventCreateWithFlags, event, flags);
 }
 
-/* Called with `lock`, which it releases. The next record is this thread's until it is counted. */
+/* Called with `lock`, which it releases. This thread owns the next record until it counts that in
+ * `made`. */
 static void open_record(ncclx_call *call) {
     ncclx_comm *state = call->state;
     const ncclx_options *options = call->options;
@@ -109,8 +110,8 @@ bool ncclx_begin_on(ncclx_call *call, const char *name, ncclx_comm *state, cudaS
     return begin(call, state, hints, 0);
 }
 
-/* Ranks that have refused an argument together stay in step. One that runs out of memory after it
- * has dealt with its peers does not. */
+/* Whether the failure breaks the communicator. Ranks that all refuse an argument stay in step, but
+ * a rank that runs out of memory after it has involved its peers does not. */
 static bool is_sticky(const ncclx_call *call) {
     ncclxCause cause = ncclxLastCause();
     return !ncclx_ok(call) && cause != ncclxCauseArgument && cause != ncclxCauseNotSupported &&
@@ -155,8 +156,8 @@ ncclResult_t ncclx_end(ncclx_call *call) {
     return call->result;
 }
 
-/* A communicator that does not block enqueues in the background, and until it has, nothing more may
- * go on the stream. */
+/* A non-blocking communicator enqueues in the background, and nothing more may go on the stream
+ * until it has finished. */
 static ncclResult_t settle(ncclx_call *call) {
     double start = ncclx_now();
     for (;;) {
@@ -203,7 +204,7 @@ bool ncclx_group_end(ncclx_call *call) {
     call->grouped = false;
     if (ncclx_ok(call))
         return ncclx_check_nccl(call, "ncclGroupEnd", call->api->ncclGroupEnd());
-    /* Half a group may wait for peers that never come: the abort must be on its way first. */
+    /* A partial group may wait for peers that never come, so start the abort before ending it. */
     if (is_sticky(call))
         ncclx_break(call->state);
     call->api->ncclGroupEnd();

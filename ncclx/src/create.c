@@ -9,8 +9,9 @@
 #define WHO "ncclxCommCreate"
 #define TICK 0.005
 
-/* A communicator that does not block pays for a thread at every launch, and one that does cannot be
- * stopped while it is made. So a thread makes it, and is left behind if the caller gives up. */
+/* A non-blocking communicator pays for a thread at every launch, and the creation of a blocking one
+ * cannot be cancelled. So a separate thread creates a blocking one, and is abandoned if the caller
+ * gives up. */
 typedef struct creation {
     const ncclx_table *api;
     ncclUniqueId id;
@@ -63,7 +64,7 @@ static void *create(void *context) {
     return NULL;
 }
 
-/* If it gives up, it sets the error, and `job` is the thread's. */
+/* If it gives up, it sets the error, and the creating thread then owns `job`. */
 static bool await_creation(creation *job, double timeout, bool (*cancelled)(void *),
                            void *context) {
     double deadline = ncclx_now() + timeout;

@@ -69,7 +69,7 @@ static void put_state(FILE *out, ncclx_comm *state) {
         fprintf(out, "%s\"%s\": ", i ? ", " : "", ncclx_hint_key(i));
         rt_put_json_string(out, state->hints.texts[i]);
     }
-    /* One place short of the ring: a refused call may have written over the oldest. */
+    /* Skip the oldest record of a full ring, since a refused call may have overwritten it. */
     uint64_t first = trace->ended > PAST_CALLS ? trace->ended - PAST_CALLS : 0;
     if (trace->made - first >= NCCLX_RECORDS)
         first = trace->made - NCCLX_RECORDS + 1;

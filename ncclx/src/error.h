@@ -29,7 +29,8 @@ ncclResult_t ncclx_cuda_outcome(const char *who, const ncclx_table *api, const c
 #define NCCLX_TRY_CUDA(who, api, function, ...)                                                    \
     ncclx_cuda_outcome(who, api, #function, (api)->function(__VA_ARGS__))
 
-/* For a failure that changes nothing. CUDA would show it to the program's next cudaGetLastError. */
+/* For a harmless failure: clears it, or CUDA would return it from the program's next
+ * cudaGetLastError. */
 static inline void ncclx_ignore(const ncclx_table *api, cudaError_t error) {
     if (error != cudaSuccess)
         api->cudaGetLastError();

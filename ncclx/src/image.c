@@ -10,7 +10,7 @@ __asm__(".pushsection .rodata\n"
         ".incbin \"" NCCLX_FATBIN "\"\n"
         ".popsection");
 #else
-/* PTX with no kernel in it, so that a build without nvcc differs in nothing else. */
+/* PTX with no kernel in it, so that a build without nvcc needs no other special case. */
 const bool ncclx_has_kernels = false;
 const char ncclx_image[] = ".version 7.0\n.target sm_80\n.address_size 64\n";
 #endif

@@ -14,10 +14,11 @@ typedef enum ncclx_kernel {
 extern const bool ncclx_has_kernels;
 extern const char ncclx_image[];
 
-/* A step for before the first that involves a peer, so that a call without kernels is refused. */
+/* Call it before the first step that involves a peer, so that a call without kernels is refused
+ * with no harm to the communicator. */
 bool ncclx_need_kernels(ncclx_call *call);
 
-/* A step. No items make no launch. */
+/* A step of the call. With no items, it launches nothing. */
 bool ncclx_launch(ncclx_call *call, ncclx_kernel kernel, const void *arguments, size_t items);
 bool ncclx_launch_value(ncclx_call *call, void *to, const void *value, size_t bytes);
 

@@ -25,7 +25,7 @@ static const symbol cuda_symbols[] = {NCCLX_CUDA_FUNCTIONS(SYMBOL){0}};
 
 typedef struct library {
     const char *title, *setting;
-    const char *landmark; /* a process that has this function has the library */
+    const char *landmark; /* a function that shows that the library is loaded */
     const char *files[4];
 } library;
 
@@ -40,8 +40,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ncclx_table table;
 static atomic_bool has_nccl, has_cuda;
 
-/* A communicator belongs to the NCCL that made it, so the process's own comes before the system's.
- */
+/* A communicator works only with the NCCL that made it, so a library that the process has loaded
+ * already is preferred to the system's. */
 static ncclResult_t open_library(const library *wanted, void **handle) {
     const char *named = secure_getenv(wanted->setting);
     if (named && *named) {

@@ -1,4 +1,4 @@
-/* What the loaded libraries offer beside the table. */
+/* What the loaded libraries provide besides the table. */
 #ifndef NCCLX_LIBRARY_H
 #define NCCLX_LIBRARY_H
 

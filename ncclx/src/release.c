@@ -38,7 +38,7 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
     pthread_mutex_lock(&state->call_lock);
     for (ncclx_registration *entry = state->registrations; entry; entry = entry->next)
         keep_first(&first, ncclx_deregister(who, entry));
-    if (destroy) /* before cudaFree, which would wait for a kernel that only this ends */
+    if (destroy) /* before cudaFree, which would wait for a stuck kernel */
         keep_first(&first, end_in_nccl(who, api, state->comm, ncclx_has_failed(state)));
     ncclx_scratch_free(state);
     if (!ncclx_has_failed(state))

@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-/* Calls outside graphs share the newest such block, and an event orders their streams. A graph may
- * run at any time, so it has blocks of its own; they serve another once it is destroyed. */
+/* Calls outside graphs share the newest block, and an event orders their streams. A graph may run
+ * at any time, so it has blocks of its own, which another graph can reuse once it is destroyed. */
 typedef struct ncclx_block {
     struct ncclx_block *next;
     void *memory;
@@ -66,7 +66,8 @@ static ncclx_block *shared_block(ncclx_call *call, size_t bytes) {
             NCCLX_CUDA(call, cudaStreamWaitEvent, call->stream, block->idle, 0);
         return block;
     }
-    /* By doubling, the blocks left behind add up to less than the new one. */
+    /* Blocks double in size, so the old ones, which are not freed, add up to less than the new
+     * one. */
     return add_block(call, block && bytes < 2 * block->bytes ? 2 * block->bytes : bytes);
 }
 

@@ -1,5 +1,5 @@
-/* Device memory for the insides of calls. None is freed before the communicator is released:
- * cudaFree waits for the whole device, and so perhaps for a peer. */
+/* Device scratch memory for calls. None is freed before the communicator is released: cudaFree
+ * waits for the whole device, and so perhaps for a peer. */
 #ifndef NCCLX_SCRATCH_H
 #define NCCLX_SCRATCH_H
 

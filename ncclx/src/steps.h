@@ -6,7 +6,7 @@
 
 #include <ncclx/call.h>
 
-/* ncclx_begin for the calls of a request or a window, with the former's hints. */
+/* ncclx_begin for the calls of a request or a window. `hints` are the request's, or NULL. */
 bool ncclx_begin_on(ncclx_call *call, const char *name, ncclx_comm *state, cudaStream_t stream,
                     const ncclxHints *hints);
 

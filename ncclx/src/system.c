@@ -24,7 +24,7 @@ void ncclx_pause(double start) {
         sched_yield();
         return;
     }
-    /* In proportion, so that sleeping adds little to any wait. */
+    /* The sleep is a fraction of the wait so far, so that it adds little delay. */
     struct timespec nap = timespec_of(waited / 32 < MAX_SLEEP ? waited / 32 : MAX_SLEEP);
     nanosleep(&nap, NULL);
 }

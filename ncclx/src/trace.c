@@ -11,8 +11,8 @@ static bool seconds_between(const ncclx_table *api, cudaEvent_t from, cudaEvent_
     return error == cudaSuccess;
 }
 
-/* Events tell only differences. A call starts no sooner than it was made, which is exact on an idle
- * stream; on a busy one, it is placed from the end of the call before. */
+/* Events give only time differences. A call starts no sooner than it was made, which is exact on an
+ * idle stream; on a busy one, its start is measured from the end of the previous call. */
 static void place_in_time(ncclx_record *record, const ncclx_record *before, const ncclx_table *api,
                           double now) {
     double length, gap;
@@ -43,7 +43,7 @@ static void end_calls(ncclx_trace *trace, const ncclx_table *api, uint64_t count
     }
 }
 
-/* One query settles all the calls before it on a stream, so this bisects. */
+/* A completed event shows that all earlier calls on its stream have ended, so this bisects. */
 cudaError_t ncclx_trace_update(ncclx_trace *trace, const ncclx_table *api) {
     uint64_t step = trace->made - trace->ended;
     while (step > 0) {

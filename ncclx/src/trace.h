@@ -28,7 +28,7 @@ typedef struct ncclx_record {
     double timeout;
     double enqueued, started, ended; /* `started` only if timed */
     char label[NCCLX_MAX_HINT];
-    /* Made on first need, and kept for the calls that take this place later. */
+    /* Made on first use, and kept for the calls that reuse this record. */
     cudaEvent_t untimed_end, start, timed_end;
 } ncclx_record;
 
@@ -47,7 +47,7 @@ static inline cudaEvent_t ncclx_end_event(const ncclx_record *record) {
     return record->timed ? record->timed_end : record->untimed_end;
 }
 
-/* The last call that ended keeps its place, since the next one is timed from it. */
+/* The record of the last call that ended is kept, since the next call is timed from it. */
 static inline bool ncclx_trace_is_full(const ncclx_trace *trace) {
     return trace->made - trace->ended >= NCCLX_RECORDS - 1;
 }

@@ -9,9 +9,7 @@
 
 #define WHO "the watchdog"
 #define TICK 0.02
-#define CALL_EXIT_TIMEOUT                                                                          \
-    0.25 /* a thread that stays in a call this long after an abort is stuck                        \
-          */
+#define CALL_EXIT_TIMEOUT 0.25 /* a thread still in a call this long after an abort is stuck */
 #define ABORT_TIMEOUT 10.0
 #define REVOKE_TRIES 3
 
@@ -23,7 +21,7 @@ static void stop_nccl(ncclx_comm *state) {
     while (!(has_call_lock = pthread_mutex_trylock(&state->call_lock) == 0) &&
            ncclx_now() - start < CALL_EXIT_TIMEOUT)
         ncclx_pause(start);
-    if (has_call_lock) /* no call gets past its start any more */
+    if (has_call_lock) /* later calls now fail at their start */
         pthread_mutex_unlock(&state->call_lock);
     for (int tries = 0; tries < REVOKE_TRIES; tries++) {
         ncclResult_t result = state->api->ncclCommRevoke(state->comm, NCCL_REVOKE_DEFAULT);
@@ -138,7 +136,7 @@ void ncclx_watchdog_finish(ncclx_comm *state) {
         stop_nccl(state);
 }
 
-/* Whether there is no more to wait for, which a CUDA error also means. */
+/* Whether the wait is over, because the goal is reached or CUDA has failed. */
 static bool is_over(const char *who, ncclx_comm *state, ncclx_goal goal) {
     if (!goal.stream)
         return ncclx_poll_calls(who, state) <= goal.pending || ncclx_has_failed(state);

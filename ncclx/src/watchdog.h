@@ -22,16 +22,17 @@ void ncclx_poll_nccl(const char *who, ncclx_comm *state, bool has_call_lock);
  * number of those still pending. The thread must be in relaxed capture mode (ncclx_relax). */
 uint64_t ncclx_poll_calls(const char *who, ncclx_comm *state);
 
-/* What a thread can wait for: a stream, or else that at most `pending` calls are. */
+/* What a thread waits for: `stream` to finish, or if that is NULL, that at most `pending` calls are
+ * pending. */
 typedef struct ncclx_goal {
     const cudaStream_t *stream;
     uint64_t pending;
-    double timeout; /* without any call ending */
+    double timeout; /* seconds in which no call ends */
     bool has_call_lock;
 } ncclx_goal;
 
-/* Fails with the communicator's error, which a timeout becomes. Without `call_lock`, it still gives
- * an abort some seconds to free a stream. */
+/* Fails with the communicator's error; a timeout breaks the communicator. Without `call_lock`, it
+ * then waits some seconds more for the abort to free the stream. */
 ncclResult_t ncclx_await(const char *who, ncclx_comm *state, ncclx_goal goal);
 
 /* Awaits a stream without `call_lock`, for the hints' timeout. */

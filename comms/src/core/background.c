@@ -12,7 +12,7 @@ typedef struct findings {
 
 /* Returns whether the communicator should stay registered. */
 static bool visit(mc_comm *comm, bool about_to_sleep, findings *found) {
-    /* Whoever holds the lock is making progress, or will ask for it on leaving. */
+    /* The lock's holder is making progress itself, or will notify this thread when it is done. */
     if (atomic_load_explicit(&comm->contenders, memory_order_relaxed) ||
         pthread_mutex_trylock(&comm->lock) != 0) {
         found->is_active = true;

@@ -10,11 +10,11 @@
 
 typedef struct mc_background {
     _Atomic uint32_t *futex; /* shared with peers */
-    pthread_mutex_t lock;    /* guards `newcomers`, and the start */
+    pthread_mutex_t lock;    /* guards `added`, and starting the thread */
     rt_list added;
     pthread_t thread;
     atomic_bool started, stopping;
-    atomic_bool is_asleep; /* for longer than MC_NAP_NS */
+    atomic_bool is_asleep; /* it is sleeping for longer than MC_NAP_NS */
 } mc_background;
 
 static inline void mc_futex_signal(_Atomic uint32_t *futex) {

@@ -20,8 +20,8 @@ typedef struct mc_queue {
 
 /* How long calls have stalled, and for whom. */
 typedef struct mc_waits {
-    int64_t since;  /* when they were last seen stalled, with no progress after; otherwise 0 */
-    bool is_listed; /* whether that has lasted long enough to count */
+    int64_t since;  /* when the stall was last accounted for; 0 if calls are not stalled */
+    bool is_listed; /* `awaited` is filled in, which happens once a stall has lasted */
     int64_t total;
     int64_t *for_rank;
     bool *awaited; /* for each rank */
@@ -38,7 +38,7 @@ typedef struct mc_network {
 struct mc_comm {
     /* Guards all that changes, in every part. Never held during a sleep or a callback. */
     pthread_mutex_t lock;
-    atomic_uint contenders; /* threads that want the lock, to which waiters give way */
+    atomic_uint contenders; /* threads blocked on the lock; waiters yield to them */
     int rank, size;
     unsigned fork_generation;
     bool closing, closed;
@@ -57,7 +57,7 @@ struct mc_comm {
     rt_list callbacks;   /* requests whose callback is due */
     size_t asynchronous; /* calls that have not completed */
     unsigned waiters;    /* threads that are driving its progress */
-    unsigned users;      /* those, and threads in its callbacks: destroy waits for them */
+    unsigned users;      /* waiters, and threads in its callbacks: destroy waits for them */
     double timeout;
     int64_t next_tick;
     mc_recorder recorder;
@@ -86,7 +86,7 @@ struct mc_comm {
 
     pthread_mutex_t fault_lock;
     const struct mc_fault_listener *fault_listener;
-    mc_error error; /* the host's, copied once a request needs it */
+    mc_error error; /* a copy of the host's error, made when a request first needs it */
 };
 
 /* `comm` is zeroed, and the start of a heap block that the last mc_comm_release frees. */

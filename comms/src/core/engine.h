@@ -39,12 +39,12 @@ void mc_engine_tick(mc_comm *comm, int64_t now);
 /* Drives progress until the request completes, or until `until`. */
 void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until);
 
-/* ---- waits.c ---- */
+/* ---- waits.c: statistics of waiting ---- */
 
-/* Nothing moves, and this thread is about to yield its core or sleep. */
+/* Records whom the calls wait for. Call it when nothing moves, before yielding or sleeping. */
 void mc_waits_look(mc_comm *comm, int64_t now, bool will_sleep);
 
-/* Brings the times up to the present. */
+/* Adds the current stall's time so far to the totals. */
 void mc_waits_settle(mc_comm *comm);
 
 #endif

@@ -9,7 +9,8 @@ const mc_error *mc_fault_error(const mc_comm *comm) {
 
 void mc_break(mc_comm *comm, const mc_error *error) {
     mc_shared *shared = comm->shared;
-    /* The text goes into this rank's own place first, so that dying here blocks nobody. */
+    /* The error is written to this rank's own slot before the fault word names that slot, so a rank
+     * that dies in between blocks nobody. */
     pthread_mutex_lock(&comm->fault_lock);
     bool first = !mc_is_broken(comm);
     if (first) {

@@ -1,5 +1,5 @@
-/* The fault state. A communicator breaks once, on all ranks of a host together, and the first error
- * stands. The network path passes it on to other hosts. None of this needs the lock. */
+/* The fault state. A communicator breaks once, on all ranks of a host together, and only the first
+ * error is kept. The network path passes it on to other hosts. None of this needs the lock. */
 #ifndef MC_CORE_FAULT_H
 #define MC_CORE_FAULT_H
 
@@ -14,8 +14,9 @@ static inline bool mc_comm_is_broken(const void *comm) {
     return mc_is_broken(comm);
 }
 
-/* After reading a peer's own buffer: whether the peer may have given it up meanwhile. A rank breaks
- * the communicator before it returns an error, so a read that saw later bytes sees the fault. */
+/* After reading a peer's buffer in place: whether the peer may have reused it meanwhile. A rank
+ * breaks the communicator before it returns an error, so a reader that saw reused bytes also sees
+ * the fault. */
 static inline bool mc_reads_are_invalid(const mc_comm *comm) {
     atomic_thread_fence(memory_order_acquire);
     return mc_is_broken(comm);
@@ -35,7 +36,7 @@ void mc_break_here(mc_comm *comm, mc_status status, const char *where);
 
 void mc_break_out_of_memory(mc_comm *comm);
 
-/* Because rank `source` sends another count than this rank expects. */
+/* Breaks it because rank `source` sends a different count than this rank expects. */
 void mc_break_counts(mc_comm *comm, const mc_stamp *call, int source, size_t sent_bytes,
                      size_t expected_bytes);
 
@@ -50,14 +51,14 @@ void mc_comm_abort_with(mc_comm *comm, const char *how, const char *reason);
 
 /* ---- Telling the program. The lock must not be held, unless a name says so. ---- */
 
-/* Who hears of a fault before the program does: dumps and hooks. */
+/* What is notified of a fault before the program gets the error: dumps and hooks. */
 typedef struct mc_fault_listener {
     bool (*is_listening)(const mc_comm *comm);
     void (*notify)(mc_comm *comm); /* without the lock, and possibly many times */
 } mc_fault_listener;
 
-/* The error is about to reach the program, so the listener is told, which may change this thread's
- * last error. The second form releases the lock meanwhile. */
+/* Notifies the listener, just before the error is returned to the program. That may change this
+ * thread's last error. The second form is called with the lock, and releases it meanwhile. */
 void mc_notice_fault(mc_comm *comm);
 void mc_notice_fault_locked(mc_comm *comm);
 
@@ -65,11 +66,12 @@ void mc_notice_fault_locked(mc_comm *comm);
 mc_status mc_comm_raise(mc_comm *comm) __attribute__((cold));
 
 /* This rank cannot make a collective that its peers will make, for the reason in this thread's last
- * error. That breaks the communicator, or the peers would take its next call for this one. */
+ * error. It breaks the communicator: otherwise the peers would match their call with this rank's
+ * next one. */
 mc_status mc_comm_drop_out(mc_comm *comm, mc_status status, const char *function);
 
-/* The same for a failure that would leave it intact, but that peers cannot go on after. The error
- * stays as it is, with its culprits; one with none blames this rank. */
+/* The same for an error that would normally leave the communicator intact, but after which peers
+ * cannot continue. The error keeps its text and culprits; if it has none, this rank is blamed. */
 mc_status mc_comm_give_up(mc_comm *comm, mc_status status, const char *function);
 
 #endif

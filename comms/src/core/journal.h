@@ -11,8 +11,8 @@
 #define MC_SHOWN_PEERS 8
 #define MC_ALL_PEERS UINT16_MAX
 
-/* Calls are numbered from just short of 2^32, so that every job soon crosses the point where the
- * 32-bit copies of the number wrap, rather than a rare one after days. */
+/* Calls are numbered from just below 2^32, so that the 32-bit copies of the number wrap early in
+ * every job. A bug there then shows in tests, and not after days. */
 #define MC_FIRST_CALL ((UINT64_C(1) << 32) - (uint64_t)4 * MC_HISTORY)
 
 typedef struct mc_journal_entry {
@@ -32,7 +32,8 @@ typedef struct mc_journal {
     _Atomic uint64_t completed; /* and to complete */
     _Atomic int64_t waiting_at; /* when it was last seen waiting for others, by rt_monotonic */
     _Atomic int64_t busy_at;    /* in a report: the same for its process, on any communicator */
-    /* 1 + each rank that its messages and transfers were then waiting for, or MC_ALL_PEERS, or 0 */
+    /* The ranks that its messages and transfers were then waiting for, each as rank + 1. An entry
+     * may also be MC_ALL_PEERS, or 0 if unused. */
     _Atomic uint16_t awaited[MC_SHOWN_PEERS];
     mc_journal_entry history[MC_HISTORY];
 } mc_journal;
@@ -68,7 +69,7 @@ static inline void mc_journal_complete(mc_journal *journal, uint64_t call) {
     atomic_store_explicit(&journal->completed, call + 1, memory_order_release);
 }
 
-/* As users see it: from 1. */
+/* The call's number as users see it, counted from 1. */
 static inline uint64_t mc_call_number(uint64_t call) {
     return call - MC_FIRST_CALL + 1;
 }

@@ -48,7 +48,7 @@ static bool is_same_process(const mc_contact *one, const mc_contact *other) {
     return one->ctrl == other->ctrl && strcmp(one->address, other->address) == 0;
 }
 
-/* Returns the known peer with this contact; otherwise `fresh`, if any, becomes it. */
+/* Returns the known peer with this contact. If there is none, adds `fresh` unless it is NULL. */
 static mc_peer *find_or_add(mc_process *process, const mc_contact *contact, mc_peer *fresh) {
     pthread_mutex_lock(&process->lock);
     mc_peer *found = NULL;
@@ -92,7 +92,7 @@ mc_status mc_peer_acquire(mc_process *process, const mc_contact *contact, int64_
     if (status == RT_OK)
         *peer = find_or_add(process, contact, fresh);
     mc_error cause;
-    /* A process withdraws its control block only as it exits. */
+    /* Access is denied only if the peer has withdrawn its control block, which it does at exit. */
     mc_error_recall(&cause,
                     mc_from_transport(status == RT_ACCESS_DENIED ? RT_PEER_FAILED : status));
     if (*peer != fresh)

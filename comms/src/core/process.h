@@ -54,7 +54,8 @@ typedef struct mc_process {
 mc_status mc_process_open(mc_process *process);
 void mc_process_close(mc_process *process);
 
-/* For a step that needs only this process's threads, which a short timeout must not fail. */
+/* Extends a deadline for a step that involves only this process's threads, so that a short timeout
+ * cannot fail it. */
 int64_t mc_deadline_within_process(int64_t deadline);
 
 /* Connects, unless this process is connected to that one already. */

@@ -25,7 +25,7 @@ static void hand_back(mc_request *request) {
     mc_comm *comm = request->comm;
     bool asynchronous = request->asynchronous;
     atomic_store_explicit(&request->status, request->outcome, memory_order_release);
-    /* Its waiter may be another thread, asleep. */
+    /* The thread that waits for the request may be asleep. */
     if (comm->waiters)
         mc_wake_self(comm);
     if (asynchronous) {
@@ -34,8 +34,8 @@ static void hand_back(mc_request *request) {
     }
 }
 
-/* A short call that has neither read the clock nor given up its core took a microsecond at most.
- * Its caller is waiting, so it goes without a second reading of the ticks. */
+/* A short blocking call that has neither read the clock nor yielded took a microsecond at most. Its
+ * start time also serves as its end time, which saves reading the ticks again. */
 static bool was_brief(const mc_request *request) {
     const mc_entry *entry = &request->entry;
     return !request->asynchronous && !request->deadline && !request->comm->network.transport &&
@@ -64,7 +64,7 @@ bool mc_engine_in_callback(const mc_request *request) {
 }
 
 bool mc_engine_run_callbacks(mc_comm *comm) {
-    /* Only so many, since each may start a call that completes at once. */
+    /* Bounded, since each callback may start a call that completes at once. */
     enum {
         MAX_AT_A_TIME = 16
     };
@@ -150,8 +150,8 @@ bool mc_engine_must_poll(const mc_comm *comm) {
 bool mc_engine_progress(mc_comm *comm, bool drain) {
     if (comm->error.status != MC_OK)
         return fail_all(comm);
-    /* One more round runs after a fault is seen, so that a call which the culprit completed before
-     * it failed still completes here. */
+    /* One more round runs after a fault is seen, so that a call which the failed rank had already
+     * completed also completes here. */
     bool broken = mc_is_broken(comm), moved = false;
     MC_EACH_QUEUE(queue, comm) {
         if ((drain || !rt_list_empty(&queue->requests)) && queue->ops->progress)

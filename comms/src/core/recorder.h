@@ -31,7 +31,8 @@ typedef struct mc_entry {
     bool is_sticky; /* it failed with the communicator */
 } mc_entry;
 
-/* One more than is shown: a short call fills the next one before it is known to end at once. */
+/* One more than a dump shows, since a short call fills in the next entry before it knows whether it
+ * will finish at once. */
 #define MC_RING_ENTRIES (MC_RECORDED_CALLS + 1)
 
 typedef struct mc_recorder {
@@ -42,7 +43,8 @@ typedef struct mc_recorder {
     int64_t opened_at;
 } mc_recorder;
 
-/* Several times as quick as the clock. Its rate is worked out at a dump. */
+/* The processor's tick counter, several times as quick to read as the clock. Ticks are converted to
+ * time only in a dump. */
 static inline uint64_t mc_ticks(void) {
 #if defined(__x86_64__)
     return __builtin_ia32_rdtsc();
@@ -65,7 +67,7 @@ static inline uint64_t mc_used_bytes(const mc_blocks *blocks, int ranks) {
     return blocks->spans ? mc_span_bytes(blocks->spans, ranks) : blocks->extent;
 }
 
-/* The buffers of a split, say, are the library's own. */
+/* Whether the call has buffers of the caller's. Those of a split, for example, are internal. */
 static inline bool mc_kind_has_buffers(unsigned kind) {
     return (kind != MC_BARRIER && kind < MC_SPLIT) ||
            (kind >= MC_KIND_SEND && kind < MC_KIND_SIGNAL);

@@ -46,7 +46,7 @@ static mc_status wait_until(mc_request *request, int64_t until, const char *func
             mc_engine_wait(comm, request, until);
         pthread_mutex_unlock(&comm->lock);
     }
-    /* Read once: a request that fails after this look has not been noticed. */
+    /* Return at once if it is pending: a later failure has not been passed to the listener. */
     if (status_of(request) == MC_PENDING)
         return MC_PENDING;
     if (request->error == &request->comm->error)

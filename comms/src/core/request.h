@@ -53,8 +53,8 @@ typedef struct mc_request_ops {
     bool (*uses)(const mc_request *request, const void *data, size_t bytes);
 } mc_request_ops;
 
-/* Gives an operation its queue. Queues are served in the order of these calls, of which each
- * communicator gets MC_MAX_QUEUES. */
+/* Gives an operation its queue. Queues are served in the order in which they were added. Every
+ * communicator must add exactly MC_MAX_QUEUES. */
 rt_list *mc_comm_add_queue(mc_comm *comm, const mc_request_ops *ops);
 
 #define MC_EACH_QUEUE(queue, comm)                                                                 \
@@ -70,7 +70,7 @@ static inline void mc_request_move(mc_request *request, rt_list *queue) {
     rt_list_append(queue, &request->node);
 }
 
-/* The timeout counts from the first time that this is asked. */
+/* The timeout starts at the first call of this function. */
 static inline bool mc_request_is_overdue(mc_request *request, int64_t now) {
     if (!request->deadline)
         request->deadline = rt_deadline(request->timeout);

@@ -9,7 +9,7 @@ static inline bool mc_is_asynchronous(const mc_call *call) {
     return call->request || call->callback;
 }
 
-/* Room on the heap for a request and what its operation keeps behind it: `bytes` in all. */
+/* Allocates `bytes` for a request and the operation's data that follows it. */
 mc_status mc_request_allocate(mc_comm *comm, const mc_call *call, size_t bytes,
                               mc_request **request);
 
@@ -27,7 +27,7 @@ static inline mc_status mc_engine_enter(mc_comm *comm) {
                       : mc_comm_raise(comm);
 }
 
-/* Once the request is queued, and its entry described. */
+/* Counts the request in the recorder. It must be queued, and its entry filled in. */
 static inline void mc_request_record(mc_request *request, uint64_t start) {
     request->entry.start = start;
     request->entry.asynchronous = request->asynchronous;

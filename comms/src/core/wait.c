@@ -12,12 +12,13 @@ typedef enum wait_mode {
 static wait_mode choose_mode(const mc_comm *comm, int64_t idle) {
     if (idle >= MC_AWAKE_NS)
         return SLEEPING;
-    /* Other hosts may be this machine after all, and polling is a system call anyway. */
+    /* Across hosts, yield at once: the peers may in fact share this machine's cores, and polling
+     * the network is a system call anyway. */
     int64_t spin = comm->network.transport ? 1 : MC_SPIN_NS;
     return comm->oversubscribed || idle >= spin ? YIELDING : SPINNING;
 }
 
-/* An awake waiter drives the network itself, which spares waking the transport's thread. */
+/* A waiter that is awake drives the network itself, which avoids waking the transport's thread. */
 static bool drive_network(const mc_comm *comm, bool *driving) {
     if (!comm->network.transport)
         return false;
@@ -40,7 +41,7 @@ static bool pending(const mc_request *request) {
 void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
     enum {
         ROUNDS_PER_CLOCK_READ = 16,
-        UNCOUNTED_ROUNDS = 3 /* in which most calls end, where ranks take turns on a core */
+        UNCOUNTED_ROUNDS = 3 /* most oversubscribed calls end within these */
     };
     _Atomic uint32_t *futex = mc_own_futex(comm);
     wait_mode how = choose_mode(comm, 0);
@@ -69,7 +70,7 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
             idle_since = 0;
             how = choose_mode(comm, 0);
         }
-        /* Reading the clock takes longer than a round that finds nothing. */
+        /* Reading the clock takes longer than an idle round, so it is not read in each. */
         if (sleeps || round % ROUNDS_PER_CLOCK_READ == 0 || (how == YIELDING && idle_since) ||
             !until) {
             now = rt_now();

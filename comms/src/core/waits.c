@@ -32,7 +32,8 @@ void mc_waits_look(mc_comm *comm, int64_t now, bool will_sleep) {
         return;
     if (!waits->since)
         waits->since = now;
-    /* Listing pulls lines from the peers' caches, which would slow a call that is about to end. */
+    /* Listing the awaited ranks reads the peers' cache lines, which would slow a call that is about
+     * to end. */
     if (!will_sleep && now - waits->since < MC_RELIST_NS)
         return;
     if (waits->is_listed)

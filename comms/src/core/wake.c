@@ -7,7 +7,7 @@ void mc_announce_sleep(const mc_comm *comm, mc_sleeper sleeper) {
 }
 
 void mc_wake_sleepers(const mc_comm *comm, int word, uint64_t bits) {
-    /* Clearing the bits lets one publisher pay for the system call, and not all of them. */
+    /* The bits are cleared first, so that only one of several wakers makes the system call. */
     bits &= atomic_fetch_and(&comm->shared->asleep[word], ~bits);
     for (; bits; bits &= bits - 1) {
         int bit = __builtin_ctzll(bits);

@@ -1,7 +1,8 @@
 /* Sleeping, and waking the sleepers of this host. None of this needs the lock.
  *
  * A sleeper reads its futex, sets its bit, looks for work once more, and then waits on the futex.
- * A publisher stores, fences, and wakes those whose bits it finds. So one always sees the other. */
+ * A publisher stores, fences, and wakes those whose bits it finds. So either the sleeper sees the
+ * store, or the publisher sees the bit. */
 #ifndef MC_CORE_WAKE_H
 #define MC_CORE_WAKE_H
 

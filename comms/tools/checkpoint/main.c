@@ -132,7 +132,7 @@ static bool list(mc_checkpoint *checkpoint, char **arguments) {
     return true;
 }
 
-/* The first error is out already. This tells what else is lost. */
+/* The first error has been printed already. This names the other damaged arrays. */
 static void name_other_damage(mc_checkpoint *checkpoint, const char *first) {
     size_t count = mc_checkpoint_describe(checkpoint)->arrays, damaged = 0;
     for (size_t i = 0; i < count && !stop_signal; i++) {

@@ -55,7 +55,7 @@ static void share_cores(const cpu_place *cpus, int count, int ranks, int cores_e
     }
 }
 
-/* Deals out every core's first thread before any core's second. */
+/* Assigns every core's first thread before any core's second. */
 static void share_threads(const cpu_place *cpus, int count, int ranks, cpu_set_t *shares) {
     int wanted = count / ranks * ranks;
     for (int thread = 0, dealt = 0; dealt < wanted; thread++) {

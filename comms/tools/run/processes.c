@@ -45,7 +45,7 @@ static bool detach_input(void) {
 static void become_rank(char **command, int rank, pid_t parent, const cpu_set_t *cpus,
                         const sigset_t *mask) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent) /* it died before we asked */
+    if (getppid() != parent) /* the parent died before the prctl */
         _exit(STATUS_SYSTEM_ERROR);
     if (!export_number("RANK", rank) || !export_number("LOCAL_RANK", rank))
         return;
@@ -121,7 +121,7 @@ static int kill_children(void) {
 }
 
 void kill_descendants(void) {
-    /* Each generation that dies leaves the next to us. */
+    /* As a subreaper, this process inherits the children of each one that it kills. */
     while (has_child(P_ALL, 0)) {
         int killed = kill_children();
         if (killed == 0)

@@ -133,7 +133,7 @@ static bool reap(job_state *job, pid_t which) {
 }
 
 static void on_child_signal(job_state *job, int children) {
-    /* waitpid(-1) goes by order of birth. The pending SIGCHLD names the first to die. */
+    /* waitpid(-1) reaps in order of creation, but the pending SIGCHLD names the first to die. */
     struct signalfd_siginfo first;
     if (read(children, &first, sizeof first) == sizeof first && first.ssi_pid > 0)
         reap(job, (pid_t)first.ssi_pid);

@@ -1,4 +1,4 @@
-/* A search from a waiting rank, along who waits for whom, for ranks that wait for nobody. */
+/* Follows the waits from one rank, to find the ranks that wait for nobody. */
 #include "verdict.h"
 
 #include <inttypes.h>
@@ -13,7 +13,8 @@ static bool has_timed_out(const communicator *comm) {
 }
 
 static bool is_open(const dump *own, const call *made) {
-    /* A peer's newer dump may know that it has ended since, but not whether a stream has run it. */
+    /* A peer's newer dump may show that a host collective has ended since. It cannot show whether a
+     * stream has run a device one. */
     if (made->is_pending && made->what.collective && !made->what.memory[0])
         return made->what.collective > own->comm->members[own->rank].completed;
     return made->is_pending || made->is_sticky;
@@ -98,10 +99,11 @@ typedef struct step {
     const call *made;
     rank_list awaited;
     const struct step *from;
-    int rank_there; /* what its process is in the communicator of `from` */
+    int rank_there; /* its process's rank in the communicator of `from` */
 } step;
 
-/* In that case another dump of the process is another rank's, and says nothing about this one. */
+/* Whether the process has another rank in this communicator. Its other dumps may then be that
+ * rank's, and say nothing about this one. */
 static bool shares_process(const dump *own) {
     for (const dump *other = own->sibling; other != own; other = other->sibling)
         if (other->comm == own->comm)
@@ -109,7 +111,8 @@ static bool shares_process(const dump *own) {
     return false;
 }
 
-/* What the rank's process was waiting in, at `since` or later. `own` is NULL if nothing. */
+/* The call that the rank's process was waiting in, at `since` or later. The result's `own` is NULL
+ * if there is none. */
 static step find_other_wait(const dump *own, int64_t since) {
     step found = {0};
     const dump *at = own;

@@ -65,7 +65,7 @@ static void add_path(dump_list *all, const char *path) {
         free(entries);
 }
 
-/* `-o *.json` would otherwise cost the first dump. */
+/* With `-o *.json`, the timeline would otherwise overwrite the first dump. */
 static bool looks_like_a_dump(const char *path) {
     struct stat facts;
     char start[64] = "";

@@ -1,5 +1,5 @@
-/* Where every rank needs every other's data, all end together, so the last to come spends the least
- * time in the call. That needs no common clock. */
+/* In a collective where every rank needs every other's data, all ranks end together, so the last to
+ * arrive spends the least time in the call. That needs no common clock. */
 #include "verdict.h"
 
 #include <stdlib.h>
@@ -54,7 +54,7 @@ static void add_call(rank_stats *stats, size_t count) {
     }
 }
 
-/* Without its worst call, so that one hiccup makes no straggler. */
+/* It leaves out the rank's worst call, so that one delay does not make it a straggler. */
 static double steady_lateness(const rank_stats *one) {
     return one->lateness - one->worst;
 }

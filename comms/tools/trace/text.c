@@ -9,7 +9,7 @@
 
 #define STATUS_USAGE 2
 
-/* Chained, so that leak checkers see that it is kept on purpose. */
+/* Allocations are chained, so that leak checkers see that they are kept on purpose. */
 typedef union block {
     union block *earlier;
     max_align_t alignment;

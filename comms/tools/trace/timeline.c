@@ -11,7 +11,7 @@ typedef struct timeline {
     FILE *file;
     const char *separator;
     int64_t origin;
-    int process; /* of the dump in hand */
+    int process; /* of the current dump */
     int tracks;  /* numbered on from the processes, since viewers take both from one range */
 } timeline;
 

@@ -30,7 +30,7 @@ verdict find_difference(const communicator *comm);
 /* The call that the rank is most clearly stuck in, or was when the communicator broke. */
 const call *open_call(const dump *own);
 
-/* Of all the ranks' open calls, the one that the others are likeliest to be behind. */
+/* The dump of the rank whose open call is likeliest to be holding up the others. */
 const dump *first_waiter(const communicator *comm);
 
 /* Follows who waits for whom, through processes and their communicators, to its end. */

@@ -15,7 +15,7 @@ typedef struct shares {
     int first;
 } shares;
 
-/* Given the end of the share before it. */
+/* `packed` is the end of the previous share, and is advanced. */
 static ncclx_span share_of(const shares *split, int rank, size_t *packed) {
     size_t count = split->counts         ? split->counts[rank]
                    : rank < split->first ? 0

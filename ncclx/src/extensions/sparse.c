@@ -15,7 +15,8 @@ static size_t slot_bytes(const ncclx_sparse *sparse, size_t most) {
     return starts_bytes(most) + ncclx_pieces(values) * NCCLX_PIECE;
 }
 
-/* With n ranks, each sends n - 1 slots, or 2 (n - 1) / n times the dense buffer. */
+/* Compares the bytes that each of n ranks sends: n - 1 slots for a gather, or 2 (n - 1) / n times
+ * the dense buffer for an all-reduce. */
 static bool prefers_gathering(const ncclx_call *call, const ncclx_sparse *sparse, size_t most) {
     if (call->options->sparse != NCCLX_SPARSE_AUTO)
         return call->options->sparse == NCCLX_SPARSE_GATHER;
@@ -56,7 +57,8 @@ static void add_gathered(ncclx_call *call, ncclx_sparse sparse, char *slots, siz
     }
     if (most > 0)
         NCCLX_NCCL(call, ncclAllGather, mine, slots, slot, ncclUint8, call->comm, call->stream);
-    /* One launch for each rank: their blocks may meet, and every rank must add in one order. */
+    /* One launch for each rank: blocks of different ranks may overlap, and every rank must add them
+     * in the same order. */
     for (sparse.source = 0; sparse.source < call->size; sparse.source++, slots += slot) {
         sparse.starts = (void *)slots;
         sparse.values = slots + starts_bytes(most);
@@ -70,7 +72,7 @@ static void reduce(ncclx_call *call, ncclx_sparse sparse, ncclDataType_t datatyp
     bool waits = most == 0 && call->options->sparse != NCCLX_SPARSE_DENSE && !call->capturing;
     bool gathers = most > 0 && prefers_gathering(call, &sparse, most);
 
-    /* The slots take the place of the cells, which are done with by then. */
+    /* The slots reuse the memory of the cells, which are no longer needed by then. */
     size_t counts_bytes = ncclx_align(ranks * sizeof(ncclx_sparse_counts));
     size_t slots = gathers ? ncclx_times(call, "the blocks", ranks, slot_bytes(&sparse, most)) : 0;
     ncclx_need_kernels(call);
@@ -87,7 +89,8 @@ static void reduce(ncclx_call *call, ncclx_sparse sparse, ncclDataType_t datatyp
         gathers = prefers_gathering(call, &sparse, most);
         if (gathers) {
             slots = ncclx_times(call, "the blocks", ranks, slot_bytes(&sparse, most));
-            /* If this moves, the counts stay behind, where nothing else will be put. */
+            /* If this gives a new block, the counts stay valid in the old one, which nothing else
+             * uses. */
             if (!(scratch = ncclx_scratch(call, counts_bytes + slots)))
                 return;
         }

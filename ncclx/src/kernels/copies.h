@@ -24,7 +24,7 @@ NCCLX_LOGIC void ncclx_box_copy_item(const ncclx_box_copy *copy, size_t item) {
     }
 }
 
-/* The bytes travel in the launch, so a graph keeps them. An item is a byte. */
+/* The bytes are kernel arguments, so a captured graph keeps them. An item is a byte. */
 typedef struct ncclx_store {
     unsigned char *to;
     unsigned char value[32];

@@ -50,8 +50,8 @@ NCCLX_BIT_CAST(ncclx_bits_of_float, uint32_t, float)
 NCCLX_BIT_CAST(ncclx_double_of, double, uint64_t)
 NCCLX_BIT_CAST(ncclx_bits_of_double, uint64_t, double)
 
-/* A float with fewer exponent bits than float32. Magnitudes past `finite` are `overflow`, if that
- * is infinity, and NaNs. */
+/* A float with fewer exponent bits than float32. A magnitude above `finite` is infinity if it
+ * equals `overflow`, and otherwise a NaN. */
 typedef struct ncclx_format {
     uint32_t sign, mantissa, bias, finite, overflow, nan;
 } ncclx_format;
@@ -111,8 +111,9 @@ NCCLX_LOGIC uint32_t ncclx_narrow(ncclx_type type, float value) {
     return bits & NCCLX_FLOAT_SIGN ? narrow | format.sign : narrow;
 }
 
-/* To bfloat16, rounding away from zero for as many of the 65536 values of `noise` as the dropped
- * bits count: so the mean is exact. Only past the largest bfloat16 is it not, to stay finite. */
+/* Stochastic rounding to bfloat16: the chance of rounding away from zero is the dropped bits over
+ * 65536, so the mean is exact. Values past the largest bfloat16 are truncated instead, to stay
+ * finite. */
 NCCLX_LOGIC uint16_t ncclx_narrow_at_random(float value, uint16_t noise) {
     uint32_t bits = ncclx_bits_of_float(value);
     if ((bits & ~NCCLX_FLOAT_SIGN) >= NCCLX_FLOAT_INFINITY - 0x10000)

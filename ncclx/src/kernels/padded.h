@@ -1,6 +1,6 @@
-/* An all-to-all whose counts only the device knows. Each pair trades a slot of fixed size: a
- * header with the true count, and room for the most rows. Every count is checked once, by a plan,
- * and the copies go by the plan alone. */
+/* An all-to-all whose counts only the device knows. Each pair exchanges a slot of fixed size: a
+ * header with the true count, and room for the maximum number of rows. A planning kernel checks
+ * every count once, and the copying kernels use only its plan. */
 #ifndef NCCLX_KERNELS_PADDED_H
 #define NCCLX_KERNELS_PADDED_H
 
@@ -17,7 +17,7 @@ typedef struct ncclx_span {
     size_t start, rows;
 } ncclx_span;
 
-/* A row that has come back for a token: which entry of the list it answers, and where it lies. */
+/* A row that has come back for a token: its entry in the list of indices, and its offset. */
 typedef struct ncclx_copy {
     size_t entry, offset;
 } ncclx_copy;
@@ -153,7 +153,7 @@ NCCLX_LOGIC void ncclx_unpack_item(const ncclx_padded *all, size_t item) {
                    ncclx_min(NCCLX_PIECE, length - at));
 }
 
-/* Tells each token of its copies. An item is a row of a slot. */
+/* Lists the copies of each token. An item is a row of a slot. */
 NCCLX_LOGIC void ncclx_list_copies_item(const ncclx_padded *all, size_t item) {
     size_t rank = item / all->max_rows, row = item % all->max_rows;
     ncclx_span span = all->received[rank];
@@ -173,7 +173,7 @@ NCCLX_LOGIC void ncclx_list_copies_item(const ncclx_padded *all, size_t item) {
     }
 }
 
-/* The copies were listed in any order, and a sum must have one. An item is a token. */
+/* The copies were listed in any order, but a sum needs a fixed one. An item is a token. */
 NCCLX_LOGIC void ncclx_sort_copies_item(const ncclx_padded *all, size_t item) {
     ncclx_copy *copies = all->copies + item * all->max_copies;
     size_t count = *all->refused ? 0 : all->copy_counts[item];

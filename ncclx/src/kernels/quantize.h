@@ -23,15 +23,15 @@ NCCLX_LOGIC uint64_t ncclx_random(uint64_t seed, uint64_t n) {
     return bits ^ bits >> 31;
 }
 
-/* An item is an element that leaves. Each rank has a sequence of its own, so errors do not add up
- * when ranks hold the same values. */
+/* An item is an element that is sent. Each rank has its own random sequence, so errors do not add
+ * up when ranks hold the same values. */
 NCCLX_LOGIC void ncclx_quantize_item(const ncclx_quantize *all, size_t item) {
     size_t position = item / all->count * all->block + all->first + item % all->count;
     uint64_t noise = ncclx_random(ncclx_random(*all->seed, (uint64_t)all->rank), position);
     all->outgoing[item] = ncclx_narrow_at_random(all->in[position], (uint16_t)(noise >> 48));
 }
 
-/* An item is an element of the result. This rank's own term never left, and is exact. */
+/* An item is an element of the result. This rank's own term was not quantized, and is exact. */
 NCCLX_LOGIC void ncclx_sum_quantized_item(const ncclx_quantize *all, size_t item) {
     float sum = 0;
     for (size_t rank = 0; rank < (size_t)all->ranks; rank++) {

@@ -20,8 +20,8 @@ typedef struct ncclx_sparse {
     ncclx_type type;
     ncclx_alarm alarm;
     ncclx_sparse_counts *counts; /* scratch: one for each rank */
-    /* Scratch: the result is cut into cells as long as a block, and each notes the block that
-     * starts in it. A cell in which none does holds anything. */
+    /* Scratch: the result is cut into cells as long as a block, and each records the block that
+     * starts in it. Other cells hold garbage. */
     uint32_t *cells;
 } ncclx_sparse;
 
@@ -40,7 +40,7 @@ NCCLX_LOGIC void ncclx_mark_blocks_item(const ncclx_sparse *sparse, size_t item)
     }
 }
 
-/* Blocks that overlap start in one cell, or in neighbours. An item is a block. */
+/* Blocks that overlap start in the same cell or in neighbouring ones. An item is a block. */
 NCCLX_LOGIC void ncclx_check_blocks_item(const ncclx_sparse *sparse, size_t item) {
     size_t start = (size_t)sparse->starts[item], cell = start / sparse->length;
     if (!ncclx_block_fits(sparse, start))
@@ -74,7 +74,8 @@ NCCLX_LOGIC void ncclx_check_counts_item(const ncclx_sparse *sparse, size_t item
     counts->is_bad = bad;
 }
 
-/* An item is an element of a block. A rank's blocks are apart, so no two items meet. */
+/* An item is an element of a block. A rank's blocks do not overlap, so no two items write one
+ * element. */
 NCCLX_LOGIC void ncclx_add_blocks_item(const ncclx_sparse *sparse, size_t item) {
     size_t block = item / sparse->length, size = ncclx_size_of(sparse->type);
     if (block >= sparse->counts[sparse->source].blocks)

@@ -4,7 +4,8 @@
 
 #include <rt/base.h>
 
-/* rt_free asks the guard last, with no lock held, and frees the buffer only on RT_OK. */
+/* rt_free calls the guard after its own checks, with no lock held, and frees the buffer only if it
+ * returns RT_OK. */
 typedef rt_status (*rt_free_guard)(const void *buffer, size_t bytes);
 void rt_set_free_guard(rt_free_guard guard);
 

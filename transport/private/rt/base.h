@@ -32,7 +32,8 @@ void rt_log(rt_log_level level, const char *format, ...) RT_PRINTF(2, 3);
 #define RT_NEVER INT64_MAX
 int64_t rt_now(void);
 
-/* The system's monotonic clock, which the processes of a host share; and how far it is ahead. */
+/* rt_monotonic is the system's monotonic clock, which the processes of a host share. rt_paused is
+ * how far that is ahead of rt_now. */
 int64_t rt_monotonic(void);
 int64_t rt_paused(void);
 

@@ -1,4 +1,4 @@
-/* For a caller that keeps one receive from anyone posted, and must never let a sender tie it up. */
+/* For a caller that keeps one any-source receive posted, and cannot let a slow sender block it. */
 #ifndef RT_DISCARD_H
 #define RT_DISCARD_H
 
@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Drops the message that a receive has just reported with RT_TRUNCATED. It returns at once: later
- * receives pass over that message, however long the rest of it takes to come. */
+ * receives skip that message, however long the rest of it takes to arrive. */
 rt_status rt_discard(rt_transport *transport, const rt_arrival *message);
 
 #ifdef __cplusplus

@@ -19,11 +19,11 @@ void rt_drive_end(rt_transport *transport, bool will_sleep);
  * the transport's requests has a deadline, so that an idle transport never wakes. */
 void rt_keep_heartbeat(rt_transport *transport);
 
-/* For an exit handler: whether it can use the transport. See rt_lock_at_exit. */
+/* Whether an exit handler can use the transport. See rt_lock_at_exit. */
 bool rt_is_usable_at_exit(rt_transport *transport);
 
-/* Says that this thread's transfers are parts of a job of so many bytes, until it says 0. Then
- * copies within a host go around the cache if the whole outgrows it. */
+/* Declares that this thread's transfers belong to one operation of `bytes` in all, until it is
+ * called with 0. Copies within a host then bypass the cache if that total would not fit in it. */
 void rt_expect_bulk(uint64_t bytes);
 
 /* As rt_connect. Before a failure is reported, it also says in `*is_gone` whether every address of

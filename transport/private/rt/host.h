@@ -10,8 +10,8 @@
 extern "C" {
 #endif
 
-/* A segment is a zeroed memfd of its own, whose pages appear when first touched. It lives until
- * the last process that maps it lets go, whoever made it. */
+/* A segment is a zeroed memfd of its own, whose pages appear when first touched. It lives until the
+ * last process unmaps it, even if its creator has gone. */
 typedef struct rt_segment rt_segment;
 
 /* Creates a segment and exports it to this process's peers, under a random id. */
@@ -21,10 +21,10 @@ rt_status rt_segment_create(size_t bytes, rt_segment **segment);
  * id. */
 rt_status rt_segment_open(rt_endpoint *owner, uint64_t id, int64_t deadline, rt_segment **segment);
 
-/* Ends the creator's export, which frees a descriptor. Mappings stay. */
+/* Stops exporting the segment, which frees a descriptor. Existing mappings stay valid. */
 void rt_segment_withdraw(rt_segment *segment);
 
-/* Lets go of one create or open. The creator withdraws first. NULL is fine. */
+/* Releases one create or open. In the creator, it also withdraws the segment. NULL is fine. */
 void rt_segment_close(rt_segment *segment);
 
 uint64_t rt_segment_id(const rt_segment *segment);
@@ -39,7 +39,7 @@ bool rt_arena_find(const void *data, size_t bytes, uint64_t *offset);
 
 /* Where the bytes at `offset` of the peer's arena appear in this process. The pointer can be read
  * until the endpoint is released, even once the owner has freed the buffer or died. It takes no
- * lock and makes no system call, except on the first visit to a part of the arena. */
+ * lock and makes no system call, except on the first access to a part of the arena. */
 rt_status rt_arena_reach(rt_endpoint *peer, uint64_t offset, size_t bytes, void **pointer);
 
 /* Copies from any address of the peer with process_vm_readv, making sure that it is still the same

@@ -21,7 +21,7 @@ static inline void rt_list_init(rt_list *list) {
     list->next = list->previous = list;
 }
 
-/* Of a node: whether it is in no list. */
+/* Given a node instead of a list, tells whether the node is in no list. */
 static inline bool rt_list_empty(const rt_list *list) {
     return list->next == list;
 }
@@ -41,7 +41,8 @@ static inline void rt_list_remove(rt_list *node) {
     rt_list_init(node);
 }
 
-/* Of a list that is not empty. Through the head, so that the analyzer sees the list let go. */
+/* The list must not be empty. It unlinks through the head, so that the static analyzer sees that
+ * the list no longer holds the node. */
 static inline rt_list *rt_list_take_first(rt_list *list) {
     rt_list *first = list->next;
     list->next = first->next;

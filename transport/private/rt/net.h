@@ -64,7 +64,7 @@ enum {
 /* Port 0 in `address` is replaced by the kernel's choice. Returns an errno. */
 int rt_net_listen(rt_net_address *address, unsigned flags, int *fd);
 
-/* RT_PENDING when nobody waits. */
+/* RT_PENDING if no connection is waiting. */
 rt_status rt_net_accept(int listener, int *fd, rt_net_address *from);
 
 /* Begins to connect; the socket turns writable, or fails, once that has ended. Returns an errno. */

@@ -25,8 +25,8 @@ rt_status rt_thread_start(const char *name, void *(*run)(void *), void *argument
 void rt_futex_wait(rt_futex *word, uint32_t expected, int64_t deadline);
 void rt_futex_wake_all(rt_futex *word);
 
-/* Gives up after a moment: exit() may be called by a signal's handler, which has interrupted the
- * holder of the lock. */
+/* Tries to lock for a moment, and then gives up: exit() may be called by a signal handler that has
+ * interrupted the holder of the lock. */
 bool rt_lock_at_exit(pthread_mutex_t *lock);
 
 /* Non-blocking Unix sockets in the abstract namespace, which leaves no file behind. `type` is
@@ -34,20 +34,21 @@ bool rt_lock_at_exit(pthread_mutex_t *lock);
  * alive. Only processes of the same user are connected or accepted.
  *
  * Listening fails with RT_INVALID_ARGUMENT if the name is taken, and connecting with RT_PEER_FAILED
- * if nothing listens. Accepting returns RT_PENDING when nobody waits, and connecting when the
- * listener's queue is full. */
+ * if nothing listens. Accepting returns RT_PENDING when no connection is waiting, and connecting
+ * when the listener's queue is full. */
 rt_status rt_local_listen(const char *name, int type, int *fd);
 rt_status rt_local_connect(const char *name, int type, int *fd);
 rt_status rt_local_accept(int listener, int *fd);
 void rt_socket_close(int fd);
 
-/* Whether a socket's call failed for this kernel's lack of memory, and so not for its peer. */
+/* Whether a socket call failed because the local kernel is short of memory, and not because of the
+ * peer. */
 static inline bool rt_socket_lacks_memory(int error) {
     return error == ENOMEM || error == ENOBUFS;
 }
 
-/* Whether a send or receive that failed with `error` has left its socket intact, to be tried again.
- * Giving a connection up for the kernel's lack of memory would have the peer taken for dead. */
+/* Whether a send or receive that failed with `error` can be retried. A shortage of kernel memory
+ * counts, since dropping the connection for it would make a live peer look dead. */
 static inline bool rt_socket_may_retry(int error) {
     return error == EAGAIN || error == EINTR || rt_socket_lacks_memory(error);
 }

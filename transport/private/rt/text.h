@@ -34,7 +34,7 @@ typedef struct rt_shown_character {
     char text[12];
 } rt_shown_character;
 
-/* The character at `*text` as a terminal can safely show it. It moves `*text` on. */
+/* The character at `*text`, escaped if a terminal cannot safely show it. Advances `*text`. */
 static inline rt_shown_character rt_show_character(const char **text) {
     const unsigned char *at = (const unsigned char *)*text;
     size_t length = rt_utf8_length(at);

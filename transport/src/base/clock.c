@@ -1,8 +1,8 @@
-/* The clock of all deadlines, which leaves out the time for which the process was suspended.
- *
- * No signal tells of that: a stop cannot be caught, and a frozen cgroup sends none. So while a
- * heartbeat reads the clock, a long gap between two readings by any threads is taken for a pause.
- * Whichever thread reads first afterwards finds it, so none sees the time jump. */
+/* The clock of all deadlines, which leaves out the time for which the process was suspended. No
+ * signal reports a suspension: a stop cannot be caught, and a frozen cgroup sends none. So a
+ * heartbeat reads the clock regularly, and a long gap between two readings by any threads counts as
+ * a suspension. The first thread to read afterwards subtracts it, so no thread sees the time
+ * jump. */
 #include "base/clock.h"
 
 #include <rt/fork.h>
@@ -61,7 +61,7 @@ int64_t rt_deadline(double seconds) {
 }
 
 void rt_heartbeat_begins(void) {
-    rt_now(); /* the gap before this is no pause */
+    rt_now(); /* so that the gap before this does not count as a suspension */
     heartbeats++;
 }
 

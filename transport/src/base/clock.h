@@ -1,4 +1,4 @@
-/* What keeps rt_now going, and how to sleep by it. */
+/* The heartbeat that rt_now needs, and sleeping until its deadlines. */
 #ifndef RT_BASE_CLOCK_H
 #define RT_BASE_CLOCK_H
 

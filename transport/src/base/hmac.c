@@ -1,4 +1,5 @@
-/* SHA-256 (FIPS 180-4) and HMAC (RFC 2104). Only handshakes are hashed, so speed is no aim. */
+/* SHA-256 (FIPS 180-4) and HMAC (RFC 2104). Only handshakes are hashed, so speed does not
+ * matter. */
 #include <rt/hmac.h>
 
 #include <string.h>

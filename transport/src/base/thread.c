@@ -27,7 +27,8 @@ rt_status rt_thread_start(const char *name, void *(*run)(void *), void *argument
 void rt_futex_wait(rt_futex *word, uint32_t expected, int64_t deadline) {
     struct timespec until = {0};
     if (deadline != RT_NEVER) {
-        /* A sleeper keeps the clock going too, since a callback may hold the service thread up. */
+        /* A sleeper also keeps the heartbeat, since a callback may be blocking the service
+         * thread. */
         int64_t beat = rt_next_heartbeat();
         until = rt_wake_time(beat < deadline ? beat : deadline);
     }

@@ -16,7 +16,7 @@ typedef struct rt_handshake {
     rt_provider provider;
     rt_status status;         /* in an answer */
     rt_identity listener;     /* in a hello */
-    uint64_t sender;          /* its rt_id: a claim, which nothing here checks */
+    uint64_t sender;          /* its rt_id, which is not verified here */
     uint64_t private_data[2]; /* the provider's */
 } rt_handshake;
 

@@ -50,7 +50,7 @@ static void free_client(pending_client *client) {
     free(client);
 }
 
-/* Only once, since an unauthenticated client can cause it. */
+/* Warns only once, since an unauthenticated client can cause it. */
 static void warn_of_shortage(rt_cm_listener *listener) {
     if (!listener->warned)
         rt_log(RT_LOG_WARN, "%s", rt_last_error());

@@ -184,7 +184,7 @@ static rt_status measure_box(const rt_box *box, rt_transfer *transfer) {
     return status;
 }
 
-/* Folds the inner dimensions that are contiguous on both sides into longer runs. */
+/* Merges the inner dimensions that are contiguous on both sides into longer runs. */
 static void lengthen_runs(rt_box *box) {
     for (; box->dimensions > 0; box->dimensions--) {
         size_t d = box->dimensions - 1;

@@ -29,7 +29,7 @@ struct rt_transport {
     } paths[RT_PROVIDER_COUNT];
 
     _Atomic unsigned references; /* the handle's, and one a request */
-    _Atomic unsigned contenders; /* threads blocked on the lock, to which pollers give way */
+    _Atomic unsigned contenders; /* threads blocked on the lock; pollers yield to them */
     _Atomic unsigned sleepers;   /* threads in rt_await that do not drive progress */
     rt_list service_node;
 
@@ -120,7 +120,7 @@ void rt_request_submit(rt_request *request);
 /* Delivers the result that rt_complete recorded. */
 void rt_request_finish(rt_request *request);
 
-/* Fails a request wherever it stands; if it has begun on its endpoint, that must be halted. */
+/* Fails a request in any state. If it has begun on its endpoint, that must be halted. */
 void rt_request_cancel(rt_request *request, rt_status status);
 
 /* Makes sure that rt_requests_expire, which times out what is overdue, runs by `deadline`. */

@@ -50,7 +50,7 @@ void rt_endpoint_break(rt_endpoint *endpoint, rt_status status) {
         if (request->endpoint == endpoint && !rt_is_receive(request))
             rt_complete(request, rt_endpoint_explain(endpoint));
     }
-    /* Receives may still take what the peer left. */
+    /* Receives may still match messages that the peer sent before it left. */
     endpoint->transport->matcher.has_orphans = true;
 }
 

@@ -101,7 +101,7 @@ void rt_match_discard(rt_request *receive) {
     if (envelope && envelope->arrival.bytes == unwanted->bytes)
         deliver(envelope, receive);
     else
-        rt_complete(receive, RT_OK); /* it has gone with its sender */
+        rt_complete(receive, RT_OK); /* the message was lost with its sender */
 }
 
 /* Whether a receive from any source was posted before this one, and so has precedence. */
@@ -133,7 +133,8 @@ static bool flush(rt_transport *transport, uint64_t sender) {
     return more;
 }
 
-/* Fails the receives whose endpoints have broken, once their senders have left nothing more. */
+/* Fails the receives whose endpoints have broken, once nothing more from their senders can
+ * match. */
 static void fail_orphans(rt_transport *transport) {
     rt_matcher *matcher = &transport->matcher;
     bool some_wait = false;

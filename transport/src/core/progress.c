@@ -5,7 +5,7 @@
 
 #include <sched.h>
 
-#define SPIN_NS 2000   /* after this long with nothing moving, the peer may need our core */
+#define SPIN_NS 2000   /* after this long without progress, yield to the peer */
 #define YIELD_NS 50000 /* and after this long, sleeping is cheaper */
 #define ROUNDS_BEFORE_HANDOVER 4
 
@@ -79,7 +79,7 @@ void rt_drive_end(rt_transport *transport, bool will_sleep) {
     atomic_fetch_sub_explicit(&transport->sleepers, will_sleep, memory_order_relaxed);
 }
 
-/* Is entered and left with the lock. */
+/* The lock is held on entry and on return. */
 static void drive(rt_request *request, int64_t until) {
     rt_transport *transport = request->transport;
     transport->pollers++;
@@ -106,7 +106,7 @@ bool rt_transport_has_sleepers(const rt_transport *transport) {
     return atomic_load_explicit(&transport->sleepers, memory_order_relaxed) > 0;
 }
 
-/* Releases the lock first. The count rises under it, so that `arm` sees it. */
+/* Releases the lock. The count of sleepers is raised first, so that `arm` sees it. */
 static void sleep_until(rt_request *request, int64_t until) {
     rt_transport *transport = request->transport;
     bool relies_on_service = !request->completed;

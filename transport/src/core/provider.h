@@ -82,14 +82,15 @@ typedef enum rt_operation {
 struct rt_request {
     rt_operation operation;
     rt_transport *transport;
-    rt_endpoint *endpoint; /* NULL in a receive from anyone */
+    rt_endpoint *endpoint; /* NULL in an any-source receive */
     rt_transfer transfer;  /* TRANSFER and NOTIFY */
     rt_view view;          /* SEND and RECEIVE */
     rt_arrival notice;     /* NOTIFY: what the peer is to be told */
     void *argument;        /* CONTROL */
 
-    /* The provider's, and zero at first. Until it sets `begun`, it must hold the request by `queue`
-     * alone: at the deadline the core then just unlinks it, and the endpoint is unharmed. */
+    /* For the provider's use, and zero at first. Until the provider sets `begun`, it may refer to
+     * the request only through `queue`: at the deadline the core then just unlinks it, and the
+     * endpoint is unharmed. */
     rt_list queue;
     bool begun;
     rt_cursor cursor;
@@ -144,8 +145,8 @@ void rt_match_add(rt_transport *transport, rt_envelope *envelope);
 /* The rest of a partial message has come, so a receive from any source may match it. */
 void rt_match_set_whole(rt_transport *transport, rt_envelope *envelope);
 
-/* Instead of rt_match_add: the posted receive that the envelope matches, as `take` would be given
- * it; or NULL if there is none yet. So a payload at hand needs no buffering. The envelope is not
+/* Use it instead of rt_match_add for a payload that has arrived, to avoid buffering it. Returns the
+ * posted receive that the envelope matches, prepared as for `take`, or NULL. The envelope is not
  * kept. */
 rt_request *rt_match_posted(rt_transport *transport, const rt_envelope *envelope);
 
@@ -157,7 +158,7 @@ static inline void rt_match_remove(rt_envelope *envelope) {
 /* Whether any receive of this kind is posted and unmatched. */
 bool rt_match_has_posted(const rt_transport *transport, rt_kind kind);
 
-/* ---- Errors that every provider words alike ---- */
+/* ---- Errors with the same text in every provider ---- */
 
 rt_status rt_fail_wire_version(unsigned peer_version) __attribute__((cold));
 rt_status rt_fail_secret_refused(void) __attribute__((cold));
@@ -210,7 +211,8 @@ struct rt_provider_ops {
     rt_status (*listen)(rt_transport *transport, char section[RT_SECTION_BYTES], void **listener);
     void (*close)(void *listener);
 
-    /* The process is exiting: blocks until its end can no longer lose a completed message. */
+    /* The process is exiting: blocks until exiting can no longer lose a message whose send has
+     * completed. */
     void (*linger)(void *listener);
 
     /* Sets request->endpoint->state, and starts a handshake that compares RT_WIRE_VERSION and shows

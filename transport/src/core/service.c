@@ -37,7 +37,8 @@ bool rt_is_usable_at_exit(rt_transport *transport) {
     return rt_lock_at_exit(&transport->lock) && pthread_mutex_unlock(&transport->lock) == 0;
 }
 
-/* A completed message must arrive even if the program exits without closing its transport. */
+/* A message whose send has completed must arrive, even if the program exits without closing its
+ * transport. */
 __attribute__((destructor)) static void linger_at_exit(void) {
     if (!rt_lock_at_exit(&lock))
         return;

@@ -54,7 +54,8 @@ static void unshare_private_buffers(void) {
         if (mmap(data, buffer->bytes, PROT_READ | PROT_WRITE,
                  MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, arena.fd,
                  (off_t)buffer->offset) == MAP_FAILED)
-            mprotect(data, buffer->bytes, PROT_READ); /* a crash here spares the parent */
+            /* So the child crashes, and cannot corrupt the parent. */
+            mprotect(data, buffer->bytes, PROT_READ);
     }
     rt_list_init(&private_buffers);
 }
@@ -206,7 +207,8 @@ static rt_status carve(block *buffer) {
     return RT_OK;
 }
 
-/* Shared memory is charged page by page, so asking for too much would wake the OOM killer. */
+/* Shared memory is charged only as its pages are touched, so too large a request would end in the
+ * OOM killer instead of failing. */
 static rt_status check_physical_memory(size_t bytes) {
     struct sysinfo machine;
     uint64_t total = sysinfo(&machine) == 0 ? (uint64_t)machine.totalram * machine.mem_unit

@@ -23,7 +23,7 @@ bool rt_outgrows_cache(uint64_t bytes) {
     static _Atomic uint64_t known_bytes;
     uint64_t cache_bytes = atomic_load_explicit(&known_bytes, memory_order_relaxed);
     if (cache_bytes == 0) {
-        /* A larger figure is a whole socket's, and no one core gets all of that. */
+        /* A larger size is that of a whole socket's cache, and no one core gets all of it. */
         long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
         cache_bytes = reported > 0 && reported < USUAL_CACHE_BYTES ? reported : USUAL_CACHE_BYTES;
         atomic_store_explicit(&known_bytes, cache_bytes, memory_order_relaxed);

@@ -1,4 +1,5 @@
-/* The local address that peers are known to reach. Atomics, since a lock could cross a fork. */
+/* The local address that peers are known to reach. It uses atomics, since a lock could be held
+ * during a fork. */
 #include "net/net.h"
 
 #include <stdatomic.h>

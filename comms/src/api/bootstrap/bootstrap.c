@@ -27,7 +27,7 @@ mc_status mc_bootstrap_round(mc_bootstrap *bootstrap, mc_status own, const void 
     bootstrap->round++;
     if (own == MC_OK)
         return status;
-    /* Whatever else went wrong, this rank's own failure is the one that it can explain. */
+    /* This rank reports its own failure, whatever else went wrong in the round. */
     mc_peer_infos_free(infos);
     return mc_bootstrap_blame(bootstrap, own, bootstrap->rank, "rank %d failed: %.*s",
                               bootstrap->rank, (int)record.bytes, record.body);

@@ -18,7 +18,7 @@ typedef struct mc_bootstrap {
     const mc_store *store;
     const char *name;
     int rank, size;
-    double timeout; /* for messages */
+    double timeout; /* only for error messages */
     int64_t deadline;
     const char *secret; /* MESHCOMMS_JOB_SECRET; NULL or empty for none */
 

@@ -10,7 +10,7 @@ typedef enum stage {
     HAS_EPOCH,
     SPENT, /* this epoch has an outcome already, which does not include us */
     LATE,  /* the outcome is an error, to which rank 0 may yet add us */
-    OPEN   /* there was no outcome when we came, so the next one is for us */
+    OPEN   /* there was no outcome when we joined, so the next one is for us */
 } stage;
 
 typedef struct follower {
@@ -70,8 +70,9 @@ static mc_status find_duplicate(const follower *self) {
     return status == MC_OK && nonce == self->info->nonce ? MC_PENDING : status;
 }
 
-/* Rank 0 may have read a duplicate's peer info already, and the duplicate may never look again. But
- * the epoch may be stale, so this rank posts an error and goes on waiting. */
+/* If this rank is a duplicate, rank 0 may have read the other process's peer info already, and that
+ * process may never check again, so post an error. The epoch may be stale, though, so this rank
+ * goes on waiting. */
 static mc_status post_info(const follower *self) {
     const mc_bootstrap *bootstrap = self->bootstrap;
     mc_status status = bootstrap->round == 0 ? find_duplicate(self) : MC_PENDING;
@@ -176,7 +177,8 @@ static mc_status look_for_epoch(follower *self) {
     return look_for_outcome(self);
 }
 
-/* Of two processes with one rank, the one whose peer info was replaced or refused finds out. */
+/* If two processes have the same rank, the one whose peer info was replaced or refused detects
+ * it. */
 static mc_status look_for_duplicate(follower *self) {
     const mc_bootstrap *bootstrap = self->bootstrap;
     if (self->stage != OPEN || !self->has_posted || self->error_record.status != MC_OK)
@@ -189,7 +191,7 @@ static mc_status look_for_duplicate(follower *self) {
     return raise_error(self);
 }
 
-/* Sets has_result unless it is worth looking again. */
+/* Polls the store once. Sets has_result unless it should be polled again. */
 static void look_around(follower *self, mc_status *status) {
     bool is_first = self->bootstrap->round == 0;
     *status = look_for_outcome(self);
@@ -250,7 +252,8 @@ mc_status mc_bootstrap_follow(mc_bootstrap *bootstrap, const mc_peer_info *info,
     mc_status status;
     if (follow_until(&self, info->status != MC_OK && soon < deadline ? soon : deadline, &status))
         return status;
-    /* Rank 0 answers by naming the absent to all, which spares each rank a search of its own. */
+    /* Report the timeout to rank 0, which then names the absent ranks to all. So no other rank has
+     * to search for them. */
     mc_error_record overdue = {MC_TIMEOUT, (uint32_t)bootstrap->rank, bootstrap->timeout, ""};
     if (self.stage == OPEN && status == MC_PENDING && self.error_record.status == MC_OK &&
         info->status == MC_OK && post_error(bootstrap, &overdue) == MC_OK &&

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A sweep asks for no more missing values than this, and the next goes on from there. */
+/* A sweep stops after this many missing values, and the next one continues from there. */
 #define MISSES_A_SWEEP 16
 
 typedef enum member_state {
@@ -148,7 +148,7 @@ static mc_status read_error_record(leader *self) {
     return MC_OK;
 }
 
-/* Another rank 0 has replaced our epoch record, and only we can know. */
+/* Detects a second rank 0, by its having replaced our epoch record. No other rank can see that. */
 static mc_status look_for_other_leader(leader *self) {
     mc_epoch_record found;
     size_t bytes;
@@ -207,7 +207,8 @@ static mc_status build_outcome(leader *self) {
     return MC_OK;
 }
 
-/* A store that is out of reach may only be slow, and the ranks would wait for it in any case. */
+/* Retries until the deadline: an unreachable store may only be slow, and the other ranks are
+ * waiting for it anyway. */
 static mc_status announce(const mc_bootstrap *bootstrap, mc_strbuf key, const void *value,
                           size_t bytes) {
     for (int64_t since = rt_now();;) {
@@ -230,13 +231,14 @@ static int64_t earlier(int64_t one, int64_t other) {
     return one < other ? one : other;
 }
 
-/* Ranks that come after a failure are added to the outcome, so that they learn of it too. Nothing
- * here changes the round's result: a rank that has died is found out by whoever needs it next. */
+/* Ranks that arrive after a failure are added to the outcome, so that they learn of it too. Nothing
+ * here changes the round's result: a dead rank is detected by the next step that needs it. */
 static void await_acks(leader *self) {
     const mc_bootstrap *bootstrap = self->bootstrap;
     int64_t soon = rt_deadline(mc_bootstrap_grace(bootstrap) / 2);
     int64_t latest = bootstrap->deadline;
-    /* The others go on to wait for this rank, and must not take it for the one that is late. */
+    /* Use only half the remaining time, or the others would time out in their next step, and blame
+     * this rank. */
     if (self->error.status == MC_OK)
         latest -= (latest - rt_now()) / 2;
     latest = latest > soon ? latest : soon;

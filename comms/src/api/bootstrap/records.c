@@ -62,8 +62,8 @@ mc_status mc_record_get(const mc_bootstrap *bootstrap, mc_strbuf key, double sec
     return status == MC_OK ? MC_OK : store_failed(bootstrap, "get", key.text, status);
 }
 
-/* A pause is a share of the time waited so far, which bounds the delay that it adds. Followers'
- * pauses grow with their number, so that the load on the store does not. */
+/* A pause is a fraction of the time waited so far, which bounds the delay that it adds. Followers
+ * pause longer in a larger job, so that the load on the store stays the same. */
 static int64_t end_of_pause(const mc_bootstrap *bootstrap, int64_t since, int64_t deadline) {
     int64_t now = rt_now(), pollers = bootstrap->rank == 0 ? 1 : bootstrap->size;
     int64_t least = (100 + 30 * pollers) * MC_MICROSECOND;
@@ -81,8 +81,8 @@ void mc_bootstrap_pause(const mc_bootstrap *bootstrap, int64_t since, int64_t de
 void mc_record_await(const mc_bootstrap *bootstrap, mc_strbuf key, int64_t since,
                      int64_t deadline) {
     int64_t end = end_of_pause(bootstrap, since, deadline), now = rt_now(), left = end - now;
-    /* A store that waits answers as soon as there is a value, so its followers can ask less often,
-     * and leave it free for rank 0. */
+    /* A store with a blocking get answers as soon as there is a value, so followers can use longer
+     * waits. That leaves the store free for rank 0. */
     if (bootstrap->rank != 0)
         left = left * PAUSES_A_WAIT < deadline - now ? left * PAUSES_A_WAIT : deadline - now;
     char unused;

@@ -18,7 +18,8 @@
 #include "api/bootstrap/seal.h"
 #include "leaves/store/records.h"
 
-/* How long a failure waits to be heard by ranks that have yet to come. */
+/* How long a failed rank waits, so that ranks which have not arrived yet can learn of the
+ * failure. */
 #define MC_FAILURE_TIMEOUT_SECONDS 10.0
 
 /* With a status, the body is the text of an error. Only `bytes` of it are stored. */
@@ -44,11 +45,12 @@ mc_status mc_record_set(const mc_bootstrap *bootstrap, mc_strbuf key, const void
 mc_status mc_record_get(const mc_bootstrap *bootstrap, mc_strbuf key, double seconds, void *value,
                         size_t capacity, size_t *bytes);
 
-/* Waits for the key to have a value, but no longer than suits a wait that began at `since`. */
+/* Waits for the key to have a value, for one pause at most. Pauses grow with the time from
+ * `since`. */
 void mc_record_await(const mc_bootstrap *bootstrap, mc_strbuf key, int64_t since, int64_t deadline);
 void mc_bootstrap_pause(const mc_bootstrap *bootstrap, int64_t since, int64_t deadline);
 
-/* The seconds in which a live rank answers. */
+/* The seconds within which a live rank is expected to answer. */
 double mc_bootstrap_grace(const mc_bootstrap *bootstrap);
 
 /* Raises an error of this bootstrap that blames one rank. */

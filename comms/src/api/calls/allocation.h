@@ -1,5 +1,5 @@
-/* Keeps mc_mem_free from taking a buffer from under a call. The free searches for the buffer's
- * users, so that a call pays nothing. */
+/* Keeps mc_mem_free from freeing a buffer that a pending call uses. The free searches the calls, so
+ * that the calls themselves pay nothing. */
 #ifndef MC_API_CALLS_ALLOCATION_H
 #define MC_API_CALLS_ALLOCATION_H
 
@@ -14,7 +14,7 @@ typedef struct mc_guarded_comm {
 void mc_allocation_add_comm(mc_guarded_comm *guarded, mc_comm *comm);
 void mc_allocation_remove_comm(mc_guarded_comm *guarded);
 
-/* A persistent call does not hold up a free. It learns of it, and then refuses to start. */
+/* A persistent call does not prevent a free. It is marked instead, and then refuses to start. */
 typedef struct mc_recorded_buffers {
     rt_list node;
     const mc_comm *comm;

@@ -13,7 +13,7 @@ void mc_explain_refusal(const mc_checks *checks, const char *format, ...) {
     mc_fail(MC_INVALID_ARGUMENT, "%s on \"%s\": %s", checks->function, checks->comm->name, reason);
 }
 
-/* Returns whether they have passed, and say device memory. */
+/* Returns true if the options are valid and ask for device memory. */
 static inline __attribute__((always_inline)) bool check_options(mc_checks *checks,
                                                                 const mc_call *call) {
     if (call->size != sizeof *call) {

@@ -5,8 +5,8 @@
 #include "core/fault.h"
 #include "leaves/types/types.h"
 
-/* A call whose arguments are being checked. The first refusal stands, and the checks after it do
- * nothing, so a function can run them all and then look once. */
+/* A call whose arguments are being checked. Only the first refusal is kept, and later checks do
+ * nothing, so a function can run them all and test the status once. */
 typedef struct mc_checks {
     mc_status status;
     mc_comm *comm;
@@ -33,7 +33,8 @@ void mc_explain_refusal(const mc_checks *checks, const char *format, ...) RT_PRI
         }                                                                                          \
     } while (0)
 
-/* They differ in what device memory gets: a refusal, a pass, or the status MC_PENDING. */
+/* They differ for device memory: the first refuses it, the second accepts it, and the third sets
+ * the status to MC_PENDING. */
 typedef void (*mc_options_check)(mc_checks *checks, const mc_call *call);
 void mc_check_host_options(mc_checks *checks, const mc_call *call);
 void mc_check_any_options(mc_checks *checks, const mc_call *call);
@@ -66,8 +67,8 @@ static inline bool mc_check_begin_any(mc_checks *checks, mc_comm *comm, const ch
     return mc_check_begin_with(checks, comm, function, call, mc_check_any_options);
 }
 
-/* A device call leaves a fast path as a refused one does, and so costs it nothing. This tells the
- * two apart, and lets the checks of the first go on. */
+/* A device call leaves the fast path through the same branch as a refused call, so it adds no test
+ * there. This tells the two apart, and resumes the checks for a device call. */
 static inline bool mc_was_diverted(mc_checks *checks) {
     if (checks->status != MC_PENDING)
         return false;

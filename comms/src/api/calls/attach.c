@@ -34,7 +34,7 @@ int mc_comm_device(const mc_comm *comm) {
     return comm && comm->device ? mc_device_of(comm) : -1;
 }
 
-/* No rank leaves before the last vote, so any that is gone has failed. */
+/* No rank may leave before the last vote, so any rank that is gone has failed. */
 static bool is_cancelled(void *context) {
     const attachment *job = context;
     mc_comm *comm = job->comm;

@@ -19,7 +19,8 @@ MC_INLINE bool describe(mc_checks *checks, mc_exchange *exchange, mc_kind kind, 
         mc_check_count(checks, "count", count, shape.per_peer || shape.collects ? comm->size : 1);
     size_t block = count << mc_types[type].size_log2;
 
-    /* A buffer that this rank ignores keeps its shape, which describes the other ranks'. */
+    /* A buffer that this rank ignores keeps its shape, since that describes the other ranks'
+     * buffers. */
     bool sends = mc_among(exchange->sources, comm->rank);
     bool receives = mc_among(exchange->readers, comm->rank);
     exchange->in = (mc_blocks){sends ? (char *)in : NULL, shape.per_peer ? all : block,

@@ -39,7 +39,7 @@ MC_INLINE bool mc_describe(mc_checks *checks, mc_exchange *exchange, mc_kind kin
     return mc_passed(checks);
 }
 
-/* What "in place" means for this shape, to end a sentence. */
+/* Says what "in place" means for this shape, for the end of an error message. */
 const char *mc_in_place_rule(mc_shape shape);
 
 /* An all_gather of bytes that is part of another call, such as a split, and is named after it. */

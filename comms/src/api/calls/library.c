@@ -1,4 +1,4 @@
-/* What needs no communicator. */
+/* The calls that need no communicator. */
 #include "leaves/config/config.h"
 
 #include <meshcomms/trace.h>
@@ -32,7 +32,8 @@ static void forward_line(void *context, rt_log_level level, const char *line) {
 
 void mc_set_log_sink(mc_log_sink sink, void *context) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    /* Two, since the earlier one is in use until the transport has taken the new one. */
+    /* Two targets alternate, since the old one is in use until the transport has taken the new
+     * one. */
     static log_target targets[2];
     static int turn;
     pthread_mutex_lock(&lock);

@@ -51,7 +51,7 @@ static void refuse_overlap(mc_checks *checks, size_t first, size_t second) {
     mc_refuse(checks, "the buffers of messages %zu and %zu overlap", first, second);
 }
 
-/* Sorting them would take a tenth of a short exchange's time. */
+/* Compares all pairs, since sorting would take a tenth of a short exchange's time. */
 static void check_few_apart(mc_checks *checks, const mc_message *messages, size_t count) {
     for (size_t second = 1; second < count; second++)
         for (size_t first = 0; first < second; first++) {

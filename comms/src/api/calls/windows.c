@@ -52,7 +52,7 @@ mc_status mc_window_create(mc_comm *comm, void *buffer, size_t bytes, mc_window 
 
 static mc_status agree_to_free(mc_window *window) {
     mc_comm *comm = window->comm;
-    int *numbers = (int *)(void *)window->remotes; /* which are no longer needed */
+    int *numbers = (int *)(void *)window->remotes; /* the remotes are no longer needed */
     mc_status status =
         mc_gather_for(MC_WINDOW_FREE, comm, &window->number, numbers, sizeof *numbers, 0);
     for (int rank = 1; status == MC_OK && rank < comm->size; rank++) {
@@ -82,7 +82,7 @@ mc_status mc_window_free(mc_window *window) {
     rt_list_remove(&window->node);
     pthread_mutex_unlock(&comm->lock);
     status = agree_to_free(window);
-    /* Signals that nobody has waited for would otherwise be kept for ever. */
+    /* Drop the signals that nobody has waited for, or they would be kept for ever. */
     mc_comm_lock(comm);
     mc_engine_progress(comm, true);
     mc_p2p_drop(comm->p2p, mc_signal_tag(window->number));

@@ -89,7 +89,7 @@ mc_status mc_child_join(const mc_comm *parent, mc_comm *child, uint64_t segment_
         rt_segment *segment;
         rt_status opened =
             rt_segment_open(peer_of(parent, maker)->endpoint, segment_id, deadline, &segment);
-        /* A maker that has given up withdraws its segment. */
+        /* The rank that made the segment withdraws it if it fails. */
         if (opened == RT_ACCESS_DENIED)
             opened = RT_PEER_FAILED;
         mc_status status = opened == RT_OK ? map_segment(parent, child, segment)

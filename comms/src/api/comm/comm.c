@@ -1,4 +1,4 @@
-/* The life of a communicator, apart from how its ranks meet. */
+/* Allocating, aborting and destroying a communicator. create.c and join.c connect its ranks. */
 #include "api/comm/comm.h"
 
 #include "api/comm/join.h"

@@ -28,7 +28,8 @@ typedef struct creation {
     mc_peer *leader; /* of this host, if the segment came from there */
 } creation;
 
-/* A forced network path is used even within a host, so then every rank counts as one. */
+/* A forced network provider is used even within a host, so each rank then counts as its own
+ * host. */
 static bool isolates_ranks(int forced_provider) {
     return forced_provider && forced_provider != RT_PROVIDER_SHM;
 }
@@ -106,8 +107,8 @@ static mc_status second_round(creation *job, mc_status status) {
     return status;
 }
 
-/* A peer that had to drop a connection cannot know why this rank left, and would blame it. So each
- * gets a second try, which one that is gone refuses at once. */
+/* A live peer may have had to drop a connection. If this rank gave up then, the peer would not know
+ * why, and would blame it. So each peer gets a second try, which a dead one refuses at once. */
 #define TRIES_A_PEER 2
 
 static mc_status fetch_segment(creation *job) {
@@ -158,7 +159,7 @@ static void suspect_leader(const creation *job, mc_error *error) {
     const mc_comm *comm = job->comm;
     if (!job->leader || !comm->shm->header)
         return;
-    /* It may still be waiting for acks, but not past the deadline. */
+    /* The leader may still be waiting for acks, but not past the deadline. */
     int64_t soonest = rt_deadline(LEADER_TIMEOUT_SECONDS);
     int64_t latest = rt_deadline(MC_ACK_TIMEOUT_SECONDS + LEADER_TIMEOUT_SECONDS);
     int64_t end = job->bootstrap.deadline;
@@ -184,9 +185,9 @@ static bool all_have_segment(const mc_shm *shm, const mc_ranks *culprits) {
     return true;
 }
 
-/* A rank that merely left would be blamed in place of the culprit. So the leader stays until the
- * others can read the error on the segment_id, and a rank without one tells other hosts from its
- * own. */
+/* Passes a failure on, since a rank that just left would be blamed in place of the culprit. The
+ * leader stays until the others can read the error from the segment. A rank that has no segment
+ * makes one of its own, so that it can break the communicator and tell the other hosts. */
 static void pass_on(creation *job, const mc_error *error) {
     mc_comm *comm = job->comm;
     mc_shm *shm = comm->shm;

@@ -31,7 +31,7 @@ static mc_status check_failure(const mc_comm *comm, const char *operation, uint6
                          operation, mc_comm_name(comm));
 }
 
-/* The operations that a signature can name show in mismatches and traces. */
+/* An operation that has an mc_kind of its own appears by name in mismatches and traces. */
 static mc_kind kind_of(const char *operation) {
     mc_kind kind = MC_ATTACH;
     while (kind < MC_AGREE && strcmp(mc_kind_name(kind), operation) != 0)

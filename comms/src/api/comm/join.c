@@ -70,7 +70,7 @@ mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, 
     mc_status status = mc_peer_acquire(comm->process, contact, deadline, &comm->peers[member]);
     if (status == MC_OK)
         return MC_OK;
-    /* That member may have left because of another's failure. */
+    /* That member may have left because another rank failed, so an existing fault goes first. */
     return mc_is_broken(comm) ? mc_raise(mc_fault_error(comm))
                               : mc_join_unreachable(comm, shm->members[member], status);
 }
@@ -97,7 +97,8 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent)
     mc_shm *shm = comm->shm;
     for (;;) {
         uint32_t ticket = atomic_load(&comm->shared->arrivals);
-        /* Read first: a rank that has joined may break either before this one has noticed. */
+        /* Read before the stragglers: a rank that has finished joining may break either
+         * communicator before this rank has seen that all have joined. */
         bool broken = mc_is_broken(comm), orphaned = parent && mc_is_broken(parent);
         mc_ranks behind = stragglers(shm, false);
         if (!mc_ranks_count(&behind))
@@ -106,7 +107,8 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent)
             return mc_raise(mc_fault_error(broken ? comm : parent));
         mc_ranks lost = stragglers(shm, true);
         bool failed = mc_break_if_gone(comm, &lost, creation_str(comm).text);
-        /* Ranks that are held up in the parent are about to name the true culprit there. */
+        /* If the late ranks are waiting in the parent, give them time to name the true culprit
+         * there. */
         bool defers = parent && rt_now() - 3 * MC_QUERY_ALL_NS < deadline &&
                       mc_all_are_waiting(comm, &behind);
         if (!failed && rt_now() >= deadline && !defers) {

@@ -26,13 +26,13 @@ mc_status mc_shm_create(int members, rt_segment **segment);
  * port. From here on, a failure reaches the other ranks. */
 mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *addresses);
 
-/* Step 3, for each member whose entry of comm->peers the caller has not filled. */
+/* Step 3: connects to a member. Call it for each whose entry of comm->peers is still empty. */
 mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, int64_t deadline);
 
 /* Returns `status`, with this thread's last error as the reason why `rank` cannot be reached. */
 mc_status mc_join_unreachable(const mc_comm *comm, int rank, mc_status status);
 
-/* Step 4. */
+/* Step 4: tells the host's other ranks that this one has connected. */
 void mc_join_announce(mc_comm *comm);
 
 /* Step 5: returns once every member has announced. `parent`, if any, ends the wait if it breaks. */

@@ -4,7 +4,7 @@
 
 #include "paths/shm/shm.h"
 
-/* Whether the ranks outnumber their cores, in all or within the cores of one of them. */
+/* Whether the ranks outnumber their cores, overall or among ranks with the same affinity mask. */
 bool mc_is_oversubscribed(const mc_shm *shm);
 
 /* Whether the kernel says that one level-3 cache serves them all. */

@@ -33,8 +33,8 @@ static void find_group(split *job, split_info *infos, int color) {
     qsort_r(job->members, (size_t)job->size, sizeof *job->members, by_key_then_rank, infos);
 }
 
-/* A failure in the child, which numbers the ranks in its own way, breaks the parent too: the
- * other ranks could not know of it otherwise. */
+/* A failure in the child also breaks the parent, since the other ranks could not learn of it
+ * otherwise. Its culprits are translated to the parent's ranks. */
 static mc_status give_up(split *job, mc_status status) {
     mc_comm *parent = job->parent;
     mc_error cause;
@@ -49,7 +49,8 @@ static mc_status give_up(split *job, mc_status status) {
     return mc_comm_drop_out(parent, mc_raise(&cause), "split");
 }
 
-/* Some ranks may have joined the child already, and must find the culprits by their ranks in it. */
+/* Some ranks may have joined the child already, so the error that they read there needs its
+ * culprits as ranks of the child. */
 static mc_status discard_child(const split *job, mc_status status) {
     mc_error error;
     mc_error_recall(&error, status);

@@ -1,5 +1,5 @@
-/* Each rank shows its state in its control block. One word of the segment says which decision
- * stands. */
+/* Each rank publishes its state in its control block. One word of the segment says whose decision
+ * is final. */
 #include "api/shrink/transport.h"
 
 #include <string.h>
@@ -29,7 +29,7 @@ static void tell(mc_comm *comm, int rank, const mc_agreement_state *own, bool as
     mc_wake(comm, rank);
 }
 
-/* A torn copy counts as none, since its writer may have stopped for good. */
+/* A torn copy is dropped and not retried, since its writer may have stopped for good. */
 static bool read_state(mc_shrink_area *area, uint64_t known, mc_agreement_state *state) {
     uint64_t seqlock = atomic_load_explicit(&area->seqlock, memory_order_acquire);
     if (seqlock % 2 || seqlock / 2 <= known)

@@ -1,4 +1,5 @@
-/* Shrinking: runs the agreement over a transport, keeps its clocks, and builds what is proposed. */
+/* Shrinking: runs the agreement over a transport, handles its timeouts, and builds the proposed
+ * communicators. */
 #include "api/calls/arguments.h"
 #include "api/comm/child.h"
 #include "api/shrink/transport.h"
@@ -10,9 +11,9 @@
 #include <string.h>
 
 #define HEARTBEAT_NS (20 * MC_MILLISECOND)
-#define HEARTBEAT_NS_PER_RANK (50 * MC_MICROSECOND) /* the leader answers every rank in each */
+#define HEARTBEAT_NS_PER_RANK (50 * MC_MICROSECOND) /* the leader answers every rank */
 #define MAX_PAUSE_NS (1000 * MC_MILLISECOND)
-#define TIMEOUTS_IN_ALL 4 /* each leader that falls silent may cost one */
+#define TIMEOUTS_IN_ALL 4 /* each silent leader may cost one timeout */
 
 /* A question that a peer has not answered yet. */
 typedef struct question {
@@ -247,7 +248,8 @@ static void publish_final_state(shrink *job) {
     mc_agreement *agreement = &job->agreement;
     if (!mc_agreement_is_final(&agreement->own))
         agreement->own.step = MC_WITHDRAWN;
-    /* Later than any of any rank, since the ranks of a process answer for each other. */
+    /* Higher than any rank's sequence number, since the ranks of a process answer for each
+     * other. */
     agreement->own.sequence = UINT64_MAX / 2;
     job->transport->close(job->parent, &agreement->own);
     if (agreement->voters && mc_agreement_leader(agreement) == agreement->rank)

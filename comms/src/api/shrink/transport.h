@@ -20,7 +20,8 @@ typedef struct mc_agreement_transport {
     mc_agreement_message (*listen)(mc_comm *comm, int rank, uint64_t known,
                                    mc_agreement_state *state);
 
-    /* Leaves a final state for those who ask later. A decision may give way to an earlier one. */
+    /* Leaves a final state for ranks that ask later. If another rank decided first, `last` becomes
+     * that decision. */
     void (*close)(mc_comm *comm, mc_agreement_state *last);
 
     /* Whether the ranks can be partitioned, so that one which seems gone may decide without us. */

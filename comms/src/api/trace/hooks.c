@@ -157,7 +157,8 @@ typedef struct hooked_call {
     hook *hooks[];
 } hooked_call;
 
-/* Holds the hooks that are there now, with room for `buffers` inputs and as many outputs. */
+/* Takes a reference to each current hook, and makes room for `buffers` inputs and as many
+ * outputs. */
 static hooked_call *prepare(mc_comm *comm, const mc_entry *entry, size_t buffers,
                             const mc_call *call) {
     mc_observer *observer = comm->observer;
@@ -273,7 +274,8 @@ static mc_status end(hooked_call *hooked, bool concludes_later, mc_status status
     return status;
 }
 
-/* Each submits a copy of the options, since the callback may free `hooked` before that returns. */
+/* Each of these submits a copy of the options, since the callback may free `hooked` before the
+ * submission returns. */
 
 mc_status mc_hooked_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *call) {
     const mc_signature *signature = &exchange->signature;

@@ -10,7 +10,7 @@ static inline bool mc_has_hooks(const mc_comm *comm) {
     return __builtin_expect(atomic_load_explicit(&comm->has_hooks, memory_order_relaxed), 0);
 }
 
-/* As mc_submit_exchange and its kin. */
+/* As mc_submit_exchange, mc_submit_batch and mc_submit_transfer. */
 mc_status mc_hooked_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *call);
 mc_status mc_hooked_batch(mc_comm *comm, const mc_message *messages, size_t count,
                           const mc_call *call);

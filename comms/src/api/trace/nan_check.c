@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* For a word of elements: all bits but their signs, and what carries a NaN into its sign bit. */
+/* Masks for a word of elements: `magnitudes` clears the signs, and adding `carry` overflows into
+ * the sign bit of just the NaNs. */
 typedef struct nan_test {
     uint64_t magnitudes, carry;
 } nan_test;

@@ -15,7 +15,7 @@ typedef struct mc_observer {
 
     /* Taken before the communicator's lock, so that an older dump never replaces a newer one. */
     pthread_mutex_t dump_lock;
-    atomic_bool owes_dump; /* if it breaks */
+    atomic_bool owes_dump; /* a dump is still to be written if it breaks */
 
     /* Under the watcher's lock. */
     rt_list watched;

@@ -49,7 +49,7 @@ static void open_item(snapshot *shot) {
 
 /* ---- Calls ---- */
 
-/* The ticks' rate is that between the recorder's opening and now, where every tick lies. */
+/* Interpolates between the recorder's opening and now. Every recorded tick lies in that range. */
 static int64_t wall_time(const snapshot *shot, uint64_t tick) {
     const mc_recorder *recorder = &shot->comm->recorder;
     double age = (double)(int64_t)(shot->tick - tick);
@@ -131,8 +131,9 @@ static void put_calls(snapshot *shot) {
 
 /* ---- Peers ---- */
 
-/* Its first recent call that differs from this rank's, or else its last. The newer half of its
- * history is safe to read while it runs, since it cannot get that far ahead of this rank. */
+/* Writes the peer's first recent call that differs from this rank's, or else its last. The newer
+ * half of its history is safe to read while it runs, since it cannot get that far ahead of this
+ * rank. */
 static void put_journal(const snapshot *shot, const mc_journal *journal) {
     const mc_journal *own = mc_journal_of(shot->comm, shot->comm->rank);
     uint64_t completed = atomic_load(&journal->completed), posted = atomic_load(&journal->posted);

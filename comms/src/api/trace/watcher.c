@@ -20,7 +20,7 @@ static void on_signal(int number) {
     errno = saved_errno;
 }
 
-/* The handler stays for good: a signal that comes too late must not end the program. */
+/* The handler is never removed, since a late signal would then end the program. */
 static void catch_signal(int number) {
     struct sigaction action;
     if (sigaction(number, NULL, &action) != 0 || action.sa_handler == on_signal)
@@ -60,7 +60,7 @@ static void look(mc_watcher *watcher, bool was_signalled) {
         mc_comm *comm = comm_at(at);
         if (was_signalled)
             mc_dump_or_warn(comm, "signal");
-        /* What this process was waiting for instead may be the cause. */
+        /* A pending call on another communicator may be the cause of the fault. */
         else if (one_broke && !mc_is_broken(comm) && has_calls(comm))
             mc_dump_or_warn(comm, "other_error");
     }

@@ -1,5 +1,5 @@
-/* The thread that writes the dumps that no call does: on a signal, and of a communicator that
- * breaks while its rank is in no call. It exists only if MESHCOMMS_TRACE_DIR is set. */
+/* The thread that writes dumps outside calls: on a signal, and when a communicator breaks while its
+ * rank is in no call. It exists only if MESHCOMMS_TRACE_DIR is set. */
 #ifndef MC_API_TRACE_WATCHER_H
 #define MC_API_TRACE_WATCHER_H
 

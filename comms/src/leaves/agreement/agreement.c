@@ -141,8 +141,8 @@ static void follow(mc_agreement *agreement, const mc_agreement_state *leader) {
 static bool is_fit_to_lead(const mc_agreement *agreement) {
     int leader = mc_agreement_leader(agreement);
     const mc_voter *voter = &agreement->voters[leader];
-    /* Only until each rank has had one ballot, or ranks that exclude each other would outbid each
-     * other for ever. */
+    /* An excluded leader is skipped only until each rank has had one ballot. Otherwise ranks that
+     * exclude each other would raise the ballot for ever. */
     bool is_skipped = voter->is_excluded && agreement->own.ballot < agreement->size;
     return leader == agreement->rank || !(is_out_of_reach(voter) || is_skipped);
 }

@@ -19,11 +19,11 @@ typedef struct mc_voter {
     mc_agreement_state state; /* its latest, or zeros */
 } mc_voter;
 
-/* The caller fills in the fields before `own`, and its quorum, and keeps is_gone and is_silent up
- * to date. */
+/* The caller fills in the fields before `own`, and own.quorum. It also keeps is_gone and is_silent
+ * up to date. */
 typedef struct mc_agreement {
     int rank, size;
-    bool needs_majority; /* unless something else keeps two decisions from both standing */
+    bool needs_majority; /* false if the transport itself allows only one decision */
     uint64_t next_proposal;
     mc_voter *voters; /* for each rank; this rank's own is unused */
     mc_agreement_state own;

@@ -11,7 +11,7 @@ typedef enum mc_agreement_step {
     MC_PREPARED,
     MC_ACCEPTED, /* every member has prepared */
 
-    /* A rank's last. */
+    /* Final steps. */
     MC_DECIDED,
     MC_STRANDED, /* `ranks` are silent or gone, and too many to go on without */
     MC_WITHDRAWN

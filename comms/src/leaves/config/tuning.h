@@ -22,7 +22,7 @@
 #define MC_RUN_BYTES MC_MIB              /* moved between two returns to the engine */
 #define MC_BOUNCE_ABOVE (4 * MC_KIB)     /* shorter messages go through the link's ring */
 #define MC_REDUCE_TEMP_BYTES (16 * MC_KIB)
-#define MC_CMA_BYTES (4 * MC_MIB) /* for one system call: an abort is seen between two */
+#define MC_CMA_BYTES (4 * MC_MIB) /* per system call; an abort is seen between calls */
 
 /* Whether each rank reduces one slice and shares the result, rather than reducing everything. */
 static inline bool mc_reduces_in_slices(size_t bytes, int size, bool rooted, bool oversubscribed) {
@@ -31,8 +31,9 @@ static inline bool mc_reduces_in_slices(size_t bytes, int size, bool rooted, boo
     return bytes > (oversubscribed || rooted ? 16 : 4) * MC_KIB;
 }
 
-/* Whether a buffer that readers read in place will have left their private caches by the next call,
- * for a cache that its owner shares. A call with a root touches only half as much memory. */
+/* Whether a buffer that is read in place will have moved from the readers' private caches to the
+ * cache that they share with its owner by the next call. A call with a root touches only half as
+ * much memory. */
 static inline bool mc_leaves_reader_caches(bool shares_cache, size_t bytes, bool rooted) {
     return shares_cache && bytes >= MC_NEAR_CACHE_BYTES / (rooted ? 1 : 2);
 }
@@ -51,7 +52,8 @@ static inline bool mc_prefers_cma(rt_switch single_copy, size_t bytes, bool send
     return sender_may_be_away && bytes >= MC_MIB;
 }
 
-/* `cache_bytes` is the last-level cache, if known. Ranks share it, and inputs take their part. */
+/* The output size from which stores bypass the cache. `cache_bytes` is the last-level cache, if
+ * known; ranks share it, and inputs need part of it. */
 static inline size_t mc_streaming_bytes(long cache_bytes) {
     size_t share = cache_bytes > 0 ? (size_t)cache_bytes / 3 : 8 * MC_MIB;
     return share < 12 * MC_MIB ? share : 12 * MC_MIB;
@@ -66,9 +68,7 @@ static inline size_t mc_streaming_bytes(long cache_bytes) {
 #define MC_NAP_NS (500 * MC_MICROSECOND)        /* how soon the background thread notices a call */
 #define MC_STREAM_NAP_NS (100 * MC_MICROSECOND) /* between two polls of a device's stream */
 #define MC_URGENT_BYTES MC_MIB /* a call this long is worth waking that thread for */
-#define MC_MISMATCH_GRACE_NS                                                                       \
-    (400 * MC_MILLISECOND)                 /* for late ranks to show who is the minority           \
-                                            */
+#define MC_MISMATCH_GRACE_NS (400 * MC_MILLISECOND) /* for late ranks to show the minority */
 #define MC_RELIST_NS (50 * MC_MICROSECOND) /* between two looks at who is being waited for */
 #define MC_STALE_HEARTBEAT_NS (250 * MC_MILLISECOND)
 

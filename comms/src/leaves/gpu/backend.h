@@ -9,7 +9,7 @@
 #define MC_ON_HOST (-1)
 #define MC_ON_ANY_DEVICE (-2) /* managed memory, or none at all */
 
-#define MC_STREAM_DRAIN_SECONDS 1 /* for which a failed call waits for its stream */
+#define MC_STREAM_DRAIN_SECONDS 1 /* how long a failed call waits for its stream */
 
 typedef struct mc_gpu_event mc_gpu_event; /* a CUDA event */
 

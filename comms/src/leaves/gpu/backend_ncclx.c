@@ -26,7 +26,7 @@ static const ncclx_table *cuda(void) {
 static mc_status from_cuda(const char *function, cudaError_t error) {
     if (error == cudaSuccess)
         return MC_OK;
-    /* Or the program's next check would take this error for its own. */
+    /* Clear the error, or the program's next cudaGetLastError would return it. */
     cuda()->cudaGetLastError();
     if (error == cudaErrorNotReady)
         return MC_PENDING;

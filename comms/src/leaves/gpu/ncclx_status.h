@@ -6,7 +6,7 @@
 
 #include <ncclx/table.h>
 
-/* Never a status that means "the call did not happen": by now, other steps of it have. */
+/* Never gives a status that means "the call did not happen", since earlier steps of it have. */
 static inline mc_status mc_from_ncclx(ncclResult_t result) {
     if (result == ncclSuccess)
         return MC_OK;

@@ -8,7 +8,7 @@
 
 typedef struct mc_stage {
     void *stream;
-    int device; /* MC_ON_ANY_DEVICE until an array settles it */
+    int device; /* MC_ON_ANY_DEVICE until an array determines it */
     bool is_used;
 } mc_stage;
 
@@ -16,8 +16,8 @@ static inline mc_stage mc_stage_on(void *stream) {
     return (mc_stage){stream, MC_ON_ANY_DEVICE, false};
 }
 
-/* First, for each device array that has passed mc_check_local. Refuses host memory and a second
- * device, and with MC_NOT_SUPPORTED a build or a machine that has none. */
+/* Call this first, for each device array that has passed mc_check_local. It refuses host memory and
+ * a second device. Without device support, it fails with MC_NOT_SUPPORTED. */
 mc_status mc_stage_admit(mc_stage *stage, const mc_local *local);
 
 /* The same for one that may lie in host memory instead. */

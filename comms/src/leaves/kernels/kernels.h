@@ -34,10 +34,11 @@ typedef struct mc_kernels {
     /* NULL where the operator does not apply to the type. A kernel sets the floating-point mode
      * that it needs, and leaves the caller's as it found it. */
     mc_reduce_kernel reduce[MC_TYPE_COUNT][MC_OP_COUNT];
-    /* The ends of a sum that is added up elsewhere; NULL for MC_BOOL. Each reads in[0] and writes
-     * `out`, apart from it. A float's term is its product with factors[0], in the type of the
-     * reduction. An integer's is an int64_t, or for 64 bits two, with its low and its high half.
-     * Sums of terms are divided by `inputs`, up to MC_MAX_RANKS, and rounded as for MC_AVG. */
+    /* The first and last steps of a sum that is added up elsewhere; NULL for MC_BOOL. Each reads
+     * in[0] and writes `out`, which must not overlap it. A float's term is its product with
+     * factors[0], in the type of the reduction. An integer's is an int64_t, or for 64 bits two,
+     * with its low and its high half. Sums of terms are divided by `inputs`, up to MC_MAX_RANKS,
+     * and rounded as for MC_AVG. */
     mc_reduce_kernel to_terms[MC_TYPE_COUNT], from_sums[MC_TYPE_COUNT];
     /* memcpy, writing past the caches. */
     void (*copy_streaming)(void *to, const void *from, size_t bytes);

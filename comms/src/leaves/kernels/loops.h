@@ -19,7 +19,8 @@
 /* Reduces bytes `at` to `end` of each input. */
 typedef void (*reduce_edge)(const mc_reduce_args *args, size_t at, size_t end);
 
-/* The sums that training spends its time in get more code than the rest. */
+/* The floating-point sums that dominate training are unrolled and specialised more than the
+ * rest. */
 INLINE bool is_hot(mc_type type, mc_op op) {
     return (op == MC_SUM || op == MC_AVG) && is_floating(type) && size_of(type) > 1;
 }
@@ -84,7 +85,7 @@ INLINE void reduce_vectors(mc_type type, mc_op op, const mc_reduce_args *args, s
 }
 
 INLINE void prefetch_group(const mc_reduce_args *args, size_t at, size_t bytes) {
-    if (bytes < LINE_BYTES) /* a loop this slow leaves the hardware time enough */
+    if (bytes < LINE_BYTES) /* the hardware prefetcher keeps up with a loop this slow */
         return;
     if (args->copy) {
         UNROLLED for (size_t line = 0; line < bytes; line += LINE_BYTES)
@@ -139,7 +140,7 @@ INLINE void reduce_groups(mc_type type, mc_op op, mc_reduce_args args, size_t at
 
 INLINE void reduce_bulk(mc_type type, mc_op op, reduce_edge edge, const mc_reduce_args *args,
                         size_t bytes) {
-    /* Of two destinations, the copy is the one whose lines other cores hold. */
+    /* With two destinations, align the copy, since other cores hold its cache lines. */
     size_t head = bytes_to_next_line(args->copy && !args->streaming ? args->copy : args->out);
     bool aligns = bytes >= (args->streaming ? STREAM_FROM_BYTES : ALIGN_FROM_BYTES) &&
                   head % size_of(type) == 0;

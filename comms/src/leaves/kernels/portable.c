@@ -33,7 +33,8 @@ INLINE vector round_to_half(vector floats) {
     vector magnitude = floats & 0x7fffffffU;
     vector odd = (magnitude >> DROPPED_BITS) & 1;
     vector normal = (magnitude - REBIAS + 0xfff + odd) >> DROPPED_BITS;
-    /* Next to 0.5, float32's last place is float16's denormal step, so the addition rounds. */
+    /* The last place of a float32 near 0.5 equals float16's denormal step, so this addition does
+     * the rounding. */
     vector denormal = (vector)((vf32)magnitude + 0.5F) & 0xffff;
     vector special = ((vector)((vi32)magnitude > FLOAT_INFINITY) & HALF_NAN) | HALF_INFINITY;
     vector half = choose((vector)((vi32)magnitude < SMALLEST_NORMAL_HALF), denormal, normal);

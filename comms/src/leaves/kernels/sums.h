@@ -1,5 +1,6 @@
-/* The two ends of an average or a scaled sum whose additions happen elsewhere. Unlike the parts of
- * a reduction, its terms lie in the order of the elements, so they may be cut between any two. */
+/* The first and last steps of an average or a scaled sum whose additions happen elsewhere. Unlike
+ * the parts of a reduction, its terms lie in the order of the elements, so they may be cut between
+ * any two. */
 #ifndef MC_LEAVES_KERNELS_SUMS_H
 #define MC_LEAVES_KERNELS_SUMS_H
 

@@ -21,7 +21,7 @@ extern const mc_algorithm mc_packed, mc_swap, mc_pairwise, mc_bruck, mc_binomial
 typedef enum mc_condition {
     MC_ALWAYS,
     MC_TWO_RANKS,       /* and nothing is converted */
-    MC_TWO_CORNERS,     /* two or three hosts */
+    MC_TWO_CORNERS,     /* the hypercube has two corners: two or three hosts */
     MC_FEW_LONE_RANKS,  /* one rank a host, and all peers fit one batch */
     MC_MANY_SMALL_PEERS /* remote peers exceed a batch, and all blocks fit scratch twice */
 } mc_condition;
@@ -34,7 +34,7 @@ struct mc_choice {
     /* Of the whole buffer; for an all-to-all, a gather or a scatter, of one block. */
     size_t most_bytes;
     const mc_algorithm *algorithm;
-    bool all_rails;       /* every local rank carries a slice across, not just one */
+    bool all_rails;       /* every local rank sends a slice to other hosts, not just one */
     size_t segment_bytes; /* where the algorithm cuts messages */
 };
 

@@ -12,7 +12,8 @@
 
 const mc_choice mc_choices[] = {
     {ALL_REDUCES | ROOTED, MC_ALWAYS, 16 * MC_KIB, &mc_tree, false, MC_MIB},
-    /* Between two corners, halving saves no bytes: only half of an all-reduce's reducing. */
+    /* With only two corners, halving saves no bytes on the network: only half of an all-reduce's
+     * arithmetic. */
     {ALL_REDUCES, MC_TWO_CORNERS, 512 * MC_KIB, &mc_tree, true, MC_MIB},
     {ROOTED, MC_TWO_CORNERS, ANY_SIZE, &mc_tree, true, MC_MIB},
     {ALL_REDUCES | ROOTED, MC_ALWAYS, ANY_SIZE, &mc_halving, true, MC_MIB},
@@ -39,7 +40,7 @@ static size_t total_bytes(const mc_blocks *blocks, int ranks) {
     return total;
 }
 
-/* Only what every rank knows may count. */
+/* The size to choose by. It may use only what all ranks know, so that they choose alike. */
 static size_t agreed_bytes(const mc_task *task) {
     unsigned kind = 1U << task->kind;
     if (kind & VARIABLE_PAIRS)

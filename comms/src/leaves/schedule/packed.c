@@ -70,7 +70,7 @@ static size_t rail_start(const segment *s, int rail) {
     return start;
 }
 
-/* The pieces that a rail holds for `host`, which is this rank's or its twin. */
+/* The pieces that a rail holds for `host`, which is this rank's host or its twin. */
 static mc_span host_span(const segment *s, int rail, size_t start_of_rail, int host) {
     size_t start = start_of_rail + corner_bytes(s, rail, 0, s->cube->corner);
     if (host != mc_cube_hosts_at(s->cube, s->cube->corner).first)
@@ -113,7 +113,7 @@ static void copy_all(const segment *s) {
     }
 }
 
-/* Between every member's whole segment and each rail's slice of it. */
+/* Adds the host step between every member's whole segment and each rail's slice of it. */
 static void share_slices(const segment *s) {
     const mc_cube *cube = s->cube;
     if (cube->members == 1)
@@ -136,7 +136,7 @@ static void share_slices(const segment *s) {
         *own = all[cube->rail];
 }
 
-/* Between each member's own piece and the rail that it travels in. Both ends are in scratch. */
+/* Adds the host step between each member's own piece and its rail. Both ends are in scratch. */
 static void share_pieces(const segment *s) {
     const mc_cube *cube = s->cube;
     if (cube->members == cube->rails)
@@ -180,7 +180,8 @@ static void take(const segment *s, int peer, bool reduced, bool peer_first, mc_s
         mc_add_receive(s->round, peer, place, span.bytes);
 }
 
-/* The rail's whole slice goes one way, and the pieces of the host that stands aside the other. */
+/* Between the two hosts of a pair: the rail's whole slice goes one way, and the pieces of the host
+ * that does not represent the pair go the other. */
 static void cross_pair(const segment *s, bool inward) {
     const mc_cube *cube = s->cube;
     if (cube->twin == MC_NOBODY || cube->rail == MC_NOBODY)

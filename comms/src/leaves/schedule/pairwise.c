@@ -1,9 +1,8 @@
 /* Each block goes straight to the rank that wants it: within a host in one host step, and to other
- * hosts a batch of peers at a time.
- *
- * At turn t, rank r meets rank t - r, which meets r. So both ends of a pair are in the same batch,
- * and an all-to-all in place need only set aside the pieces that one round overwrites. Any rank
- * may be in place, so all of them cut its blocks into such pieces. */
+ * hosts a batch of peers at a time. At turn t, rank r is paired with rank t - r, and so that rank
+ * with r. Both ends of a pair are thus in the same batch, and an all-to-all in place need only save
+ * the pieces that one round overwrites. Any rank may be in place, so all ranks cut an all-to-all's
+ * blocks into such pieces. */
 #include "leaves/schedule/algorithm.h"
 #include "leaves/schedule/round.h"
 
@@ -93,7 +92,7 @@ static bool serve_peer(const mc_schedule *schedule, int peer, mc_place *aside, m
     return more;
 }
 
-/* A gather's or a scatter's other ranks have one turn, with the root. */
+/* In a gather or a scatter, ranks other than the root have one turn, with the root. */
 static bool meets_only_root(const mc_task *task) {
     return is_rooted(task) && task->rank != task->root;
 }

@@ -26,7 +26,7 @@ void mc_add_receive(mc_round *round, int peer, mc_place to, size_t bytes);
 void mc_add_reduce(mc_round *round, int peer, bool peer_first, mc_place from, mc_place to,
                    size_t bytes);
 
-/* The message just added is part of a block of `bytes`. */
+/* Declares that the message just added is part of a block of `bytes`. */
 void mc_declare(mc_round *round, size_t bytes);
 
 /* A host step's spans, all empty, for the caller to fill before it adds another step. */

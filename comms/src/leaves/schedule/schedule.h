@@ -58,7 +58,7 @@ typedef enum mc_step_kind {
     MC_STEP_HOST     /* an exchange among this host's members, from `from` to `to` */
 } mc_step_kind;
 
-/* Sources offer blocks to readers, themselves included. Ranks are local, and spans are relative to
+/* Sources send blocks to readers, themselves included. Ranks are local, and spans are relative to
  * the step's places. A rank's block for itself may be in place; a reader's output overlaps its
  * input in no other way, except in a per-peer copy with the same places and spans on both sides. */
 typedef struct mc_host_step {
@@ -101,7 +101,7 @@ typedef struct mc_schedule {
     const mc_choice *choice;
     mc_outline plan;
     size_t scratch_bytes;
-    size_t major, minor; /* where it stands */
+    size_t major, minor; /* its position, as the algorithm defines it */
 } mc_schedule;
 
 /* Chooses the algorithm, by what all ranks agree on. It allocates nothing. */

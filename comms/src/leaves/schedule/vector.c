@@ -14,7 +14,7 @@ typedef struct segment {
     bool halves, exchanges;
     mc_place in, out;
     mc_place work;  /* where the result forms: `out` if possible */
-    mc_place spare; /* an exchange cannot reduce into what it sends, so it alternates */
+    mc_place spare; /* an exchange cannot reduce into its send buffer, so it alternates */
 } segment;
 
 static bool is_rooted(const mc_task *task) {
@@ -52,7 +52,7 @@ static mc_span slice_of(const segment *s, int rail) {
     return rail == MC_NOBODY ? (mc_span){0, 0} : share_of(s, rail, 0, mc_cube_corners(s->cube));
 }
 
-/* What `corner` answers for once `level` has been passed on the way down. */
+/* The span that `corner` is responsible for after `level`, on the way down. */
 static mc_span kept_by(const segment *s, int corner, int level) {
     int bit = mc_cube_bit(s->cube, level);
     return s->halves ? share_of(s, s->cube->rail, corner & -bit, bit) : slice_of(s, s->cube->rail);
@@ -145,7 +145,7 @@ static void collect_rails(const segment *s, int readers) {
         spans.out[carrier(s, rail)] = slice_of(s, rail);
 }
 
-/* A root that is the only rail serves the other hosts before its own. */
+/* If the root is the only rail, it sends to the other hosts before its own. */
 static void host_in(const segment *s) {
     if (s->task->kind != MC_BROADCAST)
         reduce_within_host(s);

@@ -52,7 +52,7 @@ static int by_rank_and_part(const void *a, const void *b, void *shards) {
 }
 
 static void keep_in_order(mc_sharding *sharding, const mc_shard *given) {
-    uint32_t *order = sharding->turns; /* which is filled in later */
+    uint32_t *order = sharding->turns; /* borrowed: `turns` is filled in later */
     for (size_t i = 0; i < sharding->count; i++)
         order[i] = (uint32_t)i;
     qsort_r(order, sharding->count, sizeof *order, by_rank_and_part, (void *)given);
@@ -84,8 +84,8 @@ static uint64_t scrambled(int dimension, size_t edge) {
     return mc_hash_word(mc_hash_word(mc_hash_word(MC_HASH_START, edge), (uint64_t)dimension), edge);
 }
 
-/* A box's volume if each row, column and so on had a width drawn at random. Such volumes add up to
- * a whole's only if the boxes fill it: an overlap cannot make up for a hole of the same size. */
+/* A box's volume if each row, column and so on had a pseudo-random width. Such volumes add up to
+ * the whole's only if the boxes tile it: an overlap cannot cancel out a hole of the same size. */
 static uint64_t scrambled_volume(int dimensions, const size_t *start, const size_t *extent) {
     uint64_t volume = 1;
     for (int d = 0; d < dimensions; d++)

@@ -22,8 +22,8 @@ struct mc_sharding {
 
     mc_shard *shards; /* by rank and part */
     size_t count;
-    /* For each shard, its turn among the replicas that it could read from. Neighbours along any
-     * dimension, and a box's replicas, have consecutive turns. */
+    /* For each shard, a number that picks among the replicas that it could read from, to spread the
+     * load. Neighbours along any dimension, and a box's replicas, have consecutive numbers. */
     uint32_t *turns;
 
     mc_tile *tiles;

@@ -2,7 +2,7 @@
 #include "leaves/sharding/sharding.h"
 #include "leaves/util/grow.h"
 
-/* Shards that overlap out of step with each other can make far more tiles than there are shards. */
+/* Shards that overlap with unaligned edges can make far more tiles than there are shards. */
 #define MAX_TILES ((size_t)MC_MAX_SHARDS)
 #define MAX_HOLDERS (16 * MAX_TILES)
 

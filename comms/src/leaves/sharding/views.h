@@ -17,10 +17,11 @@ mc_status mc_check_local(const mc_sharding *sharding, int rank, mc_type type, co
 /* The addresses from a view's first byte to past its last. False if they overflow. */
 bool mc_view_range(const mc_view *view, uintptr_t *first, uintptr_t *end);
 
-/* Of two that have passed, whether the address range of a view of one overlaps one of the other. */
+/* For two arrays that have passed mc_check_local: whether the address ranges of their views
+ * overlap. */
 bool mc_locals_overlap(const mc_local *one, const mc_local *other);
 
-/* Of two that have passed for one sharding, whether they are the very same elements. */
+/* For two arrays that have passed it with one sharding: whether they are the very same elements. */
 bool mc_locals_are_same(const mc_local *one, const mc_local *other);
 
 static inline bool mc_holds_any(const mc_sharding *sharding, int rank) {

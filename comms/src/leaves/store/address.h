@@ -9,7 +9,8 @@
 /* Ports do not count. */
 bool mc_addresses_have(const rt_net_addresses *addresses, const rt_net_address *address);
 
-/* Looks nothing up: a host's own name may resolve to loopback there, and yet reach it from afar. */
+/* It resolves no name: a host's own name may resolve to loopback on that host, and still reach it
+ * from other hosts. */
 bool mc_names_loopback(const char *host);
 
 /* Returns NULL, or why there is no address. */

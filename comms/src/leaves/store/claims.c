@@ -95,7 +95,8 @@ static mc_status publish_epoch(mc_claims *claims, mc_writer writer, const char *
     bootstrap *last = NULL;
     for (bootstrap *at = claims->newest; at; at = at->older) {
         size_t bytes = strlen(at->scope);
-        /* A scope inside another would take over its keys. A client may repeat itself, though. */
+        /* A scope that is a prefix of another would take over its keys. The same client may publish
+         * the same epoch again, though. */
         if (strncmp(scope, at->scope, bytes) == 0)
             return !scope[bytes] && at->claimants[0] == writer.client ? MC_OK : MC_MISMATCH;
         if (strncmp(scope, at->scope, strlen(scope)) == 0)
@@ -103,8 +104,8 @@ static mc_status publish_epoch(mc_claims *claims, mc_writer writer, const char *
         if (!last && at->name_bytes == name_bytes && strncmp(at->scope, key, name_bytes) == 0)
             last = at;
     }
-    /* Two leaders on one side of the local socket may be a process that died and its replacement.
-     */
+    /* Two leaders are duplicates only if one is local and the other remote. Otherwise they may be a
+     * process that died and its replacement. */
     if (last && !last->has_outcome && last->is_led_locally != writer.is_local) {
         refuse_duplicate(last, 0);
         if (!writer.is_local)

@@ -13,10 +13,10 @@
 #include <stdbool.h>
 
 typedef struct mc_claims {
-    mc_table *table; /* whose budget they share */
+    mc_table *table; /* claims count against its memory budget */
     struct mc_claimed_bootstrap *newest;
     mc_error_record next; /* if it has a status, the next bootstrap fails with it */
-    bool has_met;         /* all the ranks of some bootstrap have come */
+    bool has_met;         /* all the ranks of some bootstrap have joined */
 } mc_claims;
 
 typedef struct mc_writer {

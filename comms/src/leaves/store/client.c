@@ -17,7 +17,7 @@ static double io_timeout_of(const mc_store_client *client) {
     return 1 + 1e-3 * client->launch.processes;
 }
 
-/* A name may appear only once its host is up. */
+/* Retries the lookup, since a name may resolve only once its host is up. */
 static void look_up(mc_store_client *client) {
     if (!client->launch.host[0] || client->addresses.count > 0 || rt_now() < client->next_lookup)
         return;
@@ -126,7 +126,8 @@ mc_status mc_store_call(mc_store_client *client, mc_store_request *request, void
         mc_status status = call_once(client, request, value, deadline, reply);
         if (status == MC_PENDING && retries++ < MC_IDLE_CONNECTIONS + QUICK_RETRIES)
             continue;
-        /* The shortage may be brief, and rank 0 would never learn that it failed us. */
+        /* Retry: the shortage may be brief, and rank 0 would never learn that this request
+         * failed. */
         if (status == MC_OK && reply->outcome == MC_STORE_FULL && retries++ < QUICK_RETRIES)
             continue;
         if (status == MC_OK && reply->outcome == MC_STORE_FULL)

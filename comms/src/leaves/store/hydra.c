@@ -8,7 +8,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The parent may be a wrapper script, but the proxy made the socket in PMI_FD. */
+/* Finds the proxy's pid. The parent may be a wrapper script, but the proxy made the socket in
+ * PMI_FD. */
 static pid_t find_proxy(void) {
     const char *fd = getenv("PMI_FD");
     struct ucred maker = {0};

@@ -34,8 +34,8 @@ typedef enum launcher_kind {
 typedef struct launcher {
     const char *rank, *size; /* without a size, WORLD_SIZE has to give it */
     const char *spread;      /* counts this host's processes, unless `is_scheduler` */
-    const char *job[2];      /* together they tell jobs apart; otherwise MASTER_PORT has to */
-    const char *host_job;    /* and so does this, but it may differ between the hosts of a job */
+    const char *job[2];      /* together they identify the job; otherwise MASTER_PORT must */
+    const char *host_job;    /* also identifies it, but may differ between its hosts */
     const char *secret;      /* random, and the same throughout the job */
     bool is_scheduler;       /* other launchers run inside its jobs, and `spread` counts hosts */
 } launcher;
@@ -137,7 +137,7 @@ static bool has_started_us(launcher_kind kind) {
     switch (kind) {
     case HYDRA:
         return value_of(by->size) && value_of(by->spread);
-    case SLURM: /* a batch script is rank 0, but no job */
+    case SLURM: /* a batch script has rank 0, but is no task of a job step */
         return value_of(by->size) || is_set_but_not_to(by->rank, "0");
     case PALS:
         return value_of(by->rank);
@@ -181,8 +181,9 @@ static mc_status refuse_contradiction(const char *size, int processes, const cha
                    size, processes, sign, value_of(sign));
 }
 
-/* `by` gave a size of 1. That counts inside a scheduler's job, but nothing says which of two other
- * launchers started the other, and variables that a script has set may be left over. */
+/* `by` gave a size of 1: checks that no other launcher contradicts that. A scheduler's larger job
+ * does not, since launchers run inside it. But of two other launchers, nothing says which started
+ * the other, and variables that a script has set may be left over. */
 static mc_status check_alone(const launcher *by, bool is_from_script) {
     for (launcher_kind kind = PLAIN + 1; kind < LAUNCHERS; kind++) {
         const char *sign = sign_of_several(kind);
@@ -244,7 +245,8 @@ static mc_status read_copied(launcher *plain, mc_launch *launch, launcher_kind *
     return read_place(plain, launch);
 }
 
-/* Reads the place, and finds the launcher that knows most about the job; LAUNCHERS if none. */
+/* Reads the rank and the size, and finds the launcher that knows most about the job; LAUNCHERS if
+ * none. */
 static mc_status find_launcher(const rt_settings *settings, mc_launch *launch,
                                launcher_kind *kind) {
     launcher plain;
@@ -342,7 +344,8 @@ static mc_status find_host(launcher_kind kind, spread shown, mc_launch *launch) 
     mc_status status = read_master_address(address, launch);
     if (status != MC_OK || !mc_names_loopback(launch->host))
         return status;
-    /* LOCAL_WORLD_SIZE proves less: several torchruns may share a host. */
+    /* LOCAL_WORLD_SIZE does not prove that there are several hosts: several torchruns may share
+     * one. */
     if (shown == MANY_HOSTS && kind != PLAIN)
         return mc_fail(MC_INVALID_ARGUMENT,
                        "%s shows that the job spans hosts, but MASTER_ADDR is \"%.64s\": set it to "
@@ -430,7 +433,8 @@ mc_status mc_launch_from_env(const rt_settings *settings, mc_launch *launch) {
         status = launch->processes > 1
                      ? locate_store(kind, settings, launch)
                      : mc_from_transport(rt_random(&launch->job, sizeof launch->job));
-    /* With the address, since this host may serve a job of the same name whose rank 0 it is. */
+    /* The socket's name includes the address, since this host may also be rank 0 of another job
+     * with the same name. */
     uint64_t place = mc_hash_text(launch->job, launch->host);
     if (launch->host[0])
         place = mc_hash_text(place, mc_launch_ports(launch).text);

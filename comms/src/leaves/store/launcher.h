@@ -1,4 +1,4 @@
-/* This process's place in its job, and where the job's store is, from the launcher's variables. */
+/* This process's rank in its job, and where the job's store is, from the launcher's variables. */
 #ifndef MC_LEAVES_STORE_LAUNCHER_H
 #define MC_LEAVES_STORE_LAUNCHER_H
 

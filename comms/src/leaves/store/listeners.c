@@ -15,7 +15,8 @@ static void add_all(mc_listening *where, const rt_net_addresses *addresses, mc_l
         add(where, &addresses->at[i], kind);
 }
 
-/* A host's own name may resolve to these there, and to another address everywhere else. */
+/* A host's own name may resolve to such an address on that host, and to another address on all
+ * others. */
 static bool is_of_narrow_scope(const rt_net_address *address) {
     return rt_net_is_loopback(address) ||
            (address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr));
@@ -69,7 +70,7 @@ mc_status mc_listening_plan(const mc_launch *launch, const rt_settings *settings
     if (where->served.count == 0)
         where->served = named;
     add_all(where, &where->served, MC_LISTENER_SERVES);
-    /* Another user's rank on this host comes by loopback. */
+    /* A rank of another user on this host cannot use the Unix socket, and connects by loopback. */
     bool stays_on_host = rt_net_is_loopback(&where->served.at[0]);
     for (size_t i = 0; i < master->count; i++) {
         const rt_net_address *address = &master->at[i];

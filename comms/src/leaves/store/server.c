@@ -60,7 +60,7 @@ static size_t max_conns(int processes) {
     return limit.rlim_cur / 2 + 1;
 }
 
-/* Returns false if somebody has to wait for a descriptor. */
+/* Returns false if a client has to wait because there is no free descriptor. */
 static bool accept_clients(mc_store_server *server, int index) {
     mc_store_conns *conns = &server->conns;
     for (int turn = 0; turn < ACCEPT_BATCH && server->watched[index].revents; turn++) {
@@ -100,8 +100,9 @@ static void close_tcp_listeners(mc_store_server *server) {
     }
 }
 
-/* A rank on another host cannot tell a store that assumes one host from one that has yet to start,
- * and would wait out its timeout. Returns whether the time to tell it is still to come. */
+/* A rank on another host cannot tell a store that assumes one host from one that has not started,
+ * and would wait out its timeout. So if ranks are late, this opens listeners that tell it. Returns
+ * whether that is still to be done. */
 static bool refuse_other_hosts(mc_store_server *server) {
     if (!server->launch.assumes_one_host)
         return false;

@@ -124,7 +124,7 @@ static bool send_reply(mc_store_conns *all, mc_store_conn *conn, mc_store_outcom
     return send_packet(all, conn, &head, sizeof head, value, head.bytes);
 }
 
-/* Process 0 has taken the job for one host's, but a process of another has come. */
+/* Process 0 assumed that the job is on one host, but a process on another host has connected. */
 static void report_other_host(mc_store_conns *all, const mc_store_conn *conn) {
     const mc_store_hello *hello = &conn->hello;
     if (hello->processes != (uint32_t)all->launch->processes ||
@@ -196,7 +196,7 @@ static bool handle_value(mc_store_conns *all, mc_store_conn *conn) {
     }
     mc_value_release(&all->table, entry->value);
     entry->value = value;
-    /* A waiter whose connection has failed is dropped at its own event. */
+    /* A waiter whose connection has failed is closed later, when its own event is handled. */
     while (!rt_list_empty(&entry->waiters))
         send_reply(all, RT_CONTAINER(entry->waiters.next, mc_store_conn, waiter), MC_STORE_OK,
                    value);

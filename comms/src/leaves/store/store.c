@@ -16,7 +16,7 @@ typedef struct builtin_store {
     double timeout;
     mc_store_server *server; /* in process 0 */
     int64_t opened_at;
-    _Atomic int64_t next_probe; /* for another process 0, or RT_NEVER */
+    _Atomic int64_t next_probe; /* when to look for another process 0, or RT_NEVER */
 } builtin_store;
 
 static mc_status make_request(mc_store_op op, const char *key, size_t bytes,
@@ -46,7 +46,7 @@ static mc_status set(void *context, const char *key, const void *value, size_t b
 }
 
 /* If MASTER_ADDR is not this host's, it may lead here through NAT, or to the job's real process 0.
- * So while ranks are absent, this one looks there, less and less often. */
+ * So while ranks are absent, this process connects to it to find out, at growing intervals. */
 static void probe_for_duplicate(builtin_store *store) {
     int64_t now = rt_now(), due = atomic_load(&store->next_probe);
     if (now < due || store->client.fork_generation != rt_fork_generation ||
@@ -81,7 +81,7 @@ static mc_status get(void *context, const char *key, double timeout, void *value
     return MC_OK;
 }
 
-/* Peers reach the store, so they can reach the address from which we do. */
+/* Peers can reach the store, so they can probably reach the local address on our route to it. */
 static void prefer_route_to_store(const mc_store_client *client) {
     rt_net_address local = {.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
     bool is_known = !client->launch.host[0] || mc_route_to(&client->addresses, &local);

@@ -11,7 +11,7 @@ typedef struct mc_table {
     size_t bytes;
 } mc_table;
 
-/* Counted, since it may be replaced while thousands of answers are still sending it. */
+/* Reference-counted, since it may be replaced while thousands of replies are still sending it. */
 typedef struct mc_value {
     unsigned references;
     uint32_t bytes;

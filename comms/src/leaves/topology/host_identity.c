@@ -25,7 +25,7 @@ mc_status mc_host_identity(uint64_t *identity) {
     mc_status status = mc_from_transport(rt_settings_load(&settings));
     if (status != MC_OK)
         return status;
-    /* With no descriptor to spare, this process would pass for a host of its own. */
+    /* Out of descriptors, fail: the fallback would make this process look like a separate host. */
     errno = 0;
     mc_strbuf kernel = kernel_identity();
     if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)

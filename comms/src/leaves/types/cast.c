@@ -22,7 +22,8 @@ static void widen_to_double(const mc_reduce_args *args) {
     }
 }
 
-/* Rounding to odd keeps what a second rounding, to a far narrower type, needs to know. */
+/* Rounding to odd first makes a second rounding, to a far narrower type, give the correctly rounded
+ * result. */
 static inline void narrow_doubles(const mc_reduce_args *args, bool to_odd) {
     for (size_t i = 0; i < args->count; i++) {
         double wide;

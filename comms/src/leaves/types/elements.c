@@ -85,7 +85,8 @@ mc_status mc_choose_cast(mc_element_type from, mc_element_type to, bool may_cast
     return MC_OK;
 }
 
-/* ---- Floats of one byte, to and from a double's bits. Integers heed no rounding mode ---- */
+/* ---- One-byte floats, to and from a double's bits. Integer arithmetic ignores the rounding mode
+ * ---- */
 
 #define DOUBLE_MANTISSA 52
 #define DOUBLE_BIAS 1023

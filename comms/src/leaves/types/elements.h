@@ -7,7 +7,7 @@
 #include "leaves/kernels/kernels.h"
 #include "leaves/util/error.h"
 
-/* A float of one byte. Of its bit patterns, 0 stands for one that it lacks. */
+/* The format of a one-byte float. A bit pattern of 0 means that the format has no such value. */
 typedef struct mc_byte_float {
     uint8_t mantissa_bits, bias;
     uint8_t sign, largest, nan, infinity;
@@ -42,7 +42,8 @@ typedef struct mc_element_type {
 
 mc_strbuf mc_element_str(mc_element_type type);
 
-/* MC_MISMATCH unless a reader can hold `to` for an array that "is VERB as" `from`. */
+/* MC_MISMATCH unless an array of type `from` can be read as `to`. The message says "it is VERB
+ * as". */
 mc_status mc_choose_cast(mc_element_type from, mc_element_type to, bool may_cast, const char *verb,
                          mc_element_cast *cast);
 

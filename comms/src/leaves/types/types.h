@@ -1,4 +1,4 @@
-/* Element sizes, inline for the paths that count nanoseconds. */
+/* Element sizes, inline for the fast paths. */
 #ifndef MC_LEAVES_TYPES_TYPES_H
 #define MC_LEAVES_TYPES_TYPES_H
 

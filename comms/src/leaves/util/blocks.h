@@ -42,8 +42,8 @@ typedef struct mc_span {
 typedef struct mc_blocks {
     char *base;
     size_t extent;        /* bytes from `base` to the end of the last block */
-    size_t stride;        /* of equal blocks, cut off at `extent`; 0: one block stands for all */
-    const mc_span *spans; /* or these */
+    size_t stride;        /* of equal blocks, cut off at `extent`; 0: all share one block */
+    const mc_span *spans; /* if not NULL, each rank's block, in place of `stride` */
 } mc_blocks;
 
 static inline mc_span mc_block(const mc_blocks *blocks, int rank) {

@@ -1,4 +1,4 @@
-/* Finds the ranks that have voted differently from most. */
+/* Finds the ranks whose vote differs from the majority's. */
 #ifndef MC_LEAVES_UTIL_DISSENT_H
 #define MC_LEAVES_UTIL_DISSENT_H
 

@@ -29,8 +29,8 @@ typedef struct mc_strbuf {
 
 mc_strbuf mc_format(const char *format, ...) RT_PRINTF(1, 2);
 
-/* A user's text in quotes, with controls escaped. Of a long one only the end, which is what tells a
- * name or a path from its neighbours. */
+/* A user's text in quotes, with control characters escaped. Of a long text only the end is kept,
+ * since similar names and paths usually differ there. */
 mc_strbuf mc_quote(const char *text);
 
 /* "rank 2", or "ranks 0-1, 5". */
@@ -61,7 +61,7 @@ mc_status mc_fail(mc_status status, const char *format, ...) RT_PRINTF(2, 3) __a
 mc_status mc_blame(mc_status status, mc_ranks culprits, const char *format, ...) RT_PRINTF(3, 4)
     __attribute__((cold));
 
-/* The constant tells the analyzer that the caller fails. */
+/* It returns a constant, so that the static analyzer sees that the caller fails. */
 static inline mc_status mc_out_of_memory(void) {
     mc_fail(MC_OUT_OF_MEMORY, "out of memory");
     return MC_OUT_OF_MEMORY;
@@ -70,10 +70,10 @@ static inline mc_status mc_out_of_memory(void) {
 /* Puts the subject before this thread's last error. MC_OK passes. */
 mc_status mc_about(mc_status status, mc_strbuf subject);
 
-/* The same, without the cost of a str that is not needed. */
+/* The same, but `subject` is evaluated only after a failure. */
 #define MC_ABOUT(status, subject) ((status) == MC_OK ? MC_OK : mc_about(status, subject))
 
-/* A transport call's result as ours; its message is this thread's last error already. */
+/* Converts a transport call's result. Its message is this thread's last error already. */
 mc_status mc_from_transport(rt_status status);
 
 #endif

@@ -1,4 +1,4 @@
-/* Hashes, for things that must differ but that nobody forges. */
+/* Hashes for detecting accidental differences. They are not cryptographic. */
 #ifndef MC_LEAVES_UTIL_HASH_H
 #define MC_LEAVES_UTIL_HASH_H
 
@@ -6,7 +6,7 @@
 
 #define MC_HASH_START UINT64_C(0xcbf29ce484222325)
 
-/* FNV-1a. The terminator is hashed too, so that the joint between two texts counts. */
+/* FNV-1a. The terminator is hashed too, so that "ab", "c" differs from "a", "bc". */
 static inline uint64_t mc_hash_text(uint64_t hash, const char *text) {
     do
         hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);

@@ -65,7 +65,7 @@ mc_status mc_run_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *c
     /* With nothing ahead of it, a short call ends here, without ever becoming a request. */
     if (comm->port || !rt_list_empty(comm->coll->queue) || !mc_exchange_post(shm, exchange))
         return await_exchange(comm, exchange, call, mc_ticks());
-    /* Recorded now, while the slots are on their way between the cores. */
+    /* Recording here overlaps with the wait for the peers' slots. */
     mc_recorder *recorder = &comm->recorder;
     mc_entry *entry = mc_recorder_next(recorder);
     mc_entry_for_exchange(entry, exchange, comm->size);
@@ -123,7 +123,8 @@ static void check(mc_request *request, int64_t now) {
         mc_diagnose_overdue(comm, mc_exchange_of(request), request->timeout);
 }
 
-/* Members that have not begun the call; failing those, members that have not finished it. */
+/* Adds the members that have not begun the call, or if there are none, those that have not finished
+ * it. */
 static void add_members(const mc_shm *shm, const mc_exchange *exchange, mc_ranks *awaited) {
     int root = exchange->sources != MC_EVERYONE ? exchange->sources : exchange->readers;
     if (root != MC_EVERYONE && root != shm->rank && exchange->phase != MC_PHASE_POST) {
@@ -157,7 +158,7 @@ static void awaited(const mc_request *request, mc_ranks *ranks) {
     }
 }
 
-/* Peers can tell from the journals whom a collective waits for. */
+/* It lists no ranks: peers can tell from the journals whom a collective waits for. */
 static bool advertise(const mc_request *request, mc_wait_list *list) {
     (void)request;
     (void)list;

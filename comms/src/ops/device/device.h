@@ -22,7 +22,7 @@
 typedef struct mc_attach_state {
     rt_list *queue;          /* calls that wait only for their streams */
     pthread_mutex_t lock;    /* held while it is being attached */
-    bool wants_reproducible; /* as its parent is */
+    bool wants_reproducible; /* inherited from the parent */
 } mc_attach_state;
 
 typedef struct mc_device {
@@ -38,7 +38,7 @@ typedef struct mc_device {
     mc_gpu_events spare[MC_SPARE_EVENTS];
     int spare_count;
     int64_t drain_due;
-    int64_t failure_due; /* once NCCL has failed: when to blame that, if no other cause has shown */
+    int64_t failure_due; /* after an NCCL failure: when to report it, if no other cause is found */
     mc_error failure;
 
     /* The watchdog may outlive the communicator. Its lock is taken before the communicator's. */
@@ -55,15 +55,15 @@ typedef union mc_check_request {
     mc_batch_request batch;
 } mc_check_request;
 
-/* Lies behind its request, and is followed by the signature check's buffers. */
+/* Follows its request in memory, and is followed by the signature check's buffers. */
 typedef struct mc_device_call {
     rt_list node;
     mc_request *request;
     mc_gpu_events events;
-    bool is_launching; /* the events are the launching thread's */
+    bool is_launching; /* the launching thread owns the events */
     bool is_checked;   /* its signature check has ended */
     bool has_run;
-    int64_t death_due; /* once a peer has died */
+    int64_t death_due; /* when to report a peer's death; 0 if none has died */
 } mc_device_call;
 
 static inline mc_device_call *mc_device_call_of(const mc_request *request) {
@@ -109,15 +109,18 @@ void mc_awaited_by_device_call(const mc_request *request, mc_ranks *awaited);
 
 void mc_device_init(mc_attach_state *attach, mc_comm *comm);
 
-/* For a device call that the engine is about to complete. Returns whether it must go on. */
+/* Called when the engine is about to complete a device call. Returns true if the call has still to
+ * wait for its stream. */
 bool mc_device_defers_completion(mc_request *request);
 
-/* Before a destroy: gives calls that the streams have run some time to complete. A program that has
- * synchronized its stream rightly takes them for done. It lets the lock go meanwhile. */
+/* Before a destroy: gives calls that the streams have already run some time to complete, since a
+ * program that has synchronized its stream may treat them as done. It releases the lock
+ * meanwhile. */
 void mc_device_settle(mc_comm *comm);
 
-/* Records this thread's last error, which is NCCL's, and allows some time for its root cause to
- * show. That is safe only while no aborted kernel can make a peer's call end with garbage. */
+/* Records this thread's last error, which is NCCL's, but delays reporting it so that its root cause
+ * can be found. The delay is safe only while no aborted kernel can make a peer's call end with
+ * garbage. */
 void mc_device_record_failure(mc_comm *comm, mc_status status, const char *where);
 
 /* Breaks the communicator with the root cause of the recorded failure, or else with that

@@ -16,8 +16,8 @@ static bool copy(ncclx_call *call, void *to, const void *from, size_t bytes) {
 
 /* ---- Reductions ---- */
 
-/* Whether NCCL has the type and the operator, and means by them what comms.h does, the order of
- * floating-point operations aside. Its min and max drop NaNs, its integer average wraps, and its
+/* Whether NCCL has the type and the operator, with the semantics of comms.h apart from the order of
+ * floating-point operations. NCCL's min and max drop NaNs, its integer average wraps, and its
  * float8 needs a recent GPU and saturates. */
 static bool find_native(const mc_signature *signature, bool is_reproducible, ncclDataType_t *type,
                         ncclRedOp_t *op) {
@@ -86,8 +86,8 @@ static mc_status reduce(ncclx_call *call, const mc_exchange *exchange, bool is_r
 
 /* ---- Data that only moves ---- */
 
-/* An all-to-all in place sends from a copy. Peers need not be in place, so it cannot go in pieces.
- */
+/* An all-to-all in place sends from a copy of the input. It cannot be done in pieces, because peers
+ * that are not in place would not cut their blocks the same way. */
 static char *copy_to_scratch(ncclx_call *call, const mc_blocks *in) {
     size_t bytes = 0;
     for (int peer = 0; peer < call->size; peer++)

@@ -18,7 +18,7 @@ static mc_status make_id(void *bytes) {
 static mc_status open_nccl(const void *bytes, int rank, int size, int device,
                            bool (*is_cancelled)(void *), void *context, mc_nccl **nccl) {
     /* A timeout must name its culprits, and reach the peers before any kernel is aborted. Only
-     * comms can do that, so it keeps the deadlines and the record itself. */
+     * comms can do that, so ncclx's own deadlines and trace are turned off. */
     static const char *const settings[][2] = {
         {"watchdog", "off"}, {"trace", "off"}, {"timeout", "inf"}};
     ncclUniqueId id;

@@ -57,7 +57,7 @@ typedef struct mc_nccl_calls {
 
 extern const mc_nccl_calls mc_nccl_backend;
 
-/* launch.c: adds the work's steps to a call that has begun, which keeps their failures. */
+/* launch.c: enqueues the work within a call that has begun. Failures are kept in `call`. */
 mc_status mc_launch_work(struct ncclx_call *call, const mc_work *work);
 
 #endif

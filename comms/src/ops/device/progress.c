@@ -3,11 +3,11 @@
 
 #include "ops/diagnose/diagnose.h"
 
-/* A peer that exits may have done its part, and this rank's stream be just behind. */
+/* A peer that exits may have finished its part, with this rank's stream only slightly behind. */
 #define PEER_EXIT_GRACE_NS (1000 * MC_MILLISECOND)
 /* Time for a rank whose own stream is stuck to report that, before the others blame all ranks. */
 #define SELF_REPORT_GRACE_NS (250 * MC_MILLISECOND)
-/* Time for a mismatch or a death to show, of which NCCL's failure is only the effect. */
+/* Time to detect a mismatch or a dead peer, which NCCL's failure may only be the effect of. */
 #define ROOT_CAUSE_GRACE_NS (MC_MISMATCH_GRACE_NS + 100 * MC_MILLISECOND)
 /* Time for the peers' signature checks to catch up with their streams. Giving up aborts a healthy
  * job. */
@@ -63,7 +63,7 @@ bool mc_device_defers_completion(mc_request *request) {
         retire(comm->device, call);
         return false;
     }
-    /* A receive on the host may time out alone, but NCCL cannot take one back. */
+    /* A host receive may time out alone, but NCCL cannot cancel one, so any error is sticky. */
     if (request->outcome == MC_OK)
         mc_signature_check_verify(request);
     else if (request->error)
@@ -75,7 +75,8 @@ bool mc_device_defers_completion(mc_request *request) {
     return true;
 }
 
-/* An aborted kernel, here or at a peer, ends with garbage: so the event is looked at first. */
+/* A kernel that is aborted, here or at a peer, also ends, but with garbage. So NCCL's error is
+ * checked after the event, and not before. */
 static bool has_run_well(mc_comm *comm, const mc_device_call *call) {
     mc_status status = test(comm->device, call->events.after);
     if (status == MC_OK && (status = mc_nccl_backend.abort_on_error(comm->device->nccl)) != MC_OK) {
@@ -145,7 +146,8 @@ static void expire(mc_comm *comm, const mc_request *request, int64_t now) {
     mc_break(comm, &error);
 }
 
-/* A rank that has destroyed the communicator had completed its calls, or it would have aborted. */
+/* Only deaths count. A rank that destroyed the communicator had completed its calls, or it would
+ * have aborted. */
 static void look_for_deaths(mc_comm *comm, const mc_request *request, int64_t now) {
     mc_device_call *call = mc_device_call_of(request);
     mc_ranks awaited = {{0}}, dead = {{0}};
@@ -185,7 +187,7 @@ void mc_device_raise_failure(mc_comm *comm) {
     mc_break(comm, &comm->device->failure);
 }
 
-/* Whether the streams have let go of the buffers, or have had their time. */
+/* Whether the streams have stopped using the buffers, or the time allowed for that has passed. */
 static bool cancel(mc_comm *comm) {
     mc_device *device = comm->device;
     if (!device)

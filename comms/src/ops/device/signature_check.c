@@ -7,7 +7,8 @@ typedef struct envelope {
     int32_t type, tag;
 } envelope;
 
-/* Behind a collective's mc_device_call are these, each with the bytes for every rank. */
+/* A collective's mc_device_call is followed by these arrays, each with a byte count for every
+ * rank. */
 enum {
     SENT,
     RECEIVED,
@@ -15,7 +16,8 @@ enum {
     COUNT_ARRAYS
 };
 
-/* Behind a batch's are its parts, its envelopes as messages, and then these. */
+/* A batch's mc_device_call is followed by its parts, the messages that carry its envelopes, and
+ * then one of these for each message. */
 typedef struct checked_message {
     mc_message message;
     envelope envelope;

@@ -41,7 +41,7 @@ static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
     mc_request *request;
     mc_call options = *given;
     options.request = &request;
-    /* Before the lock, since the hooks that hear of the fault may make calls. */
+    /* Checked before taking the lock, since hooks that are told of the fault may make calls. */
     if (mc_is_broken(comm))
         return mc_comm_raise(comm);
 
@@ -75,7 +75,7 @@ static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
     if (hands_over)
         *given->request = request;
     pthread_mutex_unlock(&comm->lock);
-    /* A call that is not on its stream must say so now: its caller may never look at a request. */
+    /* A failed launch is reported now, since the caller may never test the request. */
     if (!is_asynchronous || error.status != MC_OK)
         status = mc_request_wait(request);
     if (!hands_over)

@@ -30,8 +30,9 @@ static bool poll_comm(const mc_device *device, mc_comm *comm) {
     if (status != MC_OK)
         mc_device_record_failure(comm, status, mc_format("NCCL on \"%s\"", comm->name).text);
     bool is_due = device->failure_due && rt_now() >= device->failure_due;
-    /* The thread that is stuck in a launch may be the background thread, in a callback. And a
-     * waiter that has not run lately may have left the cause of NCCL's failure unread. */
+    /* Drive progress here too: the background thread may itself be stuck in a launch, inside a
+     * callback, and a waiter that has not run lately may not have read the cause of NCCL's
+     * failure. */
     if (!comm->closing && (!comm->waiters || is_due) && !rt_list_empty(&device->calls)) {
         mc_engine_progress(comm, false);
         mc_engine_tick(comm, rt_now());

@@ -1,11 +1,11 @@
-/* Ranks that a call needs, and that are gone. */
+/* Finds the ranks that a collective still needs, but that are gone. */
 #include "ops/diagnose/diagnose.h"
 
 #define FIRST_QUERY_NS (100 * MC_MILLISECOND)
-#define WATCH_NS (400 * MC_MILLISECOND) /* a call that waits less is not worth new connections */
-#define MAX_ALL_WATCHED 16              /* ranks */
+#define WATCH_NS (400 * MC_MILLISECOND) /* a shorter wait is not worth new connections */
+#define MAX_ALL_WATCHED 16              /* in a job up to this size, each rank watches all */
 #define SUCCESSORS_WATCHED 2            /* by each rank of a larger job */
-#define MAX_EXAMINED 16                 /* of the ranks that are gone */
+#define MAX_EXAMINED 16                 /* the most gone ranks that one check examines */
 
 /* Adds the local ranks that have not completed that exchange. */
 static void add_unfinished(const mc_shm *shm, uint64_t call, bool only_gone, mc_ranks *ranks) {
@@ -31,7 +31,7 @@ static mc_ranks awaited_by(const mc_comm *comm, const mc_exchange *exchange, boo
  * That is a fault only if it had not finished the call, since it is free to exit after that. ----
  */
 
-/* Only a connection can tell that a rank on another host is gone. */
+/* Connects to the next ranks, since only a connection can tell that a remote rank is gone. */
 static void watch_successors(mc_comm *comm) {
     int count = comm->size <= MAX_ALL_WATCHED ? comm->size - 1 : SUCCESSORS_WATCHED;
     for (int distance = 1; distance <= count; distance++)
@@ -76,8 +76,8 @@ static bool depends_on(const mc_exchange *exchange, int reader, int source) {
            (!shape.from_root || source == signature->root);
 }
 
-/* Adds to `needed` those of `gone` that depended on a rank which has still not begun the call; and
- * to `asked`, the ranks that could say so. */
+/* Adds to `needed` the ranks of `gone` that cannot have finished the call, because a rank that they
+ * depend on has not begun it. Adds to `asked` the ranks whose journals could show that. */
 static void add_proven_unfinished(const mc_comm *comm, const mc_exchange *exchange,
                                   const mc_ranks *gone, mc_ranks *needed, mc_ranks *asked) {
     int examined = 0;
@@ -130,8 +130,7 @@ void mc_diagnose_collective(mc_comm *comm, const mc_exchange *exchange, int64_t 
         any_gone |= mc_ranks_has(&needed, rank) && mc_presence_of(comm, rank) != MC_PRESENT;
     if (!any_gone)
         return;
-    /* A mismatch that has not been reported yet is the cause of whatever else goes wrong
-     * meanwhile. */
+    /* An unreported mismatch goes first, since it is probably why the rank has gone. */
     mc_diagnose_signatures(comm, true);
     mc_break_if_gone(comm, &needed, mc_exchange_str(comm, exchange).text);
 }

@@ -1,4 +1,4 @@
-/* Whom to name at a deadline. */
+/* Choosing the ranks to blame when a deadline passes. */
 #include "ops/diagnose/diagnose.h"
 
 #include <string.h>
@@ -57,7 +57,7 @@ bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks) {
     return true;
 }
 
-/* `behind` are the ranks that may in turn be holding up those `awaited`. */
+/* `behind` are further ranks, which may be holding up the `awaited` ones. */
 static mc_ranks find_culprits(const inquiry *asked, const mc_ranks *awaited,
                               const mc_ranks *behind) {
     for (activity wanted = LONG_IDLE; wanted < WAITING; wanted++) {
@@ -167,7 +167,7 @@ static mc_ranks follow_waits(const inquiry *asked, const mc_ranks *awaited) {
     return reached;
 }
 
-/* Asks those that have not answered yet, and returns whether there are any. */
+/* Queries the ranks that have not answered yet, and returns whether there are any. */
 static bool ask_the_silent(const inquiry *asked, const mc_ranks *ranks, int64_t now) {
     mc_comm *comm = asked->comm;
     bool any = false, is_due = now >= comm->diagnosis->next_inquiry;

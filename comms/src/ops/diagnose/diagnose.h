@@ -6,19 +6,19 @@
 
 #include "paths/net/executor.h"
 
-/* What the slow path remembers between two looks at a call that does not finish. */
+/* What the slow path remembers between checks of a call that does not finish. */
 typedef struct mc_diagnosis {
     uint64_t call;
     int64_t since;          /* when it first saw that call waiting */
-    int64_t next_query;     /* of peers on other hosts */
-    int64_t blame_due;      /* once ranks are known to disagree: when to stop awaiting the rest */
+    int64_t next_query;     /* when to query peers on other hosts again */
+    int64_t blame_due;      /* after a mismatch: when to stop waiting for late ranks */
     int64_t queried_all_at; /* once a deadline has passed: when all ranks were asked */
-    int64_t next_inquiry;   /* the same for messages: when to ask again those who hold them up */
+    int64_t next_inquiry;   /* when to query again the ranks that hold up a message */
     int gone;               /* ranks known to be gone during that call, */
     int64_t gone_at;        /* and when the last of them was found so */
 } mc_diagnosis;
 
-/* In a larger job, a rank does not connect to all the others just to see how they are. */
+/* In a larger job, a rank does not connect to all the others just to query them. */
 #define MC_MAX_ASKED 256
 
 static inline mc_strbuf mc_exchange_str(const mc_comm *comm, const mc_exchange *exchange) {
@@ -29,7 +29,7 @@ static inline mc_strbuf mc_exchange_str(const mc_comm *comm, const mc_exchange *
 
 mc_presence mc_presence_of(mc_comm *comm, int rank);
 
-/* Of a rank that counts as MC_DIED: whether its process may have ended by exit(0). */
+/* For a rank that counts as MC_DIED: whether its process may have ended by exit(0). */
 bool mc_may_have_finished(const mc_comm *comm, int rank);
 
 /* NULL if the rank has not answered since then. */
@@ -41,12 +41,12 @@ static inline const mc_journal *mc_journal_of(const mc_comm *comm, int rank) {
 }
 
 /* Asks these ranks, or with NULL all, for their journals, unless it has just done so; and takes in
- * the answers so far. In a large job, "all" stands for those that this rank has dealt with. */
+ * the answers so far. In a large job, "all" stands for those that this rank has a connection to. */
 void mc_query(mc_comm *comm, const mc_ranks *ranks, int64_t interval);
 
 #define MC_QUERY_ALL_NS (250 * MC_MILLISECOND)
 
-/* Once a deadline has passed: whether the ranks have had the time to say where they are. */
+/* After a deadline: queries all ranks, and returns whether they have had time to answer. */
 bool mc_query_all_is_over(mc_comm *comm);
 
 /* Breaks the communicator if any of `needed` is gone, naming the dead before those that left. */
@@ -55,7 +55,7 @@ bool mc_break_if_gone(mc_comm *comm, const mc_ranks *needed, const char *where);
 /* ---- deadlines.c. A rank that is itself waiting is only a victim, and is blamed only if no other
  * can be. ---- */
 
-/* Whether each of these ranks is waiting, on whatever communicator, as far as is known unasked. */
+/* Whether each of these ranks is waiting, on any communicator. It sends no query. */
 bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks);
 
 void mc_timeout_error(const mc_comm *comm, const mc_ranks *culprits, double timeout,
@@ -74,8 +74,8 @@ bool mc_explain_overdue(mc_comm *comm, const mc_ranks *awaited, double timeout, 
 /* ---- signatures.c ---- */
 
 /* Compares recent signatures. If they differ, it breaks the communicator: at once if every rank has
- * made the call or `now` is set, and otherwise later, once late ranks have had time to take sides.
- */
+ * made the call or `now` is set, and otherwise later, once late ranks have had time to make the
+ * call too. */
 void mc_diagnose_signatures(mc_comm *comm, bool now);
 
 /* ---- collectives.c ---- */

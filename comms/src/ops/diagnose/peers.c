@@ -10,7 +10,7 @@ mc_presence mc_presence_of(mc_comm *comm, int rank) {
 bool mc_may_have_finished(const mc_comm *comm, int rank) {
     if (mc_is_local(comm, rank))
         return mc_peer_ctrl(comm->peers[comm->topology.local_of[rank]])->has_finished;
-    /* A rank announces its exit only to those that it has dealt with. */
+    /* A rank announces its exit only to the peers that it has a connection to. */
     const mc_conn *conn = mc_port_find(comm->port, rank);
     return conn->has_finished || conn->arrivals == 0;
 }
@@ -54,7 +54,7 @@ bool mc_query_all_is_over(mc_comm *comm) {
     for (int rank = 0; rank < comm->size && limit <= MC_QUERY_ALL_NS; rank++) {
         if (mc_journal_of(comm, rank))
             continue;
-        /* Connecting, first one way and then the other, can take longer than answering. */
+        /* Connecting in both directions can take longer than answering, so it gets more time. */
         const mc_conn *conn = mc_port_find(comm->port, rank);
         limit = conn && !mc_conn_is_open(conn) ? 3 * MC_QUERY_ALL_NS : MC_QUERY_ALL_NS;
     }

@@ -1,7 +1,7 @@
 /* Naming the minority in a disagreement. */
 #include "ops/diagnose/diagnose.h"
 
-/* NULL if the rank is not known to have made that call, or has gone on too far to remember it. */
+/* NULL if the rank is not known to have made that call, or its journal no longer holds it. */
 static const mc_signature *signature_of(const mc_comm *comm, int rank, uint64_t call) {
     const mc_executor *executor = comm->executor;
     if (comm->port && rank == executor->mismatch_peer && call == executor->mismatch_stamp.call)
@@ -56,7 +56,7 @@ static void blame_minority(mc_comm *comm, const mc_ranks *present, uint64_t call
                   others.text);
 }
 
-/* Returns whether the ranks differ on the call, with those that have made it. */
+/* Returns whether the ranks differ on the call. `present` gets the ranks that have made it. */
 static bool differ_on(const mc_comm *comm, uint64_t call, mc_ranks *present) {
     const mc_signature *own = signature_of(comm, comm->rank, call);
     bool differ = false;

@@ -46,7 +46,7 @@ size_t mc_start_parts(mc_request *request, mc_part *parts, const mc_message *mes
         longest = mc_max(longest, parts[i].bytes);
         mc_p2p_start(request->comm->p2p, &parts[i]);
     }
-    /* Only now, so that no message waits for the recorder. A signal is recorded already. */
+    /* Recorded after the sends, so that it does not delay them. A signal is recorded already. */
     if (!request->entry.start) {
         mc_entry_for_messages(&request->entry, messages, count);
         mc_request_record(request, mc_ticks());
@@ -84,7 +84,8 @@ mc_status mc_run_batch(mc_comm *comm, const mc_message *messages, size_t count,
             return mc_engine_launch(comm, call, mc_start_parts(request, parts, messages, count));
         mc_p2p_hold_wakes(comm->p2p);
         size_t longest = mc_start_parts(request, parts, messages, count);
-        /* Polling would also move other calls' long messages, while the peer waits to be woken. */
+        /* Poll only if no other message is pending: moving another call's long message would delay
+         * the wake-up that is being held back. */
         bool is_alone = comm->p2p->pending == mc_batch_of(request)->unfinished;
         if (longest <= MC_INLINE_BYTES && is_alone && !comm->port && !comm->oversubscribed)
             poll_messages(comm, request);
@@ -134,7 +135,7 @@ static bool break_if_peer_gone(mc_comm *comm, const mc_part *part) {
         if (presence == MC_DIED && !mc_may_have_finished(comm, rank))
             mc_ranks_add(&needed, rank);
     }
-    /* A receive from anyone waits on while a rank is left, unless another has failed. */
+    /* An any-source receive keeps waiting while some rank is present, unless a rank has failed. */
     if (!mc_ranks_count(&needed)) {
         if (present)
             return false;

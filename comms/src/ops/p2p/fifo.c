@@ -79,8 +79,9 @@ static bool has_room(const mc_fifo *fifo, size_t space) {
 mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length) {
     if (fifo->conn)
         return reserve_packet(fifo, data, length);
-    /* A bounce buffer is in this rank's cache from reading it, while the ring's cache lines must be
-     * taken back from the peer. Where data flows one way, the receiver keeps the bounce buffers. */
+    /* A bounce buffer is in this rank's cache from reading it, while the ring's lines must be
+     * fetched back from the peer's cache. If data flows only one way, the receiver ends up with all
+     * bounce buffers, and the ring is used. */
     bool on_bounce = length > MC_BOUNCE_ABOVE && fifo->bounce_count;
     size_t space = on_bounce ? 0 : ring_space(length), ring_bytes = fifo->ring_bytes;
     if (!has_room(fifo, space)) {
@@ -122,7 +123,7 @@ const mc_cell *mc_fifo_next(mc_fifo *fifo) {
     if (fifo->conn)
         return next_packet(fifo);
     const mc_cell *cell = cell_at(fifo, fifo->in, fifo->cells_taken);
-    /* Fetched together, a cell and the start of its data cost one trip between cores. */
+    /* Fetching the cell and the start of its data together overlaps the two cache misses. */
     __builtin_prefetch(ring_of(fifo, fifo->in) + (fifo->bytes_taken & (fifo->ring_bytes - 1)));
     uint32_t turn = atomic_load_explicit(&cell->turn, memory_order_acquire);
     return turn == (uint32_t)(fifo->cells_taken + 1) ? cell : NULL;

@@ -15,8 +15,7 @@ typedef struct mc_fifo {
     uint64_t cells_put, bytes_put;
     uint64_t cells_freed, bytes_freed; /* of `out`, as last seen */
     uint64_t cells_taken, bytes_taken;
-    uint8_t bounces[2 * MC_BOUNCE_BUFFERS]; /* those of the pair that this rank holds; the last
-                                               read, last */
+    uint8_t bounces[2 * MC_BOUNCE_BUFFERS]; /* those held here, latest read last */
     unsigned bounce_count;
 
     mc_conn *conn;

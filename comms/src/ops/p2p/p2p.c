@@ -96,7 +96,7 @@ static mc_p2p_endpoint *open_endpoint(mc_p2p *p2p, int peer) {
     return p2p->endpoints[peer] = ep;
 }
 
-/* Only links that are in use are polled, so that the others never take up memory. */
+/* Only links that are in use are polled, so that the pages of the others are never touched. */
 static void find_new_senders(mc_p2p *p2p) {
     const mc_shm *shm = p2p->shm;
     for (int word = 0; word * 64 < shm->size; word++) {
@@ -130,7 +130,7 @@ void mc_p2p_release_wakes(mc_p2p *p2p) {
     p2p->holds_wakes = false;
 }
 
-/* The part has put its last cell. */
+/* Call it once the part's last cell has been committed. */
 static void finish_when_flushed(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *part) {
     if (mc_fifo_is_flushed(&ep->fifo))
         finish(p2p, part, NULL);
@@ -141,7 +141,8 @@ static void finish_when_flushed(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *part)
 /* ---- Putting cells ---- */
 
 static bool has_credit(mc_p2p_endpoint *ep, size_t bytes) {
-    /* The last of the ring, and of the credit, is for the short messages that are promised room. */
+    /* Some of the ring and of the credit is reserved for the short messages that comms.h promises
+     * to buffer. */
     size_t limit = ep->fifo.ring_bytes * (ep->fifo.conn ? 2 : 1);
     if (bytes <= MC_BUFFERED_BYTES)
         limit += MC_BUFFERED_MESSAGES * credit_cost(MC_BUFFERED_BYTES);
@@ -417,7 +418,7 @@ static bool take_cells(mc_p2p *p2p, int peer, bool drain) {
             take_reply(p2p, ep, cell);
         mc_fifo_release(&ep->fifo, cell);
         moved = true;
-        /* A piece at a time, so that streams in both directions keep pace. */
+        /* One piece at a time, so that streams in both directions advance evenly. */
         if (kind == MC_CELL_DATA)
             break;
     }
@@ -460,7 +461,7 @@ bool mc_p2p_progress(mc_p2p *p2p, bool drain) {
     if (receive)
         read_in_place(p2p, receive);
     bool moved = receive != NULL;
-    /* Starting one further each time, so that no sender starves the others. */
+    /* Round robin, so that no sender starves the others. */
     p2p->turn = p2p->turn + 1 < p2p->used_count ? p2p->turn + 1 : 0;
     for (int i = 0; i < p2p->used_count; i++) {
         int index = p2p->turn + i;

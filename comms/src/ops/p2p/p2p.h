@@ -17,7 +17,7 @@ static inline int mc_signal_tag(int window) {
     return MC_ANY_TAG - 1 - window;
 }
 
-/* And so have the signature checks of messages on device memory. */
+/* The reserved tag of the signature checks of messages on device memory. */
 #define MC_DEVICE_TAG (MC_RESHARD_TAG + 1)
 
 static inline bool mc_is_signal_tag(int tag) {
@@ -27,13 +27,13 @@ static inline bool mc_is_signal_tag(int tag) {
 /* One send or receive. The caller fills the first group of fields. */
 typedef struct mc_part {
     mc_message message;
-    size_t bytes; /* a receive's shrinks to the message that it matched */
+    size_t bytes; /* in a receive, shrinks to the length of the matched message */
     mc_request *owner;
     bool asynchronous;
 
     rt_list node;
     bool matched, done;
-    mc_cell_kind cell; /* what it puts on the link next */
+    mc_cell_kind cell; /* the kind of cell that it sends next */
     mc_protocol protocol;
     uint64_t id, where;
     size_t moved;
@@ -47,7 +47,7 @@ typedef struct mc_p2p_endpoint {
     rt_list outgoing;                   /* parts that wait for room on the link */
     rt_list awaiting_reply;             /* sends that wait for a reply */
     rt_list sending, receiving;         /* streams, in order */
-    rt_list flushing;                   /* done, once the channel has flushed */
+    rt_list flushing;                   /* parts that are done once the fifo has flushed */
 } mc_p2p_endpoint;
 
 /* `error`, if not NULL, is the part's own, and leaves the communicator intact. */
@@ -60,35 +60,36 @@ typedef struct mc_p2p {
     mc_p2p_endpoint **endpoints; /* for each rank, once used */
     int *used;                   /* those ranks */
     int used_count, turn;
-    uint64_t senders[MC_HOST_WORDS]; /* the control block's, as last seen */
-    int conns_seen;                  /* of the port's */
+    uint64_t senders[MC_HOST_WORDS]; /* the control block's `senders`, as last seen */
+    int conns_seen;                  /* how many of the port's connections have endpoints */
     rt_list posted;                  /* receives that have no message yet */
     rt_list unexpected;              /* messages that have no receive yet */
     rt_list reading;                 /* receives that read the sender's own buffer */
     bool holds_wakes;
-    const mc_p2p_endpoint *unwoken; /* whose peer has yet to be woken, while wakes are held */
+    const mc_p2p_endpoint *unwoken; /* the endpoint whose wake-up is being held back */
     size_t pending;
     uint64_t next_id;
 } mc_p2p;
 
 void mc_p2p_close(mc_p2p *p2p);
 
-/* The part may be done before this returns. Other errors than its own break the communicator. */
+/* The part may be done before this returns. Any error but the part's own breaks the
+ * communicator. */
 void mc_p2p_start(mc_p2p *p2p, mc_part *part);
 
 /* Does a bounded amount of work. With no part pending it leaves the links alone, which saves
  * unexpected messages a copy, unless `drain` is set. Returns whether anything happened. */
 bool mc_p2p_progress(mc_p2p *p2p, bool drain);
 
-/* Waking a peer takes a fence, which waits until the cell has reached it. A caller that is about to
- * poll briefly can put that off. It must release the wakes before it lets go of the lock. */
+/* Waking a peer takes a fence, which stalls until the cell is visible to it. A caller that is about
+ * to poll briefly can hold the wake-ups back, but must release them before it releases the lock. */
 static inline void mc_p2p_hold_wakes(mc_p2p *p2p) {
     p2p->holds_wakes = true;
 }
 
 void mc_p2p_release_wakes(mc_p2p *p2p);
 
-/* Takes back a receive that has not matched. */
+/* Cancels a receive that has not matched. */
 void mc_p2p_cancel(mc_p2p *p2p, mc_part *part);
 
 /* Drops the messages with this tag that have arrived. */

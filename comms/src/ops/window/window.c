@@ -9,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A signal moves to the queue of batches, so the request starts as one of theirs does. */
+/* It starts with a batch request, because a signal moves on to the queue of batches. */
 typedef struct transfer_request {
     mc_batch_request batch;
     mc_transfer transfer;
@@ -64,7 +64,7 @@ static void on_finished(void *context, rt_status status) {
     mc_wake_self(comm);
 }
 
-/* Deadlines are the engine's to keep. */
+/* The transport's call gets no timeout, since the engine checks the deadline. */
 static rt_call begin(mc_window_call *call, const mc_comm *comm) {
     call->comm = comm;
     atomic_store(&call->is_ending, false);
@@ -136,8 +136,8 @@ static rt_status advance_copy(mc_transfer *transfer) {
     return status == RT_OK ? conclude(&transfer->call) : status;
 }
 
-/* A key is refused only once its owner has given the window up. News of the fault that made it do
- * so takes another connection, so a failure of the peer is announced only after a moment. */
+/* A key is refused only after its owner has freed the window, probably because of a fault. That
+ * fault's error travels on another connection, so the peer is blamed only after a delay. */
 static void note_failure(mc_transfer *transfer, rt_status status) {
     mc_comm *comm = transfer->window->comm;
     if (status == RT_PEER_FAILED || status == RT_ACCESS_DENIED)

@@ -31,7 +31,7 @@ typedef struct mc_transfer {
     int64_t blame_at; /* once it has failed because of its peer */
 } mc_transfer;
 
-/* This rank's way to one peer's buffer. */
+/* This rank's connection to one peer's window. */
 typedef struct mc_window_path {
     mc_window_call connecting;
     rt_endpoint *endpoint;

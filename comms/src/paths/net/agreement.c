@@ -12,7 +12,7 @@ typedef struct message {
 } message;
 
 typedef struct mc_peer_agreement {
-    mc_net_peer *net_peer; /* the latest try to reach that peer */
+    mc_net_peer *net_peer; /* the latest attempt to reach that peer */
     bool asks, is_gone;
     mc_agreement_state state;
 } mc_peer_agreement;

@@ -16,8 +16,9 @@ typedef struct mc_agreement_message {
 /* Until this, states for the port are dropped. False if out of memory. */
 bool mc_port_agreement_open(mc_port *port);
 
-/* From now on the process answers every question with `last`, even once the port has closed: a rank
- * that was cut off must not take the others for gone, and go on alone. Also if opening failed. */
+/* From now on the process answers every question with `last`, even after the port has closed.
+ * Otherwise a rank that was cut off would take the others for gone, and go on alone. Call it even
+ * if opening failed. */
 void mc_port_agreement_close(mc_port *port, const mc_agreement_state *last);
 
 /* Out of memory, the packet is lost. */

@@ -84,7 +84,7 @@ static void take_fault(mc_port *port, const char *data) {
     mc_port_take_fault(port, &error);
 }
 
-/* Clocks differ between hosts, so a time of waiting travels as its age. */
+/* Clocks differ between hosts, so timestamps are sent as ages. */
 static void flip_waiting_time(mc_packet *report) {
     mc_journal *journal = (mc_journal *)(void *)report->bytes;
     journal->waiting_at = rt_monotonic() - journal->waiting_at;
@@ -136,7 +136,8 @@ mc_packet *mc_port_arrive(mc_worker *worker, const mc_header *header, const char
         is_hello ? mc_port_add_conn(port, header->from, data) : port->conns[header->from];
     if (!conn && is_hello)
         run_out_of_memory(port);
-    /* This needs no connection: its sender's failure may be just that its hello could not leave. */
+    /* A fault is taken even without a connection: the fault may be that the sender's hello could
+     * not be sent. */
     if (header->kind == MC_PACKET_FAULT && header->length == sizeof(mc_error))
         take_fault(port, data);
     if (!conn)
@@ -156,7 +157,7 @@ mc_packet *mc_port_arrive(mc_worker *worker, const mc_header *header, const char
         answer_query(conn);
     else if (header->kind == MC_PACKET_REPORT && header->length == sizeof(mc_journal))
         take_report(conn, data);
-    /* A peer that only asks is not one whose packets are still coming in. */
+    /* Queries and reports are not counted, so that they do not delay finding the peer gone. */
     if (header->kind != MC_PACKET_QUERY && header->kind != MC_PACKET_REPORT &&
         !conn->has_lost_packet)
         conn->arrivals++;
@@ -183,7 +184,8 @@ void mc_port_received(mc_packet *packet, bool is_whole) {
     mc_port_release(conn->port);
 }
 
-/* A packet that could not leave stays unsent, so its call waits, and then finds its peer gone. */
+/* A packet that could not be sent stays counted as unsent, so its call waits, and then finds its
+ * peer gone. */
 void mc_port_sent(mc_packet *packet, bool has_left) {
     mc_conn *conn = packet->conn;
     mc_port *port = conn->port;

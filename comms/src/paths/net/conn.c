@@ -52,7 +52,8 @@ bool mc_conn_is_open(const mc_conn *conn) {
 mc_packet *mc_conn_prepare(mc_conn *conn, mc_packet_kind channel, const void *data, size_t length) {
     mc_port *port = conn->port;
     uint64_t freed = atomic_load_explicit(&conn->peer_consumed[channel], memory_order_relaxed);
-    /* A quarter of the cells' window is for the short messages that are promised room. */
+    /* A quarter of the cells' window is reserved for the short messages that comms.h promises to
+     * buffer. */
     size_t window = port->window;
     if (channel == MC_PACKET_CELL && length > MC_BUFFERED_BYTES)
         window -= window / 4;
@@ -99,7 +100,8 @@ static void send_empty(mc_conn *conn, mc_packet_kind kind) {
 mc_packet *mc_conn_next(mc_conn *conn, mc_packet_kind channel) {
     if (!atomic_load_explicit(&conn->waiting[channel], memory_order_acquire))
         return NULL;
-    /* Arrivals append behind it, and leave the head of a list that is not empty alone. */
+    /* No lock is needed: arrivals only append, and do not touch the head of a list that is not
+     * empty. */
     mc_packet *packet = RT_CONTAINER(conn->arrived[channel].next, mc_packet, node);
     return atomic_load_explicit(&packet->unfinished, memory_order_acquire) ? NULL : packet;
 }

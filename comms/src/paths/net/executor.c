@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define MAX_REDUCED_PIECE (256 * MC_KIB) /* so that it is reduced while in the cache */
-#define MAX_ROUNDS_FORESEEN 64           /* a longer call goes round the same peers again */
+#define MAX_ROUNDS_FORESEEN 64           /* longer calls repeat the same peers */
 
 void mc_executor_init(mc_executor *executor, mc_shm *shm, mc_port *port,
                       const mc_topology *topology) {
@@ -31,7 +31,7 @@ static char *address_of(const mc_executor *executor, mc_place place, size_t extr
     return offset ? executor->buffers[place.buffer] + offset : executor->buffers[place.buffer];
 }
 
-/* Of a message. With growth, all of them start and end in scratch. */
+/* The length of a message on the wire. With growth, every message starts and ends in scratch. */
 static size_t on_wire(const mc_executor *executor, size_t bytes) {
     return bytes * mc_max(executor->wire.growth, 1);
 }
@@ -64,7 +64,7 @@ static bool send_pieces(mc_executor *executor, mc_conn *conn, const mc_step *ste
     else if (executor->reduces)
         longest = mc_min(longest, MAX_REDUCED_PIECE);
     size_t length = mc_min(bytes - state->moved, longest);
-    /* A piece at a time, and few under way: those in the opposite direction must keep pace. */
+    /* Few pieces may be in flight, so that those in the opposite direction advance evenly. */
     if (length > MC_PACKET_INLINE && conn->unsent > 1)
         return false;
     mc_packet *packet = mc_conn_prepare(conn, MC_PACKET_PIECE,
@@ -313,7 +313,7 @@ mc_progress mc_executor_advance(mc_executor *executor, mc_exchange *exchange) {
     bool moved = exchange->phase == MC_PHASE_POST;
     bool has_memory = !executor->has_failed && (!moved || begin_call(executor, exchange));
     exchange->phase = MC_PHASE_TRANSFER;
-    /* Idle rounds are many where a rank has no part, and cost nothing. */
+    /* Empty rounds, of which a rank may have many, are passed without returning. */
     for (bool is_idle = true; has_memory && executor->has_more_rounds && is_idle;) {
         is_idle = executor->round.step_count == 0;
         moved |= advance_round(executor);

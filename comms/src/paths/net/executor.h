@@ -38,7 +38,7 @@ typedef struct mc_executor {
     mc_exchange host_step;
     mc_span *host_spans; /* for each member, in and out */
 
-    /* A piece of another call, once host->disagrees. */
+    /* The sender and the stamp of a piece of another call, once shm->disagrees is set. */
     int mismatch_peer;
     mc_stamp mismatch_stamp;
 

@@ -10,8 +10,8 @@
 /* Data up to this long travels with its header. Longer data is the transport's next message, so
  * that it can go straight from one caller's buffer into the other's. */
 #define MC_PACKET_INLINE (32 * MC_KIB)
-/* Data that follows is longer than this, and so than any header with its data: neither can be taken
- * for the other when an endpoint has been cut between them. */
+/* Data that is sent separately is longer than this, and so longer than any header with inline data.
+ * So neither can be mistaken for the other if an endpoint is cut between them. */
 #define MC_PACKET_AMBIGUOUS (MC_PACKET_INLINE + MC_KIB)
 #define MC_PACKET_MAX_BYTES MC_MIB
 

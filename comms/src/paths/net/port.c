@@ -8,7 +8,7 @@
 #include <time.h>
 
 #define CANCEL_NS (1000 * MC_MILLISECOND)
-#define CULPRIT_CANCEL_NS (250 * MC_MILLISECOND) /* it has had the whole timeout already */
+#define CULPRIT_CANCEL_NS (250 * MC_MILLISECOND) /* that peer has had the whole timeout */
 #define FLUSH_NS (500 * MC_MILLISECOND)
 
 /* The window shrinks in a large job, where many peers may each be that far ahead. */
@@ -101,7 +101,8 @@ void mc_port_close(mc_port *port) {
     port->comm = NULL;
     mc_worker_unlock(worker);
 
-    /* The process may exit next, and its peers would then blame it for what it was passing on. */
+    /* The process may exit next. If a fault that it is passing on were lost, its peers would blame
+     * it instead. */
     for (int64_t end = rt_now() + FLUSH_NS; port->outgoing && rt_now() < end;)
         nanosleep(&(struct timespec){0, 100 * MC_MICROSECOND}, NULL);
     mc_worker_lock(worker);
@@ -185,7 +186,7 @@ mc_conn *mc_port_connect(mc_port *port, int peer) {
     return conn;
 }
 
-/* Through a new endpoint, if the connection's has failed. */
+/* Sends the fault through a new endpoint, if the connection's has failed. */
 static void post_fault(const mc_conn *conn) {
     mc_port *port = conn->port;
     mc_header header = {.port = port->id,
@@ -205,8 +206,8 @@ static void tell_fault(mc_conn *conn) {
 }
 
 /* Each rank tells every peer that it has a connection to, and those at a power of two on either
- * side. So the news needs a logarithmic number of hops, relies on no one rank, and goes round the
- * dead. */
+ * side. So the fault needs a logarithmic number of hops, relies on no one rank, and gets past dead
+ * ranks. */
 void mc_port_spread_locked(mc_port *port) {
     if (port->has_spread)
         return;

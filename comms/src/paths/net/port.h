@@ -1,5 +1,5 @@
-/* One rank's end of a communicator on the network, with a connection to each peer that it has dealt
- * with. Functions need the communicator's lock, unless they say otherwise. */
+/* One rank's end of a communicator on the network, with a connection to each peer that it has
+ * communicated with. Functions need the communicator's lock, unless they say otherwise. */
 #ifndef MC_PATHS_NET_PORT_H
 #define MC_PATHS_NET_PORT_H
 
@@ -94,8 +94,9 @@ static inline mc_conn *mc_port_find(const mc_port *port, int peer) {
 /* Opens one if need be. Out of memory, it breaks the communicator and gives NULL. */
 mc_conn *mc_port_connect(mc_port *port, int peer);
 
-/* After a fault: whether the transport has let go of the callers' buffers. A peer that holds that
- * up for long loses its endpoint, and so do this process's other communicators with it. */
+/* After a fault: whether the transport has stopped using the callers' buffers. If a peer delays
+ * that for long, its endpoint is aborted, which also breaks this process's other communicators with
+ * that peer. */
 bool mc_port_cancel(mc_port *port);
 
 /* ---- Channels ---- */
@@ -123,8 +124,8 @@ void mc_conn_return_eager(mc_conn *conn, uint64_t credit, size_t enough);
 void mc_conn_query(mc_conn *conn);
 void mc_conn_collect_report(mc_conn *conn);
 
-/* A peer counts as gone only once nothing has come from it for a moment: its last packets, or news
- * of the fault that made it go, may travel more slowly than news of its end. */
+/* A peer counts as gone only once nothing has arrived from it for this long: its last packets, or
+ * the fault that made it leave, may arrive after its connection is seen to end. */
 #define MC_GONE_AFTER_NS (300 * MC_MILLISECOND)
 mc_presence mc_conn_presence(mc_conn *conn);
 

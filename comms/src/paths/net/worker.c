@@ -12,7 +12,8 @@
 #define MAX_SPARE_PACKETS 4
 #define SECONDS_BETWEEN_WARNINGS 10
 
-/* Deadlines belong to the communicators' calls: a transport's would break a shared endpoint. */
+/* No timeout: the communicators check deadlines, and a timeout in the transport would break an
+ * endpoint that they share. */
 static rt_call with_callback(rt_callback callback, void *context) {
     return (rt_call){
         .size = sizeof(rt_call), .timeout = INFINITY, .callback = callback, .context = context};
@@ -70,7 +71,7 @@ bool mc_net_peer_is_gone(const mc_net_peer *net_peer) {
 mc_net_peer *mc_net_peer_acquire(mc_worker *worker, const char *address) {
     for (rt_list *at = worker->net_peers.next; at != &worker->net_peers; at = at->next) {
         mc_net_peer *net_peer = RT_CONTAINER(at, mc_net_peer, node);
-        /* A new communicator deserves a new try. */
+        /* A failed peer is not reused, so that a new communicator tries to connect again. */
         if (strcmp(net_peer->address, address) == 0 && !mc_net_peer_failure(net_peer)) {
             net_peer->references++;
             return net_peer;
@@ -159,7 +160,8 @@ static void retire(mc_packet *packet, bool has_left) {
     mc_packet_free(worker, packet);
 }
 
-/* With the lock. Its peer would wait in vain, or be blamed, since the cause lies here. */
+/* With the lock. Breaks the communicator for a local failure, or the peer would wait in vain or be
+ * blamed. */
 static void fail_here(const mc_packet *packet, rt_status status) {
     mc_warn_of_unsent(packet->net_peer->worker, rt_last_error());
     if (packet->conn)
@@ -219,7 +221,7 @@ static bool transmit(mc_net_peer *net_peer, mc_packet *packet) {
 }
 
 static void note_connection(mc_net_peer *net_peer, rt_status status) {
-    /* This process has no path that works, which says nothing against the peer. */
+    /* This process has no provider that works, which is not the peer's fault. */
     net_peer->failure = status == RT_NOT_SUPPORTED ? RT_SYSTEM_ERROR : status;
     if (status != RT_OK)
         net_peer->why_unreachable = strdup(rt_last_error());
@@ -320,7 +322,8 @@ static void take_in(mc_worker *worker, const char *message, size_t bytes) {
     mc_worker_unlock(worker);
     if (!target)
         return;
-    /* Posted before the next receive from anyone, this one gets the sender's next message. */
+    /* This receive is posted before the next any-source one, so it gets the sender's next
+     * message. */
     rt_call call = with_callback(on_received, target);
     rt_view place = {(void *)target->data, header.length, NULL};
     rt_status status = rt_recv(worker->transport, target->conn->net_peer->endpoint, place, &call,

@@ -63,10 +63,10 @@ static inline void mc_worker_lock(mc_worker *worker) {
     pthread_mutex_lock(&worker->lock);
 }
 
-/* Then sends what was queued meanwhile. */
+/* Unlocks, after sending what was queued under the lock. */
 void mc_worker_unlock(mc_worker *worker);
 
-/* Forgets the processes that are gone, and that no communicator names. */
+/* Frees the peer processes that have failed, and that no communicator refers to. */
 void mc_worker_sweep(mc_worker *worker);
 
 /* Posts the receive again, if that has failed. */
@@ -94,8 +94,8 @@ mc_net_peer *mc_net_peer_acquire(mc_worker *worker, const char *address);
 /* Takes over the packet. mc_port_sent follows, if it has a connection. */
 void mc_net_peer_queue(mc_net_peer *net_peer, mc_packet *packet);
 
-/* No call reports why a packet could not leave if it has no connection, or its communicator is
- * broken already. A shrink would then only say that this rank was left out. */
+/* Logs why a packet could not be sent. No call reports that if the packet has no connection, or its
+ * communicator is broken already; a shrink would only say that this rank was left out. */
 void mc_warn_of_unsent(mc_worker *worker, const char *cause);
 
 /* Queues a packet that belongs to no connection. Out of memory, it is dropped with a warning. */

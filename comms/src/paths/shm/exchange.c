@@ -27,9 +27,9 @@ bool mc_peers_reached(mc_shm *shm, uint64_t target) {
     return true;
 }
 
-/* Whether the slot's last call has been read by all, and is known to be the same call for all. A
- * rank that reads from everyone knows both for free. One that only sends checks here, each time its
- * slots run out, before a disagreement could fall out of the history. */
+/* Whether all ranks have read the slot's previous call, and agree on it. A rank that reads from
+ * everyone knows both already. One that only sends checks here each time it runs out of slots,
+ * before a mismatch could drop out of the journals. */
 static bool slot_is_free(mc_shm *shm, uint64_t call) {
     if (call < shm->agreed + MC_SLOTS || shm->size == 1)
         return true;
@@ -96,7 +96,7 @@ bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange) {
 
 static bool await_slot(const mc_slot *slot, uint64_t call, bool has_second_line, unsigned polls) {
     for (;;) {
-        /* Fetched together, the two lines cost one trip between cores. */
+        /* Fetching the two lines together overlaps their cache misses. */
         if (has_second_line)
             __builtin_prefetch(slot + 1);
         if (atomic_load_explicit(&slot->turn, memory_order_acquire) == (uint32_t)call)

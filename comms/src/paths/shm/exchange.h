@@ -1,5 +1,5 @@
-/* Every collective within a host is an exchange: each source offers a block to each reader, which
- * copies or reduces what it is offered. Readers always pull, so nobody writes to another's buffers.
+/* Every collective within a host is an exchange: each source has a block for each reader, which
+ * copies or reduces it. Readers always pull, so nobody writes to another's buffers.
  *
  *     post      publish a slot: the signature, and the data or a route to it      exchange.c
  *     collect   await the sources' slots, and check that they agree               exchange.c
@@ -107,7 +107,7 @@ static inline void mc_publish_position(mc_shm *shm, uint64_t position) {
 /* Whether every peer has finished reading up to `target`. */
 bool mc_peers_reached(mc_shm *shm, uint64_t target);
 
-/* Reduces host->reduce_inputs. */
+/* Reduces shm->reduce_inputs. */
 void mc_reduce_inputs(const mc_shm *shm, const mc_exchange *exchange, size_t bytes, void *out,
                       void *copy, bool streaming);
 

@@ -17,7 +17,7 @@
 enum {
     MC_SLOTS = 32,        /* calls by which a rank that only sends may run ahead */
     MC_CHUNKS = 4,        /* in a staging ring */
-    MC_BOUNCE_BUFFERS = 2 /* that a link brings to its pair of ranks */
+    MC_BOUNCE_BUFFERS = 2 /* that each link adds to its pair's pool */
 };
 
 /* A rank may leave MC_SLOTS calls unchecked, and a peer may be twice that many further on. */

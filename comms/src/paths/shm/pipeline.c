@@ -21,7 +21,7 @@ static bool reach(mc_shm *shm, const mc_exchange *exchange, int source, uint64_t
     mc_error cause;
     mc_error_recall(&cause, mc_from_transport(status));
     mc_stamp call = stamp_of(exchange);
-    /* A source that is gone is left for the diagnosis to name. */
+    /* If the source is gone, the diagnosis will name it. */
     if (mc_shm_presence(shm, source) == MC_PRESENT)
         mc_break_here(shm->comm, mc_raise(&cause),
                       mc_call_str(shm->comm->name, call.signature.kind, call.call).text);
@@ -166,7 +166,7 @@ static const char *source_piece(const mc_shm *shm, const mc_exchange *exchange, 
 
 static void copy_step(const mc_shm *shm, const mc_exchange *exchange, size_t step) {
     const mc_pipeline *pipeline = &exchange->pipeline;
-    /* Each rank starts at its neighbour, so that they do not all crowd one source. */
+    /* Each rank starts at its neighbour, so that they do not all read one source at once. */
     for (int rank = next_rank(shm, shm->rank); rank != shm->rank; rank = next_rank(shm, rank)) {
         if (!mc_among(exchange->sources, rank) || !has_piece(shm, exchange, rank, step))
             continue;
@@ -176,17 +176,17 @@ static void copy_step(const mc_shm *shm, const mc_exchange *exchange, size_t ste
     }
 }
 
-/* Where `rank` leaves a result that is not in its output buffer. Best is over the input that it has
- * just read from its neighbour: those cache lines are in its cache, and then carry data in both
- * directions. */
+/* Where `rank` puts a result that is not in its output buffer. It overwrites the staged input that
+ * it has just read from its neighbour if it can: those lines are in its cache, and so carry data in
+ * both directions. */
 static char *result_piece(const mc_shm *shm, const mc_exchange *exchange, int rank, size_t step) {
     int neighbour = next_rank(shm, rank);
     bool over_input = shm->sources[neighbour].protocol == MC_PROTO_STAGED;
     return staged_piece(shm, exchange, over_input ? neighbour : rank, rank, step);
 }
 
-/* Reduces into lines that peers still cache from an earlier call: see mc_copy. `out` may be NULL.
- */
+/* Reduces into lines that peers still cache from an earlier call, through a temporary so that
+ * mc_copy can write them. `out` may be NULL. */
 static void reduce_and_share(mc_shm *shm, const mc_exchange *exchange, size_t bytes, char *out,
                              char *shared) {
     alignas(MC_CACHE_LINE) char temp[MC_REDUCE_TEMP_BYTES];
@@ -216,8 +216,8 @@ static void reduce_slice(mc_shm *shm, const mc_exchange *exchange, size_t step, 
     }
     char *result = result_piece(shm, exchange, shm->rank, step);
     bool just_read = pipeline->trades || result == shm->reduce_inputs[next_rank(shm, shm->rank)];
-    /* A string move spares fetching the output's old cache lines, unless they are cached
-     * already. */
+    /* A string move avoids fetching the output's old cache lines, which helps unless they are
+     * cached already. */
     bool out_at_hand = exchange->out.extent <= MC_NEAR_CACHE_BYTES || pipeline->streaming ||
                        exchange->in.base == exchange->out.base;
     if (!just_read) {
@@ -246,8 +246,8 @@ static void reduce_step(mc_shm *shm, const mc_exchange *exchange, size_t step) {
         reduce_slice(shm, exchange, step, piece.bytes, out);
 }
 
-/* Two ranks that have each read the other's chunk keep it in place of their own: its lines are in
- * their cache now, and nobody need acknowledge anything before they fill it again. */
+/* After two ranks have read each other's chunk, they swap ownership: each has the other's lines in
+ * its cache now, and can refill them without an acknowledgement. */
 static void trade_chunks(mc_shm *shm, size_t step) {
     mc_source *own = &shm->sources[shm->rank], *peer = &shm->sources[1 - shm->rank];
     size_t given = (own->first_chunk + step) % MC_CHUNKS;
@@ -282,7 +282,7 @@ static bool read_step(mc_shm *shm, mc_exchange *exchange) {
         copy_step(shm, exchange, step);
     pipeline->read++;
     if (exchange->gatherers != MC_NOBODY) {
-        /* A result made from a buffer that its owner has taken back must not reach the other
+        /* A result computed from a buffer that its owner has reused must not reach the other
          * ranks. */
         if (pipeline->did_zero_copy && mc_reads_are_invalid(shm->comm))
             return false;
@@ -347,7 +347,7 @@ static bool finish_reading(mc_shm *shm, mc_exchange *exchange) {
     return true;
 }
 
-/* Whether readers may still need this rank's buffers. What is staged, they can read later. */
+/* Whether readers may still need this rank's buffers. Staged data does not count. */
 static bool buffers_are_in_use(mc_shm *shm, const mc_exchange *exchange) {
     const mc_pipeline *pipeline = &exchange->pipeline;
     if (pipeline->uses_ring && pipeline->staged < pipeline->send_steps)
@@ -367,8 +367,9 @@ mc_progress mc_pipeline_advance(mc_shm *shm, mc_exchange *exchange) {
         atomic_load_explicit(&shm->ctrl->refused, memory_order_acquire) == exchange->call)
         pipeline->uses_ring = shm->cma_refused = true;
 
-    /* Each stage takes one step a round, the last stage first: so each trails the one before it,
-     * and finds its input ready. Going back to the engine costs a fence, so rounds come in runs. */
+    /* Each stage takes one step a round, the last stage first, so that each trails the one before
+     * it and finds its input ready. Returning to the engine costs a fence, so several rounds run at
+     * a time. */
     size_t round_bytes = pipeline->piece * (size_t)shm->size;
     for (size_t bytes = 0; bytes < MC_RUN_BYTES; bytes += round_bytes) {
         bool moved = gather_step(shm, exchange);

@@ -2,7 +2,7 @@
  * one piece of every block, through up to three stages that overlap:
  *
  *     stage    a source copies its pieces into a chunk of its ring, unless readers can reach them
- *     read     a reader copies or reduces the piece that each source offers it
+ *     read     a reader copies or reduces its piece from each source
  *     gather   for a reduction in slices, a rank copies the other ranks' results
  *
  * A rank's position says which steps it has finished with, and so frees the sources' chunks. */

@@ -32,8 +32,8 @@ typedef struct mc_shm {
     mc_control_block *ctrl;
     mc_layout layout;
     bool shares_cache; /* they have one last-level cache, as far as this rank can tell */
-    bool must_wake;    /* something was published since sleepers were last looked for */
-    bool cma_refused;  /* so this rank chooses CMA no more */
+    bool must_wake;    /* something was published since the last check for sleepers */
+    bool cma_refused;  /* a reader refused CMA, so this rank no longer chooses it */
     rt_switch single_copy;
     size_t streaming_bytes; /* outputs this long are written past the caches */
 

@@ -37,10 +37,9 @@ static void post_spans(const mc_shm *shm, const mc_exchange *exchange, mc_slot *
     }
 }
 
-/* Whether the caller is refilling this input between calls. Readers that have read it in place keep
- * its lines in their caches, and the caller's stores must then take them back one by one, which
- * costs more than a staged copy. A few words stand for the contents; a wrong guess costs only time.
- */
+/* Whether the caller rewrites this input between calls. Readers that have read it in place keep its
+ * lines in their caches, and the caller's stores must then invalidate them one by one, which costs
+ * more than a staged copy. It samples a few words; a wrong guess costs only time. */
 static bool is_being_refilled(mc_shm *shm, const mc_blocks *in) {
     enum {
         SAMPLES = 4
@@ -60,8 +59,8 @@ static bool is_being_refilled(mc_shm *shm, const mc_blocks *in) {
 }
 
 static bool worth_zero_copy(mc_shm *shm, const mc_exchange *exchange) {
-    /* A long input leaves the caches by itself, and a reduction in place takes lines back cheaply.
-     */
+    /* A long input is evicted from the readers' caches anyway, and a reduction in place regains its
+     * lines cheaply. */
     if (shm->comm->oversubscribed || exchange->pipeline.zero_copy_is_cheap ||
         exchange->in.extent >= shm->streaming_bytes ||
         (exchange->gatherers == MC_EVERYONE && exchange->in.base == exchange->out.base))
@@ -199,7 +198,7 @@ void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot) {
     }
     if (exchange->variable)
         post_spans(shm, exchange, slot, pipeline->protocol == MC_PROTO_INLINE);
-    /* Staged first, a short call's data is announced by the slot itself. */
+    /* Staging before the slot is posted lets the slot itself announce a short call's data. */
     route.ready = mc_pipeline_stage(shm, exchange);
     slot->protocol = pipeline->protocol;
     slot->route = route;

@@ -49,7 +49,7 @@ ALWAYS_INLINE rt_status find_entry(shm_endpoint *self, const uint64_t key[2], ta
                       .key = {key[0], key[1]},
                       .region = {entry->address, entry->bytes, (rt_access)entry->access},
                       .arena_offset = entry->arena_offset};
-    /* Otherwise the slot may have been reused while we read it. */
+    /* Check the key again, since the slot may have been reused while we read it. */
     return key_is_valid(found) ? RT_OK : rt_fail_key();
 }
 
@@ -106,7 +106,7 @@ ALWAYS_INLINE rt_status unpin_region(target *found) {
         atomic_store_explicit(found->pin, 0, memory_order_release);
         return RT_OK;
     }
-    /* The copy's loads must come before this look at the key. */
+    /* The copy's loads must come before this check of the key. */
     atomic_thread_fence(memory_order_acquire);
     return key_is_valid(found) ? RT_OK : rt_fail_key();
 }
@@ -214,7 +214,7 @@ static rt_status move_slice(shm_endpoint *self, walk *at) {
         copy_slice(at, &found);
     else
         status = move_private_slice(self, at, &found);
-    /* A revoked key explains a failed read better than the unmapped pages that followed it. */
+    /* If the key was revoked, report that, and not the unmapped pages that it led to. */
     rt_status validity = unpin_region(&found);
     return validity != RT_OK ? validity : status;
 }

@@ -94,7 +94,7 @@ static rt_status await_writer(_Atomic uint64_t *entry, uint32_t slot) {
 rt_status rt_shm_remove_memory(rt_memory *memory, void *attachment) {
     rt_directory *directory = attachment;
     uint32_t slot = rt_key_slot(memory->key);
-    /* A writer pins and then checks the key: so it sees this, or we see its pin. */
+    /* A writer pins and then checks the key: so either it sees this store, or we see its pin. */
     directory->regions[slot].key[0] = 0;
     for (size_t i = 0; i < SHM_PINS; i++) {
         rt_status status =

@@ -39,7 +39,8 @@ static void update(shm_link *link) {
 /* Returns the status that was sent, or why none was. */
 static rt_status answer(shm_link *link, shm_packet packet, int fd) {
     int error = rt_shm_send(link->socket.fd, packet, fd);
-    /* For now, this user has too many descriptors in flight, or the kernel too little memory. */
+    /* A passing shortage: this user has too many descriptors in flight, or the kernel too little
+     * memory. */
     if (error == ETOOMANYREFS || rt_socket_lacks_memory(error)) {
         packet.status = RT_PENDING;
         error = rt_shm_send(link->socket.fd, packet, -1);
@@ -154,7 +155,8 @@ static void catch_up(shm_listener *listener, uint64_t sender, bool has_died) {
     }
 }
 
-/* Whatever was sent is in a channel already, but the channel may still be in the socket. */
+/* All messages are in a channel already, but the channel's descriptor may still be unread in the
+ * socket. */
 bool rt_shm_flush(void *listener, uint64_t sender) {
     catch_up(listener, sender, false);
     return false;
@@ -233,7 +235,7 @@ rt_status rt_shm_listen(rt_transport *transport, char section[RT_SECTION_BYTES],
     uint64_t id = rt_transport_identity(transport)->id;
     snprintf(section, RT_SECTION_BYTES, "%016" PRIx64, id);
     snprintf(name, sizeof name, SHM_SOCKET_PREFIX "%016" PRIx64, id);
-    rt_arena *arena; /* made now, so that a failure reaches the caller rather than a peer */
+    rt_arena *arena; /* made now, so that a failure is reported here and not to a peer */
     rt_status status = rt_arena_own(&arena);
     if (status == RT_OK)
         status = rt_shm_make_nonce();

@@ -116,7 +116,7 @@ static void drop_partial_message(shm_link *link) {
 }
 
 bool rt_shm_receiver_pump(shm_link *link) {
-    /* Read first: all that the sender published before it left is then in sight. */
+    /* Read this first, so that all that the sender published before it left is visible below. */
     bool sender_left = link->socket.fd < 0 || link->channel->sender_left;
     bool moved = !sender_left && serve_relay(link);
     moved |= receive_steps(link);
@@ -156,7 +156,7 @@ void rt_shm_take(rt_envelope *envelope, rt_request *request) {
     rt_shm_receiver_pump(link);
 }
 
-/* Skipping the rest would lose a message in silence, so the sender's endpoint breaks instead. */
+/* Skipping the rest would silently lose a message, so the sender's endpoint breaks instead. */
 void rt_shm_abandon(rt_request *request) {
     shm_link *link = request->state;
     link->receiving = NULL;

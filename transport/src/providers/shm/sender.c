@@ -28,7 +28,7 @@ static rt_status open_channel(shm_endpoint *self) {
     return RT_OK;
 }
 
-/* Looks at the receiver's counter, and so takes its cache line, only when that matters. */
+/* Reads the receiver's counter, which costs a cache miss, only if the last value shows no room. */
 static bool has_room(shm_endpoint *self, rt_kind kind, uint64_t wanted) {
     uint64_t capacity = kind == RT_KIND_MESSAGE ? SHM_RING_BYTES : SHM_NOTICES;
     if (self->produced[kind] + wanted - self->consumed[kind] > capacity)

@@ -16,7 +16,7 @@
 typedef struct shm_listener {
     rt_transport *transport;
     rt_watch socket;
-    rt_timer resume; /* accepting, after running out of descriptors */
+    rt_timer resume; /* resumes accepting, after running out of descriptors */
     bool warned;
     rt_list links;
     rt_list active_links;   /* those with a channel */
@@ -49,7 +49,7 @@ typedef struct shm_endpoint {
     uint64_t produced[RT_KINDS], consumed[RT_KINDS]; /* `consumed` as last seen */
     uint64_t relay_loads;
     bool relay_in_flight;
-    rt_cursor relay_start; /* where the load in flight began */
+    rt_cursor relay_start; /* where the batch in flight began */
 } shm_endpoint;
 
 /* The listening side of one connection. It outlives its socket until its channel is empty. */
@@ -110,12 +110,12 @@ void rt_shm_take(rt_envelope *envelope, rt_request *request);
 void rt_shm_abandon(rt_request *request);
 
 static inline void shm_ring_doorbell(int socket) {
-    /* If the socket is full, the peer will wake anyway; if it is closed, we hear of that too. */
+    /* If the socket is full, the peer will wake anyway; if it is closed, its watch reports that. */
     if (socket >= 0)
         rt_shm_send(socket, (shm_packet){.kind = SHM_DOORBELL}, -1);
 }
 
-/* relay.c: fills the relay from the cursor, carries a load out, and copies out what it read. */
+/* relay.c: fills the relay from the cursor, executes that batch, and copies out what it read. */
 void rt_shm_relay_load(shm_relay *relay, const rt_transfer *transfer, rt_cursor *cursor);
 rt_status rt_shm_relay_serve(shm_relay *relay);
 void rt_shm_relay_unload(const shm_relay *relay, const rt_transfer *transfer, rt_cursor *cursor,

@@ -66,7 +66,8 @@ static rt_status check_packet(const shm_packet *packet, ssize_t bytes, int flags
 rt_status rt_shm_receive(int socket, shm_packet *packet, int *fd) {
     ssize_t bytes;
     int flags;
-    /* A peer that left without reading is reported once, ahead of the packets that it did send. */
+    /* If a peer left with input unread, the kernel reports that once, before the packets that the
+     * peer did send. */
     do
         *fd = RT_OPEN(receive_once(socket, packet, &bytes, &flags));
     while (bytes < 0 && errno == ECONNRESET);

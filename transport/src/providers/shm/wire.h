@@ -14,8 +14,8 @@
 #define SHM_MAGIC 0x6d687372U
 
 typedef enum shm_packet_kind {
-    SHM_HELLO = 1, /* answered in kind, with the arena's descriptor */
-    SHM_SEGMENT,   /* answered in kind, with the segment's descriptor */
+    SHM_HELLO = 1, /* the reply has the same kind, and the arena's descriptor */
+    SHM_SEGMENT,   /* the reply has the same kind, and the segment's descriptor */
     SHM_CHANNEL,   /* brings the descriptor of the sender's channel */
     SHM_DOORBELL   /* look at the channel */
 } shm_packet_kind;
@@ -91,7 +91,7 @@ typedef struct shm_relay_run {
     uint64_t address, bytes;
 } shm_relay_run;
 
-/* Reads and writes that the target carries out, one load at a time. */
+/* Reads and writes that the target carries out, one batch at a time. */
 typedef struct shm_relay {
     shm_counters loads;
     _Atomic uint32_t run_count, write, status;
@@ -102,7 +102,7 @@ typedef struct shm_relay {
 /* A side that stops polling sets its `asleep` word and then looks again; the other publishes and
  * then reads that word. All four are sequentially consistent, so one of the two notices. */
 typedef struct shm_channel {
-    alignas(128) _Atomic uint32_t receiver_asleep; /* bit k: ring for rt_kind k */
+    alignas(128) _Atomic uint32_t receiver_asleep; /* bit k: wake it for rt_kind k */
     _Atomic uint32_t sender_asleep;
     _Atomic uint32_t sender_left, receiver_left;
     shm_counters counters[RT_KINDS]; /* of bytes in `ring`, and of `notices` */

@@ -30,7 +30,7 @@ void rt_tcp_submit_transfer(tcp_endpoint *endpoint, rt_request *request) {
     }
     bool notifies = request->operation == RT_OP_NOTIFY;
     rt_list_append(notifies ? &endpoint->notifies : &endpoint->transfers, &request->queue);
-    /* A run of small calls shares packets: they leave at the next answer, or the next poll. */
+    /* Consecutive small calls share packets: they are sent at the next answer, or the next poll. */
     if (!notifies && request->transfer.bytes <= SMALL_BYTES && endpoint->answers_due > 0)
         rt_tcp_flush_later(endpoint->link);
     else
@@ -66,8 +66,8 @@ static bool begin_next_call(tcp_endpoint *endpoint) {
     return true;
 }
 
-/* A registration has no holes, so it allows some runs exactly if it allows their hull. Returns
- * false, and changes nothing, for a run under another key. */
+/* A registration has no holes, so it allows a set of runs exactly if it allows the range that spans
+ * them. Returns false, and changes nothing, for a run under another key. */
 static bool widen(tcp_claim *claim, const uint64_t key[2], uint64_t address, uint64_t bytes) {
     if (claim->bytes == 0) {
         *claim = (tcp_claim){{key[0], key[1]}, address, bytes};

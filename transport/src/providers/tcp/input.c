@@ -64,7 +64,7 @@ static rt_status finish_frame(tcp_link *link) {
     return frame->type == TCP_WRITE ? rt_tcp_finish_write(link, frame) : RT_OK;
 }
 
-/* A payload that is given no place is discarded. */
+/* A payload that is given no destination is discarded. */
 static rt_status begin_frame(tcp_link *link) {
     tcp_input *input = link->input;
     const tcp_frame *frame = &input->frame;
@@ -205,10 +205,12 @@ bool rt_tcp_receive(tcp_link *link) {
     while (status == RT_OK && total < TCP_TURN_BYTES) {
         const void *unexpected = link->receiver.unexpected;
         status = read_once(link, &total);
-        /* A long message has begun with no receive. The callback of the one before may post it. */
+        /* A long message has begun, and has no receive yet. The previous message's callback may
+         * post one. */
         if (status == RT_OK && link->receiver.unexpected && link->receiver.unexpected != unexpected)
             status = RT_PENDING;
-        /* Answers wait, to leave together; but a sender needs the credit for its message now. */
+        /* Answers are held back so that they are sent together, but a sender needs its credit
+         * now. */
         if (status == RT_OK && link->input->frame.type == TCP_MESSAGE)
             rt_tcp_flush(link);
     }

@@ -23,7 +23,7 @@ void rt_tcp_put(tcp_link *link, const tcp_frame *frame) {
     }
 }
 
-/* Gives up on the stream. The input then finds it ended. */
+/* Gives up on the stream. The input side then sees it end, and ends the link. */
 static void fail(tcp_link *link, int error) {
     tcp_output *output = link->output;
     output->error = error;
@@ -128,7 +128,7 @@ static size_t transmit(tcp_link *link) {
     rt_memory *pinned = NULL;
     if (output->body.is_guarded) {
         pinned = rt_tcp_pin(&output->body.claim, false, &link->target.reading);
-        if (!pinned) /* deregistered in mid-frame: zeros finish it, and the call fails */
+        if (!pinned) /* deregistered in mid-frame: pad with zeros, and fail */
             replace_body(link, false);
     }
     output->is_corked = output->body.bytes > 0 && has_more_queued(link);

@@ -1,9 +1,9 @@
-/* Who watches the sockets.
+/* Which thread watches the sockets.
  *
  * While a thread polls, waking the service thread for each packet would only take a core from it.
- * So the sockets are parked: taken out of the service thread's sight. Putting them back after every
- * call would cost two system calls a message, and let the service thread snatch a message that
- * comes just before its receive. They stay parked until a thread sleeps, or polling has stopped. */
+ * So the sockets are parked: the service thread stops watching them. Unparking after every call
+ * would cost two system calls a message, and let the service thread buffer a message that arrives
+ * just before its receive. So they stay parked until a thread sleeps, or polling has stopped. */
 #include "tcp.h"
 
 #include "base/descriptor.h"
@@ -109,7 +109,8 @@ bool rt_tcp_arm(void *state) {
         tcp_link *link = RT_CONTAINER(node, tcp_link, busy_node);
         watch_output(link, link->output->is_blocked);
     }
-    /* Where peers have lately needed the service thread, they must not wait for the timer. */
+    /* If peers have recently needed the service thread, unpark now, so that they do not wait for
+     * the timer. */
     if (listener->is_parked && (rt_transport_has_sleepers(listener->transport) ||
                                 listener->last_poll - listener->last_service < SERVICE_MEMORY_NS))
         set_parked(listener, false);

@@ -79,7 +79,8 @@ static rt_status find_place(tcp_link *link, const tcp_frame *frame) {
                             .is_partial = length <= RT_SHORT_MESSAGE_BYTES &&
                                           (!is_one_frame || buffered < length)};
     receiver->receive = rt_match_posted(link->listener->transport, &envelope);
-    /* What the kernel holds has arrived, and can still go straight to its receive. */
+    /* Bytes that the kernel holds have arrived already, and can still be read straight into the
+     * receive's buffer. */
     if (!receiver->receive && envelope.is_partial && is_one_frame &&
         socket_holds(link, length - buffered)) {
         envelope.is_partial = false;
@@ -166,7 +167,7 @@ void rt_tcp_take(rt_envelope *envelope, rt_request *request) {
     }
 }
 
-/* Skipping the rest would lose a message in silence, so the sender's endpoint breaks instead. */
+/* Skipping the rest would silently lose a message, so the sender's endpoint breaks instead. */
 void rt_tcp_abandon(rt_request *request) {
     tcp_link *link = request->state;
     link->receiver.receive = NULL;

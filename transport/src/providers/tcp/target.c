@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* What is owed for one READ, or for a row of writes. */
+/* The answer that is owed for one READ, or for consecutive writes. */
 typedef struct answer {
     rt_list node;
     bool owes_data;

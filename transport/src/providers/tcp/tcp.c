@@ -48,7 +48,8 @@ static void submit(rt_request *request) {
     }
 }
 
-/* Input is queued as it comes. Only another link of a peer that has gone is worth waiting for. */
+/* Input is queued as it arrives. So more can come only on another link of the peer that has
+ * gone. */
 static bool has_more_from(void *state, uint64_t sender) {
     tcp_listener *listener = state;
     RT_EACH(node, &listener->links) {

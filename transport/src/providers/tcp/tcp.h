@@ -26,7 +26,7 @@ typedef struct tcp_listener {
     rt_transport *transport;
     rt_cm_listener *cm_listener;
     rt_list links;       /* with a socket */
-    rt_list ended_links; /* without, kept for what waits in their receivers */
+    rt_list ended_links; /* without a socket, kept for their unreceived messages */
     rt_list busy_links;  /* that have more to send */
     size_t link_count;
     rt_timer health;
@@ -88,7 +88,7 @@ typedef struct tcp_input {
     uint8_t buffer[TCP_INPUT_BYTES];
 } tcp_input;
 
-/* Why one of the passive endpoint's calls fails; it runs to its end all the same, moving
+/* Why one of the passive endpoint's calls fails. Its remaining frames are still consumed, but move
  * nothing. */
 typedef struct tcp_refusal {
     tcp_cause cause;

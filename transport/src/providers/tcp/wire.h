@@ -36,7 +36,7 @@ typedef enum tcp_frame_type {
     TCP_WRITE,   /* payload: the spans' bytes. Without spans, only the claim is checked */
     TCP_READ,    /* likewise */
 
-    /* And back. */
+    /* From that transport to the endpoint. */
     TCP_JOINED,
     TCP_CREDIT,  /* value: an rt_kind. word: how much of it may have been sent in all */
     TCP_GAVE_UP, /* a receive was cancelled in the middle of a message */

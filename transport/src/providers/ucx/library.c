@@ -12,7 +12,7 @@
 #define LIBRARY "libucp.so.0"
 #define OLDEST_MINOR 13
 #define FIRST_MINOR_WITH_PREFIXES 16
-#define FIRST_MINOR_WITHOUT_PEER_MODE 22 /* the oldest that has been tested so */
+#define FIRST_MINOR_WITHOUT_PEER_MODE 22 /* the oldest tested without peer mode */
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* libucs reads these while it is loaded, when it would patch libc's mmap and install signal
@@ -73,8 +73,8 @@ static void reset_in_child(void) {
 
 RT_ON_FORK(reset_in_child)
 
-/* What matters comes back as the error of a call, and a peer's death makes UCX complain at length.
- * So only a fatal error is shown by default. */
+/* Errors that matter are also returned by calls, and UCX logs at length when a peer dies. So only a
+ * fatal error is shown by default. */
 static int forward_log(const char *file, unsigned line, const char *function, ucs_log_level_t level,
                        const void *part, const char *format, va_list arguments) {
     (void)file, (void)line, (void)function, (void)part;

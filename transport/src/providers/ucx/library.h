@@ -48,7 +48,7 @@ extern ucx_functions rt_ucp;
 /* Whether UCX is installed and usable in this process. It loads nothing. */
 rt_status rt_ucx_check(void);
 
-/* The first holder loads UCX and makes the context. Once the last lets go, UCX has no thread,
+/* The first holder loads UCX and makes the context. Once the last releases it, UCX has no thread,
  * descriptor or pinned page left, and a forked child may use it again. */
 rt_status rt_ucx_context_hold(ucp_context_h *context);
 void rt_ucx_context_release(void);

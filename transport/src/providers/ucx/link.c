@@ -214,7 +214,8 @@ void rt_ucx_link_advance(ucx_link *link) {
 }
 
 bool rt_ucx_link_poll(ucx_link *link) {
-    /* UCX 1.13 aborts if it goes on wiring up with a peer that has left. The socket tells first. */
+    /* UCX 1.13 aborts if it goes on wiring up with a peer that has left. The socket shows that
+     * sooner, so it is read first. */
     if (is_running(link) && link->packets_received == 0)
         rt_ucx_wireup_receive(link);
     bool moved = is_running(link) && rt_ucp.worker_progress(link->worker) > 0;
@@ -235,8 +236,8 @@ bool rt_ucx_link_poll(ucx_link *link) {
     return moved;
 }
 
-/* UCX keeps asking for attention while it waits for room in shared memory, or for the answer to a
- * TCP handshake. If the peer is stopped, that lasts; so after a while a timer takes over. */
+/* UCX refuses to be armed while it waits for room in shared memory, or for the answer to a TCP
+ * handshake. If the peer is stopped, that lasts, so after a while a timer polls instead. */
 bool rt_ucx_link_arm(ucx_link *link) {
     if (link->armed || link->failure != RT_OK)
         return true;
@@ -267,8 +268,8 @@ static void drain(ucx_link *link) {
                                  .flags = UCP_EP_CLOSE_FLAG_FORCE};
     ucs_status_ptr_t closing = rt_ucp.ep_close_nbx(link->ep, &force);
     int64_t deadline = rt_deadline(DRAIN_SECONDS);
-    /* No more progress than that takes: it may turn a late wire-up request of the peer into a new
-     * endpoint, whose unsent answer makes UCX 1.13 abort. */
+    /* Progress only as far as that needs: more may turn a late wire-up request of the peer into a
+     * new endpoint, whose unsent answer makes UCX 1.13 abort. */
     while (link->unsent + link->unfinished > 0 && rt_now() < deadline)
         rt_ucp.worker_progress(link->worker);
     if (UCS_PTR_IS_PTR(closing))

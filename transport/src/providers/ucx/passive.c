@@ -50,7 +50,7 @@ static rt_status export_pinned(ucx_passive_ep *self, rt_memory *memory) {
                 {memory->key[0], memory->key[1]}, region->address, region->bytes, region->access}};
         rt_ucx_link_send(&self->link, packet, packed, bytes);
     } else {
-        /* In an error reply, the peer would take the shortage for its own. */
+        /* Fail the link: given an error reply, the peer would report the shortage as its own. */
         rt_ucx_link_fail(&self->link, rt_fail(RT_OUT_OF_MEMORY, "no memory for a key"));
     }
     rt_ucp.rkey_buffer_release(packed);

@@ -83,7 +83,7 @@ bool rt_ucx_receiver_report(ucx_passive_ep *self) {
     const ucx_ack *now = &self->link.ack, *told = &self->reported;
     bool due = now->landed != told->landed;
     for (int kind = 0; kind < RT_KINDS; kind++) {
-        /* That something was taken is news only to a sender that is running out of room. */
+        /* A sender needs to hear of taken messages only when it is running out of room. */
         bool cramped = now->arrived[kind] - told->taken[kind] > ucx_window((rt_kind)kind) / 2;
         due |= now->arrived[kind] != told->arrived[kind];
         due |= cramped && now->taken[kind] != told->taken[kind];

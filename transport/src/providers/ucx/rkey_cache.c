@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* An unused key goes back after one or two of these, so that its owner can deregister without us.
- */
+/* An unused rkey is released after one or two of these, so that its owner can deregister without
+ * waiting for us. */
 #define SWEEP_SECONDS 0.1
 
 static ucx_rkey_entry *find(ucx_endpoint *self, const uint64_t key[2]) {
@@ -97,7 +97,7 @@ bool rt_ucx_rkeys_receive(ucx_endpoint *self, const ucx_packet *packet, const vo
                           size_t bytes) {
     ucx_rkey_entry *cached = find(self, packet->memory.key);
     if (packet->type == UCX_RKEY_REVOKE) {
-        if (is_held(cached)) /* if not, our release has crossed it */
+        if (is_held(cached)) /* if not, our release crossed the revocation */
             rt_list_append(&self->revoked, &cached->revoke_node);
         return true;
     }
@@ -160,7 +160,8 @@ static rt_status check_piece(ucx_endpoint *self, size_t piece, const rt_remote *
     return RT_OK;
 }
 
-/* A refusal is about one piece of this transfer, so the next must not start until all are in. */
+/* A refusal concerns one piece of this transfer, so the next transfer must not start until all
+ * replies have arrived. */
 rt_status rt_ucx_rkeys_check(ucx_endpoint *self, const rt_transfer *transfer) {
     if (self->unanswered > 0)
         return RT_PENDING;

@@ -9,7 +9,7 @@
 #include "link.h"
 #include "memory.h"
 
-/* One packet; a longer message waits for its receive. */
+/* Up to this, a message is one packet; a longer one waits for its receive. */
 #define UCX_SHORT_BYTES RT_SHORT_MESSAGE_BYTES
 /* Over TCP, UCX would split a longer packet, and copy it twice more. */
 #define UCX_CHUNK_BYTES 16384

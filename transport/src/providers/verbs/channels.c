@@ -12,7 +12,7 @@
 #define FIRST_BACKOFF_NS 1000000000LL
 #define MAX_BACKOFF_DOUBLINGS 6
 
-/* An op may fail once on each rail. After that, it is the op that the network cannot carry. */
+/* An op may fail once on each rail. After that, the op itself is taken to be at fault. */
 #define MAX_FAULTS (VERBS_MAX_RAILS + 1)
 
 static void record_channel_failure(verbs_endpoint *endpoint) {
@@ -191,8 +191,8 @@ static bool is_refusal(enum ibv_wc_status failure) {
     return failure == IBV_WC_REM_ACCESS_ERR || failure == IBV_WC_LOC_PROT_ERR;
 }
 
-/* The usual cause is a key that has gone stale, even of a timeout, since a NIC says so only once.
- * Asking for the key again brings the peer's own reason. */
+/* The usual cause is a stale key, even after a timeout, since a NIC reports an access error only
+ * once. Asking for the key again gets the peer's own reason. */
 static rt_status handle_failed_op(verbs_endpoint *endpoint, verbs_op *op, bool is_refused,
                                   const char *reason) {
     if (op->run.piece)
@@ -228,7 +228,8 @@ static rt_status recover(verbs_endpoint *endpoint, verbs_channel *channel) {
            "%s on the way to peer %016" PRIx64 "; its transfers move to other queue pairs", reason,
            endpoint->core->peer.id);
     verbs_op *blamed = replace_channel(endpoint, channel);
-    /* Each of the rail's other channels would take as long again to find out. */
+    /* Treat the rail's other channels as failed too, since each would take as long again to time
+     * out. */
     for (size_t i = 0; !was_refused && i < endpoint->channel_count; i++) {
         verbs_channel *other = &endpoint->channels[i];
         if (other->state == VERBS_CHANNEL_WORKING && other->rail.local == channel->rail.local &&

@@ -74,7 +74,8 @@ void rt_verbs_reap_all(verbs_iface *iface) {
  * raise an interrupt; and a caller that then polls for its own write raises none. */
 void rt_verbs_iface_arm(verbs_iface *iface) {
     verbs_alert wanted = iface->sends > 0 ? VERBS_ALERT_ALL : VERBS_ALERT_ARRIVALS;
-    /* Looking is cheaper than an interrupt; after a find, the core polls and then arms again. */
+    /* Polling is cheaper than an interrupt. If it finds something, the core polls and then arms
+     * again. */
     if (iface->alert >= wanted || rt_verbs_reap(iface) > 0)
         return;
     ibv_req_notify_cq(iface->completions, wanted == VERBS_ALERT_ARRIVALS);

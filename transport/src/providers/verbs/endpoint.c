@@ -1,4 +1,4 @@
-/* An endpoint's life: connecting, its control connection, its turns at work, and its end. */
+/* An endpoint's life: connecting, its control connection, its progress, and its end. */
 #include "verbs.h"
 
 #include "base/descriptor.h"
@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A socket's end can overtake the acknowledgements of the last ops. */
+/* The socket's end may be seen before the acknowledgements of the last ops. */
 #define GRACE_NS 100000000
 #define SILENCE_CHECK_NS 1000000000
 
@@ -102,7 +102,7 @@ static void take_turn(verbs_endpoint *endpoint) {
     rt_verbs_endpoint_collect(endpoint);
     if (!is_broken(endpoint))
         rt_verbs_endpoint_issue(endpoint);
-    endpoint->listener->has_events = true; /* others may wait for what this turn gave back */
+    endpoint->listener->has_events = true; /* others may be waiting for what this has freed */
 }
 
 void rt_verbs_submit(rt_request *request) {

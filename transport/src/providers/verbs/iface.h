@@ -91,8 +91,8 @@ void rt_verbs_qp_close(verbs_qp *qp);
 
 verbs_qp *rt_verbs_qp_find(verbs_iface *iface, uint32_t number);
 
-/* A share of something that an iface's users compete for. Each may take less than is left, so peers
- * that have stopped answering cannot hold all of it. */
+/* Limits the share of a resource that an iface's users compete for. Each may hold less than is
+ * left, so peers that have stopped answering cannot hold all of it. */
 static inline bool rt_verbs_may_take(size_t held, size_t left) {
     return held < left;
 }

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A larger write is worth spreading over the channels, and announcing once it has landed. */
+/* A larger write is spread over the channels, and its notification is sent once it has
+ * completed. */
 #define MAX_NOTIFYING_WRITE ((size_t)64 << 10)
 
 static rt_request *first_of(rt_list *queue) {
@@ -119,7 +120,8 @@ static rt_status cut_header(verbs_endpoint *endpoint, verbs_job *job, verbs_fram
 }
 
 static rt_status begin_message(verbs_endpoint *endpoint, rt_request *request) {
-    /* A message that can wait whole does, so that its deadline leaves the endpoint unharmed. */
+    /* A message that must wait for credit does not begin, so that its timeout leaves the endpoint
+     * unharmed. */
     uint64_t bytes = request->view.bytes;
     uint64_t wanted = bytes < VERBS_WINDOW_BYTES / 2 ? bytes : VERBS_WINDOW_BYTES / 2;
     if (!has_credit(endpoint, RT_KIND_MESSAGE, VERBS_ENVELOPE_BYTES + wanted))
@@ -174,7 +176,7 @@ static rt_status check_keys(verbs_endpoint *endpoint, verbs_job *job) {
     return RT_OK;
 }
 
-/* A notification rides on its write only if no NIC could find the bytes out of reach. */
+/* A notification is sent with its write only if every NIC can reach the bytes. */
 static bool can_carry_notification(verbs_endpoint *endpoint, const rt_transfer *transfer) {
     if (!rt_list_empty(&endpoint->announcements))
         return false;

@@ -101,7 +101,7 @@ static void send_credit_packet(verbs_link *link) {
 
 void rt_verbs_link_fail(verbs_link *link) {
     link->failed = true;
-    /* At once: our NIC must not go on acknowledging signals that nobody will take. */
+    /* Do this at once: our NIC must not go on acknowledging signals that nobody will receive. */
     for (size_t i = 0; i < VERBS_MAX_CHANNELS; i++)
         if (link->channels[i])
             rt_verbs_qp_set_error(link->channels[i]);

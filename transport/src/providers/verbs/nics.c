@@ -267,7 +267,7 @@ rt_status rt_verbs_nics_open(const rt_settings *settings, verbs_nic_set *nics) {
     int count = 0;
     struct ibv_device **devices = rt_ibv.get_device_list(&count);
     if (devices) {
-        /* So that like hosts number their NICs alike. */
+        /* So that identical hosts number their NICs alike. */
         qsort(devices, (size_t)count, sizeof(struct ibv_device *), compare_names);
         for (int i = 0; i < count; i++)
             for (uint8_t port = 1; port == 1 || has_port(devices[i], port); port++)

@@ -81,7 +81,7 @@ static rt_status choose_channel(verbs_endpoint *endpoint, const verbs_op *op,
     return index >= 0 ? RT_OK : RT_PENDING;
 }
 
-/* Leaves what a block cannot hold to a new op. A signal always fits. */
+/* Moves what does not fit in a staging block to a new op. A signal always fits. */
 static rt_status split(verbs_endpoint *endpoint, verbs_op *op, size_t bytes) {
     verbs_op *remainder = rt_verbs_op_new(endpoint, op->job, op->kind);
     if (!remainder)

@@ -47,7 +47,7 @@ static rt_status modify(verbs_qp *qp, struct ibv_qp_attr *attributes, int mask, 
 rt_status rt_verbs_qp_open(verbs_qp *qp, uint32_t depth) {
     verbs_iface *iface = qp->iface;
     *qp = (verbs_qp){.iface = iface, .endpoint = qp->endpoint, .link = qp->link};
-    /* Random, so that the stragglers of an earlier queue pair with this number are refused. */
+    /* Random, so that late packets of an earlier queue pair with this number are refused. */
     rt_status status = rt_random(&qp->first_packet, sizeof qp->first_packet);
     qp->first_packet &= 0xffffff;
     if (status == RT_OK)
@@ -157,7 +157,8 @@ void rt_verbs_qp_close(verbs_qp *qp) {
     if (!qp->handle)
         return;
     rt_verbs_qp_set_error(qp);
-    /* A NIC that has died flushes nothing; destroying the queue pair then has to do. */
+    /* A dead NIC flushes nothing, so the wait is bounded, and the queue pair is then destroyed
+     * anyway. */
     for (int64_t until = rt_now() + DRAIN_NS; qp->reported < qp->posted && rt_now() < until;)
         if (rt_verbs_reap(qp->iface) == 0)
             sched_yield();

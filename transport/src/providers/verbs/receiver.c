@@ -151,7 +151,7 @@ void rt_verbs_take(rt_envelope *envelope, rt_request *request) {
         deliver(message, RT_OK);
 }
 
-/* Skipping the rest would lose a message in silence, so the sender's endpoint breaks instead. */
+/* Skipping the rest would silently lose a message, so the sender's endpoint breaks instead. */
 void rt_verbs_abandon(rt_request *request) {
     verbs_message *message = request->state;
     if (message->link)

@@ -89,7 +89,7 @@ rt_status rt_verbs_keys_for(verbs_endpoint *endpoint, const rt_transfer *transfe
     if (entry->status == RT_PENDING)
         return RT_PENDING;
     if (entry->status == RT_OK) {
-        /* The peer's NIC checks too, but at the price of a queue pair. */
+        /* The peer's NIC checks too, but its refusal would destroy the queue pair. */
         rt_region region = {entry->keys.address, entry->keys.bytes, (rt_access)entry->keys.access};
         *keys = &entry->keys;
         return rt_region_allows(&region, access.address, access.bytes, transfer->write)

@@ -16,7 +16,7 @@ static rt_status check(void) {
         return status;
     status = rt_verbs_nics_open(&settings, &nics);
     rt_verbs_nics_release(nics);
-    /* Whoever chose NICs or a GID expects RDMA, and must not get tcp in silence. */
+    /* A user who chose NICs or a GID expects RDMA, so falling back to tcp draws a warning. */
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
     if (status != RT_OK && (settings.verbs_devices[0] || settings.verbs_gid_index >= 0) &&
         !atomic_flag_test_and_set(&has_warned))
@@ -33,8 +33,8 @@ static size_t pool_bytes_for_each(verbs_nic_set nics) {
     return share < MAX_POOL_BYTES ? share : MAX_POOL_BYTES;
 }
 
-/* One bad NIC must not stop the others, nor a host's limit the other providers; so neither is an
- * error, but neither passes in silence. */
+/* One bad NIC must not stop the others, nor a host's limit the other providers. So neither is an
+ * error, but both are logged. */
 static rt_status open_ifaces(verbs_listener *listener) {
     verbs_nic_set nics;
     rt_status status = rt_verbs_nics_open(rt_transport_settings(listener->transport), &nics);
@@ -125,7 +125,7 @@ static bool arm(void *state) {
     return !listener->has_events;
 }
 
-/* A signal completes only once our NIC has it, so nothing promised is still on its way. */
+/* A signal completes only once our NIC has it, so no completed send is still in flight. */
 static bool flush(void *state, uint64_t sender) {
     (void)sender;
     verbs_listener *listener = state;

@@ -129,7 +129,7 @@ typedef struct verbs_channel {
     verbs_qp qp;
     verbs_rail rail;
     verbs_channel_state state;
-    bool is_fencing;   /* the listener may still have the end on which ops were cut short */
+    bool is_fencing;   /* the listener may still have its end of the failed queue pair */
     unsigned backoffs; /* in a row */
     int64_t retry_time;
     rt_list ops; /* in order; the last `unposted` are yet to be posted */
@@ -218,7 +218,7 @@ void rt_verbs_rkey_cache_free(verbs_rkey_cache *rkey_cache);
 
 /* jobs.c: from requests to ops. */
 
-/* Adds to `waiting_ops`, or makes some other headway; RT_PENDING if it cannot. */
+/* Adds to `waiting_ops`, or makes some other progress; RT_PENDING if it cannot. */
 rt_status rt_verbs_cut_next(verbs_endpoint *endpoint);
 
 /* NULL, with the message set, if memory has run out. */
@@ -238,7 +238,7 @@ void rt_verbs_jobs_free(verbs_endpoint *endpoint);
 rt_status rt_verbs_place_next(verbs_endpoint *endpoint);
 void rt_verbs_post_placed(verbs_channel *channel);
 
-/* Takes an op off its channel, of which the NIC has let go. */
+/* Takes an op off its channel. The NIC must have finished with it. */
 void rt_verbs_unplace(verbs_endpoint *endpoint, verbs_channel *channel, verbs_op *op);
 
 #endif
