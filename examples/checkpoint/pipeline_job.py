@@ -63,7 +63,7 @@ class Stage(nn.Module):
         fully_shard(self, mesh=mesh)
 
     def forward(self, inputs: Tensor) -> Any:
-        return self.model(**{self.input_name: inputs}).logits
+        return self.model(**{self.input_name: inputs}).logits.clone()  # FSDP2 warns of a view
 
 
 def make_schedule(model: Any, mesh: DeviceMesh) -> ScheduleGPipe:

@@ -154,7 +154,10 @@ class _Party:
         named = {leaf.name: leaf for leaf in leaves}
         if odd := named.keys() ^ self._weights.keys():
             state = "is new" if min(odd) in named else "is missing"
-            raise InvalidArgumentError(f"{function}: {quoted(min(odd))} {state}")
+            raise InvalidArgumentError(
+                f"{function}: {quoted(min(odd))} {state} (if entries were added, dropped, tied or "
+                f"untied, make a new {type(self).__name__})"
+            )
         for name, facts in self._weights.items():
             if self._facts_of(named[name]) != facts:
                 message = f"{function}: {quoted(name)}: its shape, type or sharding has changed"
