@@ -83,14 +83,14 @@ INLINE vector multiply(mc_type type, vector a, vector b) {
 }
 
 INLINE vector is_less(mc_type type, vector a, vector b) {
-    switch (type) {
-    case MC_INT8:
+    switch (is_signed_integer(type) ? size_of(type) : 0) {
+    case 1:
         return (vector)((vi8)a < (vi8)b);
-    case MC_INT16:
+    case 2:
         return (vector)((vi16)a < (vi16)b);
-    case MC_INT32:
+    case 4:
         return (vector)((vi32)a < (vi32)b);
-    case MC_INT64:
+    case 8:
         return (vector)((vi64)a < (vi64)b);
     default:
         return LANEWISE(type, a, <, b);

@@ -62,12 +62,13 @@ INLINE void store_float_averages(mc_type type, char *to, vector sums, int diviso
     }
 }
 
+/* The lanes of integers under 8 bytes, each with whether it is signed. */
 #define SMALL_INTEGERS(apply)                                                                      \
-    apply(MC_INT8, int8_t) apply(MC_UINT8, uint8_t) apply(MC_INT16, int16_t)                       \
-        apply(MC_UINT16, uint16_t) apply(MC_INT32, int32_t) apply(MC_UINT32, uint32_t)
+    apply(true, int8_t) apply(false, uint8_t) apply(true, int16_t) apply(false, uint16_t)          \
+        apply(true, int32_t) apply(false, uint32_t)
 
-#define RETURN_EXTENDED(name, lane)                                                                \
-    if (type == (name)) {                                                                          \
+#define RETURN_EXTENDED(is_signed, lane)                                                           \
+    if (is_signed_integer(type) == (is_signed) && size_of(type) == sizeof(lane)) {                 \
         NARROW(lane, 8) elements;                                                                  \
         memcpy(&elements, from, sizeof elements);                                                  \
         return (vector) __builtin_convertvector(elements, vi64);                                   \
@@ -80,14 +81,15 @@ INLINE vector integer_terms(mc_type type, const char *from) {
         uint64_t element;
         memcpy(&element, from + i * sizeof element, sizeof element);
         halves[2 * i] = element & UINT32_MAX;
-        halves[2 * i + 1] = type == MC_INT64 ? (uint64_t)((int64_t)element >> 32) : element >> 32;
+        halves[2 * i + 1] =
+            is_signed_integer(type) ? (uint64_t)((int64_t)element >> 32) : element >> 32;
     }
     return (vector)halves;
 }
 
 /* As in average_small, the quotient in double is close enough. */
-#define STORE_QUOTIENTS(name, lane)                                                                \
-    if (type == (name)) {                                                                          \
+#define STORE_QUOTIENTS(is_signed, lane)                                                           \
+    if (is_signed_integer(type) == (is_signed) && size_of(type) == sizeof(lane)) {                 \
         vf64 quotients = __builtin_convertvector(sums, vf64) / (double)divisor;                    \
         NARROW(lane, 8) elements = __builtin_convertvector(quotients, NARROW(lane, 8));            \
         memcpy(to, &elements, sizeof elements);                                                    \
