@@ -109,6 +109,16 @@ bool all_blame_rightly(const Scenario &scenario, const Record &record) {
     return true;
 }
 
+// One rank may finish a call that fails on the others, and come to the shrink alone. Across hosts
+// it is then no majority, which is MC_TIMEOUT too.
+bool is_rightly_stranded(const Record &record, const Outcome &outcome) {
+    const auto has_left = [&](const Outcome &other) {
+        return other.status != MC_OK && other.step < outcome.step;
+    };
+    return strstr(outcome.text, "no majority") &&
+           std::count_if(record.outcomes, record.outcomes + kRanks, has_left) == kRanks - 1;
+}
+
 // What is wrong with the ranks' errors, or null.
 const char *fault_in(const Scenario &scenario, const Record &record) {
     bool any_failed = false, is_explained = names_cause(record.log, record.plan.target.error);
@@ -121,7 +131,8 @@ const char *fault_in(const Scenario &scenario, const Record &record) {
             return "a call failed by itself";
         if (outcome.status == MC_INVALID_ARGUMENT || outcome.status == MC_MISMATCH)
             return "the caller is blamed";
-        if (outcome.status == MC_TIMEOUT && outcome.step > 0 && !may_be_mute(record))
+        if (outcome.status == MC_TIMEOUT && outcome.step > 0 && !may_be_mute(record) &&
+            !is_rightly_stranded(record, outcome))
             return "a rank of a working communicator was not told, and timed out";
     }
     if (!all_blame_rightly(scenario, record) && !may_guess(record))
