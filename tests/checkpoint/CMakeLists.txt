@@ -2,7 +2,7 @@
 # Python, in tests/bindings/checkpoint.
 meshcomms_test(checkpoint_test
   LABEL comms
-  SOURCES checkpoint_test.cpp copies_test.cpp places_test.cpp steps.c
+  SOURCES checkpoint_test.cpp copies_test.cpp mounts_test.cpp places_test.cpp steps.c
   LIBRARIES shard_arrays comms_harness ${CMAKE_DL_LIBS})
 target_compile_definitions(checkpoint_test PRIVATE KEPT="${CMAKE_CURRENT_SOURCE_DIR}")
 

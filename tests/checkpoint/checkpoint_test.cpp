@@ -169,7 +169,8 @@ TEST(Commit, DataThenIndexThenFolderAreSyncedBeforeTheOldFilesGo) {
             const char *kind = name.find(".safetensors") != std::string::npos ? "data"
                                : name.find("index") != std::string::npos      ? "index"
                                                                               : "folder";
-            if (step != "write" && !(step == "create" && *kind == 'd'))
+            if (step != "write" && !(step == "create" && *kind == 'd') &&
+                name.find("-probe") == std::string::npos)
                 snprintf(journal->steps[journal->count++], 32, "%s %s", step.c_str(), kind);
             return 0;
         });
@@ -206,13 +207,13 @@ void at_each_step(const std::function<int(Rank &)> &strike,
                 }
                 Job(2).run([&](Rank &self) {
                     int steps = 0;
-                    watch_steps([&](const std::string &step, const std::string &) {
+                    watch_steps([&](const std::string &step, const std::string &name) {
                         if (self.rank == victim && steps++ == doomed) {
                             seen->has_struck = true;
                             snprintf(seen->step, sizeof seen->step, "%s", step.c_str());
                             return strike(self);
                         }
-                        if (step == "rename")
+                        if (step == "rename" && name == kIndex)
                             seen->has_renamed = true;
                         return 0;
                     });
@@ -492,8 +493,8 @@ TEST(Saver, WaitsForNoPeerAndNoDiskAndLeavesTheCommunicatorToItsCaller) {
             kWriting,
             kMayWrite
         };
-        watch_steps([&](const std::string &step, const std::string &) {
-            if (step == "write") {
+        watch_steps([&](const std::string &step, const std::string &name) {
+            if (step == "write" && name.find(".safetensors") != std::string::npos) {
                 self.post(kWriting);
                 self.await(kMayWrite);
             }

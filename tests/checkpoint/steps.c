@@ -14,7 +14,19 @@
 #include <unistd.h>
 
 int (*before_step)(const char *step, const char *name);
+const char *cached_as_missing;
+bool caches_lengths, only_appends;
 __thread size_t bytes_read;
+
+static bool ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && strcmp(strchr(text, '\0') - strlen(end), end) == 0;
+}
+
+static bool seems_missing(const char *path) {
+    bool is_missing = cached_as_missing && ends_with(path, cached_as_missing);
+    errno = is_missing ? ENOENT : errno;
+    return is_missing;
+}
 
 static bool fails(const char *step, const char *path) {
     const char *slash = strrchr(path, '/');
@@ -41,12 +53,30 @@ int openat(int folder, const char *name, int flags, ...) {
     va_start(rest, flags);
     mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
     va_end(rest);
-    return flags & O_CREAT && fails("create", name)
+    return (flags & O_CREAT ? fails("create", name) : seems_missing(name))
                ? -1
                : (int)syscall(SYS_openat, folder, name, flags, mode);
 }
 
+int fstatat(int folder, const char *name, struct stat *facts, int flags) {
+    int result =
+        seems_missing(name) ? -1 : (int)syscall(SYS_newfstatat, folder, name, facts, flags);
+    if (result == 0 && caches_lengths && ends_with(name, ".safetensors"))
+        facts->st_size = 0;
+    return result;
+}
+
+int statx(int folder, const char *name, int flags, unsigned mask, struct statx *facts) {
+    if (cached_as_missing && flags & AT_STATX_FORCE_SYNC)
+        cached_as_missing = NULL;
+    return (int)syscall(SYS_statx, folder, name, flags, mask, facts);
+}
+
 ssize_t pwrite(int fd, const void *data, size_t bytes, off_t offset) {
+    if (only_appends && offset != lseek(fd, 0, SEEK_END)) {
+        errno = EINVAL;
+        return -1;
+    }
     return fails_on("write", fd) ? -1 : syscall(SYS_pwrite64, fd, data, bytes, offset);
 }
 

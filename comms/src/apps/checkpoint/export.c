@@ -100,6 +100,13 @@ static const mc_checkpoint_text *config_of(const exporter *self, const char *fil
     return mc_catalog_find_value(&self->checkpoint->catalog, name);
 }
 
+/* A stage's configuration may count only its own layers, so one that differs by rank is left out.
+ */
+static const char *common_config(const exporter *self, const char *file) {
+    const mc_checkpoint_text *config = config_of(self, file);
+    return config && !config->ranks ? config->text : NULL;
+}
+
 /* from_pretrained would find none of its names, and only warn as it makes up the weights. */
 static mc_status check_part(const exporter *self) {
     static const char note[] = MC_RESERVED_PREFIX "config.json:";
@@ -151,15 +158,16 @@ static mc_status export_into(exporter *self, mc_operation *operation, const char
         status = mc_folder_make(&folder, path);
     if (status == MC_OK)
         status = check_folder(&folder);
+    for (size_t i = 0; i < sizeof config_files / sizeof *config_files && status == MC_OK; i++)
+        if (common_config(self, config_files[i]))
+            status = mc_check_replace(&folder, config_files[i]);
     if (status == MC_OK)
         status = mc_merge_arrays(self->checkpoint, operation, self->arrays, self->count,
                                  mc_jansson.pack("{}"), &folder, MODEL_FILE);
     for (size_t i = 0; i < sizeof config_files / sizeof *config_files && status == MC_OK; i++) {
-        const mc_checkpoint_text *config = config_of(self, config_files[i]);
-        /* A stage's configuration may count only its own layers, so one that differs by rank is
-         * left out. */
-        if (config && !config->ranks)
-            status = mc_replace_file(&folder, config_files[i], write_text, (void *)config->text);
+        const char *config = common_config(self, config_files[i]);
+        if (config)
+            status = mc_replace_file(&folder, config_files[i], write_text, (void *)config);
     }
     mc_folder_close(&folder);
     return status;

@@ -27,6 +27,55 @@ mc_status mc_fail_on_file(const char *verb, const mc_folder *folder, const char 
                    reason);
 }
 
+/* ---- Seeing what other hosts have made ---- */
+
+/* NFS drops the names that it has cached once it sees that their folder has changed. An object
+ * store's mount updates them from a listing. */
+static int scan_afresh(int folder, const char *path, struct dirent ***entries,
+                       int (*filter)(const struct dirent *)) {
+    struct statx facts;
+    statx(folder, path, AT_STATX_FORCE_SYNC, STATX_MTIME | STATX_CTIME, &facts);
+    return scandirat(folder, path, entries, filter, NULL);
+}
+
+static int keep_none(const struct dirent *entry) {
+    (void)entry;
+    return 0;
+}
+
+/* After a call on the path has failed: whether to try it again, since the name that was missing is
+ * there after all. It keeps errno. */
+static bool has_appeared(int folder, const char *path) {
+    int error = errno;
+    bool is_there = error == ENOENT;
+    char part[PATH_MAX], parent[PATH_MAX];
+    for (size_t end = strspn(path, "/"); is_there && path[end]; end += strspn(path + end, "/")) {
+        snprintf(parent, sizeof parent, "%.*s.", (int)end, path);
+        end += strcspn(path + end, "/");
+        snprintf(part, sizeof part, "%.*s", (int)end, path);
+        struct stat facts;
+        struct dirent **entries;
+        if (fstatat(folder, part, &facts, AT_SYMLINK_NOFOLLOW) == 0)
+            continue;
+        if (scan_afresh(folder, parent, &entries, keep_none) >= 0)
+            free((void *)entries);
+        is_there = fstatat(folder, part, &facts, AT_SYMLINK_NOFOLLOW) == 0;
+    }
+    errno = error;
+    return is_there;
+}
+
+int mc_stat(int folder, const char *path, struct stat *facts, int flags) {
+    int result = fstatat(folder, path, facts, flags);
+    return result != 0 && has_appeared(folder, path) ? fstatat(folder, path, facts, flags) : result;
+}
+
+static int open_existing(int folder, const char *path, int flags) {
+    flags |= O_RDONLY | O_CLOEXEC;
+    int fd = openat(folder, path, flags);
+    return fd < 0 && has_appeared(folder, path) ? openat(folder, path, flags) : fd;
+}
+
 /* ---- Folders ---- */
 
 mc_status mc_join_path(char *path, const char *folder, const char *name) {
@@ -40,7 +89,7 @@ mc_status mc_join_path(char *path, const char *folder, const char *name) {
 
 static mc_status open_first_bytes(mc_folder *folder, const char *path, size_t length) {
     snprintf(folder->path, sizeof folder->path, "%.*s", (int)length, path);
-    folder->fd = open(length ? folder->path : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    folder->fd = open_existing(AT_FDCWD, length ? folder->path : ".", O_DIRECTORY);
     if (folder->fd >= 0)
         return MC_OK;
     return errno == ENOENT
@@ -67,14 +116,15 @@ mc_status mc_folder_open_within(mc_folder *folder, const mc_folder *parent, cons
 
 bool mc_folder_has(const mc_folder *folder, const char *name) {
     struct stat facts;
-    return fstatat(folder->fd, name, &facts, AT_SYMLINK_NOFOLLOW) == 0 ||
+    return mc_stat(folder->fd, name, &facts, AT_SYMLINK_NOFOLLOW) == 0 ||
            (errno != ENOENT && errno != ENOTDIR);
 }
 
 mc_status mc_folder_sync(const mc_folder *folder) {
     /* Some network file systems have nothing to sync. */
-    return fsync(folder->fd) == 0 || errno == EINVAL ? MC_OK
-                                                     : mc_fail_on_file("sync", folder, NULL);
+    return fsync(folder->fd) == 0 || errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP
+               ? MC_OK
+               : mc_fail_on_file("sync", folder, NULL);
 }
 
 void mc_folder_close(mc_folder *folder) {
@@ -86,7 +136,7 @@ void mc_folder_close(mc_folder *folder) {
 mc_status mc_folder_list(const mc_folder *folder, void (*visit)(void *context, const char *name),
                          void *context) {
     struct dirent **entries;
-    int count = scandirat(folder->fd, ".", &entries, NULL, NULL);
+    int count = scan_afresh(folder->fd, ".", &entries, NULL);
     if (count < 0)
         return mc_fail_on_file("list", folder, NULL);
     for (int i = 0; i < count; i++) {
@@ -101,7 +151,7 @@ mc_status mc_folder_list(const mc_folder *folder, void (*visit)(void *context, c
 
 mc_status mc_input_open(mc_input *input, const mc_folder *folder, const char *name) {
     /* Without O_NONBLOCK, a pipe would wait for a writer. */
-    int fd = openat(folder->fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    int fd = open_existing(folder->fd, name, O_NONBLOCK | O_NOCTTY);
     *input = (mc_input){folder, name, fd, 0};
     if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
         return MC_FLAW("%s is missing", mc_file_str(folder, name).text);

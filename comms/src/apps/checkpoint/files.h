@@ -1,10 +1,12 @@
-/* Files in a folder, with errors that name them. */
+/* Files in a folder, with errors that name them. A network file system caches that a name is
+ * missing, so nothing here reports that before it has asked the server. */
 #ifndef MC_APPS_CHECKPOINT_FILES_H
 #define MC_APPS_CHECKPOINT_FILES_H
 
 #include "apps/checkpoint/json.h"
 
 #include <limits.h>
+#include <sys/stat.h>
 
 #define MC_INDEX_NAME "meshcomms.index.json"
 
@@ -23,6 +25,10 @@ mc_status mc_folder_open(mc_folder *folder, const char *path);
 mc_status mc_folder_open_around(mc_folder *folder, const char *path, const char **name);
 
 mc_status mc_folder_open_within(mc_folder *folder, const mc_folder *parent, const char *name);
+
+/* 0 if the path exists, and otherwise -1 with errno, as fstatat. Only the kind of file is sure to
+ * be current: for a length, open it. */
+int mc_stat(int folder, const char *path, struct stat *facts, int flags);
 
 /* True unless it is known to be missing, so that whoever opens it meets the error. */
 bool mc_folder_has(const mc_folder *folder, const char *name);

@@ -12,7 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define FILE_END ".safetensors"
 #define INDEX_END FILE_END ".index.json"
@@ -48,6 +47,7 @@ typedef struct survey {
     char other[2 * NAME_MAX + 2]; /* the file of a checkpoint that cannot be loaded from here */
     const char *tool;             /* that wrote it; NULL if it is loadable from a subfolder */
     const char *within;           /* the name of the folder that is looked into */
+    bool is_finished;             /* whether a save to that one has finished */
 } survey;
 
 static void count_in(survey *self, const char *name) {
@@ -83,8 +83,8 @@ static void note_model_file(void *context, const char *name) {
 static void note_other(void *context, const char *name) {
     survey *self = context;
     const char *tool = tool_of(name), *within = self->within;
-    bool is_loadable = strcmp(name, MC_INDEX_NAME) == 0 || mc_ends_with(name, INDEX_END) ||
-                       strcmp(name, "model" FILE_END) == 0;
+    bool is_loadable = (self->is_finished && strcmp(name, MC_INDEX_NAME) == 0) ||
+                       mc_ends_with(name, INDEX_END) || strcmp(name, "model" FILE_END) == 0;
     bool is_stray = mc_ends_with(name, FILE_END) && strstr(name, "-of-0");
     if (*self->other && (self->tool || !is_loadable))
         return;
@@ -101,6 +101,7 @@ static void look_into(void *context, const char *name) {
     if (*self->other || *name == '.' || mc_folder_open_within(&inner, self->folder, name) != MC_OK)
         return;
     self->within = name;
+    self->is_finished = mc_has_checkpoint(&inner, "");
     mc_folder_list(&inner, note_other, self);
     mc_folder_close(&inner);
 }
@@ -135,7 +136,7 @@ static mc_status explain_absence(survey *self) {
 
 static mc_status choose_in(survey *self, const mc_steps *steps, mc_location *location) {
     const mc_folder *folder = self->folder;
-    if (mc_folder_has(folder, MC_INDEX_NAME))
+    if (mc_has_checkpoint(folder, ""))
         count_in(self, MC_INDEX_NAME);
     if (steps->count)
         count_in(self, mc_step_name(*steps->at).text);
@@ -174,7 +175,7 @@ static mc_status choose_step(const mc_folder *folder, const mc_steps *steps, uin
 mc_status mc_find_checkpoint(const char *path, const uint64_t *step, mc_location *location) {
     mc_folder folder = {.fd = -1};
     struct stat facts;
-    if (stat(path, &facts) != 0)
+    if (mc_stat(AT_FDCWD, path, &facts, 0) != 0)
         return errno == ENOENT
                    ? mc_fail(MC_NOT_FOUND, "there is no checkpoint at %s: no such file or folder",
                              mc_quote(path).text)
@@ -217,8 +218,9 @@ mc_status mc_checkpoint_steps(const char *path, uint64_t *steps, size_t capacity
     mc_folder folder = {.fd = -1};
     mc_steps found = {0};
     mc_location other = {0};
+    struct stat facts;
     mc_status status = mc_resolve_path(path, place);
-    if (status == MC_OK && access(place, F_OK) == 0)
+    if (status == MC_OK && mc_stat(AT_FDCWD, place, &facts, 0) == 0)
         status = mc_folder_open(&folder, place);
     if (status == MC_OK && folder.fd >= 0)
         status = mc_list_steps(&folder, &found);

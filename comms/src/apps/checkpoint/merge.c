@@ -128,7 +128,7 @@ static mc_status check_target(const merge *self, const mc_folder *folder, const 
         if (strcmp(self->arrays[i].name, MC_METADATA_KEY) == 0)
             return mc_fail(MC_NOT_SUPPORTED, "safetensors allows no array \"" MC_METADATA_KEY "\"");
     struct stat facts;
-    if (fstatat(folder->fd, *name ? name : ".", &facts, 0) != 0)
+    if (mc_stat(folder->fd, *name ? name : ".", &facts, 0) != 0)
         return errno == ENOENT ? MC_OK : mc_fail_on_file("write", folder, name);
     bool is_read = is_same_file(&checkpoint->folder, checkpoint->location.name, &facts);
     for (size_t i = 0; i < checkpoint->catalog.info.files; i++)

@@ -7,14 +7,13 @@
 #include <stdlib.h>
 
 #define CHUNK_BYTES (512 * MC_KIB) /* so that it is still in cache once it has been summed */
-#define BUFFERED_SUMS (32 * MC_KIB)
 
 typedef struct writer {
     mc_save *save;
     mc_output output;
     char chunk[MC_MAX_BLOCK_BYTES];
-    uint64_t sums[BUFFERED_SUMS];
-    size_t sum_count, sums_at; /* buffered, and where in the file those go */
+    size_t sum_count;
+    uint64_t sums[]; /* all are kept, since object stores take a file's bytes only in order */
 } writer;
 
 /* A tensor is called after its box, as in w[0:4,0:8], so no two have one name. */
@@ -44,21 +43,10 @@ mc_status mc_build_header(mc_save *save) {
     return status;
 }
 
-static mc_status flush_sums(writer *self) {
-    size_t bytes = self->sum_count * sizeof *self->sums;
-    self->sum_count = 0;
-    self->sums_at += bytes;
-    return mc_output_write_at(&self->output, self->sums, bytes, self->sums_at - bytes);
-}
-
 static mc_status write_chunk(writer *self, const char *data, size_t bytes, size_t block) {
-    mc_status status = MC_OK;
-    for (size_t at = 0; at < bytes && status == MC_OK; at += block) {
+    for (size_t at = 0; at < bytes; at += block)
         self->sums[self->sum_count++] = mc_xxh3(data + at, mc_min(block, bytes - at));
-        status = self->sum_count == BUFFERED_SUMS ? flush_sums(self) : MC_OK;
-    }
-    if (status == MC_OK)
-        status = mc_output_append(&self->output, data, bytes);
+    mc_status status = mc_output_append(&self->output, data, bytes);
     return status == MC_OK ? mc_operation_advance(&self->save->operation, bytes) : status;
 }
 
@@ -86,19 +74,21 @@ static mc_status write_box(writer *self, const mc_write_item *write) {
 }
 
 mc_status mc_write_rank_file(mc_save *save, const mc_folder *folder, const char *name) {
-    writer *self = malloc(sizeof *self);
+    mc_file_place end = save->plan.ends[save->operation.team.rank];
+    writer *self = malloc(sizeof *self + end.first_sum * sizeof *self->sums);
     if (!self)
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory for a buffer");
     self->save = save;
     self->sum_count = 0;
-    save->operation.total = save->plan.ends[save->operation.team.rank].offset;
-    self->sums_at = save->header.bytes + save->operation.total;
+    save->operation.total = end.offset;
     mc_status status = mc_output_create(&self->output, folder, name);
     if (status == MC_OK)
         status = mc_output_append(&self->output, save->header.at, save->header.bytes);
     for (size_t i = 0; i < save->plan.write_count && status == MC_OK; i++)
         status = write_box(self, &save->plan.writes[i]);
-    status = mc_output_close(&self->output, status == MC_OK ? flush_sums(self) : status);
+    if (status == MC_OK)
+        status = mc_output_append(&self->output, self->sums, self->sum_count * sizeof *self->sums);
+    status = mc_output_close(&self->output, status);
     free(self);
     return status;
 }

@@ -244,7 +244,10 @@ static mc_status prepare_folder(mc_save *save, const mc_vote *own, mc_folder *fo
         status = mc_check_save_target(save->path, options->has_step ? &options->step : NULL);
     if (status == MC_OK)
         status = make_folder(save, folder);
-    return status == MC_OK ? mc_folder_lock(folder, lock) : status;
+    if (status == MC_OK)
+        status = mc_folder_lock(folder, lock);
+    return status == MC_OK ? mc_plan_commit(folder, save->generation, &save->writes_in_place)
+                           : status;
 }
 
 static mc_status prepare(mc_save *save, mc_folder *folder, int *lock) {
@@ -279,8 +282,8 @@ static mc_status write_and_commit(mc_save *save, mc_folder *folder, int *lock) {
     if (status == MC_OK) {
         bool is_live = false;
         if (operation->team.rank == 0)
-            status =
-                mc_commit(folder, save->generation, &save->plan.catalog, &save->index, &is_live);
+            status = mc_commit(folder, save->generation, &save->plan.catalog, &save->index,
+                               save->writes_in_place, &is_live);
         if (operation->team.rank == 0 && status == MC_OK && options->has_step)
             mc_remove_old_steps(save->path, options->step, options->keep);
         may_remove &= !is_live;

@@ -19,6 +19,7 @@ typedef struct mc_save {
     mc_differences differences;
     mc_save_plan plan;
     uint64_t generation;
+    bool writes_in_place;  /* on rank 0: the folder has no rename for the index */
     mc_text header, index; /* of this rank's file, and on rank 0 of the checkpoint */
 } mc_save;
 

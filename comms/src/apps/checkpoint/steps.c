@@ -26,8 +26,7 @@ static void consider(void *context, const char *name) {
     mc_steps *steps = self->steps;
     uint64_t step = mc_starts_with(name, PREFIX) ? strtoull(name + strlen(PREFIX), NULL, 10) : 0;
     if (strcmp(name, mc_step_name(step).text) != 0 ||
-        mc_folder_has(self->folder, mc_format("%s/" MC_INDEX_NAME, name).text) !=
-            self->wants_complete)
+        mc_has_checkpoint(self->folder, mc_format("%s/", name).text) != self->wants_complete)
         return;
     if (mc_grow(&steps->at, &steps->capacity, steps->count + 1, sizeof step))
         steps->at[steps->count++] = step;
