@@ -70,6 +70,7 @@ add_library(comms_core OBJECT
   src/leaves/store/slurm.c
   src/leaves/store/store.c
   src/leaves/store/table.c
+  src/leaves/topology/cpu_quota.c
   src/leaves/topology/host_identity.c
   src/leaves/topology/topology.c
   src/leaves/types/cast.c

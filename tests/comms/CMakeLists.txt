@@ -50,6 +50,12 @@ meshcomms_test(harness_test LABEL hosts SOURCES harness_test.cpp LIBRARIES comms
 meshcomms_test(cpu_list_test LABEL comms SOURCES cpu_list_test.cpp)
 target_include_directories(cpu_list_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)
 
+meshcomms_test(cpu_quota_test
+  LABEL comms
+  SOURCES cpu_quota_test.cpp cpu_quota_probe.c
+  LIBRARIES comms_harness transport_private ${CMAKE_DL_LIBS})
+target_include_directories(cpu_quota_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)
+
 # Tests that choose their own hosts.
 meshcomms_test(hosts_test
   LABEL hosts

@@ -43,6 +43,7 @@ struct mc_comm {
     unsigned fork_generation;
     bool closing, closed;
     bool oversubscribed; /* this host's ranks outnumber their cores; the same on each of them */
+    bool over_quota;     /* they outnumber the cores of a cgroup's quota that this rank is under */
     atomic_bool has_hooks;
     int local_rank, local_size;
     mc_shared *shared; /* NULL until this rank has its host's segment */

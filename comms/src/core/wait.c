@@ -10,7 +10,8 @@ typedef enum wait_mode {
 } wait_mode;
 
 static wait_mode choose_mode(const mc_comm *comm, int64_t idle) {
-    if (idle >= MC_AWAKE_NS)
+    /* A yield gives nothing back to a quota: with a core to itself, the thread just runs on. */
+    if (idle >= (comm->over_quota ? MC_SPIN_NS : MC_AWAKE_NS))
         return SLEEPING;
     /* Across hosts, yield at once: the peers may in fact share this machine's cores, and polling
      * the network is a system call anyway. */

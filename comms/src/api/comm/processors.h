@@ -4,7 +4,11 @@
 
 #include "paths/shm/shm.h"
 
-/* Whether the ranks outnumber their cores, overall or among ranks with the same affinity mask. */
+/* Whether some quota that this member is under has fewer cores than ranks. */
+bool mc_is_over_quota(const mc_shm *shm, int member);
+
+/* Whether the ranks outnumber their cores: overall, among ranks with the same affinity mask, or
+ * under any quota. */
 bool mc_is_oversubscribed(const mc_shm *shm);
 
 /* Whether the kernel says that one level-3 cache serves them all. */

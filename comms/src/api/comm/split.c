@@ -68,6 +68,7 @@ static mc_status discard_child(const split *job, mc_status status) {
 static mc_status finish_child(split *job, const uint64_t *segment_ids) {
     mc_comm *child = job->child;
     child->oversubscribed = job->parent->oversubscribed;
+    child->over_quota = job->parent->over_quota;
     mc_status status = mc_child_join(job->parent, child, segment_ids[mc_child_segment_maker(child)],
                                      job->deadline);
     return status == MC_OK ? mc_join_finish(child, job->deadline, job->parent) : status;

@@ -10,6 +10,7 @@
 #include "core/journal.h"
 #include "core/shared.h"
 #include "leaves/agreement/state.h"
+#include "leaves/topology/cpu_quota.h"
 
 #include <sched.h>
 #include <stdalign.h>
@@ -84,6 +85,7 @@ typedef struct mc_control_block {
 
     alignas(MC_CACHE_PAIR) _Atomic uint32_t state;
     cpu_set_t cpus;
+    mc_cpu_quotas quotas;
 
     mc_shrink_area shrink;
 } mc_control_block;
