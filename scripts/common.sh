@@ -103,6 +103,12 @@ want_networks() { (need iproute2 nftables hostname) || true; }
 # Without UCX's headers the ucx provider is left out of the build, and its tests skip.
 want_ucx() { (need libucx-dev) || true; }
 
+# Likewise for verbs. A build goes on without either, and CMake warns of what it leaves out.
+want_rdma() {
+    (need libibverbs-dev) || true
+    want_ucx
+}
+
 # What scripts/soft-roce needs. Where that cannot be had, the tests that use it skip, and say why.
 want_guest() {
     (need libibverbs-dev ibverbs-providers qemu-system-x86 busybox-static cpio kmod iproute2) ||

@@ -33,11 +33,30 @@ function(transport_provider name)
   target_compile_definitions(transport_objects PRIVATE RT_WITH_${capitals})
 endfunction()
 
+option(MESHCOMMS_REQUIRE_PROVIDERS "Fail if a provider would be left out" OFF)
+set(verbs_needs "the headers of rdma-core 35 or later (libibverbs-dev, or rdma-core-devel)")
+set(ucx_needs "the headers of UCX 1.13 or later (libucx-dev, or ucx-devel)")
+
 foreach(provider shm tcp verbs ucx)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/src/providers/${provider}/CMakeLists.txt)
-    add_subdirectory(src/providers/${provider})
+  add_subdirectory(src/providers/${provider})
+  string(TOUPPER RT_WITH_${provider} definition)
+  get_target_property(definitions transport_objects COMPILE_DEFINITIONS)
+  if(NOT definition IN_LIST definitions)
+    set(severity WARNING)
+    if(MESHCOMMS_REQUIRE_PROVIDERS)
+      set(severity SEND_ERROR)
+    endif()
+    message(${severity} "The ${provider} provider is left out: it needs ${${provider}_needs}.")
   endif()
 endforeach()
+
+# A portable wheel is built for glibc 2.28, which has no getcpu.
+include(CheckFunctionExists)
+check_function_exists(getcpu MESHCOMMS_HAS_GETCPU)
+if(NOT MESHCOMMS_HAS_GETCPU)
+  target_compile_options(transport_objects PRIVATE
+    -include ${CMAKE_CURRENT_SOURCE_DIR}/cmake/old_glibc.h)
+endif()
 
 meshcomms_library(transport FILE rdma-transport SYMBOLS src/symbols.map OBJECTS transport_objects)
 meshcomms_install(transport PKG_CONFIG rdma-transport

@@ -38,7 +38,7 @@ SHORTER = {
 }
 # Those that need other hosts, or a build or a Python of their own, have tests that provide that.
 TESTED_ELSEWHERE = {
-    r"build-transport": "tests/package",
+    r"build-transport|^sudo apt-get install libibverbs-dev libucx-dev$": "tests/package",
     r"node1|^srun ": "tests/launch and tests/bindings/examples",
     r"\bpip install\b|^python |(^| )torchrun | python |^pkill ": "tests/bindings",
 }

@@ -17,7 +17,11 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
 file(STRINGS ${script} claims REGEX "^[A-Z][A-Za-z]+\\(\\) {$")
 list(TRANSFORM claims REPLACE "\\(.*" "")
 foreach(claim ${claims})
-  add_test(NAME Package.${claim} COMMAND ${script} ${claim})
+  set(command ${script} ${claim})
+  if(claim MATCHES "Wheel") # another whole build
+    list(PREPEND command ${only_in_full})
+  endif()
+  add_test(NAME Package.${claim} COMMAND ${command})
   set_tests_properties(Package.${claim} PROPERTIES
-    LABELS package TIMEOUT 600 COST 5 ENVIRONMENT "${environment}")
+    LABELS package TIMEOUT 600 COST 5 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endforeach()

@@ -115,6 +115,56 @@ TransportBuildsAndInstallsAlone() {
     expect_equal "$(./program)" "$VERSION"
 }
 
+AProviderThatIsLeftOutIsAWarningOrOnRequestAnError() {
+    mkdir -p old/infiniband old/ucp/api
+    touch old/infiniband/verbs.h
+    echo '#define UCP_API_MINOR 12' >old/ucp/api/ucp_version.h
+    local provider configure=("$CMAKE" -S "$SOURCE/transport" -B build --log-level=WARNING
+        -DMESHCOMMS_VERBS_INCLUDE_DIR="$PWD/old" -DUCX_INCLUDE_DIR="$PWD/old")
+    "${configure[@]}" 2>warnings
+    "${configure[@]}" -DMESHCOMMS_REQUIRE_PROVIDERS=ON 2>errors && fail "it was configured"
+    for provider in verbs ucx; do
+        expect_equal "$(grep -l "The $provider provider is left out" warnings errors)" \
+            $'warnings\nerrors'
+    done
+}
+
+TheWheelHasEveryProviderATrueTagAndWorksWithoutTheirLibraries() {
+    local wheel file info provider
+    # A flag for this machine must not reach the compiler, which would refuse this one.
+    wheel=$(env -u CC -u CXX CFLAGS=-march=mine CXXFLAGS=-march=mine "$SOURCE/scripts/wheel" --out .)
+    [[ $wheel =~ manylinux_2_([0-9]+)_ ]] || fail "$wheel has no manylinux tag"
+    local promised=${BASH_REMATCH[1]}
+    python3 -m venv venv
+    venv/bin/pip install --quiet --no-index "$wheel"
+
+    local package=(venv/lib/python*/site-packages/meshcomms)
+    local binaries=("${package[0]}"/{_native*.so,lib/*.so.0,bin/*} venv/bin/meshcomms-run)
+    for file in "${binaries[@]}"; do
+        expect_equal "$(readelf -d "$file" | sed -nE '/NEEDED.*lib(ibverbs|uc)|PATH.*(\[|:)\//p')" ""
+        (($(objdump -T "$file" | grep -oP 'GLIBC_2\.\K\d+' | sort -n | tail -1) <= promised)) ||
+            fail "$file needs a later glibc than 2.$promised"
+    done
+
+    # Only its provider names each. The loader finds the empty files first, and cannot load them.
+    mkdir hidden
+    for file in libibverbs.so.1 libucp.so.0; do
+        grep -qF "$file" "${package[0]}/lib/librdma-transport.so.0" || fail "nothing opens $file"
+        touch "hidden/$file"
+    done
+    export LD_LIBRARY_PATH=$PWD/hidden
+    unset PYTHONPATH
+    info=$(venv/bin/meshcomms-info)
+    for provider in 'shm +usable' 'tcp +usable' 'verbs +not usable' 'ucx .*libucp.so.0'; do
+        grep -qE "^ +$provider" <<<"$info" || fail "no \"$provider\" in: $info"
+    done
+    expect_equal "$(venv/bin/meshcomms-run -n 2 venv/bin/python -c '
+import array, meshcomms
+with meshcomms.new_comm() as comm:
+    comm.all_reduce(data := array.array("i", [comm.get_rank() + 1, 5]))
+    print(*data, end=";")')" "3 10;3 10;"
+}
+
 PublicHeadersCompileAloneAsCAndCxx() {
     install_from "$BUILD"
     local header strict=(-Wall -Wextra -pedantic -Werror -fsyntax-only -I "$prefix/include")
