@@ -12,13 +12,17 @@ target_include_directories(transport_private INTERFACE include private)
 
 # The floors, lowest first. A folder includes headers only of those before it.
 add_library(transport_objects OBJECT
-  src/base/base.c src/base/clock.c src/base/descriptor.c src/base/error.c src/base/fork.c
-  src/base/hmac.c src/base/local_socket.c src/base/log.c src/base/settings.c src/base/thread.c
+  src/base/base.c src/base/clock.c src/base/counters.c src/base/descriptor.c src/base/error.c
+  src/base/fork.c src/base/hmac.c src/base/local_socket.c src/base/log.c src/base/settings.c
+  src/base/table.c src/base/thread.c
   src/net/address.c src/net/interfaces.c src/net/preference.c src/net/socket.c
   src/memory/alloc.c src/memory/arena.c src/memory/copy.c src/memory/memfd.c src/memory/segment.c
-  src/core/address.c src/core/calls.c src/core/endpoint.c src/core/events.c src/core/match.c
-  src/core/progress.c src/core/provider.c src/core/registry.c src/core/request.c
-  src/core/service.c src/core/transport.c src/core/users.c
+  src/core/address.c src/core/calls.c src/core/channel.c src/core/connection.c src/core/endpoint.c
+  src/core/events.c src/core/fallback.c src/core/initiator.c src/core/input.c src/core/match.c
+  src/core/output.c src/core/pool.c src/core/progress.c src/core/provider.c src/core/rdma.c
+  src/core/receiver.c src/core/registry.c src/core/request.c src/core/rkey_cache.c
+  src/core/sender.c src/core/service.c src/core/target.c src/core/transport.c src/core/users.c
+  src/core/wire.c
   src/cm/connect.c src/cm/handshake.c src/cm/listener.c
   src/providers/providers.c)
 target_include_directories(transport_objects PRIVATE src)

@@ -1,5 +1,5 @@
 meshcomms_test(transport_test LABEL transport
-  SOURCES basics_test.cpp faults_test.cpp harness.cpp memory_test.cpp messages_test.cpp
+  SOURCES basics_test.cpp channels_test.cpp faults_test.cpp harness.cpp memory_test.cpp messages_test.cpp
           one_sided_test.cpp shm_test.cpp network_test.cpp tcp_test.cpp verbs_test.cpp
           ucx_test.cpp
   LIBRARIES meshcomms::transport transport_private)

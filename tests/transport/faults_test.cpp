@@ -1,7 +1,5 @@
 #include "harness.hpp"
 
-#include <rt/discard.h>
-
 namespace {
 
 void wait_to_be_killed(Side &) {
@@ -190,27 +188,6 @@ TEST_P(Faults, ASenderStoppedAmongShortMessagesHoldsUpNoOtherSender) {
         while (rt_send(side.peer, buffer.view(), nullptr) == RT_OK) {
         }
         await_death();
-    });
-}
-
-TEST_P(Faults, ADiscardedMessageOfAStoppedSenderHoldsUpNoOtherSender) {
-    auto receiver = [](Side &side) {
-        Transport bystander(GetParam().provider);
-        rt_arrival arrival;
-        EXPECT_EQ(rt_recv(side.transport, nullptr, {}, nullptr, &arrival), RT_TRUNCATED);
-        side.meet();
-        side.stop_other();
-        ASSERT_OK(rt_discard(side.transport, &arrival));
-        ASSERT_OK(rt_send(bystander.connect(rt_address(side.transport)), {}, nullptr));
-        EXPECT_OK(rt_recv(side.transport, nullptr, {}, nullptr, &arrival));
-        EXPECT_EQ(arrival.sender, rt_id(bystander));
-        side.continue_other();
-        EXPECT_OK(rt_recv(side.transport, side.peer, {}, nullptr, nullptr));
-    };
-    run(receiver, [](Side &side) {
-        Buffer buffer(memory(), 8 * MiB, 1);
-        EXPECT_OK(finish(start_long_message(side, buffer)));
-        EXPECT_OK(rt_send(side.peer, {}, nullptr));
     });
 }
 

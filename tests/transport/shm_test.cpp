@@ -200,8 +200,8 @@ TEST(Shm, StrangersAreDroppedAndHarmNobody) {
         EXPECT_EQ(knock(transport, garbage), "");
     }
     for (uint32_t kind : {0, 2, 3, 4, 5}) // anything but a hello
-        EXPECT_EQ(knock(transport, packet_of(2, kind)), "");
-    EXPECT_EQ(knock(transport, packet_of(999, 1)).substr(0, 8), packet_of(2, 1).substr(0, 8));
+        EXPECT_EQ(knock(transport, packet_of(3, kind)), "");
+    EXPECT_EQ(knock(transport, packet_of(999, 1)).substr(0, 8), packet_of(3, 1).substr(0, 8));
     EXPECT_OK(rt_send(self, {}, nullptr));
     EXPECT_OK(rt_recv(transport, self, {}, nullptr, nullptr));
 }

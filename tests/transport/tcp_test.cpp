@@ -1,7 +1,7 @@
 // The tcp provider on loopback: strangers, peers that break the protocol, and shared sockets.
 #include "harness.hpp"
 
-#include <rt/drive.h>
+#include <rt/channel.h>
 
 #include <arpa/inet.h>
 #include <cstring>
@@ -100,19 +100,26 @@ private:
 
 enum Frame : uint64_t {
     Join = 0,
-    Message = 2,
-    More = 3,
-    Write = 4,
-    Read = 5,
-    Data = 9,
-    Done = 10,
-    Refused = 11
+    Open = 4,
+    Message = 9,
+    More = 11,
+    Part = 12,
+    Ack = 14,
+    Write = 15,
+    Read = 16,
+    Data = 17,
+    Done = 18,
+    Refused = 19,
+    Key = 21
 };
-constexpr uint64_t last = 1 << 8, one_span = 1 << 16, once = uint64_t{1} << 32;
+constexpr uint64_t last = 1 << 8, is_long = 1 << 8, one_span = 1 << 16, once = uint64_t{1} << 32;
 
 constexpr uint64_t payload(uint64_t bytes) {
     return bytes << 32;
 }
+
+// As channel 0, for rt_recv.
+const Words open_channel = {Open, MiB + 4096, 0, 0, 0, 0, 0};
 
 void expect_working(rt_transport *receiver, rt_endpoint *towards_it) {
     uint64_t sent = 0x0123456789, got = 0;
@@ -206,8 +213,15 @@ TEST_F(Tcp, APeerThatBreaksTheProtocolLosesOnlyItsOwnConnection) {
         {99, 0, 0},
         {Message | payload(0xffffffff), UINT64_MAX / 2, 0},
         {Message, UINT64_MAX, 0},
-        {Message, 8, 0, Message, 8, 0},
-        {More | payload(8), 0, 0, 42},
+        {Message | is_long, 8, 0},
+        {Message, 0, uint64_t{5} << 32},
+        {Message | is_long, MiB, 3, Message | is_long, MiB, 3},
+        {Message | is_long, MiB, 3, More | payload(8), 0, 3, 42},
+        {Message | is_long, MiB, 3, Part, 0, 3, 1, 1, 0, 2 * MiB},
+        {Message | is_long, MiB, 3, Ack, 0, 3},
+        {Key, 0, 0, 1, 1, 0, 0},
+        open_channel,
+        {Open, UINT64_MAX, uint64_t{1} << 32, 0, 0, 0, 0},
         {Read | 0xffffULL << 16, 0, 0},
         {Data | payload(8), 0, 0, 42},
         {Done, 1, 0},
@@ -220,6 +234,7 @@ TEST_F(Tcp, APeerThatBreaksTheProtocolLosesOnlyItsOwnConnection) {
     for (const Words &offence : offences) {
         Caller peer(address);
         peer.enter();
+        peer.say(open_channel);
         peer.say(offence);
         EXPECT_TRUE(peer.is_dropped()) << "offence " << &offence - offences;
     }
@@ -243,12 +258,13 @@ TEST_F(Tcp, TheTargetItselfChecksRangeAndPermission) {
 TEST_F(Tcp, AnEnormousMessageIsHeldOnlyUpToItsCredit) {
     Caller peer(address);
     peer.enter();
-    peer.say({Message, uint64_t{1} << 60, 0});
+    peer.say(open_channel);
+    peer.say({Message | is_long, uint64_t{1} << 60, 0});
     rt_arrival arrival;
     EXPECT_EQ(rt_recv(server, nullptr, {}, nullptr, &arrival), RT_TRUNCATED);
     EXPECT_EQ(arrival.bytes, uint64_t{1} << 60);
     for (int i = 0; i < 2; i++) {
-        peer.say({More | payload(MiB), 0, 0});
+        peer.say({Message | is_long | payload(MiB), uint64_t{1} << 60, 1U + i});
         peer.send_text(std::string(MiB, 'x'));
     }
     EXPECT_TRUE(peer.is_dropped());
@@ -264,6 +280,7 @@ TEST_F(Tcp, HalfAShortMessageTiesUpNoReceiveFromAnyone) {
         ASSERT_OK(rt_recv(server, nullptr, {got.data(), bytes, nullptr}, &call, &arrival));
         Caller stalled(address);
         stalled.enter();
+        stalled.say(open_channel);
         stalled.say({Write | last, 0, 0, 0, 0, 0, 0, Message | payload(bytes), bytes, 0});
         EXPECT_EQ(stalled.hear(3).at(0), Done); // of the empty write, which came in the same packet
         stalled.send_text(sent.substr(0, bytes - 1));
@@ -363,15 +380,14 @@ TEST_F(Tcp, AnAddressThatLeadsElsewhereIsPassedOver) {
     EXPECT_FAILS(rt_connect(client, with_section(address, dead).c_str(), nullptr, &peer),
                  RT_PEER_FAILED,
                  ("every address refuses: " + dead + ": Connection refused").c_str());
-    bool is_gone = false;
-    EXPECT_EQ(rt_connect_or_find_gone(client, with_section(address, dead).c_str(), nullptr, &peer,
-                                      &is_gone),
-              RT_PEER_FAILED);
-    EXPECT_TRUE(is_gone);
-    EXPECT_EQ(rt_connect_or_find_gone(client, with_section(address, "damaged").c_str(), nullptr,
-                                      &peer, &is_gone),
-              RT_INVALID_ARGUMENT);
-    EXPECT_FALSE(is_gone);
+    for (const std::string &section : {dead, std::string("damaged")}) {
+        ASSERT_OK(rt_endpoint_open(client, with_section(address, section).c_str(), nullptr, nullptr,
+                                   &peer));
+        ASSERT_TRUE(eventually([&] { return rt_endpoint_status(peer) != RT_PENDING; }));
+        EXPECT_EQ(rt_endpoint_status(peer), section == dead ? RT_PEER_FAILED : RT_INVALID_ARGUMENT);
+        EXPECT_EQ(rt_endpoint_is_gone(peer), section == dead);
+        rt_endpoint_release(peer);
+    }
     std::string all = dead + "," + wrong + "," + section_of(address);
     expect_working(server, client.connect(with_section(address, all).c_str()));
     close(deaf);

@@ -26,7 +26,7 @@ static bool drive_network(const mc_comm *comm, bool *driving) {
     if (!*driving)
         rt_drive_begin(comm->network.transport);
     *driving = true;
-    return rt_drive(comm->network.transport);
+    return rt_progress(comm->network.transport) == RT_OK;
 }
 
 static void stop_driving(const mc_comm *comm, bool will_sleep, bool *driving) {

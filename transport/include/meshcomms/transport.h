@@ -70,6 +70,10 @@ typedef struct rt_setting {
 /* Row `index` of the table of every MESHCOMMS_* setting, or NULL past its end. */
 const rt_setting *rt_setting_at(size_t index);
 
+/* The name of this process's counter number `index`, or NULL past the last. Its value goes to
+ * `value`, unless that is NULL. Counters only grow, and those of a NIC appear when it is opened. */
+const char *rt_counter_at(size_t index, uint64_t *value);
+
 /* ---- Per-call options, and requests ---- */
 
 typedef struct rt_request rt_request;
@@ -177,7 +181,7 @@ rt_status rt_remote_unpack(const void *packed, size_t bytes, rt_remote *remote);
 typedef struct rt_transport rt_transport;
 typedef struct rt_endpoint rt_endpoint;
 
-/* Bits, so that a set of providers is their union. */
+/* Bits, so that a set of providers is their union. A library may know more than these. */
 typedef enum rt_provider {
     RT_PROVIDER_SHM = 1,
     RT_PROVIDER_TCP = 2,
@@ -185,7 +189,10 @@ typedef enum rt_provider {
     RT_PROVIDER_UCX = 8
 } rt_provider;
 
-/* "shm", "tcp", "verbs", "ucx" or "unknown". */
+/* The library's provider number `index`, usable or not; 0 past the last. */
+rt_provider rt_provider_at(size_t index);
+
+/* Such as "shm" or "verbs"; or "unknown". */
 const char *rt_provider_name(rt_provider provider);
 
 /* RT_OK if the provider can be used here; otherwise rt_last_error() says why not. */
@@ -216,9 +223,14 @@ uint64_t rt_id(const rt_transport *transport);
  * its buffers. NULL is fine. */
 rt_status rt_close(rt_transport *transport);
 
+/* Does what work there is, without blocking, and runs the callbacks that are due. Returns RT_OK if
+ * anything moved, and RT_PENDING if not. Calls complete without it, but sooner with it. */
+rt_status rt_progress(rt_transport *transport);
+
 /* Connects to the transport at `address`, whose program takes no part and need not connect back.
  * Two peers may connect to each other at the same moment, or from one thread, and a transport may
- * connect to itself. Where nothing listens, it fails at once with RT_PEER_FAILED. */
+ * connect to itself. Where nothing listens, it fails at once with RT_PEER_FAILED. Endpoints
+ * between two transports share one connection. */
 rt_status rt_connect(rt_transport *transport, const char *address, const rt_call *call,
                      rt_endpoint **peer);
 

@@ -21,6 +21,8 @@ typedef enum rt_switch {
     RT_SWITCH_ON
 } rt_switch;
 
+#define RT_MAX_PROVIDERS 8
+
 #define RT_SETTING_TEXT 128
 #define RT_SETTING_PATH 2048
 

@@ -101,6 +101,7 @@ static rt_status parse_path(const row *entry, const char *text, void *field) {
     return copy_text(entry, text, field, RT_SETTING_PATH);
 }
 
+/* The providers, in the order of their bits. */
 static const choice transports[] = {{"auto", 0},
                                     {"shm", RT_PROVIDER_SHM},
                                     {"tcp", RT_PROVIDER_TCP},
@@ -313,4 +314,16 @@ rt_status rt_settings_load(rt_settings *settings) {
         if (strncmp(*variable, PREFIX, strlen(PREFIX)) == 0)
             warn_if_unknown(*variable, strcspn(*variable, "="));
     return RT_OK;
+}
+
+rt_provider rt_provider_at(size_t index) {
+    size_t count = sizeof transports / sizeof *transports - 2;
+    return (rt_provider)(index < count ? transports[1 + index].value : 0);
+}
+
+const char *rt_provider_name(rt_provider provider) {
+    for (size_t i = 0; rt_provider_at(i); i++)
+        if (rt_provider_at(i) == provider)
+            return transports[1 + i].word;
+    return "unknown";
 }

@@ -1,5 +1,6 @@
 /* Connecting to a listener. Its addresses are tried in turn, but one that is slow to answer does
  * not hold up the next for long: some lead nowhere from here, and only a timeout would say so. */
+#include "base/descriptor.h"
 #include "cm/cm.h"
 
 #include <errno.h>
@@ -10,6 +11,8 @@
 
 #define ATTEMPT_DELAY_SECONDS 0.5
 
+typedef struct rt_cm_connector rt_cm_connector;
+
 typedef struct attempt {
     rt_watch socket;
     rt_cm_connector *connector;
@@ -19,10 +22,8 @@ typedef struct attempt {
 
 struct rt_cm_connector {
     rt_transport *transport;
-    rt_endpoint *endpoint;
+    rt_connection *connection;
     rt_handshake hello;
-    rt_cm_on_connect done;
-    void *context;
     rt_net_addresses addresses;
     attempt attempts[RT_NET_MAX_ADDRESSES];
     size_t started, failed, refused;
@@ -35,7 +36,9 @@ static const rt_net_address *address_of(const attempt *try) {
     return &try->connector->addresses.at[try - try->connector->attempts];
 }
 
-void rt_cm_cancel(rt_cm_connector *connector) {
+void rt_cm_cancel(rt_connection *connection) {
+    rt_cm_connector *connector = connection->connector;
+    connection->connector = NULL;
     if (!connector)
         return;
     for (size_t i = 0; i < connector->started; i++)
@@ -60,7 +63,7 @@ static rt_status explain(const rt_cm_connector *connector) {
     if (connector->status != RT_PEER_FAILED)
         return rt_fail(connector->status, "%s", connector->failures);
     bool all_refuse = connector->refused == connector->failed;
-    connector->endpoint->peer_is_gone |= all_refuse;
+    connector->connection->peer_is_gone |= all_refuse;
     return rt_fail(RT_PEER_FAILED,
                    "%s%s (if the peer is still running, set its MESHCOMMS_SOCKET_IFNAME to an "
                    "interface that this host reaches)",
@@ -100,8 +103,7 @@ static void on_attempt_delay(rt_timer *next_attempt) {
 }
 
 static rt_status check_answer(rt_cm_connector *connector, const rt_handshake *answer) {
-    if (answer->sender != connector->hello.listener.id ||
-        answer->provider != connector->hello.provider) {
+    if (answer->sender != connector->hello.listener.id) {
         connector->refused++;
         return rt_fail(RT_PEER_FAILED, "another transport listens there");
     }
@@ -132,6 +134,12 @@ static rt_status advance(attempt *try, rt_handshake *answer) {
     return RT_PENDING;
 }
 
+rt_status rt_cm_start(rt_connection *connection, int fd, const rt_net_address *peer) {
+    char text[RT_NET_TEXT_BYTES];
+    snprintf(connection->where, sizeof connection->where, " at %s", rt_net_format(peer, text));
+    return connection->provider->start(connection, fd);
+}
+
 static void attempt_ready(rt_watch *socket, uint32_t events) {
     (void)events;
     attempt *try = RT_CONTAINER(socket, attempt, socket);
@@ -148,39 +156,37 @@ static void attempt_ready(rt_watch *socket, uint32_t events) {
     }
     int fd = socket->fd;
     rt_net_address to = *address_of(try);
-    rt_cm_on_connect done = connector->done;
-    void *context = connector->context;
+    rt_connection *connection = connector->connection;
     rt_watch_remove(connector->transport, socket);
     socket->fd = -1;
-    rt_cm_cancel(connector);
-    done(context, status, fd, &to, &answer);
+    rt_cm_cancel(connection);
+    if (status == RT_OK)
+        status = rt_connection_gives_way(connection, answer.has_connected)
+                     ? RT_ABORTED
+                     : rt_cm_start(connection, fd, &to);
+    if (status != RT_OK) {
+        rt_connection_fail(connection, status);
+        rt_descriptor_close(&fd);
+    }
 }
 
-rt_status rt_cm_connect(rt_endpoint *endpoint, const char *section, uint64_t private_data,
-                        rt_cm_on_connect done, void *context, rt_cm_connector **connector) {
-    *connector = NULL;
-    rt_cm_connector *made = malloc(sizeof *made);
+rt_status rt_cm_connect(rt_connection *connection, const char *section) {
+    rt_cm_connector *made = connection->connector = malloc(sizeof *made);
     if (!made)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
-    *made = (rt_cm_connector){.transport = endpoint->transport,
-                              .endpoint = endpoint,
-                              .hello = {.provider = endpoint->provider->id,
-                                        .listener = endpoint->peer,
-                                        .sender = rt_id(endpoint->transport),
-                                        .private_data = {private_data}},
-                              .done = done,
-                              .context = context,
+    const rt_identity *own = rt_transport_identity(connection->transport);
+    *made = (rt_cm_connector){.transport = connection->transport,
+                              .connection = connection,
+                              .hello = {.provider = connection->provider->id,
+                                        .listener = connection->peer,
+                                        .sender = own->id,
+                                        .proof = rt_connection_proof(own, connection->peer.id)},
                               .next_attempt.fire = on_attempt_delay,
                               .status = RT_PEER_FAILED};
     rt_list_init(&made->next_attempt.node);
     rt_status status = rt_net_parse_list(section, &made->addresses);
-    if (status == RT_OK) {
-        rt_net_prefer_near(&made->addresses);
-        status = start_next(made) ? RT_OK : explain(made);
-    }
-    if (status == RT_OK)
-        *connector = made;
-    else
-        rt_cm_cancel(made);
-    return status;
+    if (status != RT_OK)
+        return status;
+    rt_net_prefer_near(&made->addresses);
+    return start_next(made) ? RT_OK : explain(made);
 }

@@ -14,11 +14,14 @@
 static const uint8_t magic[4] = {'m', 'c', 'r', 't'};
 
 void rt_handshake_encode(const rt_handshake *handshake, uint8_t packet[RT_HANDSHAKE_BYTES]) {
-    uint64_t words[WORDS] = {
-        (uint64_t)RT_WIRE_VERSION << 32, (uint64_t)handshake->status << 32 | handshake->provider,
-        handshake->listener.id,          handshake->listener.secret[0],
-        handshake->listener.secret[1],   handshake->sender,
-        handshake->private_data[0],      handshake->private_data[1]};
+    uint64_t words[WORDS] = {(uint64_t)RT_WIRE_VERSION << 32,
+                             (uint64_t)handshake->status << 32 | handshake->provider,
+                             handshake->listener.id,
+                             handshake->listener.secret[0],
+                             handshake->listener.secret[1],
+                             handshake->sender,
+                             handshake->proof,
+                             handshake->has_connected};
     for (size_t i = 0; i < WORDS; i++)
         words[i] = htole64(words[i]);
     memcpy(packet, words, sizeof words);
@@ -41,14 +44,15 @@ rt_status rt_handshake_decode(const uint8_t *packet, size_t bytes, rt_handshake 
     if (bytes < sizeof words)
         return RT_PENDING;
     uint32_t provider = (uint32_t)words[1], status = (uint32_t)(words[1] >> 32);
-    if (provider > RT_PROVIDER_UCX || status == RT_PENDING || status > RT_ACCESS_DENIED ||
+    if (provider >> RT_MAX_PROVIDERS || status == RT_PENDING || status > RT_ACCESS_DENIED ||
         words[5] == 0)
         return other_protocol();
     *handshake = (rt_handshake){.provider = (rt_provider)provider,
                                 .status = (rt_status)status,
                                 .listener = {words[2], {words[3], words[4]}},
                                 .sender = words[5],
-                                .private_data = {words[6], words[7]}};
+                                .proof = words[6],
+                                .has_connected = words[7]};
     return RT_OK;
 }
 

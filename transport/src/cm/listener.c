@@ -15,6 +15,8 @@
 
 _Static_assert(RT_NET_LIST_BYTES <= RT_SECTION_BYTES, "a list of addresses must fit");
 
+typedef struct rt_cm_listener rt_cm_listener;
+
 typedef struct listen_socket {
     rt_watch socket;
     rt_cm_listener *listener;
@@ -22,9 +24,8 @@ typedef struct listen_socket {
 
 struct rt_cm_listener {
     rt_transport *transport;
-    rt_provider provider;
-    rt_cm_on_accept on_accept;
-    void *context;
+    unsigned users;
+    rt_net_addresses addresses;
     size_t socket_count;
     listen_socket sockets[RT_NET_MAX_ADDRESSES];
     rt_list pending; /* oldest first */
@@ -66,12 +67,25 @@ static void drop(pending_client *client, const char *reason) {
 }
 
 static rt_status authenticate(const rt_cm_listener *listener, const rt_handshake *hello) {
-    if (hello->provider != listener->provider ||
-        hello->listener.id != rt_transport_identity(listener->transport)->id)
+    if (hello->listener.id != rt_transport_identity(listener->transport)->id)
         return rt_fail(RT_PEER_FAILED, "it looks for another transport");
     if (!rt_transport_authenticates(listener->transport, &hello->listener))
         return rt_fail(RT_ACCESS_DENIED, "it does not know the address's secret");
     return RT_OK;
+}
+
+static rt_status admit(pending_client *client, const rt_handshake *hello, rt_handshake *answer) {
+    rt_transport *transport = client->listener->transport;
+    rt_watch_remove(transport, &client->socket);
+    answer->provider = hello->provider;
+    answer->has_connected = rt_transport_has_connected(transport, hello->sender);
+    rt_connection *connection;
+    rt_status status =
+        rt_connection_accept(transport, hello->provider, hello->sender, hello->proof, &connection);
+    if (status == RT_OK &&
+        (status = rt_cm_start(connection, client->socket.fd, &client->from)) != RT_OK)
+        rt_connection_fail(connection, rt_fail(RT_ABORTED, "%s", rt_last_error()));
+    return status;
 }
 
 /* Returns whether the handshake is still incomplete. */
@@ -83,15 +97,11 @@ static bool advance(pending_client *client) {
     if (status == RT_PENDING)
         return true;
     bool deserves_answer = status == RT_OK || status == RT_MISMATCH;
-    rt_handshake answer = {.provider = listener->provider,
-                           .sender = rt_transport_identity(listener->transport)->id};
+    rt_handshake answer = {.sender = rt_transport_identity(listener->transport)->id};
     if (status == RT_OK)
         status = authenticate(listener, &hello);
-    if (status == RT_OK) {
-        rt_watch_remove(listener->transport, &client->socket);
-        status =
-            listener->on_accept(listener->context, fd, &client->from, &hello, answer.private_data);
-    }
+    if (status == RT_OK)
+        status = admit(client, &hello, &answer);
     answer.status = status;
     if (status == RT_OUT_OF_MEMORY || status == RT_SYSTEM_ERROR)
         warn_of_shortage(listener);
@@ -207,42 +217,44 @@ static rt_status open_sockets(rt_cm_listener *listener, rt_net_addresses *addres
     return addresses->count > 0 ? RT_OK : RT_NOT_SUPPORTED;
 }
 
-rt_status rt_cm_listen(rt_transport *transport, rt_provider provider, rt_cm_on_accept on_accept,
-                       void *context, char section[RT_SECTION_BYTES], rt_cm_listener **listener) {
-    *listener = NULL;
-    rt_net_addresses addresses;
-    rt_status status = rt_net_choose(rt_transport_settings(transport), &addresses);
-    if (status != RT_OK)
-        return status;
-    rt_cm_listener *made = malloc(sizeof *made);
+static rt_status open_listener(rt_transport *transport) {
+    rt_cm_listener *made = *rt_transport_cm(transport) = malloc(sizeof *made);
     if (!made)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a listener");
-    *made = (rt_cm_listener){.transport = transport,
-                             .provider = provider,
-                             .on_accept = on_accept,
-                             .context = context,
-                             .resume.fire = resume_accepting};
+    *made = (rt_cm_listener){.transport = transport, .users = 1, .resume.fire = resume_accepting};
     rt_list_init(&made->pending);
     rt_list_init(&made->resume.node);
-    status = open_sockets(made, &addresses);
-    if (status != RT_OK) {
-        rt_cm_listener_close(made);
+    rt_status status = rt_net_choose(rt_transport_settings(transport), &made->addresses);
+    if (status == RT_OK)
+        status = open_sockets(made, &made->addresses);
+    if (status != RT_OK)
+        rt_cm_stop_listening(transport);
+    return status;
+}
+
+rt_status rt_cm_listen(rt_transport *transport, char section[RT_SECTION_BYTES]) {
+    rt_cm_listener *shared = *rt_transport_cm(transport);
+    if (shared)
+        shared->users++;
+    rt_status status = shared ? RT_OK : open_listener(transport);
+    if (status != RT_OK)
         return status;
-    }
-    rt_net_format_list(&addresses, section);
-    rt_log(RT_LOG_DEBUG, "%s listens on %s", rt_provider_name(provider), section);
-    *listener = made;
+    rt_net_format_list(&((rt_cm_listener *)*rt_transport_cm(transport))->addresses, section);
+    if (!shared)
+        rt_log(RT_LOG_DEBUG, "a transport listens on %s", section);
     return RT_OK;
 }
 
-void rt_cm_listener_close(rt_cm_listener *listener) {
-    if (!listener)
+void rt_cm_stop_listening(rt_transport *transport) {
+    rt_cm_listener *listener = *rt_transport_cm(transport);
+    if (--listener->users > 0)
         return;
     for (size_t i = 0; i < listener->socket_count; i++)
-        rt_watch_close(listener->transport, &listener->sockets[i].socket);
+        rt_watch_close(transport, &listener->sockets[i].socket);
     RT_EACH(node, &listener->pending) {
         free_client(RT_CONTAINER(node, pending_client, node));
     }
     rt_list_remove(&listener->resume.node);
     free(listener);
+    *rt_transport_cm(transport) = NULL;
 }

@@ -4,17 +4,22 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert(64 + RT_PROVIDER_COUNT * (sizeof ";verbs=" + RT_SECTION_BYTES) <= RT_MAX_ADDRESS,
-               "every section must fit");
-
 void rt_address_begin(char address[RT_MAX_ADDRESS], const rt_identity *identity) {
     snprintf(address, RT_MAX_ADDRESS, "rt%d:%016" PRIx64 ":%016" PRIx64 "%016" PRIx64,
              RT_WIRE_VERSION, identity->id, identity->secret[0], identity->secret[1]);
 }
 
-void rt_address_append(char address[RT_MAX_ADDRESS], rt_provider provider, const char *section) {
-    size_t used = strlen(address);
-    snprintf(address + used, RT_MAX_ADDRESS - used, ";%s=%s", rt_provider_name(provider), section);
+/* Providers in a row with the same section share it, as in ";verbs,tcp=192.0.2.1:80". */
+rt_status rt_address_append(char address[RT_MAX_ADDRESS], rt_provider provider,
+                            const char *section) {
+    char *last = strrchr(address, ';'), *equals = last ? strchr(last, '=') : NULL;
+    bool shares = equals && strcmp(equals + 1, section) == 0;
+    size_t used = shares ? (size_t)(equals - address) : strlen(address);
+    int length = snprintf(address + used, RT_MAX_ADDRESS - used, "%c%s=%s", shares ? ',' : ';',
+                          rt_provider_name(provider), section);
+    if (used + (size_t)length >= RT_MAX_ADDRESS)
+        return rt_fail(RT_SYSTEM_ERROR, "the transport's address would be too long");
+    return RT_OK;
 }
 
 static bool skip(const char **text, char expected) {
@@ -74,12 +79,15 @@ rt_status rt_address_parse(const char *address, rt_identity *identity) {
 }
 
 bool rt_address_section(const char *address, rt_provider provider, char section[RT_SECTION_BYTES]) {
-    char marker[16];
-    int marker_length = snprintf(marker, sizeof marker, ";%s=", rt_provider_name(provider));
-    const char *text = strstr(address, marker);
-    if (!text)
-        return false;
-    text += marker_length;
-    snprintf(section, RT_SECTION_BYTES, "%.*s", (int)strcspn(text, ";"), text);
-    return true;
+    const char *wanted = rt_provider_name(provider);
+    for (const char *text = strchr(address, ';'); text && *text;) {
+        size_t length = strcspn(++text, ",=;");
+        const char *equals = strchr(text, '=');
+        if (equals && length == strlen(wanted) && memcmp(text, wanted, length) == 0) {
+            snprintf(section, RT_SECTION_BYTES, "%.*s", (int)strcspn(equals + 1, ";"), equals + 1);
+            return true;
+        }
+        text = text[length] == ',' ? text + length : strchr(text, ';');
+    }
+    return false;
 }

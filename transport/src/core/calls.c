@@ -2,10 +2,7 @@
 #include "core/core.h"
 #include "core/registry.h"
 
-#include <rt/discard.h>
-
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,7 +71,9 @@ static rt_status submit_transfer(rt_request *request, const rt_transfer *transfe
 }
 
 ALWAYS_INLINE rt_status try_transfer(rt_endpoint *peer, const rt_transfer *transfer) {
-    return transfer->bytes > 0 ? peer->provider->try_transfer(peer, transfer) : RT_OK;
+    if (transfer->bytes == 0)
+        return RT_OK;
+    return peer->provider->try_transfer ? peer->provider->try_transfer(peer, transfer) : RT_PENDING;
 }
 
 __attribute__((noinline)) static rt_status
@@ -242,7 +241,11 @@ rt_status rt_map(rt_endpoint *peer, rt_remote remote, const rt_call *call, void 
     rt_request *request = rt_request_new(peer->transport, peer, RT_OP_TRANSFER, call, &storage);
     if (!request)
         return RT_OUT_OF_MEMORY;
-    return rt_request_skip(request, peer->provider->map(peer, &remote, pointer));
+    status = peer->provider->map
+                 ? peer->provider->map(peer, &remote, pointer)
+                 : rt_fail(RT_NOT_SUPPORTED, "rt_map needs the shm path, and this endpoint uses %s",
+                           rt_provider_name(peer->provider->id));
+    return rt_request_skip(request, status);
 }
 
 rt_status rt_write_notify(rt_endpoint *peer, rt_view from, rt_remote to, uint32_t value,
@@ -307,25 +310,6 @@ static rt_status receive(rt_transport *transport, rt_endpoint *from, rt_operatio
 rt_status rt_recv(rt_transport *transport, rt_endpoint *from, rt_view to, const rt_call *call,
                   rt_arrival *arrival) {
     return receive(transport, from, RT_OP_RECEIVE, &to, call, arrival);
-}
-
-static void ignore_result(void *context, rt_status status) {
-    (void)context;
-    (void)status;
-}
-
-rt_status rt_discard(rt_transport *transport, const rt_arrival *message) {
-    rt_call call = {.size = sizeof call, .timeout = INFINITY, .callback = ignore_result};
-    rt_request *request = rt_request_new(transport, NULL, RT_OP_RECEIVE, &call, NULL);
-    if (!request)
-        return RT_OUT_OF_MEMORY;
-    request->copy = malloc(message->bytes);
-    if (!request->copy)
-        return rt_request_refuse(request,
-                                 rt_fail(RT_OUT_OF_MEMORY, "no memory to discard a message"));
-    request->view = (rt_view){request->copy, message->bytes, NULL};
-    request->notice = *message;
-    return rt_request_start(request, rt_match_discard);
 }
 
 rt_status rt_wait_notify(rt_transport *transport, rt_endpoint *from, const rt_call *call,

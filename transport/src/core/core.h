@@ -3,18 +3,23 @@
 #define RT_CORE_H
 
 #include "base/descriptor.h"
-#include "core/provider.h"
+#include "core/wire.h"
 
 #include <sys/epoll.h>
 
 #define RT_EVENT_BATCH 32
 
 typedef struct rt_matcher {
-    rt_list unexpected[RT_KINDS];
-    rt_list receives[RT_KINDS]; /* unmatched requests, by `queue` */
+    rt_list unexpected[RT_KIND_NAMED];
+    rt_list receives[RT_KIND_NAMED]; /* unmatched requests, by `queue` */
     bool changed;
     bool has_orphans; /* a receive may name a broken endpoint */
 } rt_matcher;
+
+typedef struct rt_path {
+    const rt_provider_ops *provider;
+    void *listener;
+} rt_path;
 
 struct rt_transport {
     /* Constant once bound. */
@@ -23,10 +28,10 @@ struct rt_transport {
     rt_settings settings;
     char address[RT_MAX_ADDRESS];
     size_t path_count;
-    struct {
-        const rt_provider_ops *provider;
-        void *listener;
-    } paths[RT_PROVIDER_COUNT];
+    rt_path paths[RT_MAX_PROVIDERS];
+    void *cm;
+    bool is_automatic; /* nobody chose its providers */
+    char why_no_verbs[RT_ERROR_BYTES];
 
     _Atomic unsigned references; /* the handle's, and one a request */
     _Atomic unsigned contenders; /* threads blocked on the lock; pollers yield to them */
@@ -36,11 +41,24 @@ struct rt_transport {
     pthread_mutex_t lock; /* guards the rest, and all that providers keep for this transport */
     bool closed;
     unsigned pollers; /* waiting threads that drive progress themselves */
-    rt_list endpoints;
+    rt_list endpoints, released_endpoints;
     rt_list pending;   /* requests, by `node` */
-    rt_list attempts;  /* connect requests whose provider has finished */
     rt_list callbacks; /* completed requests, whose callbacks run once the lock is released */
     rt_matcher matcher;
+
+    rt_table connections; /* by the peer's id */
+    rt_list busy, busy_at_next_poll;
+    bool must_poll; /* one of the latter would otherwise stall */
+    rt_table channels;
+    rt_list abandoned_channels; /* closed by their senders before they were opened here */
+    rt_handler handler;
+    void *handler_context;
+    bool is_handling;
+    struct rt_pool *pools[RT_MAX_PROVIDERS];
+    size_t own_pools; /* of connections */
+    rt_list spares;   /* large envelopes */
+    size_t spare_count;
+    rt_span spans[RT_MAX_RUNS]; /* of the frame being built or decoded */
 
     int epoll; /* of every watch; itself watched by the service thread */
     struct epoll_event events[RT_EVENT_BATCH];
@@ -63,7 +81,7 @@ rt_status rt_service_add(rt_transport *transport);
 void rt_service_remove(rt_transport *transport);
 
 /* Whether `test`, which runs under the transport's lock, holds for any of the process's. */
-bool rt_service_any(bool (*test)(const rt_transport *, const void *), const void *argument);
+bool rt_service_any(bool (*test)(rt_transport *, const void *), const void *argument);
 
 /* events.c */
 rt_status rt_events_open(rt_transport *transport);
@@ -77,6 +95,16 @@ void rt_events_start_heartbeat(
 void rt_lock(rt_transport *transport);
 void rt_unlock(rt_transport *transport);
 bool rt_poll(rt_transport *transport);
+
+/* Leaves callbacks and the handler to another thread. */
+void rt_unlock_quietly(rt_transport *transport);
+
+/* Acts on whatever has changed. Returns whether anything moved. */
+bool rt_settle(rt_transport *transport);
+
+/* Gives the connection a turn at the next poll, and if `must_poll`, sees to it that there is one.
+ */
+void rt_schedule_next_poll(rt_connection *connection, bool must_poll);
 
 /* Drives progress, and then sleeps, until the request is done or the time is `until`.
  * Takes over the lock from its caller, and releases it. */
@@ -105,6 +133,12 @@ rt_status rt_call_read(const rt_call *given, rt_call *call);
 rt_request *rt_request_new(rt_transport *transport, rt_endpoint *endpoint, rt_operation operation,
                            const rt_call *call, rt_request *storage);
 
+/* A request of the library's own, without a deadline, and with `copy_bytes` of room at `copy`. It
+ * is freed once `finish` has run. */
+rt_request *rt_request_new_own(rt_transport *transport, rt_endpoint *endpoint,
+                               rt_operation operation, void (*finish)(rt_request *request),
+                               size_t copy_bytes);
+
 /* Runs `begin` under the lock, and returns what the public call should. */
 rt_status rt_request_start(rt_request *request, void (*begin)(rt_request *request));
 
@@ -114,13 +148,16 @@ rt_status rt_request_skip(rt_request *request, rt_status status);
 /* The call is refused with `status`. */
 rt_status rt_request_refuse(rt_request *request, rt_status status);
 
-/* A `begin` that hands the request to its endpoint's provider. */
+/* A `begin` that hands the request to its endpoint's connection. */
 void rt_request_submit(rt_request *request);
 
-/* Delivers the result that rt_complete recorded. */
-void rt_request_finish(rt_request *request);
+/* Says that the request is moving but not complete, so that its sleeping caller drives it again. */
+void rt_request_wake(rt_request *request);
 
-/* Fails a request in any state. If it has begun on its endpoint, that must be halted. */
+/* Keeps the first error, with this thread's message, as the result that the request will have. */
+void rt_request_record_error(rt_request *request, rt_status status);
+
+/* Ends a request in any state. If it has begun on its endpoint, that must break. */
 void rt_request_cancel(rt_request *request, rt_status status);
 
 /* Makes sure that rt_requests_expire, which times out what is overdue, runs by `deadline`. */
@@ -142,7 +179,10 @@ static inline bool rt_is_receive(const rt_request *request) {
 rt_status rt_endpoint_explain(const rt_endpoint *endpoint) __attribute__((cold));
 void rt_endpoint_abort(rt_endpoint *endpoint, const char *reason);
 void rt_endpoint_destroy(rt_endpoint *endpoint);
-void rt_attempts_settle(rt_transport *transport);
+void rt_endpoints_reap(rt_transport *transport); /* destroys the released ones that are done */
+
+/* Breaks it with the message in rt_last_error(), unless it is broken already. */
+void rt_endpoint_break(rt_endpoint *endpoint, rt_status status);
 
 /* rt_endpoint_status, inlined. */
 static inline rt_status rt_endpoint_check(const rt_endpoint *endpoint) {
@@ -158,7 +198,15 @@ bool rt_calls_use_registration(const rt_memory *memory);
 /* match.c */
 void rt_match_init(rt_matcher *matcher);
 void rt_match_post(rt_request *receive);
-void rt_match_discard(rt_request *receive); /* takes the message in its `notice`, or nothing */
 void rt_match_settle(rt_transport *transport);
+void rt_match_free(rt_matcher *matcher);
+
+/* channel.c. The second runs without the lock, once its caller has set `is_handling`. */
+bool rt_handler_is_due(rt_transport *transport);
+void rt_handler_run(rt_transport *transport);
+
+/* rkey_cache.c: returns once no peer may use the hardware's key. No transport's lock may be held.
+ */
+void rt_keys_revoke(const rt_memory *memory);
 
 #endif

@@ -1,5 +1,5 @@
 /* Who drives a transport: a thread that waits, while things move; otherwise the service thread. */
-#include "core/core.h"
+#include "core/messages.h"
 
 #include <rt/drive.h>
 
@@ -17,52 +17,98 @@ void rt_lock(rt_transport *transport) {
     atomic_fetch_sub_explicit(&transport->contenders, 1, memory_order_relaxed);
 }
 
-static void settle(rt_transport *transport) {
-    if (!rt_list_empty(&transport->attempts))
-        rt_attempts_settle(transport);
-    if (transport->matcher.changed || transport->matcher.has_orphans)
-        rt_match_settle(transport);
+void rt_connection_schedule(rt_connection *connection) {
+    if (!connection->has_ended)
+        rt_list_move(&connection->busy_node, &connection->transport->busy);
 }
 
-bool rt_poll(rt_transport *transport) {
+void rt_schedule_next_poll(rt_connection *connection, bool must_poll) {
+    rt_transport *transport = connection->transport;
+    if (must_poll || rt_list_empty(&connection->busy_node))
+        rt_list_move(&connection->busy_node, &transport->busy_at_next_poll);
+    transport->must_poll |= must_poll;
+}
+
+bool rt_settle(rt_transport *transport) {
     bool moved = false;
-    for (size_t i = 0; i < transport->path_count && !transport->closed; i++)
-        moved |= transport->paths[i].provider->poll(transport->paths[i].listener);
-    settle(transport);
+    do {
+        while (!rt_list_empty(&transport->busy))
+            moved |= rt_connection_take_turn(
+                RT_CONTAINER(rt_list_take_first(&transport->busy), rt_connection, busy_node));
+        if (transport->matcher.changed || transport->matcher.has_orphans)
+            rt_match_settle(transport);
+        if (!rt_list_empty(&transport->released_endpoints))
+            rt_endpoints_reap(transport);
+    } while (!rt_list_empty(&transport->busy));
     return moved;
 }
 
-static bool arm(rt_transport *transport) {
-    bool idle = true;
+bool rt_poll(rt_transport *transport) {
+    transport->must_poll = false;
+    RT_EACH(node, &transport->busy_at_next_poll) {
+        rt_list_move(node, &transport->busy);
+    }
+    bool moved = false;
     for (size_t i = 0; i < transport->path_count && !transport->closed; i++)
-        idle &= transport->paths[i].provider->arm(transport->paths[i].listener);
-    return idle;
+        moved |= transport->paths[i].provider->poll(transport->paths[i].listener);
+    return rt_settle(transport) || moved;
 }
 
-void rt_unlock(rt_transport *transport) {
-    settle(transport);
+static bool arm(rt_transport *transport) {
+    bool idle = !transport->must_poll;
+    for (size_t i = 0; i < transport->path_count && !transport->closed; i++)
+        idle &= transport->paths[i].provider->arm(transport->paths[i].listener);
+    return idle && rt_list_empty(&transport->busy) && !transport->matcher.changed;
+}
+
+bool rt_transport_awaits_input(const rt_transport *transport) {
+    return transport->handler || !rt_list_empty(&transport->pending);
+}
+
+static void prepare_to_unlock(rt_transport *transport) {
+    rt_settle(transport);
     for (int round = 0; transport->pollers == 0 && !arm(transport); round++) {
         if (round == ROUNDS_BEFORE_HANDOVER) {
+            rt_settle(transport);
             rt_events_kick(transport);
             break;
         }
         rt_poll(transport);
     }
+}
+
+void rt_unlock(rt_transport *transport) {
+    prepare_to_unlock(transport);
     bool has_callbacks = !rt_list_empty(&transport->callbacks);
     if (has_callbacks)
         rt_callbacks_claim(&transport->callbacks);
+    bool handles = transport->handler && rt_handler_is_due(transport);
+    transport->is_handling |= handles;
     pthread_mutex_unlock(&transport->lock);
+    if (handles)
+        rt_handler_run(transport);
     if (has_callbacks)
         rt_callbacks_run();
 }
 
-bool rt_drive(rt_transport *transport) {
+void rt_unlock_quietly(rt_transport *transport) {
+    prepare_to_unlock(transport);
+    if (transport->pollers == 0 && (!rt_list_empty(&transport->callbacks) ||
+                                    (transport->handler && rt_handler_is_due(transport))))
+        rt_events_kick(transport);
+    pthread_mutex_unlock(&transport->lock);
+}
+
+rt_status rt_progress(rt_transport *transport) {
+    rt_status status = rt_transport_check(transport, "rt_progress");
+    if (status != RT_OK)
+        return status;
     if (atomic_load_explicit(&transport->contenders, memory_order_relaxed) > 0 ||
         pthread_mutex_trylock(&transport->lock) != 0)
-        return false;
+        return RT_PENDING;
     bool moved = rt_poll(transport);
     rt_unlock(transport);
-    return moved;
+    return moved ? RT_OK : RT_PENDING;
 }
 
 void rt_drive_begin(rt_transport *transport) {
@@ -85,7 +131,7 @@ static void drive(rt_request *request, int64_t until) {
     transport->pollers++;
     rt_unlock(transport);
     for (int64_t last_motion = rt_now();;) {
-        bool moved = rt_drive(transport);
+        bool moved = rt_progress(transport) == RT_OK;
         if (rt_request_done(request))
             break;
         int64_t now = rt_now();

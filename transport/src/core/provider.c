@@ -1,55 +1,19 @@
-/* The providers' names, their defaults, and the errors that they share. */
+/* Whether a provider can be used, and the errors that providers share. */
 #include "core/provider.h"
 
-#include <inttypes.h>
-
-const char *rt_provider_name(rt_provider provider) {
-    switch (provider) {
-    case RT_PROVIDER_SHM:
-        return "shm";
-    case RT_PROVIDER_TCP:
-        return "tcp";
-    case RT_PROVIDER_VERBS:
-        return "verbs";
-    case RT_PROVIDER_UCX:
-        return "ucx";
-    }
-    return "unknown";
-}
+#include <string.h>
 
 rt_status rt_provider_check(rt_provider provider) {
     for (size_t i = 0; rt_providers[i]; i++)
         if (rt_providers[i]->id == provider)
             return rt_providers[i]->check();
-    if (__builtin_popcount(provider) != 1 || provider >= 1 << RT_PROVIDER_COUNT)
+    if (strcmp(rt_provider_name(provider), "unknown") == 0)
         return rt_fail(RT_INVALID_ARGUMENT, "%d is not an rt_provider", (int)provider);
-    return rt_fail(RT_NOT_SUPPORTED, "the %s provider is not part of this build",
-                   rt_provider_name(provider));
-}
-
-void rt_default_linger(void *listener) {
-    (void)listener;
-}
-
-rt_status rt_default_try_transfer(rt_endpoint *endpoint, const rt_transfer *transfer) {
-    (void)endpoint, (void)transfer;
-    return RT_PENDING;
-}
-
-rt_status rt_default_map(rt_endpoint *endpoint, const rt_remote *remote, void **pointer) {
-    (void)remote, (void)pointer;
-    return rt_fail(RT_NOT_SUPPORTED, "rt_map needs the shm path, and this endpoint uses %s",
-                   rt_provider_name(endpoint->provider->id));
-}
-
-rt_status rt_default_add_memory(rt_memory *memory, void **attachment) {
-    (void)memory, (void)attachment;
-    return RT_OK;
-}
-
-rt_status rt_default_remove_memory(rt_memory *memory, void *attachment) {
-    (void)memory, (void)attachment;
-    return RT_OK;
+    return rt_fail(
+        RT_NOT_SUPPORTED,
+        "the %s provider is not part of this build: install its headers%s and build again",
+        rt_provider_name(provider),
+        provider == RT_PROVIDER_VERBS ? " (Debian's libibverbs-dev)" : "");
 }
 
 rt_status rt_fail_wire_version(unsigned peer_version) {
@@ -64,7 +28,7 @@ rt_status rt_fail_secret_refused(void) {
                                      "whole and unchanged");
 }
 
-rt_status rt_fail_half_message(uint64_t sender) {
-    return rt_fail(RT_PEER_FAILED,
-                   "peer %016" PRIx64 " failed or gave up in the middle of a message", sender);
+rt_status rt_fail_protocol(const char *what) {
+    return rt_fail(RT_MISMATCH, "it sent %s, which no meshcomms transport of this release does",
+                   what);
 }

@@ -1,41 +1,33 @@
 /* What a provider implements, and what the core does for it.
  *
  * A provider is a folder src/providers/NAME with a CMakeLists.txt, which defines the table
- * rt_NAME_provider. The core checks arguments, owns requests and deadlines, matches what arrives
- * with receives, and runs the event loop; a provider only moves bytes.
- *
- * Connections run one way. An endpoint carries its owner's calls to the peer's listener, which
- * serves them without any endpoint of its own.
+ * rt_NAME_provider. It connects, carries an ordered stream of bytes each way, and polls; with
+ * hardware for it, it also reads and writes. The core puts its frames into that stream, and owns
+ * the rest: requests, deadlines, the cache of connections, channels, credit, matching, rendezvous,
+ * the cache of remote keys, and reads and writes where the provider has none.
  *
  * Unless a comment says otherwise, everything here runs with the transport's lock held, on any
- * thread, and must neither block nor work for more than about a millisecond. The core calls back
- * into a provider from only one of its services: rt_endpoint_break, which calls `halt`. */
+ * thread, and must neither block nor work for more than about a millisecond.
+ *
+ * No service calls back into the provider, except for its three functions on keys: the core acts
+ * once the provider has returned. In turn, only `poll`, `arm`, watches and timers may call
+ * rt_connection_input, rt_connection_delivered and rt_work_done. */
 #ifndef RT_PROVIDER_H
 #define RT_PROVIDER_H
 
-#include <rt/list.h>
-#include <rt/settings.h>
-#include <rt/system.h>
+#include "base/counters.h"
+#include "core/connection.h"
+#include "core/request.h"
 
-#include "core/cursor.h"
+#include <sys/uio.h>
 
 /* Goes up whenever the address, a packet or a layout in shared memory changes. */
-#define RT_WIRE_VERSION 2
-
-#define RT_PROVIDER_COUNT 4
+#define RT_WIRE_VERSION 3
 
 /* Room for a provider's section of the address, with its final zero. */
 #define RT_SECTION_BYTES 224
 
-typedef struct rt_provider_ops rt_provider_ops;
-
-/* ---- Transports and endpoints ---- */
-
-/* A transport's name and its secret. A client must show both to the listener. */
-typedef struct rt_identity {
-    uint64_t id;
-    uint64_t secret[2];
-} rt_identity;
+/* ---- The transport ---- */
 
 const rt_identity *rt_transport_identity(const rt_transport *transport);
 const rt_settings *rt_transport_settings(const rt_transport *transport);
@@ -43,135 +35,17 @@ const rt_settings *rt_transport_settings(const rt_transport *transport);
 /* Whether a connecting peer knows this transport's id and secret. Takes constant time. */
 bool rt_transport_authenticates(const rt_transport *transport, const rt_identity *shown);
 
-/* For work that starts without the lock, as `remove_memory` does. Retain a transport while it is
- * known to exist, and then visit it once: `work` runs under its lock, unless it has closed. */
-void rt_transport_retain(rt_transport *transport);
-void rt_transport_visit(rt_transport *transport, void (*work)(void *argument), void *argument);
+/* Whether some thread sleeps until a request completes, and so relies on the service thread. */
+bool rt_transport_has_sleepers(const rt_transport *transport);
 
-struct rt_endpoint {
-    _Atomic rt_status status;
-    unsigned generation;
-    const rt_provider_ops *provider;
-    void *state; /* the provider's */
-    rt_transport *transport;
-    rt_identity peer;
-    bool peer_is_gone; /* while connecting, every address of some provider refused */
+/* If not, only urgent input needs to wake the service thread. */
+bool rt_transport_awaits_input(const rt_transport *transport);
 
-    /* The core's own. */
-    rt_list node;
-    bool aborted;
-    char error[RT_ERROR_BYTES];
-};
+/* Where the connection manager keeps its listener. */
+void **rt_transport_cm(rt_transport *transport);
 
-/* Breaks the endpoint with the message in rt_last_error(), unless it is broken already: calls
- * `halt`, and fails its requests. The endpoint and its state stay until `disconnect`. */
-void rt_endpoint_break(rt_endpoint *endpoint, rt_status status);
-
-/* ---- Requests ---- */
-
-typedef enum rt_operation {
-    RT_OP_CONNECT,
-    RT_OP_TRANSFER,
-    RT_OP_NOTIFY, /* a transfer, perhaps of nothing, and then a notification */
-    RT_OP_SEND,
-    RT_OP_RECEIVE,
-    RT_OP_WAIT_NOTIFY,
-    RT_OP_CONTROL /* the provider's own: see rt_control */
-} rt_operation;
-
-struct rt_request {
-    rt_operation operation;
-    rt_transport *transport;
-    rt_endpoint *endpoint; /* NULL in an any-source receive */
-    rt_transfer transfer;  /* TRANSFER and NOTIFY */
-    rt_view view;          /* SEND and RECEIVE */
-    rt_arrival notice;     /* NOTIFY: what the peer is to be told */
-    void *argument;        /* CONTROL */
-
-    /* For the provider's use, and zero at first. Until the provider sets `begun`, it may refer to
-     * the request only through `queue`: at the deadline the core then just unlinks it, and the
-     * endpoint is unharmed. */
-    rt_list queue;
-    bool begun;
-    rt_cursor cursor;
-    void *state;
-
-    /* The core's own. */
-    rt_list node;
-    rt_futex phase;
-    _Atomic unsigned references; /* 0 on a blocking caller's stack */
-    bool completed;
-    rt_status result;
-    char *error;
-    double timeout;
-    int64_t deadline;
-    rt_call call;
-    void *copy;                    /* of the caller's description of the call */
-    const rt_provider_ops *source; /* RECEIVE and WAIT_NOTIFY, once matched */
-    void *output;                  /* an rt_arrival, or where to put a new endpoint */
-};
-
-/* Ends a request and unlinks its `queue`; an error takes its message from rt_last_error(). The
- * provider must not touch the request or its buffers again. */
-void rt_complete(rt_request *request, rt_status status);
-
-/* Says that the request is moving but not complete, so that its sleeping caller drives it again. */
-void rt_request_wake(rt_request *request);
-
-/* Submits an RT_OP_CONTROL request, and sleeps until it completes. Call it without the lock. */
-rt_status rt_control(rt_endpoint *endpoint, void *argument, int64_t deadline);
-
-/* ---- What arrives ---- */
-
-typedef enum rt_kind {
-    RT_KIND_MESSAGE,
-    RT_KIND_NOTIFICATION,
-    RT_KINDS
-} rt_kind;
-
-/* A message or notification that waits for its receive. Only its envelope need have arrived: a
- * large payload can stay with its sender until `take` names the buffer, and then land there without
- * a copy. Envelopes are matched in order. The provider owns them, and bounds their number. */
-typedef struct rt_envelope {
-    rt_list node; /* empty unless queued */
-    const rt_provider_ops *provider;
-    rt_kind kind;
-    rt_arrival arrival;
-    bool is_partial; /* a short message whose rest still depends on its sender */
-} rt_envelope;
-
-void rt_match_add(rt_transport *transport, rt_envelope *envelope);
-
-/* The rest of a partial message has come, so a receive from any source may match it. */
-void rt_match_set_whole(rt_transport *transport, rt_envelope *envelope);
-
-/* Use it instead of rt_match_add for a payload that has arrived, to avoid buffering it. Returns the
- * posted receive that the envelope matches, prepared as for `take`, or NULL. The envelope is not
- * kept. */
-rt_request *rt_match_posted(rt_transport *transport, const rt_envelope *envelope);
-
-/* Removes an envelope whose payload can no longer come. */
-static inline void rt_match_remove(rt_envelope *envelope) {
-    rt_list_remove(&envelope->node);
-}
-
-/* Whether any receive of this kind is posted and unmatched. */
-bool rt_match_has_posted(const rt_transport *transport, rt_kind kind);
-
-/* ---- Errors with the same text in every provider ---- */
-
-rt_status rt_fail_wire_version(unsigned peer_version) __attribute__((cold));
-rt_status rt_fail_secret_refused(void) __attribute__((cold));
-
-/* For a receive whose message will never be whole. */
-rt_status rt_fail_half_message(uint64_t sender) __attribute__((cold));
-
-/* ---- Descriptors and timers, served by the service thread ---- */
-
-typedef struct rt_watch {
-    int fd; /* from RT_OPEN, or -1 */
-    void (*ready)(struct rt_watch *watch, uint32_t events);
-} rt_watch;
+/* From a watch: more is likely to follow at once, so the service thread should not sleep yet. */
+void rt_service_linger(void);
 
 /* `events` are epoll's, level-triggered. Any watch may be removed at any time. */
 rt_status rt_watch_add(rt_transport *transport, rt_watch *watch, uint32_t events);
@@ -181,73 +55,146 @@ void rt_watch_remove(rt_transport *transport, rt_watch *watch);
 /* Removes the watch and closes its descriptor, if it has one. */
 void rt_watch_close(rt_transport *transport, rt_watch *watch);
 
-typedef struct rt_timer {
-    rt_list node; /* start it empty; rt_list_remove cancels the timer */
-    int64_t when;
-    void (*fire)(struct rt_timer *timer);
-} rt_timer;
-
 void rt_timer_set(rt_transport *transport, rt_timer *timer, int64_t when);
 
-/* Whether some thread sleeps until a request completes, and so relies on the service thread. */
-bool rt_transport_has_sleepers(const rt_transport *transport);
+/* ---- Connections ---- */
 
-/* From a watch: more is likely to follow at once, so the service thread should not sleep yet. */
-void rt_service_linger(void);
+/* For a peer that has shown the secret, and says that it is `peer`. */
+rt_status rt_connection_accept(rt_transport *transport, rt_provider provider, uint64_t peer,
+                               uint64_t proof, rt_connection **connection);
+
+/* Anyone who knows our secret can claim any id, so a client sends this: the listener's id, hashed
+ * under the client's secret. The listener can check it once it is given the client's address. */
+uint64_t rt_connection_proof(const rt_identity *client, uint64_t listener_id);
+
+/* When two peers connect to each other at once, one connection must go. The listener answers
+ * whether it has one already. The client then asks whether to give way, and if so, it has failed.
+ */
+bool rt_transport_has_connected(rt_transport *transport, uint64_t peer);
+bool rt_connection_gives_way(rt_connection *connection, bool peer_has_connected);
+
+/* The stream is open. On the listener's side, this must come before any input. */
+void rt_connection_ready(rt_connection *connection);
+
+/* Fails it with the message in rt_last_error(), unless it has failed already; `halt` follows. Pass
+ * on all input first. If a client is not ready yet, then after RT_PEER_FAILED or RT_NOT_SUPPORTED
+ * the core tries the next provider. */
+void rt_connection_fail(rt_connection *connection, rt_status status);
+
+/* There is room again, after `send` took less than it was given, or `post` had none. */
+void rt_connection_schedule(rt_connection *connection);
+
+/* With `confirms_delivery`: the peer's host has the first `bytes` bytes of the stream. */
+void rt_connection_delivered(rt_connection *connection, uint64_t bytes);
+
+/* Consumes the next bytes of the peer's stream, and returns how many: all, unless `may_pause`. */
+size_t rt_connection_input(rt_connection *connection, const void *data, size_t bytes,
+                           bool may_pause);
+
+/* Whether a provider that can leave input unread should do so until its next poll. By then, the
+ * receive for what follows may be posted. Asking clears it. */
+bool rt_input_should_pause(rt_connection *connection);
+
+/* For a provider that can read straight into place. The first gives the runs that the next bytes
+ * belong in, with room for one more after them, or NULL. The second must then follow at once. */
+struct iovec *rt_input_begin(rt_connection *connection, size_t *count);
+void rt_input_end(rt_connection *connection, size_t bytes);
+
+/* How much to read into a buffer next, or after those runs, so that long payloads stay unread. */
+size_t rt_input_lookahead(const rt_connection *connection);
+
+/* ---- Reads and writes in hardware ---- */
+
+typedef enum rt_work_kind {
+    RT_WORK_READ,
+    RT_WORK_WRITE, /* done once its bytes are visible to whatever the peer does next */
+    RT_WORK_SEND,  /* these two match by `remote`, and are used from `bulk_bytes` up */
+    RT_WORK_RECEIVE
+} rt_work_kind;
+
+/* One contiguous run, whose range and permission have been checked. */
+typedef struct rt_work {
+    rt_list node; /* the provider's */
+    rt_work_kind kind;
+    char *local;
+    rt_memory *memory; /* that holds the local bytes, or NULL */
+    size_t bytes;
+    uint64_t remote;
+    void *rkey;          /* from `unpack_key` */
+    uint64_t call_bytes; /* of the whole call */
+
+    /* The core's own. */
+    rt_list request_node;
+    rt_request *request;
+    struct rt_rkey *key;
+
+    max_align_t state[]; /* the provider's `work_bytes`, zeroed */
+} rt_work;
+
+/* Frees the work. An error takes its message from rt_last_error(), and fails that call alone. */
+void rt_work_done(rt_work *work, rt_status status);
+
+#define RT_MAX_PACKED_KEY 1024
+
+/* ---- Errors with the same text in every provider ---- */
+
+rt_status rt_fail_wire_version(unsigned peer_version) __attribute__((cold));
+rt_status rt_fail_secret_refused(void) __attribute__((cold));
+
+/* For a peer that breaks the rules by sending `what`. */
+rt_status rt_fail_protocol(const char *what) __attribute__((cold));
 
 /* ---- The table ---- */
 
-/* No slot is NULL: the rt_default_ functions below fill those that a provider does not need. */
+enum {
+    RT_SEND_MORE = 1,  /* another send follows at once; if need be, of no bytes */
+    RT_SEND_URGENT = 2 /* the peer must read on, even if its program awaits nothing */
+};
+
+/* A slot may be NULL only where its comment says so. */
 struct rt_provider_ops {
     rt_provider id;
-    bool reaches_devices; /* whether a local view may be device memory */
+    bool reaches_devices;   /* a local view may be device memory */
+    bool is_one_way;        /* the listener's own endpoints cannot use a connection to it */
+    bool copies_output;     /* `send` copies with the processor, which is counted */
+    bool confirms_delivery; /* sends complete at rt_connection_delivered, not when `send` returns */
+    bool recalls_keys;      /* a stale key would do harm, so rt_deregister waits to get it back */
+    size_t work_bytes;
 
     /* Without the lock: whether the provider can work here, and if not, why. */
     rt_status (*check)(void);
 
+    /* Optional: whether to try it before tcp, though it is listed after. */
+    bool (*beats_tcp)(const rt_settings *settings);
+
     /* Starts listening. `section` receives printable ASCII without spaces or semicolons, which
-     * peers will pass to `connect`. `close` comes after every endpoint's `disconnect`, and after
-     * every request has ended; it removes the listener's envelopes. */
+     * peers will pass to `connect`. `close` comes after every connection has ended. */
     rt_status (*listen)(rt_transport *transport, char section[RT_SECTION_BYTES], void **listener);
     void (*close)(void *listener);
 
-    /* The process is exiting: blocks until exiting can no longer lose a message whose send has
-     * completed. */
-    void (*linger)(void *listener);
+    /* Optional: blocks until exiting, or closing, can no longer lose the bytes that each connection
+     * has `promised`. */
+    void (*linger)(void *listener, bool is_closing);
 
-    /* Sets request->endpoint->state, and starts a handshake that compares RT_WIRE_VERSION and shows
-     * the peer's identity. It ends in rt_complete or in rt_endpoint_break. After RT_PEER_FAILED or
-     * RT_NOT_SUPPORTED, the core tries the next provider. `section` is untrusted. */
-    void (*connect)(void *listener, rt_request *request, const char *section);
+    /* Starts a handshake that compares RT_WIRE_VERSION and shows the peer's identity. It leads to
+     * rt_connection_ready or rt_connection_fail. `section` is untrusted. */
+    rt_status (*connect)(rt_connection *connection, const char *section);
 
-    /* The endpoint has broken, perhaps in mid-handshake. Once this returns, nothing may touch its
-     * requests or their buffers; so here a provider may wait for its own hardware to drain. */
-    void (*halt)(rt_endpoint *endpoint);
+    /* Only with the connection manager: takes over an authenticated socket, unless it fails. On the
+     * listener's side, it must not write before it has returned. */
+    rt_status (*start)(rt_connection *connection, int fd);
 
-    /* Frees the state of an endpoint that has been halted. Both follow every `connect`, even one
-     * that failed before it set a state. */
-    void (*disconnect)(rt_endpoint *endpoint);
+    /* The connection has failed, perhaps before it had a state. Once this returns, nothing may
+     * touch it, its work or their buffers; so here a provider may wait for its own hardware. */
+    void (*halt)(rt_connection *connection);
 
-    /* Without the lock, on the caller's thread: carries out a transfer that needs no waiting, or
-     * returns RT_PENDING to have all of it submitted. */
-    rt_status (*try_transfer)(rt_endpoint *endpoint, const rt_transfer *transfer);
+    /* Optional: frees what `try_transfer` and `map` still needed after `halt`. */
+    void (*disconnect)(rt_connection *connection);
 
-    /* Without the lock: rt_map. */
-    rt_status (*map)(rt_endpoint *endpoint, const rt_remote *remote, void **pointer);
-
-    /* Starts a TRANSFER, NOTIFY, SEND or CONTROL on an unbroken endpoint. */
-    void (*submit)(rt_request *request);
-
-    /* Hands an envelope back with the receive that it matched, whose view is large enough, and
-     * whose arrival is filled in. The provider completes the request, now or later. */
-    void (*take)(rt_envelope *envelope, rt_request *request);
-
-    /* A request given to `take` is being cancelled: stop touching it and its buffer. */
-    void (*abandon)(rt_request *request);
-
-    /* An endpoint to `sender` has broken, and a receive from it is about to fail. Queues what has
-     * come from that sender, and returns true if more is still on its way. */
-    bool (*flush)(void *listener, uint64_t sender);
+    /* Takes as many bytes as there is room for, and returns their number. The runs are the caller's
+     * again at once. */
+    size_t (*send)(rt_connection *connection, const struct iovec *runs, size_t count,
+                   unsigned flags);
 
     /* A thread that waits calls `poll` in a loop, which returns whether anything moved: this is
      * where to read a busy socket or a completion queue directly. When the last such thread leaves,
@@ -257,18 +204,47 @@ struct rt_provider_ops {
     bool (*poll)(void *listener);
     bool (*arm)(void *listener);
 
-    /* Without any lock: a registration begins, or ends. See core/registry.h. `remove_memory` runs
-     * once the key is refused, and only if `add_memory` set an attachment. When it returns RT_OK,
-     * no peer can reach the memory through this provider; after an error it may be called again. */
+    /* ---- Only where a connection `can_read`, `can_write` or has `bulk_bytes` ---- */
+
+    /* Takes the work, or returns RT_PENDING for lack of room. Of a read or write it may take only
+     * the beginning, by lowering `bytes`. Pending work may happen in any order. `commit` follows
+     * each series. */
+    rt_status (*post)(rt_connection *connection, rt_work *work);
+    void (*commit)(rt_connection *connection);
+
+    /* Forgets the work, and makes sure that nothing touches its local bytes any more, for which it
+     * may wait briefly. If it returns false, the connection is halted instead. */
+    bool (*cancel)(rt_connection *connection, rt_work *work);
+
+    /* What the peer needs in order to reach a registration, which is pinned. Returns its length, or
+     * 0 if the hardware cannot reach it. */
+    size_t (*pack_key)(rt_connection *connection, rt_memory *memory,
+                       uint8_t packed[RT_MAX_PACKED_KEY]);
+
+    /* Returns NULL if the untrusted bytes are of no use. Keys are freed after `halt`, or before. */
+    void *(*unpack_key)(rt_connection *connection, const uint8_t *packed, size_t bytes);
+    void (*free_key)(void *rkey);
+
+    /* ---- Optional, and without any lock unless the memory is the core's own ---- */
+
+    /* A registration begins, or ends. See core/registry.h. `remove_memory` runs once the key is
+     * refused, and only if `add_memory` set an attachment. When it returns RT_OK, no peer can reach
+     * the memory through this provider; after an error it may be called again. */
     rt_status (*add_memory)(rt_memory *memory, void **attachment);
     rt_status (*remove_memory)(rt_memory *memory, void *attachment);
-};
 
-void rt_default_linger(void *listener);
-rt_status rt_default_try_transfer(rt_endpoint *endpoint, const rt_transfer *transfer);
-rt_status rt_default_map(rt_endpoint *endpoint, const rt_remote *remote, void **pointer);
-rt_status rt_default_add_memory(rt_memory *memory, void **attachment);
-rt_status rt_default_remove_memory(rt_memory *memory, void *attachment);
+    /* ---- Optional, for peers on this host ---- */
+
+    /* Without the lock, on the caller's thread: carries out a transfer that needs no waiting, or
+     * returns RT_PENDING to have all of it submitted. */
+    rt_status (*try_transfer)(rt_endpoint *endpoint, const rt_transfer *transfer);
+
+    /* Without the lock: rt_map. */
+    rt_status (*map)(rt_endpoint *endpoint, const rt_remote *remote, void **pointer);
+
+    /* Starts a request of rt_control. It may refer to the request only through `queue`. */
+    void (*control)(rt_request *request);
+};
 
 extern const rt_provider_ops rt_shm_provider, rt_tcp_provider, rt_verbs_provider, rt_ucx_provider;
 

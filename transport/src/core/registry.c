@@ -74,6 +74,15 @@ rt_status rt_memory_pin(const uint64_t key[2], uint64_t address, uint64_t bytes,
     return status;
 }
 
+rt_memory *rt_memory_pin_key(const uint64_t key[2]) {
+    pthread_mutex_lock(&lock);
+    rt_memory *found = find(key);
+    if (found)
+        found->pins++;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
 void rt_memory_unpin(rt_memory *memory) {
     pthread_mutex_lock(&lock);
     if (--memory->pins == 0 && !memory->live)
@@ -143,7 +152,20 @@ static void **attachment_of(rt_memory *memory, const rt_provider_ops *provider) 
     return &memory->attachments[__builtin_ctz(provider->id)];
 }
 
-static rt_status attach_providers(rt_memory *memory, const rt_memory_options *options) {
+static void warn_of_relay(void) {
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&has_warned))
+        rt_log(RT_LOG_WARN, "%s; so peers reach that memory without RDMA", rt_last_error());
+}
+
+/* Which providers a registration is for, and which of them may fail to pin it. */
+typedef struct audience {
+    uint32_t providers;
+    bool may_relay;
+} audience;
+
+static rt_status attach_providers(rt_memory *memory, const rt_memory_options *options,
+                                  audience wanted) {
     if (options->kind == RT_MEMORY_DMABUF) {
         memory->dmabuf_offset = options->dmabuf_offset;
         memory->dmabuf_fd = RT_OPEN(fcntl(options->dmabuf_fd, F_DUPFD_CLOEXEC, 0));
@@ -155,9 +177,14 @@ static rt_status attach_providers(rt_memory *memory, const rt_memory_options *op
     }
     bool reachable = memory->kind == RT_MEMORY_HOST;
     for (size_t i = 0; rt_providers[i]; i++) {
-        void **attachment = attachment_of(memory, rt_providers[i]);
-        rt_status status = rt_providers[i]->add_memory(memory, attachment);
-        if (status != RT_OK)
+        const rt_provider_ops *provider = rt_providers[i];
+        if (!provider->add_memory || !(wanted.providers & provider->id))
+            continue;
+        void **attachment = attachment_of(memory, provider);
+        rt_status status = provider->add_memory(memory, attachment);
+        if (status != RT_OK && wanted.may_relay && provider->pack_key)
+            warn_of_relay();
+        else if (status != RT_OK)
             return status;
         reachable |= *attachment != NULL;
     }
@@ -167,8 +194,8 @@ static rt_status attach_providers(rt_memory *memory, const rt_memory_options *op
     return RT_OK;
 }
 
-rt_status rt_register(void *buffer, size_t bytes, const rt_memory_options *options,
-                      rt_memory **memory) {
+static rt_status register_for(audience wanted, void *buffer, size_t bytes,
+                              const rt_memory_options *options, rt_memory **memory) {
     if (!memory)
         return rt_fail(RT_INVALID_ARGUMENT, "rt_register: memory is NULL");
     *memory = NULL;
@@ -188,6 +215,7 @@ rt_status rt_register(void *buffer, size_t bytes, const rt_memory_options *optio
                         .data = buffer,
                         .region = {(uintptr_t)buffer, bytes, known.access},
                         .kind = known.kind,
+                        .is_own = wanted.providers != UINT32_MAX,
                         .dmabuf_fd = -1};
     status = rt_buffers_retain(buffer, bytes);
     if (status == RT_OK && (status = assign_key(made)) != RT_OK)
@@ -196,12 +224,28 @@ rt_status rt_register(void *buffer, size_t bytes, const rt_memory_options *optio
         free(made);
         return status;
     }
-    status = attach_providers(made, &known);
+    status = attach_providers(made, &known, wanted);
     if (status == RT_OK)
         *memory = made;
     else
-        rt_deregister(made); /* cannot fail: no peer knows the key */
+        rt_deregister_own(made); /* cannot fail: no peer knows the key */
     return status;
+}
+
+rt_status rt_register(void *buffer, size_t bytes, const rt_memory_options *options,
+                      rt_memory **memory) {
+    return register_for((audience){UINT32_MAX, false}, buffer, bytes, options, memory);
+}
+
+rt_status rt_register_or_relay(void *buffer, size_t bytes, rt_access access, rt_memory **memory) {
+    rt_memory_options options = {.size = sizeof options, .access = access};
+    return register_for((audience){UINT32_MAX, true}, buffer, bytes, &options, memory);
+}
+
+rt_status rt_register_own(const rt_provider_ops *provider, void *buffer, size_t bytes,
+                          rt_memory **memory) {
+    rt_memory_options options = {.size = sizeof options, .access = RT_ACCESS_READ_ONLY};
+    return register_for((audience){provider->id, false}, buffer, bytes, &options, memory);
 }
 
 static rt_status check_memory(const rt_memory *memory, const char *function) {
@@ -219,11 +263,17 @@ rt_status rt_deregister(rt_memory *memory) {
     if (rt_calls_use_registration(memory))
         return rt_fail(RT_INVALID_ARGUMENT,
                        "rt_deregister: a pending call uses the registration; wait for it first");
+    return rt_deregister_own(memory);
+}
+
+rt_status rt_deregister_own(rt_memory *memory) {
+    rt_status status = RT_OK;
     pthread_mutex_lock(&lock);
     memory->live = false;
     while (memory->pins > 0)
         pthread_cond_wait(&unpinned, &lock);
     pthread_mutex_unlock(&lock);
+    rt_keys_revoke(memory);
 
     for (size_t i = 0; rt_providers[i]; i++) {
         void **attachment = attachment_of(memory, rt_providers[i]);

@@ -1,9 +1,8 @@
 /* The process's registrations, as providers see them.
  *
  * A key is 109 random bits and the number of a slot; key[0] is never zero. It is all that a peer
- * learns. A provider whose hardware has keys of its own keeps those in its attachment, lets an
- * endpoint trade the 128-bit key for one over its connection (the listener answers under
- * rt_memory_pin), and withdraws them in `remove_memory`. */
+ * learns. A provider whose hardware has keys of its own keeps those in its attachment, gives them
+ * out in `pack_key`, and withdraws them in `remove_memory`. */
 #ifndef RT_REGISTRY_H
 #define RT_REGISTRY_H
 
@@ -33,9 +32,11 @@ struct rt_memory {
     uint64_t dmabuf_offset;
 
     /* The registry's own. */
-    void *attachments[RT_PROVIDER_COUNT];
+    void *attachments[RT_MAX_PROVIDERS];
+    _Atomic size_t grants; /* connections that hold the hardware's key */
     unsigned pins;
     bool live;
+    bool is_own; /* the core's, and so in use for as long as any peer needs it */
 };
 
 /* What the provider's `add_memory` set, or NULL. Device memory is refused unless some provider
@@ -70,6 +71,15 @@ static inline rt_status rt_fail_key(void) {
 rt_status rt_memory_pin(const uint64_t key[2], uint64_t address, uint64_t bytes, bool write,
                         rt_memory **memory);
 void rt_memory_unpin(rt_memory *memory);
+
+/* Pins whatever the key names, if anything. */
+rt_memory *rt_memory_pin_key(const uint64_t key[2]);
+
+/* Memory of the core's own, which peers may read through one provider. These work under a
+ * transport's lock. The second needs every connection that had the key to have ended. */
+rt_status rt_register_own(const rt_provider_ops *provider, void *buffer, size_t bytes,
+                          rt_memory **memory);
+rt_status rt_deregister_own(rt_memory *memory);
 
 /* What a key allows, so that a refused peer can be told why. False if it names nothing. */
 bool rt_memory_describe(const uint64_t key[2], rt_region *region);

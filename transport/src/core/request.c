@@ -1,5 +1,5 @@
 /* The life of a request: start, deadline, completion, callback. */
-#include "core/core.h"
+#include "core/messages.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -78,11 +78,32 @@ static rt_status result_of(const rt_request *request) {
                    request->error ? request->error : rt_status_name(request->result));
 }
 
+rt_request *rt_request_new_own(rt_transport *transport, rt_endpoint *endpoint,
+                               rt_operation operation, void (*finish)(rt_request *request),
+                               size_t copy_bytes) {
+    static rt_request *never_handed_out;
+    static const rt_call asynchronous = {.request = &never_handed_out};
+    rt_request *request = rt_request_new(transport, endpoint, operation, &asynchronous, NULL);
+    if (!request)
+        return NULL;
+    request->finish = finish;
+    if (copy_bytes == 0 || (request->copy = malloc(copy_bytes)))
+        return request;
+    release(request);
+    rt_fail(RT_OUT_OF_MEMORY, "no memory for a request");
+    return NULL;
+}
+
+void rt_request_record_error(rt_request *request, rt_status status) {
+    if (status == RT_OK || request->result != RT_OK)
+        return;
+    request->result = status;
+    request->error = strdup(rt_last_error());
+}
+
 static void record(rt_request *request, rt_status status) {
     request->completed = true;
-    request->result = status;
-    if (status != RT_OK)
-        request->error = strdup(rt_last_error());
+    rt_request_record_error(request, status);
 }
 
 static void publish(rt_request *request) {
@@ -100,26 +121,32 @@ void rt_request_wake(rt_request *request) {
         rt_futex_wake_all(&request->phase);
 }
 
-void rt_request_finish(rt_request *request) {
-    if (request->call.callback)
-        rt_list_append(&request->transport->callbacks, &request->node);
-    else
-        publish(request);
-}
-
 void rt_complete(rt_request *request, rt_status status) {
     rt_list_remove(&request->queue);
     rt_list_remove(&request->node);
     record(request, status);
-    if (request->operation == RT_OP_CONNECT)
-        rt_list_append(&request->transport->attempts, &request->node);
-    else
-        rt_request_finish(request);
+    if (request->finish) {
+        request->finish(request);
+        release(request);
+    } else if (request->call.callback) {
+        rt_list_append(&request->transport->callbacks, &request->node);
+    } else {
+        publish(request);
+    }
 }
 
 void rt_request_cancel(rt_request *request, rt_status status) {
-    if (request->source)
-        request->source->abandon(request);
+    rt_request_record_error(request, status);
+    if (request->rdma.is_active)
+        rt_rdma_withdraw(request);
+    if (rt_is_receive(request) && request->envelope)
+        rt_envelope_drop(request->envelope);
+    if (request->connection && !rt_is_receive(request)) {
+        rt_output_withdraw(request->connection, request);
+        rt_transfer_withdraw(request);
+    }
+    if (request->send.sender)
+        rt_send_withdraw(request);
     rt_complete(request, status);
 }
 
@@ -155,8 +182,6 @@ static void hand_out(rt_request *request) {
 }
 
 rt_status rt_request_refuse(rt_request *request, rt_status status) {
-    if (request->operation == RT_OP_CONNECT)
-        free(request->endpoint); /* no provider has seen it */
     if (rt_call_blocks(&request->call))
         clean_up(request);
     else
@@ -209,10 +234,14 @@ rt_status rt_request_start(rt_request *request, void (*begin)(rt_request *reques
         atomic_fetch_add_explicit(&request->references, 1, memory_order_relaxed);
     rt_list_append(&transport->pending, &request->node);
     begin(request);
-    if (!request->completed && rt_is_receive(request) && transport->pollers == 0)
+    /* What has arrived is looked at before a receive from a broken endpoint fails. */
+    if (rt_is_receive(request) && transport->pollers == 0 &&
+        (transport->matcher.has_orphans ||
+         rt_list_empty(&transport->matcher.unexpected[RT_KIND_MESSAGE])))
         rt_poll(transport);
-    /* A connect that has completed may yet go on with another provider. */
-    if (!request->completed || request->operation == RT_OP_CONNECT) {
+    else
+        rt_settle(transport);
+    if (!request->completed) {
         request->deadline = rt_deadline(request->timeout);
         rt_expire_by(transport, request->deadline);
     }
@@ -228,7 +257,19 @@ rt_status rt_request_start(rt_request *request, void (*begin)(rt_request *reques
 }
 
 void rt_request_submit(rt_request *request) {
-    request->endpoint->provider->submit(request);
+    rt_endpoint *endpoint = request->endpoint;
+    if (request->operation == RT_OP_CONTROL) {
+        endpoint->provider->control(request);
+        return;
+    }
+    request->connection = endpoint->connection;
+    if (request->operation != RT_OP_TRANSFER)
+        rt_sender_submit(
+            &endpoint->senders[request->operation == RT_OP_SEND ? RT_KIND_MESSAGE
+                                                                : RT_KIND_NOTIFICATION],
+            request);
+    if (request->transfer.bytes > 0 && !request->completed)
+        rt_transfer_submit(request);
 }
 
 rt_status rt_control(rt_endpoint *endpoint, void *argument, int64_t deadline) {

@@ -47,7 +47,8 @@ __attribute__((destructor)) static void linger_at_exit(void) {
         if (!rt_lock_at_exit(&transport->lock))
             continue;
         for (size_t i = 0; i < transport->path_count; i++)
-            transport->paths[i].provider->linger(transport->paths[i].listener);
+            if (transport->paths[i].provider->linger)
+                transport->paths[i].provider->linger(transport->paths[i].listener, false);
         pthread_mutex_unlock(&transport->lock);
     }
     pthread_mutex_unlock(&lock);
@@ -159,15 +160,14 @@ void rt_service_remove(rt_transport *transport) {
     pthread_mutex_unlock(&lifecycle);
 }
 
-bool rt_service_any(bool (*test)(const rt_transport *, const void *), const void *argument) {
+bool rt_service_any(bool (*test)(rt_transport *, const void *), const void *argument) {
     bool found = false;
     pthread_mutex_lock(&lock);
     for (rt_list *at = transports.next; at != &transports && !found; at = at->next) {
         rt_transport *transport = RT_CONTAINER(at, rt_transport, service_node);
         rt_lock(transport);
         found = test(transport, argument);
-        /* Nothing has changed, and rt_unlock could run callbacks under the list's lock. */
-        pthread_mutex_unlock(&transport->lock);
+        rt_unlock_quietly(transport); /* no callback may run under the list's lock */
     }
     pthread_mutex_unlock(&lock);
     return found;

@@ -1,7 +1,8 @@
 /* Opening and closing a transport. */
 #include "core/address.h"
-#include "core/core.h"
+#include "core/messages.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 rt_status rt_transport_check(const rt_transport *transport, const char *function) {
@@ -17,18 +18,6 @@ void rt_transport_release(rt_transport *transport) {
         pthread_mutex_destroy(&transport->lock);
         free(transport);
     }
-}
-
-void rt_transport_retain(rt_transport *transport) {
-    atomic_fetch_add_explicit(&transport->references, 1, memory_order_relaxed);
-}
-
-void rt_transport_visit(rt_transport *transport, void (*work)(void *argument), void *argument) {
-    rt_lock(transport);
-    if (!transport->closed)
-        work(argument);
-    rt_unlock(transport);
-    rt_transport_release(transport);
 }
 
 const char *rt_address(const rt_transport *transport) {
@@ -47,6 +36,10 @@ const rt_settings *rt_transport_settings(const rt_transport *transport) {
     return &transport->settings;
 }
 
+void **rt_transport_cm(rt_transport *transport) {
+    return &transport->cm;
+}
+
 bool rt_transport_authenticates(const rt_transport *transport, const rt_identity *shown) {
     const rt_identity *own = &transport->identity;
     return ((own->id ^ shown->id) | (own->secret[0] ^ shown->secret[0]) |
@@ -61,7 +54,10 @@ static rt_status read_options(const rt_options *given, rt_options *options) {
         return rt_fail(RT_INVALID_ARGUMENT,
                        "rt_options.timeout is %g, but must be 0, positive or INFINITY",
                        options->timeout);
-    if (options->providers >> RT_PROVIDER_COUNT)
+    uint32_t unknown = options->providers;
+    for (size_t i = 0; rt_provider_at(i); i++)
+        unknown &= ~(uint32_t)rt_provider_at(i);
+    if (unknown)
         return rt_fail(RT_INVALID_ARGUMENT,
                        "rt_options.providers is %#x, which is not a union of rt_provider bits",
                        options->providers);
@@ -72,40 +68,74 @@ static rt_status read_options(const rt_options *given, rt_options *options) {
 
 static rt_status listen_on(rt_transport *transport, const rt_provider_ops *provider) {
     char section[RT_SECTION_BYTES];
+    rt_path path = {provider, NULL};
     rt_status status = provider->check();
     if (status == RT_OK)
-        status =
-            provider->listen(transport, section, &transport->paths[transport->path_count].listener);
+        status = provider->listen(transport, section, &path.listener);
     if (status != RT_OK)
         return status;
-    transport->paths[transport->path_count++].provider = provider;
-    rt_address_append(transport->address, provider->id, section);
-    return RT_OK;
+    size_t place = transport->path_count++;
+    if (place > 0 && transport->paths[place - 1].provider->id == RT_PROVIDER_TCP &&
+        provider->beats_tcp && provider->beats_tcp(&transport->settings)) {
+        transport->paths[place] = transport->paths[place - 1];
+        place--;
+    }
+    transport->paths[place] = path;
+    return rt_address_append(transport->address, provider->id, section);
+}
+
+static void note_why_no_verbs(rt_transport *transport) {
+    snprintf(transport->why_no_verbs, sizeof transport->why_no_verbs, "%s", rt_last_error());
 }
 
 /* Skips providers that cannot work here; but a lack of resources must not silently choose a slower
  * path. */
 static rt_status listen_on_all(rt_transport *transport, uint32_t allowed) {
     rt_status status = RT_OK;
+    bool has_verbs = false;
+    transport->is_automatic = !allowed;
     for (size_t i = 0; rt_providers[i]; i++) {
+        has_verbs |= rt_providers[i]->id == RT_PROVIDER_VERBS;
         if (allowed && !(allowed & rt_providers[i]->id))
             continue;
         status = listen_on(transport, rt_providers[i]);
-        if (status == RT_NOT_SUPPORTED)
-            rt_log(RT_LOG_DEBUG, "%s", rt_last_error());
-        else if (status != RT_OK)
+        if (status != RT_OK && status != RT_NOT_SUPPORTED)
             return status;
+        if (status != RT_OK)
+            rt_log(RT_LOG_DEBUG, "%s", rt_last_error());
+        if (status != RT_OK && rt_providers[i]->id == RT_PROVIDER_VERBS)
+            note_why_no_verbs(transport);
     }
-    if (transport->path_count > 0)
-        return RT_OK;
-    return status != RT_OK ? status : rt_provider_check((rt_provider)(allowed & -allowed));
+    if (transport->path_count == 0)
+        return status != RT_OK ? status : rt_provider_check((rt_provider)(allowed & -allowed));
+    if (!allowed && !has_verbs && rt_provider_check(RT_PROVIDER_VERBS) != RT_OK)
+        note_why_no_verbs(transport);
+    return RT_OK;
 }
 
 static void dismantle(rt_transport *transport) {
     pthread_mutex_lock(&transport->lock);
+    for (const rt_path *path = transport->paths; path < transport->paths + transport->path_count;
+         path++)
+        if (path->provider->linger)
+            path->provider->linger(path->listener, true);
+    RT_EACH_ENTRY(entry, &transport->connections) {
+        rt_connection_fail(RT_CONTAINER(entry, rt_connection, entry),
+                           rt_fail(RT_ABORTED, "the transport was closed"));
+    }
     RT_EACH(node, &transport->endpoints) {
         rt_endpoint_destroy(RT_CONTAINER(node, rt_endpoint, node));
     }
+    rt_settle(transport);
+    rt_channels_close(&transport->abandoned_channels);
+    rt_match_free(&transport->matcher);
+    RT_EACH(node, &transport->spares) {
+        free(RT_CONTAINER(node, rt_envelope, node));
+    }
+    for (size_t i = 0; i < RT_MAX_PROVIDERS; i++)
+        rt_pool_free(transport->pools[i]);
+    rt_table_free(&transport->connections);
+    rt_table_free(&transport->channels);
     for (size_t i = 0; i < transport->path_count; i++)
         transport->paths[i].provider->close(transport->paths[i].listener);
     rt_events_close(transport);
@@ -117,12 +147,18 @@ static rt_status open_transport(rt_transport *transport, const rt_options *optio
     transport->generation = rt_fork_generation;
     transport->references = 1;
     pthread_mutex_init(&transport->lock, NULL);
-    rt_list_init(&transport->endpoints);
-    rt_list_init(&transport->pending);
-    rt_list_init(&transport->attempts);
-    rt_list_init(&transport->callbacks);
+    rt_list *lists[] = {&transport->endpoints,
+                        &transport->released_endpoints,
+                        &transport->pending,
+                        &transport->callbacks,
+                        &transport->busy,
+                        &transport->busy_at_next_poll,
+                        &transport->abandoned_channels,
+                        &transport->spares,
+                        &transport->expiry.node};
+    for (size_t i = 0; i < sizeof lists / sizeof(rt_list *); i++)
+        rt_list_init(lists[i]);
     rt_match_init(&transport->matcher);
-    rt_list_init(&transport->expiry.node);
     transport->expiry.fire = rt_requests_expire;
 
     rt_status status = rt_events_open(transport);

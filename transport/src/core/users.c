@@ -14,7 +14,7 @@ static bool matches(const rt_view *view, const rt_view *wanted) {
            (start < first ? first - start < view->bytes : start - first < wanted->bytes);
 }
 
-static bool has_call_on(const rt_transport *transport, const void *wanted) {
+static bool has_call_on(rt_transport *transport, const void *wanted) {
     for (rt_list *at = transport->pending.next; at != &transport->pending; at = at->next) {
         const rt_request *request = RT_CONTAINER(at, rt_request, node);
         if (matches(&request->view, wanted))

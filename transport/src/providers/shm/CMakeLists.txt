@@ -1,2 +1,2 @@
 transport_provider(shm
-  direct.c directory.c endpoint.c listener.c process_vm.c receiver.c relay.c sender.c shm.c wire.c)
+  client.c direct.c directory.c listener.c process_vm.c shm.c stream.c wire.c)

@@ -30,7 +30,7 @@ ALWAYS_INLINE bool key_is_valid(const target *found) {
     return found->entry->key[0] == found->key[0];
 }
 
-ALWAYS_INLINE rt_status find_entry(shm_endpoint *self, const uint64_t key[2], target *found) {
+ALWAYS_INLINE rt_status find_entry(shm_client *self, const uint64_t key[2], target *found) {
     rt_directory *directory = atomic_load_explicit(&self->arena->directory, memory_order_acquire);
     if (__builtin_expect(!directory, 0)) {
         rt_directory *mapped;
@@ -53,7 +53,7 @@ ALWAYS_INLINE rt_status find_entry(shm_endpoint *self, const uint64_t key[2], ta
     return key_is_valid(found) ? RT_OK : rt_fail_key();
 }
 
-ALWAYS_INLINE rt_status resolve(shm_endpoint *self, const uint64_t key[2], target *found) {
+ALWAYS_INLINE rt_status resolve(shm_client *self, const uint64_t key[2], target *found) {
     *found = (target){0};
     rt_status status = find_entry(self, key, found);
     if (status != RT_OK)
@@ -80,7 +80,7 @@ ALWAYS_INLINE rt_status check_access(const target *found, uint64_t address, uint
 }
 
 /* RT_PENDING if every pin is taken. Within one process reads pin too, since the owner may unmap. */
-ALWAYS_INLINE rt_status pin_region(shm_endpoint *self, target *found, bool write) {
+ALWAYS_INLINE rt_status pin_region(shm_client *self, target *found, bool write) {
     if (!write && !self->in_process)
         return RT_OK;
     /* The stack's address tells threads apart, so that each keeps to a cache line of its own. */
@@ -120,7 +120,7 @@ static bool has_key(const target *found, const rt_piece *piece) {
 }
 
 /* So that a bad piece fails the call before any byte moves. */
-static rt_status check_pieces(shm_endpoint *self, const rt_transfer *transfer, bool *any_private) {
+static rt_status check_pieces(shm_client *self, const rt_transfer *transfer, bool *any_private) {
     target found = {0};
     for (size_t i = 0; i < transfer->count; i++) {
         const rt_piece *piece = &transfer->pieces[i];
@@ -188,7 +188,7 @@ static void copy_slice(walk *at, const target *found) {
         rt_stream_fence();
 }
 
-static rt_status move_private_slice(shm_endpoint *self, walk *at, const target *found) {
+static rt_status move_private_slice(shm_client *self, walk *at, const target *found) {
     struct iovec local[1 + VECTORS], remote[1 + VECTORS];
     size_t count = 0;
     do {
@@ -197,12 +197,12 @@ static rt_status move_private_slice(shm_endpoint *self, walk *at, const target *
         remote[count] = (struct iovec){shm_pointer(at->run.remote), at->run.bytes};
     } while (advance(at, found) && count < VECTORS);
     rt_status status = rt_shm_move_private(self, local, remote, count, at->transfer->write);
-    /* To the kernel, a process whose main thread has ended looks gone. The relay still works
-     * then. */
+    /* To the kernel, a process whose main thread has ended looks gone. Its service thread
+     * still answers then. */
     return status == RT_NOT_SUPPORTED || status == RT_PEER_FAILED ? RT_PENDING : status;
 }
 
-static rt_status move_slice(shm_endpoint *self, walk *at) {
+static rt_status move_slice(shm_client *self, walk *at) {
     target found;
     rt_status status = resolve(self, at->run.piece->remote.key, &found);
     if (status == RT_OK)
@@ -219,8 +219,14 @@ static rt_status move_slice(shm_endpoint *self, walk *at) {
     return validity != RT_OK ? validity : status;
 }
 
-__attribute__((noinline)) static rt_status move_in_slices(shm_endpoint *self,
+ALWAYS_INLINE void count(const rt_transfer *transfer) {
+    rt_count(rt_provider_counters(RT_PROVIDER_SHM), transfer->write ? RT_WRITTEN : RT_READ,
+             transfer->bytes);
+}
+
+__attribute__((noinline)) static rt_status move_in_slices(rt_endpoint *endpoint,
                                                           const rt_transfer *transfer) {
+    shm_client *self = shm_client_of(endpoint);
     bool any_private = false;
     rt_status status = check_pieces(self, transfer, &any_private);
     if (status != RT_OK)
@@ -232,22 +238,24 @@ __attribute__((noinline)) static rt_status move_in_slices(shm_endpoint *self,
     while (status == RT_OK && at.has_run) {
         status = move_slice(self, &at);
         if (status == RT_OK && at.has_run)
-            status = rt_endpoint_status(self->endpoint);
+            status = rt_endpoint_status(endpoint);
     }
+    if (status == RT_OK)
+        count(transfer);
     return status;
 }
 
 rt_status rt_shm_try_transfer(rt_endpoint *endpoint, const rt_transfer *transfer) {
-    shm_endpoint *self = endpoint->state;
+    shm_client *self = shm_client_of(endpoint);
     if (transfer->count > 1 || transfer->box || transfer->bytes > SLICE_BYTES)
-        return move_in_slices(self, transfer);
+        return move_in_slices(endpoint, transfer);
     const rt_piece *piece = transfer->pieces;
     target found;
     rt_status status = resolve(self, piece->remote.key, &found);
     if (status != RT_OK)
         return status;
     if (!found.mapped)
-        return move_in_slices(self, transfer);
+        return move_in_slices(endpoint, transfer);
     status = check_access(&found, piece->remote.address, transfer->bytes, transfer->write);
     if (status == RT_OK)
         status = pin_region(self, &found, transfer->write);
@@ -255,12 +263,13 @@ rt_status rt_shm_try_transfer(rt_endpoint *endpoint, const rt_transfer *transfer
         return status;
     char *local = piece->local.data, *remote = mapped_at(&found, piece->remote.address);
     memmove(transfer->write ? remote : local, transfer->write ? local : remote, transfer->bytes);
+    count(transfer);
     return unpin_region(&found);
 }
 
 rt_status rt_shm_map(rt_endpoint *endpoint, const rt_remote *remote, void **pointer) {
     target found;
-    rt_status status = resolve(endpoint->state, remote->key, &found);
+    rt_status status = resolve(shm_client_of(endpoint), remote->key, &found);
     if (status == RT_OK)
         status = check_access(&found, remote->address, remote->bytes, false);
     if (status != RT_OK)

@@ -18,32 +18,21 @@ static void close_socket(shm_listener *listener, rt_watch *socket) {
 }
 
 void rt_shm_link_destroy(shm_link *link) {
-    close_socket(link->listener, &link->socket);
-    for (int kind = 0; kind < RT_KINDS; kind++)
-        rt_match_remove(&link->heads[kind].envelope);
+    close_socket(link->stream.listener, &link->stream.socket);
+    rt_shm_stream_close(&link->stream);
     rt_list_remove(&link->handshake_timer.node);
-    rt_list_remove(&link->active_node);
     rt_list_remove(&link->node);
-    rt_segment_close(link->segment);
     free(link);
-}
-
-/* Acts on the link's new state, which may destroy it. */
-static void update(shm_link *link) {
-    if (link->channel)
-        rt_shm_receiver_pump(link);
-    else if (link->socket.fd < 0)
-        rt_shm_link_destroy(link);
 }
 
 /* Returns the status that was sent, or why none was. */
 static rt_status answer(shm_link *link, shm_packet packet, int fd) {
-    int error = rt_shm_send(link->socket.fd, packet, fd);
+    int error = rt_shm_send(link->stream.socket.fd, packet, fd);
     /* A passing shortage: this user has too many descriptors in flight, or the kernel too little
      * memory. */
     if (error == ETOOMANYREFS || rt_socket_lacks_memory(error)) {
         packet.status = RT_PENDING;
-        error = rt_shm_send(link->socket.fd, packet, -1);
+        error = rt_shm_send(link->stream.socket.fd, packet, -1);
     }
     /* A peer that has left may still have packets to be read. */
     if (error && error != EPIPE && error != ECONNRESET)
@@ -52,7 +41,7 @@ static rt_status answer(shm_link *link, shm_packet packet, int fd) {
 }
 
 static rt_status handle_hello(shm_link *link, const shm_packet *hello) {
-    if (!rt_transport_authenticates(link->listener->transport, &hello->hello.listener) ||
+    if (!rt_transport_authenticates(link->stream.listener->transport, &hello->hello.listener) ||
         hello->hello.sender == 0) {
         answer(link, (shm_packet){.kind = SHM_HELLO, .status = RT_ACCESS_DENIED}, -1);
         return rt_fail(RT_ACCESS_DENIED, "the peer does not know the address's secret");
@@ -61,13 +50,19 @@ static rt_status handle_hello(shm_link *link, const shm_packet *hello) {
     rt_status status = rt_arena_own(&arena);
     if (status != RT_OK)
         return status;
-    link->pin_tag = rt_shm_new_pin_tag(rt_local_pid(link->socket.fd));
+    link->pin_tag = rt_shm_new_pin_tag(rt_local_pid(link->stream.socket.fd));
     shm_packet welcome = {.kind = SHM_HELLO,
                           .welcome = {rt_shm_nonce, (uintptr_t)&rt_shm_nonce, link->pin_tag}};
     status = answer(link, welcome, arena->fd);
-    if (status == RT_OK) {
-        link->sender = hello->hello.sender;
+    rt_connection *connection = NULL;
+    if (status == RT_OK)
+        status = rt_connection_accept(link->stream.listener->transport, RT_PROVIDER_SHM,
+                                      hello->hello.sender, 0, &connection);
+    if (connection) {
+        connection->state = link;
+        link->stream.connection = connection;
         rt_list_remove(&link->handshake_timer.node);
+        rt_connection_ready(connection);
     }
     return status == RT_PENDING ? RT_OK : status;
 }
@@ -81,89 +76,84 @@ static rt_status send_segment(shm_link *link, uint64_t id) {
     return status == RT_PENDING || status == RT_ACCESS_DENIED ? RT_OK : status;
 }
 
-static rt_status adopt_channel(shm_link *link, uint64_t id, int fd) {
-    rt_status status = rt_segment_adopt(id, fd, &link->segment);
+static rt_status adopt_rings(shm_link *link, uint64_t id, int fd) {
+    rt_segment *segment;
+    rt_status status = rt_segment_adopt(id, fd, &segment);
     if (status != RT_OK)
         return status;
-    if (rt_segment_bytes(link->segment) != sizeof(shm_channel))
-        return rt_fail(RT_INVALID_ARGUMENT, "the peer's channel has the wrong size");
-    link->channel = rt_segment_data(link->segment);
-    rt_list_append(&link->listener->active_links, &link->active_node);
+    if (rt_segment_bytes(segment) != SHM_RINGS_BYTES) {
+        rt_segment_close(segment);
+        return rt_fail(RT_INVALID_ARGUMENT, "the peer's rings have the wrong size");
+    }
+    rt_shm_stream_attach(&link->stream, segment);
     return RT_OK;
 }
 
 static rt_status handle(shm_link *link, const shm_packet *packet, int fd) {
-    if (!link->sender && packet->kind == SHM_HELLO)
+    bool is_admitted = link->stream.connection != NULL;
+    if (!is_admitted && packet->kind == SHM_HELLO)
         return handle_hello(link, packet);
-    if (link->sender && packet->kind == SHM_SEGMENT)
+    if (is_admitted && packet->kind == SHM_SEGMENT)
         return send_segment(link, packet->segment_id);
-    if (link->sender && packet->kind == SHM_CHANNEL && fd >= 0 && !link->segment)
-        return adopt_channel(link, packet->segment_id, fd);
-    if (link->sender && packet->kind == SHM_DOORBELL)
+    if (is_admitted && packet->kind == SHM_RINGS && fd >= 0 && !link->stream.segment)
+        return adopt_rings(link, packet->segment_id, fd);
+    if (is_admitted && packet->kind == SHM_DOORBELL)
         return RT_OK;
     return rt_fail(RT_INVALID_ARGUMENT, "the peer sent a packet of kind %u out of turn",
                    packet->kind);
 }
 
-/* An endpoint keeps its socket for as long as any of its threads can be writing. */
+/* A client keeps its socket for as long as any of its threads can be writing. */
 static void hang_up(shm_link *link) {
-    if (link->sender)
-        rt_shm_clear_pins(link->pin_tag);
-    close_socket(link->listener, &link->socket);
+    rt_shm_clear_pins(link->pin_tag);
+    rt_shm_stream_end(&link->stream);
 }
 
-/* Returns whether there may be more. */
-static bool read_packet(shm_link *link) {
-    if (link->socket.fd < 0)
-        return false;
+/* RT_PENDING if there is no packet. After an error, the link may have been freed. */
+static rt_status read_packet(shm_link *link) {
+    int socket = link->stream.socket.fd, fd;
     shm_packet packet;
-    int fd;
-    rt_status status = rt_shm_receive(link->socket.fd, &packet, &fd);
+    rt_status status = rt_shm_receive(socket, &packet, &fd);
     if (status == RT_OK)
         status = handle(link, &packet, fd);
     rt_descriptor_close(&fd);
-    if (status == RT_PEER_FAILED) {
+    if (status == RT_OK || status == RT_PENDING)
+        return status;
+    rt_connection *connection = link->stream.connection;
+    if (status != RT_PEER_FAILED)
+        rt_log(connection ? RT_LOG_ERROR : RT_LOG_INFO, "dropped process %d: %s",
+               rt_local_pid(socket), rt_last_error());
+    if (status == RT_MISMATCH) /* any packet tells it our version */
+        rt_shm_send(socket, (shm_packet){.kind = SHM_HELLO, .status = status}, -1);
+    if (!connection)
+        rt_shm_link_destroy(link);
+    else if (status == RT_PEER_FAILED)
         hang_up(link);
-    } else if (status != RT_OK && status != RT_PENDING) {
-        rt_log(link->sender ? RT_LOG_ERROR : RT_LOG_INFO, "dropped process %d: %s",
-               rt_local_pid(link->socket.fd), rt_last_error());
-        if (status == RT_MISMATCH) /* any packet tells it our version */
-            rt_shm_send(link->socket.fd, (shm_packet){.kind = SHM_HELLO, .status = status}, -1);
-        close_socket(link->listener, &link->socket);
-    }
-    return status == RT_OK;
+    else
+        rt_shm_stream_end(&link->stream);
+    return status;
 }
 
 static void link_ready(rt_watch *socket, uint32_t events) {
     (void)events;
-    shm_link *link = RT_CONTAINER(socket, shm_link, socket);
-    for (int i = 0; i < SHM_PACKET_BATCH && read_packet(link); i++)
-        continue;
-    update(link);
+    shm_link *link = RT_CONTAINER(socket, shm_link, stream.socket);
+    rt_status status = RT_OK;
+    for (int i = 0; i < SHM_PACKET_BATCH && status == RT_OK; i++)
+        status = read_packet(link);
+    if (status == RT_OK || status == RT_PENDING)
+        rt_shm_stream_poll(&link->stream, false);
 }
 
-static void catch_up(shm_listener *listener, uint64_t sender, bool has_died) {
+/* All its messages are in a ring already, but that ring's descriptor may still be unread. */
+void rt_shm_sender_died(shm_listener *listener, uint64_t sender) {
     RT_EACH(node, &listener->links) {
         shm_link *link = RT_CONTAINER(node, shm_link, node);
-        if (link->sender != sender)
+        if (!link->stream.connection || link->stream.connection->peer.id != sender)
             continue;
-        while (!link->channel && read_packet(link))
+        while (!link->stream.segment && read_packet(link) == RT_OK)
             continue;
-        if (has_died)
-            hang_up(link);
-        update(link);
+        hang_up(link);
     }
-}
-
-/* All messages are in a channel already, but the channel's descriptor may still be unread in the
- * socket. */
-bool rt_shm_flush(void *listener, uint64_t sender) {
-    catch_up(listener, sender, false);
-    return false;
-}
-
-void rt_shm_sender_died(shm_listener *listener, uint64_t sender) {
-    catch_up(listener, sender, true);
 }
 
 static void on_handshake_timeout(rt_timer *handshake_timer) {
@@ -176,20 +166,13 @@ static rt_status add_link(shm_listener *listener, int fd) {
         rt_socket_close(fd);
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
     }
-    *link = (shm_link){.listener = listener,
-                       .socket = {fd, link_ready},
+    *link = (shm_link){.stream = {.listener = listener, .socket = {fd, link_ready}},
                        .handshake_timer.fire = on_handshake_timeout};
-    for (rt_kind kind = 0; kind < RT_KINDS; kind++) {
-        link->heads[kind] =
-            (struct shm_envelope){{.provider = &rt_shm_provider, .kind = kind}, link};
-        rt_list_init(&link->heads[kind].envelope.node);
-    }
-    rt_list_init(&link->active_node);
     rt_list_init(&link->handshake_timer.node);
     rt_list_append(&listener->links, &link->node);
     rt_timer_set(listener->transport, &link->handshake_timer,
                  rt_deadline(rt_transport_settings(listener->transport)->timeout));
-    rt_status status = rt_watch_add(listener->transport, &link->socket, EPOLLIN);
+    rt_status status = rt_watch_add(listener->transport, &link->stream.socket, EPOLLIN);
     if (status != RT_OK)
         rt_shm_link_destroy(link);
     return status;
@@ -228,8 +211,7 @@ rt_status rt_shm_listen(rt_transport *transport, char section[RT_SECTION_BYTES],
         .transport = transport, .socket = {-1, accept_peers}, .resume.fire = resume_accepting};
     rt_list_init(&made->resume.node);
     rt_list_init(&made->links);
-    rt_list_init(&made->active_links);
-    rt_list_init(&made->busy_endpoints);
+    rt_list_init(&made->streams);
 
     char name[sizeof SHM_SOCKET_PREFIX + SHM_SECTION_LENGTH];
     uint64_t id = rt_transport_identity(transport)->id;

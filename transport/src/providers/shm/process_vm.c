@@ -21,7 +21,7 @@ rt_status rt_shm_make_nonce(void) {
     return status;
 }
 
-static rt_status refuse(shm_endpoint *self, bool write, const char *reason) {
+static rt_status refuse(shm_client *self, bool write, const char *reason) {
     static atomic_flag logged = ATOMIC_FLAG_INIT;
     atomic_store_explicit(&self->refused[write], true, memory_order_relaxed);
     rt_fail(RT_NOT_SUPPORTED, "process_vm_%sv is refused here (%s)", write ? "write" : "read",
@@ -31,7 +31,7 @@ static rt_status refuse(shm_endpoint *self, bool write, const char *reason) {
     return RT_NOT_SUPPORTED;
 }
 
-static rt_status explain_errno(shm_endpoint *self, bool write) {
+static rt_status explain_errno(shm_client *self, bool write) {
     int error = errno;
     char reason[128];
     if (error == ESRCH)
@@ -41,7 +41,7 @@ static rt_status explain_errno(shm_endpoint *self, bool write) {
     return refuse(self, write, strerror_r(error, reason, sizeof reason));
 }
 
-static rt_status check_count(const shm_endpoint *self, const struct iovec *remote, size_t count,
+static rt_status check_count(const shm_client *self, const struct iovec *remote, size_t count,
                              size_t moved) {
     for (size_t i = 1; i <= count; moved -= remote[i++].iov_len)
         if (moved < remote[i].iov_len)
@@ -53,7 +53,7 @@ static rt_status check_count(const shm_endpoint *self, const struct iovec *remot
 }
 
 /* One call reads from one address space, so if the nonce is right, the rest is the peer's too. */
-static rt_status read_with_nonce(shm_endpoint *self, struct iovec *local, struct iovec *remote,
+static rt_status read_with_nonce(shm_client *self, struct iovec *local, struct iovec *remote,
                                  size_t count) {
     uint64_t nonce = 0;
     local[0] = (struct iovec){&nonce, sizeof nonce};
@@ -72,7 +72,7 @@ static rt_status read_with_nonce(shm_endpoint *self, struct iovec *local, struct
     return rt_shm_fail_gone(self);
 }
 
-static rt_status write_after_nonce(shm_endpoint *self, struct iovec *local, struct iovec *remote,
+static rt_status write_after_nonce(shm_client *self, struct iovec *local, struct iovec *remote,
                                    size_t count) {
     rt_status status = read_with_nonce(self, local, remote, 0);
     if (status == RT_NOT_SUPPORTED)
@@ -85,7 +85,7 @@ static rt_status write_after_nonce(shm_endpoint *self, struct iovec *local, stru
     return check_count(self, remote, count, moved < 0 ? 0 : (size_t)moved);
 }
 
-rt_status rt_shm_move_private(shm_endpoint *self, struct iovec *local, struct iovec *remote,
+rt_status rt_shm_move_private(shm_client *self, struct iovec *local, struct iovec *remote,
                               size_t count, bool write) {
     if (atomic_load_explicit(&self->refused[write], memory_order_relaxed))
         return rt_fail(RT_NOT_SUPPORTED,

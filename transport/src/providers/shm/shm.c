@@ -5,56 +5,49 @@ static rt_status check(void) {
     return RT_OK;
 }
 
-static void submit(rt_request *request) {
-    if (request->operation == RT_OP_CONTROL)
-        rt_shm_ask(request->endpoint->state, request);
-    else
-        rt_shm_enqueue(request->endpoint->state, request);
+static void halt(rt_connection *connection) {
+    if (!connection->is_client)
+        rt_shm_link_destroy(connection->state);
+    else if (connection->state)
+        rt_shm_client_halt(connection->state);
 }
 
-static bool poll_channels(void *state) {
+static bool poll_streams(void *state) {
     shm_listener *listener = state;
     bool moved = false;
-    RT_EACH(node, &listener->busy_endpoints) {
-        moved |= rt_shm_sender_pump(RT_CONTAINER(node, shm_endpoint, busy_node));
-    }
-    RT_EACH(node, &listener->active_links) {
-        moved |= rt_shm_receiver_pump(RT_CONTAINER(node, shm_link, active_node));
+    RT_EACH(node, &listener->streams) {
+        moved |= rt_shm_stream_poll(RT_CONTAINER(node, shm_stream, node), true);
     }
     return moved;
 }
 
-static bool arm_channels(void *state) {
+static bool arm_streams(void *state) {
     shm_listener *listener = state;
     bool idle = true;
-    RT_EACH(node, &listener->busy_endpoints) {
-        idle &= rt_shm_sender_arm(RT_CONTAINER(node, shm_endpoint, busy_node));
-    }
-    RT_EACH(node, &listener->active_links) {
-        idle &= rt_shm_receiver_arm(RT_CONTAINER(node, shm_link, active_node));
+    RT_EACH(node, &listener->streams) {
+        idle &= rt_shm_stream_arm(RT_CONTAINER(node, shm_stream, node));
     }
     return idle;
 }
 
 const rt_provider_ops rt_shm_provider = {
     .id = RT_PROVIDER_SHM,
+    .is_one_way = true,
+    .copies_output = true,
     .check = check,
     .listen = rt_shm_listen,
     .close = rt_shm_close,
-    .linger = rt_default_linger,
     .connect = rt_shm_connect,
-    .halt = rt_shm_halt,
+    .halt = halt,
     .disconnect = rt_shm_disconnect,
-    .try_transfer = rt_shm_try_transfer,
-    .map = rt_shm_map,
-    .submit = submit,
-    .take = rt_shm_take,
-    .abandon = rt_shm_abandon,
-    .flush = rt_shm_flush,
-    .poll = poll_channels,
-    .arm = arm_channels,
+    .send = rt_shm_stream_send,
+    .poll = poll_streams,
+    .arm = arm_streams,
     .add_memory = rt_shm_add_memory,
     .remove_memory = rt_shm_remove_memory,
+    .try_transfer = rt_shm_try_transfer,
+    .map = rt_shm_map,
+    .control = rt_shm_ask,
 };
 
 static inline rt_status check_local(const rt_endpoint *peer) {
@@ -77,7 +70,7 @@ rt_status rt_arena_reach(rt_endpoint *peer, uint64_t offset, size_t bytes, void 
     rt_status status = check_local(peer);
     if (status != RT_OK)
         return status;
-    rt_arena *arena = ((shm_endpoint *)peer->state)->arena;
+    rt_arena *arena = shm_client_of(peer)->arena;
     *pointer = rt_arena_mapped(arena, offset, bytes);
     return *pointer ? RT_OK : rt_arena_map(arena, offset, bytes, pointer);
 }
@@ -88,7 +81,7 @@ rt_status rt_cma_read(rt_endpoint *peer, void *to, uint64_t address, size_t byte
         size_t step = bytes - at < SHM_VECTOR_BYTES ? bytes - at : SHM_VECTOR_BYTES;
         struct iovec local[2] = {[1] = {(char *)to + at, step}};
         struct iovec remote[2] = {[1] = {shm_pointer(address + at), step}};
-        status = rt_shm_move_private(peer->state, local, remote, 1, false);
+        status = rt_shm_move_private(shm_client_of(peer), local, remote, 1, false);
     }
     return status;
 }

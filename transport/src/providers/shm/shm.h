@@ -1,5 +1,5 @@
 /* The shm provider. A socket carries the handshake, descriptors and wake-ups; data goes through
- * the peer's arena, process_vm_readv and process_vm_writev, or a channel. */
+ * the peer's arena, process_vm_readv and process_vm_writev, or a ring. */
 #ifndef RT_SHM_H
 #define RT_SHM_H
 
@@ -19,12 +19,27 @@ typedef struct shm_listener {
     rt_timer resume; /* resumes accepting, after running out of descriptors */
     bool warned;
     rt_list links;
-    rt_list active_links;   /* those with a channel */
-    rt_list busy_endpoints; /* those whose requests wait for their channel */
+    rt_list streams; /* those with rings */
 } shm_listener;
 
+/* What both ends of a connection have. */
+typedef struct shm_stream {
+    rt_connection *connection; /* NULL until a link's handshake */
+    shm_listener *listener;
+    rt_watch socket;
+    rt_list node;
+    rt_segment *segment;
+    shm_ring *out, *in;
+    uint64_t produced, freed; /* of `out`; the second as last seen */
+    uint64_t consumed;
+    uint64_t rung; /* `produced` at the last doorbell for urgent frames */
+    bool is_blocked;
+} shm_stream;
+
 /* The connecting side. */
-typedef struct shm_endpoint {
+typedef struct shm_client {
+    shm_stream stream;
+
     /* Constant once connected, and read without the lock. */
     rt_arena *arena; /* the peer's: `mapping`, or this process's own */
     uint64_t pin_tag;
@@ -34,44 +49,19 @@ typedef struct shm_endpoint {
     _Atomic bool refused[2]; /* process_vm_readv, process_vm_writev */
     rt_arena mapping;
 
-    rt_endpoint *endpoint;
-    shm_listener *listener;
     char socket_name[sizeof SHM_SOCKET_PREFIX + SHM_SECTION_LENGTH];
-    rt_watch socket, process;
+    rt_watch process;
     rt_list queries; /* requests for the peer's listener, asked one at a time */
     bool awaits_answer;
     rt_timer retry;
+} shm_client;
 
-    rt_segment *segment;
-    shm_channel *channel;
-    rt_list busy_node;
-    rt_list queues[RT_KINDS], relays;
-    uint64_t produced[RT_KINDS], consumed[RT_KINDS]; /* `consumed` as last seen */
-    uint64_t relay_loads;
-    bool relay_in_flight;
-    rt_cursor relay_start; /* where the batch in flight began */
-} shm_endpoint;
-
-/* The listening side of one connection. It outlives its socket until its channel is empty. */
+/* The listening side. */
 typedef struct shm_link {
-    shm_listener *listener;
-    rt_list node, active_node;
-    rt_watch socket;
+    shm_stream stream;
+    rt_list node;
     rt_timer handshake_timer;
-    uint64_t sender; /* zero until the handshake */
     uint64_t pin_tag;
-
-    rt_segment *segment;
-    shm_channel *channel;
-    struct shm_envelope {
-        rt_envelope envelope;
-        struct shm_link *link;
-    } heads[RT_KINDS];
-    uint64_t consumed[RT_KINDS];
-    rt_request *receiving;
-    uint64_t received;   /* bytes of its frame */
-    bool messages_ended; /* the ring holds nothing more that can be delivered */
-    uint64_t relay_loads;
 } shm_link;
 
 /* The argument of an RT_OP_CONTROL request. */
@@ -88,38 +78,32 @@ static inline void *shm_pointer(uint64_t address) {
 /* listener.c */
 rt_status rt_shm_listen(rt_transport *transport, char section[RT_SECTION_BYTES], void **listener);
 void rt_shm_close(void *listener);
-bool rt_shm_flush(void *listener, uint64_t sender);
 void rt_shm_sender_died(shm_listener *listener, uint64_t sender);
 void rt_shm_link_destroy(shm_link *link);
 
-/* endpoint.c */
-void rt_shm_connect(void *listener, rt_request *request, const char *section);
-void rt_shm_halt(rt_endpoint *endpoint);
-void rt_shm_disconnect(rt_endpoint *endpoint);
-void rt_shm_ask(shm_endpoint *self, rt_request *request);
-rt_status rt_shm_fail_gone(const shm_endpoint *self) __attribute__((cold));
+/* client.c */
+rt_status rt_shm_connect(rt_connection *connection, const char *section);
+void rt_shm_client_halt(shm_client *self);
+void rt_shm_disconnect(rt_connection *connection);
+void rt_shm_ask(rt_request *request);
+rt_status rt_shm_fail_gone(const shm_client *self) __attribute__((cold));
 
-/* sender.c and receiver.c: the two ends of a channel. Pumping returns whether anything moved, and
- * may destroy the link. */
-void rt_shm_enqueue(shm_endpoint *self, rt_request *request);
-bool rt_shm_sender_pump(shm_endpoint *self);
-bool rt_shm_sender_arm(shm_endpoint *self);
-bool rt_shm_receiver_pump(shm_link *link);
-bool rt_shm_receiver_arm(shm_link *link);
-void rt_shm_take(rt_envelope *envelope, rt_request *request);
-void rt_shm_abandon(rt_request *request);
-
-static inline void shm_ring_doorbell(int socket) {
-    /* If the socket is full, the peer will wake anyway; if it is closed, its watch reports that. */
-    if (socket >= 0)
-        rt_shm_send(socket, (shm_packet){.kind = SHM_DOORBELL}, -1);
+static inline shm_client *shm_client_of(const rt_endpoint *endpoint) {
+    return endpoint->connection->state;
 }
 
-/* relay.c: fills the relay from the cursor, executes that batch, and copies out what it read. */
-void rt_shm_relay_load(shm_relay *relay, const rt_transfer *transfer, rt_cursor *cursor);
-rt_status rt_shm_relay_serve(shm_relay *relay);
-void rt_shm_relay_unload(const shm_relay *relay, const rt_transfer *transfer, rt_cursor *cursor,
-                         uint64_t end);
+/* stream.c */
+void rt_shm_stream_attach(shm_stream *stream, rt_segment *segment);
+void rt_shm_stream_close(shm_stream *stream);
+size_t rt_shm_stream_send(rt_connection *connection, const struct iovec *runs, size_t count,
+                          unsigned flags);
+
+/* Returns whether anything moved. */
+bool rt_shm_stream_poll(shm_stream *stream, bool may_pause);
+bool rt_shm_stream_arm(shm_stream *stream);
+
+/* The peer has gone: passes on what it left in the ring, and fails the connection. */
+void rt_shm_stream_end(shm_stream *stream);
 
 /* direct.c */
 rt_status rt_shm_try_transfer(rt_endpoint *endpoint, const rt_transfer *transfer);
@@ -141,7 +125,7 @@ rt_status rt_shm_make_nonce(void);
 #define SHM_VECTOR_BYTES ((size_t)1 << 30) /* in all: the kernel stops short of 2 GiB a call */
 
 /* Moves entries 1 to `count`; entry 0 is overwritten, for the nonce. Fails as rt_cma_read does. */
-rt_status rt_shm_move_private(shm_endpoint *self, struct iovec *local, struct iovec *remote,
+rt_status rt_shm_move_private(shm_client *self, struct iovec *local, struct iovec *remote,
                               size_t count, bool write);
 
 #endif

@@ -76,22 +76,3 @@ rt_status rt_shm_receive(int socket, shm_packet *packet, int *fd) {
         rt_descriptor_close(fd);
     return status;
 }
-
-static void copy(char *in_ring, char *in_message, size_t bytes, bool into_ring) {
-    if (bytes > 0)
-        memcpy(into_ring ? in_ring : in_message, into_ring ? in_message : in_ring, bytes);
-}
-
-void rt_shm_copy_step(shm_channel *channel, uint64_t position, char *message, uint64_t bytes,
-                      uint64_t done, bool into_ring) {
-    if (bytes == 0)
-        return;
-    uint64_t skipped = done == 0 ? shm_payload_offset(bytes) : 0;
-    uint64_t first = done + skipped - shm_payload_offset(bytes);
-    uint64_t count = SHM_STEP_BYTES - skipped;
-    count = count < bytes - first ? count : bytes - first;
-    size_t at = (position + skipped) % SHM_RING_BYTES;
-    size_t before_wrap = count < SHM_RING_BYTES - at ? count : SHM_RING_BYTES - at;
-    copy(channel->ring + at, message + first, before_wrap, into_ring);
-    copy(channel->ring, message + first + before_wrap, count - before_wrap, into_ring);
-}

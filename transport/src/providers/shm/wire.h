@@ -1,4 +1,4 @@
-/* All that two processes share: packets, the directory of registrations, and channels.
+/* All that two processes share: packets, the directory of registrations, and rings.
  * Any change here needs a new RT_WIRE_VERSION. */
 #ifndef RT_SHM_WIRE_H
 #define RT_SHM_WIRE_H
@@ -16,8 +16,8 @@
 typedef enum shm_packet_kind {
     SHM_HELLO = 1, /* the reply has the same kind, and the arena's descriptor */
     SHM_SEGMENT,   /* the reply has the same kind, and the segment's descriptor */
-    SHM_CHANNEL,   /* brings the descriptor of the sender's channel */
-    SHM_DOORBELL   /* look at the channel */
+    SHM_RINGS,     /* brings the descriptor of the connection's rings */
+    SHM_DOORBELL   /* look at the rings */
 } shm_packet_kind;
 
 typedef struct shm_packet {
@@ -67,69 +67,20 @@ struct rt_directory {
 
 _Static_assert(sizeof(rt_directory) <= RT_DIRECTORY_BYTES, "the directory must fit");
 
-/* ---- Channels: one segment an endpoint, made when it first needs one ---- */
+/* ---- Rings: one segment a connection, which its client makes when it first sends ---- */
 
 #define SHM_RING_BYTES ((size_t)256 << 10)
 #define SHM_STEP_BYTES ((size_t)32 << 10) /* so that the two copies of a long message overlap */
-#define SHM_NOTICES 1024
-#define SHM_RELAY_BYTES ((size_t)512 << 10)
-#define SHM_RELAY_RUNS 512
 
-/* Both only grow. */
-typedef struct shm_counters {
+/* A side that stops polling sets its word and then looks again; the other publishes and then reads
+ * that word. All four are sequentially consistent, so one of the two notices. */
+typedef struct shm_ring {
+    alignas(128) _Atomic uint32_t reader_is_asleep, writer_is_asleep;
     alignas(128) _Atomic uint64_t produced;
     alignas(128) _Atomic uint64_t consumed;
-} shm_counters;
+    alignas(128) char data[SHM_RING_BYTES];
+} shm_ring;
 
-typedef struct shm_notice {
-    uint64_t bytes;
-    uint32_t value;
-} shm_notice;
-
-typedef struct shm_relay_run {
-    uint64_t key[2];
-    uint64_t address, bytes;
-} shm_relay_run;
-
-/* Reads and writes that the target carries out, one batch at a time. */
-typedef struct shm_relay {
-    shm_counters loads;
-    _Atomic uint32_t run_count, write, status;
-    shm_relay_run runs[SHM_RELAY_RUNS];
-    alignas(64) char data[SHM_RELAY_BYTES]; /* the runs' bytes, back to back */
-} shm_relay;
-
-/* A side that stops polling sets its `asleep` word and then looks again; the other publishes and
- * then reads that word. All four are sequentially consistent, so one of the two notices. */
-typedef struct shm_channel {
-    alignas(128) _Atomic uint32_t receiver_asleep; /* bit k: wake it for rt_kind k */
-    _Atomic uint32_t sender_asleep;
-    _Atomic uint32_t sender_left, receiver_left;
-    shm_counters counters[RT_KINDS]; /* of bytes in `ring`, and of `notices` */
-    shm_notice notices[SHM_NOTICES];
-    alignas(64) char ring[SHM_RING_BYTES];
-    shm_relay relay;
-} shm_channel;
-
-/* A message's frame is its length and then its bytes, in whole cache lines. Short messages share
- * the length's line, and long ones start on the next. */
-static inline uint64_t shm_payload_offset(uint64_t bytes) {
-    return bytes <= 64 - sizeof(uint64_t) ? sizeof(uint64_t) : 64;
-}
-
-static inline uint64_t shm_frame_bytes(uint64_t bytes) {
-    return (shm_payload_offset(bytes) + bytes + 63) & ~(uint64_t)63;
-}
-
-/* How much of the frame moves next, when `done` bytes of it have. */
-static inline uint64_t shm_step_bytes(uint64_t bytes, uint64_t done) {
-    uint64_t left = shm_frame_bytes(bytes) - done;
-    return left < SHM_STEP_BYTES ? left : SHM_STEP_BYTES;
-}
-
-/* Copies that step's part of the message into or out of the ring, where the step is at `position`.
- */
-void rt_shm_copy_step(shm_channel *channel, uint64_t position, char *message, uint64_t bytes,
-                      uint64_t done, bool into_ring);
+#define SHM_RINGS_BYTES (2 * sizeof(shm_ring)) /* the client writes the first */
 
 #endif

@@ -1,11 +1,9 @@
-/* A link's life. Once neither endpoint uses it, each side shuts down its direction and reads to the
- * end: closing with input unread would reset the connection, and lose messages on their way. */
+/* A link's life. */
 #include "tcp.h"
 
 #include "base/descriptor.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <linux/sockios.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -14,8 +12,9 @@
 #include <sys/socket.h>
 
 #define HEALTH_CHECKS_PER_TIMEOUT 4
-#define CLOSE_TIMEOUT_SECONDS 1.0        /* without a single acknowledgement */
-#define CLOSE_LIMIT_SECONDS 10.0         /* in all, or the timeout if that is longer */
+#define CLOSE_TIMEOUT_SECONDS 1.0 /* without a single acknowledgement */
+#define CLOSE_LIMIT_SECONDS 10.0  /* in all, or the timeout if that is longer */
+#define RECEIVE_BUFFER_BYTES (2056 << 10)
 #define DISCARD_BYTES ((size_t)64 << 20) /* at a time: more than a socket holds */
 
 static double link_timeout(const tcp_listener *listener) {
@@ -32,114 +31,60 @@ static void schedule_health_check(tcp_listener *listener) {
  * low-water mark grows the buffer for good; SO_RCVBUF is capped lower, and ends automatic tuning.
  * False if the mark stays raised, so that short messages would wake nobody. */
 static bool grow_receive_buffer(int fd) {
-    int high = 2 * TCP_MESSAGE_WINDOW, usual = 1;
+    int high = RECEIVE_BUFFER_BYTES, usual = 1;
     return setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &high, sizeof high) != 0 ||
            setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &usual, sizeof usual) == 0;
 }
 
-static void free_buffers(tcp_link *link) {
-    if (link->output)
-        free(link->output->spill);
-    free(link->output);
-    free(link->input);
-    link->output = NULL;
-    link->input = NULL;
-}
-
-/* Clears only the fields, so that the pages of the buffers cost nothing until they are used. */
-static bool allocate_buffers(tcp_link *link) {
-    link->output = malloc(sizeof *link->output);
-    if (!link->output)
-        return false;
-    memset(link->output, 0, offsetof(tcp_output, body));
-    tcp_body_clear(&link->output->body);
-    link->input = malloc(sizeof *link->input);
-    if (!link->input)
-        return false;
-    memset(link->input, 0, offsetof(tcp_input, body));
-    tcp_body_clear(&link->input->body);
-    return true;
-}
-
-rt_status rt_tcp_link_open(tcp_listener *listener, int fd, uint64_t peer,
-                           const rt_net_address *address, tcp_link **link) {
-    tcp_link *made = *link = calloc(1, sizeof *made);
-    if (!made)
+rt_status rt_tcp_start(rt_connection *connection, int fd) {
+    tcp_listener *listener = connection->listener;
+    tcp_link *link = malloc(sizeof *link);
+    if (!link)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = made};
-    if (!allocate_buffers(made) || !grow_receive_buffer(fd) ||
+    *link = (tcp_link){.connection = connection, .listener = listener, .fd = fd};
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = link};
+    if (!grow_receive_buffer(fd) ||
         epoll_ctl(listener->sockets.fd, EPOLL_CTL_ADD, fd, &event) != 0) {
         rt_status status = rt_fail_errno(errno, "cannot set up a connection");
-        free_buffers(made);
-        free(made);
-        *link = NULL;
+        free(link);
         return status;
     }
-    made->listener = listener;
-    made->fd = fd;
-    made->peer = peer;
-    rt_net_format(address, made->peer_address);
-    rt_list_init(&made->busy_node);
-    rt_list_init(&made->target.answers);
-    rt_list_init(&made->receiver.unexpected_list);
-    for (rt_kind kind = 0; kind < RT_KINDS; kind++)
-        made->receiver.credit[kind] = made->receiver.announced[kind] = tcp_window(kind);
-    rt_list_append(&listener->links, &made->node);
+    connection->state = link;
+    rt_list_init(&link->blocked_node);
+    rt_list_append(&listener->links, &link->node);
     listener->link_count++;
     rt_net_unpace_if_local(fd);
     rt_net_keep_alive(fd, link_timeout(listener));
     schedule_health_check(listener);
+    rt_connection_ready(connection);
     return RT_OK;
 }
 
-void rt_tcp_link_release_if_spent(tcp_link *link) {
-    if (link->fd < 0 && rt_list_empty(&link->receiver.unexpected_list)) {
-        rt_list_remove(&link->node);
-        free(link);
-    }
-}
-
-static void mark_siblings_closing(const tcp_link *link) {
-    RT_EACH(node, &link->listener->links) {
-        tcp_link *other = RT_CONTAINER(node, tcp_link, node);
-        other->is_closing |= other->peer == link->peer;
-    }
-}
-
-void rt_tcp_link_end(tcp_link *link, rt_status status) {
-    tcp_listener *listener = link->listener;
-    rt_fail(status, "lost the connection to peer %016" PRIx64 " at %s: %s", link->peer,
-            link->peer_address, rt_last_error());
-    if (status != RT_PEER_FAILED && status != RT_ABORTED)
-        rt_log(RT_LOG_WARN, "%s", rt_last_error());
-    epoll_ctl(listener->sockets.fd, EPOLL_CTL_DEL, link->fd, NULL);
+void rt_tcp_halt(rt_connection *connection) {
+    rt_cm_cancel(connection);
+    tcp_link *link = connection->state;
+    if (!link)
+        return;
+    epoll_ctl(link->listener->sockets.fd, EPOLL_CTL_DEL, link->fd, NULL);
     /* This reaches the peer even if a process cloned without fork()'s handlers holds the socket. */
     shutdown(link->fd, SHUT_WR);
     rt_descriptor_close(&link->fd);
-    rt_list_remove(&link->busy_node);
+    rt_list_remove(&link->blocked_node);
     rt_list_remove(&link->node);
-    rt_list_append(&listener->ended_links, &link->node);
-    listener->link_count--;
-
-    if (link->endpoint && !link->endpoint->connecting && status == RT_PEER_FAILED)
-        mark_siblings_closing(link);
-    if (link->endpoint)
-        rt_tcp_endpoint_lose_link(link->endpoint, status);
-    rt_tcp_target_stop(link);
-    rt_tcp_receiver_stop(link);
-    free_buffers(link);
-    rt_tcp_link_release_if_spent(link);
+    link->listener->link_count--;
+    free(link);
 }
 
-void rt_tcp_links_check_health(rt_timer *health) {
+void rt_tcp_check_health(rt_timer *health) {
     tcp_listener *listener = RT_CONTAINER(health, tcp_listener, health);
     RT_EACH(node, &listener->links) {
         tcp_link *link = RT_CONTAINER(node, tcp_link, node);
         if (rt_net_is_silent(link->fd, link_timeout(listener)))
-            rt_tcp_link_end(link, rt_fail(RT_PEER_FAILED,
-                                          "its host has not answered for %g s, so it is down or "
-                                          "cut off (MESHCOMMS_LINK_TIMEOUT sets this limit)",
-                                          link_timeout(listener)));
+            rt_connection_fail(link->connection,
+                               rt_fail(RT_PEER_FAILED,
+                                       "its host has not answered for %g s, so it is down or "
+                                       "cut off (MESHCOMMS_LINK_TIMEOUT sets this limit)",
+                                       link_timeout(listener)));
     }
     schedule_health_check(listener);
 }
@@ -148,7 +93,7 @@ void rt_tcp_links_check_health(rt_timer *health) {
 static bool discard_input(tcp_link *link) {
     ssize_t got = 1;
     for (size_t total = 0; got > 0 && total < DISCARD_BYTES; total += (size_t)got)
-        got = recv(link->fd, link->input->buffer, TCP_INPUT_BYTES, MSG_TRUNC);
+        got = recv(link->fd, link->listener->input, TCP_INPUT_BYTES, MSG_TRUNC);
     return got > 0 || (got < 0 && rt_socket_may_retry(errno));
 }
 
@@ -163,8 +108,8 @@ static uint64_t bytes_at_risk(tcp_link *link, bool is_closing) {
         ioctl(link->fd, SIOCOUTQ, &unacknowledged) != 0)
         return 0;
     /* The end of the stream counts as a byte. */
-    uint64_t delivered = link->output->bytes_sent + is_closing - (uint64_t)unacknowledged;
-    return delivered < link->output->messages_end ? link->output->messages_end - delivered : 0;
+    uint64_t delivered = link->connection->sent + is_closing - (uint64_t)unacknowledged;
+    return delivered < link->connection->promised ? link->connection->promised - delivered : 0;
 }
 
 /* Whatever the peer sent to a closed socket would reset it, and drop the rest of our messages. This
@@ -194,23 +139,11 @@ static void drain_messages(tcp_listener *listener, bool is_closing) {
     }
 }
 
-void rt_tcp_linger(void *state) {
-    drain_messages(state, false);
-}
-
-void rt_tcp_links_close(tcp_listener *listener) {
+void rt_tcp_linger(void *state, bool is_closing) {
+    tcp_listener *listener = state;
     RT_EACH(node, &listener->links) {
-        shutdown(RT_CONTAINER(node, tcp_link, node)->fd, SHUT_WR);
+        if (is_closing)
+            shutdown(RT_CONTAINER(node, tcp_link, node)->fd, SHUT_WR);
     }
-    drain_messages(listener, true);
-    RT_EACH(node, &listener->links) {
-        rt_tcp_link_end(RT_CONTAINER(node, tcp_link, node),
-                        rt_fail(RT_ABORTED, "the transport was closed"));
-    }
-    RT_EACH(node, &listener->ended_links) {
-        tcp_link *link = RT_CONTAINER(node, tcp_link, node);
-        rt_tcp_receiver_discard(link);
-        rt_tcp_link_release_if_spent(link);
-    }
-    rt_list_remove(&listener->health.node);
+    drain_messages(listener, is_closing);
 }

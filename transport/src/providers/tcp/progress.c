@@ -27,7 +27,7 @@ static bool serve_ready_links(tcp_listener *listener) {
     for (int i = 0; i < count; i++) {
         tcp_link *link = events[i].data.ptr;
         if (events[i].events & EPOLLOUT)
-            moved |= rt_tcp_flush(link);
+            rt_connection_schedule(link->connection);
         if (events[i].events & ~(uint32_t)EPOLLOUT)
             moved |= rt_tcp_receive(link);
     }
@@ -75,11 +75,12 @@ static void note_poll(tcp_listener *listener) {
     }
 }
 
-/* A link stays busy while its watch must change; see rt_tcp_arm. */
 static void watch_output(tcp_link *link, bool is_watched) {
-    if (link->output->is_watched == is_watched)
+    if (!link->is_blocked)
+        rt_list_remove(&link->blocked_node);
+    if (link->is_watched == is_watched)
         return;
-    link->output->is_watched = is_watched;
+    link->is_watched = is_watched;
     struct epoll_event event = {.events = EPOLLIN | (is_watched ? EPOLLOUT : 0), .data.ptr = link};
     epoll_ctl(link->listener->sockets.fd, EPOLL_CTL_MOD, link->fd, &event);
 }
@@ -90,13 +91,14 @@ bool rt_tcp_poll(void *state) {
         return false;
     note_poll(listener);
     bool moved = false;
-    RT_EACH(node, &listener->busy_links) {
-        tcp_link *link = RT_CONTAINER(node, tcp_link, busy_node);
+    RT_EACH(node, &listener->blocked_links) {
+        tcp_link *link = RT_CONTAINER(node, tcp_link, blocked_node);
         watch_output(link, false);
-        moved |= rt_tcp_flush(link);
+        if (link->is_blocked)
+            rt_connection_schedule(link->connection);
     }
     if (listener->link_count > DIRECT_LINKS)
-        return serve_ready_links(listener) || moved;
+        return serve_ready_links(listener);
     RT_EACH(node, &listener->links) {
         moved |= rt_tcp_receive(RT_CONTAINER(node, tcp_link, node));
     }
@@ -105,9 +107,9 @@ bool rt_tcp_poll(void *state) {
 
 bool rt_tcp_arm(void *state) {
     tcp_listener *listener = state;
-    RT_EACH(node, &listener->busy_links) {
-        tcp_link *link = RT_CONTAINER(node, tcp_link, busy_node);
-        watch_output(link, link->output->is_blocked);
+    RT_EACH(node, &listener->blocked_links) {
+        tcp_link *link = RT_CONTAINER(node, tcp_link, blocked_node);
+        watch_output(link, link->is_blocked);
     }
     /* If peers have recently needed the service thread, unpark now, so that they do not wait for
      * the timer. */

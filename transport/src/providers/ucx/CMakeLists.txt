@@ -1,3 +1,4 @@
+return() # until it is on the message layer
 # Only the headers: the library is opened at run time. CMAKE_PREFIX_PATH can name another UCX.
 find_path(UCX_INCLUDE_DIR ucp/api/ucp_version.h DOC "UCX's headers, for the ucx provider")
 if(UCX_INCLUDE_DIR)

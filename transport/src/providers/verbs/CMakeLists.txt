@@ -1,3 +1,4 @@
+return() # until it is on the message layer
 # Only the header is needed, from rdma-core 35 or later: the library is opened at run time.
 find_path(MESHCOMMS_VERBS_INCLUDE_DIR infiniband/verbs.h)
 if(MESHCOMMS_VERBS_INCLUDE_DIR)
