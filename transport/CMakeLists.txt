@@ -16,7 +16,8 @@ add_library(transport_objects OBJECT
   src/base/fork.c src/base/hmac.c src/base/local_socket.c src/base/log.c src/base/settings.c
   src/base/table.c src/base/thread.c
   src/net/address.c src/net/interfaces.c src/net/preference.c src/net/socket.c
-  src/memory/alloc.c src/memory/arena.c src/memory/copy.c src/memory/memfd.c src/memory/segment.c
+  src/memory/alloc.c src/memory/arena.c src/memory/copy.c src/memory/memfd.c src/memory/memlock.c
+  src/memory/segment.c
   src/core/address.c src/core/calls.c src/core/channel.c src/core/connection.c src/core/endpoint.c
   src/core/events.c src/core/fallback.c src/core/initiator.c src/core/input.c src/core/match.c
   src/core/output.c src/core/pool.c src/core/progress.c src/core/provider.c src/core/rdma.c

@@ -9,6 +9,22 @@
 typedef rt_status (*rt_free_guard)(const void *buffer, size_t bytes);
 void rt_set_free_guard(rt_free_guard guard);
 
+/* Count a registration against the buffers that it covers, if any, so that they cannot be freed. */
+rt_status rt_buffers_retain(const void *data, size_t bytes);
+void rt_buffers_release(const void *data, size_t bytes);
+
+typedef struct rt_buffer_info {
+    void *data;
+    size_t bytes;
+    bool is_watched;
+} rt_buffer_info;
+
+/* Whether one buffer holds all these bytes. Takes no lock for other memory. */
+bool rt_buffer_find(const void *data, size_t bytes, rt_buffer_info *info);
+
+/* `on_free` runs with no lock held when the buffer is freed, before it loses its pages. */
+void rt_buffer_watch(void *buffer, void (*on_free)(void *context), void *context);
+
 /* See mc_mem_private_on_fork. */
 rt_status rt_private_on_fork(void *buffer);
 

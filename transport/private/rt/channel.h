@@ -140,6 +140,11 @@ bool rt_endpoint_has_rdma(const rt_endpoint *endpoint);
  * draws one warning a process, and one-sided calls go through the target's processor. */
 rt_status rt_register_or_relay(void *buffer, size_t bytes, rt_access access, rt_memory **memory);
 
+/* As rt_register with RT_ACCESS_READ_ONLY, for memory that can be staged instead. So it also fails
+ * if too little of the locked-memory limit would be left. It does not keep rt_free from freeing a
+ * buffer: see rt_buffer_watch. */
+rt_status rt_register_if_room(void *buffer, size_t bytes, rt_memory **memory);
+
 /* Adds to the counter `copied_bytes`. */
 void rt_count_copy(uint64_t bytes);
 

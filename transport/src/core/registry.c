@@ -3,6 +3,7 @@
 #include "core/core.h"
 #include "memory/alloc.h"
 #include "memory/memfd.h"
+#include "memory/memlock.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -242,6 +243,28 @@ rt_status rt_register_or_relay(void *buffer, size_t bytes, rt_access access, rt_
     return register_for((audience){UINT32_MAX, true}, buffer, bytes, &options, memory);
 }
 
+rt_status rt_register_if_room(void *buffer, size_t bytes, rt_memory **memory) {
+    rt_memory_options options = {.size = sizeof options, .access = RT_ACCESS_READ_ONLY};
+    *memory = NULL;
+    rt_status status = rt_memlock_check(bytes, bytes);
+    if (status == RT_OK)
+        status = rt_register(buffer, bytes, &options, memory);
+    if (!*memory)
+        return status;
+    (*memory)->is_weak = true;
+    rt_buffers_release(buffer, bytes);
+    /* On an old kernel, libibverbs hides pinned pages from children. Shared ones need not be. */
+    rt_buffer_info shared;
+    if (rt_buffer_find(buffer, bytes, &shared))
+        madvise(shared.data, shared.bytes, MADV_DOFORK);
+    status = rt_memlock_check(bytes, 0); /* each NIC has counted the bytes anew */
+    if (status != RT_OK) {
+        rt_deregister_own(*memory);
+        *memory = NULL;
+    }
+    return status;
+}
+
 rt_status rt_register_own(const rt_provider_ops *provider, void *buffer, size_t bytes,
                           rt_memory **memory) {
     rt_memory_options options = {.size = sizeof options, .access = RT_ACCESS_READ_ONLY};
@@ -292,7 +315,8 @@ rt_status rt_deregister_own(rt_memory *memory) {
     first_free = rt_key_slot(memory->key);
     pthread_mutex_unlock(&lock);
     rt_descriptor_close(&memory->dmabuf_fd);
-    rt_buffers_release(memory->data, memory->region.bytes);
+    if (!memory->is_weak)
+        rt_buffers_release(memory->data, memory->region.bytes);
     free(memory);
     return RT_OK;
 }

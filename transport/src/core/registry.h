@@ -36,7 +36,8 @@ struct rt_memory {
     _Atomic size_t grants; /* connections that hold the hardware's key */
     unsigned pins;
     bool live;
-    bool is_own; /* the core's, and so in use for as long as any peer needs it */
+    bool is_weak; /* it is not counted against the buffers from rt_alloc that it covers */
+    bool is_own;  /* the core's, and so in use for as long as any peer needs it */
 };
 
 /* What the provider's `add_memory` set, or NULL. Device memory is refused unless some provider

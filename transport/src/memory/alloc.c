@@ -28,6 +28,8 @@ typedef struct block {
     rt_list node; /* in `holes`, in `private_buffers`, or in neither */
     uint64_t offset, bytes;
     size_t registrations;
+    void (*on_free)(void *context);
+    void *context;
 } block;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -308,6 +310,30 @@ static block *find_buffer_at(const char *start) {
     return found && rt_arena_mapped(&arena, found->offset, 1) == start ? found : NULL;
 }
 
+bool rt_buffer_find(const void *data, size_t bytes, rt_buffer_info *info) {
+    uint64_t offset;
+    if (!rt_arena_find(data, bytes, &offset))
+        return false;
+    pthread_mutex_lock(&lock);
+    const block *found = find_buffer(data);
+    bool holds_all = found && offset + bytes <= found->offset + found->bytes;
+    if (holds_all)
+        *info = (rt_buffer_info){rt_arena_mapped(&arena, found->offset, 1), found->bytes,
+                                 found->on_free != NULL};
+    pthread_mutex_unlock(&lock);
+    return holds_all;
+}
+
+void rt_buffer_watch(void *buffer, void (*on_free)(void *context), void *context) {
+    pthread_mutex_lock(&lock);
+    block *found = find_buffer_at(buffer);
+    if (found) {
+        found->on_free = on_free;
+        found->context = context;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 /* Stops at the first byte that lies in no buffer, and returns whether there was none. */
 static bool add_registrations(const char *data, size_t bytes, int change) {
     for (const char *at = data; at < data + bytes;) {
@@ -408,6 +434,8 @@ rt_status rt_buffer_free(void *buffer, rt_free_guard guard) {
     block *freed = take_buffer(buffer);
     if (!freed)
         return fail_unknown("free", buffer);
+    if (freed->on_free)
+        freed->on_free(freed->context);
     madvise(buffer, freed->bytes, MADV_DONTDUMP);
     if (fallocate(arena.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)freed->offset,
                   (off_t)freed->bytes) != 0)
