@@ -49,7 +49,7 @@ typedef struct rt_connection {
     /* and these before it is ready. */
     bool can_read, can_write;
     size_t pool_bytes; /* that the core may register, to stage messages for the peer's reads */
-    size_t bulk_bytes; /* from here up, messages go by the provider's own rendezvous; or 0 */
+    size_t bulk_bytes; /* from here up, registered messages go by the provider's rendezvous; or 0 */
 
     /* The rest is the core's own. connection.c: */
     rt_entry entry;

@@ -208,7 +208,8 @@ bool rt_output_flush(rt_connection *connection) {
         bool has_more = rt_has_transfers(connection) ||
                         (connection->target && !rt_list_empty(&connection->target->answers));
         flags = (output->body.bytes > 0 && has_more ? RT_SEND_MORE : 0) |
-                (connection->is_urgent ? RT_SEND_URGENT : 0);
+                (connection->is_urgent ? RT_SEND_URGENT : 0) |
+                (rt_list_empty(&connection->leaving) ? 0 : RT_SEND_AWAITED);
         sent += transmit(connection, flags);
         if (!is_empty(output))
             break;

@@ -131,7 +131,9 @@ typedef struct rt_work {
     max_align_t state[]; /* the provider's `work_bytes`, zeroed */
 } rt_work;
 
-/* Frees the work. An error takes its message from rt_last_error(), and fails that call alone. */
+/* Frees the work. An error takes its message from rt_last_error(), and fails that call alone. For a
+ * message it fails the connection, except RT_ABORTED: the peer has cancelled its receive. A receive
+ * is posted before the peer hears of it, as long as `post` always has room for messages. */
 void rt_work_done(rt_work *work, rt_status status);
 
 #define RT_MAX_PACKED_KEY 1024
@@ -147,8 +149,9 @@ rt_status rt_fail_protocol(const char *what) __attribute__((cold));
 /* ---- The table ---- */
 
 enum {
-    RT_SEND_MORE = 1,  /* another send follows at once; if need be, of no bytes */
-    RT_SEND_URGENT = 2 /* the peer must read on, even if its program awaits nothing */
+    RT_SEND_MORE = 1,   /* another send follows at once; if need be, of no bytes */
+    RT_SEND_URGENT = 2, /* the peer must read on, even if its program awaits nothing */
+    RT_SEND_AWAITED = 4 /* some send completes only once these bytes have been delivered */
 };
 
 /* A slot may be NULL only where its comment says so. */

@@ -7,10 +7,15 @@ static bool is_bulk(const rt_request *request) {
     return request->operation == RT_OP_SEND || request->operation == RT_OP_RECEIVE;
 }
 
+/* Messages go before reads and writes, which may have to wait for a key or for room. */
 void rt_rdma_submit(rt_request *request) {
+    rt_list *queue = &request->connection->rdma_queue;
+    rt_list *next = is_bulk(request) ? queue->next : queue;
+    while (next != queue && is_bulk(RT_CONTAINER(next, rt_request, rdma.node)))
+        next = next->next;
     request->rdma.is_active = true;
     rt_list_init(&request->rdma.work);
-    rt_list_append(&request->connection->rdma_queue, &request->rdma.node);
+    rt_list_append(next, &request->rdma.node);
     rt_connection_schedule(request->connection);
 }
 
@@ -56,7 +61,9 @@ static void finish_if_idle(rt_request *request) {
 /* The call ends once its other work has. The other end of a message would wait for ever, though. */
 static void fail(rt_request *request, rt_status status) {
     rt_list_remove(&request->rdma.node);
-    if (is_bulk(request)) {
+    if (request->operation == RT_OP_SEND && status == RT_ABORTED) {
+        status = rt_fail(RT_PEER_FAILED, "the peer has closed the channel");
+    } else if (is_bulk(request)) {
         rt_connection_fail(request->connection, status);
         return;
     }

@@ -289,11 +289,15 @@ static void begin_long(rt_request *send, rt_frame *frame) {
 }
 
 /* Only a job's own ranks are given the key to a caller's registration. */
-static void offer(rt_request *send) {
+static bool is_read_in_place(const rt_request *send) {
     const rt_memory *memory = send->view.memory;
-    if (send->send.sender->kind == RT_KIND_NAMED && memory &&
-        memory->region.access != RT_ACCESS_LOCAL) {
-        put_part(send, memory, send->view.data, send->view.bytes);
+    return send->send.sender->kind == RT_KIND_NAMED && memory &&
+           memory->region.access != RT_ACCESS_LOCAL;
+}
+
+static void offer(rt_request *send) {
+    if (is_read_in_place(send)) {
+        put_part(send, send->view.memory, send->view.data, send->view.bytes);
     } else {
         send->send.is_staged = true;
         rt_list_append(&send->connection->sending, &send->queue);
@@ -305,8 +309,9 @@ static bool begin_message(rt_connection *connection, rt_sender *sender, rt_reque
     uint64_t headroom = send->send.headroom;
     bool is_long =
         bytes > (sender->kind == RT_KIND_NAMED ? RT_RDMA_EAGER_BYTES : RT_SHORT_MESSAGE_BYTES);
-    bool is_bulk = is_long && connection->bulk_bytes && bytes >= connection->bulk_bytes;
-    bool is_read = is_long && !connection->bulk_bytes && connection->can_read;
+    bool is_bulk = is_long && connection->bulk_bytes && bytes >= connection->bulk_bytes &&
+                   is_read_in_place(send);
+    bool is_read = is_long && !is_bulk && connection->can_read;
     uint64_t eager = is_bulk || is_read ? 0 : rt_least(bytes, RT_MAX_PAYLOAD);
     bool is_free = headroom != RT_WAIT_FOR_CREDIT && (eager < bytes || credit < headroom ||
                                                       credit - headroom < RT_ENVELOPE_COST + eager);
