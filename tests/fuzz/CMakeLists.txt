@@ -40,13 +40,6 @@ if(RT_WITH_VERBS IN_LIST providers)
   list(APPEND includes ${MESHCOMMS_VERBS_INCLUDE_DIR})
   set(verbs_frame_sources ${transport}/src/providers/verbs/receiver.c)
 endif()
-if(RT_WITH_UCX IN_LIST providers)
-  list(APPEND names ucx_passive)
-  list(APPEND runs 50000)
-  list(APPEND includes ${UCX_INCLUDE_DIR})
-  set(ucx_passive_sources ${transport}/src/providers/ucx/passive.c
-      ${transport}/src/providers/ucx/receiver.c)
-endif()
 
 # Never built: it only tells clang-tidy and editors how the targets compile.
 list(TRANSFORM names APPEND _fuzz.c OUTPUT_VARIABLE targets)

@@ -267,7 +267,7 @@ TEST_P(UcxPath, AnAbortedReadNeverTouchesItsBufferAgain) {
     run_processes(ucx, reader, [](Side &side) { offer_memory_and_wait(side, 4 * MiB); });
 }
 
-TEST_P(UcxPath, DeregisteringCutsOffAStoppedWriter) {
+TEST_P(UcxPath, NoWriteOfAStoppedWriterLandsAfterDeregistration) {
     auto owner = [](Side &side) {
         Buffer buffer(Memory::Private, 4 * MiB, 1);
         side.tell(buffer.remote());
@@ -277,7 +277,7 @@ TEST_P(UcxPath, DeregisteringCutsOffAStoppedWriter) {
         side.continue_other();
         side.meet();
         EXPECT_TRUE(holds(buffer.data, buffer.bytes, 3));
-        EXPECT_OK(rt_send(side.peer, {}, nullptr));
+        EXPECT_OK(rt_send(side.transport.connect(side.other_address.c_str()), {}, nullptr));
     };
     run_processes(ucx, owner, [](Side &side) {
         struct Writer {
@@ -301,9 +301,11 @@ TEST_P(UcxPath, DeregisteringCutsOffAStoppedWriter) {
         ASSERT_OK(rt_write(side.peer, writer.local.view(0, 1), writer.remote, &call));
         ASSERT_TRUE(eventually([&] { return writer.continued.load(); }));
         finish(writer.request); // it may have been quicker than the signal
-        EXPECT_TRUE(eventually([&] { return rt_endpoint_status(side.peer) != RT_OK; }));
+        // Only a NIC's key has to be recalled, and its holder cut off.
+        bool had_key = getenv("SOFT_ROCE_GUEST");
+        EXPECT_TRUE(eventually([&] { return !had_key || rt_endpoint_status(side.peer) != RT_OK; }));
         EXPECT_FAILS(rt_write(side.peer, writer.local.view(), writer.remote, nullptr),
-                     RT_PEER_FAILED, "peer");
+                     had_key ? RT_PEER_FAILED : RT_ACCESS_DENIED, "peer");
         side.meet();
         EXPECT_OK(rt_recv(side.transport, nullptr, {}, nullptr, nullptr));
     });

@@ -12,7 +12,8 @@
 #define LIBRARY "libucp.so.0"
 #define OLDEST_MINOR 13
 #define FIRST_MINOR_WITH_PREFIXES 16
-#define FIRST_MINOR_WITHOUT_PEER_MODE 22 /* the oldest tested without peer mode */
+#define TCP_PACKET_BYTES ((size_t)256 << 10)
+#define TCP_SEGMENT "257k" /* a packet and its headers */
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* libucs reads these while it is loaded, when it would patch libc's mmap and install signal
@@ -28,15 +29,19 @@ static const char *const load_settings[] = {
     "UCX_MODULES=^cma,knem,xpmem,cuda,rocm,ze,fuse",
 };
 
+typedef enum condition {
+    ALWAYS,
+    WITH_NICS,
+    WITHOUT_NICS,
+    WITH_EFA,
+    WITH_OUR_SEGMENTS
+} condition;
+
 /* For our context alone. UCX 1.13 knows some of these by shorter names, and warns about any that
  * no transport has read. */
 static const struct {
     const char *name, *old_name, *value;
-    enum {
-        ALWAYS,
-        WITH_NICS,
-        OLD_WITHOUT_NICS
-    } when;
+    condition when;
 } context_settings[] = {
     {"WARN_INVALID_CONFIG", "WARN_INVALID_CONFIG", "n", ALWAYS},
     {"RCACHE_ENABLE", "RCACHE_ENABLE", "n", ALWAYS},
@@ -45,13 +50,18 @@ static const struct {
     {"TCP_CONN_NB", "CONN_NB", "y", ALWAYS},
     /* Without it, endpoints in peer mode may not use shared memory. */
     {"MM_ERROR_HANDLING", "MM_ERROR_HANDLING", "y", ALWAYS},
-    /* A worker has one peer, and these buffers are filled in at once, or pinned. */
+    /* These buffers are filled in at once, or pinned. */
     {"MM_RX_BUFS_GROW", "MM_RX_BUFS_GROW", "128", ALWAYS},
     {"IB_RX_QUEUE_LEN", "IB_RX_QUEUE_LEN", "256", WITH_NICS},
     {"IB_RX_BUFS_GROW", "IB_RX_BUFS_GROW", "128", WITH_NICS},
     {"IB_TX_BUFS_GROW", "IB_TX_BUFS_GROW", "64", WITH_NICS},
-    /* Over TCP, UCX 1.13 completes a zero-copy send twice if its reader goes away, and aborts. */
-    {"ZCOPY_THRESH", "ZCOPY_THRESH", "inf", OLD_WITHOUT_NICS},
+    /* With these, a packet is a short message, which goes from the caller's buffer to the socket.
+     */
+    {"TCP_TX_SEG_SIZE", "TX_SEG_SIZE", TCP_SEGMENT, WITH_OUR_SEGMENTS},
+    {"TCP_RX_SEG_SIZE", "RX_SEG_SIZE", TCP_SEGMENT, WITH_OUR_SEGMENTS},
+    {"ZCOPY_THRESH", "ZCOPY_THRESH", "inf", WITHOUT_NICS},
+    /* In peer mode, srd gets no lane for reads while UCX's own rendezvous is on. */
+    {"RNDV_THRESH", "RNDV_THRESH", "inf", WITH_EFA},
 };
 
 ucx_functions rt_ucp;
@@ -59,10 +69,9 @@ ucx_functions rt_ucp;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these five */
 static bool loaded, inherited;
 static unsigned holders;
-static ucp_context_h shared_context;
+static ucx_context shared;
 static __typeof__(ucs_status_string) *status_string;
 
-static _Atomic bool wants_peer_mode;
 static _Thread_local char logged_error[200];
 
 /* A child would share its parent's event set, and wait for a thread that it does not have. */
@@ -94,14 +103,6 @@ const char *rt_ucx_explain(ucs_status_t status) {
     snprintf(text, sizeof text, "%s%s", status_string(status), logged_error);
     logged_error[0] = '\0';
     return text;
-}
-
-static bool has_nics(void) {
-    return access("/dev/infiniband", F_OK) == 0;
-}
-
-bool rt_ucx_wants_peer_mode(void) {
-    return wants_peer_mode;
 }
 
 static rt_status fail_to_load(const char *reason) {
@@ -188,7 +189,6 @@ static rt_status load(void) {
     if (!theirs)
         push_log_handler(forward_log);
     rt_log(RT_LOG_DEBUG, "using UCX %u.%u.%u", major, minor, release);
-    wants_peer_mode = (major == 1 && minor < FIRST_MINOR_WITHOUT_PEER_MODE) || has_nics();
     loaded = true;
     return RT_OK;
 }
@@ -196,9 +196,14 @@ static rt_status load(void) {
 static void configure(ucp_config_t *config) {
     unsigned major, minor, release;
     rt_ucp.get_version(&major, &minor, &release);
-    bool is_old = major == 1 && minor < FIRST_MINOR_WITHOUT_PEER_MODE, nics = has_nics();
-    const bool applies[] = {
-        [ALWAYS] = true, [WITH_NICS] = nics, [OLD_WITHOUT_NICS] = is_old && !nics};
+    bool has_nics = access("/dev/infiniband", F_OK) == 0;
+    bool sets_segments = !getenv("UCX_TCP_TX_SEG_SIZE") && !getenv("UCX_TCP_RX_SEG_SIZE");
+    const bool applies[] = {[ALWAYS] = true,
+                            [WITH_NICS] = has_nics,
+                            [WITHOUT_NICS] = !has_nics,
+                            [WITH_EFA] = rt_ucx_host_has_efa(UCX_SYSFS),
+                            [WITH_OUR_SEGMENTS] = sets_segments};
+    shared.tcp_packet_bytes = sets_segments ? TCP_PACKET_BYTES : 0;
     for (size_t i = 0; i < COUNT(context_settings); i++) {
         char variable[64];
         snprintf(variable, sizeof variable, "UCX_%s", context_settings[i].name);
@@ -211,6 +216,28 @@ static void configure(ucp_config_t *config) {
     }
 }
 
+/* UCX tells what it has chosen only in text. Without an endpoint, that is about the context. */
+static char *describe(ucp_ep_h ep) {
+    char *text = NULL;
+    size_t bytes;
+    FILE *stream = open_memstream(&text, &bytes);
+    if (!stream)
+        return NULL;
+    if (ep)
+        rt_ucp.ep_print_info(ep, stream);
+    else
+        rt_ucp.context_print_info(shared.handle, stream);
+    fclose(stream);
+    return text;
+}
+
+ucx_lanes rt_ucx_lanes_of(ucp_ep_h ep) {
+    char *text = describe(ep);
+    ucx_lanes lanes = text ? rt_ucx_parse_lanes(text) : (ucx_lanes){0};
+    free(text);
+    return lanes;
+}
+
 static rt_status make_context(void) {
     ucp_params_t parameters = {.field_mask =
                                    UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
@@ -220,23 +247,30 @@ static rt_status make_context(void) {
     ucs_status_t status = rt_ucp.config_read(NULL, NULL, &config);
     if (status == UCS_OK) {
         configure(config);
-        status = rt_ucp.init_version(1, OLDEST_MINOR, &parameters, config, &shared_context);
+        status = rt_ucp.init_version(1, OLDEST_MINOR, &parameters, config, &shared.handle);
         rt_ucp.config_release(config);
     }
     if (status != UCS_OK)
         return rt_fail(RT_NOT_SUPPORTED, "cannot start UCX (%s): check UCX_TLS and UCX_NET_DEVICES",
                        rt_ucx_explain(status));
+    char *text = describe(NULL);
+    if (!text) {
+        rt_ucp.cleanup(shared.handle);
+        return rt_fail(RT_OUT_OF_MEMORY, "no memory to start UCX");
+    }
+    shared.has = rt_ucx_parse_transports(text);
+    free(text);
     return RT_OK;
 }
 
-rt_status rt_ucx_context_hold(ucp_context_h *context) {
+rt_status rt_ucx_context_hold(const ucx_context **context) {
     pthread_mutex_lock(&lock);
     rt_status status = check_with_lock();
     if (status == RT_OK && !loaded)
         status = load();
     if (status == RT_OK && holders++ == 0 && (status = make_context()) != RT_OK)
         holders = 0;
-    *context = status == RT_OK ? shared_context : NULL;
+    *context = status == RT_OK ? &shared : NULL;
     pthread_mutex_unlock(&lock);
     return status;
 }
@@ -245,7 +279,7 @@ void rt_ucx_context_release(void) {
     pthread_mutex_lock(&lock);
     if (holders == 1) {
         rt_ucx_unmap_all();
-        rt_ucp.cleanup(shared_context);
+        rt_ucp.cleanup(shared.handle);
     }
     holders--;
     pthread_mutex_unlock(&lock);

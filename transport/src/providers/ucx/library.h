@@ -2,16 +2,22 @@
 #ifndef RT_UCX_LIBRARY_H
 #define RT_UCX_LIBRARY_H
 
+#include "fabric.h"
+
 #include <rt/base.h>
 
 #include <ucp/api/ucp.h>
 
 #define UCX_FUNCTIONS(X)                                                                           \
+    X(am_recv_data_nbx)                                                                            \
     X(am_send_nbx)                                                                                 \
     X(cleanup)                                                                                     \
     X(config_modify)                                                                               \
     X(config_read)                                                                                 \
     X(config_release)                                                                              \
+    X(context_print_info)                                                                          \
+    X(dt_create_generic)                                                                           \
+    X(dt_destroy)                                                                                  \
     X(ep_close_nbx)                                                                                \
     X(ep_create)                                                                                   \
     X(ep_flush_nbx)                                                                                \
@@ -23,6 +29,7 @@
     X(mem_map)                                                                                     \
     X(mem_unmap)                                                                                   \
     X(put_nbx)                                                                                     \
+    X(request_check_status)                                                                        \
     X(request_free)                                                                                \
     X(rkey_buffer_release)                                                                         \
     X(rkey_destroy)                                                                                \
@@ -30,9 +37,9 @@
     X(worker_arm)                                                                                  \
     X(worker_create)                                                                               \
     X(worker_destroy)                                                                              \
-    X(worker_get_address)                                                                          \
     X(worker_get_efd)                                                                              \
     X(worker_progress)                                                                             \
+    X(worker_query)                                                                                \
     X(worker_release_address)                                                                      \
     X(worker_set_am_recv_handler)
 
@@ -48,16 +55,19 @@ extern ucx_functions rt_ucp;
 /* Whether UCX is installed and usable in this process. It loads nothing. */
 rt_status rt_ucx_check(void);
 
+typedef struct ucx_context {
+    ucp_context_h handle;
+    ucx_transports has;
+    size_t tcp_packet_bytes; /* that are sure to fit in one of UCX's TCP segments, or 0 */
+} ucx_context;
+
 /* The first holder loads UCX and makes the context. Once the last releases it, UCX has no thread,
  * descriptor or pinned page left, and a forked child may use it again. */
-rt_status rt_ucx_context_hold(ucp_context_h *context);
+rt_status rt_ucx_context_hold(const ucx_context **context);
 void rt_ucx_context_release(void);
 
-/* Whether endpoints need UCP_ERR_HANDLING_MODE_PEER. Without it, an error on an RDMA NIC aborts the
- * process, and so can destroying an old UCX's worker in mid-transfer. With it, a recent UCX gives
- * up zero-copy puts over TCP, and takes four times as long; there the link's socket does the
- * job. */
-bool rt_ucx_wants_peer_mode(void);
+/* The lanes that UCX has chosen for an endpoint. */
+ucx_lanes rt_ucx_lanes_of(ucp_ep_h ep);
 
 /* UCX's name for the status, and the error that it last logged on this thread, if any. The text is
  * valid until this thread's next call. */

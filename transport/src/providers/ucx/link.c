@@ -1,304 +1,307 @@
-#include "link.h"
+/* A link's life. The client says hello on the socket, and the listener answers. The link is ready
+ * at its first packet, which the client sends and the listener acknowledges. */
+#include "ucx.h"
 
-#include <inttypes.h>
-#include <stdio.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 
-#define PACKET_ID 0
-#define DRAIN_SECONDS 1.0
-#define MAX_SPURIOUS_WAKEUPS 100
-#define POLL_SECONDS 0.001
+#define PACKET_BYTES 7936 /* with its headers, one segment on a NIC or in shared memory */
+#define POOL_BYTES ((size_t)4 << 20)
+#define BULK_BYTES ((size_t)256 << 10)
+#define GRACE_SECONDS 0.25
+#define LAST_ROUNDS 64
 
-/* UCX may read a header, and of course the data, until it has sent them. */
-typedef struct send_desc {
-    rt_list node;
-    ucx_link *link;
-    ucx_packet packet;
-    char data[];
-} send_desc;
-
-_Thread_local bool rt_ucx_is_service_thread;
-
-static void set_muted(ucx_link *link, bool muted) {
-    if (!link->worker || link->muted == muted)
-        return;
-    link->muted = muted;
-    /* Removed, not just silenced: the kernel walks every nested epoll set for each packet. */
-    if (muted)
-        rt_watch_remove(link->transport, &link->wakeup);
-    else if (rt_watch_add(link->transport, &link->wakeup, EPOLLIN) != RT_OK)
-        rt_ucx_link_fail(link, RT_SYSTEM_ERROR);
+/* UCX's rendezvous pins a whole message's buffer at once, if it is not registered. */
+static bool pins_freely(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
 }
 
-void rt_ucx_link_park(ucx_link *link) {
-    set_muted(link, true);
-    link->armed = false;
+/* So little is ever sent that the socket's buffer has room. */
+static bool send_frame(const ucx_link *link, ucx_frame frame, const void *body) {
+    frame.sent = link->sent;
+    frame.received = link->received;
+    struct iovec parts[] = {{&frame, sizeof frame}, {(void *)body, frame.bytes}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+    errno = 0; /* for a short write */
+    return sendmsg(link->socket.fd, &message, MSG_NOSIGNAL) ==
+           (ssize_t)(sizeof frame + frame.bytes);
 }
 
-static void on_poll_timer(rt_timer *poll_timer) {
-    rt_ucx_is_service_thread = true;
-    rt_ucx_link_poll(RT_CONTAINER(poll_timer, ucx_link, poll_timer));
+/* ---- Losing the peer ---- */
+
+static void fail_link(ucx_link *link) {
+    rt_connection_fail(link->connection,
+                       rt_fail(RT_PEER_FAILED, "%s", link->reason ? link->reason : "it is gone"));
 }
 
-static void woken(rt_watch *wakeup, uint32_t events) {
-    (void)events;
-    ucx_link *link = RT_CONTAINER(wakeup, ucx_link, wakeup);
-    /* Some thread is polling. Until it arms the worker, the descriptor would stay ready. */
-    if (!link->armed)
-        set_muted(link, true);
-    rt_ucx_is_service_thread = true;
-    link->spurious_wakeups++; /* unless something moves */
-    if (rt_ucx_link_poll(link))
-        rt_service_linger();
+static void on_grace_ended(rt_timer *grace) {
+    fail_link(RT_CONTAINER(grace, ucx_link, grace));
 }
 
-void rt_ucx_link_init(ucx_link *link, const ucx_role *role, rt_transport *transport,
-                      uint64_t peer) {
-    *link = (ucx_link){.role = role,
-                       .transport = transport,
-                       .peer = peer,
-                       .socket.fd = -1,
-                       .wakeup = {-1, woken},
-                       .poll_timer.fire = on_poll_timer};
-    rt_list_init(&link->node);
-    rt_list_init(&link->send_descs);
-    rt_list_init(&link->poll_timer.node);
-}
-
-void rt_ucx_link_fail(ucx_link *link, rt_status status) {
-    if (link->failure != RT_OK)
-        return;
-    link->failure = status;
-    snprintf(link->reason, sizeof link->reason, "%s", rt_last_error());
-    rt_timer_set(link->transport, &link->poll_timer, 0);
+/* The socket and UCX take different paths, so whichever ends first waits a little for the other:
+ * for the last packets, or for the last acknowledgement. The reason is in rt_last_error(). */
+static void begin_ending(ucx_link *link) {
+    free(link->reason);
+    link->reason = strdup(rt_last_error());
+    if (link->is_ready && rt_list_empty(&link->grace.node))
+        rt_timer_set(link->connection->transport, &link->grace, rt_deadline(GRACE_SECONDS));
+    if (link->is_ready)
+        rt_ucx_touch(link);
+    else
+        fail_link(link);
 }
 
 void rt_ucx_link_lose(ucx_link *link, ucs_status_t status) {
-    if (link->failure == RT_OK)
-        rt_ucx_wireup_receive(link); /* the peer's own reason is more specific */
-    if (link->failure == RT_OK)
-        rt_ucx_link_fail(link, rt_fail(RT_PEER_FAILED,
-                                       "UCX has closed the connection to peer %016" PRIx64
-                                       " (%s): it has died, or cannot be reached",
-                                       link->peer, rt_ucx_explain(status)));
+    if (!link->has_ep_failed && !link->has_peer_left) {
+        rt_fail(RT_PEER_FAILED, "it has died, or UCX cannot reach it (%s)", rt_ucx_explain(status));
+        begin_ending(link);
+    }
+    link->has_ep_failed = true;
 }
 
-static void endpoint_failed(void *link, ucp_ep_h ep, ucs_status_t status) {
+static void on_ep_failed(void *link, ucp_ep_h ep, ucs_status_t status) {
     (void)ep;
     rt_ucx_link_lose(link, status);
 }
 
-static ucs_status_t packet_arrived(void *argument, const void *header, size_t header_bytes,
-                                   void *data, size_t bytes, const ucp_am_recv_param_t *how) {
-    ucx_link *link = argument;
-    if (link->failure != RT_OK)
-        return UCS_OK;
-    ucx_packet packet;
-    bool whole = header_bytes == sizeof packet && !(how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV);
-    if (whole)
-        memcpy(&packet, header, sizeof packet);
-    /* Eager messages keep their order on one lane, but UCX does not promise it. */
-    if (whole && packet.number != link->packets_received++)
-        rt_ucx_link_fail(link, rt_fail(RT_NOT_SUPPORTED,
-                                       "UCX delivers messages out of order: set "
-                                       "UCX_MAX_EAGER_RAILS=1, or choose another UCX_TLS"));
-    else if (!whole || !link->role->receive(link, &packet, data, bytes))
-        rt_ucx_link_fail(link, rt_fail(RT_PEER_FAILED, "peer %016" PRIx64 " broke the ucx protocol",
-                                       link->peer));
-    return UCS_OK;
-}
-
-rt_status rt_ucx_link_make_worker(ucx_link *link) {
-    rt_status status = rt_ucx_context_hold(&link->context);
-    if (status != RT_OK)
-        return status;
-    ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                      .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    ucp_am_handler_param_t handler = {
-        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = PACKET_ID,
-        .flags = UCP_AM_FLAG_WHOLE_MSG,
-        .cb = packet_arrived,
-        .arg = link};
-    ucs_status_t result = rt_ucp.worker_create(link->context, &parameters, &link->worker);
-    if (result == UCS_OK)
-        result = rt_ucp.worker_set_am_recv_handler(link->worker, &handler);
-    if (result == UCS_OK)
-        result = rt_ucp.worker_get_efd(link->worker, &link->wakeup.fd);
-    if (result != UCS_OK)
-        return rt_fail(RT_SYSTEM_ERROR,
-                       "cannot make a UCX worker (%s): check `ulimit -n` and `ulimit -l`",
-                       rt_ucx_explain(result));
-    return rt_watch_add(link->transport, &link->wakeup, EPOLLIN);
-}
-
-rt_status rt_ucx_link_make_endpoint(ucx_link *link, const void *address, bool peer_mode) {
-    link->in_peer_mode = peer_mode;
-    ucp_ep_params_t parameters = {
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
-        .address = address,
-        .err_mode = peer_mode ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE,
-        .err_handler = {endpoint_failed, link}};
-    ucs_status_t result = rt_ucp.ep_create(link->worker, &parameters, &link->ep);
-    if (result != UCS_OK)
-        return rt_fail(RT_PEER_FAILED,
-                       "UCX finds no path to peer %016" PRIx64
-                       " (%s): compare UCX_TLS and UCX_NET_DEVICES on both sides",
-                       link->peer, rt_ucx_explain(result));
-    return RT_OK;
-}
-
-static void on_sent(void *request, ucs_status_t status, void *argument) {
-    ucx_link *link = ((send_desc *)argument)->link;
-    link->unsent--;
-    rt_list_remove(&((send_desc *)argument)->node);
-    free(argument);
-    rt_ucp.request_free(request);
-    if (status != UCS_OK)
-        rt_ucx_link_lose(link, status);
-}
-
-static void post(ucx_link *link, const ucx_packet *packet, const void *data, size_t bytes,
-                 bool copy) {
-    if (link->failure != RT_OK)
-        return;
-    send_desc *made = malloc(sizeof *made + (copy ? bytes : 0));
-    if (!made) {
-        rt_ucx_link_fail(link, rt_fail(RT_OUT_OF_MEMORY, "no memory for a packet"));
-        return;
-    }
-    made->link = link;
-    made->packet = *packet;
-    made->packet.number = link->packets_sent++;
-    if (copy && bytes > 0)
-        data = memcpy(made->data, data, bytes);
-    /* Eager, because a rendezvous lets the peer write to a buffer that we may have to give back. */
-    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                                                      UCP_OP_ATTR_FIELD_USER_DATA |
-                                                      UCP_OP_ATTR_FIELD_FLAGS,
-                                      .flags = UCP_AM_SEND_FLAG_EAGER,
-                                      .cb.send = on_sent,
-                                      .user_data = made};
-    link->armed = link->quiet = false;
-    ucs_status_ptr_t result = rt_ucp.am_send_nbx(link->ep, PACKET_ID, &made->packet,
-                                                 sizeof made->packet, data, bytes, &parameters);
-    if (UCS_PTR_IS_PTR(result)) {
-        link->unsent++;
-        rt_list_append(&link->send_descs, &made->node);
-        return;
-    }
-    free(made);
-    if (result)
-        rt_ucx_link_lose(link, UCS_PTR_STATUS(result));
-}
-
-void rt_ucx_link_send(ucx_link *link, ucx_packet packet, const void *data, size_t bytes) {
-    post(link, &packet, data, bytes, true);
-}
-
-void rt_ucx_link_send_zcopy(ucx_link *link, ucx_packet packet, const void *data, size_t bytes) {
-    post(link, &packet, data, bytes, false);
-}
-
-static bool is_running(const ucx_link *link) {
-    return link->ep && link->failure == RT_OK;
-}
-
-void rt_ucx_link_advance(ucx_link *link) {
-    if (is_running(link) && link->role->advance(link))
-        link->armed = link->quiet = false;
-}
-
-bool rt_ucx_link_poll(ucx_link *link) {
-    /* UCX 1.13 aborts if it goes on wiring up with a peer that has left. The socket shows that
-     * sooner, so it is read first. */
-    if (is_running(link) && link->packets_received == 0)
-        rt_ucx_wireup_receive(link);
-    bool moved = is_running(link) && rt_ucp.worker_progress(link->worker) > 0;
-    moved |= is_running(link) && link->role->advance(link);
-    if (link->failure != RT_OK) {
-        /* The passive end has no call that could report its own failure. */
-        if (link->failure != RT_PEER_FAILED && link->failure != RT_ABORTED)
-            rt_log(RT_LOG_WARN, "lost the connection to peer %016" PRIx64 " over ucx: %s",
-                   link->peer, link->reason);
-        rt_ucx_wireup_send_close(link);
-        link->role->end(link, rt_fail(link->failure, "%s", link->reason));
-        return true;
-    }
-    link->armed = false;
-    link->quiet = !moved;
-    if (moved)
-        link->spurious_wakeups = 0;
+bool rt_ucx_link_advance(ucx_link *link) {
+    if (link->connection->status != RT_OK)
+        return false;
+    bool moved = rt_ucx_stream_advance(link);
+    moved |= rt_ucx_rdma_advance(link);
+    if (link->has_peer_left && (link->has_ep_failed || link->received >= link->peer.sent))
+        fail_link(link);
+    if (link->is_ready && !link->packet.request && !link->flush && link->posted_count == 0 &&
+        !link->has_peer_left)
+        rt_list_remove(&link->busy_node);
     return moved;
 }
 
-/* UCX refuses to be armed while it waits for room in shared memory, or for the answer to a TCP
- * handshake. If the peer is stopped, that lasts, so after a while a timer polls instead. */
-bool rt_ucx_link_arm(ucx_link *link) {
-    if (link->armed || link->failure != RT_OK)
-        return true;
-    if (link->ep && !link->quiet)
-        return false;
-    bool listens = false; /* the peer's packets wait until there is an endpoint to answer them */
-    if (link->spurious_wakeups > MAX_SPURIOUS_WAKEUPS) {
-        link->spurious_wakeups = MAX_SPURIOUS_WAKEUPS;
-        rt_timer_set(link->transport, &link->poll_timer, rt_deadline(POLL_SECONDS));
-    } else if (link->ep) {
-        ucs_status_t status = rt_ucp.worker_arm(link->worker);
-        if (status == UCS_ERR_BUSY) {
-            link->spurious_wakeups++;
-            return false;
-        }
-        if (status != UCS_OK)
-            rt_ucx_link_lose(link, status);
-        listens = true;
+/* ---- Wiring up ---- */
+
+static rt_status say_hello(ucx_link *link) {
+    rt_status status = rt_ucx_worker_join(link);
+    if (status != RT_OK)
+        return status;
+    const ucx_worker *worker = link->worker;
+    ucp_worker_attr_t attributes = {
+        .field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS | UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS,
+        .address_flags = worker->is_private ? 0 : UCP_WORKER_ADDRESS_FLAG_NET_ONLY};
+    ucs_status_t result = rt_ucp.worker_query(worker->handle, &attributes);
+    if (result != UCS_OK)
+        return rt_fail(RT_SYSTEM_ERROR, "UCX gives no address (%s)", rt_ucx_explain(result));
+    ucx_frame hello = {.type = UCX_HELLO,
+                       .bytes = (uint32_t)attributes.address_length,
+                       .link = link->entry.key,
+                       .tcp_packet_bytes = (uint32_t)worker->context->tcp_packet_bytes,
+                       .pins_freely = pins_freely()};
+    if (hello.bytes > UCX_MAX_BODY_BYTES)
+        status = rt_fail(RT_NOT_SUPPORTED, "UCX's address is too long: set UCX_NET_DEVICES");
+    else if (!send_frame(link, hello, attributes.address))
+        status = rt_socket_lacks_memory(errno)
+                     ? rt_fail_errno(errno, "cannot send UCX's address")
+                     : rt_fail(RT_PEER_FAILED, "it has exited, or closed its transport");
+    rt_ucp.worker_release_address(worker->handle, attributes.address);
+    return status;
+}
+
+/* Only in peer mode can an endpoint be forced shut, and fail without aborting the process. */
+static rt_status on_hello(ucx_link *link, const void *address) {
+    rt_status status = link->worker ? RT_OK : say_hello(link);
+    if (status != RT_OK)
+        return status;
+    ucp_ep_params_t parameters = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                                UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                                UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                                  .address = address,
+                                  .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                                  .err_handler = {on_ep_failed, link}};
+    ucs_status_t result = rt_ucp.ep_create(link->worker->handle, &parameters, &link->ep);
+    if (result != UCS_OK)
+        return rt_fail(RT_PEER_FAILED,
+                       "UCX finds no path to it (%s): compare UCX_TLS and UCX_NET_DEVICES on both "
+                       "sides",
+                       rt_ucx_explain(result));
+    rt_ucx_touch(link);
+    if (link->connection->is_client)
+        rt_ucx_send_empty(link, true);
+    return RT_OK;
+}
+
+void rt_ucx_link_ready(ucx_link *link) {
+    rt_connection *connection = link->connection;
+    ucx_lanes lanes = rt_ucx_lanes_of(link->ep);
+    size_t tcp_bytes = link->worker->context->tcp_packet_bytes;
+    bool has_long_packets =
+        lanes.sends_over_tcp && tcp_bytes > 0 && tcp_bytes == link->peer.tcp_packet_bytes;
+    link->packet_bytes = has_long_packets ? tcp_bytes : PACKET_BYTES;
+    link->is_ready = true;
+    connection->can_read = lanes.has_gets;
+    connection->can_write = lanes.has_puts;
+    connection->pool_bytes = lanes.has_gets ? POOL_BYTES : 0;
+    if (lanes.has_rendezvous && pins_freely() && link->peer.pins_freely)
+        connection->bulk_bytes = BULK_BYTES;
+    rt_log(RT_LOG_DEBUG, "over ucx, writes are %s, reads are %s, and UCX's rendezvous is %s",
+           lanes.has_puts ? "puts" : "relayed", lanes.has_gets ? "gets" : "relayed",
+           connection->bulk_bytes ? "on" : "off");
+    rt_connection_ready(connection);
+}
+
+/* ---- The socket ---- */
+
+/* RT_PEER_FAILED: the peer has left. */
+static rt_status read_up_to(ucx_link *link, size_t wanted) {
+    if (link->frame_bytes >= wanted)
+        return RT_OK;
+    char reason[128];
+    ssize_t got =
+        recv(link->socket.fd, link->frame + link->frame_bytes, wanted - link->frame_bytes, 0);
+    if (got == 0 || (got < 0 && (errno == ECONNRESET || errno == EPIPE)))
+        return rt_fail(RT_PEER_FAILED, "it has exited, or closed its transport");
+    if (got < 0 && !rt_socket_may_retry(errno))
+        return rt_fail(RT_PEER_FAILED,
+                       "its host is down or cut off (%s; MESHCOMMS_LINK_TIMEOUT limits the wait)",
+                       strerror_r(errno, reason, sizeof reason));
+    link->frame_bytes += got > 0 ? (size_t)got : 0;
+    return link->frame_bytes == wanted ? RT_OK : RT_PENDING;
+}
+
+static rt_status receive_frame(ucx_link *link) {
+    ucx_frame frame;
+    rt_status status = read_up_to(link, sizeof frame);
+    if (status != RT_OK)
+        return status;
+    memcpy(&frame, link->frame, sizeof frame);
+    if (frame.bytes > UCX_MAX_BODY_BYTES || frame.received > link->sent ||
+        (frame.type == UCX_HELLO && (link->ep || frame.bytes == 0)))
+        return rt_fail_protocol("a malformed frame on its socket");
+    status = read_up_to(link, sizeof frame + frame.bytes);
+    if (status != RT_OK)
+        return status;
+    const char *body = link->frame + sizeof frame;
+    link->frame_bytes = 0;
+    if (frame.type == UCX_HELLO) {
+        link->peer = frame;
+        return on_hello(link, body);
     }
-    set_muted(link, !listens);
-    link->armed = true;
-    return true;
+    link->peer.sent = frame.sent;
+    rt_connection_delivered(link->connection, frame.received);
+    if (frame.type == UCX_EXITING)
+        return RT_OK;
+    return rt_fail(RT_PEER_FAILED, "it has closed the connection (%.*s)", (int)frame.bytes, body);
 }
 
-/* Forcing an endpoint shut needs nothing from the peer, only that a NIC flush its queues. */
-static void drain(ucx_link *link) {
-    ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                 .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    ucs_status_ptr_t closing = rt_ucp.ep_close_nbx(link->ep, &force);
-    int64_t deadline = rt_deadline(DRAIN_SECONDS);
-    /* Progress only as far as that needs: more may turn a late wire-up request of the peer into a
-     * new endpoint, whose unsent answer makes UCX 1.13 abort. */
-    while (link->unsent + link->unfinished > 0 && rt_now() < deadline)
-        rt_ucp.worker_progress(link->worker);
-    if (UCS_PTR_IS_PTR(closing))
-        rt_ucp.request_free(closing);
+void rt_ucx_link_read_socket(ucx_link *link) {
+    if (link->has_peer_left || link->connection->status != RT_OK)
+        return;
+    rt_status status = receive_frame(link);
+    if (status == RT_PEER_FAILED) {
+        link->has_peer_left = true;
+        rt_watch_remove(link->connection->transport, &link->socket);
+        begin_ending(link);
+    } else if (status != RT_OK && status != RT_PENDING) {
+        rt_connection_fail(link->connection, status);
+    }
 }
 
-void rt_ucx_link_close(ucx_link *link) {
-    if (link->failure == RT_OK)
-        link->failure = RT_ABORTED; /* silences the callbacks */
-    rt_watch_close(link->transport, &link->socket);
-    rt_watch_remove(link->transport, &link->wakeup);
-    link->wakeup.fd = -1;
-    if (link->ep && link->in_peer_mode)
-        drain(link);
-    if (link->role->closing)
-        link->role->closing(link);
+static void on_socket(rt_watch *socket, uint32_t events) {
+    (void)events;
+    ucx_link *link = RT_CONTAINER(socket, ucx_link, socket);
+    /* A peer may answer over UCX and be killed, and the answer still counts. */
+    for (int round = 0; link->is_ready && round < LAST_ROUNDS; round++)
+        if (!rt_ucx_worker_poll(link->worker))
+            break;
+    rt_ucx_link_read_socket(link);
     if (link->worker)
-        rt_ucp.worker_destroy(link->worker);
-    RT_EACH(node, &link->send_descs) {
-        free(RT_CONTAINER(node, send_desc, node));
+        rt_ucx_worker_poll(link->worker);
+}
+
+/* ---- Opening and closing ---- */
+
+rt_status rt_ucx_start(rt_connection *connection, int fd) {
+    ucx_link *link = calloc(1, sizeof *link + sizeof(ucx_frame) + UCX_MAX_BODY_BYTES);
+    if (!link)
+        return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
+    *link = (ucx_link){.connection = connection,
+                       .socket = {fd, on_socket},
+                       .frame = (char *)(link + 1),
+                       .grace.fire = on_grace_ended};
+    rt_list *lists[] = {&link->busy_node, &link->grace.node, &link->posted, &link->receives,
+                        &link->keys};
+    for (size_t i = 0; i < sizeof lists / sizeof(rt_list *); i++)
+        rt_list_init(lists[i]);
+    connection->state = link;
+    rt_net_keep_alive(fd, rt_transport_settings(connection->transport)->link_timeout);
+    rt_status status = connection->is_client ? say_hello(link) : RT_OK;
+    if (status == RT_OK)
+        status = rt_watch_add(connection->transport, &link->socket, EPOLLIN);
+    if (status != RT_OK)
+        link->socket.fd = -1;
+    return status;
+}
+
+static bool has_sent_packet(ucx_link *link, void *unused) {
+    (void)unused;
+    return rt_ucx_reap(&link->packet.request) != UCS_INPROGRESS;
+}
+
+void rt_ucx_halt(rt_connection *connection) {
+    rt_cm_cancel(connection);
+    ucx_link *link = connection->state;
+    if (!link)
+        return;
+    connection->state = NULL;
+    if (link->socket.fd >= 0)
+        send_frame(link,
+                   (ucx_frame){.type = UCX_GOODBYE, .bytes = (uint32_t)strlen(connection->error)},
+                   connection->error);
+    rt_watch_close(connection->transport, &link->socket);
+    link->has_ep_failed = true;
+    if (link->ep) {
+        /* This needs nothing from the peer, and cancels a packet that waits for room. */
+        ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
+        ucs_status_ptr_t closing = rt_ucp.ep_close_nbx(link->ep, &force);
+        link->ep = NULL;
+        if (UCS_PTR_IS_PTR(closing))
+            rt_ucp.request_free(closing);
+        rt_ucx_await(link, has_sent_packet, NULL, rt_deadline(GRACE_SECONDS));
+        rt_ucx_rdma_close(link);
     }
-    rt_list_init(&link->send_descs);
-    if (link->context)
-        rt_ucx_context_release();
-    link->ep = NULL;
-    link->worker = NULL;
-    link->context = NULL;
-    free(link->frame);
-    link->frame = NULL;
-    rt_list_remove(&link->poll_timer.node);
-    rt_list_remove(&link->node);
+    if (link->worker)
+        rt_ucx_worker_leave(link);
+    rt_list_remove(&link->grace.node);
+    free(link->packet.copy.iov_base);
+    free(link->reason);
+    free(link);
+}
+
+static bool has_flushed(ucx_link *link, void *request) {
+    return link->has_ep_failed || rt_ucp.request_check_status(request) != UCS_INPROGRESS;
+}
+
+/* A send that has completed is at the peer already, but our answers to the peer's calls may not
+ * be. */
+void rt_ucx_linger(void *state, bool is_closing) {
+    ucx_listener *listener = state;
+    int64_t deadline = rt_deadline(GRACE_SECONDS);
+    RT_EACH(node, &listener->workers) {
+        RT_EACH_ENTRY(entry, &RT_CONTAINER(node, ucx_worker, node)->links) {
+            ucx_link *link = RT_CONTAINER(entry, ucx_link, entry);
+            if (!link->is_ready || link->has_ep_failed || link->has_peer_left)
+                continue;
+            if (!is_closing)
+                send_frame(link, (ucx_frame){.type = UCX_EXITING}, NULL);
+            ucs_status_ptr_t flush = rt_ucp.ep_flush_nbx(link->ep, &(ucp_request_param_t){0});
+            if (UCS_PTR_IS_PTR(flush)) {
+                rt_ucx_await(link, has_flushed, flush, deadline);
+                rt_ucp.request_free(flush);
+            }
+        }
+    }
 }

@@ -1,164 +1,204 @@
-/* The ucx provider. Reads and writes are UCP's gets and puts where it has real ones; everything
- * else is active messages. An endpoint is the active end of a link, and a passive endpoint is the
- * end that a listener serves. */
+/* The ucx provider. A connection is a link: one two-way UCP endpoint, and the connection manager's
+ * socket, which carries the workers' addresses and then reports the peer's end on any fabric.
+ *
+ *   worker.c  the UCP workers, their polling and waking    link.c  a link's life, and its socket
+ *   stream.c  the stream, as active messages               rdma.c  puts, gets and rendezvous
+ *
+ * What crosses the wire is in host byte order, as UCX's own headers are. */
 #ifndef RT_UCX_H
 #define RT_UCX_H
 
 #include "cm/cm.h"
-#include "keys.h"
-#include "link.h"
 #include "memory.h"
 
-/* Up to this, a message is one packet; a longer one waits for its receive. */
-#define UCX_SHORT_BYTES RT_SHORT_MESSAGE_BYTES
-/* Over TCP, UCX would split a longer packet, and copy it twice more. */
-#define UCX_CHUNK_BYTES 16384
-#define UCX_FETCH_BYTES 262144 /* one relayed read asks for this much, and gets it in chunks */
-#define UCX_BATCHES 64
+enum {
+    UCX_AM_PACKET,
+    UCX_AM_RENDEZVOUS
+};
 
-/* How many of a kind may wait at the listener. */
-static inline uint64_t ucx_window(rt_kind kind) {
-    return kind == RT_KIND_MESSAGE ? 64 : 1024;
-}
-
-static inline rt_request *ucx_first(rt_list *requests) {
-    return rt_list_empty(requests) ? NULL : RT_CONTAINER(requests->next, rt_request, queue);
-}
-
-static inline void ucx_move(rt_request *request, rt_list *requests) {
-    rt_list_remove(&request->queue);
-    rt_list_append(requests, &request->queue);
-}
-
-struct ucx_listener {
+typedef struct ucx_listener {
     rt_transport *transport;
-    rt_cm_listener *cm_listener;
-    rt_list links;     /* of endpoints and passive endpoints alike */
-    rt_list leftovers; /* what has arrived from passive endpoints that have left */
-    unsigned streak;   /* polls and calls by the program's threads, in quick succession */
+    rt_list workers;
+    unsigned streak; /* of the program's calls, each soon after the last */
     int64_t last_use;
     rt_timer park_timer;
-};
+} ucx_listener;
 
-/* ---- The active end ---- */
-
-typedef struct ucx_endpoint ucx_endpoint;
-
-/* Puts and gets that are awaited together, so that one flush serves many writes. */
-typedef struct ucx_batch {
-    ucx_endpoint *owner;
-    unsigned unfinished;
-    size_t weight;
-    bool writes;
-    rt_list requests; /* whose last run is in this batch or before it */
-} ucx_batch;
-
-/* UCX's key to one of the peer's registrations. */
-typedef struct ucx_rkey_entry {
-    ucx_key key;
-    rt_list revoke_node;
-    ucp_rkey_h rkey; /* NULL until the peer has answered */
-    size_t piece;    /* of the transfer that asked for it */
-    rt_region region;
-    bool used;              /* since the last sweep */
-    uint64_t needed_before; /* batches from this one on do not use it */
-} ucx_rkey_entry;
-
-struct ucx_endpoint {
-    ucx_link link;
-    rt_endpoint *handle;
+typedef struct ucx_worker {
+    rt_list node;
     ucx_listener *listener;
-    rt_cm_connector *connector;
-    rt_request *connecting;
+    const ucx_context *context;
+    ucp_worker_h handle;
+    ucp_datatype_t runs_type;
+    bool is_private; /* to one link */
+    uint64_t *peers; /* that it has ever had a link with */
+    size_t peer_count;
 
-    /* rkey_cache.c */
-    ucx_keys rkeys;
-    rt_list revoked;
-    rt_timer sweep;
-    size_t unanswered;
-    rt_status refusal;
-    size_t refused_piece;
-    char refusal_text[RT_ERROR_BYTES];
+    rt_table links;
+    rt_list busy_links; /* which have something to do after UCX's progress */
+    rt_list held_input; /* packets that came while the core could not be called */
+    bool is_holding;
 
-    /* transfers.c */
-    rt_list transfers;
-    bool first_is_checked;
-    ucx_batch batches[UCX_BATCHES];
-    uint64_t oldest_batch, open_batch;
-    size_t weight;
+    rt_watch wakeup;
+    rt_timer poll_timer;
+    bool has_events, is_quiet, is_armed, is_watched;
+    unsigned spurious_wakeups; /* and refusals to be armed, since anything last moved */
+    int64_t idle_since;        /* or 0, until the timer needs it */
+} ucx_worker;
 
-    /* relay.c */
-    bool has_puts, has_gets; /* that UCX does not emulate */
-    rt_list fetches;
+/* What crosses the socket. */
+typedef struct ucx_frame {
+    enum {
+        UCX_HELLO,   /* the worker's address follows */
+        UCX_EXITING, /* only for the counts */
+        UCX_GOODBYE  /* the reason follows */
+    } type;
+    uint32_t bytes;
+    uint64_t link;
+    uint64_t sent, received; /* bytes of the streams */
+    uint32_t tcp_packet_bytes;
+    uint32_t pins_freely; /* it has no locked-memory limit */
+} ucx_frame;
 
-    /* sender.c. A request's `state` is its number among those of its kind. */
-    rt_list outbox[RT_KINDS], unconfirmed[RT_KINDS];
-    rt_list announced, streamed; /* long messages */
-    uint64_t sent[RT_KINDS], landed;
-};
+#define UCX_MAX_BODY_BYTES 16384
 
-/* endpoint.c */
-void rt_ucx_connect(void *listener, rt_request *request, const char *section);
-void rt_ucx_halt(rt_endpoint *handle);
-void rt_ucx_disconnect(rt_endpoint *handle);
+/* A packet's header. The stream's next bytes may begin right after it. */
+typedef struct ucx_header {
+    uint64_t link;     /* the receiver's id for it, so that a closed link's packets are dropped */
+    uint64_t received; /* bytes of the other stream */
+    uint32_t offset;   /* in this one, modulo 2^32 */
+    uint32_t wants_ack;
+} ucx_header;
 
-/* rkey_cache.c */
-void rt_ucx_rkeys_init(ucx_endpoint *self);
-void rt_ucx_rkeys_drop(ucx_endpoint *self);
-bool rt_ucx_rkeys_receive(ucx_endpoint *self, const ucx_packet *packet, const void *data,
-                          size_t bytes);
-bool rt_ucx_rkeys_release_revoked(ucx_endpoint *self);
+#define UCX_INLINE_BYTES 160
 
-/* Whether the peer allows every piece. RT_PENDING: keys are on their way, so ask again. */
-rt_status rt_ucx_rkeys_check(ucx_endpoint *self, const rt_transfer *transfer);
+typedef struct ucx_packet {
+    ucx_header header;
+    uint8_t inline_bytes[UCX_INLINE_BYTES];
+    const struct iovec *runs; /* the rest is `bytes` bytes, `skip` bytes into these */
+    size_t skip, bytes;
+    struct iovec copy;
+    void *request; /* UCX's, while it waits for room */
+} ucx_packet;
 
-/* For one more run in the open batch. NULL if the key has been revoked. */
-ucp_rkey_h rt_ucx_rkeys_use(ucx_endpoint *self, const uint64_t key[2]);
+typedef struct ucx_link {
+    rt_entry entry; /* by its id, once it has a worker */
+    rt_list busy_node;
+    rt_connection *connection;
+    ucx_worker *worker;
+    ucp_ep_h ep;
+    bool is_ready;
 
-/* transfers.c */
-void rt_ucx_transfers_init(ucx_endpoint *self);
-bool rt_ucx_transfers_advance(ucx_endpoint *self);
+    /* link.c */
+    rt_watch socket;
+    char *frame; /* what has come of the next one */
+    size_t frame_bytes;
+    ucx_frame peer; /* its hello, with the latest counts */
+    bool has_peer_left, has_ep_failed;
+    char *reason; /* for either */
+    rt_timer grace;
 
-/* relay.c */
-void rt_ucx_relay_choose(ucx_endpoint *self);
-void rt_ucx_relay_run(ucx_batch *batch, const rt_run *run, bool write);
-void rt_ucx_relay_flush(ucx_batch *batch);
-bool rt_ucx_relay_receive(ucx_endpoint *self, const void *data, size_t bytes);
-void rt_ucx_relay_drop(ucx_endpoint *self);
+    /* stream.c */
+    ucx_packet packet;
+    size_t packet_bytes;
+    uint64_t sent, received;
+    bool owes_ack;
 
-/* sender.c */
-void rt_ucx_sender_init(ucx_endpoint *self);
-bool rt_ucx_sender_confirm(ucx_endpoint *self); /* completes what the ack covers */
-bool rt_ucx_sender_advance(ucx_endpoint *self);
+    /* rdma.c */
+    rt_list posted, receives, keys;
+    size_t posted_count, pinned_bytes;
+    void *flush; /* UCX's request */
+    uint64_t flushes_begun, flushes_ended;
+    bool needs_flush;
+} ucx_link;
 
-/* ---- The passive end ---- */
+/* ---- worker.c ---- */
 
-typedef struct ucx_passive_ep {
-    ucx_link link;
-    ucx_listener *listener;
-    ucx_keys rkeys;
+/* Gives the link a worker, and an id there. A worker ends with its last link. */
+rt_status rt_ucx_worker_join(ucx_link *link);
+void rt_ucx_worker_leave(ucx_link *link);
 
-    /* receiver.c */
-    rt_list arrivals;
-    rt_list receiving; /* long messages, in the order of their bytes */
-    ucx_ack reported;
-} ucx_passive_ep;
+ucx_link *rt_ucx_find_link(ucx_worker *worker, uint64_t id);
 
-/* passive.c */
-rt_status rt_ucx_accept(void *listener, int fd, const rt_net_address *from,
-                        const rt_handshake *hello, uint64_t private_data[2]);
+/* The link has called UCX, or has something to do at the next poll. */
+void rt_ucx_touch(ucx_link *link);
 
-/* Asks every passive endpoint that holds the key to release it, or with `by_force` cuts them
- * off. */
-void rt_ucx_revoke(ucx_listener *listener, const uint64_t key[2], bool by_force);
+/* Drives UCX without calling the core, until `is_done` or the deadline. Returns the former. */
+bool rt_ucx_await(ucx_link *link, bool (*is_done)(ucx_link *, void *), void *argument,
+                  int64_t deadline);
 
-/* receiver.c */
-bool rt_ucx_receiver_receive(ucx_passive_ep *self, const ucx_packet *packet, const void *data,
-                             size_t bytes);
-bool rt_ucx_receiver_report(ucx_passive_ep *self);
-void rt_ucx_receiver_end(ucx_passive_ep *self, rt_status status);
-void rt_ucx_discard_leftovers(ucx_listener *listener);
-void rt_ucx_take(rt_envelope *envelope, rt_request *request);
-void rt_ucx_abandon(rt_request *request);
+/* Returns whether anything moved. */
+bool rt_ucx_worker_poll(ucx_worker *worker);
+
+void rt_ucx_note_use(ucx_listener *listener);
+bool rt_ucx_poll(void *listener);
+bool rt_ucx_arm(void *listener);
+
+/* ---- link.c ---- */
+
+rt_status rt_ucx_start(rt_connection *connection, int fd);
+void rt_ucx_halt(rt_connection *connection);
+void rt_ucx_linger(void *listener, bool is_closing);
+
+/* The first packet has come. */
+void rt_ucx_link_ready(ucx_link *link);
+
+/* UCX can no longer reach the peer. */
+void rt_ucx_link_lose(ucx_link *link, ucs_status_t status);
+
+void rt_ucx_link_read_socket(ucx_link *link);
+
+/* After UCX's progress. Returns whether anything moved. */
+bool rt_ucx_link_advance(ucx_link *link);
+
+/* ---- stream.c ---- */
+
+extern const ucp_generic_dt_ops_t rt_ucx_runs_type;
+
+size_t rt_ucx_send(rt_connection *connection, const struct iovec *runs, size_t count,
+                   unsigned flags);
+void rt_ucx_send_empty(ucx_link *link, bool wants_ack);
+bool rt_ucx_stream_advance(ucx_link *link);
+
+ucs_status_t rt_ucx_on_packet(void *worker, const void *header, size_t header_bytes, void *data,
+                              size_t bytes, const ucp_am_recv_param_t *how);
+bool rt_ucx_release_input(ucx_worker *worker);
+
+/* ---- rdma.c ---- */
+
+typedef struct ucx_work {
+    void *request; /* UCX's, until it has ended */
+    ucs_status_t status;
+    uint64_t flush;     /* that makes a put visible */
+    uint64_t header[2]; /* of a rendezvous: the link, and the message */
+    size_t pinned_bytes;
+    void *copy;
+    bool is_posted;
+} ucx_work;
+
+rt_status rt_ucx_post(rt_connection *connection, rt_work *work);
+void rt_ucx_commit(rt_connection *connection);
+bool rt_ucx_cancel(rt_connection *connection, rt_work *work);
+size_t rt_ucx_pack_key(rt_connection *connection, rt_memory *memory,
+                       uint8_t packed[RT_MAX_PACKED_KEY]);
+void *rt_ucx_unpack_key(rt_connection *connection, const uint8_t *packed, size_t bytes);
+void rt_ucx_free_key(void *key);
+
+ucs_status_t rt_ucx_on_rendezvous(void *worker, const void *header, size_t header_bytes, void *data,
+                                  size_t bytes, const ucp_am_recv_param_t *how);
+bool rt_ucx_rdma_advance(ucx_link *link);
+
+/* Once the endpoint has been closed: waits for the NIC to let go of every buffer. */
+void rt_ucx_rdma_close(ucx_link *link);
+
+/* Frees a request of UCX's that has ended, and gives its status. NULL has ended well. */
+static inline ucs_status_t rt_ucx_reap(void **request) {
+    ucs_status_t status = *request ? rt_ucp.request_check_status(*request) : UCS_OK;
+    if (*request && status != UCS_INPROGRESS) {
+        rt_ucp.request_free(*request);
+        *request = NULL;
+    }
+    return status;
+}
 
 #endif
