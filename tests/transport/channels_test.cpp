@@ -167,6 +167,35 @@ TEST_P(Conformance, AChannelWithoutCreditHoldsUpNoOtherNorMessagesThatNeverWait)
     });
 }
 
+TEST_P(Conformance, ALimitedChannelRunsOnlySoManyMessagesAhead) {
+    constexpr size_t limit = 8, count = 3 * limit;
+    auto sender = [](Side &side) {
+        Worker worker(side);
+        rt_channel *channel = worker.open(0);
+        rt_channel_limit(channel, limit);
+        std::deque<rt_result> sent(count);
+        for (size_t i = 0; i < count; i++)
+            send(channel, i, {}, RT_WAIT_FOR_CREDIT, sent[i]);
+        worker.drive_until([&] { return rt_channel_results(channel) >= limit; });
+        EXPECT_EQ(rt_channel_results(channel), limit);
+        EXPECT_EQ(sent[limit], RT_PENDING);
+        side.meet();
+        worker.drive_until([&] { return rt_channel_results(channel) == count; });
+        side.meet();
+    };
+    run(sender, [](Side &side) {
+        Worker worker(side);
+        rt_channel *channel = worker.open(0);
+        side.meet();
+        for (size_t i = 0; i < count; i++) {
+            const rt_message *message = worker.next(channel);
+            EXPECT_EQ(message->header[0], i);
+            rt_message_release(message);
+        }
+        side.meet();
+    });
+}
+
 TEST_P(Conformance, AMessageWithAnotherTagOrLengthIsShownAndLandsNowhere) {
     auto both = [](Side &side) {
         Worker worker(side);

@@ -86,6 +86,10 @@ typedef struct rt_channel_name {
 rt_status rt_channel_open(rt_endpoint *endpoint, rt_channel_name local, rt_channel_name remote,
                           size_t window, rt_channel **channel);
 
+/* Makes each message cost so much that at most this many, 2 or more, fit in the window. Call it
+ * before the first send. */
+void rt_channel_limit(rt_channel *channel, size_t messages);
+
 /* Ends its pending sends and receives with RT_ABORTED, and frees it and its messages. Completed
  * sends still arrive. The peer's sends fail with RT_PEER_FAILED from now on, and so does a receive
  * of a message that had not wholly left. Other channels are unharmed. NULL is fine. */
@@ -93,6 +97,9 @@ void rt_channel_close(rt_channel *channel);
 
 /* The first error among its results, with the message set. Takes no lock. */
 rt_status rt_channel_status(const rt_channel *channel);
+
+/* How many results it has set, so that a caller knows when to search them. Takes no lock. */
+uint64_t rt_channel_results(const rt_channel *channel);
 
 /* How a message uses credit. With any other value it never waits: it is sent eagerly if that leaves
  * so much credit, and otherwise by rendezvous. */

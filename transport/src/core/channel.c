@@ -14,6 +14,7 @@ struct rt_channel {
     rt_receiver *receiver; /* NULL until the peer has opened it */
     rt_sender sender;
     rt_list unexpected, kept, posted;
+    _Atomic uint64_t results;
     _Atomic rt_status failure;
     char *error;
 };
@@ -73,6 +74,10 @@ rt_status rt_channel_open(rt_endpoint *endpoint, rt_channel_name local, rt_chann
     rt_unlock_quietly(endpoint->transport);
     *channel = status == RT_OK ? found : NULL;
     return status;
+}
+
+void rt_channel_limit(rt_channel *channel, size_t messages) {
+    channel->sender.least_cost = channel->sender.window / messages;
 }
 
 static void destroy(rt_channel *channel) {
@@ -170,6 +175,10 @@ rt_status rt_channel_status(const rt_channel *channel) {
     return rt_fail(status, "%s", channel->error ? channel->error : rt_status_name(status));
 }
 
+uint64_t rt_channel_results(const rt_channel *channel) {
+    return atomic_load_explicit(&channel->results, memory_order_acquire);
+}
+
 static void report(rt_request *request) {
     rt_channel *channel = request->channel;
     if (request->result != RT_OK && channel->failure == RT_OK) {
@@ -178,6 +187,7 @@ static void report(rt_request *request) {
         atomic_store_explicit(&channel->failure, request->result, memory_order_release);
     }
     atomic_store_explicit((rt_result *)request->output, request->result, memory_order_release);
+    atomic_store_explicit(&channel->results, rt_channel_results(channel) + 1, memory_order_release);
     rt_endpoint_wake(channel->endpoint);
 }
 

@@ -114,7 +114,7 @@ typedef struct rt_sender {
     rt_endpoint *endpoint;
     rt_kind kind;
     rt_channel_name name;
-    uint64_t window, spent, credit;
+    uint64_t window, least_cost, spent, credit;
     rt_list queue;
     rt_request *blocker; /* which the next in the queue must not overtake */
     bool is_open, is_reset;

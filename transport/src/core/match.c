@@ -1,6 +1,8 @@
 /* Matching messages and notifications with the receives of rt_recv and rt_wait_notify. */
 #include "core/messages.h"
 
+#include <rt/discard.h>
+
 #include <inttypes.h>
 
 void rt_match_init(rt_matcher *matcher) {
@@ -66,6 +68,20 @@ static void deliver(rt_envelope *envelope, rt_request *receive) {
                                      "the next message has %" PRIu64 " bytes, and the buffer only "
                                      "%zu: receive it again into a larger one",
                                      envelope->arrival.bytes, receive->view.bytes));
+}
+
+void rt_discard(rt_transport *transport, const rt_arrival *message) {
+    rt_lock(transport);
+    RT_EACH(node, &transport->matcher.unexpected[RT_KIND_MESSAGE]) {
+        rt_envelope *envelope = RT_CONTAINER(node, rt_envelope, node);
+        if (envelope->arrival.sender != message->sender)
+            continue;
+        if (envelope->arrival.bytes == message->bytes)
+            rt_envelope_drop(envelope);
+        break;
+    }
+    transport->matcher.changed = true;
+    rt_unlock(transport);
 }
 
 /* A partial message is left for an earlier receive from any source, which has precedence. */

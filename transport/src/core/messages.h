@@ -34,6 +34,10 @@ static inline bool rt_same_key(const uint64_t one[2], const uint64_t other[2]) {
     return one[0] == other[0] && one[1] == other[1];
 }
 
+static inline uint64_t rt_message_cost(uint64_t eager, uint64_t least_cost) {
+    return RT_ENVELOPE_COST + eager > least_cost ? RT_ENVELOPE_COST + eager : least_cost;
+}
+
 static inline uint64_t rt_window_of(rt_kind kind) {
     return kind == RT_KIND_NOTIFICATION ? RT_NOTIFICATION_WINDOW : RT_MESSAGE_WINDOW;
 }
@@ -189,7 +193,7 @@ typedef struct rt_receiver {
     rt_connection *connection; /* NULL once the sender has closed */
     rt_kind kind;
     rt_channel *channel; /* if it is named, and has not been closed here */
-    uint64_t window, spent, credit;
+    uint64_t window, least_cost, spent, credit;
     uint64_t announced, flushed; /* credit that has been queued, and that is sure to leave */
     rt_list unfinished;          /* envelopes */
     bool is_reset;

@@ -31,7 +31,8 @@ static void open_sender(rt_connection *connection, rt_sender *sender) {
                               .channel = number_of(sender),
                               .value = sender->kind,
                               .word = sender->window,
-                              .claim.key = {sender->name.words[0], sender->name.words[1]}},
+                              .claim.key = {sender->name.words[0], sender->name.words[1]},
+                              .claim.address = sender->least_cost},
                   NULL);
 }
 
@@ -313,13 +314,15 @@ static bool begin_message(rt_connection *connection, rt_sender *sender, rt_reque
                    is_read_in_place(send);
     bool is_read = is_long && !is_bulk && connection->can_read;
     uint64_t eager = is_bulk || is_read ? 0 : rt_least(bytes, RT_MAX_PAYLOAD);
-    bool is_free = headroom != RT_WAIT_FOR_CREDIT && (eager < bytes || credit < headroom ||
-                                                      credit - headroom < RT_ENVELOPE_COST + eager);
+    bool is_free = headroom != RT_WAIT_FOR_CREDIT &&
+                   (eager < bytes || credit < headroom ||
+                    credit - headroom < rt_message_cost(eager, sender->least_cost));
     /* A message that must wait has not begun, so its timeout is harmless. */
-    if (!is_free && credit < RT_ENVELOPE_COST + rt_least(eager, sender->window / 2))
+    if (!is_free &&
+        credit < rt_message_cost(rt_least(eager, sender->window / 2), sender->least_cost))
         return false;
     eager = is_free ? 0 : rt_least(eager, credit - RT_ENVELOPE_COST);
-    sender->spent += is_free ? 0 : RT_ENVELOPE_COST + eager;
+    sender->spent += is_free ? 0 : rt_message_cost(eager, sender->least_cost);
 
     rt_list_remove(&send->queue);
     send->begun = true;

@@ -33,7 +33,7 @@ typedef enum rt_frame_type {
     RT_FRAME_END,   /* nor do the receiver's, so nothing follows */
 
     /* `channel` is the number that the channel's sender gave it. */
-    RT_FRAME_OPEN,   /* value: an rt_kind. word: the window. claim.key: the name */
+    RT_FRAME_OPEN,   /* value: an rt_kind. word: the window. claim: the name, the least cost */
     RT_FRAME_CLOSE,  /* its unfinished messages are lost */
     RT_FRAME_CREDIT, /* to the sender. word: how much it may have spent in all */
     RT_FRAME_RESET,  /* to the sender: its receiver has closed, or given up on a message */

@@ -83,9 +83,9 @@ static void on_request(void *context, rt_status status) {
         serve(manager, &manager->request);
         pthread_mutex_unlock(&manager->lock);
     }
-    status = status == RT_TRUNCATED ? rt_discard(manager->transport, &manager->arrival) : RT_OK;
-    if (status == RT_OK)
-        status = await_request(manager);
+    if (status == RT_TRUNCATED)
+        rt_discard(manager->transport, &manager->arrival);
+    status = await_request(manager);
     if (status != RT_OK && status != RT_ABORTED)
         rt_log(RT_LOG_ERROR, "servers can no longer ask for weights: %s", rt_last_error());
 }
