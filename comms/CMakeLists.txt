@@ -88,9 +88,9 @@ add_library(comms_core OBJECT
   src/ops/p2p/fifo.c
   src/ops/p2p/p2p.c
   src/ops/window/window.c
-  src/paths/net/arrivals.c
   src/paths/net/executor.c
-  src/paths/net/conn.c
+  src/paths/net/hazards.c
+  src/paths/net/step.c
   src/paths/net/port.c
   src/paths/net/agreement.c
   src/paths/net/worker.c

@@ -10,7 +10,9 @@ static mc_status expose(mc_window *window, size_t bytes, rt_remote *own) {
     window->paths = calloc(ranks, sizeof *window->paths);
     if (!window->remotes || !window->paths)
         return mc_out_of_memory();
-    rt_status status = bytes ? rt_register(window->buffer, bytes, NULL, &window->memory) : RT_OK;
+    rt_status status =
+        bytes ? rt_register_or_relay(window->buffer, bytes, RT_ACCESS_READ_WRITE, &window->memory)
+              : RT_OK;
     if (bytes && status == RT_OK)
         status = rt_memory_remote(window->memory, 0, bytes, own);
     return mc_from_transport(status);

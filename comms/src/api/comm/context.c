@@ -24,9 +24,9 @@ static void announce_exit(int status, void *unused) {
         return;
     if (current)
         ((mc_process_ctrl *)rt_segment_data(current->process.ctrl))->has_finished = status == 0;
-    for (int provider = 0; current && provider <= RT_PROVIDER_UCX; provider++)
-        if (current->workers[provider])
-            mc_ports_exit(current->workers[provider], status == 0);
+    for (size_t i = 0; current && i <= RT_MAX_PROVIDERS; i++)
+        if (current->workers[i])
+            mc_ports_exit(current->workers[i], status == 0);
     pthread_mutex_unlock(&lock);
 }
 
@@ -76,15 +76,18 @@ void mc_context_release(mc_context *context) {
         return;
     mc_watcher_stop(&context->watcher);
     mc_process_close(&context->process);
-    for (int provider = 0; provider <= RT_PROVIDER_UCX; provider++)
-        if (context->workers[provider])
-            mc_worker_close(context->workers[provider]);
+    for (size_t i = 0; i <= RT_MAX_PROVIDERS; i++)
+        if (context->workers[i])
+            mc_worker_close(context->workers[i]);
     free(context);
 }
 
 mc_status mc_context_worker(mc_context *context, int provider, mc_worker **worker) {
+    mc_worker **kept = context->workers;
+    for (size_t i = 0; rt_provider_at(i); i++)
+        if ((int)rt_provider_at(i) == provider)
+            kept = &context->workers[1 + i];
     pthread_mutex_lock(&lock);
-    mc_worker **kept = &context->workers[provider];
     mc_status status = *kept ? MC_OK : mc_worker_open(provider, kept);
     *worker = *kept;
     pthread_mutex_unlock(&lock);

@@ -10,7 +10,8 @@ typedef struct mc_context {
     mc_process process;
     mc_watcher watcher;
     bool checks_nan;
-    struct mc_worker *workers[RT_PROVIDER_UCX + 1]; /* by forced provider, once needed */
+    /* Once needed: for the best provider, and then for each that is forced. */
+    struct mc_worker *workers[1 + RT_MAX_PROVIDERS];
 } mc_context;
 
 mc_status mc_context_acquire(mc_context **context);

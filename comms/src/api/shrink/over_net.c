@@ -1,4 +1,4 @@
-/* States travel as packets, to ranks on this host too. */
+/* States travel as active messages, to ranks on this host too. */
 #include "api/shrink/transport.h"
 
 static bool open_transport(mc_comm *comm) {

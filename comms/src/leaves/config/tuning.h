@@ -59,6 +59,19 @@ static inline size_t mc_streaming_bytes(long cache_bytes) {
     return share < 12 * MC_MIB ? share : 12 * MC_MIB;
 }
 
+/* ---- Across hosts ---- */
+
+/* Both ends cut a message into pieces alike, whatever the provider. A rendezvous costs about three
+ * control packets, so pieces are long; but one that is reduced should stay in the cache. */
+#define MC_MOVED_PIECE MC_MIB
+#define MC_REDUCED_PIECE (512 * MC_KIB)
+#define MC_LANDING_SLOTS 4 /* of a reduced piece each: 400 Gb/s for 40 microseconds */
+#define MC_QUICK_STEP_BYTES (16 * MC_KIB)
+/* Another round is admitted while the live steps are fewer, and have less to send and receive. */
+#define MC_STEPS_AHEAD 48
+#define MC_BYTES_AHEAD (8 * MC_MIB)
+#define MC_RENDEZVOUS_BYTES (64 * MC_KIB) /* from here up, a send waits rather than be copied */
+
 /* ---- Waiting ---- */
 
 #define MC_SLOT_POLLS 64                        /* on the straight-line path of a blocking call */

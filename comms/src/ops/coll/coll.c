@@ -108,7 +108,9 @@ static bool progress(mc_comm *comm, bool drain) {
 }
 
 static bool cancel(mc_comm *comm) {
-    return !comm->port || mc_port_cancel(comm->port);
+    if (comm->port)
+        mc_port_cancel(comm->port);
+    return true;
 }
 
 static bool is_under_way(const mc_request *request) {

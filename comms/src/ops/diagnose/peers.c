@@ -21,8 +21,8 @@ const mc_journal *mc_journal_since(const mc_comm *comm, int rank, int64_t since)
     if (rank == comm->rank)
         return &comm->port->journal;
     const mc_conn *conn = mc_port_find(comm->port, rank);
-    bool is_fresh = conn && conn->report && conn->reported_at >= since;
-    return is_fresh ? (const mc_journal *)(const void *)conn->report->bytes : NULL;
+    bool is_fresh = conn && conn->report && conn->report->arrived_at >= since;
+    return is_fresh ? &conn->report->journal : NULL;
 }
 
 void mc_query(mc_comm *comm, const mc_ranks *ranks, int64_t interval) {
@@ -65,10 +65,8 @@ bool mc_query_all_is_over(mc_comm *comm) {
 static const char *reason_for(mc_comm *comm, const mc_ranks *gone) {
     for (int rank = 0; comm->port && rank < comm->size; rank++) {
         mc_conn *conn = mc_ranks_has(gone, rank) ? mc_port_find(comm->port, rank) : NULL;
-        const char *reason =
-            conn && !mc_is_local(comm, rank) ? mc_net_peer_failure(conn->net_peer) : NULL;
-        if (reason)
-            return reason;
+        if (conn && !mc_is_local(comm, rank) && mc_conn_failure(conn) != RT_OK)
+            return rt_last_error();
     }
     return NULL;
 }

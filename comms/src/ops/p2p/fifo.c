@@ -3,7 +3,7 @@
 #include "leaves/config/tuning.h"
 #include "paths/shm/copy.h"
 
-void mc_fifo_open_links(mc_fifo *fifo, mc_shm *shm, int member) {
+void mc_fifo_open(mc_fifo *fifo, mc_shm *shm, int member) {
     *fifo = (mc_fifo){.shm = shm,
                       .ring_bytes = shm->layout.link_ring_bytes,
                       .member = member,
@@ -14,44 +14,6 @@ void mc_fifo_open_links(mc_fifo *fifo, mc_shm *shm, int member) {
     for (; shm->layout.bounce_bytes && fifo->bounce_count < MC_BOUNCE_BUFFERS; fifo->bounce_count++)
         fifo->bounces[fifo->bounce_count] = (uint8_t)(first + fifo->bounce_count);
 }
-
-void mc_fifo_open_conn(mc_fifo *fifo, mc_shm *shm, mc_conn *conn) {
-    *fifo = (mc_fifo){.shm = shm, .ring_bytes = 4 * MC_PACKET_INLINE, .conn = conn};
-}
-
-/* ---- On a connection, a cell is part of a packet's header. ---- */
-
-static mc_cell *reserve_packet(mc_fifo *fifo, const void *data, size_t length) {
-    fifo->packet = mc_conn_prepare(fifo->conn, MC_PACKET_CELL, data, length);
-    return fifo->packet ? &fifo->outgoing : NULL;
-}
-
-static void commit_packet(mc_fifo *fifo, const mc_cell *cell) {
-    mc_header *header = &fifo->packet->header;
-    header->cell.kind = cell->kind;
-    header->cell.type = cell->type;
-    header->cell.tag = cell->tag;
-    header->cell.id = cell->id;
-    header->cell.count = cell->count;
-    mc_conn_send(fifo->conn, fifo->packet);
-}
-
-static const mc_cell *next_packet(mc_fifo *fifo) {
-    const mc_packet *packet = mc_conn_next(fifo->conn, MC_PACKET_CELL);
-    if (!packet)
-        return NULL;
-    mc_cell *cell = &fifo->incoming;
-    cell->kind = (uint8_t)packet->header.cell.kind;
-    cell->type = (uint8_t)packet->header.cell.type;
-    cell->protocol = MC_PROTO_STAGED;
-    cell->tag = packet->header.cell.tag;
-    cell->length = packet->header.length;
-    cell->id = packet->header.cell.id;
-    cell->count = packet->header.cell.count;
-    return cell;
-}
-
-/* ---- In shared memory ---- */
 
 static mc_cell *cell_at(const mc_fifo *fifo, mc_link *link, uint64_t number) {
     return &link->cells[number & (fifo->shm->layout.link_cells - 1)];
@@ -77,8 +39,6 @@ static bool has_room(const mc_fifo *fifo, size_t space) {
 }
 
 mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length) {
-    if (fifo->conn)
-        return reserve_packet(fifo, data, length);
     /* A bounce buffer is in this rank's cache from reading it, while the ring's lines must be
      * fetched back from the peer's cache. If data flows only one way, the receiver ends up with all
      * bounce buffers, and the ring is used. */
@@ -111,17 +71,11 @@ mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length) {
 }
 
 void mc_fifo_commit(mc_fifo *fifo, mc_cell *cell) {
-    if (fifo->conn) {
-        commit_packet(fifo, cell);
-        return;
-    }
     /* Release: a reader that sees this turn must also see the cell and its data. */
     atomic_store_explicit(&cell->turn, (uint32_t)++fifo->cells_put, memory_order_release);
 }
 
 const mc_cell *mc_fifo_next(mc_fifo *fifo) {
-    if (fifo->conn)
-        return next_packet(fifo);
     const mc_cell *cell = cell_at(fifo, fifo->in, fifo->cells_taken);
     /* Fetching the cell and the start of its data together overlaps the two cache misses. */
     __builtin_prefetch(ring_of(fifo, fifo->in) + (fifo->bytes_taken & (fifo->ring_bytes - 1)));
@@ -131,9 +85,8 @@ const mc_cell *mc_fifo_next(mc_fifo *fifo) {
 
 void mc_fifo_read(const mc_fifo *fifo, const mc_cell *cell, void *to, bool streaming) {
     size_t length = cell->length, ring_bytes = fifo->ring_bytes;
-    if (fifo->conn || !ring_space(length)) {
-        mc_copy(to, fifo->conn ? mc_conn_next(fifo->conn, MC_PACKET_CELL)->data : cell->bytes,
-                length);
+    if (!ring_space(length)) {
+        mc_copy(to, cell->bytes, length);
         return;
     }
     if (cell->bounce) {
@@ -148,10 +101,6 @@ void mc_fifo_read(const mc_fifo *fifo, const mc_cell *cell, void *to, bool strea
 }
 
 void mc_fifo_release(mc_fifo *fifo, const mc_cell *cell) {
-    if (fifo->conn) {
-        mc_conn_consume(fifo->conn, mc_conn_next(fifo->conn, MC_PACKET_CELL));
-        return;
-    }
     if (cell->bounce)
         fifo->bounces[fifo->bounce_count++] = cell->bounce;
     else
@@ -162,14 +111,9 @@ void mc_fifo_release(mc_fifo *fifo, const mc_cell *cell) {
 }
 
 void mc_fifo_return_credit(mc_fifo *fifo, uint64_t total) {
-    if (fifo->conn)
-        mc_conn_return_eager(fifo->conn, total, fifo->ring_bytes);
-    else
-        atomic_store_explicit(&fifo->in->credit_returned, total, memory_order_relaxed);
+    atomic_store_explicit(&fifo->in->credit_returned, total, memory_order_relaxed);
 }
 
 uint64_t mc_fifo_credit(const mc_fifo *fifo) {
-    if (fifo->conn)
-        return atomic_load_explicit(&fifo->conn->peer_eager_credit, memory_order_relaxed);
     return atomic_load_explicit(&fifo->out->credit_returned, memory_order_relaxed);
 }

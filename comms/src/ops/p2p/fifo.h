@@ -1,15 +1,13 @@
-/* Ordered queues of cells, with their data, to and from one peer: two links in shared memory, or a
- * connection to another host. */
+/* Ordered queues of cells, with their data, to and from one peer on this host: two links in
+ * shared memory. */
 #ifndef MC_OPS_P2P_FIFO_H
 #define MC_OPS_P2P_FIFO_H
 
-#include "paths/net/port.h"
 #include "paths/shm/shm.h"
 
 typedef struct mc_fifo {
     mc_shm *shm;
-    size_t ring_bytes; /* a connection has no ring, but behaves as if it had one */
-
+    size_t ring_bytes;
     int member;
     mc_link *out, *in;
     uint64_t cells_put, bytes_put;
@@ -17,14 +15,9 @@ typedef struct mc_fifo {
     uint64_t cells_taken, bytes_taken;
     uint8_t bounces[2 * MC_BOUNCE_BUFFERS]; /* those held here, latest read last */
     unsigned bounce_count;
-
-    mc_conn *conn;
-    mc_packet *packet; /* between reserve and commit */
-    mc_cell outgoing, incoming;
 } mc_fifo;
 
-void mc_fifo_open_links(mc_fifo *fifo, mc_shm *shm, int member);
-void mc_fifo_open_conn(mc_fifo *fifo, mc_shm *shm, mc_conn *conn);
+void mc_fifo_open(mc_fifo *fifo, mc_shm *shm, int member);
 
 /* The most data that one cell carries. */
 static inline size_t mc_fifo_capacity(const mc_fifo *fifo) {
@@ -40,20 +33,13 @@ const mc_cell *mc_fifo_next(mc_fifo *fifo);
 void mc_fifo_read(const mc_fifo *fifo, const mc_cell *cell, void *to, bool streaming);
 void mc_fifo_release(mc_fifo *fifo, const mc_cell *cell);
 
-/* The running total of credit for eager messages: this rank's as a receiver, and the peer's, which
- * may lag by up to `ring_bytes`. */
+/* The running total of credit for eager messages: this rank's as a receiver, and the peer's. */
 void mc_fifo_return_credit(mc_fifo *fifo, uint64_t total);
 uint64_t mc_fifo_credit(const mc_fifo *fifo);
 
-/* Whether what was committed would reach the peer even if this process ended now. */
-static inline bool mc_fifo_is_flushed(const mc_fifo *fifo) {
-    return !fifo->conn || !fifo->conn->unsent;
-}
-
 /* After cells were committed or released. */
 static inline void mc_fifo_wake(const mc_fifo *fifo) {
-    if (!fifo->conn)
-        mc_wake(fifo->shm->comm, fifo->member);
+    mc_wake(fifo->shm->comm, fifo->member);
 }
 
 #endif

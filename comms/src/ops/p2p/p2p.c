@@ -1,6 +1,7 @@
 #include "ops/p2p/p2p.h"
 
 #include "leaves/config/tuning.h"
+#include "leaves/memory/registration.h"
 #include "leaves/types/types.h"
 #include "paths/shm/copy.h"
 
@@ -14,10 +15,21 @@ typedef struct envelope {
     size_t bytes;
     bool eager;
     mc_protocol protocol;
-    uint64_t id, where;
+    union {
+        struct {
+            uint64_t id, where;
+        };
+        const rt_message *remote; /* from another host: the transport keeps it, with its data */
+    };
 } envelope;
 
-/* An unexpected eager message's data follows its envelope. */
+/* It goes with a message to another host. */
+typedef struct message_header {
+    int32_t tag;
+    uint32_t type;
+} message_header;
+
+/* The data of an unexpected eager message from this host follows its envelope. */
 static char *kept_data(envelope *unexpected) {
     return (char *)(unexpected + 1);
 }
@@ -49,10 +61,18 @@ static void empty_lists(mc_p2p_endpoint *ep) {
     rt_list_init(&ep->awaiting_reply);
     rt_list_init(&ep->sending);
     rt_list_init(&ep->receiving);
-    rt_list_init(&ep->flushing);
+    rt_list_init(&ep->in_flight);
+}
+
+static void free_unexpected(mc_p2p *p2p) {
+    RT_EACH(at, &p2p->unexpected) {
+        free(RT_CONTAINER(at, envelope, node));
+    }
+    rt_list_init(&p2p->unexpected);
 }
 
 void mc_p2p_abandon(mc_p2p *p2p) {
+    free_unexpected(p2p);
     rt_list_init(&p2p->posted);
     rt_list_init(&p2p->reading);
     for (int i = 0; i < p2p->used_count; i++)
@@ -61,9 +81,7 @@ void mc_p2p_abandon(mc_p2p *p2p) {
 }
 
 void mc_p2p_close(mc_p2p *p2p) {
-    RT_EACH(at, &p2p->unexpected) {
-        free(RT_CONTAINER(at, envelope, node));
-    }
+    free_unexpected(p2p);
     for (int i = 0; i < p2p->used_count; i++)
         free(p2p->endpoints[p2p->used[i]]);
     free(p2p->endpoints);
@@ -86,11 +104,9 @@ static mc_p2p_endpoint *open_endpoint(mc_p2p *p2p, int peer) {
         mc_break_out_of_memory(p2p->comm);
         return NULL;
     }
-    *ep = (mc_p2p_endpoint){.introduced = !is_local};
+    *ep = (mc_p2p_endpoint){.conn = conn};
     if (is_local)
-        mc_fifo_open_links(&ep->fifo, p2p->shm, topology->local_of[peer]);
-    else
-        mc_fifo_open_conn(&ep->fifo, p2p->shm, conn);
+        mc_fifo_open(&ep->fifo, p2p->shm, topology->local_of[peer]);
     empty_lists(ep);
     p2p->used[p2p->used_count++] = peer;
     return p2p->endpoints[peer] = ep;
@@ -130,20 +146,12 @@ void mc_p2p_release_wakes(mc_p2p *p2p) {
     p2p->holds_wakes = false;
 }
 
-/* Call it once the part's last cell has been committed. */
-static void finish_when_flushed(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *part) {
-    if (mc_fifo_is_flushed(&ep->fifo))
-        finish(p2p, part, NULL);
-    else
-        move_part(part, &ep->flushing);
-}
-
 /* ---- Putting cells ---- */
 
 static bool has_credit(mc_p2p_endpoint *ep, size_t bytes) {
     /* Some of the ring and of the credit is reserved for the short messages that comms.h promises
      * to buffer. */
-    size_t limit = ep->fifo.ring_bytes * (ep->fifo.conn ? 2 : 1);
+    size_t limit = ep->fifo.ring_bytes;
     if (bytes <= MC_BUFFERED_BYTES)
         limit += MC_BUFFERED_MESSAGES * credit_cost(MC_BUFFERED_BYTES);
     else
@@ -154,11 +162,9 @@ static bool has_credit(mc_p2p_endpoint *ep, size_t bytes) {
     return wanted - ep->credit_seen <= limit;
 }
 
-static void choose_protocol(const mc_p2p *p2p, const mc_p2p_endpoint *ep, mc_part *send) {
+static void choose_protocol(const mc_p2p *p2p, mc_part *send) {
     const mc_shm *shm = p2p->shm;
     send->protocol = MC_PROTO_STAGED;
-    if (ep->fifo.conn)
-        return;
     send->where = (uintptr_t)send->message.buffer;
     if (send->message.peer == p2p->comm->rank ||
         rt_arena_find(send->message.buffer, send->bytes, &send->where))
@@ -180,10 +186,10 @@ static bool put_send(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
     if (eager) {
         ep->credit_spent += credit_cost(send->bytes);
         mc_fifo_commit(&ep->fifo, cell);
-        finish_when_flushed(p2p, ep, send);
+        finish(p2p, send, NULL);
         return true;
     }
-    choose_protocol(p2p, ep, send);
+    choose_protocol(p2p, send);
     cell->protocol = (uint8_t)send->protocol;
     cell->id = send->id = p2p->next_id++;
     cell->count = send->bytes;
@@ -201,7 +207,7 @@ static bool put_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *receive) {
     cell->id = receive->id;
     mc_fifo_commit(&ep->fifo, cell);
     if (receive->cell == MC_CELL_FIN)
-        finish_when_flushed(p2p, ep, receive);
+        finish(p2p, receive, NULL);
     else
         move_part(receive, &ep->receiving);
     return true;
@@ -216,7 +222,7 @@ static bool put_data(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
     mc_fifo_commit(&ep->fifo, cell);
     send->moved += length;
     if (send->moved == send->bytes)
-        finish_when_flushed(p2p, ep, send);
+        finish(p2p, send, NULL);
     return true;
 }
 
@@ -225,10 +231,82 @@ static bool put_waiting(mc_p2p *p2p, mc_p2p_endpoint *ep) {
     for (mc_part *part; (part = first_part(&ep->outgoing)); moved = true)
         if (!(part->message.direction == MC_SEND ? put_send : put_reply)(p2p, ep, part))
             break;
-    for (mc_part *part; (part = first_part(&ep->flushing)) && mc_fifo_is_flushed(&ep->fifo);
-         moved = true)
-        finish(p2p, part, NULL);
     return moved;
+}
+
+/* ---- To and from other hosts ---- */
+
+static rt_view view_of(const mc_p2p_endpoint *ep, const mc_part *part) {
+    if (mc_moves_by_rdma(ep->conn->endpoint, part->bytes))
+        return mc_view_of(part->message.buffer, part->bytes);
+    return (rt_view){part->message.buffer, part->bytes, NULL};
+}
+
+/* A part whose transfer has failed stays pending, until its peer is found gone. */
+static void take_result(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *part) {
+    rt_status result = atomic_load_explicit(&part->result, memory_order_acquire);
+    if (result == RT_PENDING)
+        return;
+    ep->results_taken++;
+    rt_list_remove(&part->node);
+    if (result == RT_OK)
+        finish(p2p, part, NULL);
+}
+
+static bool take_results(mc_p2p *p2p, mc_p2p_endpoint *ep) {
+    uint64_t before = ep->results_taken;
+    uint64_t results = rt_channel_results(ep->conn->channels[MC_MESSAGES]);
+    RT_EACH(at, &ep->in_flight) {
+        if (ep->results_taken >= results)
+            break;
+        take_result(p2p, ep, RT_CONTAINER(at, mc_part, node));
+    }
+    return ep->results_taken != before;
+}
+
+/* `status` is that of the call which gave the part to the transport. */
+static void follow(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *part, rt_status status) {
+    rt_list_remove(&part->node);
+    if (!mc_port_accepts(p2p->comm->port, status))
+        return;
+    rt_list_append(&ep->in_flight, &part->node);
+    take_result(p2p, ep, part);
+}
+
+/* No message waits for credit, since it would hold up those behind it. Half of the window is
+ * reserved for the short ones that comms.h promises to buffer: a quarter may be unannounced. */
+static uint64_t headroom_for(const mc_port *port, size_t bytes) {
+    if (bytes >= MC_RENDEZVOUS_BYTES)
+        return RT_RENDEZVOUS;
+    return bytes > MC_BUFFERED_BYTES ? port->windows[MC_MESSAGES] / 2 : 1;
+}
+
+static bool send_waiting(mc_p2p *p2p, mc_p2p_endpoint *ep) {
+    mc_conn *conn = ep->conn;
+    bool moved = false;
+    for (mc_part *send; (send = first_part(&ep->outgoing)); moved = true) {
+        if (conn->has_left || !conn->channels[MC_MESSAGES] || mc_conn_defers(conn, send->bytes))
+            break;
+        message_header header = {send->message.tag, send->message.type};
+        follow(p2p, ep, send,
+               rt_channel_send(conn->channels[MC_MESSAGES], &header, sizeof header,
+                               view_of(ep, send), headroom_for(conn->port, send->bytes),
+                               &send->result));
+    }
+    return moved;
+}
+
+static void receive_remote(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *receive,
+                           const rt_message *message) {
+    if (!message->data) {
+        follow(p2p, ep, receive,
+               rt_message_receive(message, view_of(ep, receive), &receive->result));
+        return;
+    }
+    mc_copy(receive->message.buffer, message->data, message->bytes);
+    rt_count_copy(message->bytes);
+    rt_message_release(message);
+    finish(p2p, receive, NULL);
 }
 
 /* ---- Matching ---- */
@@ -276,11 +354,16 @@ static void return_credit(mc_p2p *p2p, const envelope *message) {
     mc_fifo_return_credit(&ep->fifo, ep->credit_returned);
 }
 
-/* The caller has copied an eager message's data. */
+/* The caller has copied the data of an eager message from this host. */
 static void accept_message(mc_p2p *p2p, mc_part *receive, const envelope *message) {
     receive->matched = true;
     receive->message.peer = message->source;
     receive->bytes = message->bytes;
+    mc_p2p_endpoint *ep = p2p->endpoints[message->source];
+    if (ep->conn) {
+        receive_remote(p2p, ep, receive, message->remote);
+        return;
+    }
     if (message->eager) {
         return_credit(p2p, message);
         finish(p2p, receive, NULL);
@@ -327,8 +410,12 @@ void mc_p2p_start(mc_p2p *p2p, mc_part *part) {
     }
     if (!ep)
         return;
-    introduce_self(p2p->shm, ep);
     rt_list_append(&ep->outgoing, &part->node);
+    if (ep->conn) {
+        send_waiting(p2p, ep);
+        return;
+    }
+    introduce_self(p2p->shm, ep);
     if (put_waiting(p2p, ep))
         wake_peer(p2p, ep);
 }
@@ -342,15 +429,66 @@ void mc_p2p_cancel(mc_p2p *p2p, mc_part *part) {
 void mc_p2p_drop(mc_p2p *p2p, int tag) {
     RT_EACH(at, &p2p->unexpected) {
         envelope *unexpected = RT_CONTAINER(at, envelope, node);
-        if (unexpected->tag != tag || !unexpected->eager)
+        bool is_remote = p2p->endpoints[unexpected->source]->conn;
+        if (unexpected->tag != tag ||
+            !(is_remote ? unexpected->remote->data != NULL : unexpected->eager))
             continue;
-        return_credit(p2p, unexpected);
+        if (is_remote)
+            rt_message_release(unexpected->remote);
+        else
+            return_credit(p2p, unexpected);
         rt_list_remove(at);
         free(unexpected);
     }
 }
 
-/* ---- Taking cells ---- */
+/* ---- Arrivals ---- */
+
+static mc_part *find_receive(mc_p2p *p2p, const envelope *message) {
+    RT_EACH(at, &p2p->posted) {
+        mc_part *receive = RT_CONTAINER(at, mc_part, node);
+        if (matches(receive, message) && fits(p2p, receive, message))
+            return receive;
+    }
+    return NULL;
+}
+
+/* With room for `bytes` of data. NULL once it has broken the communicator. */
+static envelope *add_unexpected(mc_p2p *p2p, const envelope *message, size_t bytes) {
+    envelope *unexpected = malloc(sizeof *unexpected + bytes);
+    if (!unexpected) {
+        mc_break_out_of_memory(p2p->comm);
+        return NULL;
+    }
+    *unexpected = *message;
+    rt_list_append(&p2p->unexpected, &unexpected->node);
+    return unexpected;
+}
+
+static bool take_remote(mc_p2p *p2p, mc_p2p_endpoint *ep, bool drain) {
+    bool moved = false;
+    for (size_t left = p2p->shm->layout.link_cells; left && (drain || p2p->pending); left--) {
+        const rt_message *remote = mc_conn_peek(ep->conn, MC_MESSAGES);
+        if (!remote || mc_conn_defers(ep->conn, remote->bytes))
+            break;
+        message_header header;
+        memcpy(&header, remote->header, sizeof header);
+        envelope message = {.source = ep->conn->peer,
+                            .tag = header.tag,
+                            .type = (mc_type)header.type,
+                            .bytes = remote->bytes,
+                            .remote = remote};
+        mc_part *receive = find_receive(p2p, &message);
+        if (receive)
+            accept_message(p2p, receive, &message);
+        else if (add_unexpected(p2p, &message, 0))
+            rt_message_keep(remote);
+        else
+            break;
+        moved = true;
+    }
+    return moved;
+}
 
 static void take_message(mc_p2p *p2p, int source, const mc_cell *cell) {
     const mc_fifo *fifo = &p2p->endpoints[source]->fifo;
@@ -362,22 +500,14 @@ static void take_message(mc_p2p *p2p, int source, const mc_cell *cell) {
         message.id = cell->id;
         message.where = cell->where;
     }
-    RT_EACH(at, &p2p->posted) {
-        mc_part *receive = RT_CONTAINER(at, mc_part, node);
-        if (matches(receive, &message) && fits(p2p, receive, &message)) {
-            mc_fifo_read(fifo, cell, receive->message.buffer, false);
-            accept_message(p2p, receive, &message);
-            return;
-        }
+    mc_part *receive = find_receive(p2p, &message);
+    envelope *unexpected = receive ? NULL : add_unexpected(p2p, &message, cell->length);
+    if (receive) {
+        mc_fifo_read(fifo, cell, receive->message.buffer, false);
+        accept_message(p2p, receive, &message);
+    } else if (unexpected) {
+        mc_fifo_read(fifo, cell, kept_data(unexpected), false);
     }
-    envelope *unexpected = malloc(sizeof *unexpected + cell->length);
-    if (!unexpected) {
-        mc_break_out_of_memory(p2p->comm);
-        return;
-    }
-    *unexpected = message;
-    mc_fifo_read(fifo, cell, kept_data(unexpected), false);
-    rt_list_append(&p2p->unexpected, &unexpected->node);
 }
 
 static void take_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, const mc_cell *cell) {
@@ -467,6 +597,12 @@ bool mc_p2p_progress(mc_p2p *p2p, bool drain) {
         int index = p2p->turn + i;
         int peer = p2p->used[index < p2p->used_count ? index : index - p2p->used_count];
         mc_p2p_endpoint *ep = p2p->endpoints[peer];
+        if (ep->conn) {
+            moved |= send_waiting(p2p, ep);
+            moved |= take_remote(p2p, ep, drain);
+            moved |= take_results(p2p, ep);
+            continue;
+        }
         bool active = take_cells(p2p, peer, drain);
         active |= put_waiting(p2p, ep);
         mc_part *stream = first_part(&ep->sending);
@@ -489,7 +625,10 @@ void mc_p2p_awaited(const mc_p2p *p2p, const mc_part *part, mc_ranks *awaited) {
 
 bool mc_p2p_has_unread(mc_p2p *p2p, int rank) {
     find_new_senders(p2p);
-    return p2p->endpoints && p2p->endpoints[rank] && mc_fifo_next(&p2p->endpoints[rank]->fifo);
+    mc_p2p_endpoint *ep = p2p->endpoints ? p2p->endpoints[rank] : NULL;
+    if (ep && ep->conn)
+        return mc_conn_peek(ep->conn, MC_MESSAGES) != NULL;
+    return ep && mc_fifo_next(&ep->fifo);
 }
 
 mc_strbuf mc_part_str(const mc_p2p *p2p, const mc_part *part) {

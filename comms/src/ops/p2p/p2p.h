@@ -4,11 +4,12 @@
  * credit when a receive takes it. Any other goes by rendezvous: the sender posts a request (RTS),
  * and the matching receive either reads the data where it lies (FIN) or asks for a stream (CTS). A
  * receiver can always empty a link into its unexpected queue, so one message never holds up
- * another, or a reply. */
+ * another, or a reply. Between hosts, a channel of the transport does all but the matching. */
 #ifndef MC_OPS_P2P_P2P_H
 #define MC_OPS_P2P_P2P_H
 
 #include "ops/p2p/fifo.h"
+#include "paths/net/port.h"
 
 #include <meshcomms/extend.h>
 
@@ -37,17 +38,20 @@ typedef struct mc_part {
     mc_protocol protocol;
     uint64_t id, where;
     size_t moved;
+    rt_result result; /* of the transport's send or receive */
 } mc_part;
 
 typedef struct mc_p2p_endpoint {
+    mc_conn *conn; /* NULL for a peer on this host, which has a fifo instead */
     mc_fifo fifo;
     bool introduced;                    /* the peer polls the link from this rank */
     uint64_t credit_spent, credit_seen; /* as a sender */
     uint64_t credit_returned;           /* as a receiver */
-    rt_list outgoing;                   /* parts that wait for room on the link */
+    rt_list outgoing;                   /* parts that wait for room, or for the connection */
     rt_list awaiting_reply;             /* sends that wait for a reply */
     rt_list sending, receiving;         /* streams, in order */
-    rt_list flushing;                   /* parts that are done once the fifo has flushed */
+    rt_list in_flight;                  /* parts that the transport has */
+    uint64_t results_taken;
 } mc_p2p_endpoint;
 
 /* `error`, if not NULL, is the part's own, and leaves the communicator intact. */
@@ -95,13 +99,13 @@ void mc_p2p_cancel(mc_p2p *p2p, mc_part *part);
 /* Drops the messages with this tag that have arrived. */
 void mc_p2p_drop(mc_p2p *p2p, int tag);
 
-/* Forgets every part, once the communicator is broken. */
+/* Forgets every part and message, once the communicator is broken. */
 void mc_p2p_abandon(mc_p2p *p2p);
 
 /* Adds the ranks that the part is waiting for. */
 void mc_p2p_awaited(const mc_p2p *p2p, const mc_part *part, mc_ranks *awaited);
 
-/* Whether cells from the rank are still waiting to be read. */
+/* Whether messages from the rank are still waiting to be read. */
 bool mc_p2p_has_unread(mc_p2p *p2p, int rank);
 
 /* `recv from rank 1 with tag 5 on "dp"` */

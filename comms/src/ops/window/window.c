@@ -1,10 +1,9 @@
 #include "ops/window/window.h"
 
 #include "core/submit.h"
+#include "leaves/memory/registration.h"
 #include "leaves/types/types.h"
 #include "ops/diagnose/diagnose.h"
-
-#include <rt/drive.h>
 
 #include <math.h>
 #include <stdlib.h>
@@ -85,25 +84,23 @@ static rt_status conclude(mc_window_call *call) {
     return status;
 }
 
+static void wake(void *comm) {
+    mc_wake_self(comm);
+}
+
 /* RT_PENDING while it connects. */
-static rt_status reach_peer(mc_window *window, int peer, rt_endpoint **endpoint) {
+static rt_status reach_peer(mc_window *window, int peer) {
     mc_comm *comm = window->comm;
-    mc_window_path *path = &window->paths[peer];
+    rt_endpoint **endpoint = &window->paths[peer].endpoint;
     rt_status status = RT_OK;
-    if (!path->connecting.request && !path->endpoint) {
-        const mc_port *port = comm->port;
-        rt_call call = begin(&path->connecting, comm);
-        status = mc_is_local(comm, peer)
-                     ? rt_connect(comm->process->transport,
-                                  comm->peers[comm->topology.local_of[peer]]->contact.address,
-                                  &call, &path->endpoint)
-                     : rt_connect(port->worker->transport, mc_port_address(port, peer), &call,
-                                  &path->endpoint);
-    }
-    if (path->connecting.request)
-        status = conclude(&path->connecting);
-    *endpoint = status == RT_OK ? path->endpoint : NULL;
-    return status;
+    if (!*endpoint && mc_is_local(comm, peer))
+        status = rt_endpoint_open(comm->process->transport,
+                                  comm->peers[comm->topology.local_of[peer]]->contact.address, wake,
+                                  comm, endpoint);
+    else if (!*endpoint)
+        status = rt_endpoint_open(comm->port->worker->transport, mc_port_address(comm->port, peer),
+                                  wake, comm, endpoint);
+    return status == RT_OK ? rt_endpoint_status(*endpoint) : status;
 }
 
 /* `put to rank 1 on "dp"` */
@@ -122,14 +119,16 @@ static rt_status advance_copy(mc_transfer *transfer) {
         return conclude(&transfer->call);
     if (!transfer->bytes)
         return RT_OK;
-    rt_endpoint *endpoint;
-    rt_status status = reach_peer(window, transfer->peer, &endpoint);
+    rt_status status = reach_peer(window, transfer->peer);
     if (status != RT_OK)
         return status;
+    rt_endpoint *endpoint = window->paths[transfer->peer].endpoint;
     rt_remote remote = window->remotes[transfer->peer];
     remote.address += transfer->offset;
     remote.bytes = transfer->bytes;
     rt_view local = {transfer->buffer, transfer->bytes, NULL};
+    if (mc_moves_by_rdma(endpoint, local.bytes))
+        local = mc_view_of(local.data, local.bytes);
     rt_call call = begin(&transfer->call, window->comm);
     status =
         (transfer->kind == MC_TRANSFER_PUT ? rt_write : rt_read)(endpoint, local, remote, &call);
@@ -137,7 +136,7 @@ static rt_status advance_copy(mc_transfer *transfer) {
 }
 
 /* A key is refused only after its owner has freed the window, probably because of a fault. That
- * fault's error travels on another connection, so the peer is blamed only after a delay. */
+ * fault's error may still be on its way, so the peer is blamed only after a delay. */
 static void note_failure(mc_transfer *transfer, rt_status status) {
     mc_comm *comm = transfer->window->comm;
     if (status == RT_PEER_FAILED || status == RT_ACCESS_DENIED)
@@ -251,17 +250,9 @@ bool mc_window_has_transfers(const mc_window *window) {
     return false;
 }
 
-static void disconnect(mc_window_path *path) {
-    if (path->connecting.request)
-        rt_connect_abandon(path->connecting.request);
-    while (path->connecting.request && conclude(&path->connecting) == RT_PENDING)
-        sched_yield();
-    rt_disconnect(path->endpoint);
-}
-
 mc_status mc_window_close(mc_window *window) {
     for (int peer = 0; window->paths && peer < window->comm->size; peer++)
-        disconnect(&window->paths[peer]);
+        rt_endpoint_release(window->paths[peer].endpoint);
     mc_status status = MC_OK;
     if (window->memory && rt_deregister(window->memory) != RT_OK)
         status = mc_fail(MC_SYSTEM_ERROR,

@@ -1,5 +1,6 @@
 /* Windows: registered buffers, reached by the transport's one-sided calls. A window has endpoints
- * of its own, so aborting its transfers harms no other communicator. */
+ * of its own, on the connections that the process has anyway, so aborting its transfers harms no
+ * other communicator. */
 #ifndef MC_OPS_WINDOW_WINDOW_H
 #define MC_OPS_WINDOW_WINDOW_H
 
@@ -31,9 +32,8 @@ typedef struct mc_transfer {
     int64_t blame_at; /* once it has failed because of its peer */
 } mc_transfer;
 
-/* This rank's connection to one peer's window. */
+/* This rank's way to one peer's window. */
 typedef struct mc_window_path {
-    mc_window_call connecting;
     rt_endpoint *endpoint;
     uint64_t busy_in; /* the latest pass in which a transfer with the peer was left unfinished */
 } mc_window_path;

@@ -12,7 +12,7 @@ typedef struct message {
 } message;
 
 typedef struct mc_peer_agreement {
-    mc_net_peer *net_peer; /* the latest attempt to reach that peer */
+    rt_endpoint *endpoint; /* the latest attempt to reach that peer */
     bool asks, is_gone;
     mc_agreement_state state;
 } mc_peer_agreement;
@@ -24,15 +24,14 @@ typedef struct mc_final_state {
     mc_agreement_state state;
 } final_state;
 
-static void post(mc_worker *worker, const char *address, mc_header header,
-                 const mc_agreement_state *state, bool asks) {
-    message body = {.state = *state, .asks = asks};
+/* Returns its length. */
+static size_t compose(const mc_worker *worker, const mc_agreement_state *state, bool asks,
+                      message *body) {
+    *body = (message){.state = *state, .asks = asks};
     const char *own = rt_address(worker->transport);
     size_t length = strlen(own) + 1;
-    memcpy(body.sender, own, length);
-    header.kind = MC_PACKET_AGREEMENT;
-    header.length = (uint32_t)(offsetof(message, sender) + length);
-    mc_worker_post(worker, address, &header, &body);
+    memcpy(body->sender, own, length);
+    return offsetof(message, sender) + length;
 }
 
 bool mc_port_agreement_open(mc_port *port) {
@@ -65,8 +64,7 @@ void mc_port_agreement_close(mc_port *port, const mc_agreement_state *last) {
             forget_oldest_state(worker);
     }
     for (int peer = 0; port->peer_state && peer < port->size; peer++)
-        if (port->peer_state[peer].net_peer)
-            port->peer_state[peer].net_peer->references--;
+        rt_endpoint_release(port->peer_state[peer].endpoint);
     free(port->peer_state);
     port->peer_state = NULL;
     mc_worker_unlock(worker);
@@ -80,22 +78,21 @@ void mc_final_states_free(mc_worker *worker) {
 
 void mc_port_agreement_send(mc_port *port, int peer, const mc_agreement_state *state, bool asks) {
     mc_worker *worker = port->worker;
-    const char *address = mc_port_address(port, peer);
+    message body;
+    size_t bytes = compose(worker, state, asks, &body);
+    mc_peer_agreement unopened = {0};
     mc_worker_lock(worker);
-    mc_peer_agreement *peer_state = port->peer_state ? &port->peer_state[peer] : NULL;
-    bool has_failed =
-        peer_state && peer_state->net_peer && mc_net_peer_failure(peer_state->net_peer);
-    if (has_failed) {
-        peer_state->is_gone |= mc_net_peer_is_gone(peer_state->net_peer);
-        peer_state->net_peer->references--;
+    mc_peer_agreement *peer_state = port->peer_state ? &port->peer_state[peer] : &unopened;
+    if (peer_state->endpoint && mc_endpoint_failure(peer_state->endpoint) != RT_OK) {
+        peer_state->is_gone |= rt_endpoint_is_gone(peer_state->endpoint);
+        rt_endpoint_release(peer_state->endpoint);
+        peer_state->endpoint = NULL;
     }
-    if (has_failed || (peer_state && !peer_state->net_peer))
-        peer_state->net_peer = mc_net_peer_acquire(worker, address);
-    post(worker, address, (mc_header){.port = port->id, .from = port->rank, .to = peer}, state,
-         asks);
+    mc_worker_send(worker, &peer_state->endpoint, mc_port_address(port, peer),
+                   (mc_active_header){port->id, port->rank, peer, MC_ACTIVE_AGREEMENT}, &body,
+                   bytes);
+    rt_endpoint_release(unopened.endpoint);
     mc_worker_unlock(worker);
-    if (has_failed)
-        mc_worker_sweep(worker);
 }
 
 mc_agreement_message mc_port_agreement_receive(mc_port *port, int peer, uint64_t known,
@@ -104,7 +101,7 @@ mc_agreement_message mc_port_agreement_receive(mc_port *port, int peer, uint64_t
     mc_peer_agreement *peer_state = &port->peer_state[peer];
     mc_agreement_message received = {
         peer_state->state.sequence > known, peer_state->asks,
-        peer_state->is_gone || (peer_state->net_peer && mc_net_peer_is_gone(peer_state->net_peer))};
+        peer_state->is_gone || (peer_state->endpoint && rt_endpoint_is_gone(peer_state->endpoint))};
     if (received.has_state)
         *state = peer_state->state;
     if (received.asks)
@@ -114,7 +111,8 @@ mc_agreement_message mc_port_agreement_receive(mc_port *port, int peer, uint64_t
 }
 
 /* The decision, if any rank of this process knows it; otherwise this rank's own, if any. */
-static const mc_agreement_state *final_state_for(mc_worker *worker, const mc_header *header) {
+static const mc_agreement_state *final_state_for(mc_worker *worker,
+                                                 const mc_active_header *header) {
     const mc_agreement_state *found = NULL;
     RT_EACH(at, &worker->final_states) {
         const final_state *final = RT_CONTAINER(at, final_state, node);
@@ -126,13 +124,13 @@ static const mc_agreement_state *final_state_for(mc_worker *worker, const mc_hea
     return found;
 }
 
-void mc_port_agreement_arrive(mc_worker *worker, mc_port *port, const mc_header *header,
-                              const char *data) {
+void mc_port_agreement_arrive(mc_worker *worker, mc_port *port, const mc_active_header *header,
+                              const rt_message *arrival) {
     message body;
-    if (header->length <= offsetof(message, sender) || header->length > sizeof body ||
-        data[header->length - 1])
+    if (arrival->bytes <= offsetof(message, sender) || arrival->bytes > sizeof body ||
+        ((const char *)arrival->data)[arrival->bytes - 1])
         return;
-    memcpy(&body, data, header->length);
+    memcpy(&body, arrival->data, arrival->bytes);
     if (body.state.ballot < 0 || body.state.ballot > INT32_MAX)
         return;
     if (port && port->peer_state) {
@@ -145,8 +143,9 @@ void mc_port_agreement_arrive(mc_worker *worker, mc_port *port, const mc_header 
     }
     static const mc_agreement_state has_left = {.sequence = UINT64_MAX, .step = MC_WITHDRAWN};
     const mc_agreement_state *answer = final_state_for(worker, header);
-    if (body.asks && (answer || !port))
-        post(worker, body.sender,
-             (mc_header){.port = header->port, .from = header->to, .to = header->from},
-             answer ? answer : &has_left, false);
+    if (!body.asks || (!answer && port))
+        return;
+    message reply;
+    size_t bytes = compose(worker, answer ? answer : &has_left, false, &reply);
+    mc_worker_answer(worker, body.sender, header, MC_ACTIVE_AGREEMENT, &reply, bytes);
 }

@@ -1,5 +1,5 @@
-/* The packets of a shrink. They bypass the port's mc_conns, whose endpoints the fault may have
- * cut, and reconnect after a failure. These need no lock, unless they say so. */
+/* The active messages of a shrink. They have endpoints of their own, which are opened again after a
+ * failure. These need no lock, unless they say so. */
 #ifndef MC_PATHS_NET_AGREEMENT_H
 #define MC_PATHS_NET_AGREEMENT_H
 
@@ -21,7 +21,7 @@ bool mc_port_agreement_open(mc_port *port);
  * if opening failed. */
 void mc_port_agreement_close(mc_port *port, const mc_agreement_state *last);
 
-/* Out of memory, the packet is lost. */
+/* Out of memory, the message is lost. */
 void mc_port_agreement_send(mc_port *port, int peer, const mc_agreement_state *state, bool asks);
 
 /* Fills in the state if one later than sequence number `known` has come. */
@@ -31,8 +31,8 @@ mc_agreement_message mc_port_agreement_receive(mc_port *port, int peer, uint64_t
 /* ---- For the worker ---- */
 
 /* With its lock. `port` is NULL if it has closed. */
-void mc_port_agreement_arrive(mc_worker *worker, mc_port *port, const mc_header *header,
-                              const char *data);
+void mc_port_agreement_arrive(mc_worker *worker, mc_port *port, const mc_active_header *header,
+                              const rt_message *arrival);
 
 void mc_final_states_free(mc_worker *worker);
 

@@ -1,45 +1,213 @@
-/* A port's life, and how its faults travel. */
+/* A port's life, its connections, and what they tell each other. */
 #include "paths/net/port.h"
+
+#include "leaves/util/sleep.h"
 
 #include <rt/drive.h>
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#define CANCEL_NS (1000 * MC_MILLISECOND)
-#define CULPRIT_CANCEL_NS (250 * MC_MILLISECOND) /* that peer has had the whole timeout */
 #define FLUSH_NS (500 * MC_MILLISECOND)
+#define FLUSH_POLL_NS (100 * MC_MICROSECOND)
 
-/* The window shrinks in a large job, where many peers may each be that far ahead. */
-static size_t window_for(int size) {
-    size_t window = 4 * MC_PACKET_MAX_BYTES;
-    while (window > 8 * MC_PACKET_INLINE && window * (size_t)size > 64 * MC_MIB)
-        window /= 2;
-    return window;
+/* A rank that only sends must not run so far ahead that a mismatch drops out of the journals. */
+#define MAX_PIECES_AHEAD (MC_HISTORY * 3 / 8)
+
+_Static_assert(sizeof(mc_journal) <= RT_SHORT_MESSAGE_BYTES, "a report is one active message");
+
+/* ---- Connections. These need the worker's lock. ---- */
+
+static mc_active_header header_for(const mc_conn *conn, mc_active_kind kind) {
+    return (mc_active_header){conn->port->id, conn->port->rank, conn->peer, kind};
 }
 
-static void free_conn(mc_worker *worker, mc_conn *conn) {
-    for (rt_list *channel = conn->arrived; channel < conn->arrived + MC_CHANNELS; channel++) {
-        RT_EACH(at, channel) {
-            mc_packet_free(worker, RT_CONTAINER(at, mc_packet, node));
-        }
-    }
-    conn->net_peer->references--;
+static rt_status notify(mc_conn *conn, mc_active_kind kind, const void *data, size_t bytes) {
+    return mc_worker_send(conn->port->worker, &conn->endpoint, NULL, header_for(conn, kind), data,
+                          bytes);
+}
+
+static void resend_fault(mc_conn *conn) {
+    mc_port *port = conn->port;
+    mc_worker_send(port->worker, &conn->second_endpoint, mc_port_address(port, conn->peer),
+                   header_for(conn, MC_ACTIVE_FAULT), mc_fault_error(port->comm), sizeof(mc_error));
+}
+
+static void tell_fault(mc_conn *conn) {
+    if (notify(conn, MC_ACTIVE_FAULT, mc_fault_error(conn->port->comm), sizeof(mc_error)) != RT_OK)
+        resend_fault(conn);
+}
+
+static void wake(void *port) {
+    const mc_comm *comm = ((mc_port *)port)->comm;
+    if (comm)
+        mc_wake_self(comm);
+}
+
+static void free_conn(mc_conn *conn) {
+    rt_endpoint_release(conn->endpoint);
+    rt_endpoint_release(conn->second_endpoint);
     free(conn->fresh_report);
     free(conn->report);
     free(conn);
 }
 
-void mc_port_release(mc_port *port) {
-    if (--port->references > 0)
+static rt_channel_name name_of(const mc_port *port, int from, int to, mc_channel channel) {
+    return (rt_channel_name){{port->id, (uint64_t)from << 32 | (uint64_t)to << 8 | channel}};
+}
+
+static rt_status open_conn(mc_conn *conn, const char *address) {
+    mc_port *port = conn->port;
+    rt_transport *transport = port->worker->transport;
+    rt_status status = rt_endpoint_open(transport, address, wake, port, &conn->endpoint);
+    for (mc_channel channel = 0; status == RT_OK && channel < MC_CHANNELS; channel++)
+        status = rt_channel_open(conn->endpoint, name_of(port, conn->peer, port->rank, channel),
+                                 name_of(port, port->rank, conn->peer, channel),
+                                 port->windows[channel], &conn->channels[channel]);
+    if (status != RT_OK)
+        return status;
+    rt_channel_limit(conn->channels[MC_COLLECTIVES], MAX_PIECES_AHEAD);
+    const char *own = rt_address(transport);
+    mc_active_header hello = header_for(conn, MC_ACTIVE_HELLO);
+    return rt_active_send(conn->endpoint, &hello, sizeof hello, own, strlen(own) + 1);
+}
+
+static rt_status add_conn(mc_port *port, int peer, const char *address) {
+    if (port->conns[peer])
+        return RT_OK;
+    mc_conn *conn = calloc(1, sizeof *conn);
+    if (!conn)
+        return rt_fail(RT_OUT_OF_MEMORY, "out of memory for a connection");
+    conn->port = port;
+    conn->peer = peer;
+    rt_status status = open_conn(conn, address ? address : mc_port_address(port, peer));
+    if (status != RT_OK) {
+        mc_error cause;
+        mc_error_recall(&cause, mc_from_transport(status));
+        free_conn(conn);
+        return rt_fail(status, "%s", cause.text);
+    }
+    port->peers[port->peer_count] = peer;
+    port->conns[peer] = conn;
+    port->peer_count++;
+    if (port->has_spread)
+        tell_fault(conn);
+    if (port->has_finished)
+        notify(conn, MC_ACTIVE_FINISHED, NULL, 0);
+    return RT_OK;
+}
+
+static bool is_flushed(const mc_port *port) {
+    for (int i = 0; i < port->peer_count; i++) {
+        const mc_conn *conn = port->conns[port->peers[i]];
+        if (!rt_active_is_flushed(conn->endpoint) ||
+            (conn->second_endpoint && !rt_active_is_flushed(conn->second_endpoint)))
+            return false;
+    }
+    return true;
+}
+
+/* ---- Faults. These need the worker's lock too. ---- */
+
+/* Each rank tells every peer that it has a connection to, and those at a power of two on either
+ * side. So the fault needs a logarithmic number of hops, relies on no one rank, and gets past dead
+ * ranks. */
+static void spread_if_broken(mc_port *port) {
+    if (port->has_spread || !port->comm || !mc_is_broken(port->comm))
         return;
     for (int i = 0; i < port->peer_count; i++)
-        free_conn(port->worker, port->conns[port->peers[i]]);
-    mc_peer_infos_free(&port->addresses);
-    free((void *)port->conns);
-    free(port->peers);
-    free(port);
+        tell_fault(port->conns[port->peers[i]]);
+    port->has_spread = true;
+    for (int distance = 1; distance < port->size; distance *= 2) {
+        add_conn(port, (port->rank + distance) % port->size, NULL);
+        add_conn(port, (port->rank + port->size - distance) % port->size, NULL);
+    }
+}
+
+static void take_fault(mc_port *port, const mc_error *error) {
+    if (port->comm) {
+        mc_break(port->comm, error);
+        spread_if_broken(port);
+    } else if (port->early_fault.status == MC_OK) {
+        port->early_fault = *error;
+    }
+}
+
+/* For a failure of this process, which this thread's last error describes. */
+static void fail_here(mc_port *port, rt_status status) {
+    mc_ranks self = mc_ranks_of(port->rank);
+    mc_error error;
+    mc_error_set(&error, status == RT_OUT_OF_MEMORY ? MC_OUT_OF_MEMORY : MC_SYSTEM_ERROR, &self,
+                 "a call on \"%s\": rank %d failed: %s",
+                 port->comm ? port->comm->name : "a new communicator", port->rank, rt_last_error());
+    take_fault(port, &error);
+}
+
+/* ---- Arrivals ---- */
+
+/* Clocks differ between hosts, so timestamps are sent as ages. */
+static void flip_times(mc_journal *journal) {
+    journal->waiting_at = rt_monotonic() - journal->waiting_at;
+    journal->busy_at = rt_monotonic() - journal->busy_at;
+}
+
+static void answer_query(mc_conn *conn) {
+    const mc_journal *own = &conn->port->journal;
+    mc_journal copy = {.posted = own->posted,
+                       .completed = own->completed,
+                       .waiting_at = own->waiting_at,
+                       .busy_at = conn->port->worker->busy_at};
+    for (int i = 0; i < MC_SHOWN_PEERS; i++)
+        copy.awaited[i] = own->awaited[i];
+    memcpy(copy.history, own->history, sizeof own->history);
+    flip_times(&copy);
+    notify(conn, MC_ACTIVE_REPORT, &copy, sizeof copy);
+}
+
+static void take_report(mc_conn *conn, const void *journal) {
+    if (!conn->fresh_report && !(conn->fresh_report = malloc(sizeof(mc_report))))
+        return;
+    conn->fresh_report->arrived_at = rt_now();
+    flip_times(memcpy(&conn->fresh_report->journal, journal, sizeof(mc_journal)));
+}
+
+void mc_port_arrive(mc_port *port, const mc_active_header *header, const rt_message *message) {
+    rt_status status =
+        header->kind == MC_ACTIVE_HELLO ? add_conn(port, header->from, message->data) : RT_OK;
+    if (status != RT_OK)
+        fail_here(port, status);
+    /* A fault is taken even without a connection: it may be that the hello could not be sent. */
+    if (header->kind == MC_ACTIVE_FAULT && message->bytes == sizeof(mc_error)) {
+        mc_error error;
+        memcpy(&error, message->data, sizeof error);
+        error.text[sizeof error.text - 1] = '\0';
+        take_fault(port, &error);
+    }
+    mc_conn *conn = port->conns[header->from];
+    if (!conn)
+        return;
+    if (header->kind == MC_ACTIVE_LEFT)
+        conn->has_left = true;
+    if (header->kind == MC_ACTIVE_FINISHED)
+        conn->has_finished = true;
+    /* Queries and reports are not counted, so that they do not delay finding the peer gone. */
+    if (header->kind == MC_ACTIVE_QUERY)
+        answer_query(conn);
+    else if (header->kind != MC_ACTIVE_REPORT)
+        conn->arrivals++;
+    else if (message->bytes == sizeof(mc_journal))
+        take_report(conn, message->data);
+    wake(port);
+}
+
+/* ---- A port's life ---- */
+
+/* The window shrinks in a large job, where many peers may each be that far ahead. */
+static size_t window_for(int size) {
+    size_t window = 4 * MC_MIB;
+    while (window > 256 * MC_KIB && window * (size_t)size > 64 * MC_MIB)
+        window /= 2;
+    return window;
 }
 
 mc_status mc_port_open(mc_worker *worker, uint64_t id, int rank, int size, mc_port **opened) {
@@ -56,23 +224,22 @@ mc_status mc_port_open(mc_worker *worker, uint64_t id, int rank, int size, mc_po
     port->id = id;
     port->rank = rank;
     port->size = size;
-    port->window = window_for(size);
+    port->windows[MC_COLLECTIVES] = window_for(size);
+    port->windows[MC_MESSAGES] = mc_min(window_for(size), MC_MIB);
     port->conns = conns;
     port->peers = peers;
-    port->references = 1;
     mc_journal_init(&port->journal);
     mc_worker_lock(worker);
-    rt_list_append(mc_port_bucket(worker, id, rank), &port->node);
+    rt_list_append(mc_worker_bucket(worker, id, rank), &port->node);
     mc_worker_unlock(worker);
     *opened = port;
     return MC_OK;
 }
 
 static void spread_fault(mc_comm *comm) {
-    mc_port *port = comm->port;
-    mc_worker_lock(port->worker);
-    mc_port_spread_locked(port);
-    mc_worker_unlock(port->worker);
+    mc_worker_lock(comm->port->worker);
+    spread_if_broken(comm->port);
+    mc_worker_unlock(comm->port->worker);
 }
 
 void mc_port_attach(mc_port *port, mc_comm *comm, mc_peer_infos *addresses) {
@@ -83,42 +250,56 @@ void mc_port_attach(mc_port *port, mc_comm *comm, mc_peer_infos *addresses) {
     *addresses = (mc_peer_infos){0};
     port->comm = comm;
     if (port->early_fault.status != MC_OK)
-        mc_port_take_fault(port, &port->early_fault);
+        take_fault(port, &port->early_fault);
+    mc_worker_unlock(port->worker);
+}
+
+void mc_port_cancel(mc_port *port) {
+    mc_worker_lock(port->worker);
+    for (int i = 0; i < port->peer_count; i++) {
+        mc_conn *conn = port->conns[port->peers[i]];
+        bool was_up = rt_endpoint_status(conn->endpoint) == RT_OK;
+        for (mc_channel channel = 0; channel < MC_CHANNELS; channel++) {
+            rt_channel_close(conn->channels[channel]);
+            conn->channels[channel] = NULL;
+        }
+        /* A provider that cannot cancel a transfer ends its connection, with the fault in it. */
+        if (was_up && rt_endpoint_status(conn->endpoint) != RT_OK)
+            resend_fault(conn);
+    }
     mc_worker_unlock(port->worker);
 }
 
 void mc_port_close(mc_port *port) {
-    mc_worker *worker = port->worker;
-    mc_worker_lock(worker);
-    if (port->comm && mc_is_broken(port->comm))
-        mc_port_spread_locked(port);
+    mc_worker_lock(port->worker);
+    spread_if_broken(port);
     for (int i = 0; i < port->peer_count; i++) {
         mc_conn *conn = port->conns[port->peers[i]];
         if (!conn->has_left)
-            mc_conn_notify(conn, MC_PACKET_LEFT, NULL, 0);
+            notify(conn, MC_ACTIVE_LEFT, NULL, 0);
     }
     rt_list_remove(&port->node);
-    port->comm = NULL;
-    mc_worker_unlock(worker);
+    mc_worker_unlock(port->worker);
 
     /* The process may exit next. If a fault that it is passing on were lost, its peers would blame
      * it instead. */
-    for (int64_t end = rt_now() + FLUSH_NS; port->outgoing && rt_now() < end;)
-        nanosleep(&(struct timespec){0, 100 * MC_MICROSECOND}, NULL);
-    mc_worker_lock(worker);
-    mc_port_release(port);
-    mc_worker_unlock(worker);
-    mc_worker_sweep(worker);
+    for (int64_t end = rt_now() + FLUSH_NS; !is_flushed(port) && rt_now() < end;)
+        mc_sleep(FLUSH_POLL_NS);
+    for (int i = 0; i < port->peer_count; i++)
+        free_conn(port->conns[port->peers[i]]);
+    mc_peer_infos_free(&port->addresses);
+    free((void *)port->conns);
+    free(port->peers);
+    free(port);
 }
 
 static void tell_exit(mc_port *port, bool has_finished) {
-    if (port->comm && mc_is_broken(port->comm))
-        mc_port_spread_locked(port);
+    spread_if_broken(port);
     port->has_finished = has_finished;
     for (int i = 0; has_finished && i < port->peer_count; i++) {
         mc_conn *conn = port->conns[port->peers[i]];
         if (!conn->has_left && !conn->has_finished)
-            mc_conn_notify(conn, MC_PACKET_FINISHED, NULL, 0);
+            notify(conn, MC_ACTIVE_FINISHED, NULL, 0);
     }
 }
 
@@ -127,51 +308,31 @@ void mc_ports_exit(mc_worker *worker, bool has_finished) {
         return;
     int64_t end = rt_now() + FLUSH_NS;
     for (bool has_told = false; rt_now() < end && rt_lock_at_exit(&worker->lock); has_told = true) {
-        size_t outgoing = 0;
+        bool all_are_flushed = true;
         for (size_t bucket = 0; bucket < MC_PORT_BUCKETS; bucket++) {
             RT_EACH(at, &worker->ports[bucket]) {
                 mc_port *port = RT_CONTAINER(at, mc_port, node);
                 if (!has_told)
                     tell_exit(port, has_finished);
-                outgoing += port->outgoing;
+                all_are_flushed &= is_flushed(port);
             }
         }
         mc_worker_unlock(worker);
-        if (!outgoing)
+        if (all_are_flushed)
             return;
-        nanosleep(&(struct timespec){0, 100 * MC_MICROSECOND}, NULL);
+        mc_sleep(FLUSH_POLL_NS);
     }
 }
 
-mc_conn *mc_port_add_conn(mc_port *port, int peer, const char *address) {
-    if (port->conns[peer])
-        return port->conns[peer];
-    mc_conn *conn = calloc(1, sizeof *conn);
-    if (!conn)
-        return NULL;
-    conn->port = port;
-    conn->peer = peer;
-    conn->net_peer =
-        mc_net_peer_acquire(port->worker, address ? address : mc_port_address(port, peer));
-    if (!conn->net_peer) {
-        free(conn);
-        return NULL;
-    }
-    for (int channel = 0; channel < MC_CHANNELS; channel++)
-        rt_list_init(&conn->arrived[channel]);
-    const char *own = rt_address(port->worker->transport);
-    if (!mc_conn_notify(conn, MC_PACKET_HELLO, own, strlen(own) + 1)) {
-        free_conn(port->worker, conn);
-        return NULL;
-    }
-    port->peers[port->peer_count] = peer;
-    port->conns[peer] = conn;
-    port->peer_count++;
-    if (port->has_spread)
-        mc_conn_notify(conn, MC_PACKET_FAULT, mc_fault_error(port->comm), sizeof(mc_error));
-    if (port->has_finished)
-        mc_conn_notify(conn, MC_PACKET_FINISHED, NULL, 0);
-    return conn;
+/* ---- For the communicator ---- */
+
+bool mc_port_accepts(mc_port *port, rt_status status) {
+    if (status == RT_OK)
+        return true;
+    mc_worker_lock(port->worker);
+    fail_here(port, status);
+    mc_worker_unlock(port->worker);
+    return false;
 }
 
 mc_conn *mc_port_connect(mc_port *port, int peer) {
@@ -179,86 +340,50 @@ mc_conn *mc_port_connect(mc_port *port, int peer) {
     if (conn)
         return conn;
     mc_worker_lock(port->worker);
-    conn = mc_port_add_conn(port, peer, NULL);
+    rt_status status = add_conn(port, peer, NULL);
     mc_worker_unlock(port->worker);
-    if (!conn)
-        mc_break_out_of_memory(port->comm);
-    return conn;
+    return mc_port_accepts(port, status) ? mc_port_find(port, peer) : NULL;
 }
 
-/* Sends the fault through a new endpoint, if the connection's has failed. */
-static void post_fault(const mc_conn *conn) {
-    mc_port *port = conn->port;
-    mc_header header = {.port = port->id,
-                        .from = port->rank,
-                        .to = conn->peer,
-                        .kind = MC_PACKET_FAULT,
-                        .length = sizeof(mc_error)};
-    mc_worker_post(port->worker, conn->net_peer->address, &header, mc_fault_error(port->comm));
+bool mc_conn_is_open(const mc_conn *conn) {
+    return rt_endpoint_provider(conn->endpoint) && conn->arrivals > 0;
 }
 
-static void tell_fault(mc_conn *conn) {
-    rt_status status = mc_net_peer_status(conn->net_peer);
-    if (mc_is_own_failure(status) || status == RT_ABORTED)
-        post_fault(conn);
-    else
-        mc_conn_notify(conn, MC_PACKET_FAULT, mc_fault_error(conn->port->comm), sizeof(mc_error));
+void mc_conn_query(mc_conn *conn) {
+    mc_active_header query = header_for(conn, MC_ACTIVE_QUERY);
+    mc_port_accepts(conn->port, rt_active_send(conn->endpoint, &query, sizeof query, NULL, 0));
 }
 
-/* Each rank tells every peer that it has a connection to, and those at a power of two on either
- * side. So the fault needs a logarithmic number of hops, relies on no one rank, and gets past dead
- * ranks. */
-void mc_port_spread_locked(mc_port *port) {
-    if (port->has_spread)
-        return;
-    for (int i = 0; i < port->peer_count; i++)
-        tell_fault(port->conns[port->peers[i]]);
-    port->has_spread = true;
-    for (int distance = 1; distance < port->size; distance *= 2) {
-        mc_port_add_conn(port, (port->rank + distance) % port->size, NULL);
-        mc_port_add_conn(port, (port->rank + port->size - distance) % port->size, NULL);
+void mc_conn_collect_report(mc_conn *conn) {
+    mc_worker_lock(conn->port->worker);
+    if (conn->fresh_report) {
+        free(conn->report);
+        conn->report = conn->fresh_report;
+        conn->fresh_report = NULL;
     }
+    mc_worker_unlock(conn->port->worker);
 }
 
-void mc_port_take_fault(mc_port *port, const mc_error *error) {
-    if (port->comm) {
-        mc_break(port->comm, error);
-        mc_port_spread_locked(port);
-    } else if (port->early_fault.status == MC_OK) {
-        port->early_fault = *error;
-    }
+rt_status mc_conn_failure(const mc_conn *conn) {
+    rt_status status = mc_endpoint_failure(conn->endpoint);
+    for (mc_channel channel = 0; status == RT_OK && channel < MC_CHANNELS; channel++)
+        status = conn->channels[channel] ? rt_channel_status(conn->channels[channel]) : RT_OK;
+    return status;
 }
 
-void mc_port_fail_here(mc_port *port, rt_status status) {
-    mc_ranks self = mc_ranks_of(port->rank);
-    mc_error error;
-    mc_error_set(&error, (mc_status)status, &self, "a call on \"%s\": rank %d failed: %s",
-                 port->comm ? port->comm->name : "a new communicator", port->rank, rt_last_error());
-    mc_port_take_fault(port, &error);
-}
-
-/* The fault packet is lost with the endpoint, so it goes again through a new one. */
-static void cut_off(const mc_conn *conn) {
-    mc_port *port = conn->port;
-    rt_abort(conn->net_peer->endpoint);
-    mc_worker_lock(port->worker);
-    post_fault(conn);
-    mc_worker_unlock(port->worker);
-}
-
-bool mc_port_cancel(mc_port *port) {
-    if (!port->cancel_due) {
-        port->cancel_due = rt_now() + CANCEL_NS;
-        for (int i = 0; i < port->peer_count; i++)
-            mc_conn_expect(port->conns[port->peers[i]], (mc_recv_target){0});
-    }
-    const mc_error *error = mc_fault_error(port->comm);
-    for (int i = 0; port->zero_copies && i < port->peer_count; i++) {
-        const mc_conn *conn = port->conns[port->peers[i]];
-        bool is_overdue = error->status == MC_TIMEOUT && mc_ranks_has(&error->culprits, conn->peer);
-        int64_t due = port->cancel_due - (is_overdue ? CANCEL_NS - CULPRIT_CANCEL_NS : 0);
-        if (conn->zero_copies && rt_now() >= due && !mc_net_peer_failure(conn->net_peer))
-            cut_off(conn);
-    }
-    return !port->zero_copies;
+mc_presence mc_conn_presence(mc_conn *conn) {
+    bool has_left = conn->has_left;
+    rt_status status = mc_conn_failure(conn);
+    if (!has_left && status == RT_OK)
+        return MC_PRESENT;
+    if (mc_is_own_failure(status))
+        mc_port_accepts(conn->port, status);
+    int64_t now = rt_now();
+    uint64_t arrivals = conn->arrivals;
+    if (!conn->gone_since || arrivals != conn->arrivals_seen)
+        conn->gone_since = now;
+    conn->arrivals_seen = arrivals;
+    if (now - conn->gone_since < MC_GONE_AFTER_NS)
+        return MC_PRESENT;
+    return has_left ? MC_LEFT : MC_DIED;
 }
