@@ -44,6 +44,7 @@ typedef struct rt_settings {
 
     char verbs_devices[RT_SETTING_TEXT]; /* MESHCOMMS_VERBS_DEVICES, and so on */
     int verbs_gid_index;                 /* -1 for "auto" */
+    int verbs_pkey;                      /* likewise */
     int verbs_queue_pairs;
     int verbs_traffic_class;
     int verbs_service_level;

@@ -71,7 +71,7 @@ static rt_status parse_seconds(const row *entry, const char *text, void *field) 
 static rt_status parse_range(const row *entry, const char *text, void *field) {
     const choice *least = &entry->choices[0], *most = &entry->choices[1];
     char *end;
-    long number = strtol(text, &end, 10);
+    long number = strtol(text, &end, strncmp(text, "0x", 2) == 0 ? 16 : 10);
     if (is_word(text, least->word)) {
         number = least->value;
     } else if (*end != '\0' || number < 0 || number < least->value || number > most->value) {
@@ -123,6 +123,7 @@ static const choice on_or_off[] = {
 static const choice signals[] = {
     {"usr1", SIGUSR1}, {"usr2", SIGUSR2}, {"quit", SIGQUIT}, {"off", 0}, {0}};
 static const choice gid_indices[] = {{"auto", -1}, {"255", 255}};
+static const choice partition_keys[] = {{"auto", -1}, {"0xffff", 0xffff}};
 static const choice queue_pair_counts[] = {{"1", 1}, {"4", 4}};
 static const choice traffic_classes[] = {{"0", 0}, {"255", 255}};
 static const choice service_levels[] = {{"0", 0}, {"15", 15}};
@@ -187,7 +188,13 @@ static const row table[] = {
      parse_range,
      offsetof(rt_settings, verbs_gid_index),
      gid_indices},
-    {{PREFIX "VERBS_QUEUE_PAIRS", "2", "Queue pairs that an endpoint opens on each NIC: 1 to 4"},
+    {{PREFIX "VERBS_PKEY", "auto",
+      "The InfiniBand partition key, such as 0x8001. auto takes each port's first"},
+     parse_range,
+     offsetof(rt_settings, verbs_pkey),
+     partition_keys},
+    {{PREFIX "VERBS_QUEUE_PAIRS", "2",
+      "Queue pairs that a busy connection opens on each NIC: 1 to 4"},
      parse_range,
      offsetof(rt_settings, verbs_queue_pairs),
      queue_pair_counts},

@@ -9,7 +9,7 @@
  * Unless a comment says otherwise, everything here runs with the transport's lock held, on any
  * thread, and must neither block nor work for more than about a millisecond.
  *
- * No service calls back into the provider, except for its three functions on keys: the core acts
+ * No service calls back into the provider, except for its functions on keys: the core acts
  * once the provider has returned. In turn, only `poll`, `arm`, watches and timers may call
  * rt_connection_input, rt_connection_delivered and rt_work_done. */
 #ifndef RT_PROVIDER_H
@@ -227,6 +227,9 @@ struct rt_provider_ops {
     /* Returns NULL if the untrusted bytes are of no use. Keys are freed after `halt`, or before. */
     void *(*unpack_key)(rt_connection *connection, const uint8_t *packed, size_t bytes);
     void (*free_key)(void *rkey);
+
+    /* Optional: the owner has deregistered a key that pending work uses. */
+    void (*revoke_key)(rt_connection *connection, void *rkey);
 
     /* ---- Optional, and without any lock unless the memory is the core's own ---- */
 

@@ -110,8 +110,11 @@ rt_status rt_on_key(rt_connection *connection, const rt_frame *frame) {
 /* If the key is not held, its release is on the way. */
 rt_status rt_on_key_revoke(rt_connection *connection, const rt_frame *frame) {
     rt_rkey *rkey = find_rkey(connection, frame->claim.key);
-    if (rkey && rkey->is_answered)
-        forget(connection, rkey);
+    if (!rkey || !rkey->is_answered)
+        return RT_OK;
+    if (rkey->users > 0 && connection->provider->revoke_key)
+        connection->provider->revoke_key(connection, rkey->unpacked);
+    forget(connection, rkey);
     return RT_OK;
 }
 

@@ -3,12 +3,12 @@
 #include "net/net.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 
-/* An endpoint limits its open queries, so only a peer that breaks the rules fills this. */
+/* Each queue pair has at most two packets unanswered, so only a peer that breaks the rules fills
+ * this. */
 #define MAX_UNSENT_BYTES ((size_t)64 << 10)
 
 rt_status rt_verbs_control_open(verbs_control *control, rt_transport *transport, int fd) {
@@ -22,16 +22,18 @@ rt_status rt_verbs_control_open(verbs_control *control, rt_transport *transport,
 }
 
 void rt_verbs_control_close(verbs_control *control) {
+    /* This reaches the peer even if a process cloned without fork()'s handlers holds the socket. */
     if (control->watch.fd >= 0)
-        rt_watch_close(control->transport, &control->watch);
+        shutdown(control->watch.fd, SHUT_WR);
+    rt_watch_close(control->transport, &control->watch);
     free(control->unsent);
     control->unsent = NULL;
     control->unsent_bytes = 0;
 }
 
-void rt_verbs_control_hang_up(verbs_control *control) {
-    if (control->watch.fd >= 0)
-        shutdown(control->watch.fd, SHUT_RDWR);
+/* Makes the connection look ended to both sides, from their next turn. */
+static void hang_up(verbs_control *control) {
+    shutdown(control->watch.fd, SHUT_RDWR);
 }
 
 /* Returns how many bytes need not be tried again. */
@@ -41,7 +43,7 @@ static size_t send_some(verbs_control *control, const uint8_t *data, size_t byte
         return (size_t)sent;
     if (rt_socket_may_retry(errno))
         return 0;
-    rt_verbs_control_hang_up(control);
+    hang_up(control);
     return bytes;
 }
 
@@ -49,7 +51,7 @@ static void keep_for_later(verbs_control *control, const uint8_t *data, size_t b
     if (!control->unsent)
         control->unsent = malloc(MAX_UNSENT_BYTES);
     if (!control->unsent || bytes > MAX_UNSENT_BYTES - control->unsent_bytes) {
-        rt_verbs_control_hang_up(control);
+        hang_up(control);
         return;
     }
     memcpy(control->unsent + control->unsent_bytes, data, bytes);
@@ -75,16 +77,6 @@ static void send_backlog(verbs_control *control) {
         rt_watch_change(control->transport, &control->watch, EPOLLIN);
 }
 
-void rt_verbs_set_outcome(verbs_packet *packet, rt_status status) {
-    packet->status = status;
-    if (status != RT_OK)
-        snprintf(packet->reason, sizeof packet->reason, "%s", rt_last_error());
-}
-
-rt_status rt_verbs_fail_protocol(void) {
-    return rt_fail(RT_PEER_FAILED, "it broke the verbs provider's protocol");
-}
-
 static rt_status receive_some(verbs_control *control) {
     ssize_t got = recv(control->watch.fd, control->received + control->received_bytes,
                        sizeof control->received - control->received_bytes, MSG_DONTWAIT);
@@ -93,7 +85,7 @@ static rt_status receive_some(verbs_control *control) {
     if (got > 0 || (got < 0 && rt_socket_may_retry(errno)))
         return RT_OK;
     if (got == 0 || errno == ECONNRESET)
-        return rt_fail(RT_PEER_FAILED, "it has ended, or has closed the connection");
+        return rt_fail(RT_PEER_FAILED, "it has exited, or closed its transport");
     rt_fail_errno(errno, "its control connection failed");
     return RT_PEER_FAILED;
 }
@@ -107,7 +99,7 @@ rt_status rt_verbs_control_serve(verbs_control *control, verbs_packet_handler ha
         size_t used;
         status = rt_verbs_decode(control->received, control->received_bytes, &packet, &used);
         if (status != RT_OK)
-            return status == RT_PENDING ? RT_OK : rt_verbs_fail_protocol();
+            return status == RT_PENDING ? RT_OK : rt_fail_protocol("a malformed packet");
         control->received_bytes -= used;
         memmove(control->received, control->received + used, control->received_bytes);
         status = handle(control, &packet);

@@ -11,28 +11,19 @@ typedef struct verbs_control {
     uint8_t *unsent;
     size_t unsent_bytes;
     size_t received_bytes;
-    uint8_t received[2 * VERBS_PACKET_BYTES];
+    uint8_t received[VERBS_PACKET_BYTES];
 } verbs_control;
 
 /* After an error, `fd` is still the caller's. */
 rt_status rt_verbs_control_open(verbs_control *control, rt_transport *transport, int fd);
 void rt_verbs_control_close(verbs_control *control);
 
-/* Makes the connection look ended to both sides, from their next turn. */
-void rt_verbs_control_hang_up(verbs_control *control);
-
 /* Hangs up if it cannot. */
 void rt_verbs_control_send(verbs_control *control, verbs_packet *packet);
-
-/* Puts this thread's last error into the packet, unless `status` is RT_OK. */
-void rt_verbs_set_outcome(verbs_packet *packet, rt_status status);
 
 /* Hands over the packets that have come. Returns the first error: the handler's, or RT_PEER_FAILED
  * at the connection's end. The handler must not close the connection. */
 typedef rt_status (*verbs_packet_handler)(verbs_control *control, verbs_packet *packet);
 rt_status rt_verbs_control_serve(verbs_control *control, verbs_packet_handler handle);
-
-/* The error for a packet or a frame that the protocol does not allow. */
-rt_status rt_verbs_fail_protocol(void);
 
 #endif

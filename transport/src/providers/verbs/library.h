@@ -15,6 +15,10 @@
     X(query_device, ibv_query_device, "IBVERBS_1.1")                                               \
     X(query_port, ibv_query_port, "IBVERBS_1.1")                                                   \
     X(query_gid_table, _ibv_query_gid_table, "IBVERBS_1.11")                                       \
+    X(query_pkey, ibv_query_pkey, "IBVERBS_1.1")                                                   \
+    X(get_async_event, ibv_get_async_event, "IBVERBS_1.1")                                         \
+    X(ack_async_event, ibv_ack_async_event, "IBVERBS_1.1")                                         \
+    X(event_type_str, ibv_event_type_str, "IBVERBS_1.1")                                           \
     X(fork_init, ibv_fork_init, "IBVERBS_1.1")                                                     \
     X(alloc_pd, ibv_alloc_pd, "IBVERBS_1.1")                                                       \
     X(dealloc_pd, ibv_dealloc_pd, "IBVERBS_1.1")                                                   \

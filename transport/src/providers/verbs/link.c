@@ -1,157 +1,181 @@
-/* The listener's end of a connection: it answers the endpoint's queries, and returns credit. */
+/* A link's life, and its turn. */
 #include "verbs.h"
 
-#include <endian.h>
-#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#define CREDIT_DEPTH 8 /* a link sends nothing else */
+/* The socket's end may be seen before the acknowledgements of the last ops. */
+#define GRACE_SECONDS 0.1
+#define SILENCE_CHECK_SECONDS 1.0
 
-static void close_channel(verbs_link *link, size_t index) {
-    verbs_qp *channel = link->channels[index];
-    if (!channel)
-        return;
-    rt_verbs_qp_close(channel);
-    if (link->signal_channel == channel)
-        link->signal_channel = NULL;
-    link->channels[index] = NULL;
-    free(channel);
+void rt_verbs_wake_by(verbs_link *link, int64_t when) {
+    if (rt_list_empty(&link->timer.node) || when < link->timer.when)
+        rt_timer_set(link->listener->transport, &link->timer, when);
 }
 
-static rt_status open_channel(verbs_link *link, const verbs_channel_end *other,
-                              verbs_channel_end *own) {
-    verbs_qp *channel = link->channels[other->channel] = malloc(sizeof *channel);
-    if (!channel)
-        return rt_fail(RT_OUT_OF_MEMORY, "no memory for a queue pair");
-    *channel = (verbs_qp){.iface = link->listener->ifaces[other->nic], .link = link};
-    rt_status status = rt_verbs_qp_open(channel, CREDIT_DEPTH);
-    if (status == RT_OK)
-        status = rt_verbs_qp_connect(channel, other);
-    if (status == RT_OK)
-        rt_verbs_qp_describe(channel, own);
-    else
-        close_channel(link, other->channel);
-    return status;
+void rt_verbs_send_packet(verbs_link *link, verbs_packet *packet) {
+    packet->received = link->received;
+    rt_verbs_control_send(&link->control, packet);
+    rt_verbs_wake_by(link, rt_deadline(SILENCE_CHECK_SECONDS));
 }
 
-static rt_status answer(verbs_control *control, verbs_packet *query) {
-    verbs_link *link = RT_CONTAINER(control, verbs_link, control);
-    verbs_listener *listener = link->listener;
-    verbs_packet reply = {.kind = query->kind + 1};
-    if (link->failed)
-        return rt_fail(RT_ABORTED, "a message from it was cut short");
-    switch (query->kind) {
-    case VERBS_ASK_PORTS:
-        rt_verbs_list_ports(listener, &reply.ports);
-        break;
-    case VERBS_OPEN_CHANNEL:
-        if (!listener->ifaces[query->end.nic])
-            return rt_verbs_fail_protocol();
-        close_channel(link, query->end.channel);
-        reply.end.channel = query->end.channel;
-        if (query->end.number != 0)
-            rt_verbs_set_outcome(&reply, open_channel(link, &query->end, &reply.end));
-        reply.credit = link->credit;
-        break;
-    case VERBS_ASK_KEYS:
-        reply.access = query->access;
-        rt_verbs_set_outcome(&reply,
-                             rt_verbs_get_rkeys(&query->access, listener->nics, &reply.keys));
-        break;
-    default:
-        return rt_verbs_fail_protocol();
+void rt_verbs_collect(verbs_link *link) {
+    rt_verbs_deliver_arrivals(link);
+    uint64_t before = link->delivered;
+    VERBS_EACH_QP(qp, link) {
+        while (rt_verbs_op_is_done(qp, qp->retired + 1)) {
+            const verbs_op *op = rt_verbs_op(qp, qp->retired + 1);
+            if (op->opcode == IBV_WR_SEND_WITH_IMM)
+                link->delivered += op->local.length;
+            else
+                rt_verbs_work_retire(qp, qp->retired + 1, true);
+            rt_verbs_qp_retire(qp);
+        }
     }
-    rt_verbs_control_send(control, &reply);
-    return RT_OK;
+    if (link->delivered == before)
+        return;
+    link->stream_faults = 0;
+    rt_connection_delivered(link->connection, link->delivered);
 }
 
-static void serve(rt_watch *watch, uint32_t events) {
+/* Stopping them all first lets the NICs drain them side by side. */
+static void close_queue_pairs(verbs_link *link) {
+    VERBS_EACH_QP(qp, link) {
+        rt_verbs_qp_stop(qp);
+    }
+    VERBS_EACH_QP(qp, link) {
+        rt_verbs_qp_close(qp);
+    }
+}
+
+/* Every frame that the peer knows to be delivered reaches the core before the failure does. */
+static void give_up_if_due(verbs_link *link) {
+    rt_connection *connection = link->connection;
+    bool awaits_acks =
+        link->work_count > 0 || (!link->has_closed && link->delivered < connection->sent);
+    if (awaits_acks && rt_now() < link->give_up_time) {
+        rt_verbs_wake_by(link, link->give_up_time);
+        return;
+    }
+    close_queue_pairs(link);
+    rt_verbs_collect(link);
+    rt_verbs_work_take_turn(link);
+    rt_connection_fail(connection, rt_fail(RT_PEER_FAILED, "%s", link->last_failure));
+}
+
+void rt_verbs_take_turn(verbs_link *link) {
+    rt_connection *connection = link->connection;
+    rt_verbs_collect(link);
+    if (connection->status == RT_OK && link->give_up_time == 0)
+        rt_verbs_rails_take_turn(link);
+    if (connection->status != RT_OK)
+        return;
+    rt_verbs_work_take_turn(link);
+    if (link->give_up_time != 0) {
+        give_up_if_due(link);
+        return;
+    }
+    rt_verbs_stream_take_turn(link);
+    VERBS_EACH_QP(qp, link) {
+        rt_verbs_qp_commit(qp);
+    }
+    if (link->is_blocked)
+        rt_connection_schedule(connection);
+    link->is_blocked = false;
+}
+
+static void begin_to_give_up(verbs_link *link) {
+    snprintf(link->last_failure, sizeof link->last_failure, "%s", rt_last_error());
+    rt_verbs_control_close(&link->control);
+    link->give_up_time = rt_deadline(GRACE_SECONDS);
+}
+
+static void on_control(rt_watch *watch, uint32_t events) {
     (void)events;
     verbs_link *link = RT_CONTAINER(watch, verbs_link, control.watch);
-    if (rt_verbs_control_serve(&link->control, answer) == RT_OK)
-        return;
-    rt_log(RT_LOG_DEBUG, "peer %016" PRIx64 " is let go: %s", link->sender, rt_last_error());
-    rt_verbs_link_close(link);
+    rt_status status = rt_verbs_control_serve(&link->control, rt_verbs_on_packet);
+    if (status == RT_PEER_FAILED)
+        begin_to_give_up(link);
+    else if (status != RT_OK)
+        rt_connection_fail(link->connection, status);
+    rt_verbs_make_busy(link);
+    rt_verbs_poll(link->listener);
 }
 
-rt_status rt_verbs_accept(void *listener, int fd, const rt_net_address *from,
-                          const rt_handshake *hello, uint64_t private_data[2]) {
-    (void)from, (void)private_data;
+static bool awaits_packet(verbs_link *link) {
+    VERBS_EACH_QP(qp, link) {
+        if (qp->state == VERBS_OPENING || qp->state == VERBS_CONNECTED)
+            return true;
+    }
+    return !link->connection->is_ready;
+}
+
+/* The kernel's keep-alive covers only a socket with nothing under way. */
+static void on_timer(rt_timer *timer) {
+    verbs_link *link = RT_CONTAINER(timer, verbs_link, timer);
+    double seconds = rt_verbs_settings(link->listener)->link_timeout;
+    if (link->give_up_time == 0 && rt_net_is_silent(link->control.watch.fd, seconds)) {
+        rt_fail(RT_PEER_FAILED, "its host has not answered for %g s (MESHCOMMS_LINK_TIMEOUT)",
+                seconds);
+        begin_to_give_up(link);
+    } else if (awaits_packet(link)) {
+        rt_verbs_wake_by(link, rt_deadline(SILENCE_CHECK_SECONDS));
+    }
+    rt_verbs_make_busy(link);
+    rt_verbs_poll(link->listener);
+}
+
+rt_status rt_verbs_start(rt_connection *connection, int fd) {
+    verbs_listener *listener = connection->listener;
     verbs_link *link = calloc(1, sizeof *link);
     if (!link)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
     link->listener = listener;
-    link->sender = hello->sender;
-    link->control.watch.ready = serve;
-    rt_status status = rt_verbs_control_open(&link->control, link->listener->transport, fd);
+    link->connection = connection;
+    link->control.watch.ready = on_control;
+    link->timer.fire = on_timer;
+    rt_list *lists[] = {&link->busy_node, &link->timer.node, &link->queue_pairs,
+                        &link->arrivals,  &link->waiting,    &link->finished};
+    for (size_t i = 0; i < sizeof lists / sizeof(rt_list *); i++)
+        rt_list_init(lists[i]);
+    rt_status status = rt_verbs_control_open(&link->control, listener->transport, fd);
     if (status != RT_OK) {
         free(link);
         return status;
     }
-    rt_list_init(&link->busy_node);
-    rt_list_append(&link->listener->links, &link->node);
+    rt_list_append(&listener->links, &link->node);
+    connection->state = link;
+    connection->can_read = connection->can_write = true;
+    connection->pool_bytes = listener->core_pool_bytes;
+    if (connection->is_client)
+        rt_verbs_send_packet(link, &(verbs_packet){.kind = VERBS_PORTS, .ports = listener->ports});
     return RT_OK;
 }
 
-static void send_credit_packet(verbs_link *link) {
-    rt_verbs_control_send(&link->control,
-                          &(verbs_packet){.kind = VERBS_CREDIT, .credit = link->credit});
-}
-
-void rt_verbs_link_fail(verbs_link *link) {
-    link->failed = true;
-    /* Do this at once: our NIC must not go on acknowledging signals that nobody will receive. */
-    for (size_t i = 0; i < VERBS_MAX_CHANNELS; i++)
-        if (link->channels[i])
-            rt_verbs_qp_set_error(link->channels[i]);
-    send_credit_packet(link);
-    rt_verbs_control_hang_up(&link->control);
-}
-
-void rt_verbs_link_close(verbs_link *link) {
-    for (size_t i = 0; i < VERBS_MAX_CHANNELS; i++)
-        close_channel(link, i);
-    /* The NIC may not have acknowledged the last signals, although they have been taken. */
-    send_credit_packet(link);
+void rt_verbs_halt(rt_connection *connection) {
+    rt_cm_cancel(connection);
+    verbs_link *link = connection->state;
+    if (!link)
+        return;
+    close_queue_pairs(link);
+    /* Our NIC may not have acknowledged the last frames, although they have been taken. */
+    rt_verbs_send_packet(link, &(verbs_packet){.kind = VERBS_CLOSE});
     rt_verbs_control_close(&link->control);
-    rt_verbs_orphan_messages(link);
+    RT_EACH(node, &link->arrivals) {
+        const verbs_frame *frame = RT_CONTAINER(node, verbs_frame, node);
+        rt_verbs_post_frame(frame->qp->iface, frame->qp, frame);
+    }
+    RT_EACH(node, &link->queue_pairs) {
+        verbs_qp *qp = RT_CONTAINER(node, verbs_qp, node);
+        while (qp->retired < qp->pushed)
+            rt_verbs_qp_retire(qp);
+        rt_verbs_own_frames_close(qp);
+        free(qp);
+    }
+    rt_list_remove(&link->timer.node);
     rt_list_remove(&link->busy_node);
     rt_list_remove(&link->node);
+    free(link->backlog);
     free(link);
-}
-
-static bool send_credit_frame(verbs_link *link) {
-    verbs_qp *channel = link->signal_channel;
-    uint64_t words[] = {htole64(link->credit.consumed[0]), htole64(link->credit.consumed[1])};
-    if (!channel || channel->failure != IBV_WC_SUCCESS || channel->inline_bytes < sizeof words ||
-        channel->posted - channel->reported == channel->depth ||
-        channel->iface->sends == channel->iface->max_sends)
-        return false;
-    struct ibv_send_wr send = {
-        .sg_list = &(struct ibv_sge){.addr = (uintptr_t)words, .length = sizeof words},
-        .num_sge = 1,
-        .opcode = IBV_WR_SEND_WITH_IMM,
-        .send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
-        .imm_data = htobe32(VERBS_FRAME_CREDIT)};
-    rt_verbs_qp_post(channel, &send, 1);
-    return channel->failure == IBV_WC_SUCCESS;
-}
-
-void rt_verbs_return_credit(verbs_link *link) {
-    bool is_due = link->credit_lost;
-    for (rt_kind kind = 0; kind < RT_KINDS; kind++)
-        is_due |= link->credit.consumed[kind] - link->told[kind] >= VERBS_WINDOW_BYTES / 4;
-    if (!is_due)
-        return;
-    if (link->credit_lost || !send_credit_frame(link))
-        send_credit_packet(link);
-    memcpy(link->told, link->credit.consumed, sizeof link->told);
-    link->credit_lost = false;
-}
-
-void rt_verbs_credit_lost(verbs_link *link) {
-    link->credit_lost = true;
-    rt_list_remove(&link->busy_node);
-    rt_list_append(&link->listener->busy_links, &link->busy_node);
+    connection->state = NULL;
 }

@@ -2,9 +2,12 @@
 
 #include "base/descriptor.h"
 #include "net/net.h"
-#include "wire.h"
 
+#include <dlfcn.h>
+#include <endian.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <sched.h>
@@ -58,72 +61,6 @@ rt_status rt_verbs_fail_pinning(int error, const verbs_nic *nic, const char *act
     return rt_fail_errno(error, "cannot %s with %s", action, nic->name);
 }
 
-static rt_status find_gid(const verbs_nic *nic, int wanted, int table_length, verbs_gid *found) {
-    size_t capacity = (size_t)table_length * nic->limits.phys_port_cnt + 1, count = 0;
-    struct ibv_gid_entry *entries = malloc(capacity * sizeof *entries);
-    ssize_t filled =
-        entries ? rt_ibv.query_gid_table(nic->context, entries, capacity, 0, sizeof *entries) : 0;
-    verbs_gid *gids = filled > 0 ? calloc((size_t)filled, sizeof *gids) : NULL;
-    for (ssize_t i = 0; gids && i < filled; i++) {
-        const struct ibv_gid_entry *entry = &entries[i];
-        /* A queue pair names its GID in one byte. */
-        if (entry->port_num != nic->port_number || entry->gid_index > UINT8_MAX ||
-            (wanted >= 0 && entry->gid_index != (uint32_t)wanted))
-            continue;
-        memcpy(gids[count].raw, entry->gid.raw, sizeof entry->gid.raw);
-        gids[count].index = entry->gid_index;
-        gids[count++].fabric = entry->gid_type == IBV_GID_TYPE_ROCE_V2   ? VERBS_ROCE_V2
-                               : entry->gid_type == IBV_GID_TYPE_ROCE_V1 ? VERBS_ROCE_V1
-                                                                         : VERBS_INFINIBAND;
-    }
-    const verbs_gid *best = rt_verbs_choose_gid(gids, count);
-    rt_status status = RT_OK;
-    if (best)
-        *found = *best;
-    else if (wanted >= 0)
-        status = rt_fail(RT_NOT_SUPPORTED, "%s:%u has no GID %d (see MESHCOMMS_VERBS_GID_INDEX)",
-                         nic->name, nic->port_number, wanted);
-    else
-        status = rt_fail(RT_NOT_SUPPORTED, "%s:%u has no GID (give its interface an IP address)",
-                         nic->name, nic->port_number);
-    free(gids);
-    free(entries);
-    return status;
-}
-
-static int least(int one, int other) {
-    return one < other ? one : other;
-}
-
-rt_status rt_verbs_nic_address(const verbs_nic *nic, const rt_settings *settings, verbs_port *port,
-                               uint8_t *gid_index) {
-    struct ibv_port_attr state = {0}; /* the exported function fills only its older fields */
-    if (rt_ibv.query_port(nic->context, nic->port_number, (void *)&state) != 0 ||
-        state.state != IBV_PORT_ACTIVE)
-        return rt_fail(RT_NOT_SUPPORTED, "%s:%u is not active (check its link with ibv_devinfo)",
-                       nic->name, nic->port_number);
-    int reads = least(nic->limits.max_qp_rd_atom, nic->limits.max_qp_init_rd_atom);
-    if (reads < 1 || nic->limits.max_srq < 1 || state.max_msg_sz < VERBS_FRAME_BYTES)
-        return rt_fail(RT_NOT_SUPPORTED, "%s lacks RDMA reads or shared receive queues", nic->name);
-    verbs_gid gid = {0};
-    rt_status status = find_gid(nic, settings->verbs_gid_index, state.gid_tbl_len, &gid);
-    if (status != RT_OK)
-        return status;
-    /* The kernel gives InfiniBand and RoCE v1 entries one type, so the link layer decides. */
-    bool is_ethernet = state.link_layer == IBV_LINK_LAYER_ETHERNET;
-    *port = (verbs_port){.fabric = !is_ethernet                  ? VERBS_INFINIBAND
-                                   : gid.fabric == VERBS_ROCE_V2 ? VERBS_ROCE_V2
-                                                                 : VERBS_ROCE_V1,
-                         .lid = state.lid,
-                         .needs_route = (state.flags & IBV_QPF_GRH_REQUIRED) != 0,
-                         .mtu = state.active_mtu,
-                         .reads = (uint32_t)least(reads, MAX_READS),
-                         .max_message = state.max_msg_sz};
-    memcpy(port->gid, gid.raw, sizeof port->gid);
-    *gid_index = (uint8_t)gid.index;
-    return RT_OK;
-}
-
 /* Reads a file's leading numbers, and returns how many there were. */
 static size_t read_numbers(const char *path, long *numbers, size_t most) {
     char text[8 * VERBS_MAX_NODES] = "";
@@ -139,6 +76,200 @@ static size_t read_numbers(const char *path, long *numbers, size_t most) {
             break;
     }
     return count;
+}
+
+static bool is_own_address(const struct ifaddrs *own, const uint8_t gid[16]) {
+    for (; own; own = own->ifa_next) {
+        uint8_t address[16] = {[10] = 0xff, [11] = 0xff};
+        const void *any = own->ifa_addr;
+        if (any && own->ifa_addr->sa_family == AF_INET)
+            memcpy(address + 12, &((const struct sockaddr_in *)any)->sin_addr, 4);
+        else if (any && own->ifa_addr->sa_family == AF_INET6)
+            memcpy(address, &((const struct sockaddr_in6 *)any)->sin6_addr, 16);
+        if (memcmp(address, gid, sizeof address) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The table also has the addresses of other network namespaces, such as a pod's host. */
+static rt_status find_gid(const verbs_nic *nic, int wanted, int table_length, verbs_gid *found) {
+    size_t capacity = (size_t)table_length * nic->limits.phys_port_cnt + 1, count = 0;
+    struct ibv_gid_entry *entries = malloc(capacity * sizeof *entries);
+    ssize_t filled =
+        entries ? rt_ibv.query_gid_table(nic->context, entries, capacity, 0, sizeof *entries) : 0;
+    verbs_gid *gids = filled > 0 ? calloc((size_t)filled, sizeof *gids) : NULL;
+    struct ifaddrs *own = NULL;
+    bool knows_own = wanted < 0 && getifaddrs(&own) == 0;
+    for (ssize_t i = 0; gids && i < filled; i++) {
+        const struct ibv_gid_entry *entry = &entries[i];
+        /* A queue pair names its GID in one byte. */
+        if (entry->port_num != nic->port_number || entry->gid_index > UINT8_MAX ||
+            (wanted >= 0 && entry->gid_index != (uint32_t)wanted))
+            continue;
+        memcpy(gids[count].raw, entry->gid.raw, sizeof entry->gid.raw);
+        gids[count].index = entry->gid_index;
+        gids[count].is_foreign = knows_own && !is_own_address(own, entry->gid.raw);
+        gids[count++].fabric = entry->gid_type == IBV_GID_TYPE_ROCE_V2   ? VERBS_ROCE_V2
+                               : entry->gid_type == IBV_GID_TYPE_ROCE_V1 ? VERBS_ROCE_V1
+                                                                         : VERBS_INFINIBAND;
+    }
+    const verbs_gid *best = rt_verbs_choose_gid(gids, count);
+    rt_status status = RT_OK;
+    if (best)
+        *found = *best;
+    else if (wanted >= 0)
+        status = rt_fail(RT_NOT_SUPPORTED, "%s:%u has no GID %d (see MESHCOMMS_VERBS_GID_INDEX)",
+                         nic->name, nic->port_number, wanted);
+    else
+        status = rt_fail(RT_NOT_SUPPORTED, "%s:%u has no GID (give its interface an IP address)",
+                         nic->name, nic->port_number);
+    if (knows_own)
+        freeifaddrs(own);
+    free(gids);
+    free(entries);
+    return status;
+}
+
+static int least(int one, int other) {
+    return one < other ? one : other;
+}
+
+/* The highest bit of a partition key only tells full members from limited ones. */
+static rt_status find_pkey(const verbs_nic *nic, int wanted, int table_length, uint16_t *index) {
+    for (*index = 0; wanted >= 0 && *index < table_length; ++*index) {
+        __be16 key;
+        if (rt_ibv.query_pkey(nic->context, nic->port_number, *index, &key) == 0 && key != 0 &&
+            ((be16toh(key) ^ wanted) & 0x7fff) == 0)
+            return RT_OK;
+    }
+    if (wanted < 0)
+        return RT_OK;
+    return rt_fail(RT_NOT_SUPPORTED, "%s:%u is not in partition %#x (see MESHCOMMS_VERBS_PKEY)",
+                   nic->name, nic->port_number, (unsigned)wanted);
+}
+
+static uint32_t speed_of(const verbs_nic *nic) {
+    char path[PATH_MAX];
+    long speed;
+    snprintf(path, sizeof path, "%s/ports/%u/rate", nic->context->device->ibdev_path,
+             nic->port_number);
+    return read_numbers(path, &speed, 1) == 1 && speed > 0 && speed <= UINT16_MAX ? speed : 1;
+}
+
+rt_status rt_verbs_nic_address(const verbs_nic *nic, const rt_settings *settings,
+                               verbs_address *address) {
+    struct ibv_port_attr state = {0}; /* the exported function fills only its older fields */
+    if (rt_ibv.query_port(nic->context, nic->port_number, (void *)&state) != 0 ||
+        state.state != IBV_PORT_ACTIVE)
+        return rt_fail(RT_NOT_SUPPORTED, "%s:%u is not active (check its link with ibv_devinfo)",
+                       nic->name, nic->port_number);
+    int reads = least(nic->limits.max_qp_rd_atom, nic->limits.max_qp_init_rd_atom);
+    if (reads < 1 || state.max_msg_sz < VERBS_MAX_FRAME_BYTES)
+        return rt_fail(RT_NOT_SUPPORTED, "%s lacks RDMA reads", nic->name);
+    verbs_gid gid = {0};
+    uint16_t pkey_index = 0;
+    rt_status status = find_gid(nic, settings->verbs_gid_index, state.gid_tbl_len, &gid);
+    if (status == RT_OK)
+        status = find_pkey(nic, settings->verbs_pkey, state.pkey_tbl_len, &pkey_index);
+    if (status != RT_OK)
+        return status;
+    /* The kernel gives InfiniBand and RoCE v1 entries one type, so the link layer decides. */
+    bool is_ethernet = state.link_layer == IBV_LINK_LAYER_ETHERNET;
+    *address = (verbs_address){{.fabric = !is_ethernet                  ? VERBS_INFINIBAND
+                                          : gid.fabric == VERBS_ROCE_V2 ? VERBS_ROCE_V2
+                                                                        : VERBS_ROCE_V1,
+                                .lid = state.lid,
+                                .needs_route = (state.flags & IBV_QPF_GRH_REQUIRED) != 0,
+                                .mtu = state.active_mtu,
+                                .reads = (uint32_t)least(reads, MAX_READS),
+                                .max_message = state.max_msg_sz,
+                                .speed = speed_of(nic)},
+                               (uint8_t)gid.index,
+                               pkey_index};
+    memcpy(address->port.gid, gid.raw, sizeof gid.raw);
+    return RT_OK;
+}
+
+void rt_verbs_read_events(unsigned nic) {
+    verbs_nic *own = &table[nic];
+    for (struct ibv_async_event event; rt_ibv.get_async_event(own->context, &event) == 0;) {
+        rt_log_level level = RT_LOG_DEBUG;
+        switch (event.event_type) {
+        case IBV_EVENT_QP_LAST_WQE_REACHED:
+            *(atomic_bool *)event.element.qp->qp_context = true;
+            break;
+        case IBV_EVENT_PORT_ACTIVE:
+        case IBV_EVENT_PORT_ERR:
+        case IBV_EVENT_LID_CHANGE:
+        case IBV_EVENT_PKEY_CHANGE:
+        case IBV_EVENT_GID_CHANGE:
+            own->changes += event.element.port_num == own->port_number;
+            break;
+        case IBV_EVENT_DEVICE_FATAL:
+        case IBV_EVENT_CQ_ERR:
+        case IBV_EVENT_SRQ_ERR:
+            own->changes++;
+            level = RT_LOG_WARN;
+            break;
+        default:
+            break;
+        }
+        rt_log(level, "%s reports \"%s\"", own->name, rt_ibv.event_type_str(event.event_type));
+        rt_ibv.ack_async_event(&event);
+    }
+}
+
+static void resolve(const char *path, char resolved[VERBS_PATH_BYTES]) {
+    char *real = realpath(path, NULL);
+    snprintf(resolved, VERBS_PATH_BYTES, "%s", real ? real : "");
+    free(real);
+}
+
+static void find_pci_path(const struct ibv_device *device, char resolved[VERBS_PATH_BYTES]) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/device", device->ibdev_path);
+    resolve(path, resolved);
+}
+
+/* A program that has device memory has loaded the driver already. */
+static bool find_cuda_device(const void *memory, char bus_id[], int capacity) {
+    void *cuda = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    if (!cuda)
+        return false;
+    int (*get_attribute)(void *, int, unsigned long long), (*get_device)(int *, int);
+    int (*get_bus_id)(char *, int, int);
+    *(void **)&get_attribute = dlsym(cuda, "cuPointerGetAttribute");
+    *(void **)&get_device = dlsym(cuda, "cuDeviceGet");
+    *(void **)&get_bus_id = dlsym(cuda, "cuDeviceGetPCIBusId");
+    const int device_ordinal = 9; /* CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL */
+    int ordinal, device;
+    bool is_found = get_attribute && get_device && get_bus_id &&
+                    get_attribute(&ordinal, device_ordinal, (uintptr_t)memory) == 0 &&
+                    get_device(&device, ordinal) == 0 && get_bus_id(bus_id, capacity, device) == 0;
+    dlclose(cuda);
+    return is_found;
+}
+
+bool rt_verbs_device_distances(const void *memory, verbs_nic_set nics,
+                               uint8_t distance[VERBS_MAX_NICS]) {
+    char bus_id[32], path[PATH_MAX], device[VERBS_PATH_BYTES];
+    if (!find_cuda_device(memory, bus_id, sizeof bus_id))
+        return false;
+    for (char *digit = bus_id; *digit; digit++)
+        *digit = (char)(*digit >= 'A' && *digit <= 'F' ? *digit - 'A' + 'a' : *digit);
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s", bus_id);
+    resolve(path, device);
+    long node = -1;
+    snprintf(path, sizeof path, "%s/numa_node", device);
+    if (read_numbers(path, &node, 1) != 1)
+        return false;
+    VERBS_EACH_NIC(nic, nics) {
+        distance[nic] = (uint8_t)least((int)rt_verbs_pci_distance(device, table[nic].pci_path) +
+                                           rt_verbs_distance(&table[nic], (int)node),
+                                       UINT8_MAX);
+    }
+    return true;
 }
 
 static void measure_distances(verbs_nic *nic, const struct ibv_device *device) {
@@ -176,7 +307,9 @@ static rt_status open_nic(verbs_nic *nic, struct ibv_device *device, uint8_t por
         close_nic(nic);
         return rt_fail_errno(error, "cannot use %s", nic->name);
     }
+    fcntl(nic->context->async_fd, F_SETFL, fcntl(nic->context->async_fd, F_GETFL) | O_NONBLOCK);
     measure_distances(nic, device);
+    find_pci_path(device, nic->pci_path);
     return RT_OK;
 }
 
@@ -206,7 +339,8 @@ static void release_nic(unsigned nic) {
 
 typedef struct search {
     const rt_settings *settings;
-    verbs_nic_set found;
+    verbs_ports *found;
+    uint32_t next_position;
     char failures[RT_ERROR_BYTES / 2];
 } search;
 
@@ -238,37 +372,44 @@ static rt_status try_port(search *state, struct ibv_device *device, uint8_t port
         return rt_fail(RT_NOT_SUPPORTED, "%s is neither InfiniBand nor RoCE", device->name);
     unsigned nic = 0;
     rt_status status = check_filter(state->settings->verbs_devices, device->name, port_number);
-    if (status == RT_OK)
-        status = hold_nic(device, port_number, &nic);
     if (status != RT_OK)
         return status;
-    verbs_port port;
-    uint8_t gid_index;
-    status = rt_verbs_nic_address(&table[nic], state->settings, &port, &gid_index);
-    if (status == RT_OK)
-        state->found |= 1U << nic;
-    else
+    uint32_t position = state->next_position++;
+    if ((status = hold_nic(device, port_number, &nic)) != RT_OK)
+        return status;
+    verbs_address address;
+    if ((status = rt_verbs_nic_address(&table[nic], state->settings, &address)) != RT_OK) {
         release_nic(nic);
-    return status;
+        return status;
+    }
+    state->found->nics |= 1U << nic;
+    state->found->at[nic] = address.port;
+    state->found->at[nic].position = position;
+    return RT_OK;
 }
 
-static int compare_names(const void *one, const void *other) {
-    return strverscmp((*(struct ibv_device *const *)one)->name,
-                      (*(struct ibv_device *const *)other)->name);
+/* Hosts that are built alike have their NICs in the same slots, whatever they name them. */
+static int compare_devices(const void *one, const void *other) {
+    const struct ibv_device *devices[] = {*(struct ibv_device *const *)one,
+                                          *(struct ibv_device *const *)other};
+    char paths[2][VERBS_PATH_BYTES];
+    find_pci_path(devices[0], paths[0]);
+    find_pci_path(devices[1], paths[1]);
+    int order = strcmp(paths[0], paths[1]);
+    return order != 0 ? order : strverscmp(devices[0]->name, devices[1]->name);
 }
 
-rt_status rt_verbs_nics_open(const rt_settings *settings, verbs_nic_set *nics) {
-    *nics = 0;
+rt_status rt_verbs_nics_open(const rt_settings *settings, verbs_ports *ports) {
+    ports->nics = 0;
     rt_status status = rt_verbs_load();
     if (status != RT_OK)
         return status;
-    search state = {.settings = settings};
+    search state = {.settings = settings, .found = ports};
     pthread_mutex_lock(&lock);
     int count = 0;
     struct ibv_device **devices = rt_ibv.get_device_list(&count);
     if (devices) {
-        /* So that identical hosts number their NICs alike. */
-        qsort(devices, (size_t)count, sizeof(struct ibv_device *), compare_names);
+        qsort(devices, (size_t)count, sizeof(struct ibv_device *), compare_devices);
         for (int i = 0; i < count; i++)
             for (uint8_t port = 1; port == 1 || has_port(devices[i], port); port++)
                 if (try_port(&state, devices[i], port) != RT_OK)
@@ -276,8 +417,7 @@ rt_status rt_verbs_nics_open(const rt_settings *settings, verbs_nic_set *nics) {
         rt_ibv.free_device_list(devices);
     }
     pthread_mutex_unlock(&lock);
-    *nics = state.found;
-    if (state.found)
+    if (ports->nics)
         return RT_OK;
     return rt_fail(RT_NOT_SUPPORTED, "verbs cannot be used: %s",
                    state.failures[0] ? state.failures

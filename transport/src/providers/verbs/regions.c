@@ -34,18 +34,27 @@ static rt_status choose_shift(verbs_regions *regions) {
     return status;
 }
 
-/* Nothing says where a device's memory is, so a thread is taken to run near its own device. */
-static int node_of(const rt_memory *memory) {
+/* If nothing says where a device's memory is, a thread is taken to run near its own device. */
+static void measure_distances(verbs_regions *regions, verbs_nic_set nics) {
+    const rt_memory *memory = regions->memory;
+    bool is_host = memory->kind == RT_MEMORY_HOST;
+    if (!is_host && rt_verbs_device_distances(memory->data, nics, regions->distance))
+        return;
     int node;
-    if (memory->kind == RT_MEMORY_HOST &&
-        syscall(SYS_get_mempolicy, &node, NULL, 0UL, memory->data, MPOL_F_NODE | MPOL_F_ADDR) == 0)
-        return node;
-    return rt_verbs_this_node();
+    if (!is_host ||
+        syscall(SYS_get_mempolicy, &node, NULL, 0UL, memory->data, MPOL_F_NODE | MPOL_F_ADDR) != 0)
+        node = rt_verbs_this_node();
+    VERBS_EACH_NIC(nic, nics) {
+        regions->distance[nic] = rt_verbs_distance(rt_verbs_nic(nic), node);
+    }
 }
 
+/* Relaxed ordering lets a NIC's writes pass each other on PCIe, which some hosts need for full
+ * speed. It is safe because a write completes only after a flush. Without support it is ignored. */
 static struct ibv_mr *pin(const verbs_regions *regions, const verbs_nic *nic, int rights) {
     const rt_memory *memory = regions->memory;
     uint64_t address = memory->region.address + regions->shift;
+    rights |= IBV_ACCESS_RELAXED_ORDERING;
     if (memory->kind != RT_MEMORY_DMABUF)
         return rt_ibv.reg_mr_at(nic->domain, memory->data, memory->region.bytes, address,
                                 (unsigned)rights);
@@ -97,12 +106,10 @@ static rt_status register_on(verbs_regions *regions, unsigned nic) {
     return RT_OK;
 }
 
-static unsigned nearest_of(verbs_nic_set nics, int node) {
+static unsigned nearest_of(verbs_nic_set nics, const uint8_t distance[VERBS_MAX_NICS]) {
     unsigned nearest = (unsigned)__builtin_ctz(nics);
     VERBS_EACH_NIC(nic, nics) {
-        if (rt_verbs_distance(rt_verbs_nic(nic), node) <
-            rt_verbs_distance(rt_verbs_nic(nearest), node))
-            nearest = nic;
+        nearest = distance[nic] < distance[nearest] ? nic : nearest;
     }
     return nearest;
 }
@@ -110,15 +117,12 @@ static unsigned nearest_of(verbs_nic_set nics, int node) {
 /* Succeeds if any of the NICs has the memory. The nearest go first, since each NIC's pins count
  * against the locked-memory limit anew. */
 static rt_status register_on_all(verbs_regions *regions, verbs_nic_set nics) {
-    rt_status status = RT_OK;
-    if (regions->nics == 0) {
-        status = choose_shift(regions);
-        regions->node = node_of(regions->memory);
-    }
+    rt_status status = regions->nics == 0 ? choose_shift(regions) : RT_OK;
     if (status != RT_OK)
         return status;
+    measure_distances(regions, nics & ~regions->nics);
     for (verbs_nic_set left = nics & ~regions->nics; left;) {
-        unsigned nic = nearest_of(left, regions->node);
+        unsigned nic = nearest_of(left, regions->distance);
         left &= ~(1U << nic);
         rt_status attempt = register_on(regions, nic);
         status = attempt != RT_OK ? attempt : status;
@@ -140,12 +144,12 @@ static verbs_nic_set nics_in_use(void) {
 /* With no transport yet: the NICs, if it is plain that this memory will need them. */
 static verbs_nic_set open_nics_early(const rt_memory *memory) {
     rt_settings settings;
-    verbs_nic_set nics = 0;
+    verbs_ports ports = {0};
     bool is_host = memory->kind == RT_MEMORY_HOST;
     if ((!is_host || getenv("MESHCOMMS_TRANSPORT")) && rt_settings_load(&settings) == RT_OK &&
         (!is_host || settings.transport == RT_PROVIDER_VERBS))
-        rt_verbs_nics_open(&settings, &nics);
-    return nics;
+        rt_verbs_nics_open(&settings, &ports);
+    return ports.nics;
 }
 
 rt_status rt_verbs_add_memory(rt_memory *memory, void **attachment) {
@@ -212,35 +216,23 @@ void rt_verbs_regions_remove_nics(verbs_nic_set nics) {
     pthread_mutex_unlock(&lock);
 }
 
-static rt_status describe(const rt_memory *memory, verbs_nic_set nics, verbs_keys *keys) {
+bool rt_verbs_describe_memory(const rt_memory *memory, verbs_nic_set nics, verbs_key *key) {
     verbs_regions *regions = rt_verbs_regions(memory);
     if (!regions)
-        return rt_fail(RT_NOT_SUPPORTED, "none of the peer's NICs can reach this memory");
+        return false;
     if (!(regions->nics & nics)) {
         pthread_mutex_lock(&lock);
         rt_status status = register_on_all(regions, nics);
         pthread_mutex_unlock(&lock);
-        if (status != RT_OK)
-            return rt_fail(status, "the peer %s", rt_last_error());
+        if (status != RT_OK) {
+            rt_log(RT_LOG_WARN, "%s; so a peer reaches that memory without RDMA", rt_last_error());
+            return false;
+        }
     }
-    *keys = (verbs_keys){.address = memory->region.address,
-                         .bytes = memory->region.bytes,
-                         .access = memory->region.access,
-                         .nics = regions->nics & nics,
-                         .shift = regions->shift};
-    VERBS_EACH_NIC(nic, keys->nics) {
-        keys->remote_keys[nic] = regions->on[nic]->rkey;
+    *key = (verbs_key){.shift = regions->shift, .nics = regions->nics & nics};
+    VERBS_EACH_NIC(nic, key->nics) {
+        key->rkeys[nic] = regions->on[nic]->rkey;
+        key->distance[nic] = memory->kind == RT_MEMORY_HOST ? 0 : regions->distance[nic];
     }
-    return RT_OK;
-}
-
-rt_status rt_verbs_get_rkeys(const verbs_access *access, verbs_nic_set nics, verbs_keys *keys) {
-    rt_memory *memory;
-    rt_status status =
-        rt_memory_pin(access->key, access->address, access->bytes, access->write, &memory);
-    if (status != RT_OK)
-        return status;
-    status = describe(memory, nics, keys);
-    rt_memory_unpin(memory);
-    return status;
+    return true;
 }

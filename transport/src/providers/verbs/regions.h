@@ -10,7 +10,7 @@ typedef struct verbs_regions {
     _Atomic verbs_nic_set nics; /* only grows, and publishes `on` */
     struct ibv_mr *on[VERBS_MAX_NICS];
     uint64_t shift; /* from the program's addresses to the NICs' */
-    int node;       /* NUMA, or -1 */
+    uint8_t distance[VERBS_MAX_NICS];
     rt_memory *memory;
     rt_list listed;
 } verbs_regions;
@@ -32,7 +32,7 @@ rt_status rt_verbs_remove_memory(rt_memory *memory, void *attachment);
 void rt_verbs_regions_add_nics(verbs_nic_set nics);
 void rt_verbs_regions_remove_nics(verbs_nic_set nics);
 
-/* Checks a peer's access, and gives it the keys of our `nics`. */
-rt_status rt_verbs_get_rkeys(const verbs_access *access, verbs_nic_set nics, verbs_keys *keys);
+/* What a peer needs to reach the memory through our `nics`. False if none of them can. */
+bool rt_verbs_describe_memory(const rt_memory *memory, verbs_nic_set nics, verbs_key *key);
 
 #endif

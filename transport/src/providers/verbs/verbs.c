@@ -3,70 +3,70 @@
 
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
-#define MAX_POOL_BYTES ((size_t)4 << 20)
+_Static_assert(VERBS_PACKET_BYTES <= RT_MAX_PACKED_KEY, "a key must fit");
 
 static rt_status check(void) {
     rt_settings settings;
-    verbs_nic_set nics = 0;
+    verbs_ports ports;
     rt_status status = rt_verbs_load();
     if (status == RT_OK)
         status = rt_settings_load(&settings);
-    if (status != RT_OK)
-        return status;
-    status = rt_verbs_nics_open(&settings, &nics);
-    rt_verbs_nics_release(nics);
-    /* A user who chose NICs or a GID expects RDMA, so falling back to tcp draws a warning. */
-    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
-    if (status != RT_OK && (settings.verbs_devices[0] || settings.verbs_gid_index >= 0) &&
-        !atomic_flag_test_and_set(&has_warned))
-        rt_log(RT_LOG_WARN, "%s", rt_last_error());
+    if (status == RT_OK && (status = rt_verbs_nics_open(&settings, &ports)) == RT_OK)
+        rt_verbs_nics_release(ports.nics);
     return status;
 }
 
-/* A transport's pools leave three quarters of the locked-memory limit to the program. */
-static size_t pool_bytes_for_each(verbs_nic_set nics) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
-        return MAX_POOL_BYTES;
-    rlim_t share = limit.rlim_cur / 4 / (unsigned)__builtin_popcount(nics);
-    return share < MAX_POOL_BYTES ? share : MAX_POOL_BYTES;
+/* Without a launcher's word, the pid tells a host's processes apart nearly as well. */
+static unsigned find_local_rank(void) {
+    static const char *const names[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
+                                        "MPI_LOCALRANKID", "SLURM_LOCALID"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        const char *text = getenv(names[i]);
+        if (text)
+            return (unsigned)strtoul(text, NULL, 10);
+    }
+    return (unsigned)getpid();
 }
 
 /* One bad NIC must not stop the others, nor a host's limit the other providers. So neither is an
  * error, but both are logged. */
 static rt_status open_ifaces(verbs_listener *listener) {
-    verbs_nic_set nics;
-    rt_status status = rt_verbs_nics_open(rt_transport_settings(listener->transport), &nics);
+    rt_status status = rt_verbs_nics_open(rt_verbs_settings(listener), &listener->ports);
     if (status != RT_OK)
         return status;
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    verbs_nic_set nics = listener->ports.nics;
+    unsigned count = (unsigned)__builtin_popcount(nics);
+    listener->core_pool_bytes = rt_verbs_plan_budget(limit.rlim_cur, count).core_pool_bytes;
     VERBS_EACH_NIC(nic, nics) {
-        if (rt_verbs_iface_open(listener, nic, pool_bytes_for_each(nics), &listener->ifaces[nic]) ==
-            RT_OK)
-            listener->nics |= 1U << nic;
-        else
-            rt_log(RT_LOG_WARN, "a NIC goes unused: %s", rt_last_error());
+        listener->distance[nic] = rt_verbs_distance(rt_verbs_nic(nic), rt_verbs_this_node());
+        if (rt_verbs_iface_open(listener, nic, limit.rlim_cur, count) == RT_OK)
+            continue;
+        rt_log(RT_LOG_WARN, "a NIC goes unused: %s", rt_last_error());
+        listener->ports.nics &= ~(1U << nic);
+        rt_verbs_nics_release(1U << nic);
     }
-    rt_verbs_nics_release(nics & ~listener->nics);
-    if (!listener->nics)
+    if (!listener->ports.nics)
         return rt_fail(RT_NOT_SUPPORTED, "verbs cannot be used: %s", rt_last_error());
-    rt_verbs_regions_add_nics(listener->nics);
+    rt_verbs_regions_add_nics(listener->ports.nics);
     return RT_OK;
 }
 
-static void close_listener(void *state) {
-    verbs_listener *listener = state;
-    rt_cm_listener_close(listener->cm_listener);
-    RT_EACH(node, &listener->links) {
-        rt_verbs_link_close(RT_CONTAINER(node, verbs_link, node));
-    }
-    rt_verbs_discard_messages(listener);
-    VERBS_EACH_NIC(nic, listener->nics) {
+static void free_listener(verbs_listener *listener) {
+    VERBS_EACH_NIC(nic, listener->ports.nics) {
         rt_verbs_iface_close(listener->ifaces[nic]);
     }
-    rt_verbs_regions_remove_nics(listener->nics);
-    rt_verbs_nics_release(listener->nics);
+    rt_verbs_regions_remove_nics(listener->ports.nics);
+    rt_verbs_nics_release(listener->ports.nics);
     free(listener);
+}
+
+static void close_listener(void *state) {
+    rt_cm_stop_listening(((verbs_listener *)state)->transport);
+    free_listener(state);
 }
 
 static rt_status open_listener(rt_transport *transport, char section[RT_SECTION_BYTES],
@@ -75,84 +75,104 @@ static rt_status open_listener(rt_transport *transport, char section[RT_SECTION_
     if (!listener)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a listener");
     listener->transport = transport;
+    listener->local_rank = find_local_rank();
     rt_list_init(&listener->links);
     rt_list_init(&listener->busy_links);
-    rt_list_init(&listener->busy_endpoints);
-    rt_list_init(&listener->messages);
-    rt_list_init(&listener->finished_messages);
+    rt_list_init(&listener->starved_links);
     rt_status status = open_ifaces(listener);
     if (status == RT_OK)
-        status = rt_cm_listen(transport, RT_PROVIDER_VERBS, rt_verbs_accept, listener, section,
-                              &listener->cm_listener);
+        status = rt_cm_listen(transport, section);
     if (status == RT_OK)
         *state = listener;
     else
-        close_listener(listener);
+        free_listener(listener);
     return status;
 }
 
-void rt_verbs_list_ports(const verbs_listener *listener, verbs_ports *ports) {
-    ports->nics = listener->nics;
-    VERBS_EACH_NIC(nic, listener->nics) {
-        ports->at[nic] = listener->ifaces[nic]->port;
+/* Many events change nothing for us, such as another address that is added to the port. */
+static void review_address(verbs_iface *iface) {
+    verbs_listener *listener = iface->listener;
+    verbs_address old = iface->address, *now = &iface->address;
+    iface->changes = iface->nic->changes;
+    iface->is_down = rt_verbs_nic_address(iface->nic, rt_verbs_settings(listener), now) != RT_OK;
+    bool has_moved = now->gid_index != old.gid_index || now->pkey_index != old.pkey_index ||
+                     now->port.lid != old.port.lid ||
+                     memcmp(now->port.gid, old.port.gid, sizeof old.port.gid) != 0;
+    RT_EACH(node, &listener->links) {
+        rt_verbs_rails_review(RT_CONTAINER(node, verbs_link, node), iface, has_moved);
     }
 }
 
 bool rt_verbs_poll(void *state) {
     verbs_listener *listener = state;
-    VERBS_EACH_NIC(nic, listener->nics) {
-        rt_verbs_reap(listener->ifaces[nic]);
+    VERBS_EACH_NIC(nic, listener->ports.nics) {
+        verbs_iface *iface = listener->ifaces[nic];
+        if (iface->changes != atomic_load_explicit(&iface->nic->changes, memory_order_relaxed))
+            review_address(iface);
+        if (iface->queue_pairs.count > 0)
+            rt_verbs_reap(iface);
     }
-    if (!listener->has_events)
-        return false;
-    listener->has_events = false;
-    rt_verbs_receiver_pump(listener);
-    /* Two passes, because what one endpoint gives back another may be waiting for. */
-    RT_EACH(node, &listener->busy_endpoints) {
-        rt_verbs_endpoint_collect(RT_CONTAINER(node, verbs_endpoint, busy_node));
-    }
-    RT_EACH(node, &listener->busy_endpoints) {
-        rt_verbs_endpoint_issue(RT_CONTAINER(node, verbs_endpoint, busy_node));
-    }
-    return true;
+    bool moved = !rt_list_empty(&listener->busy_links);
+    while (!rt_list_empty(&listener->busy_links))
+        rt_verbs_take_turn(
+            RT_CONTAINER(rt_list_take_first(&listener->busy_links), verbs_link, busy_node));
+    return moved;
 }
 
 static bool arm(void *state) {
     verbs_listener *listener = state;
-    VERBS_EACH_NIC(nic, listener->nics) {
+    VERBS_EACH_NIC(nic, listener->ports.nics) {
         rt_verbs_iface_arm(listener->ifaces[nic]);
     }
-    return !listener->has_events;
+    return rt_list_empty(&listener->busy_links);
 }
 
-/* A signal completes only once our NIC has it, so no completed send is still in flight. */
-static bool flush(void *state, uint64_t sender) {
-    (void)sender;
-    verbs_listener *listener = state;
-    VERBS_EACH_NIC(nic, listener->nics) {
-        rt_verbs_reap_all(listener->ifaces[nic]);
+static void commit(rt_connection *connection) {
+    VERBS_EACH_QP(qp, (verbs_link *)connection->state) {
+        rt_verbs_qp_commit(qp);
     }
-    return false;
+}
+
+static size_t pack_key(rt_connection *connection, rt_memory *memory,
+                       uint8_t packed[RT_MAX_PACKED_KEY]) {
+    const verbs_listener *listener = connection->listener;
+    verbs_key key;
+    return rt_verbs_describe_memory(memory, listener->ports.nics, &key)
+               ? rt_verbs_encode_key(&key, packed)
+               : 0;
+}
+
+static void *unpack_key(rt_connection *connection, const uint8_t *packed, size_t bytes) {
+    (void)connection;
+    verbs_key *key = malloc(sizeof *key);
+    if (key && rt_verbs_decode_key(packed, bytes, key))
+        return key;
+    free(key);
+    return NULL;
 }
 
 const rt_provider_ops rt_verbs_provider = {
     .id = RT_PROVIDER_VERBS,
     .reaches_devices = true,
+    .copies_output = true,
+    .confirms_delivery = true,
+    .work_bytes = sizeof(verbs_work),
     .check = check,
     .listen = open_listener,
     .close = close_listener,
-    .linger = rt_default_linger,
-    .connect = rt_verbs_connect,
+    .connect = rt_cm_connect,
+    .start = rt_verbs_start,
     .halt = rt_verbs_halt,
-    .disconnect = rt_verbs_disconnect,
-    .try_transfer = rt_default_try_transfer,
-    .map = rt_default_map,
-    .submit = rt_verbs_submit,
-    .take = rt_verbs_take,
-    .abandon = rt_verbs_abandon,
-    .flush = flush,
+    .send = rt_verbs_send,
     .poll = rt_verbs_poll,
     .arm = arm,
+    .post = rt_verbs_post,
+    .commit = commit,
+    .cancel = rt_verbs_cancel,
+    .pack_key = pack_key,
+    .unpack_key = unpack_key,
+    .free_key = free,
+    .revoke_key = rt_verbs_revoke_key,
     .add_memory = rt_verbs_add_memory,
     .remove_memory = rt_verbs_remove_memory,
 };

@@ -1,244 +1,364 @@
 /* The verbs provider.
  *
- * A connection is a control socket, which admits the peer, trades keys and notices its end, and a
- * few channels on each rail, a rail being a pair of NICs. An endpoint cuts its requests into ops
- * and spreads them over the channels; at the listener, a link holds the channels' other ends.
+ * A link is a connection's state: a control socket, which admits the peer, opens queue pairs and
+ * notices the peer's end; and queue pairs on rails, a rail being a pair of NICs. One queue pair
+ * carries the stream. The others open on demand, and reads and writes are striped over all.
  *
  * Any error ends a queue pair, be it a stale key or a dead NIC, so there is one recovery for all:
- * both ends destroy the channel, and its unfinished ops go out again, bar one that was itself at
- * fault. */
+ * both ends replace it, and what it had not finished goes out again, bar work that was at fault.
+ *
+ *   verbs.c   the table, and the listener       iface.c       what a transport has on one NIC
+ *   link.c    a link's life and its turn        queue_pair.c  the calls on a queue pair
+ *   rails.c   opening and replacing them        stream.c      frames and credit
+ *   work.c    reads and writes */
 #ifndef RT_VERBS_H
 #define RT_VERBS_H
 
 #include "cm/cm.h"
 #include "control.h"
-#include "iface.h"
 #include "regions.h"
+
+#define VERBS_DEPTH 64 /* of a send queue */
+
+/* With its headers, this fills four of mlx5's 64-byte queue entries. */
+#define VERBS_INLINE_BYTES 220
+
+/* Work may fail once on each rail. After that, it is itself taken to be at fault. */
+#define VERBS_MAX_FAULTS (VERBS_MAX_RAILS + 1)
+
+typedef struct verbs_listener verbs_listener;
+typedef struct verbs_link verbs_link;
+typedef struct verbs_qp verbs_qp;
+
+typedef struct verbs_buffer {
+    char *data;
+    size_t bytes;
+    struct ibv_mr *region;
+} verbs_buffer;
+
+typedef struct verbs_frame {
+    rt_list node; /* among a link's arrivals */
+    verbs_qp *qp; /* on which it came */
+    char *data;
+    uint32_t bytes;
+} verbs_frame;
+
+/* The frames of a receive queue: an iface's shared one, or else each queue pair's own. */
+typedef struct verbs_frames {
+    verbs_frame *at;
+    size_t count, bytes;
+    uint32_t lkey;
+} verbs_frames;
+
+/* Free blocks of one size, each of which holds the address of the next. */
+typedef struct verbs_blocks {
+    char *first;
+    size_t count, bytes;
+} verbs_blocks;
+
+typedef enum verbs_block_kind {
+    VERBS_FOR_FRAMES,
+    VERBS_FOR_STAGING,
+    VERBS_BLOCK_KINDS
+} verbs_block_kind;
+
+/* Which completions will wake the service thread. */
+typedef enum verbs_alert {
+    VERBS_ALERT_NONE,
+    VERBS_ALERT_ARRIVALS, /* and errors */
+    VERBS_ALERT_ALL
+} verbs_alert;
+
+typedef struct verbs_iface {
+    verbs_listener *listener;
+    unsigned slot, counters;
+    const verbs_nic *nic;
+    verbs_address address;
+    bool is_down;
+    unsigned changes;      /* of the NIC's, that have been acted on */
+    uint32_t inline_bytes; /* that the NIC has been seen to allow */
+    bool lacks_last_wqe;   /* the event did not come last time */
+
+    rt_watch completion_watch, event_watch;
+    struct ibv_comp_channel *comp_channel;
+    struct ibv_cq *completions;
+    verbs_alert alert;
+    size_t depth, reserved; /* entries of the completion queue, so that it cannot overflow */
+    size_t sends;           /* that have not been reported */
+    rt_table queue_pairs;
+
+    struct ibv_srq *receives; /* NULL if the NIC has none */
+    verbs_frames frames;
+    size_t senders; /* queue pairs that share those */
+    verbs_blocks blocks[VERBS_BLOCK_KINDS];
+    verbs_buffer pool; /* the frames and the blocks */
+    verbs_buffer sink; /* where flushes put their byte */
+} verbs_iface;
 
 struct verbs_listener {
     rt_transport *transport;
-    rt_cm_listener *cm_listener;
-    verbs_nic_set nics;
+    verbs_ports ports;
     verbs_iface *ifaces[VERBS_MAX_NICS];
-    rt_list links, busy_links, busy_endpoints;
-    rt_list messages;          /* unexpected, or being filled */
-    rt_list finished_messages; /* whose receives are yet to be completed */
-    bool has_events;           /* there are events that no poll has handled */
+    uint8_t distance[VERBS_MAX_NICS]; /* from the thread that bound the transport */
+    unsigned local_rank;
+    size_t core_pool_bytes;
+    rt_list links;
+    rt_list busy_links;    /* that need a turn */
+    rt_list starved_links; /* that wait for what other links hold */
 };
-
-/* ---- verbs.c ---- */
-
-bool rt_verbs_poll(void *listener);
-void rt_verbs_list_ports(const verbs_listener *listener, verbs_ports *ports);
-
-/* ---- The listener's side: link.c and receiver.c ---- */
-
-typedef struct verbs_message verbs_message;
-
-struct verbs_link {
-    verbs_listener *listener;
-    rt_list node, busy_node;
-    uint64_t sender;
-    verbs_control control;
-    bool failed; /* it takes nothing more, and closes at its socket's next event */
-    verbs_qp *channels[VERBS_MAX_CHANNELS];
-    verbs_qp *signal_channel; /* on which the last signal came, or NULL */
-
-    verbs_message *arriving; /* a message that lacks parts */
-    uint64_t charged[RT_KINDS];
-    verbs_credit credit;
-    uint64_t told[RT_KINDS]; /* of credit.consumed */
-    bool credit_lost;
-};
-
-rt_status rt_verbs_accept(void *listener, int fd, const rt_net_address *from,
-                          const rt_handshake *hello, uint64_t private_data[2]);
-void rt_verbs_link_fail(verbs_link *link);
-void rt_verbs_link_close(verbs_link *link);
-
-/* Tells the sender what has been consumed, if that is enough to be worth it. */
-void rt_verbs_return_credit(verbs_link *link);
-void rt_verbs_credit_lost(verbs_link *link);
-
-void rt_verbs_receive_frame(verbs_qp *channel, uint32_t kind, const char *data, size_t bytes);
-void rt_verbs_receive_notification(verbs_qp *channel, uint64_t bytes, uint32_t value);
-void rt_verbs_receiver_pump(verbs_listener *listener);
-
-/* The link is closing: what has arrived whole stays queued, and the rest fails. */
-void rt_verbs_orphan_messages(verbs_link *link);
-void rt_verbs_discard_messages(verbs_listener *listener);
-
-void rt_verbs_take(rt_envelope *envelope, rt_request *request);
-void rt_verbs_abandon(rt_request *request);
-
-/* ---- The endpoint's side ---- */
-
-#define VERBS_CHANNEL_DEPTH 64
-
-/* A request that has begun. */
-typedef struct verbs_job {
-    rt_list node;
-    rt_request *request;
-    size_t checked, asked; /* pieces whose keys are known, and have been asked for */
-    size_t ops;            /* that have not finished */
-    bool all_cut;          /* no more ops will be made */
-    rt_status status;
-    char *error;
-    uint64_t header[2]; /* the payload of its HEAD or NOTICE frame */
-} verbs_job;
-
-typedef enum verbs_op_kind {
-    VERBS_OP_WRITE,
-    VERBS_OP_READ,
-    VERBS_OP_WRITE_NOTIFY, /* this and the next are signals */
-    VERBS_OP_FRAME
-} verbs_op_kind;
 
 /* One work request. */
 typedef struct verbs_op {
-    rt_list node;
-    verbs_job *job;
-    verbs_op_kind kind;
-    uint32_t immediate;
-    rt_run run;              /* without a piece if it names no remote memory */
-    const rt_memory *memory; /* that holds the local bytes, or NULL */
-    unsigned faults;         /* channels that have failed on it */
-    bool was_refused;
-
-    /* While it is on a channel. */
-    uint64_t send_number, signal_number;
-    char *block;
-    bool is_inline;
+    enum ibv_wr_opcode opcode;
+    unsigned flags;
     struct ibv_sge local;
-    uint64_t remote_address;
-    uint32_t remote_key;
+    uint64_t remote;
+    uint32_t rkey;
+    bool needs_flush; /* it is not done before a later flush is */
+    bool is_flush;
+    rt_work *work; /* NULL if it has none, or that was cancelled */
+    uint32_t load; /* the bytes of work that it moves */
+    char *block;
+    char inline_data[VERBS_INLINE_BYTES]; /* a frame's, in case it must be sent again */
 } verbs_op;
 
-static inline bool rt_verbs_is_signal(const verbs_op *op) {
-    return op->kind >= VERBS_OP_WRITE_NOTIFY;
-}
+typedef enum verbs_qp_state {
+    VERBS_BACKOFF,   /* it did not work, and is tried again at `retry_time` */
+    VERBS_OPENING,   /* it awaits the peer's OPEN */
+    VERBS_CONNECTED, /* it awaits the peer's READY */
+    VERBS_PROBING,   /* an empty write is finding out whether the NICs reach each other */
+    VERBS_WORKING
+} verbs_qp_state;
 
-typedef enum verbs_channel_state {
-    VERBS_CHANNEL_BACKOFF, /* it did not work, and is tried again at `retry_time` */
-    VERBS_CHANNEL_OPENING, /* it awaits the listener's end */
-    VERBS_CHANNEL_PROBING, /* an empty write is finding out whether the NICs reach each other */
-    VERBS_CHANNEL_WORKING
-} verbs_channel_state;
-
-typedef struct verbs_channel {
-    verbs_qp qp;
+struct verbs_qp {
+    verbs_link *link;
+    verbs_iface *iface;
+    rt_list node;
     verbs_rail rail;
-    verbs_channel_state state;
-    bool is_fencing;   /* the listener may still have its end of the failed queue pair */
+    unsigned index;
+    verbs_qp_state state;
+    uint64_t generation;
     unsigned backoffs; /* in a row */
     int64_t retry_time;
-    rt_list ops; /* in order; the last `unposted` are yet to be posted */
-    size_t op_count, unposted;
-    uint64_t load;
-} verbs_channel;
+    bool is_fencing; /* the peer's old end may still carry out writes */
+    verbs_buffer own_pool;
+    verbs_frames own_frames;
 
-typedef struct verbs_rkey_entry verbs_rkey_entry;
+    /* The rest starts anew in each generation. */
+    struct ibv_qp *handle; /* NULL while closed */
+    rt_entry entry;
+    atomic_bool is_drained;
+    uint32_t first_packet, inline_bytes;
+    verbs_end other;
 
-typedef struct verbs_rkey_cache {
-    verbs_rkey_entry **buckets;
-    size_t bucket_count, count;
-    size_t unanswered;
-} verbs_rkey_cache;
+    /* Frames with bytes, modulo 2^32. */
+    uint32_t frames_sent, credit, frames_received, credit_given;
+    bool is_sender; /* the peer's end is counted among the iface's senders */
+    size_t held[VERBS_BLOCK_KINDS];
 
-struct verbs_endpoint {
+    /* Ops are numbered from 1, and complete in that order. Each of these is the last so far. */
+    uint64_t pushed, posted, reported, succeeded, retired;
+    uint64_t flush_pushed, flush_succeeded;
+    uint64_t failed; /* the op that met `failure`, or 0 if none is to blame */
+    enum ibv_wc_status failure;
+    uint64_t load, unflushed_bytes;
+    uint64_t unflushed; /* the last op that lacks a flush, or 0 */
+    verbs_op ops[VERBS_DEPTH];
+};
+
+/* Bytes of reads and writes on one NIC. */
+typedef struct verbs_use {
+    uint64_t load, carried;
+} verbs_use;
+
+struct verbs_link {
     verbs_listener *listener;
-    rt_endpoint *core;
-    rt_list busy_node;
-    rt_cm_connector *connector;
+    rt_connection *connection;
+    rt_list node, busy_node;
     verbs_control control;
     rt_timer timer;
     int64_t give_up_time; /* once the control connection has ended; until then, 0 */
-    char last_failure[RT_ERROR_BYTES / 2]; /* why it did, or why the last channel failed */
+    bool has_closed;      /* the peer has sent CLOSE */
+    bool is_blocked;      /* the core waits for room */
+    char last_failure[RT_ERROR_BYTES / 2];
 
-    verbs_channel *channels;
-    size_t channel_count, fences;
-    verbs_channel *signal_channel;
-    size_t max_op_bytes;
-    int node; /* NUMA, of the thread that connected */
-    size_t blocks_held[VERBS_MAX_NICS];
-    verbs_rkey_cache rkey_cache;
+    /* rails.c */
+    verbs_ports remote;
+    verbs_rail rails[VERBS_MAX_RAILS];
+    size_t rail_count;
+    rt_list queue_pairs;
+    unsigned width, wanted_width; /* queue pairs on each rail */
+    int64_t down_until;           /* while no queue pair works: when to give up; otherwise 0 */
+    size_t fences;
 
-    /* Requests, by `queue`, until their last op is cut. */
-    rt_list connecting, transfers, messages, notifications;
-    rt_list announcements; /* notifications that wait for their bytes to land */
-    unsigned turn;
-    rt_list jobs;
-    rt_list waiting_ops; /* for a channel */
-    rt_list spare_ops;
+    /* stream.c */
+    verbs_qp *stream; /* it stays when that fails, until the peer has said what it got */
+    rt_list arrivals;
+    uint64_t received, delivered;
+    char *backlog; /* from `delivered` on, after a failure */
+    size_t backlog_start, backlog_end;
+    unsigned stream_faults;
 
-    uint64_t spent[RT_KINDS];
-    verbs_credit credit;
-    uint64_t signals_posted, signals_confirmed;
+    /* work.c */
+    rt_list waiting, finished;
+    size_t work_count;
+    int64_t cancel_deadline;
+    int64_t revoke_deadline; /* for ops whose key is stale, or 0 */
+    verbs_use local_use[VERBS_MAX_NICS], remote_use[VERBS_MAX_NICS];
 };
 
-/* endpoint.c */
-void rt_verbs_connect(void *listener, rt_request *request, const char *section);
-void rt_verbs_halt(rt_endpoint *core);
-void rt_verbs_disconnect(rt_endpoint *core);
-void rt_verbs_submit(rt_request *request);
-void rt_verbs_take_credit(verbs_endpoint *endpoint, const verbs_credit *credit);
-void rt_verbs_make_busy(verbs_endpoint *endpoint);
-void rt_verbs_wake_by(verbs_endpoint *endpoint, int64_t when);
+/* The provider's part of an rt_work. */
+typedef struct verbs_work {
+    verbs_qp *qp; /* while an op of it is there */
+    size_t moved;
+    unsigned faults;
+    enum ibv_wc_status failure;
+} verbs_work;
 
-/* Sends a packet that the listener will answer. */
-void rt_verbs_ask(verbs_endpoint *endpoint, verbs_packet *packet);
+#define VERBS_EACH_QP(qp, link)                                                                    \
+    for (verbs_qp * (qp) = RT_CONTAINER((link)->queue_pairs.next, verbs_qp, node);                 \
+         &(qp)->node != &(link)->queue_pairs;                                                      \
+         (qp) = RT_CONTAINER((qp)->node.next, verbs_qp, node))
 
-/* Each may break the endpoint. The first acts on completions, and the second posts what it can. */
-void rt_verbs_endpoint_collect(verbs_endpoint *endpoint);
-void rt_verbs_endpoint_issue(verbs_endpoint *endpoint);
+static inline size_t rt_verbs_least(size_t one, size_t other) {
+    return one < other ? one : other;
+}
 
-/* channels.c. An error from these breaks the endpoint. */
-rt_status rt_verbs_channels_create(verbs_endpoint *endpoint, const verbs_ports *remote);
-rt_status rt_verbs_channel_opened(verbs_endpoint *endpoint, const verbs_packet *answer);
-rt_status rt_verbs_channels_collect(verbs_endpoint *endpoint);
-void rt_verbs_channels_retry(verbs_endpoint *endpoint);
+static inline const rt_settings *rt_verbs_settings(const verbs_listener *listener) {
+    return rt_transport_settings(listener->transport);
+}
 
-/* Closes every channel. Ops that the peer is known to have are finished, and the rest left
- * waiting. */
-void rt_verbs_channels_stop(verbs_endpoint *endpoint);
+static inline void rt_verbs_make_busy(verbs_link *link) {
+    rt_list_remove(&link->busy_node);
+    rt_list_append(&link->listener->busy_links, &link->busy_node);
+}
 
-/* rkey_cache.c: the NICs' keys for the peer's registrations. */
+static inline verbs_op *rt_verbs_op(verbs_qp *qp, uint64_t number) {
+    return &qp->ops[number % VERBS_DEPTH];
+}
 
-/* RT_PENDING until the peer has answered. `keys` is valid until the next call here. */
-rt_status rt_verbs_keys_for(verbs_endpoint *endpoint, const rt_transfer *transfer,
-                            const rt_piece *piece, const verbs_keys **keys);
+static inline bool rt_verbs_works(const verbs_qp *qp) {
+    return qp->state == VERBS_WORKING && qp->failure == IBV_WC_SUCCESS;
+}
 
-/* Asks ahead of need. Returns false if too many queries are open. */
-bool rt_verbs_keys_prefetch(verbs_endpoint *endpoint, const rt_transfer *transfer,
-                            const rt_piece *piece);
-rt_status rt_verbs_keys_answered(verbs_endpoint *endpoint, const verbs_packet *answer);
-void rt_verbs_keys_forget(verbs_rkey_cache *rkey_cache, const uint64_t key[2]);
-void rt_verbs_rkey_cache_trim(verbs_rkey_cache *rkey_cache);
-void rt_verbs_rkey_cache_free(verbs_rkey_cache *rkey_cache);
+/* ---- verbs.c ---- */
 
-/* jobs.c: from requests to ops. */
+bool rt_verbs_poll(void *state);
 
-/* Adds to `waiting_ops`, or makes some other progress; RT_PENDING if it cannot. */
-rt_status rt_verbs_cut_next(verbs_endpoint *endpoint);
+/* ---- iface.c ---- */
 
-/* NULL, with the message set, if memory has run out. */
-verbs_op *rt_verbs_op_new(verbs_endpoint *endpoint, verbs_job *job, verbs_op_kind kind);
+rt_status rt_verbs_iface_open(verbs_listener *listener, unsigned nic, uint64_t memlock_bytes,
+                              unsigned nic_count);
+void rt_verbs_iface_close(verbs_iface *iface);
 
-/* Frees an op, and completes its request if it was the last. */
-void rt_verbs_op_finish(verbs_endpoint *endpoint, verbs_op *op);
+/* Gives a queue pair frames of its own, unless the NIC has a shared receive queue. */
+rt_status rt_verbs_own_frames_open(verbs_qp *qp);
+void rt_verbs_own_frames_close(verbs_qp *qp);
 
-/* Fails the op's request alone, with this thread's last error, once its other ops have ended. */
-void rt_verbs_op_fail(verbs_endpoint *endpoint, verbs_op *op, rt_status status);
+/* Hands a frame to the receive queue of `qp`, which may be NULL if that is shared. */
+void rt_verbs_post_frame(verbs_iface *iface, verbs_qp *qp, const verbs_frame *frame);
 
-void rt_verbs_jobs_free(verbs_endpoint *endpoint);
+char *rt_verbs_block_take(verbs_blocks *blocks);
+void rt_verbs_block_return(verbs_blocks *blocks, char *block);
 
-/* posting.c: from ops to work requests. */
+/* Takes one batch of completions, or all that were there. These only record what happened, and make
+ * links busy, so they are safe wherever the lock is held. */
+size_t rt_verbs_reap(verbs_iface *iface);
+void rt_verbs_reap_all(verbs_iface *iface);
 
-/* Moves the first waiting op to a channel, or fails it; RT_PENDING if it has to wait. */
-rt_status rt_verbs_place_next(verbs_endpoint *endpoint);
-void rt_verbs_post_placed(verbs_channel *channel);
+void rt_verbs_iface_arm(verbs_iface *iface);
 
-/* Takes an op off its channel. The NIC must have finished with it. */
-void rt_verbs_unplace(verbs_endpoint *endpoint, verbs_channel *channel, verbs_op *op);
+/* ---- queue_pair.c. Nothing there calls the core. ---- */
+
+/* The ops of the last generation must have been retired. */
+rt_status rt_verbs_qp_open(verbs_qp *qp, verbs_end *end);
+rt_status rt_verbs_qp_connect(verbs_qp *qp, const verbs_end *other);
+
+/* Moves it to the error state, in which it neither sends nor accepts anything. */
+void rt_verbs_qp_stop(verbs_qp *qp);
+
+/* Stops it, reaps until the NIC has finished with every op and every arrival is in, and destroys
+ * it. It then counts as failed, and keeps its ops. Harmless on one that is closed. */
+void rt_verbs_qp_close(verbs_qp *qp);
+
+/* Whether another op fits, and whether it can have a block. The link gets a turn when that changes.
+ */
+bool rt_verbs_qp_has_room(verbs_qp *qp);
+bool rt_verbs_qp_has_block(verbs_qp *qp, verbs_block_kind kind);
+
+/* Adds an op, for the caller to fill. The second gives it a block as its local bytes. */
+verbs_op *rt_verbs_qp_push(verbs_qp *qp, enum ibv_wr_opcode opcode, size_t bytes);
+void rt_verbs_op_stage(verbs_qp *qp, verbs_op *op, verbs_block_kind kind);
+
+/* Makes the last op wait for a flush. The second adds that now. */
+void rt_verbs_qp_owe_flush(verbs_qp *qp);
+void rt_verbs_qp_flush(verbs_qp *qp);
+
+/* Posts the ops that have been pushed. A failure shows in `failure`. */
+void rt_verbs_qp_commit(verbs_qp *qp);
+
+/* Whether that op has succeeded, with any flush that it needs. */
+bool rt_verbs_op_is_done(verbs_qp *qp, uint64_t number);
+
+/* Frees the oldest op. The NIC must have finished with it. */
+void rt_verbs_qp_retire(verbs_qp *qp);
+
+/* ---- link.c ---- */
+
+rt_status rt_verbs_start(rt_connection *connection, int fd);
+void rt_verbs_halt(rt_connection *connection);
+
+/* Acts on what has been reaped, and posts what it can. */
+void rt_verbs_take_turn(verbs_link *link);
+
+/* Passes arrivals to the core, and retires the ops that are done. */
+void rt_verbs_collect(verbs_link *link);
+
+void rt_verbs_wake_by(verbs_link *link, int64_t when);
+void rt_verbs_send_packet(verbs_link *link, verbs_packet *packet);
+
+/* ---- rails.c. These may fail the connection. ---- */
+
+rt_status rt_verbs_on_packet(verbs_control *control, verbs_packet *packet);
+
+/* Replaces the queue pairs that have failed, and opens those that are due. */
+void rt_verbs_rails_take_turn(verbs_link *link);
+
+/* The NIC's state or address has changed. */
+void rt_verbs_rails_review(verbs_link *link, const verbs_iface *iface, bool has_moved);
+
+void rt_verbs_mark_working(verbs_qp *qp);
+
+/* For what fails again and again on queue pairs that pass their probes. */
+void rt_verbs_fail_repeatedly(verbs_link *link);
+
+/* ---- stream.c ---- */
+
+size_t rt_verbs_send(rt_connection *connection, const struct iovec *runs, size_t count,
+                     unsigned flags);
+void rt_verbs_deliver_arrivals(verbs_link *link);
+
+/* The credit to give now, which counts as given. */
+uint32_t rt_verbs_give_credit(verbs_qp *qp);
+
+/* Sends the backlog, and any credit that cannot wait for a frame with bytes. */
+void rt_verbs_stream_take_turn(verbs_link *link);
+
+/* The stream's queue pair has been closed: keeps a copy of its frames. The second takes the peer's
+ * word for what it has received of them, and lets the stream go on. */
+void rt_verbs_stream_suspend(verbs_link *link);
+rt_status rt_verbs_stream_resume(verbs_link *link, uint64_t received);
+
+/* ---- work.c ---- */
+
+rt_status rt_verbs_post(rt_connection *connection, rt_work *work);
+bool rt_verbs_cancel(rt_connection *connection, rt_work *work);
+void rt_verbs_revoke_key(rt_connection *connection, void *rkey);
+
+/* Takes an op's work off its queue pair. If the op is not done, the work goes again or fails. */
+void rt_verbs_work_retire(verbs_qp *qp, uint64_t number, bool is_done);
+
+/* Places the work that waits, and tells the core of what has finished. */
+void rt_verbs_work_take_turn(verbs_link *link);
 
 #endif

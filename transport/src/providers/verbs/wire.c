@@ -42,7 +42,9 @@ static void walk_port(walk *way, verbs_port *port) {
     word32(way, &port->needs_route, 0, 1);
     word32(way, &port->mtu, 1, 5);
     word32(way, &port->reads, 1, UINT8_MAX);
-    word32(way, &port->max_message, VERBS_FRAME_BYTES, UINT32_MAX);
+    word32(way, &port->max_message, VERBS_MAX_FRAME_BYTES, UINT32_MAX);
+    word32(way, &port->speed, 1, UINT16_MAX);
+    word32(way, &port->position, 0, UINT16_MAX);
 }
 
 static void walk_nics(walk *way, verbs_nic_set *nics) {
@@ -56,78 +58,37 @@ static void walk_ports(walk *way, verbs_ports *ports) {
     }
 }
 
-static void walk_channel_end(walk *way, verbs_channel_end *end) {
-    word32(way, &end->channel, 0, VERBS_MAX_CHANNELS - 1);
-    word32(way, &end->nic, 0, VERBS_MAX_NICS - 1);
-    word32(way, &end->number, 0, 0xffffff);
-    word32(way, &end->first_packet, 0, 0xffffff);
-    if (end->number != 0)
-        walk_port(way, &end->port);
-}
-
-static void walk_credit(walk *way, verbs_credit *credit) {
-    word64(way, &credit->consumed[0]);
-    word64(way, &credit->consumed[1]);
-    word64(way, &credit->signals);
-}
-
-static void walk_access(walk *way, verbs_access *access) {
-    word64(way, &access->key[0]);
-    word64(way, &access->key[1]);
-    word64(way, &access->address);
-    word64(way, &access->bytes);
-    word32(way, &access->write, 0, 1);
-}
-
-static void walk_keys(walk *way, verbs_keys *keys) {
-    word64(way, &keys->address);
-    word64(way, &keys->bytes);
-    word32(way, &keys->access, RT_ACCESS_READ_WRITE, RT_ACCESS_LOCAL);
-    word64(way, &keys->shift);
-    walk_nics(way, &keys->nics);
-    VERBS_EACH_NIC(nic, keys->nics) {
-        word32(way, &keys->remote_keys[nic], 0, UINT32_MAX);
-    }
-}
-
-static void walk_outcome(walk *way, verbs_packet *packet) {
-    word32(way, &packet->status, RT_OK, RT_ACCESS_DENIED);
-    way->malformed |= packet->status == RT_PENDING;
-    if (packet->status == RT_OK)
+static void walk_name(walk *way, verbs_packet *packet) {
+    word32(way, &packet->sender_nic, 0, VERBS_MAX_NICS - 1);
+    word32(way, &packet->receiver_nic, 0, VERBS_MAX_NICS - 1);
+    word32(way, &packet->index, 0, VERBS_MAX_QUEUE_PAIRS - 1);
+    word64(way, &packet->generation);
+    word32(way, &packet->has_failed, 0, 1);
+    if (!packet->has_failed)
         return;
     raw(way, packet->reason, sizeof packet->reason - 1);
     for (char *letter = packet->reason; *letter; letter++)
         *letter = *letter >= ' ' && *letter <= '~' ? *letter : '?';
 }
 
+static void walk_end(walk *way, verbs_end *end) {
+    word32(way, &end->number, 0, 0xffffff);
+    word32(way, &end->first_packet, 0, 0xffffff);
+    word32(way, &end->frame_bytes, VERBS_MIN_FRAME_BYTES, VERBS_MAX_FRAME_BYTES);
+    word32(way, &end->credit, 1, VERBS_MAX_WINDOW);
+    word32(way, &end->sink_key, 0, UINT32_MAX);
+    walk_port(way, &end->port);
+}
+
 static void walk_packet(walk *way, verbs_packet *packet) {
-    word32(way, &packet->kind, VERBS_ASK_PORTS, VERBS_CREDIT);
-    switch (packet->kind) {
-    case VERBS_PORTS:
+    word32(way, &packet->kind, VERBS_PORTS, VERBS_CLOSE);
+    word64(way, &packet->received);
+    if (packet->kind == VERBS_PORTS)
         walk_ports(way, &packet->ports);
-        break;
-    case VERBS_OPEN_CHANNEL:
-        walk_channel_end(way, &packet->end);
-        break;
-    case VERBS_CHANNEL_OPENED:
-        walk_outcome(way, packet);
-        walk_channel_end(way, &packet->end);
-        walk_credit(way, &packet->credit);
-        break;
-    case VERBS_ASK_KEYS:
-        walk_access(way, &packet->access);
-        break;
-    case VERBS_KEYS:
-        walk_outcome(way, packet);
-        walk_access(way, &packet->access);
-        walk_keys(way, &packet->keys);
-        break;
-    case VERBS_CREDIT:
-        walk_credit(way, &packet->credit);
-        break;
-    default:
-        break;
-    }
+    if (packet->kind == VERBS_OPEN || packet->kind == VERBS_READY)
+        walk_name(way, packet);
+    if (packet->kind == VERBS_OPEN && !packet->has_failed)
+        walk_end(way, &packet->end);
 }
 
 size_t rt_verbs_encode(verbs_packet *packet, uint8_t encoded[VERBS_PACKET_BYTES]) {
@@ -143,6 +104,28 @@ rt_status rt_verbs_decode(const uint8_t *encoded, size_t bytes, verbs_packet *pa
     walk_packet(&way, packet);
     *used = way.at;
     if (way.malformed)
-        return RT_PEER_FAILED;
+        return RT_MISMATCH;
     return way.at > bytes ? RT_PENDING : RT_OK;
+}
+
+static void walk_key(walk *way, verbs_key *key) {
+    word64(way, &key->shift);
+    walk_nics(way, &key->nics);
+    VERBS_EACH_NIC(nic, key->nics) {
+        word32(way, &key->rkeys[nic], 0, UINT32_MAX);
+        raw(way, &key->distance[nic], 1);
+    }
+}
+
+size_t rt_verbs_encode_key(verbs_key *key, uint8_t encoded[VERBS_PACKET_BYTES]) {
+    walk way = {.output = encoded, .bytes = VERBS_PACKET_BYTES};
+    walk_key(&way, key);
+    return way.at;
+}
+
+bool rt_verbs_decode_key(const uint8_t *encoded, size_t bytes, verbs_key *key) {
+    memset(key, 0, sizeof *key);
+    walk way = {.input = encoded, .bytes = bytes};
+    walk_key(&way, key);
+    return !way.malformed && way.at == bytes && key->nics != 0;
 }
