@@ -274,8 +274,7 @@ void await_death() {
 
 std::vector<Arrangement> all_arrangements() {
     std::vector<Arrangement> all;
-    for (rt_provider provider :
-         {RT_PROVIDER_SHM, RT_PROVIDER_TCP, RT_PROVIDER_VERBS, RT_PROVIDER_UCX}) {
+    for (size_t i = 0; rt_provider provider = rt_provider_at(i); i++) {
         if (rt_provider_check(provider) != RT_OK)
             continue;
         all.push_back({provider, false, Memory::Private, true});

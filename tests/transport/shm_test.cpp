@@ -308,8 +308,9 @@ TEST(Shm, AnotherUserIsRefusedEvenWithTheSecret) {
         GTEST_SKIP() << "only root can become another user";
     run_processes(shm, stand_by, [](Side &side) {
         ASSERT_EQ(setuid(nobody), 0);
+        Transport later(shm);
         rt_endpoint *second;
-        EXPECT_FAILS(rt_connect(side.transport, side.other_address.c_str(), nullptr, &second),
+        EXPECT_FAILS(rt_connect(later, side.other_address.c_str(), nullptr, &second),
                      RT_ACCESS_DENIED, "user 0");
     });
 }

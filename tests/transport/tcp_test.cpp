@@ -7,7 +7,10 @@
 #include <cstring>
 #include <deque>
 #include <endian.h>
+#include <filesystem>
+#include <fstream>
 #include <poll.h>
+#include <sys/mount.h>
 #include <thread>
 #include <unistd.h>
 
@@ -428,6 +431,63 @@ TEST_F(Tcp, ARefusedPieceKeepsTheWholeBatchFromLanding) {
     rt_piece pieces[] = {{source.view(), first.remote()}, {source.view(0, 8), second.remote()}};
     EXPECT_FAILS(rt_write_batch(bystander, pieces, 2, nullptr), RT_ACCESS_DENIED, "piece 1");
     EXPECT_TRUE(holds(first.data, first.bytes, 2));
+}
+
+// Returns how many sockets the connection has after 24 MiB each way. A megabyte needs only one.
+size_t sockets_when_busy() {
+    Transport left(tcp), right(tcp);
+    Buffer source(Memory::Private, 24 * MiB + 5, 1), target(Memory::Private, source.bytes, 2);
+    size_t before = open_descriptors();
+    rt_endpoint *peer = left.connect(with_one_port(rt_address(right)).c_str());
+    EXPECT_OK(rt_write(peer, source.view(0, MiB), target.remote(), nullptr));
+    EXPECT_EQ(open_descriptors(), before + 2);
+    EXPECT_OK(rt_write(peer, source.view(), target.remote(), nullptr));
+    fill(source.data, source.bytes, 3);
+    EXPECT_OK(rt_read(peer, source.view(), target.remote(), nullptr));
+    EXPECT_TRUE(holds(source.data, source.bytes, 1));
+    return (open_descriptors() - before) / 2;
+}
+
+TEST(TcpStripes, ABusyConnectionOpensAsManySocketsAsTheSettingSays) {
+    for (int count : {1, 3, 16}) {
+        ScopedVariable sockets("MESHCOMMS_TCP_SOCKETS", std::to_string(count).c_str());
+        EXPECT_EQ(sockets_when_busy(), size_t(count));
+    }
+}
+
+TEST(TcpStripes, TheNicsVendorTellsACloudThatCapsEachFlow) {
+    if (geteuid() != 0)
+        GTEST_SKIP() << "only root can make up a NIC's vendor";
+    in_child([] {
+        ScopedVariable loopback("MESHCOMMS_SOCKET_IFNAME", "lo");
+        ASSERT_EQ(unshare(CLONE_NEWNS), 0);
+        ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+        ASSERT_EQ(mount("none", "/sys/class/net", "tmpfs", 0, nullptr), 0);
+        std::filesystem::create_directories("/sys/class/net/lo/device");
+        for (auto [vendor, count] : {std::pair{"0x1d0f", 16U}, {"0x1ae0", 4U}, {"0x15b3", 1U}}) {
+            std::ofstream("/sys/class/net/lo/device/vendor") << vendor << "\n";
+            EXPECT_EQ(sockets_when_busy(), count) << vendor;
+        }
+    });
+}
+
+TEST(TcpStripes, MessagesOutliveTheirSenderAndItsEndIsNoticed) {
+    ScopedVariable sockets("MESHCOMMS_TCP_SOCKETS", "4");
+    constexpr size_t count = 400, bytes = 60 * KiB;
+    auto receiver = [](Side &side) {
+        Buffer buffer(Memory::Private, bytes, 2);
+        for (size_t i = 0; i < count; i++) {
+            ASSERT_OK(rt_recv(side.transport, side.peer, buffer.view(), nullptr, nullptr));
+            ASSERT_TRUE(holds(buffer.data, bytes, 1, i));
+        }
+        EXPECT_EQ(rt_recv(side.transport, side.peer, {}, nullptr, nullptr), RT_PEER_FAILED);
+    };
+    run_processes(tcp, receiver, [](Side &side) {
+        Buffer buffer(Memory::Private, bytes + count, 1);
+        for (size_t i = 0; i < count; i++)
+            ASSERT_OK(rt_send(side.peer, buffer.view(i, bytes), nullptr));
+        side.transport.close();
+    });
 }
 
 TEST(TcpStopped, AWriteThatTimesOutInMidFrameLeavesTheSharedSocketWorking) {

@@ -40,6 +40,7 @@ typedef struct rt_settings {
     char store_port[RT_SETTING_TEXT]; /* MESHCOMMS_STORE_PORT */
 
     char socket_ifname[RT_SETTING_TEXT]; /* MESHCOMMS_SOCKET_IFNAME */
+    int tcp_sockets;                     /* MESHCOMMS_TCP_SOCKETS, or 0 for "auto" */
     double link_timeout;                 /* MESHCOMMS_LINK_TIMEOUT, in seconds */
 
     char verbs_devices[RT_SETTING_TEXT]; /* MESHCOMMS_VERBS_DEVICES, and so on */

@@ -122,6 +122,7 @@ static const choice on_or_off[] = {
     {"on", RT_SWITCH_ON}, {"off", RT_SWITCH_OFF}, {"1", RT_SWITCH_ON}, {"0", RT_SWITCH_OFF}, {0}};
 static const choice signals[] = {
     {"usr1", SIGUSR1}, {"usr2", SIGUSR2}, {"quit", SIGQUIT}, {"off", 0}, {0}};
+static const choice socket_counts[] = {{"auto", 0}, {"16", 16}};
 static const choice gid_indices[] = {{"auto", -1}, {"255", 255}};
 static const choice partition_keys[] = {{"auto", -1}, {"0xffff", 0xffff}};
 static const choice queue_pair_counts[] = {{"1", 1}, {"4", 4}};
@@ -163,6 +164,12 @@ static const row table[] = {
      parse_text,
      offsetof(rt_settings, socket_ifname),
      NULL},
+    {{PREFIX "TCP_SOCKETS", "auto",
+      "Sockets over which a busy tcp connection is striped, up to 16. auto: 16 on EC2 and 4 on "
+      "Google Cloud, which cap each flow, and 1 elsewhere"},
+     parse_range,
+     offsetof(rt_settings, tcp_sockets),
+     socket_counts},
     {{PREFIX "LINK_TIMEOUT", "30",
       "Seconds that a peer's host may leave a socket unanswered before it counts as lost, or inf"},
      parse_seconds,

@@ -10,14 +10,16 @@
 /* ---- handshake.c: the one packet that each side sends ---- */
 
 #define RT_HANDSHAKE_BYTES 64
+#define RT_FURTHER_SOCKET 1
 
 typedef struct rt_handshake {
     rt_provider provider;
-    rt_status status;       /* in an answer */
-    rt_identity listener;   /* in a hello */
-    uint64_t sender;        /* its rt_id, which is not verified here */
-    uint64_t proof;         /* in a hello: see rt_connection_proof */
-    uint64_t has_connected; /* in an answer: see rt_transport_has_connected */
+    rt_status status;     /* in an answer */
+    rt_identity listener; /* in a hello */
+    uint64_t sender;      /* its rt_id, which is not verified here */
+    uint64_t
+        proof; /* in a hello: see rt_connection_proof. RT_FURTHER_SOCKET asks for `add_socket` */
+    uint64_t private_data; /* the provider's in a hello; rt_transport_has_connected in an answer */
 } rt_handshake;
 
 void rt_handshake_encode(const rt_handshake *handshake, uint8_t packet[RT_HANDSHAKE_BYTES]);

@@ -161,7 +161,7 @@ static void attempt_ready(rt_watch *socket, uint32_t events) {
     socket->fd = -1;
     rt_cm_cancel(connection);
     if (status == RT_OK)
-        status = rt_connection_gives_way(connection, answer.has_connected)
+        status = rt_connection_gives_way(connection, answer.private_data)
                      ? RT_ABORTED
                      : rt_cm_start(connection, fd, &to);
     if (status != RT_OK) {
@@ -180,7 +180,8 @@ rt_status rt_cm_connect(rt_connection *connection, const char *section) {
                               .hello = {.provider = connection->provider->id,
                                         .listener = connection->peer,
                                         .sender = own->id,
-                                        .proof = rt_connection_proof(own, connection->peer.id)},
+                                        .proof = rt_connection_proof(own, connection->peer.id),
+                                        .private_data = connection->private_data},
                               .next_attempt.fire = on_attempt_delay,
                               .status = RT_PEER_FAILED};
     rt_list_init(&made->next_attempt.node);

@@ -21,7 +21,7 @@ void rt_handshake_encode(const rt_handshake *handshake, uint8_t packet[RT_HANDSH
                              handshake->listener.secret[1],
                              handshake->sender,
                              handshake->proof,
-                             handshake->has_connected};
+                             handshake->private_data};
     for (size_t i = 0; i < WORDS; i++)
         words[i] = htole64(words[i]);
     memcpy(packet, words, sizeof words);
@@ -52,7 +52,7 @@ rt_status rt_handshake_decode(const uint8_t *packet, size_t bytes, rt_handshake 
                                 .listener = {words[2], {words[3], words[4]}},
                                 .sender = words[5],
                                 .proof = words[6],
-                                .has_connected = words[7]};
+                                .private_data = words[7]};
     return RT_OK;
 }
 

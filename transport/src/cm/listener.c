@@ -67,7 +67,8 @@ static void drop(pending_client *client, const char *reason) {
 }
 
 static rt_status authenticate(const rt_cm_listener *listener, const rt_handshake *hello) {
-    if (hello->listener.id != rt_transport_identity(listener->transport)->id)
+    if (hello->provider == RT_PROVIDER_SHM ||
+        hello->listener.id != rt_transport_identity(listener->transport)->id)
         return rt_fail(RT_PEER_FAILED, "it looks for another transport");
     if (!rt_transport_authenticates(listener->transport, &hello->listener))
         return rt_fail(RT_ACCESS_DENIED, "it does not know the address's secret");
@@ -78,12 +79,18 @@ static rt_status admit(pending_client *client, const rt_handshake *hello, rt_han
     rt_transport *transport = client->listener->transport;
     rt_watch_remove(transport, &client->socket);
     answer->provider = hello->provider;
-    answer->has_connected = rt_transport_has_connected(transport, hello->sender);
+    if (hello->proof == RT_FURTHER_SOCKET)
+        return rt_connection_add_socket(transport, hello->provider, hello->private_data,
+                                        client->socket.fd);
+    answer->private_data = rt_transport_has_connected(transport, hello->sender);
     rt_connection *connection;
     rt_status status =
         rt_connection_accept(transport, hello->provider, hello->sender, hello->proof, &connection);
-    if (status == RT_OK &&
-        (status = rt_cm_start(connection, client->socket.fd, &client->from)) != RT_OK)
+    if (status != RT_OK)
+        return status;
+    connection->private_data = hello->private_data;
+    status = rt_cm_start(connection, client->socket.fd, &client->from);
+    if (status != RT_OK)
         rt_connection_fail(connection, rt_fail(RT_ABORTED, "%s", rt_last_error()));
     return status;
 }

@@ -55,13 +55,30 @@ static void set_path(rt_connection *connection, const rt_path *path) {
     connection->listener = path->listener;
 }
 
+static const rt_path *find_path(const rt_transport *transport, rt_provider provider) {
+    for (size_t i = 0; i < transport->path_count; i++)
+        if (transport->paths[i].provider->id == provider)
+            return &transport->paths[i];
+    return NULL;
+}
+
+static rt_status fail_unused_provider(void) {
+    return rt_fail(RT_NOT_SUPPORTED, "it asks for a provider that is not in use here");
+}
+
+rt_status rt_connection_add_socket(rt_transport *transport, rt_provider provider,
+                                   uint64_t private_data, int fd) {
+    const rt_path *path = find_path(transport, provider);
+    if (!path || !path->provider->add_socket)
+        return fail_unused_provider();
+    return path->provider->add_socket(path->listener, private_data, fd);
+}
+
 rt_status rt_connection_accept(rt_transport *transport, rt_provider provider, uint64_t peer,
                                uint64_t proof, rt_connection **connection) {
-    const rt_path *path = transport->paths, *end = path + transport->path_count;
-    while (path < end && path->provider->id != provider)
-        path++;
-    if (path == end)
-        return rt_fail(RT_NOT_SUPPORTED, "it asks for a provider that is not in use here");
+    const rt_path *path = find_path(transport, provider);
+    if (!path)
+        return fail_unused_provider();
     rt_connection *made = *connection = create(transport, (rt_identity){.id = peer});
     if (!made)
         return RT_OUT_OF_MEMORY;
@@ -85,6 +102,7 @@ static bool try_next_path(rt_connection *connection) {
         connection->is_answered = connection->is_halted = false;
         connection->can_read = connection->can_write = false;
         connection->pool_bytes = connection->bulk_bytes = 0;
+        connection->private_data = 0;
         rt_status status = path->provider->connect(connection, section);
         if (status != RT_OK)
             rt_connection_fail(connection, status);
@@ -98,7 +116,7 @@ uint64_t rt_connection_proof(const rt_identity *client, uint64_t listener_id) {
     uint64_t message = htole64(listener_id), proof;
     rt_digest digest = rt_hmac(key, sizeof key, &message, sizeof message);
     memcpy(&proof, &digest, sizeof proof);
-    return le64toh(proof);
+    return le64toh(proof) | 2; /* 0 and 1 mean other things in a handshake */
 }
 
 static rt_connection *find_accepted(rt_transport *transport, const rt_identity *peer,

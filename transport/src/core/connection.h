@@ -42,9 +42,10 @@ typedef struct rt_connection {
 
     /* The provider sets these, */
     void *state, *connector;
-    char where[64];    /* for messages, as in " at 192.0.2.1:80" */
-    bool peer_is_gone; /* every address of the peer refused */
-    bool has_served;   /* it clears this, which a plain read or write of the peer sets */
+    uint64_t private_data; /* a client's, which the connection manager passes to the listener */
+    char where[64];        /* for messages, as in " at 192.0.2.1:80" */
+    bool peer_is_gone;     /* every address of the peer refused */
+    bool has_served;       /* it clears this, which a plain read or write of the peer sets */
 
     /* and these before it is ready. */
     bool can_read, can_write;

@@ -59,6 +59,10 @@ void rt_timer_set(rt_transport *transport, rt_timer *timer, int64_t when);
 
 /* ---- Connections ---- */
 
+/* Calls that provider's `add_socket`. */
+rt_status rt_connection_add_socket(rt_transport *transport, rt_provider provider,
+                                   uint64_t private_data, int fd);
+
 /* For a peer that has shown the secret, and says that it is `peer`. */
 rt_status rt_connection_accept(rt_transport *transport, rt_provider provider, uint64_t peer,
                                uint64_t proof, rt_connection **connection);
@@ -186,6 +190,10 @@ struct rt_provider_ops {
     /* Only with the connection manager: takes over an authenticated socket, unless it fails. On the
      * listener's side, it must not write before it has returned. */
     rt_status (*start)(rt_connection *connection, int fd);
+
+    /* Optional: likewise takes over a further socket for the connection that `private_data` names.
+     */
+    rt_status (*add_socket)(void *listener, uint64_t private_data, int fd);
 
     /* The connection has failed, perhaps before it had a state. Once this returns, nothing may
      * touch it, its work or their buffers; so here a provider may wait for its own hardware. */

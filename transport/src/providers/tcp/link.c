@@ -36,28 +36,34 @@ static bool grow_receive_buffer(int fd) {
            setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &usual, sizeof usual) == 0;
 }
 
+rt_status rt_tcp_link_adopt(tcp_link *link, unsigned index, int fd) {
+    if (!grow_receive_buffer(fd))
+        return rt_fail_errno(errno, "cannot set up a connection");
+    rt_net_unpace_if_local(fd);
+    rt_net_keep_alive(fd, link_timeout(link->listener));
+    link->sockets[index].fd = fd;
+    rt_tcp_watch(link);
+    rt_connection_schedule(link->connection);
+    return RT_OK;
+}
+
 rt_status rt_tcp_start(rt_connection *connection, int fd) {
     tcp_listener *listener = connection->listener;
-    tcp_link *link = malloc(sizeof *link);
+    unsigned count = rt_tcp_socket_count(connection);
+    tcp_link *link = connection->state = malloc(sizeof *link + count * sizeof(tcp_socket));
     if (!link)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
-    *link = (tcp_link){.connection = connection, .listener = listener, .fd = fd};
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = link};
-    if (!grow_receive_buffer(fd) ||
-        epoll_ctl(listener->sockets.fd, EPOLL_CTL_ADD, fd, &event) != 0) {
-        rt_status status = rt_fail_errno(errno, "cannot set up a connection");
-        free(link);
-        return status;
-    }
-    connection->state = link;
+    *link = (tcp_link){.connection = connection, .listener = listener, .socket_count = count};
+    for (unsigned i = 0; i < count; i++)
+        link->sockets[i] = (tcp_socket){.fd = -1};
     rt_list_init(&link->blocked_node);
     rt_list_append(&listener->links, &link->node);
     listener->link_count++;
-    rt_net_unpace_if_local(fd);
-    rt_net_keep_alive(fd, link_timeout(listener));
     schedule_health_check(listener);
-    rt_connection_ready(connection);
-    return RT_OK;
+    rt_status status = rt_tcp_link_adopt(link, 0, fd);
+    if (status == RT_OK && connection->status == RT_OK)
+        rt_connection_ready(connection);
+    return status;
 }
 
 void rt_tcp_halt(rt_connection *connection) {
@@ -65,10 +71,14 @@ void rt_tcp_halt(rt_connection *connection) {
     tcp_link *link = connection->state;
     if (!link)
         return;
-    epoll_ctl(link->listener->sockets.fd, EPOLL_CTL_DEL, link->fd, NULL);
-    /* This reaches the peer even if a process cloned without fork()'s handlers holds the socket. */
-    shutdown(link->fd, SHUT_WR);
-    rt_descriptor_close(&link->fd);
+    TCP_EACH_SOCKET(next, link) {
+        if (next->events)
+            epoll_ctl(link->listener->sockets.fd, EPOLL_CTL_DEL, next->fd, NULL);
+        /* This reaches the peer even if a process cloned without fork()'s handlers holds it. */
+        shutdown(next->fd, SHUT_WR);
+        rt_descriptor_close(&next->fd);
+    }
+    rt_tcp_attempts_cancel(link);
     rt_list_remove(&link->blocked_node);
     rt_list_remove(&link->node);
     link->listener->link_count--;
@@ -79,7 +89,11 @@ void rt_tcp_check_health(rt_timer *health) {
     tcp_listener *listener = RT_CONTAINER(health, tcp_listener, health);
     RT_EACH(node, &listener->links) {
         tcp_link *link = RT_CONTAINER(node, tcp_link, node);
-        if (rt_net_is_silent(link->fd, link_timeout(listener)))
+        bool is_silent = false;
+        TCP_EACH_SOCKET(next, link) {
+            is_silent |= rt_net_is_silent(next->fd, link_timeout(listener));
+        }
+        if (is_silent)
             rt_connection_fail(link->connection,
                                rt_fail(RT_PEER_FAILED,
                                        "its host has not answered for %g s, so it is down or "
@@ -90,26 +104,29 @@ void rt_tcp_check_health(rt_timer *health) {
 }
 
 /* Returns whether the peer may send more. */
-static bool discard_input(tcp_link *link) {
+static bool discard_input(tcp_link *link, int fd) {
     ssize_t got = 1;
     for (size_t total = 0; got > 0 && total < DISCARD_BYTES; total += (size_t)got)
-        got = recv(link->fd, link->listener->input, TCP_INPUT_BYTES, MSG_TRUNC);
+        got = recv(fd, link->listener->input, TCP_INPUT_BYTES, MSG_TRUNC);
     return got > 0 || (got < 0 && rt_socket_may_retry(errno));
 }
 
-static bool has_ended(const tcp_link *link) {
-    return poll(&(struct pollfd){.fd = link->fd, .events = POLLRDHUP}, 1, 0) > 0;
+bool rt_tcp_has_ended(int fd) {
+    return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
-/* Bytes up to the end of the last completed message that the peer's host has yet to acknowledge. */
-static uint64_t bytes_at_risk(tcp_link *link, bool is_closing) {
-    int unacknowledged;
-    if ((is_closing ? !discard_input(link) : has_ended(link)) ||
-        ioctl(link->fd, SIOCOUTQ, &unacknowledged) != 0)
+/* Bytes up to the end of the last completed message that the peer's host has yet to acknowledge.
+ * With stripes, any that it has not may be among them. */
+static uint64_t bytes_at_risk(tcp_link *link, int fd, bool is_closing) {
+    int queued;
+    if ((is_closing ? !discard_input(link, fd) : rt_tcp_has_ended(fd)) ||
+        ioctl(fd, SIOCOUTQ, &queued) != 0)
         return 0;
     /* The end of the stream counts as a byte. */
-    uint64_t delivered = link->connection->sent + is_closing - (uint64_t)unacknowledged;
-    return delivered < link->connection->promised ? link->connection->promised - delivered : 0;
+    uint64_t harmless =
+        is_closing + (link->socket_count == 1 ? link->sent - link->connection->promised : 0);
+    return link->connection->promised && (uint64_t)queued > harmless ? (uint64_t)queued - harmless
+                                                                     : 0;
 }
 
 /* Whatever the peer sent to a closed socket would reset it, and drop the rest of our messages. This
@@ -126,9 +143,11 @@ static void drain_messages(tcp_listener *listener, bool is_closing) {
         struct pollfd slow_link = {.events = is_closing ? POLLIN : 0};
         RT_EACH(node, &listener->links) {
             tcp_link *link = RT_CONTAINER(node, tcp_link, node);
-            uint64_t bytes = bytes_at_risk(link, is_closing);
-            at_risk += bytes;
-            slow_link.fd = bytes > 0 ? link->fd : slow_link.fd;
+            TCP_EACH_SOCKET(next, link) {
+                uint64_t bytes = bytes_at_risk(link, next->fd, is_closing);
+                at_risk += bytes;
+                slow_link.fd = bytes > 0 ? next->fd : slow_link.fd;
+            }
         }
         if (at_risk < before)
             idle_deadline = rt_deadline(CLOSE_TIMEOUT_SECONDS);
@@ -142,8 +161,10 @@ static void drain_messages(tcp_listener *listener, bool is_closing) {
 void rt_tcp_linger(void *state, bool is_closing) {
     tcp_listener *listener = state;
     RT_EACH(node, &listener->links) {
-        if (is_closing)
-            shutdown(RT_CONTAINER(node, tcp_link, node)->fd, SHUT_WR);
+        TCP_EACH_SOCKET(next, RT_CONTAINER(node, tcp_link, node)) {
+            if (is_closing)
+                shutdown(next->fd, SHUT_WR);
+        }
     }
     drain_messages(listener, is_closing);
 }

@@ -75,14 +75,34 @@ static void note_poll(tcp_listener *listener) {
     }
 }
 
+/* The others are not in the set at all, or their hang-ups would be reported again and again. While
+ * the next to be read is not connected yet, only the first one's end is of interest. */
+void rt_tcp_watch(tcp_link *link) {
+    size_t bytes;
+    const tcp_socket *reading = rt_tcp_socket_at(link, link->received, &bytes);
+    const tcp_socket *writing =
+        link->is_watched ? rt_tcp_socket_at(link, link->sent, &bytes) : NULL;
+    for (tcp_socket *next = link->sockets; next < link->sockets + link->socket_count; next++) {
+        uint32_t events = (next == reading ? EPOLLIN : 0) | (next == writing ? EPOLLOUT : 0) |
+                          (next == link->sockets && reading->fd < 0 ? EPOLLRDHUP : 0);
+        if (next->fd < 0 || events == next->events)
+            continue;
+        int change = !next->events ? EPOLL_CTL_ADD : events ? EPOLL_CTL_MOD : EPOLL_CTL_DEL;
+        if (epoll_ctl(link->listener->sockets.fd, change, next->fd,
+                      &(struct epoll_event){.events = events, .data.ptr = link}) == 0)
+            next->events = events;
+        else
+            rt_connection_fail(link->connection, rt_fail_errno(errno, "cannot watch its socket"));
+    }
+}
+
 static void watch_output(tcp_link *link, bool is_watched) {
     if (!link->is_blocked)
         rt_list_remove(&link->blocked_node);
     if (link->is_watched == is_watched)
         return;
     link->is_watched = is_watched;
-    struct epoll_event event = {.events = EPOLLIN | (is_watched ? EPOLLOUT : 0), .data.ptr = link};
-    epoll_ctl(link->listener->sockets.fd, EPOLL_CTL_MOD, link->fd, &event);
+    rt_tcp_watch(link);
 }
 
 bool rt_tcp_poll(void *state) {
