@@ -6,8 +6,8 @@ file(GLOB library ${transport}/src/base/*.c ${transport}/src/core/*.c ${transpor
      ${transport}/src/net/*.c ${transport}/src/cm/*.c ${transport}/src/providers/*.c
      ${transport}/src/providers/shm/*.c ${transport}/src/providers/tcp/*.c)
 list(APPEND library ${transport}/src/providers/verbs/wire.c)
-set(names address checkpoint handshake manifest remote shm_link tcp_link verbs_packet)
-set(runs 100000 10000 100000 100000 100000 10000 20000 100000)
+set(names address checkpoint handshake manifest remote channels frames verbs_packet)
+set(runs 100000 10000 100000 100000 100000 1500 20000 100000)
 
 set(comms ${PROJECT_SOURCE_DIR}/comms)
 set(manifest_sources leaves/util/error.c leaves/types/types.c leaves/sharding/box.c

@@ -9,6 +9,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
     rt_address_begin(example, &(rt_identity){1, {2, 3}});
     rt_address_append(example, RT_PROVIDER_SHM, "0000000000000001");
     rt_address_append(example, RT_PROVIDER_TCP, "192.0.2.1:80,[2001:db8::1]:65535");
+    rt_address_append(example, RT_PROVIDER_UCX, "192.0.2.1:80,[2001:db8::1]:65535");
     return mutate_or_restart(data, size, capacity, seed, example, strlen(example));
 }
 
@@ -29,9 +30,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     rt_identity identity;
     rt_status status = rt_address_parse(address, &identity);
     REQUIRE(status == RT_OK || status == RT_INVALID_ARGUMENT || status == RT_MISMATCH);
-    for (unsigned provider = 1; status == RT_OK && provider <= RT_PROVIDER_UCX; provider <<= 1) {
+    for (size_t i = 0; status == RT_OK && rt_provider_at(i); i++) {
         char section[RT_SECTION_BYTES];
-        if (!rt_address_section(address, (rt_provider)provider, section))
+        if (!rt_address_section(address, rt_provider_at(i), section))
             continue;
         REQUIRE(section[0] && !strpbrk(section, "; "));
         check_section(section);
