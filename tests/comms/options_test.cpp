@@ -144,7 +144,8 @@ TEST(Settings, ABadValueIsRefusedByName) {
         {"MESHCOMMS_TIMEOUT", "soon"},      {"MESHCOMMS_TIMEOUT", "-1"},
         {"MESHCOMMS_TIMEOUT", "nan"},       {"MESHCOMMS_TRANSPORT", "pigeon"},
         {"MESHCOMMS_ISA", "sse9"},          {"MESHCOMMS_LOG", "loud"},
-        {"MESHCOMMS_SINGLE_COPY", "maybe"}, {"MESHCOMMS_HUGE_PAGES", "maybe"}};
+        {"MESHCOMMS_SINGLE_COPY", "maybe"}, {"MESHCOMMS_HUGE_PAGES", "maybe"},
+        {"MESHCOMMS_ALGO", "spiral"}};
     for (const auto &row : rows)
         Job(1).set(row[0], row[1]).unjoined().run([&](Rank &self) {
             const char *isa = nullptr;
@@ -155,6 +156,16 @@ TEST(Settings, ABadValueIsRefusedByName) {
             unsetenv(row[0]);
             ASSERT_OK(self.join());
             EXPECT_TRUE(usable(self.comm));
+        });
+}
+
+TEST(Settings, RanksThatForceDifferentAlgorithmsAreRefused) {
+    Job(3)
+        .prepare([](int rank) { setenv("MESHCOMMS_ALGO", rank == 2 ? "ring" : "auto", 1); })
+        .unjoined()
+        .run([](Rank &self) {
+            EXPECT_EQ(self.join(), MC_MISMATCH);
+            EXPECT_TRUE(mentions(mc_last_error(), "MESHCOMMS_ALGO is ring on rank 2, and auto"));
         });
 }
 

@@ -104,7 +104,11 @@ void Buffers::list_accesses(const Round &round, size_t index, std::vector<Access
         require(span.bytes == 0 ||
                     (mc_among(host.readers, local) && (host.reduces || mc_among(host.sources, i))),
                 Fault::Malformed, "expects a span that is not used");
-        add(step.to, span, true, host.reduces ? local : i);
+        mc_span own = round.spans[host.in + (host.per_peer ? local : 0)];
+        bool stays =
+            !host.reduces && i == local &&
+            address_of(past(step.from, own.offset)) == address_of(past(step.to, span.offset));
+        add(step.to, span, !stays, host.reduces ? local : i);
     }
 }
 

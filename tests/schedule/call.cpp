@@ -1,6 +1,7 @@
 #include "call.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 namespace schedule {
@@ -12,6 +13,11 @@ uint64_t mix(uint64_t a, uint64_t b, uint64_t c) {
         hash ^= hash >> 31;
     }
     return hash;
+}
+
+bool is_full_run() {
+    const char *setting = std::getenv("MC_TEST_FULL");
+    return setting && std::string(setting) == "1";
 }
 
 Placement::Placement(std::string name, const std::vector<uint64_t> &host_ids)
@@ -53,6 +59,37 @@ mc_blocks lay_out(const Call &call, int rank, const std::function<size_t(int)> &
     return {nullptr, end, 0, spans.data()};
 }
 
+bool crosses(const mc_step &step, int rank) {
+    return step.kind != MC_STEP_COPY && step.kind != MC_STEP_HOST && step.peer != rank;
+}
+
+// What must enter or leave some host, whatever the algorithm.
+size_t least_on_busiest_link(const Call &call) {
+    const mc_topology *topology = call.placement.topology();
+    size_t hosts = topology->hosts, busiest = 0;
+    if (call.kind == MC_ALL_REDUCE)
+        return 2 * call.bytes * (hosts - 1) / hosts;
+    if (call.kind == MC_REDUCE || call.kind == MC_BROADCAST)
+        return call.bytes;
+    std::vector<size_t> in(hosts), out(hosts);
+    for (int source = 0; source < call.ranks(); source++) {
+        for (int reader = 0; call.is_source(source) && reader < call.ranks(); reader++) {
+            int from = topology->host_of[source], to = topology->host_of[reader];
+            if (from == to || !call.is_reader(reader))
+                continue;
+            size_t bytes = call.is_variable() ? call.offered(source, reader) : call.bytes;
+            // A host's terms leave it as one sum, and a block for all its members enters it once.
+            bool is_shared = !call.is_per_peer() && call.is_reader((call.root + 1) % call.ranks());
+            if (!is_shared && (!call.reduces() || topology->local_of[source] == 0))
+                out[from] += bytes;
+            if (!call.reduces() && (!is_shared || topology->local_of[reader] == 0))
+                in[to] += bytes;
+            busiest = std::max({busiest, out[from], in[to]});
+        }
+    }
+    return busiest;
+}
+
 mc_blocks equal_blocks(const Call &call, bool for_each_rank) {
     if (for_each_rank)
         return {nullptr, call.bytes * call.ranks(), call.bytes, nullptr};
@@ -78,6 +115,26 @@ Placement Placement::shuffled(int ranks, int hosts, uint64_t seed) {
         std::swap(ids[rank], ids[mix(seed, rank, 1) % (rank + 1)]);
     return {"shuffled over " + std::to_string(hosts) + " hosts by seed " + std::to_string(seed),
             ids};
+}
+
+Placement Placement::with(const mc_topology &changed) const {
+    Placement copy = *this;
+    // The copy shares the arrays, and so keeps their owner alive.
+    copy.topology_.reset(new mc_topology(changed),
+                         [owner = topology_](mc_topology *own) { delete own; });
+    return copy;
+}
+
+Placement Placement::forcing(const std::string &algorithm) const {
+    mc_topology changed = *topology_;
+    changed.algorithm = mc_algorithm_number(algorithm.c_str());
+    return with(changed);
+}
+
+Placement Placement::linked_by(mc_fabric link) const {
+    mc_topology changed = *topology_;
+    changed.link = link;
+    return with(changed);
 }
 
 bool Call::reduces() const {
@@ -112,8 +169,8 @@ const char *name_of(mc_kind kind) {
 }
 
 std::string Call::describe() const {
-    std::string text = std::string(name_of(kind)) + " by " + choice_for(*this)->algorithm->name +
-                       " on " + std::to_string(ranks()) + " ranks, " + placement.name() + ": " +
+    std::string text = std::string(name_of(kind)) + " by " + algorithm_of(*this)->name + " on " +
+                       std::to_string(ranks()) + " ranks, " + placement.name() + ": " +
                        std::to_string(bytes) + " bytes, element " + std::to_string(element) +
                        ", growth " + std::to_string(growth) + ", root " + std::to_string(root) +
                        ", in place ";
@@ -168,8 +225,17 @@ mc_schedule begin(const Task &task) {
     return schedule;
 }
 
-const mc_choice *choice_for(const Call &call) {
-    return begin(Task(call, 0)).choice;
+const mc_algorithm *algorithm_of(const Call &call) {
+    return begin(Task(call, 0)).algorithm;
+}
+
+std::vector<const mc_algorithm *> algorithms_for(mc_kind kind) {
+    std::vector<const mc_algorithm *> found;
+    for (const mc_algorithm *const *each = mc_algorithms; *each; each++) {
+        if ((*each)->kinds >> kind & 1)
+            found.push_back(*each);
+    }
+    return found;
 }
 
 Rounds rounds_of(const Call &call, int rank) {
@@ -193,17 +259,45 @@ Cost cost_of(const Call &call, int rank) {
         for (const mc_step &step : round.steps) {
             if (step.kind == MC_STEP_COPY)
                 cost.bytes_copied += step.bytes;
-            else if (step.kind != MC_STEP_HOST)
-                peers.insert(step.peer);
+            if (!crosses(step, rank))
+                continue;
+            peers.insert(step.peer);
             cost.messages += step.kind == MC_STEP_SEND;
             cost.bytes_sent += step.kind == MC_STEP_SEND ? step.bytes * scale : 0;
         }
     }
-    cost.algorithm = schedule.choice->algorithm->name;
+    cost.algorithm = schedule.algorithm->name;
     cost.peers = peers.size();
     cost.scratch_bytes = schedule.scratch_bytes * scale;
     cost.step_bytes = reader.bytes_held();
     return cost;
+}
+
+Traffic traffic_of(const Call &call) {
+    const mc_topology *topology = call.placement.topology();
+    std::vector<size_t> links(2 * static_cast<size_t>(topology->hosts));
+    Traffic traffic;
+    RoundReader reader;
+    Round round;
+    for (int rank = 0; rank < call.ranks(); rank++) {
+        Task task(call, rank);
+        mc_schedule schedule = begin(task);
+        std::vector<bool> is_peer(call.ranks());
+        int host = topology->host_of[rank];
+        while (reader.next(schedule, round)) {
+            for (const mc_step &step : round.steps) {
+                if (!crosses(step, rank) || topology->host_of[step.peer] == host)
+                    continue;
+                links[2 * host + (step.kind == MC_STEP_SEND)] += step.bytes;
+                is_peer[step.peer] = true;
+            }
+        }
+        traffic.most_peers =
+            std::max<size_t>(traffic.most_peers, std::count(is_peer.begin(), is_peer.end(), true));
+    }
+    traffic.busiest_link = *std::max_element(links.begin(), links.end());
+    traffic.least_possible = least_on_busiest_link(call);
+    return traffic;
 }
 
 } // namespace schedule

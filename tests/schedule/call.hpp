@@ -18,14 +18,23 @@ public:
     static Placement dealt(int ranks, int hosts);                   // round robin
     static Placement shuffled(int ranks, int hosts, uint64_t seed); // and unequal
 
+    Placement forcing(const std::string &algorithm) const;
+    Placement linked_by(mc_fabric link) const;
+
     const std::string &name() const { return name_; }
     const mc_topology *operator->() const { return topology_.get(); }
     const mc_topology *topology() const { return topology_.get(); }
 
 private:
+    Placement with(const mc_topology &changed) const;
+
     std::string name_;
     std::shared_ptr<mc_topology> topology_;
 };
+
+constexpr mc_fabric slow_link{50'000, 10'000, 50};   // 400 Mbit/s
+constexpr mc_fabric far_link{1'000'000, 10'000, 50}; // with 1 ms of delay
+constexpr mc_fabric fast_link{3'000, 1'000, 12'500}; // RDMA at 100 Gb/s
 
 struct Call {
     Placement placement;
@@ -84,7 +93,8 @@ private:
 };
 
 mc_schedule begin(const Task &task);
-const mc_choice *choice_for(const Call &call);
+const mc_algorithm *algorithm_of(const Call &call);
+std::vector<const mc_algorithm *> algorithms_for(mc_kind kind);
 
 using Rounds = std::vector<Round>;
 Rounds rounds_of(const Call &call, int rank);
@@ -96,6 +106,16 @@ struct Cost {
 };
 
 Cost cost_of(const Call &call, int rank);
+
+// Of all ranks together. A link is one host's, in one direction.
+struct Traffic {
+    size_t busiest_link = 0, most_peers = 0;
+    size_t least_possible = 0; // on the busiest link, for any algorithm
+};
+
+Traffic traffic_of(const Call &call);
+
+bool is_full_run();
 
 // A hash, for choices that must look random and be repeatable.
 uint64_t mix(uint64_t a, uint64_t b = 0, uint64_t c = 0);

@@ -167,12 +167,25 @@ private:
         rank.buffers.write(step.to, step.bytes, value_);
     }
 
+    bool combine_own(Rank &rank, Steps::iterator send) {
+        auto reduce = send + 1;
+        rank.buffers.require(send->kind == MC_STEP_SEND && reduce != rank.open.steps.end() &&
+                                 reduce->kind == MC_STEP_REDUCE && reduce->peer == send->peer,
+                             Fault::Malformed, "has a message for itself that is no combination");
+        deliver(rank, *send, rank, *reduce);
+        end_step(rank, reduce);
+        end_step(rank, send);
+        return true;
+    }
+
     bool try_message(Rank &rank, Steps::iterator step) {
         if (step->kind == MC_STEP_HOST)
             return false;
         int self = rank.task->rank;
-        rank.buffers.require(step->peer >= 0 && step->peer < call_.ranks() && step->peer != self,
-                             Fault::Malformed, "names no other rank");
+        rank.buffers.require(step->peer >= 0 && step->peer < call_.ranks(), Fault::Malformed,
+                             "names no rank");
+        if (step->peer == self)
+            return combine_own(rank, step);
         Rank &peer = ranks_[step->peer];
         bool sends = step->kind == MC_STEP_SEND;
         auto match =

@@ -49,6 +49,101 @@ TEST(Cost, ALargeAllReduceSendsLessThanTwiceTheBufferFromEachHost) {
     }
 }
 
+constexpr mc_kind moving_kinds[] = {
+    MC_ALL_REDUCE,   MC_REDUCE,   MC_BROADCAST, MC_ALL_GATHER,   MC_REDUCE_SCATTER,
+    MC_ALL_TO_ALL,   MC_GATHER,   MC_SCATTER,   MC_ALL_GATHER_V, MC_REDUCE_SCATTER_V,
+    MC_ALL_TO_ALL_V, MC_GATHER_V, MC_SCATTER_V};
+
+// `bytes` is the size of the larger buffer. Variable counts are equal.
+Call whole_call(const Placement &placement, mc_kind kind, size_t bytes) {
+    Call call{placement, kind, bytes, placement->size / 3};
+    if (call.is_per_peer() || call.collects())
+        call.bytes = bytes / placement->size / call.element * call.element;
+    call.offered = [block = call.bytes](int, int) { return block; };
+    return call;
+}
+
+Traffic expect_full_links(const Call &call) {
+    Traffic traffic = traffic_of(call);
+    EXPECT_GE(traffic.busiest_link, traffic.least_possible) << call.describe();
+    EXPECT_LE(traffic.busiest_link, traffic.least_possible * 21 / 20) << call.describe();
+    return traffic;
+}
+
+TEST(Cost, LongCallsPutWithin5PercentOfTheLeastPossibleOnTheBusiestLink) {
+    for (int hosts = 2; hosts <= 65; hosts++) {
+        for (int members : {1, hosts <= 8 || is_full_run() ? 3 : 1}) {
+            Placement placement = Placement::equal(hosts * members, members);
+            for (mc_kind kind : moving_kinds) {
+                expect_full_links(whole_call(placement.linked_by(slow_link), kind, 12 * MC_MIB));
+                if (hosts <= 8)
+                    expect_full_links(whole_call(placement, kind, 12 * MC_MIB));
+            }
+        }
+    }
+}
+
+TEST(Cost, ThousandsOfRanksFillTheirLinksOverFewConnections) {
+    for (int ranks : {1000, 4096}) {
+        if (ranks > 1000 && !is_full_run())
+            break;
+        for (int members : {8, 1}) {
+            if (members == 1 && !is_full_run())
+                break;
+            Placement placement = Placement::equal(ranks, members).linked_by(slow_link);
+            for (mc_kind kind : {MC_ALL_REDUCE, MC_REDUCE, MC_BROADCAST, MC_ALL_GATHER,
+                                 MC_REDUCE_SCATTER, MC_ALL_TO_ALL}) {
+                Call call = whole_call(placement, kind, (members == 1 ? 256 : 64) * MC_MIB);
+                Traffic traffic = expect_full_links(call);
+                if (kind != MC_ALL_TO_ALL && kind != MC_REDUCE) {
+                    EXPECT_LE(traffic.most_peers, 40U) << call.describe();
+                }
+            }
+        }
+    }
+}
+
+TEST(Cost, OneLongBlockEntersEachHostOnce) {
+    Call call{Placement::equal(12, 2), MC_ALL_GATHER_V, 0};
+    call.offered = [](int source, int) { return source == 3 ? 64 * MC_MIB : 8; };
+    expect_full_links(call);
+}
+
+TEST(Cost, ASmallHostLeavesTheOthersAllTheirRails) {
+    Placement placement("4, 4 and 1", {0, 0, 0, 0, 1, 1, 1, 1, 2});
+    for (mc_kind kind : {MC_ALL_REDUCE, MC_BROADCAST, MC_ALL_GATHER, MC_REDUCE_SCATTER}) {
+        Call call = whole_call(placement, kind, 72 * MC_MIB);
+        size_t most = 0, all = 0;
+        for (int rank = 0; rank < 4; rank++) {
+            most = std::max(most, cost_of(call, rank).bytes_sent);
+            all += cost_of(call, rank).bytes_sent;
+        }
+        EXPECT_GT(most, 0U) << call.describe();
+        EXPECT_LE(most, all * 2 / 5) << call.describe();
+    }
+}
+
+TEST(Cost, LongCallsCopyNothingThatCrossesHosts) {
+    for (int hosts : {3, 4, 7}) {
+        for (mc_kind kind : moving_kinds) {
+            Call call = whole_call(Placement::equal(2 * hosts, 2), kind, 64 * MC_MIB);
+            EXPECT_EQ(cost_of(call, 1).bytes_copied, 0U) << call.describe();
+        }
+    }
+}
+
+TEST(Choice, FollowsTheLink) {
+    auto name_on = [](mc_fabric link, mc_kind kind, size_t bytes) {
+        return std::string(
+            algorithm_of({Placement::equal(6, 1).linked_by(link), kind, bytes})->name);
+    };
+    EXPECT_EQ(name_on(slow_link, MC_ALL_REDUCE, 64), "direct");
+    EXPECT_EQ(name_on(slow_link, MC_ALL_REDUCE, 8 * MC_KIB), "slices");
+    EXPECT_EQ(name_on(far_link, MC_ALL_REDUCE, 8 * MC_KIB), "direct");
+    EXPECT_EQ(name_on(slow_link, MC_BROADCAST, 16 * MC_KIB), "ring");
+    EXPECT_EQ(name_on(far_link, MC_BROADCAST, 16 * MC_KIB), "direct");
+}
+
 TEST(Cost, SmallCallsTakeLogarithmicRoundsAndPeers) {
     Placement placement = Placement::equal(MC_MAX_RANKS, 1);
     for (int kind = MC_BARRIER; kind <= MC_SCATTER; kind++) {

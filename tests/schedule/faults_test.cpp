@@ -21,14 +21,28 @@ Script record(const Call &call) {
 
 // Every algorithm, on hosts that pair up, and that have more ranks than rails.
 std::vector<Call> specimens() {
-    Placement uneven("uneven", {0, 1, 2, 0, 3, 4, 1, 2, 3, 4, 0, 2}), two = Placement::equal(2, 1);
-    return {{uneven, MC_ALL_REDUCE, 64},         {uneven, MC_ALL_REDUCE, 64 * MC_KIB, 0, 2, 2},
-            {uneven, MC_REDUCE, 64, 6},          {uneven, MC_REDUCE, 2 * MC_MIB, 6},
-            {uneven, MC_BROADCAST, 64, 6},       {uneven, MC_BROADCAST, 64 * MC_KIB, 6},
-            {uneven, MC_ALL_GATHER, 8 * MC_KIB}, {uneven, MC_REDUCE_SCATTER, 8 * MC_KIB},
-            {two, MC_REDUCE_SCATTER, 64},        {uneven, MC_ALL_TO_ALL, 64},
-            {uneven, MC_ALL_TO_ALL, 8 * MC_KIB}, {uneven, MC_GATHER, 64, 5},
-            {uneven, MC_SCATTER, 64, 5}};
+    Placement uneven("uneven", {0, 1, 2, 0, 3, 4, 1, 2, 3, 4, 0, 2});
+    auto by = [&](const char *algorithm) { return uneven.forcing(algorithm); };
+    return {{by("tree"), MC_ALL_REDUCE, 64},
+            {by("halving"), MC_ALL_REDUCE, 64 * MC_KIB, 0, 2, 2},
+            {by("direct"), MC_ALL_REDUCE, 64},
+            {by("slices"), MC_ALL_REDUCE, 256 * MC_KIB, 0, 2, 2},
+            {by("tree"), MC_REDUCE, 64, 6},
+            {by("halving"), MC_REDUCE, 2 * MC_MIB, 6},
+            {by("slices"), MC_REDUCE, 16 * MC_KIB, 6},
+            {by("tree"), MC_BROADCAST, 64, 6},
+            {by("halving"), MC_BROADCAST, 64 * MC_KIB, 6},
+            {by("direct"), MC_BROADCAST, 64, 6},
+            {by("ring"), MC_BROADCAST, 64 * MC_KIB, 6},
+            {by("packed"), MC_ALL_GATHER, 8 * MC_KIB},
+            {by("ring"), MC_ALL_GATHER, 8 * MC_KIB},
+            {by("packed"), MC_REDUCE_SCATTER, 8 * MC_KIB},
+            {by("pat"), MC_REDUCE_SCATTER, 8 * MC_KIB},
+            {Placement::equal(2, 1), MC_REDUCE_SCATTER, 64},
+            {by("bruck"), MC_ALL_TO_ALL, 64},
+            {by("pairwise"), MC_ALL_TO_ALL, 8 * MC_KIB},
+            {by("binomial"), MC_GATHER, 64, 5},
+            {by("binomial"), MC_SCATTER, 64, 5}};
 }
 
 // Plants a fault in each step of each specimen in turn. `plant` is false where it does not apply.
@@ -60,18 +74,18 @@ mc_step &find(Round &round, mc_step_kind kind) {
     return round.steps.at(step - round.steps.begin());
 }
 
-Call lone_ranks(int ranks, mc_kind kind, size_t bytes) {
-    return {Placement::equal(ranks, 1), kind, bytes};
+Call lone_ranks(int ranks, mc_kind kind, size_t bytes, const char *algorithm = "tree") {
+    return {Placement::equal(ranks, 1).forcing(algorithm), kind, bytes};
 }
 
 TEST(Checker, PassesTheSpecimensOfEveryAlgorithmUntouched) {
     std::set<const mc_algorithm *> used;
     for (const Call &call : specimens()) {
         EXPECT_EQ(check(call, record(call)).text, "");
-        used.insert(choice_for(call)->algorithm);
+        used.insert(algorithm_of(call));
     }
-    for (size_t row = 0; row < mc_choice_count; row++)
-        EXPECT_TRUE(used.count(mc_choices[row].algorithm)) << mc_choices[row].algorithm->name;
+    for (const mc_algorithm *const *each = mc_algorithms; *each; each++)
+        EXPECT_TRUE(used.count(*each)) << (*each)->name;
 }
 
 TEST(Checker, CatchesAnyDroppedStep) {
@@ -168,7 +182,7 @@ TEST(Checker, CatchesTheRightOperandsInTheWrongTree) {
 
 TEST(Checker, CatchesACyclicWait) {
     // Bruck's first round is a ring. Here every rank sends before it receives.
-    Call call = lone_ranks(12, MC_ALL_TO_ALL, 64);
+    Call call = lone_ranks(12, MC_ALL_TO_ALL, 64, "bruck");
     Script script = record(call);
     auto send_first = [](Rounds &rounds) {
         Round receive{{rounds[0].steps.back()}, {}};

@@ -3,16 +3,10 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <set>
 
 namespace schedule {
 namespace {
-
-bool is_full_run() {
-    const char *setting = std::getenv("MC_TEST_FULL");
-    return setting && std::string(setting) == "1";
-}
 
 testing::AssertionResult is_proved(const Call &call) {
     Verdict verdict = check(call);
@@ -38,26 +32,22 @@ std::vector<Placement> placements_of(int ranks, uint64_t seed) {
     return all;
 }
 
-// Blocks of nothing, of less than an element a rank, on both sides of each threshold in the table,
-// and of more segments than there are slots.
-std::set<size_t> sizes_of(const Call &call) {
+// Blocks of nothing, of less than an element a rank, of one segment on one rail and on several, and
+// of more segments than there are slots.
+std::vector<size_t> sizes_of(const Call &call, const mc_algorithm *algorithm) {
     if (call.kind == MC_BARRIER)
         return {0};
-    bool by_total = call.kind == MC_ALL_GATHER || call.kind == MC_ALL_GATHER_V ||
-                    call.kind == MC_REDUCE_SCATTER || call.kind == MC_REDUCE_SCATTER_V;
+    bool by_total = (MC_ALL_GATHERS | MC_REDUCE_SCATTERS) >> call.kind & 1;
     size_t unit = call.element * (by_total ? call.ranks() : 1);
-    auto below = [&](size_t bytes) { return bytes / unit * call.element; };
-    std::set<size_t> sizes = {0, 3 * call.element};
-    for (size_t row = 0; row < mc_choice_count; row++) {
-        const mc_choice &choice = mc_choices[row];
-        if (!(choice.kinds >> call.kind & 1))
-            continue;
-        if (choice.most_bytes != SIZE_MAX)
-            sizes.insert({below(choice.most_bytes), below(choice.most_bytes) + call.element});
-        else if (choice.segment_bytes)
-            sizes.insert(below(choice.segment_bytes * 7 / 2) + call.element);
-    }
-    return sizes;
+    auto above = [&](size_t bytes) { return (bytes / unit + 1) * call.element; };
+    size_t longest = 7 * MC_MIB / 2 / std::max<size_t>(call.growth, 1);
+    if (algorithm == &mc_direct)
+        longest = 2 * longest / call.placement->hosts;
+    else if (algorithm == &mc_slices || algorithm == &mc_pat || algorithm == &mc_ring)
+        longest = call.ranks() <= 9 ? 4 * longest : 2 * longest;
+    else if (algorithm == &mc_bruck || algorithm == &mc_binomial)
+        return {0, 3 * call.element, above(MC_MAX_SCRATCH / 4 / call.ranks())};
+    return {0, 3 * call.element, above(MC_ONE_RAIL_BYTES / 2), above(200 * MC_KIB), above(longest)};
 }
 
 // Uneven around the call's size, a quarter of them empty, and symmetric where in place needs it.
@@ -91,32 +81,47 @@ Call sized(Call call, size_t bytes, uint64_t seed) {
     return call;
 }
 
-void prove_every_size(const Placement &placement, mc_kind kind, uint64_t seed,
-                      std::set<const mc_choice *> &chosen) {
-    Call shape = draw_call(placement, kind, seed);
-    for (size_t bytes : sizes_of(shape)) {
-        Call call = sized(shape, bytes, seed);
-        chosen.insert(choice_for(call));
-        ASSERT_TRUE(is_proved(call)) << "seed " << seed;
+// The link decides how long the pieces are.
+Call forced(Call call, const mc_algorithm *algorithm, uint64_t seed) {
+    call.placement = call.placement.forcing(algorithm->name);
+    if (mix(seed, 3) % 2)
+        call.placement = call.placement.linked_by(mix(seed, 4) % 2 ? far_link : fast_link);
+    return call;
+}
+
+// With every algorithm, at all of its sizes or at one that the seed picks.
+void prove(const Call &shape, uint64_t seed, bool all_sizes, std::set<const mc_algorithm *> &run) {
+    for (const mc_algorithm *algorithm : algorithms_for(shape.kind)) {
+        std::vector<size_t> sizes = sizes_of(shape, algorithm);
+        if (!all_sizes)
+            sizes = {sizes[mix(seed, run.size(), algorithm->name[0]) % sizes.size()]};
+        for (size_t bytes : sizes) {
+            Call call = sized(forced(shape, algorithm, seed), bytes, seed);
+            if (algorithm_of(call) != algorithm)
+                continue;
+            run.insert(algorithm);
+            ASSERT_TRUE(is_proved(call)) << "seed " << seed;
+        }
     }
 }
 
 class Proof : public testing::TestWithParam<mc_kind> {};
 
 TEST_P(Proof, HoldsForEveryCountOfRanksUpTo65) {
-    std::set<const mc_choice *> chosen;
+    std::set<const mc_algorithm *> run;
     for (int ranks = 2; ranks <= 65; ranks++) {
         // Few ranks cost little, and have the most special cases.
-        int draws = (ranks <= 9 ? 24 : 1) * (is_full_run() ? 12 : 1);
+        int draws = (ranks <= 9 ? 12 : 1) * (is_full_run() ? 2 : 1);
         for (int draw = 0; draw < draws; draw++) {
             uint64_t seed = mix(ranks, draw, GetParam());
-            for (const Placement &placement : placements_of(ranks, seed))
-                ASSERT_NO_FATAL_FAILURE(prove_every_size(placement, GetParam(), seed++, chosen));
+            for (const Placement &placement : placements_of(ranks, seed)) {
+                seed++;
+                ASSERT_NO_FATAL_FAILURE(prove(draw_call(placement, GetParam(), seed), seed,
+                                              ranks <= 9 || is_full_run(), run));
+            }
         }
     }
-    for (size_t row = 0; row < mc_choice_count && GetParam() != MC_BARRIER; row++)
-        EXPECT_EQ(chosen.count(&mc_choices[row]), mc_choices[row].kinds >> GetParam() & 1)
-            << "row " << row << " of the table";
+    EXPECT_EQ(run.size(), algorithms_for(GetParam()).size());
 }
 
 // Calls `visit` with every way to divide the ranks among two or more hosts.
@@ -139,14 +144,14 @@ void for_each_division(int ranks, std::vector<uint64_t> &hosts, uint64_t used,
 
 TEST_P(Proof, HoldsForEveryPlacementAndRootOfAFewRanks) {
     uint64_t seed = 0;
+    std::set<const mc_algorithm *> run;
     for (int ranks = 2; ranks <= (is_full_run() ? 8 : 6); ranks++) {
         std::vector<uint64_t> hosts;
         for_each_division(ranks, hosts, 0, [&](const Placement &placement) {
             for (int root = 0; root < ranks && !HasFailure(); root++) {
                 Call call = draw_call(placement, GetParam(), ++seed);
                 call.root = root;
-                for (size_t bytes : sizes_of(call))
-                    ASSERT_TRUE(is_proved(sized(call, bytes, seed))) << "seed " << seed;
+                prove(call, seed, ranks <= 5 || (is_full_run() && ranks <= 7), run);
             }
         });
     }
@@ -161,14 +166,22 @@ void prove_at_scale(const Placement &placement, mc_kind kind, bool affordable_if
     uint64_t seed = mix(placement->size, placement->hosts, kind);
     Call shape = draw_call(placement, kind, seed);
     shape.root = placement->size / 3 * 2;
-    if (is_quadratic(shape) && !affordable_if_quadratic)
-        return;
-    std::set<const mc_choice *> chosen;
-    for (size_t bytes : sizes_of(shape)) {
-        Call call = sized(shape, bytes, seed);
-        if (is_quadratic(call) && (bytes == 0 || !chosen.insert(choice_for(call)).second))
-            continue;
-        ASSERT_TRUE(is_proved(call));
+    for (const mc_algorithm *algorithm : algorithms_for(kind)) {
+        std::vector<size_t> sizes = sizes_of(shape, algorithm);
+        // These send a message for each piece of every host's row.
+        if (is_quadratic(shape) || algorithm == &mc_pat || algorithm == &mc_slices) {
+            if (!affordable_if_quadratic)
+                continue;
+            sizes = {sizes[1]};
+        } else if (algorithm == &mc_chain) {
+            sizes.resize(3); // it has a segment for each KiB
+        }
+        for (size_t bytes : sizes) {
+            Call call = sized(forced(shape, algorithm, seed), bytes, seed);
+            if (algorithm_of(call) == algorithm) {
+                ASSERT_TRUE(is_proved(call));
+            }
+        }
     }
 }
 
@@ -183,7 +196,7 @@ TEST_P(Proof, HoldsFor4096Ranks) {
     Call call{placement, GetParam(), 0};
     if (is_quadratic(call) && !is_full_run())
         GTEST_SKIP() << "16 million blocks: set MC_TEST_FULL=1";
-    prove_at_scale(placement, GetParam(), true);
+    prove_at_scale(placement, GetParam(), is_full_run());
     prove_at_scale(Placement::equal(4096, 1), GetParam(), false);
     prove_at_scale(Placement::shuffled(4096, 300, 1), GetParam(), false);
 }

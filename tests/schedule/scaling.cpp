@@ -31,41 +31,30 @@ std::string size_text(size_t bytes) {
     return text;
 }
 
-std::string condition_text(mc_condition condition) {
-    switch (condition) {
-    case MC_TWO_RANKS:
-        return "2 ranks, no wire type";
-    case MC_TWO_CORNERS:
-        return "2 or 3 hosts";
-    case MC_FEW_LONE_RANKS:
-        return "up to " + std::to_string(MC_BATCH) + " ranks, one a host";
-    case MC_MANY_SMALL_PEERS:
-        return "over " + std::to_string(MC_BATCH) + " remote peers, buffer up to " +
-               size_text(MC_MAX_SCRATCH / 2);
-    case MC_ALWAYS:
-        break;
+// The algorithms from 64 bytes to 1 GiB in the larger buffer, each with the size where it starts.
+std::string choices_text(const Placement &placement, mc_kind kind) {
+    std::string text, last;
+    for (size_t bytes = 64; bytes <= 1024 * MC_MIB; bytes *= 2) {
+        Call call{placement, kind, bytes};
+        if (call.is_per_peer() || call.collects())
+            call.bytes = mc_round_up(bytes / placement->size, call.element);
+        std::string name = algorithm_of(call)->name;
+        if (name != last)
+            text += last.empty() ? name : ", " + name + " from " + size_text(bytes);
+        last = name;
     }
-    return "any";
+    return text;
 }
 
 std::string choice_table() {
-    std::string table = heading({"collectives", "job", "size up to", "algorithm", "rails"});
-    for (size_t index = 0; index < mc_choice_count; index++) {
-        const mc_choice &choice = mc_choices[index];
-        std::string kinds;
-        for (int kind = MC_BARRIER; kind <= MC_SCATTER_V; kind++) {
-            if (choice.kinds >> kind & 1)
-                kinds += (kinds.empty() ? "" : ", ") + std::string(name_of(mc_kind(kind)));
-        }
-        const mc_algorithm *algorithm = choice.algorithm;
-        bool has_rails =
-            algorithm == &mc_tree || algorithm == &mc_halving || algorithm == &mc_packed;
-        table += row({kinds, condition_text(choice.condition),
-                      choice.most_bytes == SIZE_MAX ? "any" : size_text(choice.most_bytes),
-                      algorithm->name,
-                      !has_rails         ? "-"
-                      : choice.all_rails ? "all"
-                                         : "one"});
+    std::string table =
+        heading({"collective", "4 hosts of 1 rank", "6 hosts of 2", "125 hosts of 8"});
+    for (int kind = MC_ALL_REDUCE; kind <= MC_SCATTER; kind++) {
+        Cells cells = {name_of(mc_kind(kind))};
+        for (auto [hosts, members] : {std::pair{4, 1}, {6, 2}, {125, 8}})
+            cells.push_back(
+                choices_text(Placement::equal(hosts * members, members), mc_kind(kind)));
+        table += row(cells);
     }
     return table;
 }

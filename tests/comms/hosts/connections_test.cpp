@@ -54,6 +54,17 @@ TEST(Connections, AreMadeOnFirstUseOnly) {
     });
 }
 
+TEST(Connections, ShowThatASplitKeepsAForcedAlgorithm) {
+    // The split's own all-gather has no such algorithm, and takes one that doubles.
+    constexpr size_t kSize = 32;
+    over_tcp(kSize).set("MESHCOMMS_ALGO", "direct").run([&](Rank &self) {
+        mc_comm *copy = duplicate(self);
+        ASSERT_TRUE(works(copy, Case(C::all_reduce, 1)));
+        EXPECT_GE(settled_connections(self), kSize - 1);
+        EXPECT_OK(mc_comm_destroy(copy));
+    });
+}
+
 TEST(Connections, ServeEveryCommunicator) {
     over_tcp(3).run([](Rank &self) {
         const Case spec(C::all_to_all, 100003);

@@ -113,6 +113,26 @@ TEST(Placement, SameBitsAtEverySizeAndInEveryReducingCollective) {
         });
 }
 
+class Algorithm : public testing::TestWithParam<const char *> {};
+
+TEST_P(Algorithm, RunsEveryCollectiveWithTheSameBits) {
+    for (const std::vector<int> &hosts : {std::vector{0, 1, 2}, {0, 1, 2, 3, 0, 4, 3, 0}})
+        Job::on(hosts).set("MESHCOMMS_ALGO", GetParam()).run([](Rank &self) {
+            for (const size_t count : {1, 40003}) {
+                Case spec(C::barrier, count, MC_BFLOAT16);
+                spec.buffers = Buffers::any;
+                ASSERT_TRUE(all_work(self.comm, spec));
+            }
+            ASSERT_NO_FATAL_FAILURE(check_same_bits(self, MC_FLOAT32, MC_SUM));
+            ASSERT_NO_FATAL_FAILURE(check_same_bits(self, MC_BFLOAT16, MC_AVG));
+        });
+}
+
+INSTANTIATE_TEST_SUITE_P(Forced, Algorithm,
+                         testing::Values("tree", "halving", "direct", "slices", "ring", "pat",
+                                         "packed", "pairwise", "bruck", "binomial"),
+                         [](const auto &instance) { return instance.param; });
+
 // Results worked out from the words of comms.h, which both the library and the reference must give.
 void check_literal(const std::vector<int> &hosts, mc_type type, mc_op op,
                    const std::vector<double> &values, double expected) {

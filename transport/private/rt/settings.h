@@ -33,6 +33,7 @@ typedef struct rt_settings {
     int huge_pages;               /* MESHCOMMS_HUGE_PAGES: an rt_switch, for rt_alloc */
     char job_id[RT_SETTING_TEXT]; /* MESHCOMMS_JOB_ID: keeps the jobs of one host apart */
 
+    char algorithm[RT_SETTING_TEXT];  /* MESHCOMMS_ALGO, whose names comms knows */
     char host_id[RT_SETTING_TEXT];    /* MESHCOMMS_HOST_ID */
     char job_secret[RT_SETTING_TEXT]; /* MESHCOMMS_JOB_SECRET: never to be printed */
     char store_port[RT_SETTING_TEXT]; /* MESHCOMMS_STORE_PORT */

@@ -144,6 +144,12 @@ static const row table[] = {
      parse_choice,
      offsetof(rt_settings, isa),
      instruction_sets},
+    {{PREFIX "ALGO", "auto",
+      "Forces an algorithm across hosts, for the calls that it can run: tree, halving, direct, "
+      "slices, ring, pat, packed, pairwise, bruck or binomial. All give the same bits"},
+     parse_text,
+     offsetof(rt_settings, algorithm),
+     NULL},
     {{PREFIX "SINGLE_COPY", "auto",
       "Copies straight between processes' private memory: auto (where it is faster), on (wherever "
       "possible) or off"},

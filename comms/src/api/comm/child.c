@@ -7,7 +7,8 @@ mc_config mc_child_config(const mc_comm *parent) {
     return (mc_config){.timeout = parent->timeout,
                        .kernels = parent->kernels,
                        .single_copy = parent->shm->single_copy,
-                       .forced_provider = mc_whole(parent)->forced_provider};
+                       .forced_provider = mc_whole(parent)->forced_provider,
+                       .algorithm = mc_whole(parent)->algorithm};
 }
 
 static bool copy_addresses(const mc_port *port, const mc_comm *child, mc_peer_infos *addresses) {

@@ -22,6 +22,7 @@ mc_status mc_comm_new(const mc_config *config, mc_comm **comm) {
     fresh->diagnosis = &whole->diagnosis;
     whole->shm.single_copy = config->single_copy;
     whole->forced_provider = config->forced_provider;
+    whole->algorithm = config->algorithm;
     mc_coll_init(&whole->coll, fresh);
     mc_p2p_init(&whole->p2p, fresh);
     mc_windows_init(&whole->windows, fresh);

@@ -31,7 +31,7 @@ typedef struct mc_whole_comm {
     mc_guarded_comm guarded;
 
     mc_context *context;
-    int forced_provider;
+    int forced_provider, algorithm;
     int *parent_ranks; /* for each rank, if it has a parent */
     _Atomic mc_shrink_state shrink;
     mc_attribute *_Atomic attributes;

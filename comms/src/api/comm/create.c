@@ -15,7 +15,7 @@
 typedef struct first_info {
     uint64_t host;
     uint64_t segment_id; /* rank 0's, made in case one host holds them all */
-    int64_t forced_provider;
+    int32_t forced_provider, algorithm;
     mc_contact contact; /* cut off after its address */
 } first_info;
 
@@ -43,7 +43,7 @@ static first_info first_info_of(const creation *job, int rank) {
 
 static mc_status first_round(creation *job, const mc_config *config) {
     mc_bootstrap *bootstrap = &job->bootstrap;
-    first_info info = {.forced_provider = config->forced_provider};
+    first_info info = {.forced_provider = config->forced_provider, .algorithm = config->algorithm};
     mc_status status = mc_comm_new(config, &job->comm);
     if (status == MC_OK)
         status = mc_host_identity(&info.host);
@@ -68,7 +68,12 @@ static mc_status place_ranks(creation *job) {
     mc_status status = host_ids ? MC_OK : mc_out_of_memory();
     for (int rank = 0; host_ids && rank < size && status == MC_OK; rank++) {
         first_info info = first_info_of(job, rank);
-        host_ids[rank] = isolates_ranks((int)info.forced_provider) ? (uint64_t)rank : info.host;
+        host_ids[rank] = isolates_ranks(info.forced_provider) ? (uint64_t)rank : info.host;
+        if (info.algorithm != leader.algorithm)
+            status = mc_blame(MC_MISMATCH, mc_ranks_of(rank),
+                              "creating \"%s\": MESHCOMMS_ALGO is %s on rank %d, and %s on rank 0",
+                              job->bootstrap.name, mc_algorithm_name(info.algorithm), rank,
+                              mc_algorithm_name(leader.algorithm));
         if (info.forced_provider == leader.forced_provider)
             continue;
         status = mc_blame(MC_MISMATCH, mc_ranks_of(rank),

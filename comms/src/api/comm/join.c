@@ -15,6 +15,7 @@ mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *ho
     comm->size = size;
     if (!mc_topology_init(&comm->topology, size, host_ids))
         return mc_fail(MC_OUT_OF_MEMORY, "%s: out of memory", creation_str(comm).text);
+    comm->topology.algorithm = mc_whole(comm)->algorithm;
     if (comm->topology.most > MC_MAX_RANKS_PER_HOST)
         return mc_fail(MC_INVALID_ARGUMENT, "%s: a size of %d ranks on one host is more than %d",
                        creation_str(comm).text, comm->topology.most, MC_MAX_RANKS_PER_HOST);

@@ -1,5 +1,7 @@
 #include "leaves/config/config.h"
 
+#include "leaves/schedule/schedule.h"
+
 #include <string.h>
 
 mc_status mc_config_load(mc_config *config) {
@@ -11,7 +13,14 @@ mc_status mc_config_load(mc_config *config) {
                           .timeout = settings.timeout,
                           .kernels = mc_kernels_for(settings.isa),
                           .single_copy = settings.single_copy,
-                          .forced_provider = settings.transport};
+                          .forced_provider = settings.transport,
+                          .algorithm = mc_algorithm_number(settings.algorithm)};
+    if (config->algorithm < 0)
+        return mc_fail(
+            MC_INVALID_ARGUMENT,
+            "MESHCOMMS_ALGO is \"%.64s\", but must be one of auto, tree, halving, direct, "
+            "slices, ring, pat, packed, pairwise, bruck, binomial",
+            settings.algorithm);
     if (!config->kernels)
         return mc_fail(MC_NOT_SUPPORTED, "MESHCOMMS_ISA asks for %s, which this processor lacks",
                        settings.isa == RT_ISA_AVX512 ? "avx512" : "avx2");

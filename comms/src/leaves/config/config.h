@@ -12,6 +12,7 @@ typedef struct mc_config {
     const mc_kernels *kernels;
     rt_switch single_copy;
     int forced_provider;
+    int algorithm; /* as in mc_topology */
 } mc_config;
 
 mc_status mc_config_load(mc_config *config);

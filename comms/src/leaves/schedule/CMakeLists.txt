@@ -1,14 +1,17 @@
 add_library(comms_schedule OBJECT
   binomial.c
+  broadcast.c
   bruck.c
   butterfly.c
   choice.c
   cube.c
   packed.c
   pairwise.c
+  pat.c
+  pieces.c
   round.c
   schedule.c
-  swap.c
+  slices.c
   vector.c
   wire_type.c)
 target_include_directories(comms_schedule PUBLIC ../.. ${PROJECT_SOURCE_DIR}/comms/include)

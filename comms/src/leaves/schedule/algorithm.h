@@ -1,4 +1,4 @@
-/* The algorithms, and the table that chooses among them. */
+/* The algorithms, and the model that chooses among them. */
 #ifndef MC_LEAVES_SCHEDULE_ALGORITHM_H
 #define MC_LEAVES_SCHEDULE_ALGORITHM_H
 
@@ -8,42 +8,54 @@
 extern "C" {
 #endif
 
-typedef struct mc_algorithm {
-    const char *name;
+/* What a call costs on its slowest path. */
+typedef struct mc_estimate {
+    size_t hops;        /* messages that must follow each other */
+    size_t messages;    /* that the busiest rank sends or receives */
+    size_t host_steps;  /* if hosts have several ranks */
+    size_t link_bytes;  /* on the busiest link, in one direction */
+    size_t rails;       /* ranks of that host that share those bytes */
+    size_t work_bytes;  /* that the busiest rank copies or reduces besides */
+    bool changes_peers; /* long messages go to many peers, which never keep exactly in step */
+} mc_estimate;
+
+#define MC_KIND(name) (1U << MC_##name)
+#define MC_ALL_GATHERS (MC_KIND(ALL_GATHER) | MC_KIND(ALL_GATHER_V))
+#define MC_REDUCE_SCATTERS (MC_KIND(REDUCE_SCATTER) | MC_KIND(REDUCE_SCATTER_V))
+
+struct mc_algorithm {
+    const char *name; /* algorithms for different kinds may share one */
+    unsigned kinds;   /* a bit for each */
+    /* False if it cannot run the call. It may use only what all ranks agree on: the topology, the
+     * sizes, and the task's kind, root, element and growth. */
+    bool (*estimate)(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate);
     void (*plan)(mc_schedule *schedule);
     /* Adds the next round's steps, if this rank has any in it. False once there is none. */
     bool (*next)(mc_schedule *schedule, mc_round *round);
-} mc_algorithm;
-
-extern const mc_algorithm mc_tree, mc_halving; /* vector.c */
-extern const mc_algorithm mc_packed, mc_swap, mc_pairwise, mc_bruck, mc_binomial;
-
-typedef enum mc_condition {
-    MC_ALWAYS,
-    MC_TWO_RANKS,       /* and nothing is converted */
-    MC_TWO_CORNERS,     /* the hypercube has two corners: two or three hosts */
-    MC_FEW_LONE_RANKS,  /* one rank a host, and all peers fit one batch */
-    MC_MANY_SMALL_PEERS /* remote peers exceed a batch, and all blocks fit scratch twice */
-} mc_condition;
-
-#define MC_BATCH 8 /* peers that a pairwise round serves at once */
-
-struct mc_choice {
-    unsigned kinds; /* a bit for each */
-    mc_condition condition;
-    /* Of the whole buffer; for an all-to-all, a gather or a scatter, of one block. */
-    size_t most_bytes;
-    const mc_algorithm *algorithm;
-    bool all_rails;       /* every local rank sends a slice to other hosts, not just one */
-    size_t segment_bytes; /* where the algorithm cuts messages */
 };
 
-/* The first row that fits is taken. */
-extern const mc_choice mc_choices[];
-extern const size_t mc_choice_count;
+extern const mc_algorithm mc_tree, mc_halving;           /* vector.c */
+extern const mc_algorithm mc_direct, mc_slices, mc_ring; /* slices.c */
+extern const mc_algorithm mc_direct_broadcast, mc_chain; /* broadcast.c */
+extern const mc_algorithm mc_pat, mc_packed, mc_pairwise, mc_bruck, mc_binomial;
 
-/* Also stores the size that it went by. */
-const mc_choice *mc_choose(const mc_task *task, size_t *bytes);
+extern const mc_algorithm *const mc_algorithms[]; /* ends with NULL */
+
+#define MC_BATCH 8                      /* peers that a pairwise round serves at once */
+#define MC_ONE_RAIL_BYTES (16 * MC_KIB) /* less is not worth sharing among a host's ranks */
+#define MC_MOST_DIRECT_HOSTS 65         /* more do not all connect to each other, given a choice */
+
+/* The topology's forced algorithm if it can run the call, and otherwise the fastest by the model.
+ * Also stores the sizes that it went by. */
+const mc_algorithm *mc_choose(const mc_task *task, mc_sizes *sizes);
+
+/* Into how many segments to cut a pipeline that takes as long to fill as the link needs for
+ * `fill_bytes` divided by that number, if each segment costs `messages`. */
+size_t mc_pipeline_segments(const mc_fabric *link, size_t fill_bytes, size_t messages);
+
+static inline size_t mc_log2_up(int value) {
+    return value > 1 ? 32 - (size_t)__builtin_clz((unsigned)value - 1) : 0;
+}
 
 #ifdef __cplusplus
 }

@@ -20,7 +20,7 @@ static int width_led(const mc_task *task) {
 
 static size_t group_bytes(const mc_schedule *schedule, int first, int width) {
     size_t ranks = mc_min((size_t)width, (size_t)(schedule->task.topology->size - first));
-    return ranks * schedule->plan.bytes;
+    return ranks * schedule->plan.sizes.bytes;
 }
 
 static bool is_leaf(const mc_task *task) {
@@ -32,10 +32,10 @@ static mc_place place_of(const mc_schedule *schedule, int rank) {
     const mc_task *task = &schedule->task;
     bool gathers = task->kind == MC_GATHER;
     if (task->rank == task->root)
-        return (mc_place){gathers ? MC_OUT : MC_IN, (size_t)rank * schedule->plan.bytes};
+        return (mc_place){gathers ? MC_OUT : MC_IN, (size_t)rank * schedule->plan.sizes.bytes};
     if (is_leaf(task))
         return (mc_place){gathers ? MC_IN : MC_OUT, 0};
-    return (mc_place){MC_SCRATCH, (size_t)(rank - task->rank) * schedule->plan.bytes};
+    return (mc_place){MC_SCRATCH, (size_t)(rank - task->rank) * schedule->plan.sizes.bytes};
 }
 
 static void serve_parent(const mc_schedule *schedule, mc_round *round) {
@@ -53,7 +53,7 @@ static void serve_children(const mc_schedule *schedule, mc_round *round) {
     bool gathers = task->kind == MC_GATHER;
     if (task->rank == task->root ? !task->in_place : !is_leaf(task)) {
         mc_place held = place_of(schedule, task->rank), own = {gathers ? MC_IN : MC_OUT, 0};
-        mc_add_copy(round, gathers ? own : held, gathers ? held : own, schedule->plan.bytes);
+        mc_add_copy(round, gathers ? own : held, gathers ? held : own, schedule->plan.sizes.bytes);
     }
     /* The widest group first: it has the longest way to go. */
     for (int width = width_led(task) / 2; width > 0; width /= 2) {
@@ -78,4 +78,14 @@ static void plan_binomial(mc_schedule *schedule) {
         schedule->scratch_bytes = group_bytes(schedule, task->rank, width_led(task));
 }
 
-const mc_algorithm mc_binomial = {"binomial", plan_binomial, next_round};
+static bool estimate_binomial(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
+    size_t levels = mc_log2_up(task->topology->size);
+    size_t buffer = sizes->bytes * (size_t)task->topology->size;
+    /* Half of the buffer is forwarded once it has all arrived. */
+    *estimate =
+        (mc_estimate){.hops = levels, .messages = levels, .link_bytes = buffer + buffer / 2};
+    return buffer <= MC_MAX_SCRATCH / 2;
+}
+
+const mc_algorithm mc_binomial = {"binomial", MC_KIND(GATHER) | MC_KIND(SCATTER), estimate_binomial,
+                                  plan_binomial, next_round};

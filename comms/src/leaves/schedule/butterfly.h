@@ -20,6 +20,8 @@ typedef enum mc_butterfly_phase {
     MC_UNPACK    /* from scratch to `out` */
 } mc_butterfly_phase;
 
+#define MC_BUTTERFLY_SEGMENT (MC_MAX_SCRATCH / 4)
+
 #define MC_PHASE(phase) (1U << (phase))
 
 typedef struct mc_stage {
@@ -37,5 +39,10 @@ typedef void (*mc_stage_writer)(const mc_schedule *schedule, const mc_stage *sta
 void mc_butterfly_plan(mc_schedule *schedule, unsigned phases);
 
 bool mc_butterfly_next(mc_schedule *schedule, mc_stage_writer write, mc_round *round);
+
+/* The cost of going through the levels once, or down and up, for a buffer of `bytes`; the link's
+ * bytes and the work are left to the caller. Hosts beyond a power of two add `pair_hops`. */
+mc_estimate mc_butterfly_estimate(const mc_task *task, size_t bytes, size_t passes,
+                                  size_t pair_hops);
 
 #endif

@@ -1,77 +1,102 @@
-/* Which algorithm runs a call. All give the same bits, so the table is only about speed. */
+/* Which algorithm runs a call. All give the same bits, so the choice is only about speed. The model
+ * works in integers, since ranks may differ in their floating-point modes. */
 #include "leaves/schedule/algorithm.h"
 
-#define KIND(name) (1U << MC_##name)
-#define ALL_REDUCES (KIND(BARRIER) | KIND(ALL_REDUCE))
-#define ROOTED (KIND(REDUCE) | KIND(BROADCAST))
-#define ALL_GATHERS (KIND(ALL_GATHER) | KIND(ALL_GATHER_V))
-#define REDUCE_SCATTERS (KIND(REDUCE_SCATTER) | KIND(REDUCE_SCATTER_V))
-#define GATHER_OR_SCATTER (KIND(GATHER) | KIND(SCATTER))
-#define VARIABLE_PAIRS (KIND(ALL_TO_ALL_V) | KIND(GATHER_V) | KIND(SCATTER_V))
-#define ANY_SIZE SIZE_MAX
+#include <string.h>
 
-const mc_choice mc_choices[] = {
-    {ALL_REDUCES | ROOTED, MC_ALWAYS, 16 * MC_KIB, &mc_tree, false, MC_MIB},
-    /* With only two corners, halving saves no bytes on the network: only half of an all-reduce's
-     * arithmetic. */
-    {ALL_REDUCES, MC_TWO_CORNERS, 512 * MC_KIB, &mc_tree, true, MC_MIB},
-    {ROOTED, MC_TWO_CORNERS, ANY_SIZE, &mc_tree, true, MC_MIB},
-    {ALL_REDUCES | ROOTED, MC_ALWAYS, ANY_SIZE, &mc_halving, true, MC_MIB},
+#define CORE_BYTES_PER_US 5000 /* at which a rank copies, reduces, or drives its connections */
+#define HOST_STEP_NS 2000
 
-    {REDUCE_SCATTERS, MC_TWO_RANKS, ANY_SIZE, &mc_swap, false, 0},
-    {ALL_GATHERS, MC_FEW_LONE_RANKS, ANY_SIZE, &mc_pairwise, false, 0},
-    {ALL_GATHERS | REDUCE_SCATTERS, MC_ALWAYS, 16 * MC_KIB, &mc_packed, false, MC_MIB},
-    {ALL_GATHERS | REDUCE_SCATTERS, MC_ALWAYS, ANY_SIZE, &mc_packed, true, MC_MIB},
+/* Of equally fast ones, the first is taken. */
+const mc_algorithm *const mc_algorithms[] = {
+    &mc_tree,  &mc_halving,  &mc_direct, &mc_direct_broadcast, &mc_slices,
+    &mc_ring,  &mc_chain,    &mc_pat,    &mc_packed,           &mc_pairwise,
+    &mc_bruck, &mc_binomial, NULL};
 
-    {KIND(ALL_TO_ALL), MC_MANY_SMALL_PEERS, 512, &mc_bruck, false, 0},
-    {GATHER_OR_SCATTER, MC_MANY_SMALL_PEERS, 4 * MC_KIB, &mc_binomial, false, 0},
-    {KIND(ALL_TO_ALL) | GATHER_OR_SCATTER | VARIABLE_PAIRS, MC_ALWAYS, ANY_SIZE, &mc_pairwise,
-     false, 2 * MC_MIB},
-};
+int mc_algorithm_number(const char *name) {
+    for (int i = 0; mc_algorithms[i]; i++)
+        if (strcmp(name, mc_algorithms[i]->name) == 0)
+            return i + 1;
+    return strcmp(name, "auto") == 0 ? 0 : -1;
+}
 
-const size_t mc_choice_count = sizeof mc_choices / sizeof *mc_choices;
+const char *mc_algorithm_name(int number) {
+    for (int i = 0; mc_algorithms[i]; i++)
+        if (number == i + 1)
+            return mc_algorithms[i]->name;
+    return number ? "unknown" : "auto";
+}
 
-static size_t total_bytes(const mc_blocks *blocks, int ranks) {
+static mc_sizes sizes_of_blocks(const mc_topology *topology, const mc_blocks *blocks) {
     if (!blocks->spans)
-        return blocks->extent;
-    size_t total = 0;
-    for (int rank = 0; rank < ranks; rank++)
-        total += blocks->spans[rank].bytes;
-    return total;
-}
-
-/* The size to choose by. It may use only what all ranks know, so that they choose alike. */
-static size_t agreed_bytes(const mc_task *task) {
-    unsigned kind = 1U << task->kind;
-    if (kind & VARIABLE_PAIRS)
-        return 0;
-    if (kind & (KIND(ALL_TO_ALL) | GATHER_OR_SCATTER))
-        return mc_block(&task->in, 0).bytes;
-    return total_bytes(kind & ALL_GATHERS ? &task->out : &task->in, task->topology->size);
-}
-
-static bool holds(mc_condition condition, const mc_task *task, size_t bytes) {
-    const mc_topology *topology = task->topology;
-    switch (condition) {
-    case MC_TWO_RANKS:
-        return topology->size == 2 && !task->growth;
-    case MC_TWO_CORNERS:
-        return topology->hosts < 4;
-    case MC_FEW_LONE_RANKS:
-        return topology->most == 1 && topology->size <= MC_BATCH;
-    case MC_MANY_SMALL_PEERS:
-        return topology->size - topology->fewest > MC_BATCH &&
-               2 * bytes * (size_t)topology->size <= MC_MAX_SCRATCH;
-    default:
-        return true;
+        return (mc_sizes){blocks->extent, blocks->stride, blocks->stride * (size_t)topology->most,
+                          blocks->stride * (size_t)topology->fewest};
+    mc_sizes sizes = {.lightest_host = SIZE_MAX};
+    for (int host = 0; host < topology->hosts; host++) {
+        size_t held = 0;
+        for (int local = 0; local < mc_topology_count(topology, host); local++) {
+            size_t bytes = blocks->spans[mc_topology_member(topology, host, local)].bytes;
+            sizes.longest_block = mc_max(sizes.longest_block, bytes);
+            held += bytes;
+        }
+        sizes.bytes += held;
+        sizes.heaviest_host = mc_max(sizes.heaviest_host, held);
+        sizes.lightest_host = mc_min(sizes.lightest_host, held);
     }
+    return sizes;
 }
 
-const mc_choice *mc_choose(const mc_task *task, size_t *bytes) {
-    *bytes = agreed_bytes(task);
-    const mc_choice *row = mc_choices;
-    while (!(row->kinds & 1U << task->kind) || *bytes > row->most_bytes ||
-           !holds(row->condition, task, *bytes))
-        row++;
-    return row;
+/* Only what all ranks know, so that they choose alike. */
+static mc_sizes agreed_sizes(const mc_task *task) {
+    unsigned kind = 1U << task->kind;
+    if (mc_kind_pairs_counts(task->kind))
+        return (mc_sizes){0};
+    if (kind & (MC_ALL_GATHERS | MC_REDUCE_SCATTERS))
+        return sizes_of_blocks(task->topology, kind & MC_ALL_GATHERS ? &task->out : &task->in);
+    return (mc_sizes){.bytes = mc_block(&task->in, 0).bytes};
+}
+
+static uint64_t nanoseconds_for(uint64_t bytes, uint64_t bytes_per_us) {
+    return bytes > UINT64_MAX / 1000 ? bytes / bytes_per_us * 1000 : bytes * 1000 / bytes_per_us;
+}
+
+static uint64_t nanoseconds_of(const mc_task *task, const mc_estimate *cost) {
+    const mc_fabric *link = &task->topology->link;
+    size_t growth = mc_max(task->growth, 1);
+    uint64_t on_link = nanoseconds_for(cost->link_bytes * growth, link->bytes_per_us);
+    size_t handled = cost->link_bytes / mc_max(cost->rails, 1) + cost->work_bytes;
+    return cost->hops * link->latency_ns + cost->messages * link->message_ns + on_link +
+           (cost->changes_peers ? on_link / 32 : 0) +
+           nanoseconds_for(handled * growth, CORE_BYTES_PER_US) +
+           (task->topology->most > 1 ? cost->host_steps * HOST_STEP_NS : 0);
+}
+
+const mc_algorithm *mc_choose(const mc_task *task, mc_sizes *sizes) {
+    *sizes = agreed_sizes(task);
+    int forced = task->topology->algorithm;
+    const mc_algorithm *best = NULL;
+    uint64_t least = 0;
+    for (const mc_algorithm *const *each = mc_algorithms; *each; each++) {
+        mc_estimate cost;
+        if (!((*each)->kinds & 1U << task->kind) || !(*each)->estimate(task, sizes, &cost))
+            continue;
+        if (forced && strcmp((*each)->name, mc_algorithms[forced - 1]->name) == 0)
+            return *each;
+        uint64_t time = nanoseconds_of(task, &cost);
+        if (!best || time < least) {
+            best = *each;
+            least = time;
+        }
+    }
+    return best;
+}
+
+size_t mc_pipeline_segments(const mc_fabric *link, size_t fill_bytes, size_t messages) {
+    /* fill / n + n * cost is least where n is the root of fill / cost. */
+    uint64_t square =
+        nanoseconds_for(fill_bytes, link->bytes_per_us) / mc_max(messages * link->message_ns, 1);
+    size_t segments = 1;
+    while (segments * segments < square)
+        segments += (segments + 7) / 8;
+    return segments;
 }

@@ -32,7 +32,7 @@ static int representative(const mc_cube *cube, int corner) {
 void mc_cube_init(mc_cube *cube, const mc_task *task, bool all_rails, bool rooted, bool mirrored) {
     const mc_topology *topology = task->topology;
     cube->levels = 31 - __builtin_clz((unsigned)topology->hosts);
-    cube->pairs = topology->hosts - mc_cube_corners(cube);
+    cube->pairs = mc_cube_pairs(topology);
     cube->rails = all_rails ? topology->fewest : 1;
     cube->mirrored = mirrored;
     cube->root_host = rooted ? topology->host_of[task->root] : MC_NOBODY;

@@ -18,6 +18,11 @@ static inline int mc_cube_corners(const mc_cube *cube) {
     return 1 << cube->levels;
 }
 
+/* The hosts that share their corner with an earlier one. */
+static inline int mc_cube_pairs(const mc_topology *topology) {
+    return topology->hosts - (1 << (31 - __builtin_clz((unsigned)topology->hosts)));
+}
+
 /* The bit in which a level's partners differ. */
 static inline int mc_cube_bit(const mc_cube *cube, int level) {
     return mc_cube_corners(cube) >> (level + 1);

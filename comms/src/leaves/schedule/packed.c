@@ -248,13 +248,12 @@ static void plan_packed(mc_schedule *schedule) {
     const mc_task *task = &schedule->task;
     mc_outline *plan = &schedule->plan;
     /* An all-gather may take the levels in any order, and this one unpacks in the fewest copies. */
-    mc_cube_init(&plan->cube, task, schedule->choice->all_rails, false, reduces(task));
-    plan->segment_bytes =
-        mc_min(schedule->choice->segment_bytes, MC_MAX_SCRATCH / 4) / mc_max(task->growth, 1);
-    plan->segments = mc_max(mc_divide_up(plan->bytes, plan->segment_bytes), 1);
+    mc_cube_init(&plan->cube, task, plan->sizes.bytes > MC_ONE_RAIL_BYTES, false, reduces(task));
+    plan->segment_bytes = MC_BUTTERFLY_SEGMENT / mc_max(task->growth, 1);
+    plan->segments = mc_max(mc_divide_up(plan->sizes.bytes, plan->segment_bytes), 1);
     /* Each piece is rounded up to a whole element. */
     size_t rounding = (size_t)task->topology->size * task->element;
-    plan->slot_bytes = mc_min(plan->bytes, plan->segment_bytes + rounding);
+    plan->slot_bytes = mc_min(plan->sizes.bytes, plan->segment_bytes + rounding);
     unsigned phases = MC_PHASE(MC_HOST_IN) | MC_PHASE(MC_PAIR_IN) | MC_PHASE(MC_PAIR_OUT) |
                       MC_PHASE(reduces(task) ? MC_DOWN : MC_UP) | MC_PHASE(MC_UNPACK);
     mc_butterfly_plan(schedule, phases | (task->topology->most > 1 ? MC_PHASE(MC_HOST_OUT) : 0));
@@ -264,4 +263,15 @@ static bool next_round(mc_schedule *schedule, mc_round *round) {
     return mc_butterfly_next(schedule, write_stage, round);
 }
 
-const mc_algorithm mc_packed = {"packed", plan_packed, next_round};
+static bool estimate_packed(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
+    size_t bytes = sizes->bytes;
+    *estimate = mc_butterfly_estimate(task, bytes, 1, 2);
+    estimate->link_bytes =
+        mc_max(bytes - sizes->lightest_host, sizes->heaviest_host * estimate->hops) +
+        (mc_cube_pairs(task->topology) ? bytes : 0);
+    estimate->work_bytes = 2 * bytes;
+    return true;
+}
+
+const mc_algorithm mc_packed = {"packed", MC_ALL_GATHERS | MC_REDUCE_SCATTERS, estimate_packed,
+                                plan_packed, next_round};

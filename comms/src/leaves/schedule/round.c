@@ -53,6 +53,14 @@ void mc_add_reduce(mc_round *round, int peer, bool peer_first, mc_place from, mc
         step->peer_first = peer_first;
 }
 
+void mc_add_combine(mc_round *round, int rank, mc_place other, bool other_first, mc_place from,
+                    mc_place to, size_t bytes) {
+    if (bytes == 0)
+        return;
+    mc_add_send(round, rank, other, bytes);
+    mc_add_reduce(round, rank, other_first, from, to, bytes);
+}
+
 void mc_declare(mc_round *round, size_t bytes) {
     if (!round->out_of_memory)
         round->steps[round->step_count - 1].declared = bytes;

@@ -26,6 +26,10 @@ void mc_add_receive(mc_round *round, int peer, mc_place to, size_t bytes);
 void mc_add_reduce(mc_round *round, int peer, bool peer_first, mc_place from, mc_place to,
                    size_t bytes);
 
+/* As mc_add_reduce, with this rank's own `other` in place of a message. An empty one is dropped. */
+void mc_add_combine(mc_round *round, int rank, mc_place other, bool other_first, mc_place from,
+                    mc_place to, size_t bytes);
+
 /* Declares that the message just added is part of a block of `bytes`. */
 void mc_declare(mc_round *round, size_t bytes);
 

@@ -8,6 +8,8 @@
  * - Between two ranks, sends meet receives in the order of the steps, and must be equally long; a
  *   message may be empty. A send may not end until its receive has begun. The receives from one
  *   peer, like the sends to one peer, run one after another, and so do the host steps.
+ * - A rank combines two values of its own by a send to itself, directly followed by the reduction
+ *   that receives it. An executor may run the two as one step, without a message.
  * - All members of a host have the same host steps in the same order, and such a step may not end
  *   until all have begun it. */
 #ifndef MC_LEAVES_SCHEDULE_SCHEDULE_H
@@ -59,8 +61,9 @@ typedef enum mc_step_kind {
 } mc_step_kind;
 
 /* Sources send blocks to readers, themselves included. Ranks are local, and spans are relative to
- * the step's places. A rank's block for itself may be in place; a reader's output overlaps its
- * input in no other way, except in a per-peer copy with the same places and spans on both sides. */
+ * the step's places. A rank's block for itself may be in place, and a copy then does not write it;
+ * a reader's output overlaps its input in no other way, except in a per-peer copy with the same
+ * places and spans on both sides. */
 typedef struct mc_host_step {
     int sources, readers; /* MC_EVERYONE, or one member */
     bool per_peer;        /* `in` has a span for each member; otherwise one for all */
@@ -94,14 +97,18 @@ void mc_round_free(mc_round *round);
 /* Scratch, before growth, is at most this divided by the growth, whatever the message size. */
 #define MC_MAX_SCRATCH (4 * MC_MIB)
 
-typedef struct mc_choice mc_choice;
+typedef struct mc_algorithm mc_algorithm;
+
+/* For mc_topology's `algorithm`: 0 is "auto". An unknown name gives -1. */
+int mc_algorithm_number(const char *name);
+const char *mc_algorithm_name(int number);
 
 typedef struct mc_schedule {
     mc_task task;
-    const mc_choice *choice;
+    const mc_algorithm *algorithm;
     mc_outline plan;
     size_t scratch_bytes;
-    size_t major, minor; /* its position, as the algorithm defines it */
+    size_t major, minor, turn; /* its position, as the algorithm defines it */
 } mc_schedule;
 
 /* Chooses the algorithm, by what all ranks agree on. It allocates nothing. */

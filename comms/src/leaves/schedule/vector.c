@@ -30,7 +30,7 @@ static bool works_in_scratch(const mc_task *task) {
 }
 
 static bool halves(const mc_schedule *schedule) {
-    return schedule->choice->algorithm == &mc_halving;
+    return schedule->algorithm == &mc_halving;
 }
 
 static bool exchanges(const mc_schedule *schedule) {
@@ -245,7 +245,8 @@ static void collect_up(const segment *s, int level) {
 
 static segment segment_at(const mc_schedule *schedule, const mc_stage *stage, mc_round *round) {
     const mc_outline *plan = &schedule->plan;
-    mc_span span = mc_piece_of((mc_span){0, plan->bytes}, plan->segment_bytes, stage->segment);
+    mc_span span =
+        mc_piece_of((mc_span){0, plan->sizes.bytes}, plan->segment_bytes, stage->segment);
     mc_place out = {MC_OUT, span.offset};
     bool in_scratch = works_in_scratch(&schedule->task);
     return (segment){.task = &schedule->task,
@@ -305,23 +306,23 @@ static unsigned phases_of(const mc_schedule *schedule) {
 /* The same on every rank, so it allows for the scratch that any of them may need. */
 static size_t longest_segment(const mc_schedule *schedule) {
     const mc_task *task = &schedule->task;
-    size_t wanted = schedule->choice->segment_bytes;
     size_t vectors = (size_t)(task->growth || task->kind == MC_REDUCE) + exchanges(schedule);
     if (vectors == 0)
-        return wanted * (size_t)schedule->plan.cube.rails;
-    return mc_min(wanted, MC_MAX_SCRATCH / 4) / vectors / mc_max(task->growth, 1);
+        return MC_BUTTERFLY_SEGMENT * (size_t)schedule->plan.cube.rails;
+    return MC_BUTTERFLY_SEGMENT / vectors / mc_max(task->growth, 1);
 }
 
 static void plan_vector(mc_schedule *schedule) {
     const mc_task *task = &schedule->task;
     mc_outline *plan = &schedule->plan;
-    mc_cube_init(&plan->cube, task, schedule->choice->all_rails, is_rooted(task), true);
+    mc_cube_init(&plan->cube, task, plan->sizes.bytes > MC_ONE_RAIL_BYTES, is_rooted(task), true);
     size_t longest = longest_segment(schedule);
     plan->segments = 1;
-    plan->segment_bytes = plan->bytes;
-    if (plan->bytes > longest) {
-        plan->segments = mc_divide_up(plan->bytes, longest);
-        plan->segment_bytes = mc_round_up(mc_divide_up(plan->bytes, plan->segments), task->element);
+    plan->segment_bytes = plan->sizes.bytes;
+    if (plan->sizes.bytes > longest) {
+        plan->segments = mc_divide_up(plan->sizes.bytes, longest);
+        plan->segment_bytes =
+            mc_round_up(mc_divide_up(plan->sizes.bytes, plan->segments), task->element);
     }
     bool straight = task->topology->size == 2 && !task->in_place && !task->growth;
     size_t vectors = (size_t)works_in_scratch(task) + (exchanges(schedule) && !straight);
@@ -333,5 +334,27 @@ static bool next_round(mc_schedule *schedule, mc_round *round) {
     return mc_butterfly_next(schedule, write_stage, round);
 }
 
-const mc_algorithm mc_tree = {"tree", plan_vector, next_round};
-const mc_algorithm mc_halving = {"halving", plan_vector, next_round};
+static bool estimate_tree(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
+    *estimate = mc_butterfly_estimate(task, sizes->bytes, 1, is_rooted(task) ? 1 : 2);
+    estimate->link_bytes = estimate->hops * sizes->bytes;
+    if (!is_rooted(task))
+        estimate->work_bytes = estimate->link_bytes / estimate->rails;
+    return true;
+}
+
+static bool estimate_halving(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
+    int pairs = mc_cube_pairs(task->topology);
+    size_t bytes = sizes->bytes, pair_hops = is_rooted(task) ? 1 : 2;
+    size_t down = bytes - bytes / (size_t)(task->topology->hosts - pairs);
+    *estimate = mc_butterfly_estimate(task, bytes, 2, pair_hops);
+    estimate->link_bytes = 2 * down + (pairs ? pair_hops * bytes : 0);
+    if (task->kind != MC_BROADCAST)
+        estimate->work_bytes = down / estimate->rails;
+    return true;
+}
+
+#define VECTORS (MC_KIND(ALL_REDUCE) | MC_KIND(REDUCE) | MC_KIND(BROADCAST))
+
+const mc_algorithm mc_tree = {"tree", VECTORS | MC_KIND(BARRIER), estimate_tree, plan_vector,
+                              next_round};
+const mc_algorithm mc_halving = {"halving", VECTORS, estimate_halving, plan_vector, next_round};

@@ -24,12 +24,14 @@ bool mc_topology_init(mc_topology *topology, int size, const uint64_t *host_ids)
     int *all = calloc(4 * ranks + 1, sizeof *all);
     if (!all)
         return false;
-    *topology = (mc_topology){.size = size,
-                              .fewest = size,
-                              .host_of = all,
-                              .local_of = all + ranks,
-                              .members = all + 2 * ranks,
-                              .first = all + 3 * ranks};
+    *topology =
+        (mc_topology){.size = size,
+                      .fewest = size,
+                      .host_of = all,
+                      .local_of = all + ranks,
+                      .members = all + 2 * ranks,
+                      .first = all + 3 * ranks,
+                      .link = {.latency_ns = 25000, .message_ns = 5000, .bytes_per_us = 1250}};
     assign_hosts(topology, host_ids);
     for (int host = 0; host < topology->hosts; host++) {
         int count = topology->first[host + 1];

@@ -10,12 +10,22 @@
 extern "C" {
 #endif
 
+/* The network between hosts, as the choice of algorithm sees it. None of these is 0. */
+typedef struct mc_fabric {
+    uint32_t latency_ns;   /* from one rank to another, for a short message */
+    uint32_t message_ns;   /* that each further message adds */
+    uint32_t bytes_per_us; /* into a host, and out of it */
+} mc_fabric;
+
 typedef struct mc_topology {
     int size, hosts;
     int fewest, most;        /* ranks on a host */
     int *host_of, *local_of; /* for each rank */
     int *members;            /* all ranks, host by host */
     int *first;              /* for each host, and one more: where its members start */
+    /* Every rank must have the same, in each collective. */
+    mc_fabric link; /* at first, that of TCP on 10 Gb/s Ethernet */
+    int algorithm;  /* the number of a forced one, or 0 */
 } mc_topology;
 
 /* Ranks with equal `host_ids` share a host. False if out of memory. */
