@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from . import collectives, machine, mpi, shards, torch_models, transport
+from . import collectives, machine, mpi, shaped, shards, torch_models, transport
 from .build import SOURCE, Build
 from .checkpoint import CheckpointRace
 from .commands import RaceError, say
@@ -42,6 +42,7 @@ RACES: dict[str, Race] = {
     "mem_alloc": collectives.MEM_ALLOC,
     "oversubscribed": collectives.OVERSUBSCRIBED,
     "over_tcp": collectives.OVER_TCP,
+    "shaped": shaped.ShapedRace(),
     "startup": StartupRace(),
     "types": collectives.TYPES,
     "others": collectives.OTHER_CALLS,
@@ -91,6 +92,13 @@ def _size(word: str) -> int:
     return size
 
 
+def _layout(word: str) -> tuple[int, ...]:
+    layout = tuple(map(_number(1, 15), word.split("+")))
+    if len(layout) < 2 or sum(layout) > 16:
+        raise argparse.ArgumentTypeError(f'"{word}" is not 2 or more hosts with up to 16 ranks')
+    return layout
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="perf/compare",
@@ -122,6 +130,8 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--operations", type=_list_of(_one_of(transport.OPERATIONS)), help="write, read")
     add("-d", "--depth", type=_number(1, 4096), help="transfers in flight")
     add("--providers", type=_list_of(_one_of(transport.PROVIDERS)), help="of the scatter race")
+    add("--layouts", type=_list_of(_layout), help="of the shaped race, such as 1+1+1,2+2")
+    add("--delays", type=_list_of(_number(0, 100)), help="of the shaped race, in ms")
     workloads = torch_models.WORKLOADS
     add("-w", "--workloads", type=_list_of(_one_of(workloads)), help=", ".join(workloads))
     add("--model", default=torch_models.MODEL, help="a GPT-2's name or folder (%(default)s)")
@@ -173,6 +183,8 @@ def _compare(arguments: argparse.Namespace) -> None:
         operations=arguments.operations,
         depth=arguments.depth,
         providers=arguments.providers,
+        layouts=arguments.layouts,
+        delays=arguments.delays,
         workloads=arguments.workloads,
         model=arguments.model,
         python=arguments.python or build.python() or sys.executable,

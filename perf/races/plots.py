@@ -1,4 +1,4 @@
-"""Pictures of the tables of times. Only this module needs matplotlib."""
+"""Pictures of the tables. Only this module needs matplotlib."""
 
 import math
 import re
@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .results import Row, Table, TimeTable
+from .results import LinkTable, Row, Table, TimeTable
 from .sizes import format_size
 
 MOST_COLUMNS = 4
@@ -52,10 +52,44 @@ def _draw_table(table: TimeTable) -> Figure:
     return figure
 
 
+def _draw_shares(table: LinkTable) -> Figure:
+    """A panel for each call, with a bar for each layout and contestant."""
+    calls = list(dict.fromkeys((row.times.collective, row.times.size) for row in table.rows))
+    names = list(table.rows[0].times.samples)
+    columns = min(len(calls), 3)
+    lines = math.ceil(len(calls) / columns)
+    figure = Figure(figsize=(10, 0.8 + 2 * lines), layout="constrained")
+    width = 0.8 / len(names)
+    for number, (call, size) in enumerate(calls, 1):
+        rows = [row for row in table.rows if (row.times.collective, row.times.size) == (call, size)]
+        axes = figure.add_subplot(lines, columns, number)
+        for index, name in enumerate(names):
+            places = [place - 0.4 + (index + 0.5) * width for place in range(len(rows))]
+            heights = [100 * row.shares()[index] for row in rows]
+            color = f"C{index - 1}" if index else "black"
+            axes.bar(places, heights, width, color=color, label=name)
+        axes.set_title(f"{call}, {format_size(size)}")
+        axes.set_xticks(
+            range(len(rows)), [row.hosts for row in rows], rotation=90 * (len(rows) > 6)
+        )
+        axes.set_ylim(0, 105)
+        axes.grid(axis="y", alpha=0.3)
+    figure.suptitle(table.title)
+    figure.supylabel("% of the links' limit", fontsize="medium")
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(names), frameon=False)
+    return figure
+
+
 def save(race: str, table: Table, folder: Path) -> None:
-    """Writes an SVG file, if the table compares times."""
-    if isinstance(table, TimeTable) and len(table.rows[0].samples) > 1:
+    """Writes an SVG file, if the table compares times or shares of a link."""
+    # Text stays text, and the same figures give the same file.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": race, "font.size": 9}):
+        if isinstance(table, LinkTable):
+            figure = _draw_shares(table)
+        elif isinstance(table, TimeTable) and len(table.rows[0].samples) > 1:
+            figure = _draw_table(table)
+        else:
+            return
         name = re.sub(r"\W+", "_", f"{race} {table.title}".replace("'", "")).strip("_").lower()
-        # Text stays text, and the same figures give the same file.
-        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": race, "font.size": 9}):
-            _draw_table(table).savefig(folder / f"{name}.svg", metadata={"Date": None})
+        figure.savefig(folder / f"{name}.svg", metadata={"Date": None})

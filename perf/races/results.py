@@ -143,3 +143,51 @@ class TimeTable:
             for name, (value, target) in self._summary().items()
         }
         return {"title": self.title, "rows": rows, "caveat": self.caveat, **summary}
+
+
+@dataclass(frozen=True)
+class LinkRow:
+    hosts: str
+    times: Row
+    least_seconds: float
+    """What the busiest link needs for the bytes that must cross it."""
+    target: float
+
+    def shares(self) -> list[float]:
+        return [self.least_seconds / seconds for seconds in self.times.medians()]
+
+
+@dataclass(frozen=True)
+class LinkTable:
+    """The share of the links' limit that each contestant reaches."""
+
+    title: str
+    rows: Sequence[LinkRow]
+
+    def markdown(self) -> str:
+        header = ["% of the limit", "hosts", "size", *self.rows[0].times.samples, "target"]
+        cells = [
+            [
+                row.times.collective,
+                row.hosts,
+                format_size(row.times.size),
+                *(f"{100 * share:.0f}" for share in row.shares()),
+                goal(100 * row.shares()[0], 100 * row.target),
+            ]
+            for row in self.rows
+        ]
+        return markdown_table(self.title, header, cells)
+
+    def json(self) -> dict[str, object]:
+        rows = [
+            {
+                "collective": row.times.collective,
+                "hosts": row.hosts,
+                "size": row.times.size,
+                "shares": dict(zip(row.times.samples, row.shares(), strict=True)),
+                "target": row.target,
+                "samples": row.times.samples,
+            }
+            for row in self.rows
+        ]
+        return {"title": self.title, "rows": rows}

@@ -33,6 +33,8 @@ class Choices:
     operations: Sequence[str] | None
     depth: int | None
     providers: Sequence[str] | None
+    layouts: Sequence[tuple[int, ...]] | None
+    delays: Sequence[int] | None
     workloads: Sequence[str] | None
     model: str
     python: str

@@ -91,6 +91,16 @@ class Command(unittest.TestCase):
         (table,) = record["races"]["over_tcp"]
         self.assertEqual({row["collective"] for row in table["rows"]}, set(collectives.MAIN))
 
+    def test_three_shaped_hosts_stay_within_the_limit_of_their_links(self):
+        arguments = "shaped -p none -c all_gather -s 64,12M --layouts 1+2+1 --delays 0 --rounds 1"
+        done, record = compare(arguments, PATH=os.environ["PATH"])
+        self.assertEqual(done.returncode, 0, done.stderr)
+        if "are left out" in done.stderr:
+            self.skipTest(done.stderr)
+        long, short = record["races"]["shaped"]
+        self.assertLess(long["rows"][0]["shares"]["meshcomms"], 1.02)
+        self.assertEqual([row["size"] for row in short["rows"]], [64])
+
     def test_startup_is_measured_on_both_paths(self):
         done, record = compare("startup -n 5")
         self.assertEqual(done.returncode, 0, done.stderr)
