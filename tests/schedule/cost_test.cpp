@@ -93,10 +93,12 @@ TEST(Cost, ThousandsOfRanksFillTheirLinksOverFewConnections) {
             Placement placement = Placement::equal(ranks, members).linked_by(slow_link);
             for (mc_kind kind : {MC_ALL_REDUCE, MC_REDUCE, MC_BROADCAST, MC_ALL_GATHER,
                                  MC_REDUCE_SCATTER, MC_ALL_TO_ALL}) {
-                Call call = whole_call(placement, kind, (members == 1 ? 256 : 64) * MC_MIB);
+                // A longer broadcast has too many segments to count on every rank.
+                Call call = whole_call(placement, kind, (kind == MC_BROADCAST ? 8 : 64) * MC_MIB);
                 Traffic traffic = expect_full_links(call);
-                if (kind != MC_ALL_TO_ALL && kind != MC_REDUCE) {
-                    EXPECT_LE(traffic.most_peers, 40U) << call.describe();
+                if (kind != MC_ALL_TO_ALL) {
+                    EXPECT_LE(traffic.most_peers, kind == MC_REDUCE ? 260U : 40U)
+                        << call.describe();
                 }
             }
         }

@@ -30,6 +30,7 @@ std::vector<Call> specimens() {
             {by("tree"), MC_REDUCE, 64, 6},
             {by("halving"), MC_REDUCE, 2 * MC_MIB, 6},
             {by("slices"), MC_REDUCE, 16 * MC_KIB, 6},
+            {by("pat"), MC_REDUCE, 64, 6},
             {by("tree"), MC_BROADCAST, 64, 6},
             {by("halving"), MC_BROADCAST, 64 * MC_KIB, 6},
             {by("direct"), MC_BROADCAST, 64, 6},

@@ -169,10 +169,12 @@ void prove_at_scale(const Placement &placement, mc_kind kind, bool affordable_if
     for (const mc_algorithm *algorithm : algorithms_for(kind)) {
         std::vector<size_t> sizes = sizes_of(shape, algorithm);
         // These send a message for each piece of every host's row.
-        if (is_quadratic(shape) || algorithm == &mc_pat || algorithm == &mc_slices) {
+        if (is_quadratic(shape) || algorithm == &mc_pat) {
             if (!affordable_if_quadratic)
                 continue;
             sizes = {sizes[1]};
+        } else if (algorithm == &mc_rotation) {
+            sizes = {sizes[is_full_run() ? 3 : 1]};
         } else if (algorithm == &mc_chain) {
             sizes.resize(3); // it has a segment for each KiB
         }

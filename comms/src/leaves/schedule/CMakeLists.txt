@@ -9,6 +9,7 @@ add_library(comms_schedule OBJECT
   pairwise.c
   pat.c
   pieces.c
+  rotation.c
   round.c
   schedule.c
   slices.c

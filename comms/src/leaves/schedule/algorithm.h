@@ -37,7 +37,7 @@ struct mc_algorithm {
 extern const mc_algorithm mc_tree, mc_halving;           /* vector.c */
 extern const mc_algorithm mc_direct, mc_slices, mc_ring; /* slices.c */
 extern const mc_algorithm mc_direct_broadcast, mc_chain; /* broadcast.c */
-extern const mc_algorithm mc_pat, mc_packed, mc_pairwise, mc_bruck, mc_binomial;
+extern const mc_algorithm mc_pat, mc_rotation, mc_packed, mc_pairwise, mc_bruck, mc_binomial;
 
 extern const mc_algorithm *const mc_algorithms[]; /* ends with NULL */
 

@@ -9,9 +9,8 @@
 
 /* Of equally fast ones, the first is taken. */
 const mc_algorithm *const mc_algorithms[] = {
-    &mc_tree,  &mc_halving,  &mc_direct, &mc_direct_broadcast, &mc_slices,
-    &mc_ring,  &mc_chain,    &mc_pat,    &mc_packed,           &mc_pairwise,
-    &mc_bruck, &mc_binomial, NULL};
+    &mc_tree, &mc_halving,  &mc_direct, &mc_direct_broadcast, &mc_slices, &mc_ring,     &mc_chain,
+    &mc_pat,  &mc_rotation, &mc_packed, &mc_pairwise,         &mc_bruck,  &mc_binomial, NULL};
 
 int mc_algorithm_number(const char *name) {
     for (int i = 0; mc_algorithms[i]; i++)

@@ -218,8 +218,7 @@ static bool estimate_direct(const mc_task *task, const mc_sizes *sizes, mc_estim
 static bool estimate_slices(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
     size_t hosts = (size_t)task->topology->hosts, bytes = sizes->bytes;
     mc_cut cut;
-    /* No other algorithm fills the link in a long reduce. */
-    if ((task->kind == MC_REDUCE ? hosts == 2 : hosts > MC_MOST_DIRECT_HOSTS) ||
+    if ((task->kind == MC_REDUCE && hosts == 2) || hosts > MC_MOST_DIRECT_HOSTS ||
         !cut_segments(task, sizes, false, &cut))
         return false;
     if (cut.ownership == MC_RANKS_BLOCKS) {

@@ -1,0 +1,134 @@
+/* A long reduce among many hosts: a pipeline of binomial trees, one for each segment. The segment's
+ * number says which of two hosts keeps their sum, so over a period every host receives as much as
+ * it sends. The root's side of the tree keeps none, since all the results must enter the root's
+ * host. Each segment is one stage behind the one before. */
+#include "leaves/schedule/cube.h"
+#include "leaves/schedule/pieces.h"
+
+#define LONGEST_PIECE MC_MIB
+/* Corners that take turns to keep the whole sum, and so connect to the root. Each level above them
+ * adds only that share of the buffer to a link. */
+#define MOST_KEEPERS 128
+
+/* Before the stages of the levels, and counting from the last of them. */
+enum {
+    IN_HOST,
+    IN_PAIR,
+    LEVELS
+};
+enum {
+    TO_ROOT_HOST,
+    TO_ROOT,
+    FINISH,
+    LAST_STAGES
+};
+
+static int stages_of(const mc_cube *cube) {
+    return LEVELS + cube->levels + LAST_STAGES;
+}
+
+/* The host that keeps the sum of `corners` corners, from `first` on. */
+static int keeper_of(const mc_pieces *p, const mc_cube *cube, int first, int corners) {
+    if (corners > 1 && (cube->root_corner & -corners) == first) {
+        corners /= 2;
+        first = (cube->root_corner & -corners) ^ corners;
+    }
+    size_t turn = (cube->pairs ? p->segment / 2 : p->segment) % MOST_KEEPERS;
+    mc_host_range hosts = mc_cube_hosts_at(cube, first + (int)(turn % (size_t)corners));
+    if (hosts.end - hosts.first == 1)
+        return hosts.first;
+    return hosts.first == (p->root_host & -2) ? p->root_host ^ 1
+                                              : hosts.first + (int)(p->segment % 2);
+}
+
+static void join(const mc_pieces *p, int keeper, int left, int right, mc_row own, mc_row sum) {
+    if (p->host == keeper)
+        mc_reduce_row(p, left + right - keeper, keeper == right, own, sum);
+    else if (p->host == left || p->host == right)
+        mc_send_row(p, keeper, own);
+}
+
+static void deliver(const mc_pieces *p, const mc_cube *cube, int stage, mc_row sum) {
+    int keeper = keeper_of(p, cube, 0, mc_cube_corners(cube));
+    if (stage == TO_ROOT_HOST && p->host == keeper)
+        mc_send_row(p, p->root_host, sum);
+    if (p->host != p->root_host)
+        return;
+    if (p->task->rank == p->task->root && !p->task->growth)
+        sum.buffer = MC_OUT;
+    if (stage == TO_ROOT_HOST)
+        mc_receive_row(p, keeper, sum);
+    else if (stage == TO_ROOT)
+        mc_share_in_host(p, sum, sum, MC_EVERYONE, cube->root_local);
+    else
+        mc_finish_row(p, sum);
+}
+
+static void write_stage(const mc_pieces *p, const mc_cube *cube, int stage) {
+    mc_row sum = mc_row_in_slot(p->root_host, p->segment % (size_t)stages_of(cube));
+    mc_row term = mc_host_term(p, sum.owner, sum.slot);
+    int level = stage - LEVELS;
+    if (stage == IN_HOST) {
+        mc_reduce_in_host(p, sum.owner, sum.slot);
+    } else if (stage == IN_PAIR) {
+        if (cube->twin != MC_NOBODY)
+            join(p, keeper_of(p, cube, cube->corner, 1), p->host & -2, p->host | 1, term, sum);
+    } else if (level < cube->levels) {
+        int half = 1 << level, first = cube->corner & -(2 * half);
+        join(p, keeper_of(p, cube, first, 2 * half), keeper_of(p, cube, first, half),
+             keeper_of(p, cube, first + half, half), level || cube->twin != MC_NOBODY ? sum : term,
+             sum);
+    } else {
+        deliver(p, cube, level - cube->levels, sum);
+    }
+}
+
+/* Segment `major` begins in this round. The oldest goes first. */
+static bool next_round(mc_schedule *schedule, mc_round *round) {
+    const mc_outline *plan = &schedule->plan;
+    size_t number = schedule->major, stages = (size_t)stages_of(&plan->cube);
+    if (number + 1 == plan->cut.segments + stages)
+        return false;
+    schedule->major++;
+    mc_pieces p = mc_pieces_of(schedule, number < stages ? 0 : number + 1 - stages, round);
+    for (; p.segment <= number && p.segment < plan->cut.segments; p.segment++)
+        write_stage(&p, &plan->cube, (int)(number - p.segment));
+    return true;
+}
+
+static bool cut_segments(const mc_task *task, const mc_sizes *sizes, mc_cube *cube, mc_cut *cut) {
+    mc_cube_init(cube, task, false, true, false);
+    *cut = mc_cut_blocks(task, sizes, MC_WHOLE_AT_ROOT);
+    size_t stages = (size_t)stages_of(cube);
+    size_t period = mc_min((size_t)mc_cube_corners(cube) / 2, MOST_KEEPERS) * (cube->pairs ? 2 : 1);
+    size_t segments = mc_pipeline_segments(&task->topology->link, sizes->bytes * stages, 1);
+    return mc_cut_pieces(cut, task, segments, LONGEST_PIECE, stages) &&
+           mc_cut_pieces(cut, task, mc_round_up(cut->segments, period), LONGEST_PIECE, stages);
+}
+
+static void plan_rotation(mc_schedule *schedule) {
+    mc_outline *plan = &schedule->plan;
+    cut_segments(&schedule->task, &plan->sizes, &plan->cube, &plan->cut);
+    schedule->scratch_bytes = mc_slots_bytes(schedule, (size_t)stages_of(&plan->cube));
+}
+
+static bool estimate_rotation(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
+    mc_cube cube;
+    mc_cut cut;
+    if (task->topology->hosts == 2 || !cut_segments(task, sizes, &cube, &cut))
+        return false;
+    size_t hops = (size_t)cube.levels + 1 + (cube.pairs > 0), rails = (size_t)cut.rails;
+    /* Past three hosts, a link's load is even only over a period, and a round waits for the most
+     * loaded. */
+    size_t uneven = task->topology->hosts > 3 ? sizes->bytes / 2 : 0;
+    *estimate = (mc_estimate){.hops = hops,
+                              .messages = cut.segments + hops,
+                              .host_steps = 2 * cut.segments,
+                              .link_bytes = sizes->bytes + uneven + hops * cut.piece_bytes * rails,
+                              .rails = rails,
+                              .work_bytes = sizes->bytes / rails};
+    return true;
+}
+
+const mc_algorithm mc_rotation = {"pat", MC_KIND(REDUCE), estimate_rotation, plan_rotation,
+                                  next_round};
