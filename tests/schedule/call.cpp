@@ -273,17 +273,19 @@ Cost cost_of(const Call &call, int rank) {
     return cost;
 }
 
-Traffic traffic_of(const Call &call) {
+Traffic traffic_of(const Call &call, int stride) {
     const mc_topology *topology = call.placement.topology();
     std::vector<size_t> links(2 * static_cast<size_t>(topology->hosts));
     Traffic traffic;
     RoundReader reader;
     Round round;
     for (int rank = 0; rank < call.ranks(); rank++) {
+        int host = topology->host_of[rank];
+        if (host % stride && host != topology->host_of[call.root])
+            continue;
         Task task(call, rank);
         mc_schedule schedule = begin(task);
         std::vector<bool> is_peer(call.ranks());
-        int host = topology->host_of[rank];
         while (reader.next(schedule, round)) {
             for (const mc_step &step : round.steps) {
                 if (!crosses(step, rank) || topology->host_of[step.peer] == host)

@@ -113,7 +113,8 @@ struct Traffic {
     size_t least_possible = 0; // on the busiest link, for any algorithm
 };
 
-Traffic traffic_of(const Call &call);
+// Of the root's host and every `stride`-th.
+Traffic traffic_of(const Call &call, int stride = 1);
 
 bool is_full_run();
 

@@ -64,7 +64,8 @@ Call whole_call(const Placement &placement, mc_kind kind, size_t bytes) {
 }
 
 Traffic expect_full_links(const Call &call) {
-    Traffic traffic = traffic_of(call);
+    // Counting all of thousands of hosts takes minutes.
+    Traffic traffic = traffic_of(call, call.placement->hosts > 1000 ? 61 : 1);
     EXPECT_GE(traffic.busiest_link, traffic.least_possible) << call.describe();
     EXPECT_LE(traffic.busiest_link, traffic.least_possible * 21 / 20) << call.describe();
     return traffic;
@@ -93,8 +94,7 @@ TEST(Cost, ThousandsOfRanksFillTheirLinksOverFewConnections) {
             Placement placement = Placement::equal(ranks, members).linked_by(slow_link);
             for (mc_kind kind : {MC_ALL_REDUCE, MC_REDUCE, MC_BROADCAST, MC_ALL_GATHER,
                                  MC_REDUCE_SCATTER, MC_ALL_TO_ALL}) {
-                // A longer broadcast has too many segments to count on every rank.
-                Call call = whole_call(placement, kind, (kind == MC_BROADCAST ? 8 : 64) * MC_MIB);
+                Call call = whole_call(placement, kind, 64 * MC_MIB);
                 Traffic traffic = expect_full_links(call);
                 if (kind != MC_ALL_TO_ALL) {
                     EXPECT_LE(traffic.most_peers, kind == MC_REDUCE ? 260U : 40U)
