@@ -32,15 +32,6 @@ foreach(options manifest_options checkpoint_options)
 endforeach()
 set(kept KEPT="${PROJECT_SOURCE_DIR}/tests/checkpoint")
 
-# These two need their library's headers, and stand in for the rest of their provider themselves.
-get_target_property(providers transport_objects COMPILE_DEFINITIONS)
-if(RT_WITH_VERBS IN_LIST providers)
-  list(APPEND names verbs_frame)
-  list(APPEND runs 10000)
-  list(APPEND includes ${MESHCOMMS_VERBS_INCLUDE_DIR})
-  set(verbs_frame_sources ${transport}/src/providers/verbs/receiver.c)
-endif()
-
 # Never built: it only tells clang-tidy and editors how the targets compile.
 list(TRANSFORM names APPEND _fuzz.c OUTPUT_VARIABLE targets)
 add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${targets})

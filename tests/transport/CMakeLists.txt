@@ -1,6 +1,6 @@
 meshcomms_test(transport_test LABEL transport
   SOURCES basics_test.cpp channels_test.cpp faults_test.cpp harness.cpp memory_test.cpp messages_test.cpp
-          one_sided_test.cpp shm_test.cpp network_test.cpp tcp_test.cpp verbs_test.cpp
+          one_sided_test.cpp shm_test.cpp network_test.cpp tcp_test.cpp
           ucx_test.cpp
   LIBRARIES meshcomms::transport transport_private)
 # It fills and checks every buffer.
@@ -14,7 +14,21 @@ target_include_directories(verbs_logic_test PRIVATE ${PROJECT_SOURCE_DIR}/transp
 get_target_property(providers transport_objects COMPILE_DEFINITIONS)
 if(RT_WITH_VERBS IN_LIST providers)
   meshcomms_guest_test(verbs_conformance TARGET transport_test FILTER */verbs_*)
-  meshcomms_guest_test(verbs_faults TARGET transport_test FILTER Guest/Verbs.*)
+  # Linked statically, to reach the table of libibverbs' functions.
+  meshcomms_test(verbs_test LABEL transport SOURCES harness.cpp verbs_spy.cpp verbs_test.cpp
+    LIBRARIES meshcomms::transport_static transport_private)
+  target_include_directories(verbs_test PRIVATE ${PROJECT_SOURCE_DIR}/transport/src)
+  target_include_directories(verbs_test SYSTEM PRIVATE ${MESHCOMMS_VERBS_INCLUDE_DIR})
+  # Each has a list of providers of its own.
+  foreach(name with_verbs without_verbs)
+    add_executable(${name} verbs_fallback.c ${verbs}/../providers.c)
+    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/transport/src)
+    target_compile_definitions(${name} PRIVATE RT_WITH_TCP RT_$<UPPER_CASE:${name}>)
+    target_link_libraries(${name} PRIVATE meshcomms::transport_static transport_private)
+    target_compile_definitions(verbs_test PRIVATE $<UPPER_CASE:${name}>="$<TARGET_FILE:${name}>")
+    add_dependencies(verbs_test ${name})
+  endforeach()
+  meshcomms_guest_test(verbs_faults TARGET verbs_test FILTER Guest/Verbs.*)
 endif()
 
 if(RT_WITH_UCX IN_LIST providers)

@@ -5,12 +5,13 @@
 
 #include <arpa/inet.h>
 #include <random>
+#include <set>
 #include <vector>
 
 namespace {
 
-verbs_gid gid(uint32_t index, const char *address, verbs_fabric fabric) {
-    verbs_gid entry{{}, index, fabric};
+verbs_gid gid(uint32_t index, const char *address, verbs_fabric fabric, bool is_foreign = false) {
+    verbs_gid entry{{}, index, fabric, is_foreign};
     EXPECT_EQ(inet_pton(AF_INET6, address, entry.raw), 1);
     return entry;
 }
@@ -50,11 +51,21 @@ TEST(VerbsGid, InfinibandTakesTheFirstInUse) {
               0);
 }
 
+TEST(VerbsGid, APodTakesItsOwnAddressAndNeverItsHosts) {
+    std::vector<verbs_gid> table = {gid(3, "::ffff:192.0.2.1", VERBS_ROCE_V2, true)};
+    EXPECT_EQ(chosen(table), -1);
+    table.push_back(gid(1, "fe80::1", VERBS_ROCE_V2, true));
+    EXPECT_EQ(chosen(table), 1);
+    table.push_back(gid(7, "::ffff:192.0.2.9", VERBS_ROCE_V2));
+    EXPECT_EQ(chosen(table), 7);
+    EXPECT_EQ(chosen({gid(0, "fe80::1", VERBS_INFINIBAND, true)}), 0);
+}
+
 verbs_ports ports(const std::vector<const char *> &addresses, verbs_fabric fabric = VERBS_ROCE_V2) {
     verbs_ports all{};
     for (size_t nic = 0; nic < addresses.size(); nic++) {
         all.nics |= 1U << nic;
-        all.at[nic] = {{}, fabric, 0, 0, 5, 16, 1U << 30};
+        all.at[nic] = {{}, fabric, 0, 0, 5, 16, 1U << 30, 400, static_cast<uint32_t>(nic)};
         memcpy(all.at[nic].gid, gid(0, addresses[nic], fabric).raw, sizeof all.at[nic].gid);
     }
     return all;
@@ -63,10 +74,10 @@ verbs_ports ports(const std::vector<const char *> &addresses, verbs_fabric fabri
 using Pairs = std::vector<std::pair<unsigned, unsigned>>;
 
 Pairs rails(const verbs_ports &local, const verbs_ports &remote,
-            std::vector<uint8_t> distance = {}) {
+            std::vector<uint8_t> distance = {}, unsigned local_rank = 0) {
     distance.resize(VERBS_MAX_NICS);
     verbs_rail found[VERBS_MAX_RAILS];
-    Pairs pairs(rt_verbs_choose_rails(&local, &remote, distance.data(), found));
+    Pairs pairs(rt_verbs_choose_rails(&local, &remote, distance.data(), local_rank, found));
     for (size_t i = 0; i < pairs.size(); i++)
         pairs[i] = {found[i].local, found[i].remote};
     return pairs;
@@ -104,19 +115,102 @@ TEST(VerbsRails, UnlikeFabricsAreNeverPaired) {
     EXPECT_EQ(rails(roce, ports({"2001:db8::1"})), Pairs{});
 }
 
-int channel(const std::vector<verbs_candidate> &candidates, bool spread) {
-    return rt_verbs_choose_channel(candidates.data(), candidates.size(), spread);
+verbs_ports eight_nics() {
+    return ports(std::vector<const char *>(8, "fe80::1"), VERBS_INFINIBAND);
 }
 
-TEST(VerbsChannels, ASmallTransferKeepsToTheNearestNic) {
-    EXPECT_EQ(channel({{32, 0, true}, {10, 500, true}, {10, 100, true}}, false), 2);
-    EXPECT_EQ(channel({{32, 0, true}, {10, 500, false}}, false), -1);
+TEST(VerbsRails, EightRanksOnTwoSocketsBeginOnEightNics) {
+    for (unsigned rank = 0; rank < 8; rank++) {
+        std::vector<uint8_t> distance(8, 32);
+        std::fill_n(distance.begin() + rank / 4 * 4, 4, 10);
+        Pairs pairs = rails(eight_nics(), eight_nics(), distance, rank);
+        EXPECT_EQ(pairs.front(), std::pair(rank, rank));
+        EXPECT_EQ(std::set(pairs.begin(), pairs.end()).size(), 8U);
+    }
 }
 
-TEST(VerbsChannels, ALargeTransferStartsOnTheNearestNicAndSpreads) {
-    EXPECT_EQ(channel({{32, 0, true}, {10, 0, true}}, true), 1);
-    EXPECT_EQ(channel({{32, 0, true}, {10, 100, true}}, true), 0);
-    EXPECT_EQ(channel({{32, 0, false}, {10, 100, false}}, true), -1);
+TEST(VerbsRails, SpeedCountsBeforeDistanceAtEitherEnd) {
+    verbs_ports mixed = eight_nics();
+    mixed.at[0].speed = 25;
+    std::vector<uint8_t> distance = {10, 32, 32, 32, 32, 32, 32, 32};
+    EXPECT_EQ(rails(mixed, mixed, distance).back(), std::pair(0U, 0U));
+    for (unsigned rank = 0; rank < 8; rank++)
+        EXPECT_NE(rails(eight_nics(), mixed, distance, rank).front().second, 0U);
+}
+
+TEST(VerbsRails, APortThatIsDownMisalignsNoOtherRail) {
+    for (unsigned down = 0; down < 8; down++) {
+        verbs_ports lame = eight_nics();
+        lame.nics >>= 1;
+        std::copy(lame.at + down + 1, lame.at + 8, lame.at + down);
+        for (auto [local, remote] : {std::pair(eight_nics(), lame), {lame, eight_nics()}}) {
+            Pairs pairs = rails(local, remote, {}, down);
+            ASSERT_EQ(pairs.size(), 8U);
+            for (size_t i = 0; i < 7; i++)
+                EXPECT_EQ(local.at[pairs[i].first].position, remote.at[pairs[i].second].position);
+        }
+    }
+}
+
+TEST(VerbsPci, ADevicesSwitchIsNearerThanItsRootComplexAndThatThanAnother) {
+    const std::string root = "/sys/devices/pci0000:10/";
+    const std::string gpu = root + "0000:10:01.0/0000:11:00.0/0000:12:00.0/0000:13:00.0";
+    unsigned last = 0;
+    for (const std::string &nic :
+         {root + "0000:10:01.0/0000:11:00.0/0000:12:01.0/0000:14:00.0",
+          root + "0000:10:02.0/0000:21:00.0",
+          root + "0000:10:02.0/0000:21:00.0/0000:22:01.0/0000:24:00.0",
+          std::string("/sys/devices/pci0000:18/0000:18:00.0")}) {
+        unsigned distance = rt_verbs_pci_distance(gpu.c_str(), nic.c_str());
+        EXPECT_GT(distance, last) << nic;
+        EXPECT_EQ(distance, rt_verbs_pci_distance(nic.c_str(), gpu.c_str()));
+        last = distance;
+    }
+    EXPECT_EQ(rt_verbs_pci_distance(gpu.c_str(), ""), last);
+}
+
+int chosen_qp(const std::vector<verbs_candidate> &candidates) {
+    return rt_verbs_choose_qp(candidates.data(), candidates.size(), VERBS_STRIPE_BYTES);
+}
+
+TEST(VerbsStripes, OnlyTheLowestTierIsUsedEvenIfItIsFull) {
+    EXPECT_EQ(chosen_qp({{32, 400, 0, 0, 0, true}, {10, 400, 500, 0, 0, true}}), 1);
+    EXPECT_EQ(chosen_qp({{32, 400, 0, 0, 0, true}, {10, 400, 500, 0, 0, false}}), -1);
+}
+
+TEST(VerbsStripes, EightIdleNicsTakeTurnsAndBusyOnesShareBySpeed) {
+    std::vector<verbs_candidate> idle(8, {0, 400, 0, 0, 0, true}), busy = idle;
+    busy[5].speed = 200;
+    for (int stripe = 0; stripe < 120; stripe++) {
+        idle.at(chosen_qp(idle)).carried += VERBS_STRIPE_BYTES;
+        busy.at(chosen_qp(busy)).load += VERBS_STRIPE_BYTES;
+    }
+    for (size_t nic = 0; nic < 8; nic++) {
+        EXPECT_EQ(idle[nic].carried, 15 * VERBS_STRIPE_BYTES);
+        EXPECT_EQ(busy[nic].load, (nic == 5 ? 8 : 16) * VERBS_STRIPE_BYTES);
+    }
+}
+
+TEST(VerbsBudget, HalfOfEightMiBIsLeftAndStagingCovers400GbAt10Microseconds) {
+    for (uint64_t limit : {uint64_t{8} << 20, UINT64_MAX}) {
+        for (unsigned nics : {1, 2, 4, 8}) {
+            verbs_budget each = rt_verbs_plan_budget(limit, nics);
+            size_t staging = each.blocks * each.block_bytes;
+            EXPECT_LE(nics * (2 * each.frames * each.frame_bytes + staging + each.core_pool_bytes),
+                      limit / 2);
+            EXPECT_GE(nics * staging / 2, 400e9 / 8 * 10e-6); // a queue pair may hold half
+        }
+    }
+}
+
+TEST(VerbsBudget, SendersNeverHaveCreditForMoreFramesThanExist) {
+    for (uint64_t limit = 1 << 10; limit < uint64_t{1} << 32; limit *= 2) {
+        size_t frames = rt_verbs_plan_budget(limit, 8).frames;
+        ASSERT_GE(frames, 8U);
+        for (size_t senders = 1; senders <= frames / 4; senders++)
+            EXPECT_LE(senders * (rt_verbs_window(frames, senders) + VERBS_CREDIT_FRAMES), frames);
+        EXPECT_EQ(rt_verbs_window(frames, 1000), 2U);
+    }
 }
 
 std::vector<uint8_t> encoded(verbs_packet packet) {
@@ -128,16 +222,15 @@ std::vector<uint8_t> encoded(verbs_packet packet) {
 // Of each kind, the longest.
 std::vector<std::vector<uint8_t>> samples() {
     verbs_packet packet{};
-    packet.status = RT_ACCESS_DENIED;
     memset(packet.reason, 'x', sizeof packet.reason - 1);
+    packet.received = 1ULL << 40;
     packet.ports = ports(std::vector<const char *>(VERBS_MAX_NICS, "2001:db8::1"));
-    packet.end = {3, 2, 77, 0xabcdef, packet.ports.at[0]};
-    packet.credit = {{1ULL << 40, 2}, 3};
-    packet.access = {{4, 5}, 6, 7, 1};
-    packet.keys = {8, 9, RT_ACCESS_READ_ONLY, packet.ports.nics, 10, {11, 12}};
+    packet.sender_nic = packet.index = 3;
+    packet.end = {77, 0xabcdef, 4096, 14, 5, packet.ports.at[0]};
     std::vector<std::vector<uint8_t>> all;
-    for (packet.kind = VERBS_ASK_PORTS; packet.kind <= VERBS_CREDIT; packet.kind++)
-        all.push_back(encoded(packet));
+    for (packet.kind = VERBS_PORTS; packet.kind <= VERBS_CLOSE; packet.kind++)
+        for (packet.has_failed = 0; packet.has_failed < 2; packet.has_failed++)
+            all.push_back(encoded(packet));
     return all;
 }
 
@@ -163,13 +256,13 @@ TEST(VerbsWire, DamagedPacketsAreRefusedOrInRange) {
             verbs_packet packet;
             size_t used;
             rt_status status = rt_verbs_decode(bytes.data(), bytes.size(), &packet, &used);
-            refused += status == RT_PEER_FAILED;
+            refused += status == RT_MISMATCH;
             if (status != RT_OK)
                 continue;
             ASSERT_LE(used, bytes.size());
-            ASSERT_LT(packet.end.channel, unsigned{VERBS_MAX_CHANNELS});
-            ASSERT_LT(packet.end.nic, unsigned{VERBS_MAX_NICS});
-            ASSERT_EQ((packet.ports.nics | packet.keys.nics) >> VERBS_MAX_NICS, 0U);
+            ASSERT_LT(packet.index, unsigned{VERBS_MAX_QUEUE_PAIRS});
+            ASSERT_LT(packet.sender_nic | packet.receiver_nic, unsigned{VERBS_MAX_NICS});
+            ASSERT_EQ(packet.ports.nics >> VERBS_MAX_NICS, 0U);
             for (const char *letter = packet.reason; *letter; letter++)
                 ASSERT_TRUE(isprint(*letter));
         }

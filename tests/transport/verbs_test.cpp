@@ -1,13 +1,24 @@
 // The verbs provider beyond the conformance suite. These cases cut links and drop privileges, so
 // they exist only in the guest of scripts/soft-roce.
 #include "harness.hpp"
+#include "verbs_spy.hpp"
+
+#include "runner/command.h"
+
+#include <rt/channel.h>
 
 #include <arpa/inet.h>
 #include <fstream>
 #include <grp.h>
+#include <map>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <thread>
 #include <unistd.h>
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Conformance);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Faults);
 
 namespace {
 
@@ -33,6 +44,21 @@ uint64_t counter(const std::string &nic, const std::string &name) {
     return value;
 }
 
+// One of the library's counters for a NIC, such as "read".
+uint64_t bytes_on(const std::string &nic, const std::string &traffic) {
+    uint64_t value = 0;
+    for (size_t i = 0; const char *name = rt_counter_at(i, &value); i++)
+        if (name == "verbs." + nic + ":1." + traffic + "_bytes")
+            return value;
+    return 0;
+}
+
+double seconds_taken(const std::function<void()> &action) {
+    double start = mctest::now();
+    action();
+    return mctest::now() - start;
+}
+
 Transport bind_to(const char *nics) {
     ScopedVariable filter("MESHCOMMS_VERBS_DEVICES", nics);
     return Transport(RT_PROVIDER_VERBS);
@@ -42,6 +68,29 @@ Transport bind_to(const char *nics) {
 struct Pair {
     Pair(const char *near_nics, const char *far_nics)
         : near(bind_to(near_nics)), far(bind_to(far_nics)), peer(near.connect(rt_address(far))) {}
+
+    // Sends a message there, and waits for it.
+    void send(size_t bytes, uint64_t seed) {
+        std::vector<char> out(bytes), in(bytes);
+        fill(out.data(), bytes, seed);
+        rt_request *request;
+        rt_call call = into(&request);
+        ASSERT_OK(rt_send(peer, {out.data(), bytes, nullptr}, &call));
+        EXPECT_OK(rt_recv(far, nullptr, {in.data(), bytes, nullptr}, nullptr, nullptr));
+        EXPECT_OK(finish(request));
+        EXPECT_TRUE(holds(in.data(), bytes, seed));
+    }
+
+    // Reads until the NIC takes part.
+    void open_rail(const char *nic) const {
+        Buffer buffer(Memory::Private, 256 * KiB, 0);
+        uint64_t before = bytes_on(nic, "read");
+        EXPECT_TRUE(eventually([&] {
+            EXPECT_OK(rt_read(peer, buffer.view(), buffer.remote(), nullptr));
+            return bytes_on(nic, "read") > before;
+        }));
+    }
+
     Transport near, far;
     rt_endpoint *peer;
 };
@@ -59,7 +108,8 @@ rt_status try_register(void *data, size_t bytes, rt_memory_kind kind, rt_memory 
 }
 
 class Verbs : public testing::TestWithParam<bool> {
-    ScopedVariable log_{"MESHCOMMS_LOG", "error"};
+    ScopedVariable log_{"MESHCOMMS_LOG", "error"}, first_nic_{"LOCAL_RANK", "0"},
+        retry_time_{"MESHCOMMS_VERBS_RETRY_TIME", "1"};
 };
 
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Verbs);
@@ -84,25 +134,186 @@ TEST_P(Verbs, ASettingThatLeavesNoNicIsNamed) {
          {std::tuple{"MESHCOMMS_VERBS_DEVICES", "mlx5", RT_NOT_SUPPORTED},
           {"MESHCOMMS_VERBS_DEVICES", "=rxe0:2", RT_NOT_SUPPORTED},
           {"MESHCOMMS_VERBS_GID_INDEX", "9", RT_NOT_SUPPORTED},
+          {"MESHCOMMS_VERBS_PKEY", "0x8001", RT_NOT_SUPPORTED},
           {"MESHCOMMS_VERBS_QUEUE_PAIRS", "5", RT_INVALID_ARGUMENT}}) {
         ScopedVariable setting(name, value);
         EXPECT_FAILS(rt_provider_check(RT_PROVIDER_VERBS), status, name);
     }
 }
 
-TEST_P(Verbs, ALargeWriteIsStripedOverBothNics) {
+TEST_P(Verbs, ThePartitionKeyIsLookedUpOnEachPort) {
+    ScopedVariable key("MESHCOMMS_VERBS_PKEY", "0x7fff"); // a limited member of the default one
+    Pair("rxe0", "rxe1").send(100, 1);
+}
+
+TEST_P(Verbs, ShortMessagesCostOneQueuePairAndALongTransferOneOnEachRail) {
+    Spy spy;
     Pair pair("rxe", "rxe");
+    rt_endpoint *back = pair.far.connect(rt_address(pair.near));
+    Buffer buffer(Memory::Private, 100, 0);
+    for (size_t bytes : {size_t{0}, size_t{300}, 32 * KiB})
+        pair.send(bytes, 1);
+    EXPECT_OK(rt_write_notify(back, buffer.view(), buffer.remote(), 0, nullptr));
+    EXPECT_EQ(spy.count(Call::Create), 2U); // one at each end
+    pair.open_rail("rxe1");
+    EXPECT_EQ(spy.count(Call::Create), 4U);
+}
+
+TEST_P(Verbs, TheRanksOfAHostBeginOnDifferentNics) {
+    for (auto [rank, used, idle] : {std::tuple{"2", "rxe0", "rxe1"}, {"3", "rxe1", "rxe0"}}) {
+        ScopedVariable local_rank("LOCAL_RANK", rank);
+        uint64_t before[] = {bytes_on(used, "sent"), bytes_on(idle, "sent")};
+        Pair("rxe", "rxe").send(1000, 1);
+        EXPECT_GE(bytes_on(used, "sent") - before[0], 1000U);
+        EXPECT_EQ(bytes_on(idle, "sent"), before[1]);
+    }
+}
+
+TEST_P(Verbs, EachOfTwoNicsCarriesTwoFifthsOfALongWriteAndOfManyReads) {
+    Pair pair("rxe", "rxe");
+    pair.open_rail("rxe1");
     Buffer local(Memory::Private, 8 * MiB, 1), remote(Memory::Private, 8 * MiB, 2);
-    uint64_t before[] = {counter("rxe0", "sent_pkts"), counter("rxe1", "sent_pkts")};
-    EXPECT_OK(rt_write(pair.peer, local.view(), remote.remote(), nullptr));
-    EXPECT_TRUE(holds(remote.data, remote.bytes, 1));
-    const uint64_t packets = local.bytes / 4096;
-    EXPECT_GE(counter("rxe0", "sent_pkts") - before[0], packets / 4);
-    EXPECT_GE(counter("rxe1", "sent_pkts") - before[1], packets / 4);
+    auto expect_striped = [&](const char *traffic, const std::function<void()> &transfer) {
+        std::map<std::string, std::pair<uint64_t, uint64_t>> before;
+        for (const char *nic : {"rxe0", "rxe1"})
+            before[nic] = {bytes_on(nic, traffic), counter(nic, "sent_pkts")};
+        transfer();
+        for (auto &[nic, counts] : before) {
+            uint64_t bytes = bytes_on(nic, traffic) - counts.first;
+            EXPECT_GE(bytes, local.bytes * 2 / 5) << nic << " " << traffic;
+            EXPECT_GE(counter(nic, "sent_pkts") - counts.second, bytes / 4096);
+        }
+    };
+    expect_striped("read", [&] {
+        for (size_t at = 0; at < local.bytes; at += 256 * KiB)
+            ASSERT_OK(rt_read(pair.peer, local.view(at, 256 * KiB),
+                              part(remote.remote(), at, 256 * KiB), nullptr));
+    });
+    EXPECT_TRUE(holds(local.data, local.bytes, 2));
+    fill(local.data, local.bytes, 3);
+    expect_striped("written",
+                   [&] { EXPECT_OK(rt_write(pair.peer, local.view(), remote.remote(), nullptr)); });
+    EXPECT_TRUE(holds(remote.data, remote.bytes, 3));
+}
+
+// Whether, on each queue pair, a byte has been moved the other way since the last long op of this
+// kind, and has completed.
+testing::AssertionResult is_flushed(const std::vector<Call> &calls, ibv_wr_opcode opcode) {
+    constexpr uint64_t no_flush = UINT64_MAX;
+    std::map<std::pair<void *, uint32_t>, uint64_t> awaited;
+    size_t flushes = 0;
+    for (const Call &call : calls) {
+        auto found = awaited.find(call.queue_pair);
+        if (call.kind == Call::Post && call.opcode == opcode && call.bytes > 1) {
+            awaited[call.queue_pair] = no_flush;
+        } else if (found == awaited.end()) {
+            continue;
+        } else if (call.kind == Call::Post && call.opcode != opcode && call.bytes == 1) {
+            if (opcode == IBV_WR_RDMA_WRITE || call.flags & IBV_SEND_FENCE)
+                found->second = call.id;
+        } else if (call.kind == Call::Completion && call.id == found->second) {
+            awaited.erase(found);
+            flushes++;
+        }
+    }
+    return testing::AssertionResult(awaited.empty() && flushes > 0)
+           << awaited.size() << " queue pairs lack a flush, after " << flushes;
+}
+
+// Soft-RoCE reorders nothing, so this checks what a NIC is asked to do.
+TEST_P(Verbs, OrderingIsRelaxedButEveryNicIsFlushedBeforeANotificationLeaves) {
+    Spy spy;
+    Pair pair("rxe", "rxe");
+    pair.open_rail("rxe1");
+    Buffer local(Memory::Private, MiB, 1), remote(Memory::Private, MiB, 2);
+    uint64_t before[] = {bytes_on("rxe0", "written"), bytes_on("rxe1", "written")};
+    EXPECT_OK(rt_write_notify(pair.peer, local.view(), remote.remote(), 0, nullptr));
+    EXPECT_GT(bytes_on("rxe0", "written"), before[0]);
+    EXPECT_GT(bytes_on("rxe1", "written"), before[1]);
+    std::vector<Call> calls = spy.calls();
+    auto is_frame = [](const Call &call) {
+        return call.kind == Call::Post && call.opcode == IBV_WR_SEND_WITH_IMM && call.bytes > 0;
+    };
+    calls.erase(std::find_if(calls.rbegin(), calls.rend(), is_frame).base(), calls.end());
+    EXPECT_TRUE(is_flushed(calls, IBV_WR_RDMA_WRITE));
+    EXPECT_GE(spy.count(Call::Register), 4U);
+    for (const Call &call : calls)
+        EXPECT_TRUE(call.kind != Call::Register || call.flags & IBV_ACCESS_RELAXED_ORDERING);
+}
+
+TEST_P(Verbs, AQueuePairIsDestroyedAfterItsLastEventOrWithinABound) {
+    for (bool raises : {true, false}) {
+        Spy spy;
+        spy.is_hardware = true;
+        spy.raises_last_wqe = raises;
+        EXPECT_LT(seconds_taken([] { Pair("rxe0", "rxe1").send(100, 1); }), 10);
+        std::map<std::pair<void *, uint32_t>, bool> has_event;
+        for (const Call &call : spy.calls()) {
+            has_event[call.queue_pair] |= call.kind == Call::LastWqe;
+            EXPECT_TRUE(call.kind != Call::Destroy || has_event[call.queue_pair] == raises);
+        }
+        EXPECT_EQ(spy.count(Call::Destroy), 2U);
+    }
+}
+
+// Sends many messages at once, so that only credit holds them back.
+void flood(Pair &pair, size_t count, size_t bytes) {
+    std::vector<char> out(count + bytes), in(bytes);
+    fill(out.data(), out.size(), 1);
+    std::vector<rt_request *> requests(count);
+    for (size_t i = 0; i < count; i++) {
+        rt_call call = into(&requests[i]);
+        ASSERT_OK(rt_send(pair.peer, {&out[i], bytes, nullptr}, &call));
+    }
+    for (size_t i = 0; i < count; i++) {
+        ASSERT_OK(rt_recv(pair.far, nullptr, {in.data(), bytes, nullptr}, nullptr, nullptr));
+        ASSERT_TRUE(holds(in.data(), bytes, 1, i));
+    }
+    for (rt_request *request : requests)
+        EXPECT_OK(finish(request));
+}
+
+uint64_t not_ready_stalls() {
+    return counter("rxe0", "rcvd_rnr_err") + counter("rxe1", "rcvd_rnr_err");
+}
+
+TEST_P(Verbs, ANicWithoutASharedReceiveQueueWorks) {
+    Spy spy;
+    spy.has_shared_receives = false;
+    uint64_t stalls = not_ready_stalls();
+    Pair pair("rxe", "rxe");
+    flood(pair, 50, 10 * KiB);
+    pair.send(2 * MiB, 1);
+    Buffer local(Memory::Private, 100, 1), gone(Memory::Private, 100, 2);
+    EXPECT_OK(rt_write(pair.peer, local.view(), gone.remote(), nullptr));
+    rt_remote stale = gone.remote();
+    gone.deregister();
+    EXPECT_EQ(rt_write(pair.peer, local.view(), stale, nullptr), RT_ACCESS_DENIED);
+    flood(pair, 50, 100);
+    EXPECT_EQ(not_ready_stalls(), stalls);
+    EXPECT_EQ(spy.count(Call::CreateSharedReceives), 0U);
+}
+
+TEST_P(Verbs, EightNicsWorkWithinEightMiBAndNoFrameFindsTheReceiverUnready) {
+    Outage more("for i in 2 3 4 5 6 7; do echo \"link add net$i mtu 9000 up type veth peer name "
+                "port$i\nlink set port$i up\naddress add 192.0.2.1$i/24 dev net$i\"; done | "
+                "ip -batch - && for i in 2 3 4 5 6 7; do echo link add rxe$i type rxe netdev net$i; "
+                "done | rdma -batch - && chmod 666 /dev/infiniband/*",
+                "for i in 2 3 4 5 6 7; do echo link del net$i; done | ip -batch -");
+    uint64_t stalls = not_ready_stalls();
+    in_child([] {
+        become_nobody(8 * MiB);
+        Pair pair("rxe", "rxe");
+        flood(pair, 50, 30 * KiB);
+        pair.send(2 * MiB, 1);
+        pair.open_rail("rxe7");
+    });
+    EXPECT_EQ(not_ready_stalls(), stalls);
 }
 
 TEST_P(Verbs, ReadsAndWritesFinishWhenOneOfTwoNicsFails) {
     Pair pair("rxe", "rxe0");
+    pair.open_rail("rxe1");
     Buffer source(Memory::Private, 12 * MiB, 1), written(Memory::Private, 12 * MiB, 2);
     std::vector<char> read(source.bytes);
     uint64_t resent = counter("rxe1", "retry_exceeded_err");
@@ -122,6 +333,7 @@ TEST_P(Verbs, ReadsAndWritesFinishWhenOneOfTwoNicsFails) {
 
 TEST_P(Verbs, ANicThatComesBackIsUsedAgain) {
     Pair pair("rxe", "rxe0");
+    pair.open_rail("rxe1");
     Buffer local(Memory::Private, 2 * MiB, 1), remote(Memory::Private, 2 * MiB, 2);
     {
         Outage down("ip link set net1 down", "ip link set net1 up");
@@ -135,16 +347,15 @@ TEST_P(Verbs, ANicThatComesBackIsUsedAgain) {
     }));
 }
 
-TEST_P(Verbs, SignalsArriveOnceAndInOrderWhenTheirNicFails) {
-    // One queue pair on each rail, and signals take the first: rxe0 to rxe1, through the switch.
-    ScopedVariable queue_pairs("MESHCOMMS_VERBS_QUEUE_PAIRS", "1");
+TEST_P(Verbs, FramesArriveOnceAndInOrderWhenTheirNicFails) {
+    // The stream takes the first rail: rxe0 to rxe1, through the switch.
     Pair pair("rxe", "rxe1");
     Buffer slots(Memory::Private, 40 * sizeof(uint32_t), 0);
     std::vector<uint32_t> values(40);
     std::vector<rt_request *> requests(2 * values.size());
     EXPECT_OK(rt_read(pair.peer, slots.view(0, 1), part(slots.remote(), 0, 1), nullptr));
     uint64_t resent = counter("rxe0", "retry_exceeded_err");
-    // Signals get through and their acknowledgements do not, which invites sending them twice.
+    // Frames get through and their acknowledgements do not, which invites sending them twice.
     Outage deaf("tc qdisc add dev port0 root netem loss 100%", "tc qdisc del dev port0 root");
     for (uint32_t i = 0; i < values.size(); i++) {
         values[i] = 1000 + i;
@@ -171,7 +382,84 @@ TEST_P(Verbs, SignalsArriveOnceAndInOrderWhenTheirNicFails) {
     EXPECT_EQ(rt_recv(pair.far, nullptr, {}, &brief, nullptr), RT_TIMEOUT);
 }
 
+TEST_P(Verbs, TheOnlyLinkMayBeDownForLongerThanTheNicRetries) {
+    Spy spy;
+    Pair pair("rxe0", "rxe1");
+    Buffer local(Memory::Private, MiB, 1), remote(Memory::Private, MiB, 2);
+    rt_request *write, *send;
+    rt_call write_call = into(&write), send_call = into(&send);
+    {
+        Outage cut = cut_silently("port1");
+        ASSERT_OK(rt_write(pair.peer, local.view(), remote.remote(), &write_call));
+        ASSERT_OK(rt_send(pair.peer, local.view(0, 20 * KiB), &send_call));
+        // Both ends of the first queue pair have gone, and one of its replacement.
+        ASSERT_TRUE(eventually([&] { return spy.count(Call::Destroy) >= 3; }));
+    }
+    EXPECT_OK(finish(write));
+    EXPECT_OK(finish(send));
+    EXPECT_TRUE(holds(remote.data, MiB, 1));
+    EXPECT_OK(rt_recv(pair.far, nullptr, remote.view(1, 20 * KiB), nullptr, nullptr));
+    EXPECT_TRUE(holds(remote.data + 1, 20 * KiB, 1));
+}
+
+TEST_P(Verbs, AnAddressThatComesBackAtAnotherGidIndexIsFollowed) {
+    ScopedVariable never("MESHCOMMS_VERBS_RETRY_TIME", "1000"); // so only the event can tell
+    Spy spy;
+    Outage restored("true", "ip address flush dev net1 scope global; "
+                            "ip address add 192.0.2.2/24 dev net1");
+    Pair pair("rxe0", "rxe1");
+    pair.send(100, 1);
+    shell("ip address del 192.0.2.2/24 dev net1; ip address add 192.0.2.2/24 dev net1");
+    pair.send(100, 2);
+    EXPECT_GT(spy.count(Call::Create), 2U);
+}
+
+TEST_P(Verbs, AGidOfAnotherNetworkNamespaceIsLeftAlone) {
+    Outage second("ip address add 192.0.2.77/24 dev net0", "ip address del 192.0.2.77/24 dev net0");
+    in_child([] {
+        ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+        shell("ip link set lo up; ip address add 192.0.2.77/32 dev lo");
+        ScopedVariable level("MESHCOMMS_LOG", "info");
+        CapturedLog log;
+        Transport transport = bind_to("rxe0");
+        ASSERT_EQ(log.lines.size(), 1U);
+        EXPECT_NE(log.lines[0].find("with GID 2,"), std::string::npos) << log.lines[0];
+    });
+}
+
+TEST_P(Verbs, OtherPartnersAreTriedIfNoRailConnects) {
+    Spy spy;
+    spy.refuses_own_gid = true; // as if each NIC were cabled to the peer's other one
+    Pair pair("rxe", "rxe");
+    pair.send(MiB, 1);
+}
+
+TEST_P(Verbs, ACallThatTimesOutOnADeadLinkGetsItsBufferBackAndHarmsNoOther) {
+    ScopedVariable never("MESHCOMMS_VERBS_RETRY_TIME", "8");
+    Pair pair("rxe0", "rxe1");
+    rt_endpoint *second = pair.near.connect(rt_address(pair.far)); // on the same connection
+    Buffer local(Memory::Private, MiB, 1), remote(Memory::Private, MiB, 2);
+    Buffer other(Memory::Private, 100, 3);
+    ASSERT_OK(rt_read(pair.peer, local.view(0, 1), part(remote.remote(), 0, 1), nullptr));
+    rt_request *request;
+    rt_call call = into(&request), brief = within(0.05);
+    {
+        Outage cut = cut_silently("port1");
+        ASSERT_OK(rt_read(second, other.view(), part(remote.remote(), 0, 100), &call));
+        EXPECT_LT(seconds_taken([&] {
+                      EXPECT_EQ(rt_read(pair.peer, local.view(), remote.remote(), &brief),
+                                RT_TIMEOUT);
+                  }),
+                  4);
+        fill(local.data, MiB, 4);
+    }
+    EXPECT_OK(finish(request));
+    EXPECT_TRUE(holds(other.data, 100, 2));
+    EXPECT_TRUE(holds(local.data, MiB, 4));
+}
+
 TEST_P(Verbs, CuttingTheOnlyLinkBreaksThatEndpointAlone) {
+    ScopedVariable timeout("MESHCOMMS_LINK_TIMEOUT", "0.5");
     Pair pair("rxe0", "rxe1");
     rt_endpoint *itself = pair.near.connect(rt_address(pair.near));
     Buffer local(Memory::Private, MiB, 1), remote(Memory::Private, MiB, 2);
@@ -182,15 +470,41 @@ TEST_P(Verbs, CuttingTheOnlyLinkBreaksThatEndpointAlone) {
     EXPECT_TRUE(holds(remote.data, MiB, 1));
 }
 
+// What a build of verbs_fallback.c logs.
+std::string log_of(const char *program, std::vector<std::string> settings) {
+    settings.insert(settings.begin(), {"env", "MESHCOMMS_SOCKET_IFNAME=lo"});
+    settings.emplace_back(program);
+    return run(settings).err;
+}
+
+void expect_one_fallback_warning(const std::string &log, const char *cause) {
+    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1) << log;
+    EXPECT_NE(log.find("over tcp"), std::string::npos) << log;
+    EXPECT_NE(log.find(cause), std::string::npos) << log;
+}
+
+TEST_P(Verbs, AProcessThatEndsUpOnTcpSaysWhyOnce) {
+    expect_one_fallback_warning(log_of(WITHOUT_VERBS, {}), "libibverbs-dev");
+    expect_one_fallback_warning(log_of(WITH_VERBS, {"MESHCOMMS_VERBS_GID_INDEX=9"}),
+                                "MESHCOMMS_VERBS_GID_INDEX");
+    EXPECT_EQ(log_of(WITH_VERBS, {}), "");
+    EXPECT_EQ(log_of(WITHOUT_VERBS, {"MESHCOMMS_TRANSPORT=tcp"}), "");
+}
+
 TEST_P(Verbs, NicsThatCannotReachEachOtherGiveWayToTcp) {
-    auto bind_with_tcp = [](const char *nics) {
-        ScopedVariable filter("MESHCOMMS_VERBS_DEVICES", nics);
-        return Transport(RT_PROVIDER_VERBS | RT_PROVIDER_TCP);
+    auto bind_with = [](const char *nics, uint32_t providers) {
+        ScopedVariable filter("MESHCOMMS_VERBS_DEVICES", nics), level("MESHCOMMS_LOG", "warn");
+        return Transport(providers);
     };
-    Transport near = bind_with_tcp("rxe0"), far = bind_with_tcp("rxe1");
+    Transport near = bind_with("rxe0", 0);
+    Transport far = bind_with("rxe1", RT_PROVIDER_VERBS | RT_PROVIDER_TCP);
+    Transport cut_off = bind_with("rxe1", RT_PROVIDER_VERBS | RT_PROVIDER_TCP);
+    CapturedLog log;
     EXPECT_EQ(rt_endpoint_provider(near.connect(rt_address(far))), RT_PROVIDER_VERBS);
     Outage cut = cut_silently("port1");
-    EXPECT_EQ(rt_endpoint_provider(near.connect(rt_address(far))), RT_PROVIDER_TCP);
+    EXPECT_EQ(rt_endpoint_provider(near.connect(rt_address(cut_off))), RT_PROVIDER_TCP);
+    ASSERT_EQ(log.lines.size(), 1U);
+    expect_one_fallback_warning(log.lines[0] + "\n", "no NIC reaches it");
 }
 
 TEST_P(Verbs, LostPacketsLoseNoBytes) {
@@ -254,7 +568,7 @@ TEST_P(Verbs, AStoppedPeersMemoryStaysInReachAndItsBacklogHarmsNobodyElse) {
         EXPECT_OK(rt_read(side.peer, local.view(), remote, nullptr));
         EXPECT_TRUE(holds(local.data, MiB, 1));
 
-        // More messages than the peer has frames, each holding a block of the pool.
+        // More messages than there is credit for.
         std::vector<char> unregistered(MiB);
         for (int i = 0; i < 200; i++) {
             rt_request *request;
@@ -268,7 +582,6 @@ TEST_P(Verbs, AStoppedPeersMemoryStaysInReachAndItsBacklogHarmsNobodyElse) {
         EXPECT_TRUE(holds(unregistered.data(), MiB, 1));
         side.kill_other();
     };
-    ScopedVariable one_nic("MESHCOMMS_VERBS_DEVICES", "rxe0");
     run_processes(RT_PROVIDER_VERBS, initiator, [](Side &side) {
         Buffer buffer(Memory::Private, MiB, 1);
         side.tell(buffer.remote());
@@ -300,8 +613,8 @@ TEST_P(Verbs, MemoryTooLargeToPinIsStagedWithinEightMiB) {
         Buffer window(Memory::Library, MiB, 2);
         EXPECT_OK(rt_write(pair.peer, early.view(0, MiB), window.remote(), nullptr));
         EXPECT_TRUE(holds(window.data, MiB, 1));
-        EXPECT_FAILS(rt_read(pair.peer, window.view(), part(early.remote(), 0, 1), nullptr),
-                     RT_OUT_OF_MEMORY, "the peer cannot register 9 MiB");
+        EXPECT_OK(rt_read(pair.peer, window.view(), part(early.remote(), 5, MiB), nullptr));
+        EXPECT_TRUE(holds(window.data, MiB, 1, 5)); // by the peer's processor
 
         std::vector<char> received(early.bytes);
         rt_request *request;
@@ -327,9 +640,10 @@ TEST_P(Verbs, DeviceMemoryThatTheNicCannotMapIsRefusedWithTheCure) {
 }
 
 // Pinned host pages stand in for a device's: hidden from the processor, the NIC still has them.
-TEST_P(Verbs, TheProcessorNeverTouchesDeviceMemory) {
+TEST_P(Verbs, TheProcessorNeverTouchesDeviceMemoryAndReadsIntoItAreFlushed) {
     void *pages = mmap(nullptr, MiB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     fill(pages, MiB, 1);
+    Spy spy;
     rt_memory *memory;
     ASSERT_OK(try_register(pages, MiB, RT_MEMORY_DEVICE, &memory));
     mprotect(pages, MiB, PROT_NONE);
@@ -339,6 +653,7 @@ TEST_P(Verbs, TheProcessorNeverTouchesDeviceMemory) {
     EXPECT_TRUE(holds(host.data, 8, 1));
     fill(host.data, MiB, 2);
     EXPECT_OK(rt_read(pair.peer, {pages, MiB, memory}, host.remote(), nullptr));
+    EXPECT_TRUE(is_flushed(spy.calls(), IBV_WR_RDMA_READ));
     mprotect(pages, MiB, PROT_READ);
     EXPECT_TRUE(holds(pages, MiB, 2));
     EXPECT_OK(rt_deregister(memory));

@@ -1,0 +1,38 @@
+// Records what the verbs provider asks of libibverbs, and plays NICs that Soft-RoCE is not.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <utility>
+#include <vector>
+
+struct Call {
+    enum Kind {
+        Register,
+        CreateSharedReceives,
+        Create,
+        Destroy,
+        Post,
+        Completion,
+        LastWqe
+    } kind;
+    std::pair<void *, uint32_t> queue_pair{}; // its NIC's context, and its number
+    unsigned flags = 0;
+    uint64_t id = 0;
+    ibv_wr_opcode opcode{};
+    size_t bytes = 0;
+};
+
+// It must outlive every transport and registration, and be set up before the first.
+struct Spy {
+    Spy();
+    Spy(const Spy &) = delete;
+    ~Spy();
+    std::vector<Call> calls() const;
+    size_t count(Call::Kind kind) const;
+
+    bool has_shared_receives = true;
+    bool is_hardware = false;
+    bool raises_last_wqe = false; // only once the provider has looked for it several times
+    bool refuses_own_gid = false;
+};
