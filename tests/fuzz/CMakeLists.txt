@@ -36,7 +36,6 @@ set(kept KEPT="${PROJECT_SOURCE_DIR}/tests/checkpoint")
 list(TRANSFORM names APPEND _fuzz.c OUTPUT_VARIABLE targets)
 add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${targets})
 target_include_directories(fuzz_sources PRIVATE ${transport}/src ${comms}/include ${comms}/src)
-target_include_directories(fuzz_sources SYSTEM PRIVATE ${includes})
 target_compile_definitions(fuzz_sources PRIVATE ${kept})
 target_link_libraries(fuzz_sources PRIVATE transport_private)
 
@@ -57,9 +56,6 @@ endif()
 set(flags -std=c11 -O1 -gline-tables-only -D_GNU_SOURCE -DRT_WITH_TCP -DMESHCOMMS_VERSION=\"fuzz\"
     -I${transport}/include -I${transport}/private -I${transport}/src -I${comms}/include -I${comms}/src
     -D${kept} -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-list(REMOVE_ITEM includes ${CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES})
-list(TRANSFORM includes PREPEND -isystem)
-list(APPEND flags ${includes})
 
 if(POLICY CMP0116)
   cmake_policy(SET CMP0116 NEW)

@@ -168,7 +168,7 @@ TEST_P(Conformance, AChannelWithoutCreditHoldsUpNoOtherNorMessagesThatNeverWait)
 }
 
 TEST_P(Conformance, ALimitedChannelRunsOnlySoManyMessagesAhead) {
-    constexpr size_t limit = 8, count = 3 * limit;
+    static constexpr size_t limit = 8, count = 3 * limit;
     auto sender = [](Side &side) {
         Worker worker(side);
         rt_channel *channel = worker.open(0);
