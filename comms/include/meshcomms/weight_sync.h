@@ -125,7 +125,10 @@ typedef struct mc_pull_result {
  * A trainer that has died or closed gives MC_PEER_FAILED, and one that stays silent MC_TIMEOUT;
  * then mc_last_culprits holds trainers' ranks, and the subscriber is of no further use. A server
  * that stalls in mid-pull for over 2 s may lose its version, and then starts again with the newest.
- * `result` is filled in either way, and may be NULL. */
+ * `result` is filled in either way, and may be NULL.
+ *
+ * RDMA reads straight into shards that are from mc_mem_alloc, or under mc_mem_register. Other host
+ * memory costs one copy. */
 mc_status mc_pull(mc_subscriber *subscriber, uint64_t min_version, double wait,
                   const mc_local *shards, mc_pull_result *result);
 

@@ -5,23 +5,14 @@
 #include <stdlib.h>
 
 #define SCRATCH_BYTES (8 * MC_MIB)
-#define NEAR_CHUNK_BYTES (256 * MC_KIB) /* it stays in the cache from packing to unpacking */
-#define FAR_CHUNK_BYTES MC_MIB          /* a step costs a round trip */
+#define NEAR_CHUNK_BYTES (256 * MC_KIB)   /* it stays in the cache from packing to unpacking */
+#define FAR_CHUNK_BYTES MC_MIB            /* a step costs a round trip */
+#define MIN_FAR_CHUNK_BYTES (64 * MC_KIB) /* a much shorter message would not go by RDMA */
 #define DEVICE_SCRATCH_BYTES (64 * MC_MIB)
 #define DEVICE_CHUNK_BYTES (16 * MC_MIB) /* a step costs several launches */
 
 static bool is_on_device(const mc_mover *mover) {
     return mover->call.memory == MC_MEMORY_DEVICE;
-}
-
-mc_status mc_mover_reserve(mc_mover *mover, size_t slots) {
-    if (is_on_device(mover))
-        return MC_OK;
-    mover->terms = calloc(slots, sizeof *mover->terms);
-    if (!mover->terms)
-        return mc_out_of_memory();
-    /* Shared memory, which peers on this host read where it lies. */
-    return *mover->host_scratch ? MC_OK : mc_mem_alloc(SCRATCH_BYTES, mover->host_scratch);
 }
 
 static bool crosses_hosts(const mc_team *team) {
@@ -31,17 +22,38 @@ static bool crosses_hosts(const mc_team *team) {
     return false;
 }
 
+mc_status mc_mover_reserve(mc_mover *mover, size_t slots) {
+    if (is_on_device(mover))
+        return MC_OK;
+    mover->terms = calloc(slots, sizeof *mover->terms);
+    if (!mover->terms)
+        return mc_out_of_memory();
+    mc_scratch *kept = mover->host_scratch;
+    size_t bytes =
+        mc_max(SCRATCH_BYTES, crosses_hosts(mover->team) ? slots * MIN_FAR_CHUNK_BYTES : 0);
+    if (kept->bytes >= bytes)
+        return MC_OK;
+    mc_mem_free(kept->data);
+    /* Peers read this memory where it lies, on this host or by RDMA. */
+    mc_status status = mc_mem_alloc(bytes, &kept->data);
+    kept->bytes = status == MC_OK ? bytes : 0;
+    return status;
+}
+
 size_t mc_mover_chunk(const mc_mover *mover, size_t degree) {
     size_t scratch = is_on_device(mover) ? DEVICE_SCRATCH_BYTES - MC_SLOT_ALIGNMENT : SCRATCH_BYTES;
-    size_t on_host = crosses_hosts(mover->team) ? FAR_CHUNK_BYTES : NEAR_CHUNK_BYTES;
-    return mc_min(scratch / 2 / degree / MC_SLOT_ALIGNMENT * MC_SLOT_ALIGNMENT,
-                  is_on_device(mover) ? DEVICE_CHUNK_BYTES : on_host);
+    size_t share = scratch / 2 / degree / MC_SLOT_ALIGNMENT * MC_SLOT_ALIGNMENT;
+    if (is_on_device(mover))
+        return mc_min(share, DEVICE_CHUNK_BYTES);
+    if (!crosses_hosts(mover->team))
+        return mc_min(share, NEAR_CHUNK_BYTES);
+    return mc_min(mc_max(share, MIN_FAR_CHUNK_BYTES), FAR_CHUNK_BYTES);
 }
 
 void mc_mover_open(mc_mover *mover, size_t slots, size_t slot_bytes) {
     static const uint64_t zero;
     mover->slot_bytes = slot_bytes;
-    mover->scratch = is_on_device(mover) ? NULL : *mover->host_scratch;
+    mover->scratch = is_on_device(mover) ? NULL : mover->host_scratch->data;
     mover->zero = &zero;
     if (!is_on_device(mover))
         return;

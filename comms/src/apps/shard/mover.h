@@ -8,10 +8,15 @@
 
 #define MC_SLOT_ALIGNMENT 64
 
+typedef struct mc_scratch {
+    void *data;
+    size_t bytes;
+} mc_scratch;
+
 typedef struct mc_mover {
     const mc_team *team;
-    void **host_scratch; /* which the communicator keeps */
-    mc_call call;        /* its timeout, memory kind and stream */
+    mc_scratch *host_scratch; /* which the communicator keeps */
+    mc_call call;             /* its timeout, memory kind and stream */
     mc_status status;
     char *scratch;
     size_t slot_bytes;

@@ -6,6 +6,8 @@
 #include "leaves/gpu/place.h"
 #include "leaves/sharding/views.h"
 
+#include <rt/channel.h>
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -25,7 +27,7 @@ typedef struct channel {
 /* What a communicator keeps from one reshard to the next. */
 typedef struct attribute {
     atomic_bool is_in_use; /* whoever sets it has the scratch memory */
-    void *scratch;
+    mc_scratch scratch;
 } attribute;
 
 typedef struct reshard {
@@ -80,6 +82,13 @@ static mc_message message_of(const mc_piece *piece, bool sends, void *buffer, si
 
 /* ---- Pieces that only move ---- */
 
+static void count_copy(const reshard *job, const mc_piece *piece, size_t bytes) {
+    const mc_comm *comm = job->team->comm;
+    if (job->mover->call.memory == MC_MEMORY_HOST &&
+        mc_host_of(comm, piece->from) != mc_host_of(comm, piece->to))
+        rt_count_copy(bytes);
+}
+
 /* Goes one chunk further, and returns its bytes. With `packed`, it packs or unpacks that chunk. */
 static size_t advance(const reshard *job, cursor *flow, bool packs, char *packed) {
     size_t bytes = 0;
@@ -90,6 +99,7 @@ static size_t advance(const reshard *job, cursor *flow, bool packs, char *packed
         if (packed) {
             mc_walk walk = walk_of(job, flow->piece, packs, packed + bytes, flow->done);
             mc_mover_copy(job->mover, &walk, flow->done, count);
+            count_copy(job, flow->piece, count * element);
         }
         bytes += count * element;
         flow->done += count;
@@ -394,7 +404,7 @@ static mc_status run(reshard *job, mc_team *team) {
 }
 
 static void free_scratch(void *kept) {
-    mc_mem_free(((attribute *)kept)->scratch);
+    mc_mem_free(((attribute *)kept)->scratch.data);
 }
 
 mc_status mc_reshard(mc_comm *comm, const mc_plan *plan, const mc_local *in, const mc_local *out,

@@ -9,6 +9,7 @@
 #include "leaves/types/cast.h"
 
 #include <inttypes.h>
+#include <rt/channel.h>
 #include <rt/system.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,10 +38,9 @@ struct mc_publisher {
 };
 
 static mc_status register_on_host(exposed *place, size_t bytes) {
-    rt_memory_options options = {.size = sizeof options, .access = RT_ACCESS_READ_ONLY};
     rt_status status = rt_alloc(bytes, &place->data);
     if (status == RT_OK)
-        status = rt_register(place->data, bytes, &options, &place->memory);
+        status = rt_register_or_relay(place->data, bytes, RT_ACCESS_READ_ONLY, &place->memory);
     return mc_from_transport(status);
 }
 
@@ -119,6 +119,9 @@ static mc_status open_locally(mc_publisher *self, mc_trainer_info *info) {
     if (!(self->shares = calloc(listing->count + 1, sizeof *self->shares)))
         return mc_out_of_memory();
     mc_status status = mc_host_identity(&info->host);
+    /* It comes first, so that the snapshots get only what it leaves of the locked-memory limit. */
+    if (status == MC_OK)
+        status = mc_from_transport(rt_bind(NULL, &self->transport));
     if (status == MC_OK)
         status = expose(&self->status_region, sizeof(mc_status_region), MC_ON_HOST);
     info->status_region = self->status_region.remote;
@@ -126,8 +129,6 @@ static mc_status open_locally(mc_publisher *self, mc_trainer_info *info) {
         status = expose(&self->snapshots[i], bytes, self->device);
         info->snapshots[i] = self->snapshots[i].remote;
     }
-    if (status == MC_OK)
-        status = mc_from_transport(rt_bind(NULL, &self->transport));
     if (status == MC_OK)
         snprintf(info->address, sizeof info->address, "%s", rt_address(self->transport));
     return status;

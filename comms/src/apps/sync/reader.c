@@ -2,6 +2,7 @@
 
 #include "leaves/sharding/views.h"
 
+#include <rt/channel.h>
 #include <rt/drive.h>
 
 #include <stdio.h>
@@ -13,7 +14,8 @@ typedef struct pending_read {
     rt_request *request; /* NULL: the place is free */
     const mc_piece *piece;
     mc_box slab;
-    char *staged; /* or NULL */
+    char *staged;          /* or NULL */
+    mc_registration *held; /* of the host memory that it fills, or NULL */
 } pending_read;
 
 typedef struct reader {
@@ -124,9 +126,21 @@ static rt_status start_read(const mc_reading *job, pending_read *read) {
         from.bytes += (box.extent[d] - 1) * box.remote_stride[d];
     }
     rt_call call = {.size = sizeof call, .request = &read->request};
-    rt_status status = rt_read_box(job->trainers->endpoints[piece->from], to, from, &box, &call);
+    rt_endpoint *trainer = job->trainers->endpoints[piece->from];
+    if (!to.memory && to.bytes > RT_RDMA_EAGER_BYTES && rt_endpoint_has_rdma(trainer))
+        read->held = mc_registration_hold(to.data, to.bytes);
+    if (read->held)
+        to.memory = read->held->memory;
+    rt_status status = rt_read_box(trainer, to, from, &box, &call);
     job->result->changed |= status == RT_OK && !read->staged;
     return note(job->trainers, piece->from, status);
+}
+
+static void end_read(pending_read *read) {
+    rt_request_free(read->request);
+    mc_registration_release(read->held);
+    read->request = NULL;
+    read->held = NULL;
 }
 
 static rt_status unstage(const mc_reading *job, const pending_read *read) {
@@ -139,6 +153,8 @@ static rt_status unstage(const mc_reading *job, const pending_read *read) {
                          mc_box_volume(slab));
     }
     job->result->changed = true;
+    if (rt_endpoint_provider(job->trainers->endpoints[read->piece->from]) != RT_PROVIDER_SHM)
+        rt_count_copy(mc_box_volume(slab) * element);
     mc_walk walk = mc_walk_of(slab, element, target_side(job, read->piece, slab),
                               mc_side_packed(packed, slab, element, 0));
     mc_places *places = job->places;
@@ -159,8 +175,7 @@ static rt_status finish_read(const mc_reading *job, pending_read *read) {
             return renewal;
         status = rt_request_wait_for(read->request, MC_HEARTBEAT_NS / 1e9);
     }
-    rt_request_free(read->request);
-    read->request = NULL;
+    end_read(read);
     if (status != RT_OK)
         return note(job->trainers, read->piece->from, status);
     if (read->staged && (status = unstage(job, read)) != RT_OK)
@@ -175,11 +190,11 @@ static rt_status call_back_all(reader *self, rt_status cause) {
     char text[RT_ERROR_BYTES];
     snprintf(text, sizeof text, "%s", rt_last_error());
     for (pending_read *read = self->reads; read < self->reads + MC_READS_IN_FLIGHT; read++) {
-        if (!read->request)
-            continue;
-        rt_abort(self->job->trainers->endpoints[read->piece->from]);
-        rt_request_wait(read->request);
-        rt_request_free(read->request);
+        if (read->request) {
+            rt_abort(self->job->trainers->endpoints[read->piece->from]);
+            rt_request_wait(read->request);
+        }
+        end_read(read);
     }
     return rt_fail(cause, "%s", text);
 }

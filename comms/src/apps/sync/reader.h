@@ -4,6 +4,7 @@
 
 #include "apps/sync/manifest.h"
 #include "apps/sync/places.h"
+#include "leaves/memory/registration.h"
 #include "leaves/types/elements.h"
 
 typedef struct mc_trainers {

@@ -92,6 +92,7 @@ static mc_status plan_reads(mc_subscriber *self, const mc_weight *weights, size_
         free(is_far);
         return mc_out_of_memory();
     }
+    self->staging_registration = mc_registration_add(self->staging, MC_STAGING_BYTES);
     uint64_t host = 0;
     size_t turn = 0;
     mc_status status = match_weights(self, weights, count, options, changes);
@@ -163,6 +164,7 @@ static void free_subscriber(mc_subscriber *self) {
     mc_plan_free(self->plan);
     free((void *)self->trainers.endpoints);
     free(self->casts);
+    mc_registration_remove(self->staging_registration);
     free(self->staging);
     free(self->team.votes);
     free(self);

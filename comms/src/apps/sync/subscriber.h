@@ -15,6 +15,7 @@ struct mc_subscriber {
     mc_plan *plan;
     mc_element_cast *casts; /* for each weight */
     char *staging;
+    mc_registration *staging_registration;
     atomic_bool is_aborted;
     mc_error error; /* once a trainer has failed */
 };
