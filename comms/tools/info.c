@@ -29,12 +29,10 @@ static int answer_flag(int argc, char **argv) {
 }
 
 static void print_transports(void) {
-    static const rt_provider providers[] = {RT_PROVIDER_SHM, RT_PROVIDER_TCP, RT_PROVIDER_VERBS,
-                                            RT_PROVIDER_UCX};
     puts("\ntransports:");
-    for (size_t i = 0; i < sizeof providers / sizeof *providers; i++) {
-        const char *name = rt_provider_name(providers[i]);
-        if (rt_provider_check(providers[i]) == RT_OK)
+    for (size_t i = 0; rt_provider_at(i); i++) {
+        const char *name = rt_provider_name(rt_provider_at(i));
+        if (rt_provider_check(rt_provider_at(i)) == RT_OK)
             printf("  %-6s usable\n", name);
         else
             printf("  %-6s not usable: %s\n", name, rt_last_error());

@@ -32,6 +32,7 @@ meshcomms_test(comms_test
     persistent_test.cpp
     property_test.cpp
     reductions_test.cpp
+    registration_test.cpp
     resources_test.cpp
     shrink_test.cpp
     split_test.cpp
@@ -93,6 +94,7 @@ set(sample
   Mismatch.NamesTheCall*
   Persistent.PeersMayMake*
   Reductions.Average*
+  Registration.*
   Shrink.AfterAnyRank*
   Split.RowsAndColumns*
   Window.CountsAndOffsets*

@@ -119,18 +119,19 @@ const char *mc_op_name(mc_op op);
 
 /* ---- Memory ---- */
 
-/* Allocates zeroed, page-aligned memory that peers on this host reach without a copy. A local call:
- * the buffer serves every communicator, and may outlive them. Any mix of such and ordinary buffers
- * works in any call. A forked child shares these bytes with its parent. Zero bytes give NULL. */
+/* Allocates zeroed, page-aligned memory that peers reach without a copy, on this host or by RDMA.
+ * A local call: the buffer serves every communicator, and may outlive them. Any mix of such and
+ * ordinary buffers works in any call. A forked child shares these bytes with its parent. Zero bytes
+ * give NULL. */
 mc_status mc_mem_alloc(size_t bytes, void **buffer);
 
 /* Keeps the stores of children that are forked from now on out of this buffer from mc_mem_alloc: a
  * child gets its own copy of each page that it writes to. It shares the other pages still. */
 mc_status mc_mem_private_on_fork(void *buffer);
 
-/* Frees a buffer. One that a pending call or a window uses is refused with MC_INVALID_ARGUMENT, and
- * stays as it is. A persistent call that was recorded on it refuses to start from then on.
- * NULL is fine; an unknown pointer is an error. */
+/* Frees a buffer. One that a pending call, a window or mc_mem_register uses is refused with
+ * MC_INVALID_ARGUMENT, and stays as it is. A persistent call that was recorded on it refuses to
+ * start from then on. NULL is fine; an unknown pointer is an error. */
 mc_status mc_mem_free(void *buffer);
 
 /* Like mc_mem_alloc and then mc_mem_private_on_fork, for a framework's allocator, which asks for
@@ -145,6 +146,20 @@ mc_status mc_mem_pool_free(void *buffer);
 
 /* Frees the pool's idle buffers. Until the next allocation, it keeps no others either. */
 void mc_mem_pool_trim(void);
+
+typedef struct mc_registration mc_registration;
+
+/* Lets RDMA reach the caller's host memory where it lies, without a copy on this side. A local
+ * call, which serves every communicator and subscriber, and any call whose bytes lie within the
+ * range. Ranges may overlap. The memory is pinned at its first long transfer by RDMA; if the
+ * locked-memory limit forbids that, it goes on being copied. Until it is deregistered, it must keep
+ * its pages: it must not be freed, remapped, or discarded by madvise(). Memory from mc_mem_alloc,
+ * of a window or of a persistent call needs none of this. Zero bytes give NULL. */
+mc_status mc_mem_register(void *buffer, size_t bytes, mc_registration **registration);
+
+/* While a pending call uses any of its bytes, this is refused with MC_INVALID_ARGUMENT, and the
+ * registration stays. NULL is fine. */
+mc_status mc_mem_deregister(mc_registration *registration);
 
 /* ---- Per-call options, and requests ---- */
 
@@ -183,6 +198,7 @@ typedef struct mc_call {
 
 /* Makes a recorded call, on the same buffers with their present contents. It may be started any
  * number of times, while its communicator lives, and peers may make the same call either way.
+ * From one start to the next, its buffers must keep their pages, as under mc_mem_register.
  * Of `call`, the request, callback and timeout count; a timeout of 0 keeps the recorded one.
  * A device call runs on the recorded stream, or if `call` has MC_MEMORY_DEVICE, on that one's. */
 mc_status mc_start(mc_persistent *persistent, const mc_call *call);

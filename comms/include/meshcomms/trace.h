@@ -49,6 +49,12 @@ mc_status mc_comm_counters(mc_comm *comm, mc_counters *counters);
  * only passes a delay on. */
 mc_status mc_comm_waits(mc_comm *comm, double *seconds, size_t capacity);
 
+/* The name of the process's traffic counter number `index`, or NULL past the last. Its value goes
+ * to `value`, unless that is NULL. "copied_bytes" is the payload that the processor copied on its
+ * way to or from a network. The others count payload by provider and by NIC, as "tcp.sent_bytes"
+ * and "verbs.mlx5_0:1.read_bytes" do. They only grow, and a NIC's appear when it is opened. */
+const char *mc_counter_at(size_t index, uint64_t *value);
+
 /* ---- Hooks ---- */
 
 /* Elements that lie together. */

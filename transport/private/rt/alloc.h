@@ -9,6 +9,9 @@
 typedef rt_status (*rt_free_guard)(const void *buffer, size_t bytes);
 void rt_set_free_guard(rt_free_guard guard);
 
+/* Fails unless all these bytes, of which there are some, are mapped. */
+rt_status rt_check_mapped(void *buffer, size_t bytes);
+
 /* Count a registration against the buffers that it covers, if any, so that they cannot be freed. */
 rt_status rt_buffers_retain(const void *data, size_t bytes);
 void rt_buffers_release(const void *data, size_t bytes);

@@ -149,6 +149,10 @@ static rt_status check_buffer(char *buffer, size_t bytes, rt_memory_kind kind) {
     return RT_OK;
 }
 
+rt_status rt_check_mapped(void *buffer, size_t bytes) {
+    return check_buffer(buffer, bytes, RT_MEMORY_HOST);
+}
+
 static void **attachment_of(rt_memory *memory, const rt_provider_ops *provider) {
     return &memory->attachments[__builtin_ctz(provider->id)];
 }
@@ -183,7 +187,12 @@ static rt_status attach_providers(rt_memory *memory, const rt_memory_options *op
             continue;
         void **attachment = attachment_of(memory, provider);
         rt_status status = provider->add_memory(memory, attachment);
-        if (status != RT_OK && wanted.may_relay && provider->pack_key)
+        bool is_optional = wanted.may_relay && provider->pack_key;
+        if (is_optional && *attachment &&
+            (status = rt_memlock_check(memory->region.bytes, 0)) != RT_OK &&
+            provider->remove_memory(memory, *attachment) == RT_OK)
+            *attachment = NULL;
+        if (status != RT_OK && is_optional)
             warn_of_relay();
         else if (status != RT_OK)
             return status;

@@ -1,11 +1,13 @@
 #include "api/calls/allocation.h"
 
 #include <rt/alloc.h>
+#include <rt/channel.h>
 #include <rt/fork.h>
 
-/* Guards both lists, and is taken before a communicator's lock. */
+/* Guards the lists, and is taken before a communicator's lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static rt_list comms = {&comms, &comms}, recorded = {&recorded, &recorded};
+static rt_list retired = {&retired, &retired}; /* registrations that calls may still use */
 
 static const mc_request *find_user(const mc_comm *comm, const void *buffer, size_t bytes) {
     MC_EACH_QUEUE(queue, comm) {
@@ -17,23 +19,45 @@ static const mc_request *find_user(const mc_comm *comm, const void *buffer, size
     return NULL;
 }
 
-static rt_status check_calls(mc_comm *comm, const void *buffer, size_t bytes) {
+static rt_status check_calls(const char *action, const void *buffer, size_t bytes) {
     rt_status status = RT_OK;
-    mc_comm_lock(comm);
-    const mc_request *user = find_user(comm, buffer, bytes);
-    if (user)
-        status = rt_fail(RT_INVALID_ARGUMENT,
-                         "cannot free %p: a pending %s on \"%s\" uses it; wait for that first",
-                         buffer, mc_function_of(&user->entry.signature), comm->name);
-    pthread_mutex_unlock(&comm->lock);
+    for (rt_list *at = comms.next; at != &comms && status == RT_OK; at = at->next) {
+        mc_comm *comm = RT_CONTAINER(at, mc_guarded_comm, node)->comm;
+        mc_comm_lock(comm);
+        const mc_request *user = find_user(comm, buffer, bytes);
+        if (user)
+            status = rt_fail(RT_INVALID_ARGUMENT,
+                             "cannot %s %p: a pending %s on \"%s\" uses it; wait for that first",
+                             action, buffer, mc_function_of(&user->entry.signature), comm->name);
+        pthread_mutex_unlock(&comm->lock);
+    }
     return status;
 }
 
+static bool is_used(const mc_registration *registration) {
+    bool found = false;
+    for (rt_list *at = comms.next; at != &comms && !found; at = at->next) {
+        mc_comm *comm = RT_CONTAINER(at, mc_guarded_comm, node)->comm;
+        mc_comm_lock(comm);
+        found = find_user(comm, registration->data, registration->bytes) != NULL;
+        pthread_mutex_unlock(&comm->lock);
+    }
+    return found;
+}
+
+static void remove_retired(void) {
+    RT_EACH(at, &retired) {
+        mc_registration *registration = RT_CONTAINER(at, mc_registration, node);
+        if (!is_used(registration)) {
+            rt_list_remove(at);
+            mc_registration_remove(registration);
+        }
+    }
+}
+
 static rt_status guard_free(const void *buffer, size_t bytes) {
-    rt_status status = RT_OK;
     pthread_mutex_lock(&lock);
-    for (rt_list *at = comms.next; at != &comms && status == RT_OK; at = at->next)
-        status = check_calls(RT_CONTAINER(at, mc_guarded_comm, node)->comm, buffer, bytes);
+    rt_status status = check_calls("free", buffer, bytes);
     for (rt_list *at = recorded.next; at != &recorded && status == RT_OK; at = at->next) {
         mc_recorded_buffers *buffers = RT_CONTAINER(at, mc_recorded_buffers, node);
         if (mc_exchange_uses(buffers->comm, buffers->exchange, buffer, bytes))
@@ -47,6 +71,7 @@ static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     rt_list_init(&comms);
     rt_list_init(&recorded);
+    rt_list_init(&retired);
 }
 
 RT_ON_FORK(reset_in_child)
@@ -68,6 +93,7 @@ static void take_out(const mc_comm *comm, rt_list *node) {
         return;
     pthread_mutex_lock(&lock);
     rt_list_remove(node);
+    remove_retired();
     pthread_mutex_unlock(&lock);
 }
 
@@ -88,6 +114,66 @@ void mc_allocation_add_recorded(mc_recorded_buffers *buffers, const mc_comm *com
 
 void mc_allocation_remove_recorded(mc_recorded_buffers *buffers) {
     take_out(buffers->comm, &buffers->node);
+}
+
+mc_registration *mc_allocation_register(const mc_comm *comm, const void *data, size_t bytes) {
+    rt_buffer_info buffer;
+    if (!comm->port || !data || bytes <= RT_RDMA_EAGER_BYTES ||
+        rt_buffer_find(data, bytes, &buffer))
+        return NULL;
+    return mc_registration_add(data, bytes);
+}
+
+void mc_allocation_unregister(mc_registration *registration) {
+    if (!registration || registration->fork_generation != rt_fork_generation)
+        return;
+    mc_registration_unlist(registration);
+    pthread_mutex_lock(&lock);
+    rt_list_append(&retired, &registration->node);
+    remove_retired();
+    pthread_mutex_unlock(&lock);
+}
+
+mc_status mc_mem_register(void *buffer, size_t bytes, mc_registration **registration) {
+    if (!registration)
+        return mc_fail(MC_INVALID_ARGUMENT, "mem_register: registration is NULL");
+    *registration = NULL;
+    if (bytes == 0)
+        return MC_OK;
+    rt_status status = rt_check_mapped(buffer, bytes);
+    if (status == RT_OK)
+        status = rt_buffers_retain(buffer, bytes);
+    if (status != RT_OK)
+        return mc_from_transport(status);
+    if ((*registration = mc_registration_add(buffer, bytes)))
+        return MC_OK;
+    rt_buffers_release(buffer, bytes);
+    return mc_fail(MC_OUT_OF_MEMORY, "mem_register: out of memory");
+}
+
+/* It is unlisted first, so that a call that starts meanwhile cannot take a view of it. */
+mc_status mc_mem_deregister(mc_registration *registration) {
+    if (!registration)
+        return MC_OK;
+    if (registration->fork_generation != rt_fork_generation)
+        return mc_from_transport(rt_fail_inherited("registration"));
+    void *buffer = registration->data;
+    size_t bytes = registration->bytes;
+    mc_registration_unlist(registration);
+    pthread_mutex_lock(&lock);
+    rt_status status = check_calls("deregister", buffer, bytes);
+    pthread_mutex_unlock(&lock);
+    if (status == RT_OK && mc_registration_is_held(registration))
+        status =
+            rt_fail(RT_INVALID_ARGUMENT,
+                    "cannot deregister %p: a pending pull uses it; wait for that first", buffer);
+    if (status != RT_OK) {
+        mc_registration_list(registration);
+        return mc_from_transport(status);
+    }
+    mc_registration_remove(registration);
+    rt_buffers_release(buffer, bytes);
+    return MC_OK;
 }
 
 mc_status mc_mem_alloc(size_t bytes, void **buffer) {

@@ -1,8 +1,9 @@
-/* Keeps mc_mem_free from freeing a buffer that a pending call uses. The free searches the calls, so
- * that the calls themselves pay nothing. */
+/* Keeps a buffer that a pending call uses from being freed or deregistered. The calls are searched
+ * then, so that they themselves pay nothing. */
 #ifndef MC_API_CALLS_ALLOCATION_H
 #define MC_API_CALLS_ALLOCATION_H
 
+#include "leaves/memory/registration.h"
 #include "ops/coll/coll.h"
 
 typedef struct mc_guarded_comm {
@@ -25,5 +26,12 @@ typedef struct mc_recorded_buffers {
 void mc_allocation_add_recorded(mc_recorded_buffers *buffers, const mc_comm *comm,
                                 const mc_exchange *exchange);
 void mc_allocation_remove_recorded(mc_recorded_buffers *buffers);
+
+/* Adds a registration for a caller's buffer that `comm` keeps, or gives NULL where none can pay. */
+mc_registration *mc_allocation_register(const mc_comm *comm, const void *data, size_t bytes);
+
+/* Unlists a registration, if it is listed, and removes it once no pending call can have a view of
+ * it. The caller holds no lock. NULL is fine. */
+void mc_allocation_unregister(mc_registration *registration);
 
 #endif

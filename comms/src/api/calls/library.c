@@ -19,6 +19,10 @@ mc_status mc_instruction_set(const char **name) {
     return status;
 }
 
+const char *mc_counter_at(size_t index, uint64_t *value) {
+    return rt_counter_at(index, value);
+}
+
 typedef struct log_target {
     mc_log_sink sink;
     void *context;

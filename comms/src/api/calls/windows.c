@@ -1,4 +1,5 @@
 /* The public calls of windows. */
+#include "api/calls/allocation.h"
 #include "api/calls/describe.h"
 
 #include <limits.h>
@@ -43,6 +44,7 @@ mc_status mc_window_create(mc_comm *comm, void *buffer, size_t bytes, mc_window 
         mc_window_close(made);
         return mc_comm_status(comm);
     }
+    made->registration = mc_allocation_register(comm, buffer, bytes);
     mc_comm_lock(comm);
     made->number = comm->windows->created;
     comm->windows->created = (comm->windows->created + 1) % (INT_MAX / 2);
@@ -89,6 +91,7 @@ mc_status mc_window_free(mc_window *window) {
     mc_engine_progress(comm, true);
     mc_p2p_drop(comm->p2p, mc_signal_tag(window->number));
     pthread_mutex_unlock(&comm->lock);
+    mc_allocation_unregister(window->registration);
     mc_status closed = mc_window_close(window);
     return status == MC_OK || closed != MC_OK ? closed : mc_comm_status(comm);
 }

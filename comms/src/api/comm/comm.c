@@ -106,6 +106,9 @@ mc_status mc_comm_destroy(mc_comm *comm) {
     comm->closed = true;
     pthread_mutex_unlock(&comm->lock);
     mc_watcher_remove(comm->observer->watcher, comm);
+    RT_EACH(at, &comm->windows->open) {
+        mc_allocation_unregister(RT_CONTAINER(at, mc_window, node)->registration);
+    }
     mc_error error;
     mc_error_recall(&error, mc_windows_close(comm));
     atomic_store(&comm->shm->ctrl->state, MC_JOIN_LEFT);

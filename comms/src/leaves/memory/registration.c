@@ -229,7 +229,7 @@ void mc_registration_list(mc_registration *registration) {
 void mc_registration_unlist(mc_registration *registration) {
     if (!lock_if_ours(registration))
         return;
-    if (--registration->listings == 0)
+    if (registration->listings > 0 && --registration->listings == 0)
         delete_row(registration);
     pthread_mutex_unlock(&lock);
 }

@@ -43,6 +43,7 @@ struct mc_window {
     mc_comm *comm;
     int number; /* the same on every rank */
     void *buffer;
+    struct mc_registration *registration; /* for other calls on its buffer; may be NULL */
     rt_memory *memory;
     rt_remote *remotes; /* for each rank */
     mc_window_path *paths;

@@ -83,7 +83,8 @@ static rt_view view_of(mc_executor *executor, const mc_live_step *step, const mc
         buffer->memory = mc_view_of(buffer->data, buffer->bytes).memory;
     buffer->is_looked_up = true;
     view.memory = buffer->memory;
-    return view;
+    /* The blocks of a variable-count call may each have a registration of their own. */
+    return view.memory ? view : mc_view_of(view.data, view.bytes);
 }
 
 static char *slot_data(const mc_executor *executor, unsigned slot) {
