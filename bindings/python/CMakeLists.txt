@@ -8,8 +8,8 @@ Python_add_library(python_native MODULE WITH_SOABI
   src/arguments.cpp src/array.cpp src/buffer.cpp src/call.cpp src/checkpoint.cpp
   src/collectives.cpp src/comm.cpp src/creation.cpp src/dtype.cpp src/errors.cpp src/extensions.cpp
   src/interpreter.cpp src/interruption.cpp src/log.cpp src/module.cpp src/nccl_comm.cpp
-  src/pin.cpp src/resource.cpp src/sharding.cpp src/streams.cpp src/trace.cpp src/transport.cpp
-  src/weight_sync.cpp src/window.cpp)
+  src/pin.cpp src/registration.cpp src/resource.cpp src/sharding.cpp src/streams.cpp src/trace.cpp
+  src/transport.cpp src/weight_sync.cpp src/window.cpp)
 target_link_libraries(python_native PRIVATE
   pybind11::headers meshcomms::comms meshcomms::ncclx meshcomms::transport Threads::Threads)
 target_compile_definitions(python_native PRIVATE NCCLX_OWN_TYPES)

@@ -10,7 +10,7 @@ from ._native import VERSION as __version__
 from ._native import Array, Work
 from ._ops import RedOpType, ReduceOp
 from ._streams import use_stream
-from ._trace import Counters, Event, EventBuffer, RemovableHandle, set_log_callback
+from ._trace import Counters, Event, EventBuffer, RemovableHandle, get_traffic, set_log_callback
 from ._window import Window
 from .errors import (
     AbortedError,
@@ -70,6 +70,7 @@ __all__ = [
     "empty",
     "get_include",
     "get_library_dir",
+    "get_traffic",
     "ncclx",
     "new_comm",
     "new_local_comms",

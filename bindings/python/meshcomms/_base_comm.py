@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from . import _native
 from ._arguments import Data, Hints, Timeout, natural, read_cuda_device
 from ._calls import Calls
+from ._registration import Registrations
 from ._streams import StreamSelector
 from ._trace import Counters, Event, Hooks, RemovableHandle, make_event
 from ._window import Window
@@ -37,6 +38,7 @@ class BaseComm(Calls):
         self._hosts = handle.hosts()
         self._parent_ranks = handle.parent_ranks()
         self._hooks = Hooks(handle)
+        self._registrations = Registrations()
 
     def __repr__(self) -> str:
         return f"<meshcomms.Comm {self._name!r}, rank {self.get_rank()} of {self.get_size()}>"
@@ -144,6 +146,18 @@ class BaseComm(Calls):
             window.tensor_register(tensor)
         return window
 
+    def tensor_register(self, tensor: Data) -> None:
+        """Lets RDMA reach this host memory without a copy, in any call of the process.
+
+        A local call. Until tensor_deregister or finalize, the tensor is kept alive, and resizing or
+        sharing its storage raises. Registering it again does nothing.
+        """
+        self._registrations.add("tensor_register", tensor)
+
+    def tensor_deregister(self, tensor: Data) -> None:
+        """Raises, and changes nothing, while a pending call uses the memory."""
+        self._registrations.remove("tensor_deregister", tensor)
+
     def abort(self, reason: str = "") -> None:
         """Breaks the communicator on every rank, at once. Their errors give `reason`."""
         self._handle.abort(reason)
@@ -161,6 +175,7 @@ class BaseComm(Calls):
     def finalize(self) -> None:
         """Waits for this rank's pending calls, and leaves. It is not a collective."""
         self._handle.close()
+        self._registrations.close()
 
     def __enter__(self: AnyComm) -> AnyComm:
         return self

@@ -13,7 +13,7 @@ _MAX_DIMENSIONS = 64  # of a buffer
 
 
 def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any = "float32") -> Any:
-    """Zeroed memory that peers on this host reach without a copy. A local call.
+    """Zeroed memory that peers reach without a copy, on this host or by RDMA. A local call.
 
     A torch dtype gives a tensor, a NumPy dtype an ndarray, and a name such as "bfloat16" an Array.
     The memory is freed with its last view. A forked child shares it with its parent.

@@ -22,6 +22,11 @@ class Counters(NamedTuple):
     waited_for: tuple[float, ...]  # the same, by the rank that was awaited
 
 
+def get_traffic() -> dict[str, int]:
+    """The process's payload bytes so far: by provider, by NIC, and copied by the processor."""
+    return _native.traffic()
+
+
 class EventBuffer(NamedTuple):
     """Elements that a call reads or writes. A complex number counts as two real ones."""
 

@@ -17,6 +17,7 @@ from ._arguments import Timeout, natural, read_cuda_device
 from ._comm import Comm, native_comm
 from ._creation import new_local_comms
 from ._memory import view_as
+from ._registration import Registrations
 from ._state import containers, values
 from ._state.arrays import Leaf, borrow_all, borrowing, is_pending, lend_all, mark_shared, reduced
 from ._state.follower import Follower
@@ -59,6 +60,12 @@ def _value_leaf(name: str, nbytes: int, text: bytes = b"") -> Leaf:
 
 def _values_in(root: Node) -> list[Node]:
     return [node for node in root.walk() if node.form is Form.VALUE]
+
+
+def _host_parts(leaves: list[Leaf]) -> Iterator[Any]:
+    for leaf in leaves:
+        if leaf.parts.device == NO_DEVICE and leaf.element != _VALUE_ELEMENT:
+            yield from leaf.sharded._parts()
 
 
 def _release(handles: list[Any], comm: Comm | None, lock: "threading.RLock") -> None:
@@ -234,6 +241,9 @@ class Subscriber(_Party):
     It may hold bfloat16 for float32, and with `cast` any floating type for any other. `rank` is
     this server's in those shardings. With `comm`, it is the rank there, every call is a collective,
     and all servers get the same version. `timeout` is how long a trainer may take to answer.
+
+    With `register`, the host arrays of the last pull stay registered, as by Comm.tensor_register,
+    so that RDMA fills them without a copy.
     """
 
     def __init__(
@@ -245,11 +255,13 @@ class Subscriber(_Party):
         cast: bool = False,
         partial: bool = False,
         rank: int | None = None,
+        register: bool = False,
         timeout: Timeout = None,
     ) -> None:
         super().__init__(state_dict, comm)
         self._version: int | None = None
         self._casts = bool(cast)
+        self._registrations = Registrations() if register else None
         self._published: dict[str, Any] | None = None
         with self._opening(), Agreement(self._comm, "Subscriber", timeout) as call:
             root = self._read("Subscriber", None)
@@ -264,6 +276,8 @@ class Subscriber(_Party):
             targets = self._targets_of("Subscriber", root)[0]
             self._handle = subscribe(self._describe(targets.direct + targets.buffers))
             self._handles.append(self._handle)
+            if self._registrations:
+                self._handles.append(self._registrations)
             del self._subscribe  # which refers to this object, and so would delay its end
             found = (node for node in root.walk() if is_module(node.value) and not partial)
             modules = tuple(f"{node.name}." if node.name else "" for node in found)
@@ -359,6 +373,8 @@ class Subscriber(_Party):
                     seconds = _native.read_timeout("pull", wait)
                     targets, finish = self._targets_of("pull", self._read("pull", state_dict))
                     shards = self._shards("pull", targets.direct + targets.buffers)
+                    if self._registrations:
+                        self._registrations.keep_only("pull", _host_parts(targets.direct))
                 pulled = self._pull_in_slices(least, seconds, shards, writes)
                 self._version = None
                 with Agreement(self._comm, "pull"):

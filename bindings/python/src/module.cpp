@@ -4,6 +4,7 @@
 #include "comm.hpp"
 #include "log.hpp"
 #include "nccl_comm.hpp"
+#include "registration.hpp"
 #include "sharding.hpp"
 #include "transport.hpp"
 
@@ -18,6 +19,7 @@ PYBIND11_MODULE(_native, module) {
     module.def("set_log_callback", set_log_callback);
     bind_buffer(module);
     bind_array(module);
+    bind_registration(module);
     bind_work(module);
     bind_transport(module);
     bind_ncclx(module);

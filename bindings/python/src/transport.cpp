@@ -188,13 +188,20 @@ private:
 };
 
 static bool has_provider() {
-    for (auto provider : {RT_PROVIDER_SHM, RT_PROVIDER_TCP, RT_PROVIDER_VERBS, RT_PROVIDER_UCX})
-        if (rt_provider_check(provider) == RT_OK)
+    for (size_t i = 0; rt_provider_at(i); i++)
+        if (rt_provider_check(rt_provider_at(i)) == RT_OK)
             return true;
     return false;
 }
 
 void bind_transport(py::module_ &module) {
+    module.def("traffic", [] {
+        py::dict counters;
+        uint64_t value = 0;
+        for (size_t i = 0; const char *name = rt_counter_at(i, &value); i++)
+            counters[name] = value;
+        return counters;
+    });
     module.def("has_provider", [] { return without_gil(has_provider); });
     py::class_<Memory>(module, "Memory", py::is_final())
         .def(py::init<py::handle>())

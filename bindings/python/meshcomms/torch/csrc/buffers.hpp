@@ -3,12 +3,14 @@
 #pragma once
 
 #include "elements.hpp"
+#include "memory.hpp"
 #include "pin.hpp"
 
 #include <ATen/ATen.h>
 #include <ATen/MemoryOverlap.h>
 #include <c10/core/CPUAllocator.h>
 
+#include <bit>
 #include <cstring>
 
 namespace meshcomms {
@@ -40,6 +42,9 @@ struct Blocks {
 class Buffers {
 public:
     void use_device(c10::Device device) { device_ = device; }
+
+    // Its copies then lie in the library's memory, which RDMA reaches in place.
+    void cross_hosts() { crosses_hosts_ = true; }
 
     // With `must_copy`, no input overlaps an output, and no output another.
     void begin_attempt(bool must_copy) {
@@ -125,6 +130,8 @@ private:
     // and would write them past the caches.
     static constexpr size_t MIN_UNPACKED_BYTES = 64 * 1024;
 
+    static constexpr size_t MIN_POOLED_BYTES = 64 * 1024;
+
     static bool is_plain(const at::Tensor &tensor) {
         return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
     }
@@ -168,7 +175,14 @@ private:
             device_scratch_.push_back(at::empty({static_cast<int64_t>(bytes)}, options));
             return static_cast<char *>(device_scratch_.back().mutable_data_ptr());
         }
-        scratch_.push_back(c10::GetCPUAllocator()->allocate(bytes));
+        if (crosses_hosts_ && bytes >= MIN_POOLED_BYTES) {
+            // The pool reuses only equal sizes, so they come in steps of an eighth.
+            const size_t step = std::bit_floor(bytes) / 8;
+            scratch_.push_back(
+                SharedMemory::allocator()->allocate((bytes + step - 1) / step * step));
+        } else {
+            scratch_.push_back(c10::GetCPUAllocator()->allocate(bytes));
+        }
         return static_cast<char *>(scratch_.back().get());
     }
 
@@ -240,7 +254,7 @@ private:
     Tensors device_scratch_;
     std::vector<Copy> copies_back_;
     size_t earlier_copies_ = 0;
-    bool must_copy_ = false;
+    bool must_copy_ = false, crosses_hosts_ = false;
 };
 
 } // namespace meshcomms

@@ -85,6 +85,7 @@ public:
     }
 
     const int rank, size;
+    const bool crosses_hosts;
     const std::string name;
     const std::vector<int64_t> global_ranks;
     std::atomic<int> calls_on_device{0}; // that are pending
@@ -96,8 +97,15 @@ private:
     };
 
     Communicator(mc_comm *comm, std::vector<int64_t> global_ranks)
-        : rank(mc_rank(comm)), size(mc_size(comm)), name(mc_comm_name(comm)),
-          global_ranks(std::move(global_ranks)), handle_(comm, destroy) {}
+        : rank(mc_rank(comm)), size(mc_size(comm)), crosses_hosts(has_other_host(comm)),
+          name(mc_comm_name(comm)), global_ranks(std::move(global_ranks)), handle_(comm, destroy) {}
+
+    static bool has_other_host(const mc_comm *comm) {
+        int rank = mc_size(comm) - 1;
+        while (rank > 0 && mc_host_of(comm, rank) == 0)
+            rank--;
+        return rank > 0;
+    }
 
     // In a forked child the library refuses this, which leaves the parent's communicator intact.
     static void destroy(mc_comm *comm) {

@@ -44,6 +44,8 @@ public:
     template <typename Call>
     void start(Call call, const double *factor = nullptr) {
         Communicator::Handle comm = communicator->handle();
+        if (communicator->crosses_hosts)
+            buffers_.cross_hosts();
         requests_.reserve(requests_.size() + 1);
         mc_request *request = nullptr;
         mc_call options{};
