@@ -38,14 +38,19 @@ static perf_case lay_out(const perf_bench *bench, mc_type type, int root, size_t
     return test;
 }
 
-static char *allocate_slots(const perf_bench *bench) {
+static char *allocate_slots(const perf_bench *bench, mc_registration **registration) {
     size_t bytes;
     if (__builtin_mul_overflow(bench->slot_bytes, (size_t)bench->slots, &bytes))
         return NULL;
-    if (!bench->options->library_memory)
-        return aligned_alloc(PAGE_BYTES, bytes);
     void *buffer;
-    return mc_mem_alloc(bytes, &buffer) == MC_OK ? buffer : NULL;
+    if (perf_uses_mem_alloc(bench->options))
+        return mc_mem_alloc(bytes, &buffer) == MC_OK ? buffer : NULL;
+    buffer = aligned_alloc(PAGE_BYTES, bytes);
+    if (bench->options->memory != PERF_REGISTERED ||
+        mc_mem_register(buffer, bytes, registration) == MC_OK)
+        return buffer;
+    free(buffer);
+    return NULL;
 }
 
 static bool allocate_twins(perf_bench *bench) {
@@ -64,8 +69,8 @@ bool perf_bench_open(perf_bench *bench, const perf_options *options, mc_comm *co
     size_t bytes = lay_out(bench, MC_UINT8, 0, options->sweep.max_bytes).size +
                    (size_t)options->unalign * sizeof(uint64_t);
     bench->slot_bytes = (bytes / PAGE_BYTES + 1) * PAGE_BYTES;
-    bench->inputs = allocate_slots(bench);
-    bench->outputs = allocate_slots(bench);
+    bench->inputs = allocate_slots(bench, &bench->input_registration);
+    bench->outputs = allocate_slots(bench, &bench->output_registration);
     size_t ranks = (size_t)mc_size(comm);
     bench->requests = (mc_request **)calloc((size_t)bench->slots, sizeof(mc_request *));
     bench->recorded = (mc_persistent **)calloc((size_t)bench->slots, sizeof(mc_persistent *));
@@ -76,7 +81,9 @@ bool perf_bench_open(perf_bench *bench, const perf_options *options, mc_comm *co
 }
 
 void perf_bench_close(perf_bench *bench) {
-    if (bench->options->library_memory) {
+    mc_mem_deregister(bench->input_registration);
+    mc_mem_deregister(bench->output_registration);
+    if (perf_uses_mem_alloc(bench->options)) {
         mc_mem_free(bench->inputs);
         mc_mem_free(bench->outputs);
     } else {

@@ -13,6 +13,7 @@ typedef struct perf_bench {
     mc_comm *comm;
     /* Calls that are pending together cannot share buffers, so each has a slot in both of these. */
     char *inputs, *outputs;
+    mc_registration *input_registration, *output_registration;
     /* With a device, the calls run on these twins, and the slots above only fill and check them. */
     perf_device *device;
     mc_call device_call;

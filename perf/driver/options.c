@@ -62,7 +62,7 @@ static bool check_device(const perf_options *options) {
         flaw = "-G (--cudagraph): a graph cannot capture this benchmark's call";
     else if (options->on_device && perf_this_collective.uses_windows)
         flaw = "--device cuda: windows take only host memory";
-    else if (options->on_device && options->library_memory)
+    else if (options->on_device && options->memory)
         flaw = "-R (--local_register) is for host memory, and not for --device cuda";
     if (flaw)
         perf_complain("%s", flaw);
@@ -118,8 +118,11 @@ bool perf_options_parse(int argc, char **argv, perf_options *options) {
          &options->timeout, 0, INT_MAX},
         {'u', "unalign", "0", "elements by which buffers start past a page", perf_parse_int,
          &options->unalign, 0, MAX_UNALIGN},
-        {'R', "local_register", "0", "1 or 2: buffers from mc_mem_alloc", perf_parse_int,
-         &options->library_memory, 0, 2},
+        {'R', "local_register", "0",
+         "1 or 2: buffers from mc_mem_alloc; 3: from malloc, and registered", perf_parse_int,
+         &options->memory, 0, PERF_REGISTERED},
+        {'K', "counters", "0", "1: end with the traffic counters of rank 0's process",
+         perf_parse_int, &options->counters, 0, 1},
         {'P', "persistent", "0", "1: record each call once, and time mc_start", perf_parse_int,
          &options->persistent, 0, 1},
         {'D', "device", "cpu", "where the buffers lie: cpu or cuda", parse_device,

@@ -109,6 +109,8 @@ static perf_exit run_and_report(rank_run *run) {
         perf_record_end(&run->record, &run->totals, mc_last_error());
         return perf_library_failed(status);
     }
+    if (run->reports && options->counters)
+        perf_table_counters();
     if (run->reports)
         perf_totals_print(&run->totals);
     if (!perf_record_end(&run->record, &run->totals, NULL))

@@ -17,9 +17,8 @@ static void write_config(FILE *file, const perf_options *options, int ranks) {
     fprintf(file, " \"run_cycles\": %d, \"validation\": %d,\n", options->cycles, options->checks);
     fprintf(file, "  \"average\": %d, \"blocking_collectives\": %s, \"unalign\": %d,",
             options->average, options->blocking ? "true" : "false", options->unalign);
-    fprintf(file, " \"local_register\": %d, \"persistent\": %s, \"graph\": %d,",
-            options->library_memory, options->persistent ? "true" : "false",
-            options->graph_launches);
+    fprintf(file, " \"local_register\": %d, \"persistent\": %s, \"graph\": %d,", options->memory,
+            options->persistent ? "true" : "false", options->graph_launches);
     fprintf(file, " \"device\": \"%s\"},\n", options->on_device ? "cuda" : "cpu");
 }
 

@@ -2,6 +2,8 @@
 
 #include "collective.h"
 
+#include <meshcomms/trace.h>
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +12,10 @@ static void print_settings(const perf_options *options, int ranks) {
     const char *kernels;
     if (mc_instruction_set(&kernels) != MC_OK)
         kernels = "unknown";
-    const char *source = options->library_memory ? "mc_mem_alloc" : "malloc", *backend;
+    const char *source = perf_uses_mem_alloc(options) ? "mc_mem_alloc"
+                         : options->memory            ? "malloc, registered"
+                                                      : "malloc";
+    const char *backend;
     printf("# %s, meshcomms %s: %d %s, %s kernels, buffers from %s%s\n",
            program_invocation_short_name, mc_version(), ranks, ranks == 1 ? "rank" : "ranks",
            kernels, options->on_device ? "cudaMalloc" : source,
@@ -57,5 +62,15 @@ void perf_table_row(const perf_row *row) {
     print_measurement(&row->out_of_place);
     print_measurement(&row->in_place);
     printf("\n");
+    fflush(stdout);
+}
+
+void perf_table_counters(void) {
+    printf("# Counters of rank 0's process, with warm-ups and checks:\n");
+    uint64_t value;
+    const char *name;
+    for (size_t i = 0; (name = mc_counter_at(i, &value)); i++)
+        if (value > 0 || i == 0)
+            printf("#   %-32s %16" PRIu64 "\n", name, value);
     fflush(stdout);
 }

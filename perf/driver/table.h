@@ -7,5 +7,6 @@
 
 void perf_table_begin(const perf_options *options, int ranks);
 void perf_table_row(const perf_row *row);
+void perf_table_counters(void);
 
 #endif

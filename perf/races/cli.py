@@ -13,6 +13,7 @@ from .checkpoint import CheckpointRace
 from .commands import RaceError, say
 from .footprint import FOOTPRINT
 from .peers import PEERS
+from .rdma import RdmaRace
 from .results import Table
 from .sizes import GIB, parse_size
 from .startup import StartupRace
@@ -51,6 +52,7 @@ RACES: dict[str, Race] = {
     "footprint": FOOTPRINT,
     **transport.RACES,
     "verbs": VerbsRace(),
+    "rdma": RdmaRace(),
     "reshard_costs": shards.COSTS,
     **TORCH_RACES,
 }

@@ -52,7 +52,7 @@ def _seconds(name: str, transfer: Transfer, output: str) -> float | None:
     return transfer.size / rate if rate else None
 
 
-def _obstacle() -> str | None:
+def find_obstacle() -> str | None:
     if not shutil.which("ib_write_bw"):
         return "it needs Debian's perftest"
     try:
@@ -67,7 +67,7 @@ class VerbsRace:
 
     def run(self, track: Track) -> Iterator[Table]:
         transfers = [t for t in transfers_of(track, SIZES, DEPTH) if t.size <= LARGEST_MESSAGE]
-        obstacle = _obstacle() if transfers else "Soft-RoCE carries no message above 8 MiB"
+        obstacle = find_obstacle() if transfers else "Soft-RoCE carries no message above 8 MiB"
         if obstacle:
             track.warn(f"the verbs race is left out: {obstacle}")
             return

@@ -6,6 +6,7 @@
 
 #include <limits.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,13 +35,17 @@ static bool parse_operations(const perf_flag *flag, const char *text) {
 }
 
 static bool parse_provider(const perf_flag *flag, const char *text) {
-    for (unsigned provider = RT_PROVIDER_SHM; provider <= RT_PROVIDER_UCX; provider <<= 1) {
-        if (strcmp(text, rt_provider_name((rt_provider)provider)) == 0) {
-            *(unsigned *)flag->target = provider;
+    char known[256] = "";
+    for (size_t i = 0; rt_provider_at(i); i++) {
+        const char *name = rt_provider_name(rt_provider_at(i));
+        if (strcmp(text, name) == 0) {
+            *(unsigned *)flag->target = rt_provider_at(i);
             return true;
         }
+        size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", i > 0 ? ", " : "", name);
     }
-    return perf_flag_refuse(flag, text, "expected shm, tcp, verbs or ucx");
+    return perf_flag_refuse(flag, text, "expected one of %s", known);
 }
 
 static bool parse_cores(const perf_flag *flag, const char *text) {
@@ -86,7 +91,7 @@ bool perf_options_parse(int argc, char **argv, perf_options *options) {
          perf_parse_size, &options->piece_bytes, 0, 0},
         {'R', "local_register", "0", "1: buffers from rt_alloc; 0: from malloc", perf_parse_int,
          &options->library_memory, 0, 1},
-        {'p', "provider", NULL, "shm, tcp, verbs or ucx (default: MESHCOMMS_TRANSPORT's)",
+        {'p', "provider", NULL, "one that meshcomms-info lists (default: MESHCOMMS_TRANSPORT's)",
          parse_provider, &options->provider, 0, 0},
         {'P', "target_polls", "0", "1: the target spins on a request, and never sleeps",
          perf_parse_int, &options->target_polls, 0, 1},

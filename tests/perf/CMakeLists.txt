@@ -36,6 +36,13 @@ if(Python3_FOUND)
       LABELS perf TIMEOUT 600 ENVIRONMENT "${environment}")
   endforeach()
 
+  get_target_property(providers transport_objects COMPILE_DEFINITIONS)
+  if(RT_WITH_VERBS IN_LIST providers)
+    add_test(NAME Perf.rdma_test COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/rdma_test.py)
+    set_tests_properties(Perf.rdma_test PROPERTIES
+      LABELS guest PROCESSORS 2 TIMEOUT 700 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
+  endif()
+
   # Its ranks are bound to cores, where each call of thousands would wait for another test's turn.
   set_tests_properties(Perf.compare_test PROPERTIES RUN_SERIAL ON)
 

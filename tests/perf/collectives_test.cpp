@@ -94,6 +94,16 @@ TEST_P(EveryBinary, ValuesAreRightAcrossHosts) {
         expect_right_values(with(grouping + " -b 64 -e 1M -f 128 -n 2", launched(3, tcp)), 3);
 }
 
+TEST(Counters, ShowTheTrafficOfRegisteredBuffers) {
+    const Words tcp = {"/usr/bin/env", "MESHCOMMS_TRANSPORT=tcp", "MESHCOMMS_SOCKET_IFNAME=lo"};
+    Report report = benchmark("sendrecv", "-R 3 -K 1 -b 1M -e 1M -n 3 -w 0 -c 1", launched(2, tcp));
+    expect_right_values(report, 1);
+    const size_t at = report.out.find("tcp.sent_bytes");
+    ASSERT_NE(at, std::string::npos) << report.out;
+    // Each of the two columns times three calls, and checks one.
+    EXPECT_EQ(std::stoull(words_of(report.out.substr(at)).at(1)) >> 20, 8U);
+}
+
 TEST_P(EveryBinary, PersistentCallsAreRightOrRefusedByName) {
     const std::set<std::string> no_collective = {"sendrecv", "hypercube", "window", "reshard"};
     for (const std::string grouping : {"-m 1", "-m 3"}) {
