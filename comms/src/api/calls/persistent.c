@@ -106,7 +106,7 @@ static mc_status start_registered(mc_persistent *persistent, mc_exchange *exchan
         free(started);
         end_start(persistent);
     }
-    return status; /* NOLINT(clang-analyzer-unix.Malloc): the callback frees it */
+    return status;
 }
 
 /* ---- The calls ---- */
@@ -160,7 +160,7 @@ mc_status mc_start(mc_persistent *persistent, const mc_call *call) {
     mc_exchange exchange = persistent->exchange;
     if (options.memory | persistent->memory)
         return start_on_device(persistent, &checks, &exchange, &options);
-    if (persistent->registration_count > 0)
+    if (persistent->registration_count > 0) /* NOLINTNEXTLINE(*.Malloc): its callback frees it */
         return start_registered(persistent, &exchange, &options);
     return mc_submit_exchange(persistent->comm, &exchange, &options);
 }
