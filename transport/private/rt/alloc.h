@@ -5,8 +5,9 @@
 #include <rt/base.h>
 
 /* rt_free calls the guard after its own checks, with no lock held, and frees the buffer only if it
- * returns RT_OK. */
-typedef rt_status (*rt_free_guard)(const void *buffer, size_t bytes);
+ * returns RT_OK. Without `may_free` it will refuse anyway, and the guard may give a better reason.
+ */
+typedef rt_status (*rt_free_guard)(const void *buffer, size_t bytes, bool may_free);
 void rt_set_free_guard(rt_free_guard guard);
 
 /* Fails unless all these bytes, of which there are some, are mapped. */

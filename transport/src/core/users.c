@@ -31,11 +31,13 @@ bool rt_calls_use_registration(const rt_memory *memory) {
 }
 
 static rt_status check_unused(const void *buffer, size_t bytes) {
-    if (rt_service_any(has_call_on, &(rt_view){(void *)buffer, bytes, NULL}))
-        return rt_fail(RT_INVALID_ARGUMENT,
-                       "cannot free %p: a pending call uses it; wait for that first", buffer);
+    bool is_used = rt_service_any(has_call_on, &(rt_view){(void *)buffer, bytes, NULL});
     rt_free_guard guard = free_guard;
-    return guard ? guard(buffer, bytes) : RT_OK;
+    rt_status status = guard ? guard(buffer, bytes, !is_used) : RT_OK;
+    if (status != RT_OK || !is_used)
+        return status;
+    return rt_fail(RT_INVALID_ARGUMENT,
+                   "cannot free %p: a pending call uses it; wait for that first", buffer);
 }
 
 void rt_set_free_guard(rt_free_guard guard) {

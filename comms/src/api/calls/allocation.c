@@ -55,10 +55,11 @@ static void remove_retired(void) {
     }
 }
 
-static rt_status guard_free(const void *buffer, size_t bytes) {
+static rt_status guard_free(const void *buffer, size_t bytes, bool may_free) {
     pthread_mutex_lock(&lock);
     rt_status status = check_calls("free", buffer, bytes);
-    for (rt_list *at = recorded.next; at != &recorded && status == RT_OK; at = at->next) {
+    for (rt_list *at = recorded.next; at != &recorded && status == RT_OK && may_free;
+         at = at->next) {
         mc_recorded_buffers *buffers = RT_CONTAINER(at, mc_recorded_buffers, node);
         if (mc_exchange_uses(buffers->comm, buffers->exchange, buffer, bytes))
             buffers->one_is_freed = true;
