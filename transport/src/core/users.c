@@ -30,10 +30,10 @@ bool rt_calls_use_registration(const rt_memory *memory) {
     return rt_service_any(has_call_on, &(rt_view){NULL, 0, (rt_memory *)memory});
 }
 
-static rt_status check_unused(const void *buffer, size_t bytes) {
+static rt_status check_unused(const void *buffer, size_t bytes, bool may_free) {
     bool is_used = rt_service_any(has_call_on, &(rt_view){(void *)buffer, bytes, NULL});
     rt_free_guard guard = free_guard;
-    rt_status status = guard ? guard(buffer, bytes, !is_used) : RT_OK;
+    rt_status status = guard ? guard(buffer, bytes, may_free && !is_used) : RT_OK;
     if (status != RT_OK || !is_used)
         return status;
     return rt_fail(RT_INVALID_ARGUMENT,

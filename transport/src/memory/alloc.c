@@ -409,7 +409,7 @@ static rt_status check_unused(const void *buffer, rt_free_guard guard) {
                        "cannot free %p: peers can still reach it; free its window, or deregister "
                        "it, first",
                        buffer);
-    return guard ? guard(buffer, bytes) : RT_OK;
+    return guard ? guard(buffer, bytes, true) : RT_OK;
 }
 
 static block *take_buffer(const void *data) {
