@@ -7,7 +7,9 @@
 
 #define NAME_BYTES 112
 
-rt_counter_shard rt_counter_shards[RT_COUNTER_SHARDS];
+_Atomic uint64_t rt_counters[RT_COUNTER_GROUPS + 1][RT_TRAFFIC_KINDS];
+rt_copy_slot rt_copy_slots[RT_COPY_SLOTS];
+static _Atomic uint64_t copied;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these two */
 static char names[RT_COUNTER_GROUPS][RT_TRAFFIC_KINDS][NAME_BYTES];
@@ -15,7 +17,9 @@ static unsigned group_count;
 
 static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
-    memset(rt_counter_shards, 0, sizeof rt_counter_shards);
+    memset((void *)rt_counters, 0, sizeof rt_counters);
+    memset(rt_copy_slots, 0, sizeof rt_copy_slots);
+    copied = 0;
 }
 
 RT_ON_FORK(reset_in_child)
@@ -48,13 +52,28 @@ unsigned rt_counters_named(const char *name) {
 
 void rt_count_copy(uint64_t bytes) {
     if (bytes > 0)
-        atomic_fetch_add_explicit(&rt_own_counters()->copied, bytes, memory_order_relaxed);
+        atomic_fetch_add_explicit(&copied, bytes, memory_order_relaxed);
 }
 
-/* Reads and writes on shm are copies too. Adding them here saves each a second atomic. */
-static uint64_t copied_in(const rt_counter_shard *shard) {
-    const _Atomic uint64_t *shm = shard->groups[rt_provider_counters(RT_PROVIDER_SHM)];
-    return shard->copied + shm[RT_READ] + shm[RT_WRITTEN];
+void rt_count_shm_unowned(rt_copy_slot *slot, uintptr_t page, bool write, uint64_t bytes) {
+    uintptr_t nobody = 0;
+    if (!slot->page)
+        atomic_compare_exchange_strong(&slot->page, &nobody, page);
+    rt_count(rt_provider_counters(RT_PROVIDER_SHM), write ? RT_WRITTEN : RT_READ, bytes);
+}
+
+static uint64_t total_of(size_t group, size_t kind) {
+    uint64_t total = rt_counters[group][kind];
+    bool has_slots = group == rt_provider_counters(RT_PROVIDER_SHM) && kind >= RT_READ;
+    for (size_t i = 0; has_slots && i < RT_COPY_SLOTS; i++)
+        total += rt_copy_slots[i].bytes[kind == RT_WRITTEN];
+    return total;
+}
+
+/* Reads and writes on shm are copies too. */
+static uint64_t total_copied(void) {
+    unsigned shm = rt_provider_counters(RT_PROVIDER_SHM);
+    return copied + total_of(shm, RT_READ) + total_of(shm, RT_WRITTEN);
 }
 
 const char *rt_counter_at(size_t index, uint64_t *value) {
@@ -64,10 +83,7 @@ const char *rt_counter_at(size_t index, uint64_t *value) {
     pthread_mutex_unlock(&lock);
     if (!exists)
         return NULL;
-    uint64_t sum = 0;
-    for (size_t i = 0; i < RT_COUNTER_SHARDS; i++)
-        sum += index ? rt_counter_shards[i].groups[group][kind] : copied_in(&rt_counter_shards[i]);
     if (value)
-        *value = sum;
+        *value = index ? total_of(group, kind) : total_copied();
     return index ? names[group][kind] : "copied_bytes";
 }

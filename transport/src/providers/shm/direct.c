@@ -219,11 +219,6 @@ static rt_status move_slice(shm_client *self, walk *at) {
     return validity != RT_OK ? validity : status;
 }
 
-ALWAYS_INLINE void count(const rt_transfer *transfer) {
-    rt_count(rt_provider_counters(RT_PROVIDER_SHM), transfer->write ? RT_WRITTEN : RT_READ,
-             transfer->bytes);
-}
-
 __attribute__((noinline)) static rt_status move_in_slices(rt_endpoint *endpoint,
                                                           const rt_transfer *transfer) {
     shm_client *self = shm_client_of(endpoint);
@@ -241,7 +236,7 @@ __attribute__((noinline)) static rt_status move_in_slices(rt_endpoint *endpoint,
             status = rt_endpoint_status(endpoint);
     }
     if (status == RT_OK)
-        count(transfer);
+        rt_count_shm(transfer->write, transfer->bytes);
     return status;
 }
 
@@ -263,7 +258,7 @@ rt_status rt_shm_try_transfer(rt_endpoint *endpoint, const rt_transfer *transfer
         return status;
     char *local = piece->local.data, *remote = mapped_at(&found, piece->remote.address);
     memmove(transfer->write ? remote : local, transfer->write ? local : remote, transfer->bytes);
-    count(transfer);
+    rt_count_shm(transfer->write, transfer->bytes);
     return unpin_region(&found);
 }
 
