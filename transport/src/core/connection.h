@@ -122,9 +122,10 @@ typedef struct rt_sender {
 } rt_sender;
 
 struct rt_endpoint {
-    _Atomic rt_status status; /* RT_PENDING while it connects; then the next two are constant */
+    _Atomic rt_status status; /* RT_PENDING while it connects; then the rest is constant */
     unsigned generation;
     const rt_provider_ops *provider;
+    void *state; /* its connection's */
     rt_connection *connection;
     rt_transport *transport;
     rt_identity peer;

@@ -82,6 +82,7 @@ void rt_endpoint_admit(rt_endpoint *endpoint) {
     const rt_connection *connection = endpoint->connection;
     rt_request *connecting = endpoint->connecting;
     endpoint->provider = connection->provider;
+    endpoint->state = connection->state;
     endpoint->has_rdma = connection->can_read || connection->bulk_bytes;
     endpoint->connecting = NULL;
     atomic_store_explicit(&endpoint->status, RT_OK, memory_order_release);

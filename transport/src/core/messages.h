@@ -21,6 +21,12 @@ static inline size_t rt_least(size_t one, size_t other) {
     return one < other ? one : other;
 }
 
+/* Hides the length, since gcc would use `rep stos`, which takes longer to start than libc takes. */
+static inline void rt_zero(void *data, size_t bytes) {
+    __asm__("" : "+r"(bytes));
+    memset(data, 0, bytes);
+}
+
 static inline rt_request *rt_first_request(const rt_list *queue) {
     return rt_list_empty(queue) ? NULL : RT_CONTAINER(queue->next, rt_request, queue);
 }

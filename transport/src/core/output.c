@@ -140,6 +140,16 @@ static bool take_queued(rt_output *output) {
     return true;
 }
 
+static bool owes_answers(const rt_connection *connection) {
+    return connection->target && !rt_list_empty(&connection->target->answers);
+}
+
+static bool may_produce(const rt_connection *connection) {
+    return !connection->is_ending &&
+           (!rt_list_empty(&connection->ready_senders) || !rt_list_empty(&connection->sending) ||
+            rt_has_transfers(connection) || owes_answers(connection));
+}
+
 /* Takes frames from each source in turn, so that a long transfer holds up nothing else. */
 static void fill(rt_connection *connection) {
     static bool (*const producers[])(rt_connection *) = {rt_produce_answer, rt_produce_message,
@@ -151,8 +161,10 @@ static void fill(rt_connection *connection) {
                             !output->is_due && connection->status == RT_OK;) {
         if (take_queued(output))
             continue;
+        if (!may_produce(connection))
+            return;
         output->turn = (output->turn + 1) % count;
-        idle = !connection->is_ending && producers[output->turn](connection) ? 0 : idle + 1;
+        idle = producers[output->turn](connection) ? 0 : idle + 1;
     }
 }
 
@@ -194,8 +206,7 @@ static void finish_batch(rt_output *output) {
 }
 
 bool rt_output_flush(rt_connection *connection) {
-    if (!connection->output && rt_list_empty(&connection->ready_senders) &&
-        !rt_has_transfers(connection) && !connection->target)
+    if (!connection->output && !may_produce(connection))
         return false;
     rt_output *output = output_of(connection);
     size_t sent = 0;
@@ -205,8 +216,7 @@ bool rt_output_flush(rt_connection *connection) {
             fill(connection);
         if (is_empty(output) || sent >= TURN_BYTES)
             break;
-        bool has_more = rt_has_transfers(connection) ||
-                        (connection->target && !rt_list_empty(&connection->target->answers));
+        bool has_more = rt_has_transfers(connection) || owes_answers(connection);
         flags = (output->body.bytes > 0 && has_more ? RT_SEND_MORE : 0) |
                 (connection->is_urgent ? RT_SEND_URGENT : 0) |
                 (rt_list_empty(&connection->leaving) ? 0 : RT_SEND_AWAITED);

@@ -29,12 +29,18 @@ void rt_schedule_next_poll(rt_connection *connection, bool must_poll) {
     transport->must_poll |= must_poll;
 }
 
+static bool take_turns(rt_transport *transport) {
+    bool moved = false;
+    while (!rt_list_empty(&transport->busy))
+        moved |= rt_connection_take_turn(
+            RT_CONTAINER(rt_list_take_first(&transport->busy), rt_connection, busy_node));
+    return moved;
+}
+
 bool rt_settle(rt_transport *transport) {
     bool moved = false;
     do {
-        while (!rt_list_empty(&transport->busy))
-            moved |= rt_connection_take_turn(
-                RT_CONTAINER(rt_list_take_first(&transport->busy), rt_connection, busy_node));
+        moved |= take_turns(transport);
         if (transport->matcher.changed || transport->matcher.has_orphans)
             rt_match_settle(transport);
         if (!rt_list_empty(&transport->released_endpoints))
@@ -48,7 +54,8 @@ bool rt_poll(rt_transport *transport) {
     RT_EACH(node, &transport->busy_at_next_poll) {
         rt_list_move(node, &transport->busy);
     }
-    bool moved = false;
+    /* What is ready leaves first, so that the peer works on it while we look for input. */
+    bool moved = take_turns(transport);
     for (size_t i = 0; i < transport->path_count && !transport->closed; i++)
         moved |= transport->paths[i].provider->poll(transport->paths[i].listener);
     return rt_settle(transport) || moved;

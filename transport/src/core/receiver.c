@@ -110,7 +110,9 @@ static rt_envelope *new_envelope(rt_receiver *receiver, size_t room) {
         rt_fail(RT_OUT_OF_MEMORY, "no memory to hold its message");
         return NULL;
     }
-    *envelope = (rt_envelope){.receiver = receiver, .is_large = is_large};
+    rt_zero(envelope, sizeof *envelope);
+    envelope->receiver = receiver;
+    envelope->is_large = is_large;
     rt_list_init(&envelope->node);
     rt_list_init(&envelope->unfinished_node);
     rt_list_init(&envelope->taken_node);

@@ -43,15 +43,14 @@ rt_request *rt_request_new(rt_transport *transport, rt_endpoint *endpoint, rt_op
         rt_fail(RT_OUT_OF_MEMORY, "no memory for a request");
         return NULL;
     }
-    *request = (rt_request){
-        .operation = operation,
-        .transport = transport,
-        .endpoint = endpoint,
-        .references = request != storage,
-        .timeout = call->timeout > 0 ? call->timeout : transport->settings.timeout,
-        .deadline = RT_NEVER,
-        .call = *call,
-    };
+    rt_zero(request, sizeof *request);
+    request->operation = operation;
+    request->transport = transport;
+    request->endpoint = endpoint;
+    atomic_init(&request->references, request != storage);
+    request->timeout = call->timeout > 0 ? call->timeout : transport->settings.timeout;
+    request->deadline = RT_NEVER;
+    request->call = *call;
     rt_list_init(&request->queue);
     rt_list_init(&request->node);
     atomic_fetch_add_explicit(&transport->references, 1, memory_order_relaxed);

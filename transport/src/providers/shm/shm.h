@@ -89,7 +89,7 @@ void rt_shm_ask(rt_request *request);
 rt_status rt_shm_fail_gone(const shm_client *self) __attribute__((cold));
 
 static inline shm_client *shm_client_of(const rt_endpoint *endpoint) {
-    return endpoint->connection->state;
+    return endpoint->state;
 }
 
 /* stream.c */
