@@ -78,7 +78,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     rt_endpoint *endpoint;
     rt_channel *channel;
     rt_channel_name name = {{0}};
-    REQUIRE(rt_endpoint_open(self->transport, rt_address(sides[1].transport), NULL, NULL, &endpoint) == RT_OK);
+    REQUIRE(rt_endpoint_open(self->transport, rt_address(sides[1].transport), NULL, NULL,
+                             &endpoint) == RT_OK);
     REQUIRE(rt_channel_open(endpoint, name, name, PAGE, &channel) == RT_OK);
     open_channels();
     rt_view views[CALLS], named = {malloc(PAGE), PAGE, NULL};

@@ -39,7 +39,7 @@ void rt_transfer_relay(rt_request *request) {
     if (status == RT_OK && !connection->initiator &&
         !(connection->initiator = calloc(1, sizeof(rt_initiator))))
         status = rt_fail(RT_OUT_OF_MEMORY, "no memory for a transfer");
-    if (status != RT_OK) {
+    if (status != RT_OK || !connection->initiator) {
         rt_request_cancel(request, status);
         return;
     }

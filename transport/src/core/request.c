@@ -314,6 +314,7 @@ void rt_requests_expire(rt_timer *expiry) {
     int64_t now = rt_now(), next = RT_NEVER;
     for (rt_list *node = transport->pending.next; node != &transport->pending;) {
         rt_request *request = RT_CONTAINER(node, rt_request, node);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a request that is freed has left the list */
         if (request->deadline > now) {
             next = request->deadline < next ? request->deadline : next;
             node = node->next;

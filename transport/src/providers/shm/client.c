@@ -61,7 +61,7 @@ static rt_status open_socket(shm_client *self) {
 
 static rt_status send_query(shm_client *self, const rt_request *request) {
     shm_packet packet = {.kind = SHM_HELLO};
-    if (!self->arena) {
+    if (!request) {
         packet.hello.listener = self->stream.connection->peer;
         packet.hello.sender = rt_transport_identity(self->stream.listener->transport)->id;
     } else {
@@ -183,7 +183,9 @@ rt_status rt_shm_connect(rt_connection *connection, const char *section) {
     if (!self)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a connection");
     bool is_off = rt_transport_settings(connection->transport)->single_copy == RT_SWITCH_OFF;
-    *self = (shm_client){.stream = {connection, connection->listener, {-1, socket_ready}},
+    *self = (shm_client){.stream = {.connection = connection,
+                                    .listener = connection->listener,
+                                    .socket = {-1, socket_ready}},
                          .refused = {is_off, is_off},
                          .mapping.fd = -1,
                          .process = {-1, process_ended},

@@ -103,12 +103,6 @@ static rt_status handle(shm_link *link, const shm_packet *packet, int fd) {
                    packet->kind);
 }
 
-/* A client keeps its socket for as long as any of its threads can be writing. */
-static void hang_up(shm_link *link) {
-    rt_shm_clear_pins(link->pin_tag);
-    rt_shm_stream_end(&link->stream);
-}
-
 /* RT_PENDING if there is no packet. After an error, the link may have been freed. */
 static rt_status read_packet(shm_link *link) {
     int socket = link->stream.socket.fd, fd;
@@ -125,12 +119,13 @@ static rt_status read_packet(shm_link *link) {
                rt_local_pid(socket), rt_last_error());
     if (status == RT_MISMATCH) /* any packet tells it our version */
         rt_shm_send(socket, (shm_packet){.kind = SHM_HELLO, .status = status}, -1);
-    if (!connection)
-        rt_shm_link_destroy(link);
-    else if (status == RT_PEER_FAILED)
-        hang_up(link);
-    else
+    /* A client keeps its socket for as long as any of its threads can be writing. */
+    if (connection && status == RT_PEER_FAILED)
+        rt_shm_clear_pins(link->pin_tag);
+    if (connection)
         rt_shm_stream_end(&link->stream);
+    else
+        rt_shm_link_destroy(link);
     return status;
 }
 
@@ -150,9 +145,12 @@ void rt_shm_sender_died(shm_listener *listener, uint64_t sender) {
         shm_link *link = RT_CONTAINER(node, shm_link, node);
         if (!link->stream.connection || link->stream.connection->peer.id != sender)
             continue;
-        while (!link->stream.segment && read_packet(link) == RT_OK)
-            continue;
-        hang_up(link);
+        rt_shm_clear_pins(link->pin_tag);
+        rt_status status = RT_OK;
+        while (status == RT_OK && !link->stream.segment)
+            status = read_packet(link);
+        if (status == RT_OK || status == RT_PENDING)
+            rt_shm_stream_end(&link->stream);
     }
 }
 
