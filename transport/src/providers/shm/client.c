@@ -61,12 +61,13 @@ static rt_status open_socket(shm_client *self) {
 
 static rt_status send_query(shm_client *self, const rt_request *request) {
     shm_packet packet = {.kind = SHM_HELLO};
-    if (!request) {
+    const shm_segment_query *query = request ? request->argument : NULL;
+    if (!query) {
         packet.hello.listener = self->stream.connection->peer;
         packet.hello.sender = rt_transport_identity(self->stream.listener->transport)->id;
     } else {
         packet.kind = SHM_SEGMENT;
-        packet.segment_id = ((const shm_segment_query *)request->argument)->id;
+        packet.segment_id = query->id;
     }
     int error = rt_shm_send(self->stream.socket.fd, packet, -1);
     if (error == EPIPE || error == ECONNRESET)
