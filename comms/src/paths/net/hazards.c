@@ -14,28 +14,40 @@ static bool operand_overlaps(const mc_operand *operand, mc_span span, const char
                       bytes);
 }
 
-static bool blocks_overlap(const mc_blocks *blocks, int members, const char *data, size_t bytes) {
+/* The block of member `skipped` is left out. */
+static bool blocks_overlap(const mc_blocks *blocks, int members, int skipped, const char *data,
+                           size_t bytes) {
     if (!mc_overlap(blocks->base, blocks->extent, data, bytes))
         return false;
     for (int member = 0; blocks->spans && member < members; member++) {
         mc_span span = blocks->spans[member];
-        if (mc_overlap(mc_at(blocks, span.offset), span.bytes, data, bytes))
+        if (member != skipped && mc_overlap(mc_at(blocks, span.offset), span.bytes, data, bytes))
             return true;
     }
     return !blocks->spans;
+}
+
+/* A copy does not write the rank's own block if that is in place, so a send may read it meanwhile. */
+static int member_in_place(const mc_live_step *step, int own) {
+    if (step->shape.reduces)
+        return MC_NOBODY;
+    mc_span from = mc_block(&step->in, own), to = mc_block(&step->out, own);
+    bool is_in_place = from.bytes && mc_at(&step->in, from.offset) == mc_at(&step->out, to.offset);
+    return is_in_place ? own : MC_NOBODY;
 }
 
 /* Whether `use` writes any of an operand's bytes, or if `is_written` touches any. */
 static bool disturbs(const mc_executor *executor, footprint use, const mc_operand *operand,
                      mc_span span, bool is_written) {
     const mc_live_step *step = use.step;
+    const mc_shm *shm = executor->shm;
     const char *data = mc_operand_at(operand, span.offset);
     size_t bytes = span.bytes * operand->scale;
     if (!bytes)
         return false;
     if (step->kind == MC_STEP_HOST)
-        return blocks_overlap(&step->out, executor->shm->size, data, bytes) ||
-               (is_written && blocks_overlap(&step->in, executor->shm->size, data, bytes));
+        return blocks_overlap(&step->out, shm->size, member_in_place(step, shm->rank), data, bytes) ||
+               (is_written && blocks_overlap(&step->in, shm->size, MC_NOBODY, data, bytes));
     return operand_overlaps(&step->to, use.span, data, bytes) ||
            (is_written && (operand_overlaps(&step->from, use.span, data, bytes) ||
                            operand_overlaps(&step->other, use.span, data, bytes)));
