@@ -11,16 +11,18 @@ excused=(
     environ gai_strerror getenv inet_ntop inet_pton memchr memcmp memcpy memmove mempcpy memset
     qsort qsort_r sigaddset sigemptyset sigfillset snprintf sscanf stpcpy strchr strcmp strcpy
     strcspn strerror_r strlen strncmp strnlen strpbrk strrchr strspn strstr strtod_l strtok_r strtol
-    strtoul strverscmp tdelete tdestroy tfind vsnprintf 'pthread_(cond|mutex)_[a-z]+' pthread_once
+    strsep strtoll strtoul strverscmp tdelete tdestroy tfind vsnprintf 'pthread_(cond|mutex)_[a-z]+' pthread_once
     # With valid arguments they cannot fail, or they give something back all the same.
     clock_gettime close dlclose dlerror eventfd_read eventfd_write geteuid getpid getppid
     pthread_detach pthread_join pthread_sigmask sched_yield shutdown sigaction sigtimedwait sysconf timerfd_settime
     # Its failure looks like the end of the file, which fopen's covers.
     fgets
+    # They look for RDMA NICs, and a failure counts as finding none.
+    glob globfree readlink
     # They write dumps, and no set-up.
     ferror fprintf fputc fputs fwrite
     # They serve checkpoints, whose own tests make the steps of a save fail.
-    flock fstatat fsync iconv iconv_close iconv_open pread pwrite scandirat sync_file_range
+    flock fstatat fsync iconv iconv_close iconv_open pread pwrite scandirat statx sync_file_range
     fnmatch getpwnam_r getpwuid_r getuid memmem strncasecmp strtoull
     # They end a program whose background save has failed.
     _exit fflush
