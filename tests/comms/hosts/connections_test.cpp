@@ -1,8 +1,12 @@
 // A process connects to a peer when it first needs to, and its communicators share that connection.
 #include "../harness/trial.h"
+#include "runner/system.h"
+
+#include <meshcomms/transport.h>
 
 #include <deque>
 #include <thread>
+#include <unistd.h>
 
 namespace mctest {
 namespace {
@@ -86,8 +90,7 @@ Job sharing(int size) {
 
 void check_break_in_mid_transfer(int size, const Case &spec, double delay) {
     SCOPED_TRACE(describe(spec));
-    // A peer that holds a buffer for a second is cut off, with all its communicators.
-    sharing(size).unless_stalled().run([&](Rank &self) {
+    sharing(size).run([&](Rank &self) {
         mc_comm *doomed = duplicate(self);
         std::thread victim([&] {
             Trial trial(spec, doomed);
@@ -132,6 +135,90 @@ TEST(SharedConnections, SurviveAnAbortOfOneCommunicatorInMidTransfer) {
         for (const int size : {2, 3})
             check_break_in_mid_transfer(size, Case(collective, (scaled_down() ? 256 : 2048) * KiB),
                                         0.0007 * n++);
+}
+
+TEST(SharedConnections, SurviveAFaultWhileAStoppedPeerHoldsATransferHalfDone) {
+    sharing(2).run([](Rank &self) {
+        mc_comm *doomed = duplicate(self);
+        // More than credit and socket buffers hold, so neither direction can finish.
+        Trial trial(Case(C::all_to_all, 4 * MiB), doomed);
+        mc_request *request = nullptr;
+        int32_t pid = getpid();
+        ASSERT_OK(mc_broadcast(self.comm, &pid, &pid, 1, MC_INT32, 1, nullptr));
+        if (self.rank == 1) {
+            ASSERT_OK(trial.start(with_request(&request)));
+            self.post(0);
+        } else {
+            self.await(0);
+            self.stop(1);
+            ASSERT_TRUE(eventually([&] { return is_stopped(pid); }));
+            ASSERT_OK(trial.start(with_request(&request)));
+            EXPECT_EQ(mc_request_wait_for(request, 0.05), MC_PENDING);
+            EXPECT_OK(mc_comm_abort(doomed, nullptr));
+        }
+        EXPECT_TRUE(fails(finish(request), MC_ABORTED));
+        trial.scribble();
+        if (self.rank == 0)
+            self.resume(1);
+        EXPECT_TRUE(works(self.comm, Case(C::all_to_all, 100003)));
+        EXPECT_TRUE(trial.still_scribbled());
+        EXPECT_OK(mc_comm_destroy(doomed));
+    });
+}
+
+TEST(Credit, OnceUsedUpHoldsUpNoLaterMessage) {
+    sharing(2).run([](Rank &self) {
+        // Twice the window, in messages that would each be sent eagerly.
+        constexpr size_t kMessages = 12000;
+        std::vector<uint64_t> values(kMessages + 1);
+        std::vector<mc_request *> requests(kMessages + 1);
+        for (size_t n = 0; self.rank == 0 && n <= kMessages; n++) {
+            const mc_call call = with_request(&requests[n]);
+            values[n] = n * n;
+            ASSERT_OK(mc_send(self.comm, &values[n], 1, MC_UINT64, 1, n == kMessages, &call));
+        }
+        for (size_t turn = 0; turn <= kMessages; turn++) {
+            const size_t n = turn ? turn - 1 : kMessages;
+            ASSERT_OK(self.rank == 0 ? finish(requests[n])
+                                     : mc_recv(self.comm, &values[n], 1, MC_UINT64, 0,
+                                               n == kMessages, nullptr, nullptr));
+            ASSERT_EQ(values[n], n * n);
+        }
+    });
+}
+
+uint64_t copied_bytes() {
+    uint64_t value = 0;
+    for (size_t i = 0; const char *name = rt_counter_at(i, &value); i++)
+        if (std::string(name) == "copied_bytes")
+            return value;
+    ADD_FAILURE() << "there is no such counter";
+    return 0;
+}
+
+TEST(LongMessages, AreNotCopiedWhicheverSideIsLate) {
+    sharing(2).run([](Rank &self) {
+        ASSERT_TRUE(usable(self.comm));
+        for (const size_t bytes : {64 * KiB, MiB + 1}) {
+            for (const int late : {0, 1}) {
+                Buffer buffer(bytes, Memory::library);
+                const uint64_t before = copied_bytes();
+                mc_request *request = nullptr;
+                const mc_call call = with_request(&request);
+                if (self.rank == late)
+                    self.meet();
+                ASSERT_OK(self.rank == 0 ? mc_send(self.comm, buffer.fill(bytes).data(), bytes,
+                                                   MC_UINT8, 1, 0, &call)
+                                         : mc_recv(self.comm, buffer.data(), bytes, MC_UINT8, 0, 0,
+                                                   nullptr, &call));
+                if (self.rank != late)
+                    self.meet();
+                ASSERT_OK(finish(request));
+                EXPECT_TRUE(buffer.holds(bytes));
+                EXPECT_LT(copied_bytes() - before, 8 * KiB); // a slow call's journals
+            }
+        }
+    });
 }
 
 TEST(SharedConnections, AreNotBlockedByCallsThatThePeerHasNotMadeYet) {
