@@ -28,6 +28,9 @@ typedef struct rt_message {
 
 /* ---- Endpoints ---- */
 
+/* Whether the transport with this address listens on that provider. */
+bool rt_address_offers(const char *address, rt_provider provider);
+
 /* Runs under the transport's lock, so it may only signal. */
 typedef void (*rt_wake)(void *context);
 

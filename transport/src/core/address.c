@@ -1,5 +1,7 @@
 #include "core/address.h"
 
+#include <rt/channel.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -90,4 +92,9 @@ bool rt_address_section(const char *address, rt_provider provider, char section[
         text = text[length] == ',' ? text + length : strchr(text, ';');
     }
     return false;
+}
+
+bool rt_address_offers(const char *address, rt_provider provider) {
+    char section[RT_SECTION_BYTES];
+    return rt_address_section(address, provider, section);
 }

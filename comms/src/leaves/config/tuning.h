@@ -67,10 +67,14 @@ static inline size_t mc_streaming_bytes(long cache_bytes) {
 #define MC_REDUCED_PIECE (512 * MC_KIB)
 #define MC_LANDING_SLOTS 4 /* of a reduced piece each: 400 Gb/s for 40 microseconds */
 #define MC_QUICK_STEP_BYTES (16 * MC_KIB)
-/* Another round is admitted while the live steps are fewer, and have less to send and receive. */
-#define MC_STEPS_AHEAD 48
-#define MC_BYTES_AHEAD (8 * MC_MIB)
 #define MC_RENDEZVOUS_BYTES (64 * MC_KIB) /* from here up, a send waits rather than be copied */
+#define MC_STEPS_AHEAD 48                 /* another round is admitted while fewer steps are live */
+
+/* And while they have less than this to send and receive: what the link moves in four round trips
+ * and half a millisecond. On a slow link, more would only compete with the oldest round. */
+static inline size_t mc_bytes_ahead(size_t latency_ns, size_t bytes_per_us) {
+    return mc_max(bytes_per_us * (500 + 8 * latency_ns / 1000), MC_MIB);
+}
 
 /* ---- Waiting ---- */
 

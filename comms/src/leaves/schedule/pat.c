@@ -11,6 +11,7 @@
 
 #define LONGEST_PIECE MC_MIB
 #define RING_SLOTS 2
+#define FEW_HOSTS 16 /* whose connections to all the others cost little */
 
 /* A stage of each x; the levels follow. */
 enum {
@@ -128,13 +129,15 @@ static bool estimate_pat(const mc_task *task, const mc_sizes *sizes, mc_estimate
     /* A host receives its own row at every level; with pairs, up to one row more than its share. */
     size_t excess = (mc_max(sizes->heaviest_host, row) - row + (cube.pairs ? row : 0));
     size_t turns = halves * (hosts - 1) * cut.segments;
-    *estimate =
-        (mc_estimate){.hops = halves * (hosts - 1),
-                      .messages = turns * mc_divide_up(rails, (size_t)task->topology->fewest),
-                      .host_steps = turns,
-                      .link_bytes = halves * (sizes->bytes - row) + excess * (size_t)cube.levels,
-                      .rails = rails,
-                      .work_bytes = (sizes->bytes - row) / rails};
+    /* Its pieces wait for each other, so a late one idles a link. mc_slices is steadier. */
+    size_t idle = hosts <= FEW_HOSTS ? halves * sizes->bytes / 4 : 0;
+    *estimate = (mc_estimate){
+        .hops = halves * (hosts - 1),
+        .messages = turns * mc_divide_up(rails, (size_t)task->topology->fewest),
+        .host_steps = turns,
+        .link_bytes = halves * (sizes->bytes - row) + excess * (size_t)cube.levels + idle,
+        .rails = rails,
+        .work_bytes = (sizes->bytes - row) / rails};
     return true;
 }
 

@@ -17,6 +17,9 @@ typedef struct mc_fabric {
     uint32_t bytes_per_us; /* into a host, and out of it */
 } mc_fabric;
 
+/* RDMA at 200 Gb/s. A message costs about as much as the control packets of a rendezvous. */
+#define MC_RDMA_FABRIC ((mc_fabric){.latency_ns = 5000, .message_ns = 2500, .bytes_per_us = 25000})
+
 typedef struct mc_topology {
     int size, hosts;
     int fewest, most;        /* ranks on a host */

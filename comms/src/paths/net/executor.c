@@ -183,7 +183,9 @@ static bool fetch_round(mc_executor *executor) {
 /* Admits at most one round, and returns whether it got anywhere. A step is compared only with those
  * of earlier epochs, so MC_STEPS_AHEAD bounds its cost, however long the rounds are. */
 static bool admit(mc_executor *executor) {
-    if (executor->live_count >= MC_STEPS_AHEAD || executor->bytes_ahead >= MC_BYTES_AHEAD ||
+    const mc_fabric *link = &executor->topology->link;
+    if (executor->live_count >= MC_STEPS_AHEAD ||
+        executor->bytes_ahead >= mc_bytes_ahead(link->latency_ns, link->bytes_per_us) ||
         !fetch_round(executor))
         return false;
     const mc_round *round = &executor->round;

@@ -27,7 +27,8 @@ static bool blocks_overlap(const mc_blocks *blocks, int members, int skipped, co
     return !blocks->spans;
 }
 
-/* A copy does not write the rank's own block if that is in place, so a send may read it meanwhile. */
+/* A copy does not write the rank's own block if that is in place, so a send may read it meanwhile.
+ */
 static int member_in_place(const mc_live_step *step, int own) {
     if (step->shape.reduces)
         return MC_NOBODY;
@@ -46,7 +47,8 @@ static bool disturbs(const mc_executor *executor, footprint use, const mc_operan
     if (!bytes)
         return false;
     if (step->kind == MC_STEP_HOST)
-        return blocks_overlap(&step->out, shm->size, member_in_place(step, shm->rank), data, bytes) ||
+        return blocks_overlap(&step->out, shm->size, member_in_place(step, shm->rank), data,
+                              bytes) ||
                (is_written && blocks_overlap(&step->in, shm->size, MC_NOBODY, data, bytes));
     return operand_overlaps(&step->to, use.span, data, bytes) ||
            (is_written && (operand_overlaps(&step->from, use.span, data, bytes) ||

@@ -242,6 +242,17 @@ static void spread_fault(mc_comm *comm) {
     mc_worker_unlock(comm->port->worker);
 }
 
+/* It goes by the addresses alone, so that all ranks conclude the same. */
+static bool all_expect_rdma(const mc_port *port) {
+    for (int rank = 0; rank < port->size; rank++) {
+        const char *address = mc_port_address(port, rank);
+        if (!rt_address_offers(address, RT_PROVIDER_VERBS) &&
+            rt_address_offers(address, RT_PROVIDER_TCP))
+            return false;
+    }
+    return true;
+}
+
 void mc_port_attach(mc_port *port, mc_comm *comm, mc_peer_infos *addresses) {
     comm->network = (mc_network){port->worker->transport, &port->worker->busy_at, spread_fault};
     comm->journal = &port->journal;
@@ -252,6 +263,8 @@ void mc_port_attach(mc_port *port, mc_comm *comm, mc_peer_infos *addresses) {
     if (port->early_fault.status != MC_OK)
         take_fault(port, &port->early_fault);
     mc_worker_unlock(port->worker);
+    if (all_expect_rdma(port))
+        comm->topology.link = MC_RDMA_FABRIC;
 }
 
 void mc_port_cancel(mc_port *port) {
