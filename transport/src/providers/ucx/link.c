@@ -281,27 +281,35 @@ void rt_ucx_halt(rt_connection *connection) {
     free(link);
 }
 
-static bool has_flushed(ucx_link *link, void *request) {
-    return link->has_ep_failed || rt_ucp.request_check_status(request) != UCS_INPROGRESS;
+/* A send that has completed is at the peer already, but our answers to the peer's calls may not
+ * be, nor UCX's own to a rendezvous. */
+static void begin_flush(ucx_link *link, bool is_closing) {
+    rt_connection *connection = link->connection;
+    if (!link->is_ready || link->has_peer_left ||
+        connection->peer.id == rt_transport_identity(connection->transport)->id)
+        return;
+    if (!is_closing)
+        send_frame(link, (ucx_frame){.type = UCX_EXITING}, NULL);
+    link->needs_flush |= connection->delivered < link->sent || connection->bulk_bytes > 0;
+    rt_ucx_commit(connection);
 }
 
-/* A send that has completed is at the peer already, but our answers to the peer's calls may not
- * be. */
+static bool has_flushed(ucx_link *link, void *unused) {
+    (void)unused;
+    rt_ucx_commit(link->connection);
+    return !link->flush || link->has_ep_failed || link->has_peer_left;
+}
+
 void rt_ucx_linger(void *state, bool is_closing) {
     ucx_listener *listener = state;
     int64_t deadline = rt_deadline(GRACE_SECONDS);
     RT_EACH(node, &listener->workers) {
-        RT_EACH_ENTRY(entry, &RT_CONTAINER(node, ucx_worker, node)->links) {
-            ucx_link *link = RT_CONTAINER(entry, ucx_link, entry);
-            if (!link->is_ready || link->has_ep_failed || link->has_peer_left)
-                continue;
-            if (!is_closing)
-                send_frame(link, (ucx_frame){.type = UCX_EXITING}, NULL);
-            ucs_status_ptr_t flush = rt_ucp.ep_flush_nbx(link->ep, &(ucp_request_param_t){0});
-            if (UCS_PTR_IS_PTR(flush)) {
-                rt_ucx_await(link, has_flushed, flush, deadline);
-                rt_ucp.request_free(flush);
-            }
+        rt_table *links = &RT_CONTAINER(node, ucx_worker, node)->links;
+        RT_EACH_ENTRY(entry, links) {
+            begin_flush(RT_CONTAINER(entry, ucx_link, entry), is_closing);
+        }
+        RT_EACH_ENTRY(entry, links) {
+            rt_ucx_await(RT_CONTAINER(entry, ucx_link, entry), has_flushed, NULL, deadline);
         }
     }
 }
