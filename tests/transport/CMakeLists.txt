@@ -1,8 +1,9 @@
 meshcomms_test(transport_test LABEL transport
   SOURCES basics_test.cpp channels_test.cpp faults_test.cpp harness.cpp memory_test.cpp messages_test.cpp
           one_sided_test.cpp shm_test.cpp network_test.cpp tcp_test.cpp
-          ucx_test.cpp
+          ucx_test.cpp ${PROJECT_SOURCE_DIR}/transport/src/providers/ucx/fabric.c
   LIBRARIES meshcomms::transport transport_private)
+target_include_directories(transport_test PRIVATE ${PROJECT_SOURCE_DIR}/transport/src)
 # It fills and checks every buffer.
 set_source_files_properties(harness.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
@@ -37,9 +38,14 @@ if(RT_WITH_UCX IN_LIST providers)
   foreach(case BatchesMove AStaleKey Permissions MessagesCross NotificationsFollow AReadFromAStopped)
     list(APPEND cases *.${case}*/ucx_processes_private)
   endforeach()
+  foreach(case ChannelsCarry ClosingAChannel ARendezvousIsCounted)
+    list(APPEND cases *.${case}*/ucx_processes_*)
+  endforeach()
   list(JOIN cases : cases)
+  # UCX's own rendezvous is used only without a locked-memory limit.
   meshcomms_guest_test(ucx_over_verbs TARGET transport_test FILTER ${cases}
-    ENVIRONMENT UCX_TLS=rc,ud UCX_NET_DEVICES=rxe0:1 UCX_UD_VERBS_ETH_DGID_CHECK=n)
+    ENVIRONMENT UCX_TLS=rc,ud UCX_NET_DEVICES=rxe0:1 UCX_UD_VERBS_ETH_DGID_CHECK=n
+                prlimit --memlock=unlimited)
   # Left to itself, UCX prefers shared memory.
   add_test(NAME ucx_over_tcp COMMAND transport_test --gtest_filter=*/ucx_processes_private)
   set_tests_properties(ucx_over_tcp PROPERTIES LABELS transport TIMEOUT 600 ENVIRONMENT UCX_TLS=tcp)

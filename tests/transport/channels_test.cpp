@@ -315,6 +315,7 @@ TEST_P(Faults, ARendezvousIsCountedAndCopiedNoMoreThanItsPathNeeds) {
                 return counter(name + ".received_bytes") + counter(name + ".read_bytes");
             };
             uint64_t copied = counter("copied_bytes"), before = incoming();
+            uint64_t read = counter(name + ".read_bytes");
             side.meet();
             rt_result result;
             if (sends)
@@ -326,8 +327,16 @@ TEST_P(Faults, ARendezvousIsCountedAndCopiedNoMoreThanItsPathNeeds) {
             EXPECT_EQ(incoming() - before, sends ? 0 : bytes);
             bool is_direct = provider == RT_PROVIDER_TCP ||
                              (provider == RT_PROVIDER_VERBS && memory() == Memory::Library);
+            copied = counter("copied_bytes") - copied;
             if (provider != RT_PROVIDER_UCX) {
-                EXPECT_EQ(counter("copied_bytes") - copied, is_direct ? 0 : bytes);
+                EXPECT_EQ(copied, is_direct ? 0 : bytes);
+            } else if (!getenv("SOFT_ROCE_GUEST")) {
+                EXPECT_GE(copied, +bytes); // and again, for a packet that has to wait
+                EXPECT_LT(copied, (sends ? 2 : 1) * bytes + KiB);
+            } else { // UCX's rendezvous, or else gets from the sender's pool
+                bool is_staged = memory() == Memory::Private;
+                EXPECT_EQ(copied, sends && is_staged ? bytes : 0);
+                EXPECT_EQ(counter("ucx.read_bytes") - read, !sends && is_staged ? bytes : 0);
             }
             side.meet();
         };

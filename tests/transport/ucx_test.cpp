@@ -2,13 +2,23 @@
 // afresh; those that cut links or drop privileges exist only in the guest of scripts/soft-roce.
 #include "harness.hpp"
 
+extern "C" {
+#include "providers/ucx/fabric.h"
+}
+
+#include <rt/channel.h>
+
 #include <arpa/inet.h>
 #include <atomic>
 #include <csignal>
 #include <cstring>
 #include <dlfcn.h>
+#include <filesystem>
+#include <fstream>
 #include <grp.h>
+#include <list>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <thread>
 #include <unistd.h>
@@ -208,6 +218,186 @@ TEST_F(Ucx, ACallbackMayDeregisterMemoryThatAPeerIsUsing) {
     });
 }
 
+// Over TCP, each worker has one.
+size_t listening_sockets() {
+    size_t count = 0;
+    for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+        int listens = 0;
+        socklen_t length = sizeof listens;
+        getsockopt(std::stoi(entry.path().filename()), SOL_SOCKET, SO_ACCEPTCONN, &listens,
+                   &length);
+        count += listens;
+    }
+    return count;
+}
+
+TEST_F(Ucx, PeersShareAWorkerAndThoseThatReconnectShareTheNext) {
+    auto hub = [](Side &side) {
+        size_t with_one_peer = listening_sockets();
+        Buffer buffer(Memory::Private, 100, 2);
+        side.tell(buffer.remote());
+        for (size_t round = 0; round < 2; round++) {
+            side.meet();
+            EXPECT_EQ(listening_sockets(), with_one_peer + round);
+            side.meet();
+        }
+    };
+    ScopedVariable path("UCX_TLS", "tcp");
+    run_processes(ucx, hub, [](Side &side) {
+        Buffer local(Memory::Private, 100, 1);
+        auto remote = side.hear<rt_remote>();
+        std::list<Transport> peers;
+        for (int i = 0; i < 5; i++)
+            peers.emplace_back(ucx);
+        for (int round = 0; round < 2; round++) {
+            size_t unconnected = listening_sockets();
+            std::vector<rt_endpoint *> endpoints;
+            for (const Transport &peer : peers) {
+                endpoints.push_back(peer.connect(side.other_address.c_str()));
+                EXPECT_OK(rt_write(endpoints.back(), local.view(), remote, nullptr));
+            }
+            side.meet();
+            side.meet();
+            for (rt_endpoint *endpoint : endpoints)
+                EXPECT_OK(rt_disconnect(endpoint));
+            EXPECT_TRUE(eventually([&] { return listening_sockets() == unconnected; }));
+        }
+    });
+}
+
+// ---- Made-up hosts ----
+
+// A folder like /sys/class, with one NIC for each driver.
+struct MadeUpHost {
+    explicit MadeUpHost(const std::vector<std::string> &drivers) {
+        EXPECT_NE(mkdtemp(folder.data()), nullptr);
+        std::filesystem::create_directory(nics());
+        for (size_t i = 0; i < drivers.size(); i++) {
+            std::string device = nics() + "/rdmap" + std::to_string(i) + "/device";
+            std::filesystem::create_directories(device);
+            std::filesystem::create_symlink("../../bus/pci/drivers/" + drivers[i],
+                                            device + "/driver");
+        }
+    }
+    MadeUpHost(const MadeUpHost &) = delete;
+    ~MadeUpHost() { std::filesystem::remove_all(folder); }
+    std::string nics() const { return folder + "/infiniband"; }
+
+    // Runs `body` in a child that sees these NICs as its own. False if it may not have namespaces.
+    bool run(const std::function<void()> &body) const {
+        if (!try_shell("unshare --map-root-user --mount true"))
+            return false;
+        std::filesystem::create_directory(folder + "/net");
+        in_child([&] {
+            std::string user = "0 " + std::to_string(geteuid()) + " 1";
+            ASSERT_EQ(unshare(CLONE_NEWUSER | CLONE_NEWNS), 0);
+            std::ofstream("/proc/self/uid_map") << user;
+            ASSERT_EQ(mount("/sys/class/net", (folder + "/net").c_str(), "", MS_BIND, nullptr), 0);
+            ASSERT_EQ(mount(folder.c_str(), "/sys/class", "", MS_BIND | MS_REC, nullptr), 0);
+            body();
+        });
+        return true;
+    }
+
+    std::string folder = testing::TempDir() + "hostXXXXXX";
+};
+
+TEST(UcxFabric, EfaIsKnownByItsDriver) {
+    auto has_efa = [](const std::vector<std::string> &drivers) {
+        return rt_ucx_host_has_efa(MadeUpHost(drivers).nics().c_str());
+    };
+    EXPECT_FALSE(rt_ucx_host_has_efa("/nowhere"));
+    EXPECT_FALSE(has_efa({}));
+    EXPECT_FALSE(has_efa(std::vector<std::string>(8, "mlx5_core")));
+    EXPECT_FALSE(has_efa({"sefa", "efa2"}));
+    EXPECT_TRUE(has_efa(std::vector<std::string>(8, "efa")));
+    EXPECT_TRUE(has_efa({"mlx5_core", "efa", "bnxt_en"}));
+}
+
+TEST(UcxFabric, SrdAndSharedMemoryAreFoundAmongAContextsResources) {
+    std::string text = "#            md 1  :  posix\n"
+                       "#      resource 0  :  md 0  dev 0  flags -- self/memory\n"
+                       "#      resource 1  :  md 2  dev 1  flags -- ud_verbs/rdmap0:1\n";
+    EXPECT_FALSE(rt_ucx_parse_transports(text.c_str()).srd);
+    EXPECT_FALSE(rt_ucx_parse_transports(text.c_str()).shared_memory);
+    text += "#      resource 2  :  md 2  dev 1  flags -- srd/rdmap0:1\n"
+            "#      resource 3  :  md 1  dev 2  flags -- posix/memory\n";
+    EXPECT_TRUE(rt_ucx_parse_transports(text.c_str()).srd);
+    EXPECT_TRUE(rt_ucx_parse_transports(text.c_str()).shared_memory);
+}
+
+TEST(UcxFabric, OnlyWhatEveryLaneDoesInANicIsLeftToUcx) {
+    auto uses = [](const std::vector<std::pair<std::string, std::string>> &lanes) {
+        std::string text = "# UCP endpoint\n#\n";
+        for (const auto &[transport, roles] : lanes)
+            text +=
+                "#   lane[0]:  1:" + transport + ".0 md[1] -> md[1]/ib/sysdev[255] " + roles + "\n";
+        ucx_lanes found = rt_ucx_parse_lanes(text.data());
+        return std::string(found.sends_over_tcp ? "tcp " : "") + (found.has_gets ? "gets " : "") +
+               (found.has_puts ? "puts " : "") + (found.has_rendezvous ? "rendezvous" : "");
+    };
+    EXPECT_EQ(uses({}), "");
+    EXPECT_EQ(uses({{"rc_verbs/rxe0:1", "rma_bw#0 am am_bw#0 wireup"}}), "gets puts rendezvous");
+    EXPECT_EQ(uses({{"rc_mlx5/mlx5_0:1", "rma_bw#0 am"},
+                    {"rc_mlx5/mlx5_1:1", "rma_bw#1"},
+                    {"tcp/eth0", "am_bw#1 keepalive"}}),
+              "gets puts rendezvous");
+    EXPECT_EQ(uses({{"dc_mlx5/mlx5_0:1", "rma_bw#0 am"}}), "gets puts ");
+    EXPECT_EQ(uses({{"srd/rdmap0:1", "rma_bw#0 am"}}), "gets ");
+    EXPECT_EQ(uses({{"srd/rdmap0:1", "am am_bw#0"}}), "");
+    EXPECT_EQ(uses({{"ud_verbs/rxe0:1", "am wireup"}}), "");
+    EXPECT_EQ(uses({{"tcp/lo", "rma_bw#0 am"}}), "tcp ");
+    EXPECT_EQ(uses({{"rc_mlx5/mlx5_0:1", "rma_bw#0 am"}, {"cma/memory", "rma_bw#1"}}), "");
+}
+
+TEST_F(UcxLoading, OnlyAHostWithEfaLoadsItToChooseAndWithoutSrdKeepsTcp) {
+    for (const char *driver : {"mlx5_core", "efa"}) {
+        auto choose = [&] {
+            Transport transport(RT_PROVIDER_TCP | ucx);
+            EXPECT_EQ(rt_endpoint_provider(transport.connect(rt_address(transport))),
+                      RT_PROVIDER_TCP);
+            EXPECT_EQ(ucx_is_loaded(), driver == std::string("efa"));
+        };
+        if (!MadeUpHost({driver}).run(choose))
+            GTEST_SKIP() << "this needs a mount namespace";
+    }
+}
+
+// The service thread's epoll set holds the transport's, which holds a worker's if that has events.
+int epoll_depth(int fd) {
+    std::ifstream info("/proc/self/fdinfo/" + std::to_string(fd));
+    int deepest = 0;
+    for (std::string word; info >> word;)
+        if (int inner; word == "tfd:" && info >> inner)
+            deepest = std::max(deepest, 1 + epoll_depth(inner));
+    return deepest;
+}
+
+TEST_F(Ucx, WithoutWakeUpEventsPeersAreServedAndNoCoreIsKeptBusy) {
+    auto waits_for_events = [] {
+        int deepest = 0;
+        for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd"))
+            deepest = std::max(deepest, epoll_depth(std::stoi(entry.path().filename())));
+        return deepest > 2;
+    };
+    auto caller = [&](Side &side) {
+        Buffer local(Memory::Private, MiB, 1);
+        auto remote = side.hear<rt_remote>();
+        EXPECT_TRUE(settles_below(0.1, [] { usleep(100000); }));
+        EXPECT_FALSE(waits_for_events());
+        EXPECT_OK(rt_read(side.peer, local.view(), remote, nullptr));
+        EXPECT_TRUE(holds(local.data, MiB, 2));
+        side.meet();
+    };
+    ScopedVariable path("UCX_TLS", "tcp");
+    run_processes(
+        ucx, [&](Side &) { EXPECT_TRUE(eventually(waits_for_events)); }, stand_by);
+    if (!MadeUpHost({"efa"}).run([&] {
+            run_processes(ucx, caller, [](Side &side) { offer_memory_and_wait(side, MiB); });
+        }))
+        GTEST_SKIP() << "this needs a mount namespace";
+}
+
 // The parameter is UCX_TLS, or in the guest "rc,ud".
 class UcxPath : public testing::TestWithParam<const char *> {
     ScopedVariable transports_{"UCX_TLS", GetParam()};
@@ -244,6 +434,108 @@ TEST_P(UcxPath, KillingEitherEndInMidTransferHarmsNobodyElse) {
             await_death();
         });
     }
+}
+
+TEST_P(UcxPath, PeersThatLeaveWhileWiringUpHarmNobodyElse) {
+    auto hub = [](Side &side) {
+        Buffer local(Memory::Private, 64 * KiB, 1);
+        auto remote = side.hear<rt_remote>();
+        rt_request *done;
+        rt_call call = into(&done);
+        ASSERT_OK(rt_recv(side.transport, side.peer, {}, &call, nullptr));
+        while (rt_request_wait_for(done, 0.002) == RT_PENDING)
+            ASSERT_OK(rt_read(side.peer, local.view(), remote, nullptr));
+        EXPECT_OK(finish(done));
+        EXPECT_TRUE(holds(local.data, local.bytes, 2));
+        side.meet();
+    };
+    run_processes(ucx, hub, [](Side &side) {
+        Buffer buffer(Memory::Private, 64 * KiB, 2);
+        side.tell(buffer.remote());
+        auto start = std::chrono::steady_clock::now();
+        Transport(ucx).connect(side.other_address.c_str());
+        auto whole = std::chrono::steady_clock::now() - start;
+        int rounds = getenv("SOFT_ROCE_GUEST") ? 8 : getenv("MC_TEST_FULL") ? 1000 : 40;
+        for (int round = 0; round < rounds; round++) {
+            Transport leaver(ucx);
+            rt_endpoint *endpoint;
+            rt_request *request;
+            rt_call call = into(&request);
+            ASSERT_OK(rt_connect(leaver, side.other_address.c_str(), &call, &endpoint));
+            std::this_thread::sleep_for(whole * round / rounds);
+            leaver.close();
+            finish(request);
+        }
+        EXPECT_OK(rt_send(side.peer, {}, nullptr));
+        side.meet();
+    });
+}
+
+TEST_P(UcxPath, AStoppedPeerWithFullQueuesHoldsUpNoOtherEvenWhileItIsDropped) {
+    auto hub = [](Side &side) {
+        Buffer local(Memory::Private, 16 * MiB, 1);
+        Transport bystander(ucx);
+        rt_endpoint *other = side.transport.connect(rt_address(bystander));
+        auto remote = side.hear<rt_remote>();
+        ASSERT_OK(rt_write(side.peer, local.view(0, 1), remote, nullptr));
+        side.stop_other();
+        std::vector<rt_request *> requests(16);
+        for (size_t i = 0; i < requests.size(); i++) {
+            rt_call call = into(&requests[i]);
+            ASSERT_OK(rt_write(side.peer, local.view(0, MiB), part(remote, i * MiB, MiB), &call));
+        }
+        expect_working(other);
+        EXPECT_OK(rt_disconnect(side.peer));
+        for (rt_request *request : requests)
+            finish(request);
+        expect_working(other);
+        side.kill_other();
+        expect_working(other);
+    };
+    run_processes(ucx, hub, [](Side &side) {
+        Buffer buffer(Memory::Private, 16 * MiB, 2);
+        side.tell(buffer.remote());
+        await_death();
+    });
+}
+
+TEST_P(UcxPath, AMessageWhoseChannelClosesUnderWayArrivesAsItWasOrNotAtAll) {
+    constexpr size_t bytes = 8 * MiB;
+    auto role = [](bool sends, bool closes) {
+        return [=](Side &side) {
+            rt_set_handler(
+                side.transport, [](void *, const rt_message *) {}, nullptr);
+            side.meet();
+            rt_channel *channel;
+            rt_endpoint *endpoint;
+            ASSERT_OK(rt_endpoint_open(side.transport, side.other_address.c_str(), nullptr, nullptr,
+                                       &endpoint));
+            ASSERT_OK(rt_channel_open(endpoint, {{1, 1}}, {{1, 1}}, 64 * KiB, &channel));
+            Buffer buffer(Memory::Library, bytes, sends ? 1 : 2);
+            uint64_t tag = 0;
+            rt_result result;
+            if (sends)
+                ASSERT_OK(rt_channel_send(channel, &tag, sizeof tag, buffer.view(), RT_RENDEZVOUS,
+                                          &result));
+            else
+                ASSERT_OK(rt_channel_receive(channel, tag, buffer.view(), &result));
+            // Until its first bytes have landed.
+            EXPECT_TRUE(eventually([&] { return sends || !holds(buffer.data, 8, 2); }));
+            side.meet();
+            if (closes) {
+                rt_channel_close(channel);
+                fill(buffer.data, bytes, 3);
+            }
+            EXPECT_TRUE(eventually([&] { return result != RT_PENDING; }));
+            side.meet();
+            if (closes || (!sends && result == RT_OK)) {
+                EXPECT_TRUE(holds(buffer.data, bytes, closes ? 3 : 1));
+            }
+            rt_endpoint_release(endpoint);
+        };
+    };
+    for (bool sender_closes : {true, false})
+        run_processes(ucx, role(true, sender_closes), role(false, !sender_closes));
 }
 
 TEST_P(UcxPath, AnAbortedReadNeverTouchesItsBufferAgain) {
@@ -388,11 +680,43 @@ TEST_P(UcxNic, ACutLinkBreaksThatEndpointAloneByTheDeadline) {
     run_across_switch(caller, [](Side &side) { offer_memory_and_wait(side, 256 * KiB); });
 }
 
-TEST_P(UcxNic, MemoryPastTheLockedLimitFailsThatCallAloneWithTheCure) {
+// Of messages, which is how UCX would emulate reads and writes, and how the stream travels.
+uint64_t nic_receives() {
+    uint64_t count = 0;
+    EXPECT_TRUE(std::ifstream("/sys/class/infiniband/rxe0/ports/1/hw_counters/rdma_recvs") >>
+                count);
+    return count;
+}
+
+TEST_P(UcxNic, ReadsAndWritesAreTheNicsOwnEvenFromReadOnlyPages) {
+    auto caller = [](Side &side) {
+        constexpr size_t bytes = 2 * MiB; // 256 segments
+        Buffer out(Memory::Private, bytes, 1), back(Memory::Private, bytes, 2);
+        auto remote = side.hear<rt_remote>();
+        void *constant =
+            mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        fill(constant, bytes, 3);
+        ASSERT_EQ(mprotect(constant, bytes, PROT_READ), 0);
+        uint64_t before = nic_receives();
+        EXPECT_OK(rt_write(side.peer, out.view(), remote, nullptr));
+        EXPECT_OK(rt_read(side.peer, back.view(), remote, nullptr));
+        EXPECT_TRUE(holds(back.data, bytes, 1));
+        EXPECT_OK(rt_write(side.peer, {constant, bytes, nullptr}, remote, nullptr));
+        EXPECT_OK(rt_read(side.peer, {back.data, bytes, nullptr}, remote, nullptr));
+        EXPECT_TRUE(holds(back.data, bytes, 3));
+        EXPECT_LT(nic_receives() - before, 32U);
+        munmap(constant, bytes);
+        side.meet();
+    };
+    run_processes(ucx, caller, [](Side &side) { offer_memory_and_wait(side, 2 * MiB); });
+}
+
+TEST_P(UcxNic, MemoryPastTheLockedLimitIsRelayedAndTheCureIsLogged) {
     in_child([] {
         rlimit limit{32 * MiB, 32 * MiB};
         ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
         ASSERT_EQ(setgroups(0, nullptr) | setgid(65534) | setuid(65534), 0);
+        CapturedLog log;
         Transport transport(ucx);
         rt_endpoint *itself = transport.connect(rt_address(transport));
         Buffer small(Memory::Private, 100, 1);
@@ -402,9 +726,15 @@ TEST_P(UcxNic, MemoryPastTheLockedLimitFailsThatCallAloneWithTheCure) {
             mmap(nullptr, 40 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         ASSERT_OK(rt_register(data, 40 * MiB, nullptr, &large));
         ASSERT_OK(rt_memory_remote(large, 0, 100, &remote));
-        EXPECT_FAILS(rt_write(itself, small.view(), remote, nullptr), RT_OUT_OF_MEMORY,
-                     "41943040 bytes with UCX: the locked-memory limit is 33554432 bytes");
+        uint64_t before = nic_receives();
+        EXPECT_OK(rt_write(itself, small.view(), remote, nullptr));
+        EXPECT_TRUE(holds(data, 100, 1));
+        EXPECT_GT(nic_receives(), before);
         expect_working(itself);
+        transport.close();
+        EXPECT_NE(testing::PrintToString(log.lines).find(
+                      "41943040 bytes with UCX: the locked-memory limit is 33554432 bytes"),
+                  std::string::npos);
     });
 }
 

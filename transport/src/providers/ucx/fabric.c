@@ -25,7 +25,8 @@ bool rt_ucx_host_has_efa(const char *sysfs) {
 ucx_transports rt_ucx_parse_transports(const char *text) {
     return (ucx_transports){.shared_memory = strstr(text, " sysv/") || strstr(text, " posix/") ||
                                              strstr(text, " xpmem/"),
-                            .srd = strstr(text, " srd/") != NULL};
+                            .srd = strstr(text, " srd/") != NULL,
+                            .gpus = strstr(text, "_copy/") != NULL};
 }
 
 /* From lines such as

@@ -34,6 +34,7 @@ typedef enum condition {
     WITH_NICS,
     WITHOUT_NICS,
     WITH_EFA,
+    WITH_OLDEST,
     WITH_OUR_SEGMENTS
 } condition;
 
@@ -60,6 +61,11 @@ static const struct {
     {"TCP_TX_SEG_SIZE", "TX_SEG_SIZE", TCP_SEGMENT, WITH_OUR_SEGMENTS},
     {"TCP_RX_SEG_SIZE", "RX_SEG_SIZE", TCP_SEGMENT, WITH_OUR_SEGMENTS},
     {"ZCOPY_THRESH", "ZCOPY_THRESH", "inf", WITHOUT_NICS},
+    {"RNDV_THRESH", "RNDV_THRESH", "inf", WITHOUT_NICS},
+    /* See `avoids_wireup`. */
+    {"RESOLVE_REMOTE_EP_ID", "RESOLVE_REMOTE_EP_ID", "off", WITH_OLDEST},
+    /* We never use those, and their lanes would cost sockets. */
+    {"TCP_PUT_ENABLE", "PUT_ENABLE", "n", ALWAYS},
     /* In peer mode, srd gets no lane for reads while UCX's own rendezvous is on. */
     {"RNDV_THRESH", "RNDV_THRESH", "inf", WITH_EFA},
 };
@@ -202,8 +208,12 @@ static void configure(ucp_config_t *config) {
                             [WITH_NICS] = has_nics,
                             [WITHOUT_NICS] = !has_nics,
                             [WITH_EFA] = rt_ucx_host_has_efa(UCX_SYSFS),
+                            [WITH_OLDEST] = major == 1 && minor == OLDEST_MINOR,
                             [WITH_OUR_SEGMENTS] = sets_segments};
     shared.tcp_packet_bytes = sets_segments ? TCP_PACKET_BYTES : 0;
+    shared.avoids_wireup = applies[WITH_OLDEST] && sets_segments && !has_nics &&
+                           !getenv("UCX_ZCOPY_THRESH") && !getenv("UCX_RNDV_THRESH") &&
+                           !getenv("UCX_PROTO_ENABLE");
     for (size_t i = 0; i < COUNT(context_settings); i++) {
         char variable[64];
         snprintf(variable, sizeof variable, "UCX_%s", context_settings[i].name);
@@ -259,6 +269,8 @@ static rt_status make_context(void) {
         return rt_fail(RT_OUT_OF_MEMORY, "no memory to start UCX");
     }
     shared.has = rt_ucx_parse_transports(text);
+    shared.avoids_wireup &=
+        !shared.has.gpus; /* with which UCX may send nothing as a short message */
     free(text);
     return RT_OK;
 }

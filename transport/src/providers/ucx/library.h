@@ -59,6 +59,10 @@ typedef struct ucx_context {
     ucp_context_h handle;
     ucx_transports has;
     size_t tcp_packet_bytes; /* that are sure to fit in one of UCX's TCP segments, or 0 */
+
+    /* UCX 1.13 aborts if a peer leaves while our answer to its wire-up request waits for a TCP
+     * connection. Short messages need no wire-up, so where every packet can be one, it must. */
+    bool avoids_wireup;
 } ucx_context;
 
 /* The first holder loads UCX and makes the context. Once the last releases it, UCX has no thread,

@@ -76,8 +76,8 @@ bool rt_ucx_link_advance(ucx_link *link) {
     moved |= rt_ucx_rdma_advance(link);
     if (link->has_peer_left && (link->has_ep_failed || link->received >= link->peer.sent))
         fail_link(link);
-    if (link->is_ready && !link->packet.request && !link->flush && link->posted_count == 0 &&
-        !link->has_peer_left)
+    if (link->is_ready && !link->packet.request && !link->is_blocked && !link->flush &&
+        link->posted_count == 0 && !link->has_peer_left)
         rt_list_remove(&link->busy_node);
     return moved;
 }
@@ -127,9 +127,10 @@ static rt_status on_hello(ucx_link *link, const void *address) {
                        "UCX finds no path to it (%s): compare UCX_TLS and UCX_NET_DEVICES on both "
                        "sides",
                        rt_ucx_explain(result));
+    link->is_short_only =
+        link->worker->context->avoids_wireup && rt_ucx_lanes_of(link->ep).sends_over_tcp;
+    link->owes_ack = link->connection->is_client;
     rt_ucx_touch(link);
-    if (link->connection->is_client)
-        rt_ucx_send_empty(link, true);
     return RT_OK;
 }
 

@@ -7,8 +7,9 @@
 
 #define MAX_POSTED 256
 #define RUN_BYTES ((size_t)16 << 20)
-#define MAX_PINNED_BYTES ((size_t)1 << 20) /* UCX pins an unregistered run while it is in flight   \
-                                            */
+#define MAX_PINNED_BYTES                                                                           \
+    ((size_t)1 << 20) /* UCX pins an unregistered run while it is in flight                        \
+                       */
 #define CANCEL_SECONDS 0.1
 #define DRAIN_SECONDS 5.0
 

@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+static size_t least(size_t one, size_t other) {
+    return one < other ? one : other;
+}
+
 /* ---- A datatype for a packet's runs ----
  *
  * UCX copies it straight into its own buffers, and never tries zero-copy: that would pin the runs
@@ -22,7 +26,7 @@ static size_t packed_size(void *packet) {
 
 static size_t pack(void *state, size_t offset, void *to, size_t most) {
     const ucx_packet *packet = state;
-    size_t bytes = packet->bytes - offset < most ? packet->bytes - offset : most;
+    size_t bytes = least(packet->bytes - offset, most);
     size_t skip = packet->skip + offset;
     const struct iovec *run = packet->runs;
     for (size_t done = 0; done < bytes; run++) {
@@ -30,7 +34,7 @@ static size_t pack(void *state, size_t offset, void *to, size_t most) {
             skip -= run->iov_len;
             continue;
         }
-        size_t step = run->iov_len - skip < bytes - done ? run->iov_len - skip : bytes - done;
+        size_t step = least(run->iov_len - skip, bytes - done);
         memcpy((char *)to + done, (const char *)run->iov_base + skip, step);
         done += step;
         skip = 0;
@@ -69,39 +73,42 @@ static void keep_copy(ucx_link *link) {
     packet->skip = 0;
 }
 
-/* Sends link->packet, which is also at `data` unless it lies in several runs. */
-static void send_packet(ucx_link *link, size_t inline_bytes, const void *data, bool wants_ack) {
+/* Sends link->packet, which is also at `data` unless it lies in several runs. A short message is
+ * tried first, except at the start: the other kind makes UCX wire up, which is safest while its
+ * queues are empty. Returns whether UCX took it. */
+static bool send_packet(ucx_link *link, size_t inline_bytes, const void *data, bool wants_ack) {
     ucx_packet *packet = &link->packet;
     packet->header = (ucx_header){link->peer.link, link->received, (uint32_t)link->sent, wants_ack};
     size_t header_bytes = sizeof packet->header + inline_bytes;
-    link->sent += inline_bytes + packet->bytes;
-    link->owes_ack = false;
-    rt_ucx_touch(link);
-
     ucp_request_param_t parameters = {.op_attr_mask =
                                           UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
                                       .flags = UCP_AM_SEND_FLAG_EAGER,
                                       .datatype = link->worker->runs_type};
     ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
-    if (data)
+    if (data && (link->is_ready || link->is_short_only))
         result = rt_ucp.am_send_nbx(link->ep, UCX_AM_PACKET, packet, header_bytes, data,
                                     packet->bytes, &parameters);
-    if (UCS_PTR_STATUS(result) == UCS_ERR_NO_RESOURCE) {
+    bool was_refused = UCS_PTR_STATUS(result) == UCS_ERR_NO_RESOURCE;
+    link->is_blocked = was_refused && link->is_short_only;
+    if (link->is_blocked) {
+        rt_ucx_keep_polling(link);
+        return false;
+    }
+    if (was_refused) {
         parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_DATATYPE;
         result = rt_ucp.am_send_nbx(link->ep, UCX_AM_PACKET, packet, header_bytes, packet, 1,
                                     &parameters);
     }
+    link->sent += inline_bytes + packet->bytes;
+    link->owes_ack = false;
+    rt_ucx_touch(link);
     if (UCS_PTR_IS_PTR(result)) {
         packet->request = result;
         keep_copy(link);
     } else if (result) {
         rt_ucx_link_lose(link, UCS_PTR_STATUS(result));
     }
-}
-
-void rt_ucx_send_empty(ucx_link *link, bool wants_ack) {
-    link->packet.bytes = 0;
-    send_packet(link, 0, "", wants_ack);
+    return true;
 }
 
 size_t rt_ucx_send(rt_connection *connection, const struct iovec *runs, size_t count,
@@ -114,26 +121,28 @@ size_t rt_ucx_send(rt_connection *connection, const struct iovec *runs, size_t c
     while (taken < total && can_send(link)) {
         /* Frames' heads go in the header, so that a payload after them can go as one run. */
         size_t inline_bytes = 0;
-        if (taken == 0 && count > 1 && runs->iov_len <= UCX_INLINE_BYTES) {
-            skip = taken = inline_bytes = runs->iov_len;
+        if (taken == 0 && runs->iov_len < total && runs->iov_len <= UCX_INLINE_BYTES) {
+            skip = inline_bytes = runs->iov_len;
             memcpy(packet->inline_bytes, runs->iov_base, inline_bytes);
         }
-        for (; taken < total && skip >= runs->iov_len; runs++)
+        for (; skip >= runs->iov_len; runs++)
             skip -= runs->iov_len;
-        size_t bytes = total - taken < link->packet_bytes ? total - taken : link->packet_bytes;
+        size_t in_run = runs->iov_len - skip, left = total - taken - inline_bytes;
+        size_t bytes = least(link->is_short_only ? in_run : left, link->packet_bytes);
         packet->runs = runs;
         packet->skip = skip;
         packet->bytes = bytes;
-        taken += bytes;
-        send_packet(link, inline_bytes,
-                    skip + bytes <= runs->iov_len ? (const char *)runs->iov_base + skip : NULL,
-                    taken == total && flags & RT_SEND_AWAITED);
+        if (!send_packet(link, inline_bytes, bytes <= in_run ? (char *)runs->iov_base + skip : NULL,
+                         bytes == left && flags & RT_SEND_AWAITED))
+            break;
+        taken += inline_bytes + bytes;
         skip += bytes;
     }
     rt_ucx_note_use(connection->listener);
     return taken;
 }
 
+/* A client's first packet is also one without bytes. */
 bool rt_ucx_stream_advance(ucx_link *link) {
     ucx_packet *packet = &link->packet;
     bool was_waiting = packet->request != NULL;
@@ -142,13 +151,16 @@ bool rt_ucx_stream_advance(ucx_link *link) {
         return false;
     if (status != UCS_OK)
         rt_ucx_link_lose(link, status);
-    if (was_waiting) {
+    if (was_waiting || link->is_blocked) {
         free(packet->copy.iov_base);
         packet->copy.iov_base = NULL;
+        link->is_blocked = false;
         rt_connection_schedule(link->connection);
     }
-    if (link->owes_ack && can_send(link))
-        rt_ucx_send_empty(link, false);
+    if (link->owes_ack && can_send(link)) {
+        packet->bytes = 0;
+        send_packet(link, 0, "", !link->is_ready);
+    }
     return was_waiting;
 }
 

@@ -103,6 +103,7 @@ typedef struct ucx_link {
     size_t packet_bytes;
     uint64_t sent, received;
     bool owes_ack;
+    bool is_short_only, is_blocked; /* see `avoids_wireup`; the second is for lack of room */
 
     /* rdma.c */
     rt_list posted, receives, keys;
@@ -120,7 +121,8 @@ void rt_ucx_worker_leave(ucx_link *link);
 
 ucx_link *rt_ucx_find_link(ucx_worker *worker, uint64_t id);
 
-/* The link has called UCX, or has something to do at the next poll. */
+/* The link has something to do at the next poll. After the second, that comes before any sleep. */
+void rt_ucx_keep_polling(ucx_link *link);
 void rt_ucx_touch(ucx_link *link);
 
 /* Drives UCX without calling the core, until `is_done` or the deadline. Returns the former. */
@@ -157,7 +159,6 @@ extern const ucp_generic_dt_ops_t rt_ucx_runs_type;
 
 size_t rt_ucx_send(rt_connection *connection, const struct iovec *runs, size_t count,
                    unsigned flags);
-void rt_ucx_send_empty(ucx_link *link, bool wants_ack);
 bool rt_ucx_stream_advance(ucx_link *link);
 
 ucs_status_t rt_ucx_on_packet(void *worker, const void *header, size_t header_bytes, void *data,

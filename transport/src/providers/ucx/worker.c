@@ -23,10 +23,14 @@ static _Thread_local bool is_service_thread;
 
 /* ---- Polling ---- */
 
-void rt_ucx_touch(ucx_link *link) {
-    link->worker->is_armed = link->worker->is_quiet = false;
+void rt_ucx_keep_polling(ucx_link *link) {
     if (rt_list_empty(&link->busy_node))
         rt_list_append(&link->worker->busy_links, &link->busy_node);
+}
+
+void rt_ucx_touch(ucx_link *link) {
+    link->worker->is_armed = link->worker->is_quiet = false;
+    rt_ucx_keep_polling(link);
 }
 
 bool rt_ucx_worker_poll(ucx_worker *worker) {
