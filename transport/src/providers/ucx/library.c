@@ -34,7 +34,6 @@ typedef enum condition {
     WITH_NICS,
     WITHOUT_NICS,
     WITH_EFA,
-    WITH_OLDEST,
     WITH_OUR_SEGMENTS
 } condition;
 
@@ -62,8 +61,9 @@ static const struct {
     {"TCP_RX_SEG_SIZE", "RX_SEG_SIZE", TCP_SEGMENT, WITH_OUR_SEGMENTS},
     {"ZCOPY_THRESH", "ZCOPY_THRESH", "inf", WITHOUT_NICS},
     {"RNDV_THRESH", "RNDV_THRESH", "inf", WITHOUT_NICS},
-    /* See `avoids_wireup`. */
-    {"RESOLVE_REMOTE_EP_ID", "RESOLVE_REMOTE_EP_ID", "off", WITH_OLDEST},
+    /* The link's socket does that job. UCX 1.13 would wire up over a UD lane that it adds for
+     * this, and abort if the endpoint is closed meanwhile. */
+    {"KEEPALIVE_INTERVAL", "KEEPALIVE_INTERVAL", "inf", ALWAYS},
     /* We never use those, and their lanes would cost sockets. */
     {"TCP_PUT_ENABLE", "PUT_ENABLE", "n", ALWAYS},
     /* In peer mode, srd gets no lane for reads while UCX's own rendezvous is on. */
@@ -208,10 +208,9 @@ static void configure(ucp_config_t *config) {
                             [WITH_NICS] = has_nics,
                             [WITHOUT_NICS] = !has_nics,
                             [WITH_EFA] = rt_ucx_host_has_efa(UCX_SYSFS),
-                            [WITH_OLDEST] = major == 1 && minor == OLDEST_MINOR,
                             [WITH_OUR_SEGMENTS] = sets_segments};
     shared.tcp_packet_bytes = sets_segments ? TCP_PACKET_BYTES : 0;
-    shared.avoids_wireup = applies[WITH_OLDEST] && sets_segments && !has_nics &&
+    shared.avoids_wireup = major == 1 && minor == OLDEST_MINOR && sets_segments && !has_nics &&
                            !getenv("UCX_ZCOPY_THRESH") && !getenv("UCX_RNDV_THRESH") &&
                            !getenv("UCX_PROTO_ENABLE");
     for (size_t i = 0; i < COUNT(context_settings); i++) {

@@ -127,8 +127,7 @@ static rt_status on_hello(ucx_link *link, const void *address) {
                        "UCX finds no path to it (%s): compare UCX_TLS and UCX_NET_DEVICES on both "
                        "sides",
                        rt_ucx_explain(result));
-    link->is_short_only =
-        link->worker->context->avoids_wireup && rt_ucx_lanes_of(link->ep).sends_over_tcp;
+    link->is_over_tcp = rt_ucx_lanes_of(link->ep).sends_over_tcp;
     link->owes_ack = link->connection->is_client;
     rt_ucx_touch(link);
     return RT_OK;
@@ -139,7 +138,7 @@ void rt_ucx_link_ready(ucx_link *link) {
     ucx_lanes lanes = rt_ucx_lanes_of(link->ep);
     size_t tcp_bytes = link->worker->context->tcp_packet_bytes;
     bool has_long_packets =
-        lanes.sends_over_tcp && tcp_bytes > 0 && tcp_bytes == link->peer.tcp_packet_bytes;
+        link->is_over_tcp && tcp_bytes > 0 && tcp_bytes == link->peer.tcp_packet_bytes;
     link->packet_bytes = has_long_packets ? tcp_bytes : PACKET_BYTES;
     link->is_ready = true;
     connection->can_read = lanes.has_gets;

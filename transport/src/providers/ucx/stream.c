@@ -58,6 +58,10 @@ static bool can_send(const ucx_link *link) {
            link->connection->status == RT_OK;
 }
 
+static bool is_short_only(const ucx_link *link) {
+    return link->is_over_tcp && link->worker->context->avoids_wireup;
+}
+
 /* The caller's runs are its own again. Without memory for that, UCX packs nothing more of them. */
 static void keep_copy(ucx_link *link) {
     ucx_packet *packet = &link->packet;
@@ -85,11 +89,16 @@ static bool send_packet(ucx_link *link, size_t inline_bytes, const void *data, b
                                       .flags = UCP_AM_SEND_FLAG_EAGER,
                                       .datatype = link->worker->runs_type};
     ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
-    if (data && (link->is_ready || link->is_short_only))
+    if (data && (link->is_ready || is_short_only(link)))
         result = rt_ucp.am_send_nbx(link->ep, UCX_AM_PACKET, packet, header_bytes, data,
                                     packet->bytes, &parameters);
     bool was_refused = UCS_PTR_STATUS(result) == UCS_ERR_NO_RESOURCE;
-    link->is_blocked = was_refused && link->is_short_only;
+    /* If it was not too long, the socket is full. That wakes us, so no copy need wait in UCX. */
+    size_t length = header_bytes + packet->bytes;
+    if (!result && link->is_over_tcp && length > link->longest_short)
+        link->longest_short = length;
+    link->is_blocked =
+        was_refused && (is_short_only(link) || (data && length <= link->longest_short));
     if (link->is_blocked) {
         rt_ucx_keep_polling(link);
         return false;
@@ -128,7 +137,7 @@ size_t rt_ucx_send(rt_connection *connection, const struct iovec *runs, size_t c
         for (; skip >= runs->iov_len; runs++)
             skip -= runs->iov_len;
         size_t in_run = runs->iov_len - skip, left = total - taken - inline_bytes;
-        size_t bytes = least(link->is_short_only ? in_run : left, link->packet_bytes);
+        size_t bytes = least(is_short_only(link) ? in_run : left, link->packet_bytes);
         packet->runs = runs;
         packet->skip = skip;
         packet->bytes = bytes;

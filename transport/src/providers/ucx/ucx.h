@@ -103,7 +103,9 @@ typedef struct ucx_link {
     size_t packet_bytes;
     uint64_t sent, received;
     bool owes_ack;
-    bool is_short_only, is_blocked; /* see `avoids_wireup`; the second is for lack of room */
+    bool is_over_tcp;
+    size_t longest_short; /* over TCP: a short message that has gone, with its header */
+    bool is_blocked;      /* such a one has been refused */
 
     /* rdma.c */
     rt_list posted, receives, keys;
