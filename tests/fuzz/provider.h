@@ -134,6 +134,7 @@ static inline void ignore_message(void *context, const rt_message *message) {
 static inline void open_sides(void) {
     static const rt_provider_ops fake = {.id = RT_PROVIDER_TCP,
                                          .confirms_delivery = true,
+                                         .has_rendezvous = true,
                                          .connect = fake_connect,
                                          .halt = fake_halt,
                                          .send = fake_send,

@@ -35,6 +35,14 @@ std::string with_one_port(const std::string &address) {
     return with_section(address, first_of(section_of(address)));
 }
 
+// The id, and the two words of the secret.
+Words identity_of(const std::string &address) {
+    auto field = [&](size_t offset) {
+        return std::stoull(address.substr(address.find(':') + offset, 16), nullptr, 16);
+    };
+    return {field(1), field(18), field(34)};
+}
+
 // A bare connection to a transport's port. The wire is spelt out here a second time, on purpose.
 class Caller {
 public:
@@ -46,6 +54,25 @@ public:
                        {htonl(INADDR_LOOPBACK)},
                        {}};
         EXPECT_EQ(connect(fd_, reinterpret_cast<sockaddr *>(&to), sizeof to), 0);
+    }
+
+    // Stands in for the transport at `address`, to which `client` connects.
+    Caller(const std::string &address, rt_transport *client, rt_endpoint **peer)
+        : address_(address) {
+        int listener = socket(AF_INET, SOCK_STREAM, 0);
+        sockaddr_in port{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+        socklen_t length = sizeof port;
+        EXPECT_EQ(bind(listener, reinterpret_cast<sockaddr *>(&port), length), 0);
+        EXPECT_EQ(getsockname(listener, reinterpret_cast<sockaddr *>(&port), &length), 0);
+        EXPECT_EQ(listen(listener, 1), 0);
+        std::string section = "127.0.0.1:" + std::to_string(ntohs(port.sin_port));
+        rt_request *request;
+        rt_call call = into(&request);
+        EXPECT_OK(rt_connect(client, with_section(address, section).c_str(), &call, peer));
+        fd_ = accept(listener, nullptr, nullptr);
+        close(listener);
+        say(hello(hear(8).at(2), version()));
+        EXPECT_OK(finish(request));
     }
     Caller(const Caller &) = delete;
     ~Caller() { close(fd_); }
@@ -72,10 +99,8 @@ public:
     uint64_t version() const { return std::stoul(address_.substr(2)); }
 
     Words hello(uint64_t sender, uint64_t version) const {
-        auto field = [&](size_t offset) {
-            return std::stoull(address_.substr(address_.find(':') + offset, 16), nullptr, 16);
-        };
-        return {0x7472636d | version << 32, tcp, field(1), field(18), field(34), sender, 0, 0};
+        Words own = identity_of(address_);
+        return {0x7472636d | version << 32, tcp, own[0], own[1], own[2], sender, 0, 0};
     }
 
     void enter(uint64_t sender = 7) const {
@@ -105,6 +130,7 @@ enum Frame : uint64_t {
     Join = 0,
     Open = 4,
     Message = 9,
+    Cts = 10,
     More = 11,
     Part = 12,
     Ack = 14,
@@ -115,7 +141,8 @@ enum Frame : uint64_t {
     Refused = 19,
     Key = 21
 };
-constexpr uint64_t last = 1 << 8, is_long = 1 << 8, one_span = 1 << 16, once = uint64_t{1} << 32;
+constexpr uint64_t last = 1 << 8, is_long = 1 << 8, is_bulk = 2 << 8;
+constexpr uint64_t one_span = 1 << 16, once = uint64_t{1} << 32;
 
 constexpr uint64_t payload(uint64_t bytes) {
     return bytes << 32;
@@ -217,6 +244,7 @@ TEST_F(Tcp, APeerThatBreaksTheProtocolLosesOnlyItsOwnConnection) {
         {Message | payload(0xffffffff), UINT64_MAX / 2, 0},
         {Message, UINT64_MAX, 0},
         {Message | is_long, 8, 0},
+        {Message | is_long | is_bulk, MiB, 0},
         {Message, 0, uint64_t{5} << 32},
         {Message | is_long, MiB, 3, Message | is_long, MiB, 3},
         {Message | is_long, MiB, 3, More | payload(8), 0, 3, 42},
@@ -323,6 +351,46 @@ TEST_F(Tcp, DeregisteringCutsOffAWriteThatHasStalledInMidFrame) {
     peer.say(Words{42});
     EXPECT_EQ(peer.hear(7).at(0), Refused);
     EXPECT_TRUE(holds(buffer.data + 8, 8, 1, 8));
+}
+
+TEST_F(Tcp, DeregisteringWhatAPeerIsReadingLeavesOurMessagesIntact) {
+    Buffer exposed(Memory::Private, 8, 1), message(Memory::Private, 16 * MiB, 2);
+    rt_endpoint *endpoint;
+    Caller peer(address, client, &endpoint);
+    rt_request *send;
+    rt_call call = into(&send);
+    ASSERT_OK(rt_send(endpoint, message.view(), &call));
+    uint64_t id = peer.hear(7 + 3).at(9) & UINT32_MAX;
+    peer.hear(MiB / 8);
+
+    // Each of these reads only checks its claim, and its answer precedes a part of the message.
+    Words own = identity_of(rt_address(client)), words = {Join, 0, 0, own[1], own[2], 0, 0};
+    rt_remote from = exposed.remote();
+    for (int i = 0; i < 16; i++)
+        words.insert(words.end(), {Read, 0, 0, from.key[0], from.key[1], from.address, 8});
+    words.insert(words.end(), {Cts, 0, id});
+    peer.say(words);
+    EXPECT_EQ(rt_request_wait_for(send, 0.02), RT_PENDING);
+    exposed.deregister();
+    for (size_t at = MiB, bytes; at < message.bytes; at += bytes) {
+        bytes = peer.hear(3).at(0) >> 32;
+        ASSERT_TRUE(holds(peer.hear(bytes / 8).data(), bytes, 2, at));
+    }
+    EXPECT_OK(finish(send));
+}
+
+TEST_F(Tcp, DataInPlaceOfAnAcknowledgementBreaksTheConnection) {
+    ScopedVariable quiet("MESHCOMMS_LOG", "error");
+    Transport writer(tcp);
+    rt_endpoint *endpoint;
+    Caller peer(address, writer, &endpoint);
+    uint64_t value = 42;
+    rt_request *write;
+    rt_call call = into(&write, 10);
+    ASSERT_OK(rt_write(endpoint, {&value, 8, nullptr}, {0, 8, {1, 1}}, &call));
+    EXPECT_EQ(peer.hear(11).at(10), value);
+    peer.say({Data, 0, 0});
+    EXPECT_FAILS(finish(write), RT_MISMATCH, "more data than was asked for");
 }
 
 TEST_F(Tcp, WhoeverClaimsAnotherPeersIdGetsNoneOfItsTraffic) {

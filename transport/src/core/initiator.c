@@ -218,6 +218,10 @@ static rt_status take_answer(rt_connection *connection, rt_request **request) {
 rt_status rt_on_data(rt_connection *connection, const rt_frame *frame) {
     rt_request *request = NULL;
     rt_status status = take_answer(connection, &request);
+    const rt_initiator *initiator = connection->initiator;
+    /* Each issued call keeps an answer due for its ack, which is what bounds the ring. */
+    if (status == RT_OK && initiator->answers_due + (initiator->issuing != NULL) < initiator->count)
+        return rt_fail_protocol("more data than was asked for");
     if (!request)
         return status;
     rt_request_wake(request);

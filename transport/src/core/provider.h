@@ -166,6 +166,7 @@ struct rt_provider_ops {
     bool copies_output;     /* `send` copies with the processor, which is counted */
     bool confirms_delivery; /* sends complete at rt_connection_delivered, not when `send` returns */
     bool recalls_keys;      /* a stale key would do harm, so rt_deregister waits to get it back */
+    bool has_rendezvous;    /* `post` takes RT_WORK_SEND and RT_WORK_RECEIVE */
     size_t work_bytes;
 
     /* Without the lock: whether the provider can work here, and if not, why. */

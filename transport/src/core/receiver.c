@@ -339,7 +339,7 @@ static bool is_valid_message(rt_connection *connection, const rt_receiver *recei
     if (!(frame->flags & RT_FLAG_LONG))
         return true;
     if (rt_table_find(&connection->long_messages, frame->value) ||
-        (frame->flags & RT_FLAG_BULK && !connection->provider->post))
+        (frame->flags & RT_FLAG_BULK && !connection->provider->has_rendezvous))
         return false;
     return receiver->kind == RT_KIND_NAMED ||
            (receiver->kind == RT_KIND_MESSAGE && frame->word > RT_SHORT_MESSAGE_BYTES &&

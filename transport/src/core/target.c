@@ -126,7 +126,8 @@ rt_status rt_on_read(rt_connection *connection, const rt_frame *frame) {
 
 static void put_data(rt_connection *connection, const rt_frame *read) {
     rt_memory *pinned = rt_target_pin(connection->target, &read->claim, false);
-    if (pinned)
+    /* Without spans there is no body, and its guard would be left on the next frame's. */
+    if (pinned && read->count > 0)
         rt_body_add_spans(&connection->output->body, read);
     rt_output_put(connection,
                   &(rt_frame){.type = RT_FRAME_DATA, .payload = connection->output->body.bytes},

@@ -48,6 +48,7 @@ const rt_provider_ops rt_ucx_provider = {
     .copies_output = true,
     .confirms_delivery = true,
     .recalls_keys = true,
+    .has_rendezvous = true,
     .work_bytes = sizeof(ucx_work),
     .check = rt_ucx_check,
     .beats_tcp = beats_tcp,
