@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <deque>
 #include <random>
 #include <thread>
 
@@ -144,6 +145,46 @@ TEST_P(Conformance, ReceivesAreServedInTheOrderOfPosting) {
     });
 }
 
+TEST_P(Conformance, EachSendersMessagesGoToTheReceivesThatNameIt) {
+    constexpr int senders = 3, count = 100;
+    auto receiver = [](Side &side) {
+        std::deque<Transport> others;
+        std::vector<rt_endpoint *> inwards, outwards;
+        for (int i = 0; i < senders; i++) {
+            inwards.push_back(
+                others.emplace_back(GetParam().provider).connect(rt_address(side.transport)));
+            outwards.push_back(side.transport.connect(rt_address(others.back())));
+        }
+        // Sends and receives come in any order, and some receives time out among the others.
+        std::mt19937 random(5);
+        std::vector<int> values(senders * count, -1), sent(senders), posted(senders);
+        std::vector<rt_request *> requests(values.size());
+        rt_call brief = within(1e-4);
+        for (size_t left = 2 * values.size(); left > 0;) {
+            int from = random() % senders, value = from * count + sent[from];
+            int slot = from * count + posted[from];
+            if (random() % 2 && sent[from] < count) {
+                ASSERT_OK(rt_send(inwards[from], view_of(value), nullptr));
+                sent[from]++, left--;
+            } else if (posted[from] < count) {
+                if (posted[from] >= sent[from] && random() % 8 == 0) {
+                    ASSERT_EQ(rt_recv(side.transport, outwards[from], {}, &brief, nullptr),
+                              RT_TIMEOUT);
+                }
+                rt_call call = into(&requests[slot]);
+                ASSERT_OK(
+                    rt_recv(side.transport, outwards[from], view_of(values[slot]), &call, nullptr));
+                posted[from]++, left--;
+            }
+        }
+        for (int i = 0; i < senders * count; i++) {
+            EXPECT_OK(finish(requests[i]));
+            EXPECT_EQ(values[i], i);
+        }
+    };
+    run(receiver, stand_by);
+}
+
 TEST_P(Conformance, AnIdleReceiveTimesOutWithoutHarm) {
     auto receiver = [](Side &side) {
         int value = 0;
@@ -216,6 +257,27 @@ TEST_P(Conformance, SendersWaitOnceTooMuchIsUntaken) {
             ASSERT_OK(rt_wait_notify(side.transport, side.peer, nullptr, &arrival));
             ASSERT_EQ(arrival.value, i);
         }
+    });
+}
+
+TEST_P(Conformance, AnUntakenMessageHoldsUpNoNotificationAndNoOtherEndpoint) {
+    auto sender = [](Side &side) {
+        Buffer local(memory(), 600 * KiB, 1);
+        rt_endpoint *second = side.transport.connect(side.other_address.c_str());
+        rt_request *send;
+        rt_call call = into(&send), patient = within(10);
+        ASSERT_OK(rt_send(side.peer, local.view(), &call));
+        EXPECT_OK(rt_write_notify(side.peer, {}, {}, 1, &patient));
+        EXPECT_OK(rt_send(second, local.view(0, 8), &patient));
+        side.meet();
+        EXPECT_OK(finish(send));
+    };
+    run(sender, [](Side &side) {
+        side.meet();
+        Buffer local(memory(), 600 * KiB, 2);
+        EXPECT_OK(rt_wait_notify(side.transport, side.peer, nullptr, nullptr));
+        for (int i = 0; i < 2; i++)
+            EXPECT_OK(rt_recv(side.transport, side.peer, local.view(), nullptr, nullptr));
     });
 }
 

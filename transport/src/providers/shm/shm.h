@@ -32,8 +32,10 @@ typedef struct shm_stream {
     shm_ring *out, *in;
     uint64_t produced, freed; /* of `out`; the second as last seen */
     uint64_t consumed;
-    uint64_t rung; /* `produced` at the last doorbell for urgent frames */
+    uint64_t rung; /* `produced` when the reader was last told to read on */
     bool is_blocked;
+    rt_timer stall;      /* runs while `out` is full */
+    uint64_t stalled_at; /* `produced` when that was set */
 } shm_stream;
 
 /* The connecting side. */

@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <string.h>
 
+#define STALL_SECONDS 0.001
+
 static size_t least(size_t one, size_t other) {
     return one < other ? one : other;
 }
@@ -18,17 +20,35 @@ static void wake_if_asleep(const shm_stream *stream, _Atomic uint32_t *is_asleep
         ring_doorbell(stream);
 }
 
+static void urge_reader(shm_stream *stream) {
+    if (stream->rung != stream->produced)
+        ring_doorbell(stream);
+    stream->rung = stream->produced;
+}
+
+/* A full ring holds up notifications and other endpoints too. So unless the reader's program comes
+ * for its messages soon, its service thread must buffer them. */
+static void check_stall(rt_timer *stall) {
+    shm_stream *stream = RT_CONTAINER(stall, shm_stream, stall);
+    if (stream->is_blocked && stream->produced == stream->stalled_at)
+        urge_reader(stream);
+}
+
 void rt_shm_stream_attach(shm_stream *stream, rt_segment *segment) {
     shm_ring *rings = rt_segment_data(segment);
     stream->segment = segment;
     stream->out = &rings[!stream->connection->is_client];
     stream->in = &rings[stream->connection->is_client];
+    stream->stall.fire = check_stall;
+    rt_list_init(&stream->stall.node);
     rt_list_append(&stream->listener->streams, &stream->node);
 }
 
 void rt_shm_stream_close(shm_stream *stream) {
-    if (stream->segment)
+    if (stream->segment) {
         rt_list_remove(&stream->node);
+        rt_list_remove(&stream->stall.node);
+    }
     rt_segment_close(stream->segment);
     stream->segment = NULL;
 }
@@ -94,10 +114,8 @@ size_t rt_shm_stream_send(rt_connection *connection, const struct iovec *runs, s
     }
     if (stream->produced != published)
         publish(stream);
-    if (flags & RT_SEND_URGENT && stream->rung != stream->produced) {
-        stream->rung = stream->produced;
-        ring_doorbell(stream);
-    }
+    if (flags & RT_SEND_URGENT)
+        urge_reader(stream);
     return stream->produced - start;
 }
 
@@ -133,6 +151,11 @@ bool rt_shm_stream_arm(shm_stream *stream) {
         stream->in->reader_is_asleep = true;
     if (stream->is_blocked && !stream->out->writer_is_asleep)
         stream->out->writer_is_asleep = true;
+    if (stream->is_blocked && stream->rung != stream->produced &&
+        rt_list_empty(&stream->stall.node)) {
+        stream->stalled_at = stream->produced;
+        rt_timer_set(stream->listener->transport, &stream->stall, rt_deadline(STALL_SECONDS));
+    }
     return !(awaits && unread(stream)) && !(stream->is_blocked && room_for(stream, 1));
 }
 
