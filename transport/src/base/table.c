@@ -69,3 +69,28 @@ void rt_table_free(rt_table *table) {
     free((void *)table->buckets);
     *table = (rt_table){0};
 }
+
+void rt_place_append(rt_table *table, rt_place *place, uint64_t key) {
+    rt_place *first = rt_place_first(table, key);
+    *place = (rt_place){.table = table, .is_first = !first};
+    if (first) {
+        rt_list_append(&first->node, &place->node);
+    } else {
+        rt_list_init(&place->node);
+        rt_table_add(table, &place->entry, key);
+    }
+}
+
+void rt_place_remove(rt_place *place) {
+    if (!place->table)
+        return;
+    rt_place *next = RT_CONTAINER(place->node.next, rt_place, node);
+    if (place->is_first) {
+        rt_table_remove(place->table, &place->entry);
+        next->is_first = true;
+        if (next != place)
+            rt_table_add(place->table, &next->entry, place->entry.key);
+    }
+    rt_list_remove(&place->node);
+    place->table = NULL;
+}

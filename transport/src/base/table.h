@@ -2,6 +2,8 @@
 #ifndef RT_BASE_TABLE_H
 #define RT_BASE_TABLE_H
 
+#include <rt/list.h>
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -35,5 +37,21 @@ rt_entry *rt_table_after(rt_table *table, const rt_entry *entry);
 
 /* Empties it, and leaves the entries alone. */
 void rt_table_free(rt_table *table);
+
+/* A place in one of a table's queues, of which it has one for each key. Starts as all zeros. */
+typedef struct rt_place {
+    rt_entry entry; /* in the table while it is the first */
+    rt_list node;   /* in a circle with the others */
+    rt_table *table;
+    bool is_first;
+} rt_place;
+
+void rt_place_append(rt_table *table, rt_place *place, uint64_t key);
+void rt_place_remove(rt_place *place); /* harmless if it is in no queue */
+
+static inline rt_place *rt_place_first(rt_table *table, uint64_t key) {
+    rt_entry *entry = rt_table_find(table, key);
+    return entry ? RT_CONTAINER(entry, rt_place, entry) : NULL;
+}
 
 #endif

@@ -83,8 +83,8 @@ void rt_channel_limit(rt_channel *channel, size_t messages) {
 static void destroy(rt_channel *channel) {
     rt_receiver *receiver = channel->receiver;
     if (channel->endpoint) {
-        RT_EACH(node, &channel->transport->pending) {
-            rt_request *request = RT_CONTAINER(node, rt_request, node);
+        RT_EACH(node, &channel->endpoint->pending) {
+            rt_request *request = RT_CONTAINER(node, rt_request, endpoint_node);
             if (request->channel == channel)
                 rt_request_cancel(request, rt_fail(RT_ABORTED, "the channel was closed"));
         }
@@ -202,7 +202,7 @@ static rt_status begin(rt_channel *channel, rt_operation operation, rt_view view
     (*request)->view = view;
     (*request)->output = (void *)result;
     rt_lock(channel->transport);
-    rt_list_append(&channel->transport->pending, &(*request)->node);
+    rt_request_enlist(*request);
     return RT_OK;
 }
 
@@ -291,7 +291,7 @@ rt_status rt_active_send(rt_endpoint *endpoint, const void *header, size_t heade
     request->view = (rt_view){bytes ? memcpy(request->copy, data, bytes) : NULL, bytes, NULL};
     endpoint->active_sends++;
     rt_lock(transport);
-    rt_list_append(&transport->pending, &request->node);
+    rt_request_enlist(request);
     submit(&endpoint->senders[RT_KIND_ACTIVE], request, header, header_bytes);
     return RT_OK;
 }

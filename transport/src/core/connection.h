@@ -132,6 +132,7 @@ struct rt_endpoint {
 
     /* The core's own. */
     rt_list node, connection_node, channels;
+    rt_list pending; /* requests, by `endpoint_node` */
     rt_sender senders[RT_KIND_NAMED];
     rt_request *connecting;
     uint64_t join; /* the answer that it waits for */

@@ -11,8 +11,9 @@
 
 typedef struct rt_matcher {
     rt_list unexpected[RT_KIND_NAMED];
-    rt_list receives[RT_KIND_NAMED]; /* unmatched requests, by `queue` */
-    bool changed;
+    rt_table by_sender[RT_KIND_NAMED]; /* the same envelopes, in a queue for each id */
+    rt_table receives[RT_KIND_NAMED];  /* likewise the unmatched requests; 0 for anyone */
+    uint64_t posted;
     bool has_orphans; /* a receive may name a broken endpoint */
 } rt_matcher;
 
@@ -139,6 +140,9 @@ rt_request *rt_request_new_own(rt_transport *transport, rt_endpoint *endpoint,
                                rt_operation operation, void (*finish)(rt_request *request),
                                size_t copy_bytes);
 
+/* Under the lock: counts it among the pending calls of its transport, and of its endpoint. */
+void rt_request_enlist(rt_request *request);
+
 /* Runs `begin` under the lock, and returns what the public call should. */
 rt_status rt_request_start(rt_request *request, void (*begin)(rt_request *request));
 
@@ -198,7 +202,7 @@ bool rt_calls_use_registration(const rt_memory *memory);
 /* match.c */
 void rt_match_init(rt_matcher *matcher);
 void rt_match_post(rt_request *receive);
-void rt_match_settle(rt_transport *transport);
+void rt_match_fail_orphans(rt_transport *transport);
 void rt_match_free(rt_matcher *matcher);
 
 /* channel.c. The second runs without the lock, once its caller has set `is_handling`. */

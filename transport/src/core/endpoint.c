@@ -68,6 +68,7 @@ static rt_status create(rt_transport *transport, const char *address, rt_endpoin
     memcpy(made->address, address, length);
     rt_list_init(&made->connection_node);
     rt_list_init(&made->channels);
+    rt_list_init(&made->pending);
     for (rt_kind kind = 0; kind < RT_KIND_NAMED; kind++)
         rt_sender_init(&made->senders[kind], made, kind, rt_window_of(kind));
     return RT_OK;
@@ -117,6 +118,7 @@ static void begin_connect(rt_request *request) {
     request->copy = NULL;
     request->begun = true;
     request->endpoint->connecting = request;
+    rt_list_append(&request->endpoint->pending, &request->endpoint_node);
     start(request->endpoint);
 }
 
@@ -161,9 +163,9 @@ void rt_endpoint_break(rt_endpoint *endpoint, rt_status status) {
     atomic_store_explicit(&endpoint->status, status, memory_order_release);
     if (status != RT_ABORTED)
         rt_log(RT_LOG_DEBUG, "an endpoint broke: %s", endpoint->error);
-    RT_EACH(node, &endpoint->transport->pending) {
-        rt_request *request = RT_CONTAINER(node, rt_request, node);
-        if (request->endpoint == endpoint && !rt_is_receive(request))
+    RT_EACH(node, &endpoint->pending) {
+        rt_request *request = RT_CONTAINER(node, rt_request, endpoint_node);
+        if (!rt_is_receive(request))
             rt_request_cancel(request, rt_endpoint_explain(endpoint));
     }
     rt_each_sender(endpoint, rt_sender_close);
@@ -178,10 +180,9 @@ void rt_endpoint_break(rt_endpoint *endpoint, rt_status status) {
 void rt_endpoint_abort(rt_endpoint *endpoint, const char *reason) {
     endpoint->is_aborted = true;
     rt_endpoint_break(endpoint, rt_fail(RT_ABORTED, "%s", reason));
-    RT_EACH(node, &endpoint->transport->pending) {
-        rt_request *request = RT_CONTAINER(node, rt_request, node);
-        if (request->endpoint == endpoint)
-            rt_request_cancel(request, rt_fail(RT_ABORTED, "%s", reason));
+    RT_EACH(node, &endpoint->pending) {
+        rt_request_cancel(RT_CONTAINER(node, rt_request, endpoint_node),
+                          rt_fail(RT_ABORTED, "%s", reason));
     }
 }
 

@@ -211,6 +211,7 @@ typedef struct rt_envelope {
     rt_arrival arrival;
     rt_list node;            /* in the queue where it waits for a receive */
     rt_list unfinished_node; /* in its receiver, or among the connection's lost ones */
+    rt_place place;          /* among its sender's, while it waits for rt_recv or the like */
     rt_list taken_node;
     rt_entry entry; /* by id, while it is long and unfinished */
     rt_receiver *receiver;
@@ -263,6 +264,11 @@ void rt_finish_message_payload(rt_connection *connection);
 rt_request *rt_match_find(rt_transport *transport, rt_kind kind, const rt_arrival *arrival,
                           bool is_partial);
 rt_request *rt_channel_find(rt_channel *channel, const rt_message *message);
+
+void rt_match_enqueue(rt_envelope *envelope);
+
+/* Matches what can be, after a receive has named that sender, or an envelope of it has changed. */
+void rt_match_update(rt_matcher *matcher, rt_kind kind, uint64_t sender);
 
 /* Gives a new receiver the channel of that name, unless it has had one. */
 rt_status rt_channel_bind(rt_receiver *receiver, const uint64_t name[2]);

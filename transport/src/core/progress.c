@@ -41,8 +41,8 @@ bool rt_settle(rt_transport *transport) {
     bool moved = false;
     do {
         moved |= take_turns(transport);
-        if (transport->matcher.changed || transport->matcher.has_orphans)
-            rt_match_settle(transport);
+        if (transport->matcher.has_orphans)
+            rt_match_fail_orphans(transport);
         if (!rt_list_empty(&transport->released_endpoints))
             rt_endpoints_reap(transport);
     } while (!rt_list_empty(&transport->busy));
@@ -65,7 +65,7 @@ static bool arm(rt_transport *transport) {
     bool idle = !transport->must_poll;
     for (size_t i = 0; i < transport->path_count && !transport->closed; i++)
         idle &= transport->paths[i].provider->arm(transport->paths[i].listener);
-    return idle && rt_list_empty(&transport->busy) && !transport->matcher.changed;
+    return idle && rt_list_empty(&transport->busy);
 }
 
 bool rt_transport_awaits_input(const rt_transport *transport) {

@@ -121,14 +121,9 @@ static rt_envelope *new_envelope(rt_receiver *receiver, size_t room) {
     return envelope;
 }
 
-static void enqueue(rt_envelope *envelope) {
-    rt_receiver *receiver = envelope->receiver;
-    if (receiver->channel) {
-        rt_channel_enqueue(receiver->channel, envelope);
-        return;
-    }
-    rt_list_append(&receiver->transport->matcher.unexpected[receiver->kind], &envelope->node);
-    receiver->transport->matcher.changed = true;
+static void dequeue(rt_envelope *envelope) {
+    rt_list_remove(&envelope->node);
+    rt_place_remove(&envelope->place);
 }
 
 /* Nothing more of it comes on the connection, or is looked for there. */
@@ -162,7 +157,7 @@ void rt_envelope_drop(rt_envelope *envelope) {
     disconnect(envelope);
     if (envelope->request)
         envelope->request->envelope = NULL;
-    rt_list_remove(&envelope->node);
+    dequeue(envelope);
     if (envelope->cost > 0)
         return_credit(receiver, envelope->cost);
     rt_receiver_release(receiver);
@@ -295,8 +290,9 @@ static void start_read(rt_request *read) {
 }
 
 void rt_envelope_take(rt_envelope *envelope, rt_request *request) {
-    rt_list_remove(&envelope->node);
+    dequeue(envelope);
     rt_list_remove(&request->queue);
+    rt_place_remove(&request->place);
     request->begun = true;
     request->envelope = envelope;
     envelope->request = request;
@@ -386,10 +382,13 @@ rt_status rt_on_message(rt_connection *connection, const rt_frame *frame) {
         request ? envelope->is_long && frame->payload > 0 : input->available < frame->payload;
     if (request) {
         rt_envelope_take(envelope, request);
-    } else {
-        set_destination(envelope, frame->payload);
-        enqueue(envelope);
+        return RT_OK;
     }
+    set_destination(envelope, frame->payload);
+    if (receiver->channel)
+        rt_channel_enqueue(receiver->channel, envelope);
+    else
+        rt_match_enqueue(envelope);
     return RT_OK;
 }
 
@@ -410,7 +409,8 @@ void rt_finish_message_payload(rt_connection *connection) {
         if (envelope->receiver->channel)
             rt_channel_update(envelope->receiver->channel);
         else
-            connection->transport->matcher.changed = true;
+            rt_match_update(&connection->transport->matcher, envelope->receiver->kind,
+                            envelope->arrival.sender);
     }
 }
 
@@ -490,7 +490,7 @@ rt_status rt_receive_notification(rt_connection *connection, const rt_frame *fra
         return RT_OUT_OF_MEMORY;
     envelope->arrival = (rt_arrival){connection->peer.id, frame->word, frame->value, 0};
     envelope->cost = RT_ENVELOPE_COST;
-    enqueue(envelope);
+    rt_match_enqueue(envelope);
     return RT_OK;
 }
 

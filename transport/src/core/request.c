@@ -53,6 +53,7 @@ rt_request *rt_request_new(rt_transport *transport, rt_endpoint *endpoint, rt_op
     request->call = *call;
     rt_list_init(&request->queue);
     rt_list_init(&request->node);
+    rt_list_init(&request->endpoint_node);
     atomic_fetch_add_explicit(&transport->references, 1, memory_order_relaxed);
     return request;
 }
@@ -123,6 +124,8 @@ void rt_request_wake(rt_request *request) {
 void rt_complete(rt_request *request, rt_status status) {
     rt_list_remove(&request->queue);
     rt_list_remove(&request->node);
+    rt_list_remove(&request->endpoint_node);
+    rt_place_remove(&request->place);
     record(request, status);
     if (request->finish) {
         request->finish(request);
@@ -217,6 +220,12 @@ static rt_status check_admissible(const rt_request *request) {
     return RT_OK;
 }
 
+void rt_request_enlist(rt_request *request) {
+    rt_list_append(&request->transport->pending, &request->node);
+    if (request->endpoint)
+        rt_list_append(&request->endpoint->pending, &request->endpoint_node);
+}
+
 rt_status rt_request_start(rt_request *request, void (*begin)(rt_request *request)) {
     rt_transport *transport = request->transport;
     bool blocks = rt_call_blocks(&request->call);
@@ -231,12 +240,10 @@ rt_status rt_request_start(rt_request *request, void (*begin)(rt_request *reques
     hand_out(request);
     if (!blocks) /* `begin` may complete it, and nobody else need hold it */
         atomic_fetch_add_explicit(&request->references, 1, memory_order_relaxed);
-    rt_list_append(&transport->pending, &request->node);
+    rt_request_enlist(request);
     begin(request);
     /* What has arrived is looked at before a receive from a broken endpoint fails. */
-    if (rt_is_receive(request) && transport->pollers == 0 &&
-        (transport->matcher.has_orphans ||
-         rt_list_empty(&transport->matcher.unexpected[RT_KIND_MESSAGE])))
+    if (rt_is_receive(request) && transport->pollers == 0 && !request->begun && !request->completed)
         rt_poll(transport);
     else
         rt_settle(transport);

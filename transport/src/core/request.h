@@ -32,6 +32,8 @@ struct rt_request {
     rt_cursor cursor;
     bool begun;                   /* until then, its deadline leaves the endpoint unharmed */
     struct rt_envelope *envelope; /* the message that it receives or reads */
+    rt_place place;               /* among the unmatched receives */
+    uint64_t order;               /* in which those were posted */
 
     struct {
         rt_sender *sender;
@@ -52,7 +54,7 @@ struct rt_request {
         bool is_active;
     } rdma;
 
-    rt_list node;
+    rt_list node, endpoint_node;
     rt_futex phase;
     _Atomic unsigned references; /* 0 on a blocking caller's stack */
     bool completed;

@@ -107,8 +107,8 @@ void rt_senders_take_turn(rt_connection *connection) {
             continue;
         }
         /* A message that has wholly left may well have been received before the peer closed. */
-        RT_EACH(node, &connection->transport->pending) {
-            rt_request *request = RT_CONTAINER(node, rt_request, node);
+        RT_EACH(node, &sender->endpoint->pending) {
+            rt_request *request = RT_CONTAINER(node, rt_request, endpoint_node);
             if (request->send.sender == sender && !request->send.end && !request->rdma.is_active)
                 rt_request_cancel(request, fail_reset());
         }
