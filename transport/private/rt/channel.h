@@ -95,7 +95,8 @@ void rt_channel_limit(rt_channel *channel, size_t messages);
 
 /* Ends its pending sends and receives with RT_ABORTED, and frees it and its messages. Completed
  * sends still arrive. The peer's sends fail with RT_PEER_FAILED from now on, and so does a receive
- * of a message that had not wholly left. Other channels are unharmed. NULL is fine. */
+ * of a message that had not wholly left. But a peer that has yet to send anything is not told.
+ * Other channels are unharmed. NULL is fine. */
 void rt_channel_close(rt_channel *channel);
 
 /* The first error among its results, with the message set. Takes no lock. */
