@@ -89,9 +89,10 @@ static bool read_once(tcp_link *link, size_t *total) {
     rt_connection *connection = link->connection;
     uint8_t *buffer = link->listener->input;
     size_t count = 0, most;
-    int fd = rt_tcp_socket_at(link, link->received, &most)->fd;
+    const tcp_socket *socket = rt_tcp_socket_at(link, link->received, &most);
+    int fd = socket->fd;
     if (fd < 0) {
-        if (rt_tcp_has_ended(link->sockets->fd))
+        if (!rt_tcp_awaits_answer(link, socket) && rt_tcp_has_ended(link->sockets->fd))
             rt_connection_fail(connection, explain_end(link->error));
         return false;
     }

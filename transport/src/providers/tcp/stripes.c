@@ -106,10 +106,20 @@ static rt_status advance(tcp_attempt *attempt) {
     return rt_tcp_link_adopt(link, index, attempt->socket.fd);
 }
 
-static void fail_if_stuck(tcp_link *link) {
+bool rt_tcp_awaits_answer(const tcp_link *link, const tcp_socket *socket) {
+    const tcp_attempt *attempt = link->attempts ? &link->attempts[socket - link->sockets] : NULL;
+    return attempt && attempt->has_sent_hello && attempt->socket.fd >= 0;
+}
+
+static bool is_stuck_at(tcp_link *link, uint64_t position) {
     size_t bytes;
-    if (link->stripe_failure != RT_OK && (rt_tcp_socket_at(link, link->sent, &bytes)->fd < 0 ||
-                                          rt_tcp_socket_at(link, link->received, &bytes)->fd < 0))
+    const tcp_socket *socket = rt_tcp_socket_at(link, position, &bytes);
+    return socket->fd < 0 && !rt_tcp_awaits_answer(link, socket);
+}
+
+static void fail_if_stuck(tcp_link *link) {
+    if (link->stripe_failure != RT_OK &&
+        (is_stuck_at(link, link->sent) || is_stuck_at(link, link->received)))
         rt_connection_fail(
             link->connection,
             rt_fail(link->stripe_failure,

@@ -71,6 +71,9 @@ unsigned rt_tcp_socket_count(const rt_connection *connection);
 /* The socket that carries the byte at `position`, and how many in a row from there. */
 tcp_socket *rt_tcp_socket_at(tcp_link *link, uint64_t position, size_t *bytes);
 
+/* Whether a socket lacks only its handshake's answer. The peer may then have sent on it already. */
+bool rt_tcp_awaits_answer(const tcp_link *link, const tcp_socket *socket);
+
 /* After the link's positions have changed. */
 void rt_tcp_stripes_advance(tcp_link *link);
 rt_status rt_tcp_add_socket(void *state, uint64_t private_data, int fd);
