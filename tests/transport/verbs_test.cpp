@@ -298,7 +298,7 @@ TEST_P(Verbs, EightNicsWorkWithinEightMiBAndNoFrameFindsTheReceiverUnready) {
     Outage more("for i in 2 3 4 5 6 7; do echo \"link add net$i mtu 9000 up type veth peer name "
                 "port$i\nlink set port$i up\naddress add 192.0.2.1$i/24 dev net$i\"; done | "
                 "ip -batch - && for i in 2 3 4 5 6 7; do echo link add rxe$i type rxe netdev net$i; "
-                "done | rdma -batch - && chmod 666 /dev/infiniband/*",
+                "done | rdma -b - && chmod 666 /dev/infiniband/*",
                 "for i in 2 3 4 5 6 7; do echo link del net$i; done | ip -batch -");
     uint64_t stalls = not_ready_stalls();
     in_child([] {
