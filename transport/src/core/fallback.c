@@ -3,7 +3,10 @@
 
 #include <glob.h>
 
-static bool host_has_nics(void) {
+/* A user who has chosen NICs or a GID expects RDMA, even if a container shows none. */
+static bool expects_rdma(const rt_settings *settings) {
+    if (settings->verbs_devices[0] || settings->verbs_gid_index >= 0)
+        return true;
     glob_t found;
     bool has_any = glob("/sys/class/infiniband/*", GLOB_NOSORT, NULL, &found) == 0;
     globfree(&found);
@@ -14,7 +17,7 @@ void rt_warn_of_fallback(const rt_connection *connection) {
     static atomic_flag has_looked = ATOMIC_FLAG_INIT;
     const rt_transport *transport = connection->transport;
     if (connection->provider->id != RT_PROVIDER_TCP || !transport->is_automatic ||
-        atomic_flag_test_and_set(&has_looked) || !host_has_nics())
+        atomic_flag_test_and_set(&has_looked) || !expects_rdma(&transport->settings))
         return;
     const char *verbs_attempt = strstr(connection->failed_attempts, "verbs: ");
     const char *cause = "the peer does not use verbs: see its own log, or meshcomms-info there";
@@ -23,7 +26,7 @@ void rt_warn_of_fallback(const rt_connection *connection) {
     else if (verbs_attempt)
         cause = verbs_attempt;
     rt_log(RT_LOG_WARN,
-           "this host has RDMA NICs, but a peer%s is reached over tcp, which is far slower: %s "
+           "a peer%s is reached over tcp, which is far slower than RDMA: %s "
            "(MESHCOMMS_TRANSPORT=tcp accepts that)",
            connection->where, cause);
 }

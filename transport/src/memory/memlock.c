@@ -19,6 +19,14 @@ static bool is_exempt(uint64_t limit) {
     return probe != MAP_FAILED;
 }
 
+uint64_t rt_memlock_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
+        is_exempt(limit.rlim_cur))
+        return UINT64_MAX;
+    return limit.rlim_cur;
+}
+
 static uint64_t pinned_bytes(void) {
     uint64_t kibibytes = 0;
     char line[128];
@@ -32,11 +40,8 @@ static uint64_t pinned_bytes(void) {
 }
 
 rt_status rt_memlock_check(size_t bytes, size_t more) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
-        return RT_OK;
-    uint64_t most = limit.rlim_cur, reserve = most / 2 < MAX_RESERVE ? most / 2 : MAX_RESERVE;
-    if (pinned_bytes() + more <= most - reserve || is_exempt(most))
+    uint64_t most = rt_memlock_limit(), reserve = most / 2 < MAX_RESERVE ? most / 2 : MAX_RESERVE;
+    if (most == UINT64_MAX || pinned_bytes() + more <= most - reserve)
         return RT_OK;
     return rt_fail(RT_OUT_OF_MEMORY,
                    "cannot pin %zu KiB more: the locked-memory limit is %" PRIu64

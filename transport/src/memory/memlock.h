@@ -8,4 +8,7 @@
  * staging pools and queue pairs, which are made on demand. */
 rt_status rt_memlock_check(size_t bytes, size_t more);
 
+/* The limit that binds this process: UINT64_MAX if it has none, or has CAP_IPC_LOCK. */
+uint64_t rt_memlock_limit(void);
+
 #endif

@@ -1,8 +1,9 @@
 /* The verbs provider's table, and a transport's listener. */
 #include "verbs.h"
 
+#include "memory/memlock.h"
+
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 _Static_assert(VERBS_PACKET_BYTES <= RT_MAX_PACKED_KEY, "a key must fit");
@@ -36,14 +37,13 @@ static rt_status open_ifaces(verbs_listener *listener) {
     rt_status status = rt_verbs_nics_open(rt_verbs_settings(listener), &listener->ports);
     if (status != RT_OK)
         return status;
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_MEMLOCK, &limit);
+    uint64_t limit = rt_memlock_limit();
     verbs_nic_set nics = listener->ports.nics;
     unsigned count = (unsigned)__builtin_popcount(nics);
-    listener->core_pool_bytes = rt_verbs_plan_budget(limit.rlim_cur, count).core_pool_bytes;
+    listener->core_pool_bytes = rt_verbs_plan_budget(limit, count).core_pool_bytes;
     VERBS_EACH_NIC(nic, nics) {
         listener->distance[nic] = rt_verbs_distance(rt_verbs_nic(nic), rt_verbs_this_node());
-        if (rt_verbs_iface_open(listener, nic, limit.rlim_cur, count) == RT_OK)
+        if (rt_verbs_iface_open(listener, nic, limit, count) == RT_OK)
             continue;
         rt_log(RT_LOG_WARN, "a NIC goes unused: %s", rt_last_error());
         listener->ports.nics &= ~(1U << nic);
