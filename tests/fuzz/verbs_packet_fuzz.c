@@ -6,9 +6,10 @@
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
     uint8_t example[VERBS_PACKET_BYTES];
     verbs_port port = {.mtu = 5, .reads = 16, .max_message = 1 << 30, .speed = 400};
-    verbs_packet packet = {.kind = seed / 64 % (VERBS_CLOSE + 1),
-                           .ports = {3, {port, port}},
-                           .end = {.frame_bytes = VERBS_MAX_FRAME_BYTES, .credit = 2, .port = port}};
+    verbs_packet packet = {
+        .kind = seed / 64 % (VERBS_CLOSE + 1),
+        .ports = {3, {port, port}},
+        .end = {.frame_bytes = VERBS_MAX_FRAME_BYTES, .credit = 2, .port = port}};
     return mutate_or_restart(data, size, capacity, seed, example,
                              packet.kind ? rt_verbs_encode(&packet, example)
                                          : rt_verbs_encode_key(&(verbs_key){.nics = 5}, example));

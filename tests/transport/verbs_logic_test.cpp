@@ -73,8 +73,8 @@ verbs_ports ports(const std::vector<const char *> &addresses, verbs_fabric fabri
 
 using Pairs = std::vector<std::pair<unsigned, unsigned>>;
 
-Pairs rails(const verbs_ports &local, const verbs_ports &remote,
-            std::vector<uint8_t> distance = {}, unsigned local_rank = 0) {
+Pairs rails(const verbs_ports &local, const verbs_ports &remote, std::vector<uint8_t> distance = {},
+            unsigned local_rank = 0) {
     distance.resize(VERBS_MAX_NICS);
     verbs_rail found[VERBS_MAX_RAILS];
     Pairs pairs(rt_verbs_choose_rails(&local, &remote, distance.data(), local_rank, found));
@@ -156,11 +156,10 @@ TEST(VerbsPci, ADevicesSwitchIsNearerThanItsRootComplexAndThatThanAnother) {
     const std::string root = "/sys/devices/pci0000:10/";
     const std::string gpu = root + "0000:10:01.0/0000:11:00.0/0000:12:00.0/0000:13:00.0";
     unsigned last = 0;
-    for (const std::string &nic :
-         {root + "0000:10:01.0/0000:11:00.0/0000:12:01.0/0000:14:00.0",
-          root + "0000:10:02.0/0000:21:00.0",
-          root + "0000:10:02.0/0000:21:00.0/0000:22:01.0/0000:24:00.0",
-          std::string("/sys/devices/pci0000:18/0000:18:00.0")}) {
+    for (const std::string &nic : {root + "0000:10:01.0/0000:11:00.0/0000:12:01.0/0000:14:00.0",
+                                   root + "0000:10:02.0/0000:21:00.0",
+                                   root + "0000:10:02.0/0000:21:00.0/0000:22:01.0/0000:24:00.0",
+                                   std::string("/sys/devices/pci0000:18/0000:18:00.0")}) {
         unsigned distance = rt_verbs_pci_distance(gpu.c_str(), nic.c_str());
         EXPECT_GT(distance, last) << nic;
         EXPECT_EQ(distance, rt_verbs_pci_distance(nic.c_str(), gpu.c_str()));

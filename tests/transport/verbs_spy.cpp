@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <random>
 
 namespace {
 
@@ -15,6 +16,7 @@ verbs_library real;
 ibv_context_ops real_ops;
 std::recursive_mutex lock;
 std::vector<Call> recorded;
+std::minstd_rand dice; // NOLINT(cert-msc32-c,cert-msc51-cpp): the same rolls each time
 std::map<ibv_qp *, int> looks_until_event;
 
 std::pair<void *, uint32_t> name_of(ibv_qp *qp) {
@@ -30,13 +32,22 @@ int post_send(ibv_qp *qp, ibv_send_wr *chain, ibv_send_wr **refused) {
     for (const ibv_send_wr *op = chain; op; op = op->next)
         record({Call::Post, name_of(qp), op->send_flags, op->wr_id, op->opcode,
                 op->num_sge ? op->sg_list->length : 0});
-    return real_ops.post_send(qp, chain, refused);
+    bool fails = false;
+    if (unsigned odds = spy->fails_one_post_in; odds > 0 && chain->num_sge > 0) {
+        std::lock_guard guard(lock);
+        fails = dice() % odds == 0;
+    }
+    int error = real_ops.post_send(qp, chain, refused);
+    ibv_qp_attr failed{};
+    failed.qp_state = IBV_QPS_ERR;
+    return fails ? real.modify_qp(qp, &failed, IBV_QP_STATE) : error;
 }
 
 int poll_cq(ibv_cq *queue, int most, ibv_wc *completions) {
     int count = real_ops.poll_cq(queue, most, completions);
     for (int i = 0; i < count; i++)
-        record({Call::Completion, {queue->context, completions[i].qp_num}, 0, completions[i].wr_id});
+        record(
+            {Call::Completion, {queue->context, completions[i].qp_num}, 0, completions[i].wr_id});
     return count;
 }
 

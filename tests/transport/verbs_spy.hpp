@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -35,4 +36,5 @@ struct Spy {
     bool is_hardware = false;
     bool raises_last_wqe = false; // only once the provider has looked for it several times
     bool refuses_own_gid = false;
+    std::atomic<unsigned> fails_one_post_in{0}; // whose queue pair then goes to the error state
 };

@@ -14,7 +14,6 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <thread>
 #include <unistd.h>
 
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Conformance);
@@ -294,12 +293,43 @@ TEST_P(Verbs, ANicWithoutASharedReceiveQueueWorks) {
     EXPECT_EQ(spy.count(Call::CreateSharedReceives), 0U);
 }
 
+TEST_P(Verbs, QueuePairsThatFailAtRandomLoseAndRepeatNothing) {
+    ScopedVariable soon("MESHCOMMS_VERBS_RETRY_TIME", "0.25"); // for an end that fails unnoticed
+    for (bool has_shared_receives : {true, false}) {
+        Spy spy;
+        spy.has_shared_receives = has_shared_receives;
+        Pair pair("rxe", "rxe");
+        Buffer remote(Memory::Private, 600 * KiB, 0), local(Memory::Private, remote.bytes, 0);
+        std::vector<char> staged(remote.bytes);
+        spy.fails_one_post_in = 15;
+        for (uint64_t round = 1; round <= (mctest::full_run() ? 100 : 3); round++) {
+            rt_view views[] = {local.view(), {staged.data(), staged.size(), nullptr}};
+            rt_view from = views[round % 2], to = views[1 - round % 2];
+            fill(from.data, from.bytes, round);
+            rt_request *write;
+            rt_call call = into(&write);
+            ASSERT_OK(rt_write_notify(pair.peer, from, remote.remote(), round, &call));
+            flood(pair, 20, 100 + 3 * KiB * (round % 4));
+            rt_arrival arrival;
+            ASSERT_OK(rt_wait_notify(pair.far, nullptr, nullptr, &arrival));
+            ASSERT_EQ(arrival.value, round);
+            ASSERT_TRUE(holds(remote.data, remote.bytes, round));
+            ASSERT_OK(finish(write));
+            ASSERT_OK(rt_read(pair.peer, to, remote.remote(), nullptr));
+            ASSERT_TRUE(holds(to.data, to.bytes, round));
+            pair.send(300 * KiB, round);
+        }
+        EXPECT_GE(spy.count(Call::Destroy), 6U);
+    }
+}
+
 TEST_P(Verbs, EightNicsWorkWithinEightMiBAndNoFrameFindsTheReceiverUnready) {
-    Outage more("for i in 2 3 4 5 6 7; do echo \"link add net$i mtu 9000 up type veth peer name "
-                "port$i\nlink set port$i up\naddress add 192.0.2.1$i/24 dev net$i\"; done | "
-                "ip -batch - && for i in 2 3 4 5 6 7; do echo link add rxe$i type rxe netdev net$i; "
-                "done | rdma -b - && chmod 666 /dev/infiniband/*",
-                "for i in 2 3 4 5 6 7; do echo link del net$i; done | ip -batch -");
+    Outage more(
+        "for i in 2 3 4 5 6 7; do echo \"link add net$i mtu 9000 up type veth peer name "
+        "port$i\nlink set port$i up\naddress add 192.0.2.1$i/24 dev net$i\"; done | "
+        "ip -batch - && for i in 2 3 4 5 6 7; do echo link add rxe$i type rxe netdev net$i; "
+        "done | rdma -b - && chmod 666 /dev/infiniband/*",
+        "for i in 2 3 4 5 6 7; do echo link del net$i; done | ip -batch -");
     uint64_t stalls = not_ready_stalls();
     in_child([] {
         become_nobody(8 * MiB);
@@ -404,14 +434,13 @@ TEST_P(Verbs, TheOnlyLinkMayBeDownForLongerThanTheNicRetries) {
 
 TEST_P(Verbs, AnAddressThatComesBackAtAnotherGidIndexIsFollowed) {
     ScopedVariable never("MESHCOMMS_VERBS_RETRY_TIME", "1000"); // so only the event can tell
-    Spy spy;
     Outage restored("true", "ip address flush dev net1 scope global; "
                             "ip address add 192.0.2.2/24 dev net1");
     Pair pair("rxe0", "rxe1");
     pair.send(100, 1);
     shell("ip address del 192.0.2.2/24 dev net1; ip address add 192.0.2.2/24 dev net1");
     pair.send(100, 2);
-    EXPECT_GT(spy.count(Call::Create), 2U);
+    EXPECT_TRUE(try_shell("grep -q c000:0202 /sys/class/infiniband/rxe1/ports/1/gids/2"));
 }
 
 TEST_P(Verbs, AGidOfAnotherNetworkNamespaceIsLeftAlone) {

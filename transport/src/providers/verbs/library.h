@@ -42,7 +42,8 @@
     X(reg_dmabuf_mr, ibv_reg_dmabuf_mr, "IBVERBS_1.12")                                            \
     X(is_fork_initialized, ibv_is_fork_initialized, "IBVERBS_1.13")
 
-#define VERBS_MEMBER(name, symbol, version) __typeof__(symbol) *name; /* NOLINT(bugprone-macro-parentheses) */
+#define VERBS_MEMBER(name, symbol, version)                                                        \
+    __typeof__(symbol) *name; /* NOLINT(bugprone-macro-parentheses) */
 typedef struct verbs_library {
     VERBS_REQUIRED(VERBS_MEMBER)
     VERBS_OPTIONAL(VERBS_MEMBER)

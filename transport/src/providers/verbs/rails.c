@@ -129,13 +129,13 @@ static void find_another_way(verbs_link *link) {
         return;
     if (link->down_until == 0)
         link->down_until = rt_deadline(timeout);
+    int64_t soon = rt_deadline(FIRST_BACKOFF_SECONDS);
     bool has_hope = false;
     for (size_t i = 0; i < link->rail_count; i++)
         ensure(link, link->rails[i].local, link->rails[i].remote, 0);
     VERBS_EACH_QP(qp, link) {
         has_hope |= qp->backoffs == 0;
-        if (qp->state == VERBS_BACKOFF && qp->retry_time > rt_deadline(FIRST_BACKOFF_SECONDS))
-            qp->retry_time = rt_now();
+        qp->retry_time = qp->retry_time < soon ? qp->retry_time : soon;
     }
     if (has_hope)
         return;
