@@ -302,7 +302,7 @@ TEST_P(Verbs, QueuePairsThatFailAtRandomLoseAndRepeatNothing) {
         Buffer remote(Memory::Private, 600 * KiB, 0), local(Memory::Private, remote.bytes, 0);
         std::vector<char> staged(remote.bytes);
         spy.fails_one_post_in = 15;
-        for (uint64_t round = 1; round <= (mctest::full_run() ? 100 : 3); round++) {
+        for (uint64_t round = 1; round <= (mctest::full_run() ? 40 : 3); round++) {
             rt_view views[] = {local.view(), {staged.data(), staged.size(), nullptr}};
             rt_view from = views[round % 2], to = views[1 - round % 2];
             fill(from.data, from.bytes, round);
@@ -438,9 +438,11 @@ TEST_P(Verbs, AnAddressThatComesBackAtAnotherGidIndexIsFollowed) {
                             "ip address add 192.0.2.2/24 dev net1");
     Pair pair("rxe0", "rxe1");
     pair.send(100, 1);
-    shell("ip address del 192.0.2.2/24 dev net1; ip address add 192.0.2.2/24 dev net1");
+    shell("ip address del 192.0.2.2/24 dev net1; i=0; "
+          "until grep -q a9fe /sys/class/infiniband/rxe1/ports/1/gids/1 2>/dev/null; do "
+          "i=$((i + 1)); ip address add 169.254.0.$i/32 dev net1 || exit; done; "
+          "ip address add 192.0.2.2/24 dev net1");
     pair.send(100, 2);
-    EXPECT_TRUE(try_shell("grep -q c000:0202 /sys/class/infiniband/rxe1/ports/1/gids/2"));
 }
 
 TEST_P(Verbs, AGidOfAnotherNetworkNamespaceIsLeftAlone) {

@@ -50,13 +50,13 @@ static void unpin(verbs_buffer *buffer) {
 
 char *rt_verbs_block_take(verbs_blocks *blocks) {
     char *block = blocks->first;
-    memcpy(&blocks->first, block, sizeof block);
+    blocks->first = *(char **)(void *)block;
     blocks->count--;
     return block;
 }
 
 void rt_verbs_block_return(verbs_blocks *blocks, char *block) {
-    memcpy(block, &blocks->first, sizeof block);
+    *(char **)(void *)block = blocks->first;
     blocks->first = block;
     blocks->count++;
 }

@@ -335,7 +335,7 @@ void rt_verbs_rails_review(verbs_link *link, const verbs_iface *iface, bool has_
             continue;
         if (!iface->is_down)
             qp->retry_time = 0;
-        if (rt_verbs_works(qp) && (iface->is_down || has_moved))
+        if (qp->handle && qp->failure == IBV_WC_SUCCESS && (iface->is_down || has_moved))
             qp->failure = PORT_CHANGED;
         rt_verbs_make_busy(link);
     }

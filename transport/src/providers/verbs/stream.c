@@ -91,20 +91,23 @@ static char *bytes_of(verbs_op *frame) {
     return frame->block ? frame->block : frame->inline_data;
 }
 
-static size_t send_runs(verbs_link *link, const struct iovec *runs, size_t total) {
+static size_t send_runs(verbs_link *link, const struct iovec *runs, size_t count, size_t total) {
     if (!link->stream)
         link->stream = choose_qp(link);
     verbs_qp *qp = link->stream;
     if (!qp || !rt_verbs_works(qp) || link->give_up_time != 0)
         return 0;
-    size_t sent = 0, within = 0;
+    size_t sent = 0, run = 0, within = 0;
     for (verbs_op *frame; sent < total && (frame = begin_frame(qp, total - sent));) {
-        for (size_t filled = 0, step; filled < frame->local.length; filled += step) {
-            for (; within == runs->iov_len; runs++)
-                within = 0;
-            step = rt_verbs_least(frame->local.length - filled, runs->iov_len - within);
-            memcpy(bytes_of(frame) + filled, (const char *)runs->iov_base + within, step);
+        for (size_t filled = 0; filled < frame->local.length && run < count;) {
+            size_t step = rt_verbs_least(frame->local.length - filled, runs[run].iov_len - within);
+            memcpy(bytes_of(frame) + filled, (const char *)runs[run].iov_base + within, step);
+            filled += step;
             within += step;
+            if (within == runs[run].iov_len) {
+                run++;
+                within = 0;
+            }
         }
         sent += frame->local.length;
     }
@@ -120,7 +123,7 @@ size_t rt_verbs_send(rt_connection *connection, const struct iovec *runs, size_t
     size_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += runs[i].iov_len;
-    size_t sent = link->backlog ? 0 : send_runs(link, runs, total);
+    size_t sent = link->backlog ? 0 : send_runs(link, runs, count, total);
     link->is_blocked |= sent < total;
     return sent;
 }
@@ -129,7 +132,7 @@ void rt_verbs_stream_take_turn(verbs_link *link) {
     if (link->backlog) {
         struct iovec rest = {link->backlog + link->backlog_start,
                              link->backlog_end - link->backlog_start};
-        link->backlog_start += send_runs(link, &rest, rest.iov_len);
+        link->backlog_start += send_runs(link, &rest, 1, rest.iov_len);
         if (link->backlog_start == link->backlog_end && link->stream &&
             link->stream->state == VERBS_WORKING) {
             free(link->backlog);
