@@ -50,8 +50,9 @@ CALLS = {
     "get": Call(2, ordinary=1),
     "pull": Call(1, ordinary=1),
     "reshard_rows": Call(1),
-    "reshard_columns": Call(0.25 * 2, registered=1),  # the sender packs its columns
+    "reshard_columns": Call(0.5, registered=1),  # the sender packs its columns
 }
+ONE_SIDED = ("put", "get", "pull")
 
 
 class Order(NamedTuple):
@@ -148,17 +149,18 @@ def _copy_tables(results: dict[Order, Counts], is_limited: bool) -> Iterator[Fig
             for order, counts in calls.items()
         ],
     )
+    if is_limited:  # memory that cannot be pinned is served by its owner's processor
+        calls = {order: counts for order, counts in calls.items() if order.call not in ONE_SIDED}
     total: Counts = sum(calls.values(), Counts())
     moved = _moved(total, "verbs")
     by_rdma = total["verbs.read_bytes"] + total["verbs.written_bytes"]
+    # A control message is one packet, and its acknowledgement another.
+    packets = _total(total, "rxe", "sent_pkts") - 2 * _total(total, "rxe", "rdma_recvs")
     figures = [
         Figure("bytes moved a payload byte", moved / sum(o.payload for o in calls), 0.99, 1.1),
-        Figure("share of them by RDMA", by_rdma / moved, None if is_limited else 0.99),
+        Figure("share of them by RDMA", by_rdma / moved, 0.99),
         Figure(
-            "Soft-RoCE's packets for each 4 KiB of them",
-            _total(total, "rxe", "sent_pkts") * PACKET_BYTES / moved,
-            0.99,
-            1.5 if is_limited else 1.1,
+            "Soft-RoCE's data packets a 4 KiB of them", packets * PACKET_BYTES / moved, 0.99, 1.1
         ),
     ]
     for order, counts in results.items():

@@ -14,6 +14,7 @@ from jobs import (
     assert_equal,
     await_event,
     job,
+    join,
     reduce_scatter_single,
     sample,
 )
@@ -175,3 +176,22 @@ def test_a_forked_child_cannot_change_its_parents_gradients(rank, size):
         os._exit(0 if was_inherited and not layer.weight.grad.any() else 1)
     assert os.waitpid(child, 0)[1] == 0
     assert_equal(layer.weight.grad, want)
+
+
+# ---- Across hosts
+
+
+@job(2, joined=False)
+def test_long_copies_across_hosts_lie_in_the_librarys_memory(rank, size):
+    def shared_kib():
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith("RssShmem"))
+
+    os.environ["MESHCOMMS_TRANSPORT"] = "tcp"
+    join(rank, size)
+    before = shared_kib()
+    for columns in (1000, 1001):
+        tensor = sample(rank, 1000, columns).t()
+        dist.all_reduce(tensor)
+        assert_equal(tensor, sum(sample(each, 1000, columns) for each in range(size)).t())
+    assert 3900 < shared_kib() - before < 6000, "one buffer serves both calls"

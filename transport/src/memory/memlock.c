@@ -40,7 +40,9 @@ static uint64_t pinned_bytes(void) {
 }
 
 rt_status rt_memlock_check(size_t bytes, size_t more) {
-    uint64_t most = rt_memlock_limit(), reserve = most / 2 < MAX_RESERVE ? most / 2 : MAX_RESERVE;
+    /* Two transports' pools take half of a small limit, and a short buffer should still fit. */
+    uint64_t most = rt_memlock_limit(), share = bytes > most / 32 ? most / 2 : most / 4;
+    uint64_t reserve = share < MAX_RESERVE ? share : MAX_RESERVE;
     if (most == UINT64_MAX || pinned_bytes() + more <= most - reserve)
         return RT_OK;
     return rt_fail(RT_OUT_OF_MEMORY,
