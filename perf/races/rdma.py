@@ -7,7 +7,7 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .build import OURS, Build
@@ -229,8 +229,13 @@ def run_in_guest(build: Build, sizes: Sequence[int], rounds: int) -> Iterator[Ta
     if rounds and not all(row.samples.values()):
         raise RaceError("ib_read_bw reported no rate in any turn: race more rounds")
     if rounds:
-        title = "Moving 16 MiB through one Soft-RoCE card, against reads one way and both ways"
-        yield TimeTable(title, [row], Target(minimum=0.85))
+        for peer, way, target in (
+            ("ib_read_bw", "one way", 0.85),
+            ("ib_read_bw -b", "both ways", None),
+        ):
+            pair = replace(row, samples={name: row.samples[name] for name in (OURS, peer)})
+            title = f"Moving 16 MiB through one Soft-RoCE card, against reads {way}"
+            yield TimeTable(title, [pair], Target(minimum=target))
 
 
 def run_over_tcp(build: Build) -> FigureTable:

@@ -100,8 +100,8 @@ TEST(Counters, ShowTheTrafficOfRegisteredBuffers) {
     expect_right_values(report, 1);
     const size_t at = report.out.find("tcp.sent_bytes");
     ASSERT_NE(at, std::string::npos) << report.out;
-    // Each of the two columns times three calls, and checks one.
-    EXPECT_EQ(std::stoull(words_of(report.out.substr(at)).at(1)) >> 20, 8U);
+    // Each of the two columns times three calls, and the first checks one more.
+    EXPECT_EQ(std::stoull(words_of(report.out.substr(at)).at(1)) >> 20, 7U);
 }
 
 TEST_P(EveryBinary, PersistentCallsAreRightOrRefusedByName) {

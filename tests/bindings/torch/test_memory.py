@@ -181,7 +181,7 @@ def test_a_forked_child_cannot_change_its_parents_gradients(rank, size):
 # ---- Across hosts
 
 
-@job(2, joined=False)
+@job(2, joins=False)
 def test_long_copies_across_hosts_lie_in_the_librarys_memory(rank, size):
     def shared_kib():
         with open("/proc/self/status") as status:
