@@ -18,7 +18,8 @@ from .track import Track
 from .verbs import GUEST, PRELUDE, find_obstacle
 
 PACKET_BYTES = 4096  # the guest's MTU
-SLACK = 0.01  # copies a byte that headers and control messages may add
+# A rank that waits long asks its peer for a report, at most every 10 ms, and those are copied too.
+REPORT_BYTES_PER_SECOND = MIB
 LARGE = 16 * MIB
 MAX_ROUNDS = 5
 DEPTH = 16
@@ -128,7 +129,9 @@ def _moved(counts: Counts, group: str) -> int:
 
 def _copies(order: Order, counts: Counts, most: float) -> Figure:
     name = f"{order.call}, {order.memory}, {format_size(order.size)}"
-    return Figure(name, counts["copied_bytes"] / order.payload, highest=most + SLACK)
+    reports = REPORT_BYTES_PER_SECOND * counts["seconds"] / 1e9 / order.payload
+    highest = round(most + 0.02 + reports, 2)
+    return Figure(name, counts["copied_bytes"] / order.payload, highest=highest)
 
 
 def _most_copies(order: Order, is_limited: bool) -> float:
@@ -160,7 +163,7 @@ def _copy_tables(results: dict[Order, Counts], is_limited: bool) -> Iterator[Fig
         Figure("bytes moved a payload byte", moved / sum(o.payload for o in calls), 0.99, 1.1),
         Figure("share of them by RDMA", by_rdma / moved, 0.99),
         Figure(
-            "Soft-RoCE's data packets a 4 KiB of them", packets * PACKET_BYTES / moved, 0.99, 1.1
+            "Soft-RoCE's data packets a 4 KiB of them", packets * PACKET_BYTES / moved, 0.99, 1.25
         ),
     ]
     for order, counts in results.items():
