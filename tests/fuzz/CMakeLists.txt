@@ -32,10 +32,21 @@ foreach(options manifest_options checkpoint_options)
 endforeach()
 set(kept KEPT="${PROJECT_SOURCE_DIR}/tests/checkpoint")
 
+# It needs UCX's headers, and stands in for UCX and the rest of the provider itself.
+get_target_property(providers transport_objects COMPILE_DEFINITIONS)
+if(RT_WITH_UCX IN_LIST providers)
+  list(APPEND names ucx_link)
+  list(APPEND runs 20000)
+  set(ucx_link_sources ${transport}/src/providers/ucx/link.c ${transport}/src/providers/ucx/stream.c)
+  set(ucx_link_options -Wl,--defsym=rt_connection_input=take_input)
+  set(ucx_include ${UCX_INCLUDE_DIR})
+endif()
+
 # Never built: it only tells clang-tidy and editors how the targets compile.
 list(TRANSFORM names APPEND _fuzz.c OUTPUT_VARIABLE targets)
 add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${targets})
 target_include_directories(fuzz_sources PRIVATE ${transport}/src ${comms}/include ${comms}/src)
+target_include_directories(fuzz_sources SYSTEM PRIVATE ${ucx_include})
 target_compile_definitions(fuzz_sources PRIVATE ${kept})
 target_link_libraries(fuzz_sources PRIVATE transport_private)
 
@@ -56,6 +67,9 @@ endif()
 set(flags -std=c11 -O1 -gline-tables-only -D_GNU_SOURCE -DRT_WITH_TCP -DMESHCOMMS_VERSION=\"fuzz\"
     -I${transport}/include -I${transport}/private -I${transport}/src -I${comms}/include -I${comms}/src
     -D${kept} -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+if(ucx_include)
+  list(APPEND flags -idirafter ${ucx_include})
+endif()
 
 if(POLICY CMP0116)
   cmake_policy(SET CMP0116 NEW)

@@ -12,8 +12,8 @@
 #define LIBRARY "libucp.so.0"
 #define OLDEST_MINOR 13
 #define FIRST_MINOR_WITH_PREFIXES 16
-#define TCP_PACKET_BYTES ((size_t)256 << 10)
-#define TCP_SEGMENT "257k" /* a packet and its headers */
+#define TCP_PACKET_BYTES ((size_t)512 << 10)
+#define TCP_SEGMENT "513k" /* a packet and its headers */
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* libucs reads these while it is loaded, when it would patch libc's mmap and install signal

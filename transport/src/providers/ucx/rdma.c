@@ -213,14 +213,12 @@ bool rt_ucx_rdma_advance(ucx_link *link) {
         if (!has_ended(link, work))
             continue;
         rt_status status = RT_OK;
-        if (state->status == UCS_OK && state->flush <= link->flushes_ended)
-            status = RT_OK;
-        else if (state->status == UCS_ERR_REJECTED && work->kind == RT_WORK_SEND)
+        if (state->status == UCS_ERR_REJECTED && work->kind == RT_WORK_SEND) {
             status = RT_ABORTED;
-        else if (!link->has_ep_failed && state->pinned_bytes > 0 &&
-                 (state->status == UCS_ERR_IO_ERROR || state->status == UCS_ERR_NO_MEMORY))
+        } else if (!link->has_ep_failed && state->pinned_bytes > 0 &&
+                   (state->status == UCS_ERR_IO_ERROR || state->status == UCS_ERR_NO_MEMORY)) {
             status = rt_ucx_fail_to_pin(work->bytes, state->status);
-        else {
+        } else if (state->status != UCS_OK || state->flush > link->flushes_ended) {
             rt_ucx_link_lose(link, state->status);
             continue;
         }

@@ -216,7 +216,10 @@ static void hold_packet(ucx_link *link, const ucx_header *header, const struct i
         return;
     }
     *held = (held_packet){.header = *header, .bytes = bytes};
-    rt_count_copy(pack(&(ucx_packet){.runs = parts, .bytes = bytes}, 0, held->data, SIZE_MAX));
+    memcpy(held->data, parts[0].iov_base, parts[0].iov_len);
+    if (parts[1].iov_len > 0)
+        memcpy(held->data + parts[0].iov_len, parts[1].iov_base, parts[1].iov_len);
+    rt_count_copy(parts[1].iov_len);
     rt_list_append(&link->worker->held_input, &held->node);
 }
 

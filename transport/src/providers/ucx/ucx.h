@@ -135,14 +135,14 @@ bool rt_ucx_await(ucx_link *link, bool (*is_done)(ucx_link *, void *), void *arg
 bool rt_ucx_worker_poll(ucx_worker *worker);
 
 void rt_ucx_note_use(ucx_listener *listener);
-bool rt_ucx_poll(void *listener);
-bool rt_ucx_arm(void *listener);
+bool rt_ucx_poll(void *state);
+bool rt_ucx_arm(void *state);
 
 /* ---- link.c ---- */
 
 rt_status rt_ucx_start(rt_connection *connection, int fd);
 void rt_ucx_halt(rt_connection *connection);
-void rt_ucx_linger(void *listener, bool is_closing);
+void rt_ucx_linger(void *state, bool is_closing);
 
 /* The first packet has come. */
 void rt_ucx_link_ready(ucx_link *link);
@@ -163,7 +163,7 @@ size_t rt_ucx_send(rt_connection *connection, const struct iovec *runs, size_t c
                    unsigned flags);
 bool rt_ucx_stream_advance(ucx_link *link);
 
-ucs_status_t rt_ucx_on_packet(void *worker, const void *header, size_t header_bytes, void *data,
+ucs_status_t rt_ucx_on_packet(void *state, const void *head, size_t head_bytes, void *data,
                               size_t bytes, const ucp_am_recv_param_t *how);
 bool rt_ucx_release_input(ucx_worker *worker);
 
@@ -187,7 +187,7 @@ size_t rt_ucx_pack_key(rt_connection *connection, rt_memory *memory,
 void *rt_ucx_unpack_key(rt_connection *connection, const uint8_t *packed, size_t bytes);
 void rt_ucx_free_key(void *key);
 
-ucs_status_t rt_ucx_on_rendezvous(void *worker, const void *header, size_t header_bytes, void *data,
+ucs_status_t rt_ucx_on_rendezvous(void *worker, const void *head, size_t head_bytes, void *data,
                                   size_t bytes, const ucp_am_recv_param_t *how);
 bool rt_ucx_rdma_advance(ucx_link *link);
 
