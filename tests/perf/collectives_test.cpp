@@ -97,7 +97,8 @@ TEST_P(EveryBinary, ValuesAreRightAcrossHosts) {
 TEST(Counters, ShowTheTrafficOfRegisteredBuffers) {
     const Words tcp = {"/usr/bin/env", "MESHCOMMS_TRANSPORT=tcp", "MESHCOMMS_SOCKET_IFNAME=lo"};
     Report report = benchmark("sendrecv", "-R 3 -K 1 -b 1M -e 1M -n 3 -w 0 -c 1", launched(2, tcp));
-    expect_right_values(report, 1);
+    ASSERT_EQ(report.code, 0) << report.out << report.err;
+    EXPECT_THAT(report.column(wrong_column), ElementsAre("0"));
     const size_t at = report.out.find("tcp.sent_bytes");
     ASSERT_NE(at, std::string::npos) << report.out;
     // Each of the two columns times three calls, and the first checks one more.
