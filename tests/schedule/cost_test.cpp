@@ -1,6 +1,8 @@
 // What the schedules cost, where the docs or the speed targets rest on it.
 #include "scaling.hpp"
 
+#include "leaves/schedule/probe.h"
+
 #include <gtest/gtest.h>
 
 #include <fstream>
@@ -144,6 +146,42 @@ TEST(Choice, FollowsTheLink) {
     EXPECT_EQ(name_on(far_link, MC_ALL_REDUCE, 8 * MC_KIB), "direct");
     EXPECT_EQ(name_on(slow_link, MC_BROADCAST, 16 * MC_KIB), "ring");
     EXPECT_EQ(name_on(far_link, MC_BROADCAST, 16 * MC_KIB), "direct");
+}
+
+// On a network that obeys the model, with a first run that is slow and the same times on all ranks.
+mc_fabric probed(const Placement &placement, mc_fabric link) {
+    mc_probe *probe = mc_probe_new(placement.topology(), 1);
+    mc_task task;
+    for (int64_t elapsed = 0, late = 1'000'000'000; mc_probe_next(probe, elapsed, &task);
+         late = 0) {
+        if (task.kind == MC_ALL_REDUCE) {
+            for (size_t i = 0; i < task.out.extent / sizeof(int64_t); i++)
+                reinterpret_cast<int64_t *>(task.out.base)[i] *= placement->size;
+            continue;
+        }
+        mc_sizes sizes;
+        mc_estimate cost;
+        mc_choose(&task, &sizes)->estimate(&task, &sizes, &cost);
+        elapsed = late + cost.hops * link.latency_ns + cost.messages * link.message_ns +
+                  cost.link_bytes * 1000 / link.bytes_per_us;
+    }
+    mc_fabric found = mc_probe_result(probe);
+    free(probe);
+    return found;
+}
+
+TEST(Probe, FindsTheLinkThatItRunsOn) {
+    for (const Placement &placement : {Placement::equal(3, 1), Placement::equal(23, 2)}) {
+        for (mc_fabric link : {slow_link, far_link, fast_link}) {
+            mc_fabric found = probed(placement, link);
+            EXPECT_NEAR(found.latency_ns, link.latency_ns, link.latency_ns * 0.02);
+            EXPECT_NEAR(found.message_ns, link.message_ns, link.message_ns * 0.05);
+            EXPECT_NEAR(found.bytes_per_us, link.bytes_per_us, link.bytes_per_us * 0.05);
+        }
+    }
+    mc_fabric among_many = probed(Placement::equal(40, 1), slow_link);
+    EXPECT_NEAR(among_many.latency_ns + among_many.message_ns,
+                slow_link.latency_ns + slow_link.message_ns, 100);
 }
 
 TEST(Cost, SmallCallsTakeLogarithmicRoundsAndPeers) {

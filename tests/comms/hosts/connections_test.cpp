@@ -4,6 +4,7 @@
 
 #include <meshcomms/transport.h>
 
+#include <cstring>
 #include <deque>
 #include <thread>
 #include <unistd.h>
@@ -80,6 +81,29 @@ TEST(Connections, ServeEveryCommunicator) {
         EXPECT_LE(settled_connections(self), 2U * (self.size - 1));
         for (mc_comm *copy : copies)
             EXPECT_OK(mc_comm_destroy(copy));
+    });
+}
+
+// The ranks would take different algorithms, and hang, if they drew different conclusions.
+TEST(Probe, RunsOnceAndLeavesAllRanksWithTheSameFigures) {
+    static std::string line;
+    static int lines;
+    over_tcp(3).set("MESHCOMMS_LOG", "info").run([](Rank &self) {
+        rt_set_log_sink(
+            [](void *, rt_log_level, const char *text) {
+                if (const char *figures = strstr(text, "has measured")) {
+                    line = figures;
+                    lines++;
+                }
+            },
+            nullptr);
+        for (size_t n = 0; n < 40; n++)
+            ASSERT_TRUE(
+                works(self.comm, Case(n % 2 ? C::all_reduce : C::broadcast, 1 + n * n * n)));
+        ASSERT_EQ(lines, 1);
+        uint64_t least = std::hash<std::string>()(line);
+        ASSERT_OK(mc_all_reduce(self.comm, &least, &least, 1, MC_UINT64, MC_MIN, nullptr));
+        EXPECT_EQ(least, std::hash<std::string>()(line)) << line;
     });
 }
 

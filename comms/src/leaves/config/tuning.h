@@ -68,6 +68,7 @@ static inline size_t mc_streaming_bytes(long cache_bytes) {
 #define MC_LANDING_SLOTS 4 /* of a reduced piece each: 400 Gb/s for 40 microseconds */
 #define MC_QUICK_STEP_BYTES (16 * MC_KIB)
 #define MC_RENDEZVOUS_BYTES (64 * MC_KIB) /* from here up, a send waits rather than be copied */
+#define MC_CALLS_BEFORE_PROBE 16          /* so that a short-lived communicator measures nothing */
 #define MC_STEPS_AHEAD 48                 /* another round is admitted while fewer steps are live */
 
 /* And while they have less than this to send and receive: what the link moves in four round trips

@@ -10,6 +10,7 @@ add_library(comms_schedule OBJECT
   pat.c
   pieces.c
   rotation.c
+  probe.c
   round.c
   schedule.c
   slices.c

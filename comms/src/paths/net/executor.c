@@ -40,8 +40,14 @@ void mc_executor_free(mc_executor *executor) {
     mc_round_free(&executor->round);
     free_scratch(executor);
     mc_slots_free(executor);
+    free(executor->probe);
     free_steps(&executor->live);
     free_steps(&executor->spare);
+}
+
+static void run_out_of_memory(mc_executor *executor) {
+    mc_break_out_of_memory(executor->shm->comm);
+    executor->has_failed = true;
 }
 
 /* ---- Admitting steps ---- */
@@ -169,8 +175,7 @@ static bool fetch_round(mc_executor *executor) {
     while (!executor->has_round && executor->has_more_rounds) {
         executor->has_more_rounds = mc_schedule_next(&executor->schedule, round);
         if (round->out_of_memory) {
-            mc_break_out_of_memory(executor->shm->comm);
-            executor->has_failed = true;
+            run_out_of_memory(executor);
             return false;
         }
         executor->has_round = executor->has_more_rounds && round->step_count > 0;
@@ -247,6 +252,71 @@ static bool reserve_scratch(mc_executor *executor, size_t wanted) {
     return scratch->data != NULL;
 }
 
+static void begin_task(mc_executor *executor, const mc_task *task, mc_wire_type wire,
+                       bool reduces) {
+    executor->wire = wire;
+    executor->piece_bytes = reduces ? MC_REDUCED_PIECE / mc_on_wire(executor, 1) : MC_MOVED_PIECE;
+    executor->reduce = executor->shm->comm->kernels->reduce[wire.type][wire.op];
+    executor->buffers[MC_IN] = (mc_call_buffer){.data = task->in.base, .bytes = task->in.extent};
+    executor->buffers[MC_OUT] = (mc_call_buffer){.data = task->out.base, .bytes = task->out.extent};
+    mc_schedule_begin(&executor->schedule, task);
+    executor->has_more_rounds = true;
+    if (!reserve_scratch(executor, mc_on_wire(executor, executor->schedule.scratch_bytes)))
+        run_out_of_memory(executor);
+}
+
+static void begin_own_task(mc_executor *executor, const mc_exchange *exchange) {
+    const mc_signature *signature = &exchange->signature;
+    mc_wire_type wire = exchange->reduce ? mc_wire_type_of(signature->type, signature->op)
+                                         : (mc_wire_type){signature->type, MC_SUM, 0};
+    executor->conversion = (mc_conversion){executor->shm->comm->kernels, signature->type,
+                                           signature->op, exchange->factor, executor->port->size};
+    bool has_root = !mc_kind_shares_counts(signature->kind) && !mc_is_on_device(signature);
+    mc_task task = {.topology = executor->topology,
+                    .kind = carried_kind(signature),
+                    .rank = executor->port->rank,
+                    .root = has_root ? signature->root : 0,
+                    .in = exchange->in,
+                    .out = exchange->out,
+                    .element = mc_type_size(signature->type),
+                    .in_place = exchange->in_place,
+                    .growth = wire.growth};
+    begin_task(executor, &task, wire, exchange->reduce != NULL);
+}
+
+/* Begins the probe's next task if there is one, and otherwise the call's own. */
+static void begin_next_task(mc_executor *executor, const mc_exchange *exchange) {
+    if (executor->probe) {
+        int64_t before = executor->probe_began_at;
+        executor->probe_began_at = rt_now();
+        mc_task task;
+        if (mc_probe_next(executor->probe, executor->probe_began_at - before, &task)) {
+            begin_task(executor, &task, (mc_wire_type){MC_INT64, MC_SUM, 0}, false);
+            return;
+        }
+        mc_comm *comm = executor->shm->comm;
+        mc_fabric link = comm->topology.link = mc_probe_result(executor->probe);
+        rt_log(RT_LOG_INFO, "\"%s\" has measured %u ns a hop, %u ns a message and %u MB/s",
+               comm->name, link.latency_ns, link.message_ns, link.bytes_per_us);
+        free(executor->probe);
+        executor->probe = NULL;
+    }
+    begin_own_task(executor, exchange);
+}
+
+/* Only a call in which every rank waits for all the others anyway may probe. Two hosts have little
+ * to choose, and with RDMA short messages do not show what a rendezvous costs. */
+static bool should_probe(const mc_executor *executor, const mc_exchange *exchange) {
+    const mc_signature *signature = &exchange->signature;
+    unsigned meetings =
+        MC_KIND(ALL_REDUCE) | MC_KIND(ALL_GATHER) | MC_KIND(REDUCE_SCATTER) | MC_KIND(ALL_TO_ALL);
+    return !executor->has_probed && executor->topology->hosts > 2 &&
+           executor->topology->hosts <= MC_MOST_DIRECT_HOSTS &&
+           mc_call_number(exchange->call) > MC_CALLS_BEFORE_PROBE &&
+           !executor->port->expects_rdma && !mc_is_on_device(signature) &&
+           (signature->kind == MC_BARRIER || (meetings >> signature->kind & 1 && signature->count));
+}
+
 static void begin_call(mc_executor *executor, const mc_exchange *exchange) {
     const mc_signature *signature = &exchange->signature;
     mc_port *port = executor->port;
@@ -255,34 +325,13 @@ static void begin_call(mc_executor *executor, const mc_exchange *exchange) {
     mc_worker_lock(port->worker);
     mc_journal_post(&port->journal, exchange->call, (mc_journal_entry){*signature, 0, 0});
     mc_worker_unlock(port->worker);
-
-    const mc_kernels *kernels = executor->shm->comm->kernels;
-    executor->wire = exchange->reduce ? mc_wire_type_of(signature->type, signature->op)
-                                      : (mc_wire_type){signature->type, MC_SUM, 0};
-    executor->piece_bytes =
-        exchange->reduce ? MC_REDUCED_PIECE / mc_on_wire(executor, 1) : MC_MOVED_PIECE;
-    executor->reduce = kernels->reduce[executor->wire.type][executor->wire.op];
-    executor->conversion =
-        (mc_conversion){kernels, signature->type, signature->op, exchange->factor, port->size};
-    executor->buffers[MC_IN] =
-        (mc_call_buffer){.data = exchange->in.base, .bytes = exchange->in.extent};
-    executor->buffers[MC_OUT] =
-        (mc_call_buffer){.data = exchange->out.base, .bytes = exchange->out.extent};
-    bool has_root = !mc_kind_shares_counts(signature->kind) && !mc_is_on_device(signature);
-    mc_schedule_begin(&executor->schedule, &(mc_task){.topology = executor->topology,
-                                                      .kind = carried_kind(signature),
-                                                      .rank = port->rank,
-                                                      .root = has_root ? signature->root : 0,
-                                                      .in = exchange->in,
-                                                      .out = exchange->out,
-                                                      .element = mc_type_size(signature->type),
-                                                      .in_place = exchange->in_place,
-                                                      .growth = executor->wire.growth});
-    executor->has_more_rounds = true;
-    if (!reserve_scratch(executor, mc_on_wire(executor, executor->schedule.scratch_bytes))) {
-        mc_break_out_of_memory(executor->shm->comm);
-        executor->has_failed = true;
+    if (should_probe(executor, exchange)) {
+        executor->has_probed = true;
+        executor->probe = mc_probe_new(executor->topology, port->rank);
+        if (!executor->probe)
+            run_out_of_memory(executor);
     }
+    begin_next_task(executor, exchange);
 }
 
 mc_progress mc_executor_advance(mc_executor *executor, mc_exchange *exchange) {
@@ -299,11 +348,14 @@ mc_progress mc_executor_advance(mc_executor *executor, mc_exchange *exchange) {
             break;
         moved |= run_pass(executor);
         /* A send has ended only once it would outlive this process, which may exit next. */
-        if (!executor->live_count && !fetch_round(executor) && !executor->has_failed) {
+        bool has_ended = !executor->live_count && !fetch_round(executor) && !executor->has_failed;
+        if (has_ended && !executor->probe) {
             mc_journal_complete(&executor->port->journal, exchange->call);
             return MC_FINISHED;
         }
-        if (!moved)
+        if (has_ended)
+            begin_next_task(executor, exchange);
+        else if (!moved)
             break;
     }
     return progress;

@@ -9,7 +9,7 @@
 #define MC_PATHS_NET_EXECUTOR_H
 
 #include "leaves/memory/registration.h"
-#include "leaves/schedule/schedule.h"
+#include "leaves/schedule/probe.h"
 #include "leaves/schedule/wire_type.h"
 #include "paths/net/port.h"
 #include "paths/shm/exchange.h"
@@ -37,6 +37,11 @@ typedef struct mc_executor {
     mc_conversion conversion;
     mc_schedule schedule;
     bool has_failed;
+
+    /* Once, a call first measures the network. */
+    mc_probe *probe;
+    int64_t probe_began_at;
+    bool has_probed;
 
     /* The round that is being admitted: first its copies, and then all its other steps at once. */
     mc_round round;

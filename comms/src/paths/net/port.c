@@ -263,7 +263,8 @@ void mc_port_attach(mc_port *port, mc_comm *comm, mc_peer_infos *addresses) {
     if (port->early_fault.status != MC_OK)
         take_fault(port, &port->early_fault);
     mc_worker_unlock(port->worker);
-    if (all_expect_rdma(port))
+    port->expects_rdma = all_expect_rdma(port);
+    if (port->expects_rdma)
         comm->topology.link = MC_RDMA_FABRIC;
 }
 

@@ -50,6 +50,7 @@ typedef struct mc_port {
     int rank, size;
     size_t windows[MC_CHANNELS]; /* each connection's credit, in bytes */
     mc_peer_infos addresses;
+    bool expects_rdma; /* the same on every rank */
 
     /* Written under the worker's lock. */
     _Atomic(mc_conn *) *conns; /* for each rank */
