@@ -17,8 +17,8 @@ excused=(
     pthread_detach pthread_join pthread_sigmask sched_yield shutdown sigaction sigtimedwait sysconf timerfd_settime
     # Its failure looks like the end of the file, which fopen's covers.
     fgets
-    # They look for RDMA NICs, and a failure counts as finding none.
-    glob globfree readlink
+    # They look for RDMA NICs and their PCI paths, and a failure counts as finding none.
+    glob globfree readlink realpath
     # They write dumps, and no set-up.
     ferror fprintf fputc fputs fwrite
     # They serve checkpoints, whose own tests make the steps of a save fail.
