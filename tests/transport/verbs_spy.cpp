@@ -18,6 +18,7 @@ std::recursive_mutex lock;
 std::vector<Call> recorded;
 std::minstd_rand dice; // NOLINT(cert-msc32-c,cert-msc51-cpp): the same rolls each time
 std::map<ibv_qp *, int> looks_until_event;
+std::map<std::pair<void *, uint32_t>, uint64_t> last_reported;
 
 std::pair<void *, uint32_t> name_of(ibv_qp *qp) {
     return {qp->context, qp->qp_num};
@@ -29,9 +30,12 @@ void record(const Call &call) {
 }
 
 int post_send(ibv_qp *qp, ibv_send_wr *chain, ibv_send_wr **refused) {
-    for (const ibv_send_wr *op = chain; op; op = op->next)
-        record({Call::Post, name_of(qp), op->send_flags, op->wr_id, op->opcode,
-                op->num_sge ? op->sg_list->length : 0});
+    for (ibv_send_wr *op = chain; op; op = op->next) {
+        size_t bytes = op->num_sge ? op->sg_list->length : 0;
+        record({Call::Post, name_of(qp), op->send_flags, op->wr_id, op->opcode, bytes, !op->next});
+        if (op->opcode == IBV_WR_RDMA_READ && bytes == spy->refused_read_bytes)
+            op->wr.rdma.rkey = ~op->wr.rdma.rkey;
+    }
     bool fails = false;
     if (unsigned odds = spy->fails_one_post_in; odds > 0 && chain->num_sge > 0) {
         std::lock_guard guard(lock);
@@ -43,8 +47,28 @@ int post_send(ibv_qp *qp, ibv_send_wr *chain, ibv_send_wr **refused) {
     return fails ? real.modify_qp(qp, &failed, IBV_QP_STATE) : error;
 }
 
+// Gives the error to the oldest op, and reports the one that met it as flushed.
+int poll_like_e810(ibv_cq *queue, ibv_wc *completions) {
+    int count = real_ops.poll_cq(queue, 1, completions);
+    if (count < 1 || completions->wr_id >> 63) // a receive
+        return count;
+    std::lock_guard guard(lock);
+    uint64_t &last = last_reported[{queue->context, completions->qp_num}];
+    uint64_t oldest = std::exchange(last, completions->wr_id) + 1;
+    if (completions->status == IBV_WC_SUCCESS || completions->wr_id == oldest)
+        return 1;
+    completions[1] = completions[0];
+    completions[1].status = IBV_WC_WR_FLUSH_ERR;
+    completions[0].wr_id = oldest;
+    return 2;
+}
+
 int poll_cq(ibv_cq *queue, int most, ibv_wc *completions) {
-    int count = real_ops.poll_cq(queue, most, completions);
+    int count = 0;
+    if (!spy->blames_oldest)
+        count = real_ops.poll_cq(queue, most, completions);
+    for (int more = 1; spy->blames_oldest && more > 0 && count + 1 < most; count += more)
+        more = std::max(poll_like_e810(queue, completions + count), 0);
     for (int i = 0; i < count; i++)
         record(
             {Call::Completion, {queue->context, completions[i].qp_num}, 0, completions[i].wr_id});
@@ -96,6 +120,7 @@ int get_async_event(ibv_context *context, ibv_async_event *event) {
 int destroy_qp(ibv_qp *qp) {
     std::lock_guard guard(lock);
     looks_until_event.erase(qp);
+    last_reported.erase(name_of(qp));
     record({Call::Destroy, name_of(qp)});
     return real.destroy_qp(qp);
 }

@@ -590,6 +590,37 @@ TEST_P(Verbs, AStaleKeyAmongOtherCallsFailsAlone) {
     EXPECT_TRUE(holds(gone.data, 100, 3));
 }
 
+TEST_P(Verbs, ARefusalThatTheNicReportsForAnEarlierReadSpoilsNoOtherKey) {
+    Spy spy;
+    spy.blames_oldest = true;
+    spy.refused_read_bytes = 77;
+    Pair pair("rxe0", "rxe1");
+    Buffer local(Memory::Private, 177, 1), live(Memory::Private, 100, 2);
+    Buffer refused(Memory::Private, 77, 3);
+    rt_piece pieces[] = {{local.view(0, 100), live.remote()},
+                         {local.view(100, 77), refused.remote()}};
+    EXPECT_FAILS(rt_read_batch(pair.peer, pieces, 2, nullptr), RT_ACCESS_DENIED, "key");
+    EXPECT_OK(rt_read(pair.peer, local.view(0, 100), live.remote(), nullptr));
+    EXPECT_TRUE(holds(local.data, 100, 2));
+}
+
+// A NIC flushes only the ops that it has not finished, so closing would wait in vain for others.
+TEST_P(Verbs, TheLastOpOfEachPostAsksForACompletion) {
+    Spy spy;
+    Pair pair("rxe0", "rxe1");
+    Buffer local(Memory::Private, 64 * KiB, 1), remote(Memory::Private, local.bytes, 2);
+    ASSERT_OK(rt_write(pair.peer, local.view(), remote.remote(), nullptr));
+    std::vector<rt_request *> requests(20);
+    for (rt_request *&request : requests) {
+        rt_call call = into(&request);
+        ASSERT_OK(rt_write(pair.peer, local.view(), remote.remote(), &call));
+    }
+    for (rt_request *request : requests)
+        EXPECT_OK(finish(request));
+    for (const Call &call : spy.calls())
+        EXPECT_TRUE(!call.ends_post || call.flags & IBV_SEND_SIGNALED);
+}
+
 TEST_P(Verbs, AStoppedPeersMemoryStaysInReachAndItsBacklogHarmsNobodyElse) {
     auto initiator = [](Side &side) {
         Buffer local(Memory::Private, MiB, 2);

@@ -11,7 +11,8 @@
 #define DRAIN_SECONDS 1.0  /* a dead NIC flushes nothing */
 #define LAST_WQE_SECONDS 0.1
 
-/* Within a chain, a completion is asked for this often, and for its last op. */
+/* Within a chain, a completion is asked for this often. So it is for its last op, or closing could
+ * not tell that the NIC has finished. */
 #define SIGNAL_EVERY_OPS 16
 #define SIGNAL_EVERY_BYTES ((size_t)64 << 10)
 
@@ -243,6 +244,15 @@ void rt_verbs_qp_flush(verbs_qp *qp) {
     qp->unflushed = qp->unflushed_bytes = 0;
 }
 
+/* An E810 reports an error for the oldest op that has not been reported, whichever met it. So an op
+ * may go without a completion only if the blame for the next would fall on the same keys. */
+static bool shares_blame(const verbs_op *op, const verbs_op *next) {
+    if (next->is_flush)
+        return op->needs_flush;
+    return op->opcode == next->opcode && op->rkey == next->rkey &&
+           op->local.lkey == next->local.lkey;
+}
+
 void rt_verbs_qp_commit(verbs_qp *qp) {
     if (qp->failure != IBV_WC_SUCCESS)
         return;
@@ -255,8 +265,9 @@ void rt_verbs_qp_commit(verbs_qp *qp) {
     for (size_t i = 0; i < count; i++) {
         verbs_op *op = rt_verbs_op(qp, qp->posted + i + 1);
         quiet_bytes += op->local.length;
-        if (!op->needs_flush && (++quiet_ops == SIGNAL_EVERY_OPS ||
-                                 quiet_bytes >= SIGNAL_EVERY_BYTES || i + 1 == count)) {
+        if (i + 1 == count || !shares_blame(op, rt_verbs_op(qp, qp->posted + i + 2)) ||
+            (!op->needs_flush &&
+             (++quiet_ops == SIGNAL_EVERY_OPS || quiet_bytes >= SIGNAL_EVERY_BYTES))) {
             op->flags |= IBV_SEND_SIGNALED;
             quiet_ops = quiet_bytes = 0;
         }
