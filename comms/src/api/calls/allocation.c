@@ -19,13 +19,16 @@ static const mc_request *find_user(const mc_comm *comm, const void *buffer, size
     return NULL;
 }
 
+/* Without an action, it leaves the last error alone. */
 static rt_status check_calls(const char *action, const void *buffer, size_t bytes) {
     rt_status status = RT_OK;
     for (rt_list *at = comms.next; at != &comms && status == RT_OK; at = at->next) {
         mc_comm *comm = RT_CONTAINER(at, mc_guarded_comm, node)->comm;
         mc_comm_lock(comm);
         const mc_request *user = find_user(comm, buffer, bytes);
-        if (user)
+        if (user && !action)
+            status = RT_PENDING;
+        else if (user)
             status = rt_fail(RT_INVALID_ARGUMENT,
                              "cannot %s %p: a pending %s on \"%s\" uses it; wait for that first",
                              action, buffer, mc_function_of(&user->entry.signature), comm->name);
@@ -34,21 +37,10 @@ static rt_status check_calls(const char *action, const void *buffer, size_t byte
     return status;
 }
 
-static bool is_used(const mc_registration *registration) {
-    bool found = false;
-    for (rt_list *at = comms.next; at != &comms && !found; at = at->next) {
-        mc_comm *comm = RT_CONTAINER(at, mc_guarded_comm, node)->comm;
-        mc_comm_lock(comm);
-        found = find_user(comm, registration->data, registration->bytes) != NULL;
-        pthread_mutex_unlock(&comm->lock);
-    }
-    return found;
-}
-
 static void remove_retired(void) {
     RT_EACH(at, &retired) {
         mc_registration *registration = RT_CONTAINER(at, mc_registration, node);
-        if (!is_used(registration)) {
+        if (check_calls(NULL, registration->data, registration->bytes) == RT_OK) {
             rt_list_remove(at);
             mc_registration_remove(registration);
         }
