@@ -157,6 +157,15 @@ static void await_last_wqe(verbs_qp *qp) {
     iface->lacks_last_wqe = !qp->is_drained;
 }
 
+static void fence_unfinished_writes(verbs_qp *qp) {
+    for (uint64_t number = qp->retired + 1; number <= qp->posted && !qp->is_fencing; number++) {
+        const verbs_op *op = rt_verbs_op(qp, number);
+        qp->is_fencing =
+            op->opcode == IBV_WR_RDMA_WRITE && op->load > 0 && !rt_verbs_op_is_done(qp, number);
+        qp->link->fences += qp->is_fencing;
+    }
+}
+
 void rt_verbs_qp_close(verbs_qp *qp) {
     verbs_iface *iface = qp->iface;
     if (!qp->handle)
@@ -168,6 +177,7 @@ void rt_verbs_qp_close(verbs_qp *qp) {
     if (iface->receives && qp->other.number != 0)
         await_last_wqe(qp);
     rt_verbs_reap_all(iface);
+    fence_unfinished_writes(qp);
     iface->sends -= qp->posted - qp->reported;
     iface->reserved -= qp->unflushed != 0;
     iface->senders -= qp->is_sender;

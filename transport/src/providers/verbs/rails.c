@@ -46,11 +46,6 @@ static void take_down(verbs_qp *qp) {
     if (link->stream == qp && qp->state == VERBS_WORKING)
         rt_verbs_stream_suspend(link);
     while (qp->retired < qp->pushed) {
-        const verbs_op *op = rt_verbs_op(qp, qp->retired + 1);
-        if (op->opcode == IBV_WR_RDMA_WRITE && op->load > 0 && !qp->is_fencing) {
-            qp->is_fencing = true;
-            link->fences++;
-        }
         rt_verbs_work_retire(qp, qp->retired + 1, false);
         rt_verbs_qp_retire(qp);
     }
