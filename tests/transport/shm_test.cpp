@@ -315,6 +315,18 @@ TEST(Shm, AnotherUserIsRefusedEvenWithTheSecret) {
     });
 }
 
+TEST(Shm, AnotherUserIsReachedOverTheNextProvider) {
+    if (geteuid() != 0)
+        GTEST_SKIP() << "only root can become another user";
+    run_processes(shm | RT_PROVIDER_TCP, stand_by, [](Side &side) {
+        ASSERT_EQ(setuid(nobody), 0);
+        Transport later(shm | RT_PROVIDER_TCP);
+        rt_endpoint *second;
+        ASSERT_OK(rt_connect(later, side.other_address.c_str(), nullptr, &second));
+        EXPECT_EQ(rt_endpoint_provider(second), RT_PROVIDER_TCP);
+    });
+}
+
 TEST(Shm, EveryDescriptorClosesOnExec) {
     auto count_inheritable = [] {
         int count = 0;

@@ -318,8 +318,11 @@ static bool try_again(rt_connection *connection) {
     snprintf(connection->failed_attempts + used, sizeof connection->failed_attempts - used,
              "%s %s: %.700s", used ? ";" : "", rt_provider_name(connection->provider->id),
              connection->error);
-    if ((connection->status != RT_PEER_FAILED && connection->status != RT_NOT_SUPPORTED) ||
-        rt_list_empty(&connection->endpoints))
+    /* shm refuses another user, whom the other providers admit. */
+    bool may_help =
+        connection->status == RT_PEER_FAILED || connection->status == RT_NOT_SUPPORTED ||
+        (connection->status == RT_ACCESS_DENIED && connection->provider->id == RT_PROVIDER_SHM);
+    if (!may_help || rt_list_empty(&connection->endpoints))
         return false;
     if (connection->provider->disconnect)
         connection->provider->disconnect(connection);
