@@ -6,13 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #define STATUS_USAGE 2
 
 static const char usage[] =
     "usage: meshcomms-info [-h | --help | --version]\n"
-    "Shows the version, the instruction set in use, which transports and devices are usable here,\n"
-    "and every setting. Exits with 1 if a setting is malformed.\n";
+    "Shows the version, the instruction set in use, which transports, NICs and devices are\n"
+    "usable here, and every setting. Exits with 1 if a setting is malformed.\n";
 
 static int answer_flag(int argc, char **argv) {
     bool help = strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "--help") == 0;
@@ -28,15 +29,48 @@ static int answer_flag(int argc, char **argv) {
     return EXIT_SUCCESS;
 }
 
+/* Only a transport shows whether the NICs' queues fit in locked memory. */
+static rt_status check(rt_provider provider) {
+    rt_status status = rt_provider_check(provider);
+    if (status != RT_OK || provider != RT_PROVIDER_VERBS)
+        return status;
+    rt_transport *transport;
+    status = rt_bind(&(rt_options){.size = sizeof(rt_options), .providers = provider}, &transport);
+    if (status == RT_OK)
+        rt_close(transport);
+    return status;
+}
+
+/* A NIC that has been opened has counters, such as "verbs.mlx5_0:1.sent_bytes". */
+static void print_nics(const char *provider) {
+    const char *name, *separator = ": ";
+    size_t length = strlen(provider);
+    for (size_t i = 0; (name = rt_counter_at(i, NULL)); i++) {
+        const char *end = strstr(name, ".sent_bytes");
+        if (strncmp(name, provider, length) != 0 || !end || end <= name + length)
+            continue;
+        printf("%s%.*s", separator, (int)(end - (name + length + 1)), name + length + 1);
+        separator = ", ";
+    }
+}
+
 static void print_transports(void) {
     puts("\ntransports:");
     for (size_t i = 0; rt_provider_at(i); i++) {
         const char *name = rt_provider_name(rt_provider_at(i));
-        if (rt_provider_check(rt_provider_at(i)) == RT_OK)
-            printf("  %-6s usable\n", name);
-        else
+        if (check(rt_provider_at(i)) == RT_OK) {
+            printf("  %-6s usable", name);
+            print_nics(name);
+            putchar('\n');
+        } else {
             printf("  %-6s not usable: %s\n", name, rt_last_error());
+        }
     }
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        puts("\nlocked memory (ulimit -l): unlimited");
+    else
+        printf("\nlocked memory (ulimit -l): %ju KiB\n", (uintmax_t)limit.rlim_cur / 1024);
 }
 
 static void print_devices(void) {

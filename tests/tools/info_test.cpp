@@ -22,7 +22,12 @@ TEST(Info, SaysOfEachTransportThatItIsUsableOrWhyNot) {
     std::string out = run({INFO_PATH}).out;
     EXPECT_THAT(out, ContainsRegex("shm +usable\n"));
     for (std::string name : {"tcp", "verbs", "ucx"})
-        EXPECT_THAT(out, ContainsRegex(name + " +(usable|not usable: [^\n]+)\n"));
+        EXPECT_THAT(out, ContainsRegex(name + " +(usable(: [^\n]+)?|not usable: [^\n]+)\n"));
+}
+
+TEST(Info, ShowsTheLimitOnLockedMemory) {
+    EXPECT_THAT(run({"sh", "-c", "ulimit -l 32 && exec \"$0\"", INFO_PATH}).out,
+                HasSubstr("locked memory (ulimit -l): 32 KiB\n"));
 }
 
 TEST(Info, ListsEverySettingWithItsDefaultAndHelp) {
@@ -50,6 +55,18 @@ TEST(Info, AMalformedSettingIsAnErrorThatNamesIt) {
     Outcome outcome = run({"env", "MESHCOMMS_TIMEOUT=soon", INFO_PATH});
     EXPECT_EQ(outcome.code, 1);
     EXPECT_THAT(outcome.err, ContainsRegex("meshcomms-info: .*MESHCOMMS_TIMEOUT.*soon"));
+}
+
+TEST(Info, WordsAndHexadecimalNumbersMayHaveCapitals) {
+    Outcome outcome = run({"env", "MESHCOMMS_ALGO=Ring", "MESHCOMMS_VERBS_PKEY=0X800A", INFO_PATH});
+    EXPECT_EQ(outcome.code, 0) << outcome.err;
+}
+
+TEST(Info, ANumberOutOfRangeIsRefusedWithTheRange) {
+    EXPECT_THAT(run({"env", "MESHCOMMS_VERBS_QUEUE_PAIRS=0", INFO_PATH}).err,
+                HasSubstr("must be a whole number from 1 to 4"));
+    EXPECT_THAT(run({"env", "MESHCOMMS_TCP_SOCKETS=17", INFO_PATH}).err,
+                HasSubstr("must be auto, or a whole number up to 16"));
 }
 
 TEST(Info, AMisspeltSettingDrawsAWarningWithTheNearestName) {

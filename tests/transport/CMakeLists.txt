@@ -20,6 +20,8 @@ if(RT_WITH_VERBS IN_LIST providers)
     LIBRARIES meshcomms::transport_static transport_private)
   target_include_directories(verbs_test PRIVATE ${PROJECT_SOURCE_DIR}/transport/src)
   target_include_directories(verbs_test SYSTEM PRIVATE ${MESHCOMMS_VERBS_INCLUDE_DIR})
+  target_compile_definitions(verbs_test PRIVATE INFO_PATH="$<TARGET_FILE:meshcomms-info>")
+  add_dependencies(verbs_test meshcomms-info)
   # Each has a list of providers of its own.
   foreach(name with_verbs without_verbs)
     add_executable(${name} verbs_fallback.c ${verbs}/../providers.c)

@@ -128,6 +128,44 @@ TEST_P(Verbs, EachNicChoosesItsOwnGidAndMtu) {
     EXPECT_TRUE(holds(remote.data, remote.bytes, 1));
 }
 
+TEST_P(Verbs, APortThatIsDownIsLoggedOnce) {
+    {
+        Outage down("ip link set net1 down", "ip link set net1 up");
+        ScopedVariable level("MESHCOMMS_LOG", "info");
+        CapturedLog log;
+        Transport transport(RT_PROVIDER_VERBS);
+        ASSERT_EQ(log.lines.size(), 2U);
+        EXPECT_NE(log.lines[0].find("unused: rxe1:1 is not active"), std::string::npos);
+    }
+    ScopedVariable devices("MESHCOMMS_VERBS_DEVICES", "rxe1");
+    ScopedVariable gid("MESHCOMMS_VERBS_GID_INDEX", "1");
+    EXPECT_TRUE(eventually([] { return rt_provider_check(RT_PROVIDER_VERBS) == RT_OK; }));
+}
+
+TEST_P(Verbs, AFileThatCannotBePinnedIsNamedAsTheCause) {
+    Transport transport(RT_PROVIDER_VERBS);
+    FILE *file = fopen(INFO_PATH, "re");
+    ASSERT_NE(file, nullptr);
+    void *mapped = mmap(nullptr, 4 * KiB, PROT_NONE, MAP_SHARED, fileno(file), 0); // on any kernel
+    ASSERT_NE(mapped, MAP_FAILED);
+    rt_memory_options options{};
+    options.size = sizeof options;
+    options.access = RT_ACCESS_READ_ONLY;
+    rt_memory *memory;
+    EXPECT_FAILS(rt_register(mapped, 4 * KiB, &options, &memory), RT_INVALID_ARGUMENT,
+                 "a file that is mapped shared");
+    munmap(mapped, 4 * KiB);
+    fclose(file);
+}
+
+TEST_P(Verbs, InfoNamesTheNicsInUseOrTheLimitThatLeavesNone) {
+    EXPECT_TRUE(try_shell(INFO_PATH " | grep -q 'verbs  usable: rxe0:1, rxe1:1$'"));
+    EXPECT_TRUE(
+        try_shell("MESHCOMMS_VERBS_DEVICES=^rxe0 " INFO_PATH " | grep -q 'usable: rxe1:1$'"));
+    EXPECT_TRUE(try_shell("ulimit -l 0; setpriv --bounding-set -ipc_lock " INFO_PATH
+                          " | grep -q 'verbs  not usable: .*locked-memory limit'"));
+}
+
 TEST_P(Verbs, ASettingThatLeavesNoNicIsNamed) {
     for (auto [name, value, status] :
          {std::tuple{"MESHCOMMS_VERBS_DEVICES", "mlx5", RT_NOT_SUPPORTED},

@@ -25,10 +25,14 @@ typedef struct row {
     const choice *choices;
 } row;
 
-/* strcasecmp would follow the locale, in which I need not be the capital of i. */
+/* tolower would follow the locale, in which I need not be the capital of i. */
+static char lower(char letter) {
+    return (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+}
+
 static bool is_word(const char *text, const char *word) {
     for (; *word; text++, word++)
-        if ((*text >= 'A' && *text <= 'Z' ? *text - 'A' + 'a' : *text) != *word)
+        if (lower(*text) != *word)
             return false;
     return *text == '\0';
 }
@@ -71,13 +75,16 @@ static rt_status parse_seconds(const row *entry, const char *text, void *field) 
 static rt_status parse_range(const row *entry, const char *text, void *field) {
     const choice *least = &entry->choices[0], *most = &entry->choices[1];
     char *end;
-    long number = strtol(text, &end, strncmp(text, "0x", 2) == 0 ? 16 : 10);
+    long number = strtol(text, &end, text[0] == '0' && lower(text[1]) == 'x' ? 16 : 10);
     if (is_word(text, least->word)) {
         number = least->value;
     } else if (*end != '\0' || number < 0 || number < least->value || number > most->value) {
         char allowed[64];
-        snprintf(allowed, sizeof allowed, "%s, or a whole number up to %s", least->word,
-                 most->word);
+        if (is_word("auto", least->word))
+            snprintf(allowed, sizeof allowed, "auto, or a whole number up to %s", most->word);
+        else
+            snprintf(allowed, sizeof allowed, "a whole number from %s to %s", least->word,
+                     most->word);
         return refuse(entry, text, allowed);
     }
     *(int *)field = (int)number;
@@ -95,6 +102,14 @@ static rt_status copy_text(const row *entry, const char *text, void *field, size
 
 static rt_status parse_text(const row *entry, const char *text, void *field) {
     return copy_text(entry, text, field, RT_SETTING_TEXT);
+}
+
+/* A choice whose words only comms knows. */
+static rt_status parse_word(const row *entry, const char *text, void *field) {
+    rt_status status = parse_text(entry, text, field);
+    for (char *letter = field; *letter; letter++)
+        *letter = lower(*letter);
+    return status;
 }
 
 static rt_status parse_path(const row *entry, const char *text, void *field) {
@@ -150,7 +165,7 @@ static const row table[] = {
     {{PREFIX "ALGO", "auto",
       "Forces an algorithm across hosts, for the calls that it can run: tree, halving, direct, "
       "slices, ring, pat, packed, pairwise, bruck or binomial. All give the same bits"},
-     parse_text,
+     parse_word,
      offsetof(rt_settings, algorithm),
      NULL},
     {{PREFIX "SINGLE_COPY", "auto",
@@ -186,7 +201,8 @@ static const row table[] = {
      offsetof(rt_settings, job_id),
      NULL},
     {{PREFIX "HOST_ID", "",
-      "Ranks with different values count as different hosts, and so share no memory"},
+      "Ranks with different values count as different hosts, and so exchange messages, if possible "
+      "over shm"},
      parse_text,
      offsetof(rt_settings, host_id),
      NULL},

@@ -27,6 +27,6 @@ void rt_warn_of_fallback(const rt_connection *connection) {
         cause = verbs_attempt;
     rt_log(RT_LOG_WARN,
            "a peer%s is reached over tcp, which is far slower than RDMA: %s "
-           "(MESHCOMMS_TRANSPORT=tcp accepts that)",
+           "(to accept that, set MESHCOMMS_LOG=error)",
            connection->where, cause);
 }

@@ -340,6 +340,7 @@ static void release_nic(unsigned nic) {
 typedef struct search {
     const rt_settings *settings;
     verbs_ports *found;
+    rt_log_level level; /* for a port that the settings admit, but that cannot be used */
     uint32_t next_position;
     char failures[RT_ERROR_BYTES / 2];
 } search;
@@ -375,11 +376,12 @@ static rt_status try_port(search *state, struct ibv_device *device, uint8_t port
     if (status != RT_OK)
         return status;
     uint32_t position = state->next_position++;
-    if ((status = hold_nic(device, port_number, &nic)) != RT_OK)
-        return status;
     verbs_address address;
-    if ((status = rt_verbs_nic_address(&table[nic], state->settings, &address)) != RT_OK) {
+    if ((status = hold_nic(device, port_number, &nic)) == RT_OK &&
+        (status = rt_verbs_nic_address(&table[nic], state->settings, &address)) != RT_OK)
         release_nic(nic);
+    if (status != RT_OK) {
+        rt_log(state->level, "a NIC goes unused: %s", rt_last_error());
         return status;
     }
     state->found->nics |= 1U << nic;
@@ -399,12 +401,12 @@ static int compare_devices(const void *one, const void *other) {
     return order != 0 ? order : strverscmp(devices[0]->name, devices[1]->name);
 }
 
-rt_status rt_verbs_nics_open(const rt_settings *settings, verbs_ports *ports) {
+rt_status rt_verbs_nics_open(const rt_settings *settings, rt_log_level level, verbs_ports *ports) {
     ports->nics = 0;
     rt_status status = rt_verbs_load();
     if (status != RT_OK)
         return status;
-    search state = {.settings = settings, .found = ports};
+    search state = {.settings = settings, .found = ports, .level = level};
     pthread_mutex_lock(&lock);
     int count = 0;
     struct ibv_device **devices = rt_ibv.get_device_list(&count);

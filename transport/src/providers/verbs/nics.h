@@ -40,8 +40,9 @@ int rt_verbs_this_node(void);
 bool rt_verbs_device_distances(const void *memory, verbs_nic_set nics,
                                uint8_t distance[VERBS_MAX_NICS]);
 
-/* Holds the active NICs that the settings admit. If there are none, it says why. */
-rt_status rt_verbs_nics_open(const rt_settings *settings, verbs_ports *ports);
+/* Holds the active NICs that the settings admit. If there are none, it says why. Those that are
+ * admitted but cannot be used are logged at `level`. */
+rt_status rt_verbs_nics_open(const rt_settings *settings, rt_log_level level, verbs_ports *ports);
 void rt_verbs_nics_hold(verbs_nic_set nics);
 void rt_verbs_nics_release(verbs_nic_set nics);
 

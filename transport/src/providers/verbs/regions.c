@@ -82,6 +82,10 @@ static rt_status explain_refusal(int error, const rt_memory *memory, const verbs
                        "%s: device memory needs a peer-memory driver (modprobe nvidia_peermem), or "
                        "else RT_MEMORY_DMABUF",
                        rt_last_error());
+    if (error == EFAULT && memory->region.access == RT_ACCESS_READ_ONLY)
+        return rt_fail(RT_INVALID_ARGUMENT,
+                       "%s: the kernel cannot pin such pages, as of a file that is mapped shared",
+                       rt_last_error());
     if (error == EFAULT)
         return rt_fail(RT_INVALID_ARGUMENT, "%s: read-only memory needs RT_ACCESS_READ_ONLY",
                        rt_last_error());
@@ -148,7 +152,7 @@ static verbs_nic_set open_nics_early(const rt_memory *memory) {
     bool is_host = memory->kind == RT_MEMORY_HOST;
     if ((!is_host || getenv("MESHCOMMS_TRANSPORT")) && rt_settings_load(&settings) == RT_OK &&
         (!is_host || settings.transport == RT_PROVIDER_VERBS))
-        rt_verbs_nics_open(&settings, &ports);
+        rt_verbs_nics_open(&settings, RT_LOG_DEBUG, &ports);
     return ports.nics;
 }
 

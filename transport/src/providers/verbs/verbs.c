@@ -14,7 +14,7 @@ static rt_status check(void) {
     rt_status status = rt_verbs_load();
     if (status == RT_OK)
         status = rt_settings_load(&settings);
-    if (status == RT_OK && (status = rt_verbs_nics_open(&settings, &ports)) == RT_OK)
+    if (status == RT_OK && (status = rt_verbs_nics_open(&settings, RT_LOG_DEBUG, &ports)) == RT_OK)
         rt_verbs_nics_release(ports.nics);
     return status;
 }
@@ -34,7 +34,8 @@ static unsigned find_local_rank(void) {
 /* One bad NIC must not stop the others, nor a host's limit the other providers. So neither is an
  * error, but both are logged. */
 static rt_status open_ifaces(verbs_listener *listener) {
-    rt_status status = rt_verbs_nics_open(rt_verbs_settings(listener), &listener->ports);
+    rt_status status =
+        rt_verbs_nics_open(rt_verbs_settings(listener), RT_LOG_INFO, &listener->ports);
     if (status != RT_OK)
         return status;
     uint64_t limit = rt_memlock_limit();
