@@ -162,18 +162,19 @@ TEST(Alloc, ARegisteredBufferIsNotFreed) {
 }
 
 TEST(Alloc, APendingCallKeepsItsBufferAndItsRegistration) {
+    constexpr size_t bytes = 2 * MiB; // more than may run ahead of its receive
     Transport transport;
     rt_endpoint *self = transport.connect(rt_address(transport));
-    Buffer to(Memory::Private, MiB, 1);
-    char *from = allocate(MiB);
-    fill(from, MiB, 2);
+    Buffer to(Memory::Private, bytes, 1);
+    char *from = allocate(bytes);
+    fill(from, bytes, 2);
     rt_request *request;
     const rt_call call = into(&request);
-    ASSERT_OK(rt_send(self, {from, MiB, nullptr}, &call));
+    ASSERT_OK(rt_send(self, {from, bytes, nullptr}, &call));
     EXPECT_FAILS(rt_free(from), RT_INVALID_ARGUMENT, "pending call");
     EXPECT_OK(rt_recv(transport, self, to.view(), nullptr, nullptr));
     EXPECT_OK(finish(request));
-    EXPECT_TRUE(holds(to.data, MiB, 2));
+    EXPECT_TRUE(holds(to.data, bytes, 2));
 
     ASSERT_OK(rt_recv(transport, self, to.view(), &call, nullptr));
     EXPECT_FAILS(rt_deregister(to.memory), RT_INVALID_ARGUMENT, "pending call");
