@@ -101,7 +101,10 @@ int modify_qp(ibv_qp *qp, ibv_qp_attr *attributes, int mask) {
     std::lock_guard guard(lock);
     if (spy->raises_last_wqe && attributes->qp_state == IBV_QPS_ERR)
         looks_until_event[qp] = 2;
-    return real.modify_qp(qp, attributes, mask);
+    int error = real.modify_qp(qp, attributes, mask);
+    if (error == ETIMEDOUT)
+        record({Call::ConnectTimeout});
+    return error;
 }
 
 int get_async_event(ibv_context *context, ibv_async_event *event) {
@@ -148,6 +151,14 @@ Spy::Spy() {
     rt_ibv.create_srq = [](ibv_pd *domain, ibv_srq_init_attr *shape) {
         record({Call::CreateSharedReceives});
         return real.create_srq(domain, shape);
+    };
+    rt_ibv.create_ah = [](ibv_pd *domain, ibv_ah_attr *route) {
+        ibv_ah *handle = real.create_ah(domain, route);
+        if (!handle && errno == ETIMEDOUT) {
+            record({Call::LookupTimeout});
+            errno = ETIMEDOUT;
+        }
+        return handle;
     };
     rt_ibv.create_qp = [](ibv_pd *domain, ibv_qp_init_attr *shape) {
         ibv_qp *qp = real.create_qp(domain, shape);

@@ -15,7 +15,9 @@ struct Call {
         Destroy,
         Post,
         Completion,
-        LastWqe
+        LastWqe,
+        LookupTimeout,
+        ConnectTimeout
     } kind;
     std::pair<void *, uint32_t> queue_pair{}; // its NIC's context, and its number
     unsigned flags = 0;

@@ -470,6 +470,24 @@ TEST_P(Verbs, TheOnlyLinkMayBeDownForLongerThanTheNicRetries) {
     EXPECT_TRUE(holds(remote.data + 1, 20 * KiB, 1));
 }
 
+// Connecting holds the transport's lock, so a wait there would stop the traffic to every peer.
+TEST_P(Verbs, ConnectingNeverWaitsForANicThatDoesNotAnswerArp) {
+    Spy spy;
+    Pair pair("rxe0", "rxe1");
+    Buffer local(Memory::Private, 100, 1), remote(Memory::Private, 100, 2);
+    rt_request *request;
+    rt_call call = into(&request);
+    {
+        Outage cut = cut_silently("port1");
+        shell("ip neigh flush dev net0; ip neigh flush dev net1");
+        ASSERT_OK(rt_write(pair.peer, local.view(), remote.remote(), &call));
+        ASSERT_TRUE(eventually([&] { return spy.count(Call::LookupTimeout) >= 3; }));
+    }
+    EXPECT_OK(finish(request));
+    EXPECT_TRUE(holds(remote.data, 100, 1));
+    EXPECT_EQ(spy.count(Call::ConnectTimeout), 0U);
+}
+
 TEST_P(Verbs, AnAddressThatComesBackAtAnotherGidIndexIsFollowed) {
     ScopedVariable never("MESHCOMMS_VERBS_RETRY_TIME", "1000"); // so only the event can tell
     Outage restored("true", "ip address flush dev net1 scope global; "

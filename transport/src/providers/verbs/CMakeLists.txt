@@ -10,5 +10,5 @@ endif()
 
 target_include_directories(transport_objects SYSTEM PRIVATE ${MESHCOMMS_VERBS_INCLUDE_DIR})
 transport_provider(verbs
-  choice.c control.c iface.c library.c link.c nics.c queue_pair.c rails.c regions.c stream.c verbs.c
-  wire.c work.c)
+  choice.c control.c iface.c library.c link.c lookup.c nics.c queue_pair.c rails.c regions.c stream.c
+  verbs.c wire.c work.c)

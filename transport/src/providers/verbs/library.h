@@ -35,6 +35,8 @@
     X(create_qp, ibv_create_qp, "IBVERBS_1.1")                                                     \
     X(modify_qp, ibv_modify_qp, "IBVERBS_1.1")                                                     \
     X(destroy_qp, ibv_destroy_qp, "IBVERBS_1.1")                                                   \
+    X(create_ah, ibv_create_ah, "IBVERBS_1.1")                                                     \
+    X(destroy_ah, ibv_destroy_ah, "IBVERBS_1.1")                                                   \
     X(wc_status_str, ibv_wc_status_str, "IBVERBS_1.1")
 
 /* NULL where the library is older. */

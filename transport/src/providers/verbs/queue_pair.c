@@ -83,7 +83,7 @@ rt_status rt_verbs_qp_open(verbs_qp *qp, verbs_end *end) {
     return RT_OK;
 }
 
-static struct ibv_ah_attr route_to(const verbs_iface *iface, const verbs_port *other) {
+struct ibv_ah_attr rt_verbs_route_to(const verbs_iface *iface, const verbs_port *other) {
     const rt_settings *settings = rt_verbs_settings(iface->listener);
     const verbs_port *own = &iface->address.port;
     struct ibv_ah_attr route = {.sl = (uint8_t)settings->verbs_service_level,
@@ -121,7 +121,7 @@ rt_status rt_verbs_qp_connect(verbs_qp *qp, const verbs_end *other) {
                                     .rq_psn = other->first_packet,
                                     .max_dest_rd_atomic = reads,
                                     .min_rnr_timer = NOT_READY_PAUSE,
-                                    .ah_attr = route_to(qp->iface, &other->port)};
+                                    .ah_attr = rt_verbs_route_to(qp->iface, &other->port)};
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
         .sq_psn = qp->first_packet,
@@ -170,6 +170,7 @@ void rt_verbs_qp_close(verbs_qp *qp) {
     verbs_iface *iface = qp->iface;
     if (!qp->handle)
         return;
+    rt_verbs_lookup_abandon(qp);
     rt_verbs_qp_stop(qp);
     for (int64_t until = rt_deadline(DRAIN_SECONDS); qp->reported < qp->posted && rt_now() < until;)
         if (rt_verbs_reap(iface) == 0)

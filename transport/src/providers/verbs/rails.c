@@ -201,6 +201,12 @@ static void on_peer_failure(verbs_qp *qp, const verbs_packet *packet) {
     back_off(qp);
 }
 
+static void send_ready(verbs_qp *qp, rt_status status) {
+    announce(qp, &(verbs_packet){.kind = VERBS_READY}, status);
+    if (status != RT_OK)
+        back_off(qp);
+}
+
 static rt_status on_open(verbs_qp *qp, const verbs_packet *packet) {
     verbs_link *link = qp->link;
     if (packet->generation > qp->generation)
@@ -219,10 +225,12 @@ static rt_status on_open(verbs_qp *qp, const verbs_packet *packet) {
         return RT_OK;
     }
     qp->state = VERBS_CONNECTED;
-    if (qp->handle)
-        announce(qp, &(verbs_packet){.kind = VERBS_READY}, rt_verbs_qp_connect(qp, &packet->end));
     if (!qp->handle)
         back_off(qp);
+    else if (packet->end.port.fabric == VERBS_INFINIBAND)
+        send_ready(qp, rt_verbs_qp_connect(qp, &packet->end));
+    else if ((status = rt_verbs_lookup_start(qp, &packet->end)) != RT_OK)
+        send_ready(qp, status);
     return RT_OK;
 }
 
@@ -313,7 +321,10 @@ void rt_verbs_rails_take_turn(verbs_link *link) {
             if (link->rails[i].speed * SLOW_RAIL_FACTOR > link->rails[0].speed)
                 ensure(link, link->rails[i].local, link->rails[i].remote, link->width);
     VERBS_EACH_QP(qp, link) {
-        if (qp->state == VERBS_PROBING)
+        rt_status status = qp->lookup ? rt_verbs_lookup_finish(qp) : RT_PENDING;
+        if (status != RT_PENDING)
+            send_ready(qp, status);
+        if (qp->state == VERBS_PROBING && !qp->lookup)
             probe(qp);
         if (qp->state == VERBS_WORKING && qp->failure != IBV_WC_SUCCESS)
             replace(qp);

@@ -57,6 +57,7 @@ static rt_status open_ifaces(verbs_listener *listener) {
 }
 
 static void free_listener(verbs_listener *listener) {
+    rt_verbs_lookups_collect(listener, true);
     VERBS_EACH_NIC(nic, listener->ports.nics) {
         rt_verbs_iface_close(listener->ifaces[nic]);
     }
@@ -80,6 +81,7 @@ static rt_status open_listener(rt_transport *transport, char section[RT_SECTION_
     rt_list_init(&listener->links);
     rt_list_init(&listener->busy_links);
     rt_list_init(&listener->starved_links);
+    rt_list_init(&listener->abandoned_lookups);
     rt_status status = open_ifaces(listener);
     if (status == RT_OK)
         status = rt_cm_listen(transport, section);

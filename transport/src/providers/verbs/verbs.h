@@ -10,7 +10,7 @@
  *   verbs.c   the table, and the listener       iface.c       what a transport has on one NIC
  *   link.c    a link's life and its turn        queue_pair.c  the calls on a queue pair
  *   rails.c   opening and replacing them        stream.c      frames and credit
- *   work.c    reads and writes */
+ *   work.c    reads and writes                  lookup.c      the other NIC's MAC address */
 #ifndef RT_VERBS_H
 #define RT_VERBS_H
 
@@ -29,6 +29,7 @@
 typedef struct verbs_listener verbs_listener;
 typedef struct verbs_link verbs_link;
 typedef struct verbs_qp verbs_qp;
+typedef struct verbs_lookup verbs_lookup;
 
 typedef struct verbs_buffer {
     char *data;
@@ -105,6 +106,7 @@ struct verbs_listener {
     rt_list links;
     rt_list busy_links;    /* that need a turn */
     rt_list starved_links; /* that wait for what other links hold */
+    rt_list abandoned_lookups;
 };
 
 /* One work request. */
@@ -150,6 +152,7 @@ struct verbs_qp {
     atomic_bool is_drained;
     uint32_t first_packet, inline_bytes;
     verbs_end other;
+    verbs_lookup *lookup; /* until it has finished, our READY waits, and so does a probe */
 
     /* Frames with bytes, modulo 2^32. */
     uint32_t frames_sent, credit, frames_received, credit_given;
@@ -270,6 +273,8 @@ void rt_verbs_iface_arm(verbs_iface *iface);
 
 /* ---- queue_pair.c. Nothing there calls the core. ---- */
 
+struct ibv_ah_attr rt_verbs_route_to(const verbs_iface *iface, const verbs_port *other);
+
 /* The ops of the last generation must have been retired. */
 rt_status rt_verbs_qp_open(verbs_qp *qp, verbs_end *end);
 rt_status rt_verbs_qp_connect(verbs_qp *qp, const verbs_end *other);
@@ -302,6 +307,17 @@ bool rt_verbs_op_is_done(verbs_qp *qp, uint64_t number);
 
 /* Frees the oldest op. The NIC must have finished with it. */
 void rt_verbs_qp_retire(verbs_qp *qp);
+
+/* ---- lookup.c ---- */
+
+rt_status rt_verbs_lookup_start(verbs_qp *qp, const verbs_end *other);
+
+/* Connects the queue pair, or returns RT_PENDING and gives the link another turn later. */
+rt_status rt_verbs_lookup_finish(verbs_qp *qp);
+
+/* A thread cannot be stopped, so the listener keeps it. The second frees those that have ended. */
+void rt_verbs_lookup_abandon(verbs_qp *qp);
+void rt_verbs_lookups_collect(verbs_listener *listener, bool waits);
 
 /* ---- link.c ---- */
 
