@@ -15,11 +15,15 @@ target_include_directories(verbs_logic_test PRIVATE ${PROJECT_SOURCE_DIR}/transp
 get_target_property(providers transport_objects COMPILE_DEFINITIONS)
 if(RT_WITH_VERBS IN_LIST providers)
   meshcomms_guest_test(verbs_conformance TARGET transport_test FILTER */verbs_*)
-  # Linked statically, to reach the table of libibverbs' functions.
+  # Linked statically, to reach the tables of libibverbs' and UCX's functions.
   meshcomms_test(verbs_test LABEL transport SOURCES harness.cpp verbs_spy.cpp verbs_test.cpp
     LIBRARIES meshcomms::transport_static transport_private)
   target_include_directories(verbs_test PRIVATE ${PROJECT_SOURCE_DIR}/transport/src)
   target_include_directories(verbs_test SYSTEM PRIVATE ${MESHCOMMS_VERBS_INCLUDE_DIR})
+  if(RT_WITH_UCX IN_LIST providers)
+    target_compile_definitions(verbs_test PRIVATE RT_WITH_UCX)
+    target_include_directories(verbs_test SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
+  endif()
   target_compile_definitions(verbs_test PRIVATE INFO_PATH="$<TARGET_FILE:meshcomms-info>")
   add_dependencies(verbs_test meshcomms-info)
   # Each has a list of providers of its own.

@@ -23,6 +23,13 @@ extern "C" {
 #include <thread>
 #include <unistd.h>
 
+#ifdef __SANITIZE_ADDRESS__
+// UCX loses a table of 100 bytes whenever a peer's shared memory has gone before it is attached.
+extern "C" const char *__lsan_default_suppressions() {
+    return "leak:libuct.so";
+}
+#endif
+
 namespace {
 
 constexpr uint32_t ucx = RT_PROVIDER_UCX;

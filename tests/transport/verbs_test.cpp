@@ -5,6 +5,12 @@
 
 #include "runner/command.h"
 
+#ifdef RT_WITH_UCX
+extern "C" {
+#include "providers/ucx/library.h"
+}
+#endif
+
 #include <rt/channel.h>
 
 #include <arpa/inet.h>
@@ -777,6 +783,46 @@ TEST_P(Verbs, TheProcessorNeverTouchesDeviceMemoryAndReadsIntoItAreFlushed) {
     EXPECT_OK(rt_deregister(memory));
     munmap(pages, MiB);
 }
+
+#ifdef RT_WITH_UCX
+TEST_P(Verbs, AMessageThatComesJustBeforeUcxArmsTheNicWakesTheReceiver) {
+    ScopedVariable transports("UCX_TLS", "rc,ud"), devices("UCX_NET_DEVICES", "rxe0:1"),
+        check("UCX_UD_VERBS_ETH_DGID_CHECK", "n");
+    auto receiver = [](Side &side) {
+        static auto *arm = rt_ucp.worker_arm;
+        rt_ucp.worker_arm = [](ucp_worker_h worker) {
+            usleep(100000);
+            return arm(worker);
+        };
+        for (int round = 0; round < 3; round++) {
+            char bytes[2] = {};
+            rt_request *request;
+            rt_call first = into(&request);
+            ASSERT_OK(rt_recv(side.transport, nullptr, {bytes, 1, nullptr}, &first, nullptr));
+            side.meet();
+            ASSERT_OK(rt_recv(side.transport, nullptr, {bytes + 1, 1, nullptr}, nullptr, nullptr));
+            EXPECT_OK(finish(request));
+            EXPECT_EQ(std::string(bytes, 2), "ab");
+        }
+        side.meet();
+    };
+    // The first message uses up the request for an event that was made before.
+    run_processes(RT_PROVIDER_UCX, receiver, [](Side &side) {
+        char bytes[] = "ab";
+        for (int round = 0; round < 3; round++) {
+            rt_request *request;
+            rt_call first = into(&request);
+            side.meet();
+            usleep(350000);
+            ASSERT_OK(rt_send(side.peer, {bytes, 1, nullptr}, &first));
+            usleep(50000 + 100000 * round);
+            ASSERT_OK(rt_send(side.peer, {bytes + 1, 1, nullptr}, nullptr));
+            EXPECT_OK(finish(request));
+        }
+        side.meet();
+    });
+}
+#endif
 
 TEST_P(Verbs, AForkHarmsNeitherParentNorChild) {
     size_t descriptors = open_descriptors();

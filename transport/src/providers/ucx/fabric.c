@@ -25,6 +25,7 @@ bool rt_ucx_host_has_efa(const char *sysfs) {
 ucx_transports rt_ucx_parse_transports(const char *text) {
     return (ucx_transports){.shared_memory = strstr(text, " sysv/") || strstr(text, " posix/") ||
                                              strstr(text, " xpmem/"),
+                            .verbs = strstr(text, "_verbs/") != NULL,
                             .srd = strstr(text, " srd/") != NULL,
                             .gpus = strstr(text, "_copy/") != NULL};
 }

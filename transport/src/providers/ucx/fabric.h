@@ -11,7 +11,7 @@
 bool rt_ucx_host_has_efa(const char *sysfs);
 
 typedef struct ucx_transports {
-    bool shared_memory, srd, gpus;
+    bool shared_memory, verbs, srd, gpus;
 } ucx_transports;
 
 /* `text` is from ucp_context_print_info. */

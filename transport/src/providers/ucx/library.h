@@ -44,7 +44,7 @@
     X(worker_set_am_recv_handler)
 
 typedef struct ucx_functions {
-#define UCX_SLOT(name) __typeof__(ucp_##name) *(name);
+#define UCX_SLOT(name) __typeof__(ucp_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
     UCX_FUNCTIONS(UCX_SLOT)
 #undef UCX_SLOT
 } ucx_functions;

@@ -136,6 +136,17 @@ static void poll_later(ucx_worker *worker) {
                  now + (pause < MAX_POLL_NS ? pause : MAX_POLL_NS));
 }
 
+/* A NIC need not signal a completion that came before it was armed, and UCX does not look again. */
+static ucs_status_t request_events(ucx_worker *worker) {
+    ucs_status_t status = rt_ucp.worker_arm(worker->handle);
+    if (status != UCS_OK || !worker->context->has.verbs)
+        return status;
+    worker->is_holding = true;
+    worker->is_quiet = rt_ucp.worker_progress(worker->handle) == 0;
+    worker->is_holding = false;
+    return worker->is_quiet && rt_list_empty(&worker->held_input) ? UCS_OK : UCS_ERR_BUSY;
+}
+
 /* A timer polls where there are no events. It also does while UCX keeps refusing to be armed: for
  * lack of room in a stopped peer's shared memory, or of its answer to a TCP handshake. */
 static bool arm_worker(ucx_worker *worker) {
@@ -145,7 +156,7 @@ static bool arm_worker(ucx_worker *worker) {
     if (worker->spurious_wakeups > MAX_SPURIOUS_WAKEUPS)
         worker->spurious_wakeups = MAX_SPURIOUS_WAKEUPS;
     else if (worker->has_events)
-        status = rt_ucp.worker_arm(worker->handle);
+        status = request_events(worker);
     if (status == UCS_ERR_BUSY) {
         worker->spurious_wakeups++;
         return false;
