@@ -106,7 +106,7 @@ TEST(TransportPerf, ADeadPeerExitsThreeAndASilentOneFour) {
 
 TEST(TransportPerf, BadFlagsAreNamed) {
     for (auto [flags, message] : {std::pair{"-o write,", "--op"},
-                                  {"-p pigeon", "shm, tcp, verbs or ucx"},
+                                  {"-p pigeon", "one of shm, tcp, verbs, ucx"},
                                   {"-o send -s 4K", "only those have batches"},
                                   {"-C 0", "two cores"},
                                   {"-d 0", "--depth"},

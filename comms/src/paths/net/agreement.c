@@ -64,7 +64,7 @@ void mc_port_agreement_close(mc_port *port, const mc_agreement_state *last) {
             forget_oldest_state(worker);
     }
     for (int peer = 0; port->peer_state && peer < port->size; peer++)
-        rt_endpoint_release(port->peer_state[peer].endpoint);
+        mc_worker_release(worker, &port->peer_state[peer].endpoint);
     free(port->peer_state);
     port->peer_state = NULL;
     mc_worker_unlock(worker);
@@ -85,8 +85,7 @@ void mc_port_agreement_send(mc_port *port, int peer, const mc_agreement_state *s
     mc_peer_agreement *peer_state = port->peer_state ? &port->peer_state[peer] : &unopened;
     if (peer_state->endpoint && mc_endpoint_failure(peer_state->endpoint) != RT_OK) {
         peer_state->is_gone |= rt_endpoint_is_gone(peer_state->endpoint);
-        rt_endpoint_release(peer_state->endpoint);
-        peer_state->endpoint = NULL;
+        mc_worker_release(worker, &peer_state->endpoint);
     }
     mc_worker_send(worker, &peer_state->endpoint, mc_port_address(port, peer),
                    (mc_active_header){port->id, port->rank, peer, MC_ACTIVE_AGREEMENT}, &body,

@@ -7,6 +7,13 @@
 
 #define SECONDS_BETWEEN_WARNINGS 10
 
+static void warn_of_own_failure(mc_worker *worker, rt_status status) {
+    if (!mc_is_own_failure(status) || rt_now() < worker->quiet_until)
+        return;
+    worker->quiet_until = rt_deadline(SECONDS_BETWEEN_WARNINGS);
+    rt_log(RT_LOG_WARN, "a packet cannot leave this process: %s", rt_last_error());
+}
+
 rt_status mc_worker_send(mc_worker *worker, rt_endpoint **endpoint, const char *address,
                          mc_active_header header, const void *data, size_t bytes) {
     rt_status status =
@@ -15,13 +22,15 @@ rt_status mc_worker_send(mc_worker *worker, rt_endpoint **endpoint, const char *
         status = rt_active_send(*endpoint, &header, sizeof header, data, bytes);
     if (status == RT_OK)
         status = mc_endpoint_failure(*endpoint);
-    if (!mc_is_own_failure(status))
-        return RT_OK;
-    if (rt_now() >= worker->quiet_until) {
-        worker->quiet_until = rt_deadline(SECONDS_BETWEEN_WARNINGS);
-        rt_log(RT_LOG_WARN, "a packet cannot leave this process: %s", rt_last_error());
-    }
-    return status;
+    warn_of_own_failure(worker, status);
+    return mc_is_own_failure(status) ? status : RT_OK;
+}
+
+void mc_worker_release(mc_worker *worker, rt_endpoint **endpoint) {
+    if (*endpoint)
+        warn_of_own_failure(worker, mc_endpoint_failure(*endpoint));
+    rt_endpoint_release(*endpoint);
+    *endpoint = NULL;
 }
 
 void mc_worker_answer(mc_worker *worker, const char *address, const mc_active_header *question,

@@ -77,6 +77,10 @@ static inline rt_list *mc_worker_bucket(mc_worker *worker, uint64_t port, int ra
 rt_status mc_worker_send(mc_worker *worker, rt_endpoint **endpoint, const char *address,
                          mc_active_header header, const void *data, size_t bytes);
 
+/* Releases such an endpoint, which may be NULL. It warns too, since a send may fail after it has
+ * returned. */
+void mc_worker_release(mc_worker *worker, rt_endpoint **endpoint);
+
 /* Answers an active message for which there is no port. */
 void mc_worker_answer(mc_worker *worker, const char *address, const mc_active_header *question,
                       mc_active_kind kind, const void *data, size_t bytes);
