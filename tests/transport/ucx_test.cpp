@@ -290,10 +290,12 @@ struct MadeUpHost {
     ~MadeUpHost() { std::filesystem::remove_all(folder); }
     std::string nics() const { return folder + "/infiniband"; }
 
-    // Runs `body` in a child that sees these NICs as its own. False if it may not have namespaces.
-    bool run(const std::function<void()> &body) const {
+    // Runs `body` in a child that sees these NICs as its own, or skips the test.
+    void run(const std::function<void()> &body) const {
+        if (mctest::kThreadSanitizer)
+            GTEST_SKIP() << "the sanitizer's thread rules out a user namespace";
         if (!try_shell("unshare --map-root-user --mount true"))
-            return false;
+            GTEST_SKIP() << "this needs a mount namespace";
         std::filesystem::create_directory(folder + "/net");
         in_child([&] {
             std::string user = "0 " + std::to_string(geteuid()) + " 1";
@@ -303,7 +305,6 @@ struct MadeUpHost {
             ASSERT_EQ(mount(folder.c_str(), "/sys/class", "", MS_BIND | MS_REC, nullptr), 0);
             body();
         });
-        return true;
     }
 
     std::string folder = testing::TempDir() + "hostXXXXXX";
@@ -365,8 +366,7 @@ TEST_F(UcxLoading, OnlyAHostWithEfaLoadsItToChooseAndWithoutSrdKeepsTcp) {
                       RT_PROVIDER_TCP);
             EXPECT_EQ(ucx_is_loaded(), driver == std::string("efa"));
         };
-        if (!MadeUpHost({driver}).run(choose))
-            GTEST_SKIP() << "this needs a mount namespace";
+        MadeUpHost({driver}).run(choose);
     }
 }
 
@@ -399,10 +399,8 @@ TEST_F(Ucx, WithoutWakeUpEventsPeersAreServedAndNoCoreIsKeptBusy) {
     ScopedVariable path("UCX_TLS", "tcp");
     run_processes(
         ucx, [&](Side &) { EXPECT_TRUE(eventually(waits_for_events)); }, stand_by);
-    if (!MadeUpHost({"efa"}).run([&] {
-            run_processes(ucx, caller, [](Side &side) { offer_memory_and_wait(side, MiB); });
-        }))
-        GTEST_SKIP() << "this needs a mount namespace";
+    MadeUpHost({"efa"}).run(
+        [&] { run_processes(ucx, caller, [](Side &side) { offer_memory_and_wait(side, MiB); }); });
 }
 
 // The parameter is UCX_TLS, or in the guest "rc,ud".
@@ -506,6 +504,11 @@ TEST_P(UcxPath, AStoppedPeerWithFullQueuesHoldsUpNoOtherEvenWhileItIsDropped) {
     });
 }
 
+// For a buffer that the library may be writing.
+__attribute__((no_sanitize("thread"), noinline)) uint64_t first_word(const Buffer &buffer) {
+    return *reinterpret_cast<const volatile uint64_t *>(buffer.data);
+}
+
 TEST_P(UcxPath, AMessageWhoseChannelClosesUnderWayArrivesAsItWasOrNotAtAll) {
     constexpr size_t bytes = 8 * MiB;
     auto role = [](bool sends, bool closes) {
@@ -519,7 +522,7 @@ TEST_P(UcxPath, AMessageWhoseChannelClosesUnderWayArrivesAsItWasOrNotAtAll) {
                                        &endpoint));
             ASSERT_OK(rt_channel_open(endpoint, {{1, 1}}, {{1, 1}}, 64 * KiB, &channel));
             Buffer buffer(Memory::Library, bytes, sends ? 1 : 2);
-            uint64_t tag = 0;
+            uint64_t tag = 0, before = first_word(buffer);
             rt_result result;
             if (sends)
                 ASSERT_OK(rt_channel_send(channel, &tag, sizeof tag, buffer.view(), RT_RENDEZVOUS,
@@ -527,7 +530,7 @@ TEST_P(UcxPath, AMessageWhoseChannelClosesUnderWayArrivesAsItWasOrNotAtAll) {
             else
                 ASSERT_OK(rt_channel_receive(channel, tag, buffer.view(), &result));
             // Until its first bytes have landed.
-            EXPECT_TRUE(eventually([&] { return sends || !holds(buffer.data, 8, 2); }));
+            EXPECT_TRUE(eventually([&] { return sends || first_word(buffer) != before; }));
             side.meet();
             if (closes) {
                 rt_channel_close(channel);

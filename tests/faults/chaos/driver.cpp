@@ -171,8 +171,8 @@ void Driver::judge_error(mc_status status) {
                                : plan_.fault == Fault::abort    ? MC_ABORTED
                                : plan_.fault == Fault::mismatch ? MC_MISMATCH
                                                                 : MC_TIMEOUT;
-    // A NIC may give up before the deadline; and a workload that breaks while a stalled peer holds
-    // its buffer cuts the connection that all workloads share.
+    // A NIC may give up before the deadline; and on ucx, a workload that breaks while a stalled
+    // peer holds its buffer cuts the connection that all workloads share.
     const bool may_lose_connection = plan_.setting.provider != Provider::shm &&
                                      (plan_.fault == Fault::cut || plan_.fault == Fault::stop);
     EXPECT_TRUE(status == expected || (may_lose_connection && status == MC_PEER_FAILED))

@@ -54,7 +54,7 @@ rt_status rt_verbs_lookup_start(verbs_qp *qp, const verbs_end *other) {
     lookup->route = rt_verbs_route_to(qp->iface, &other->port);
     lookup->other = *other;
     lookup->start_time = rt_now();
-    rt_status status = rt_thread_start("rt-lookup", look_up, lookup, &lookup->thread);
+    rt_status status = rt_thread_start("meshcomms-arp", look_up, lookup, &lookup->thread);
     if (status == RT_OK)
         qp->lookup = lookup;
     else
