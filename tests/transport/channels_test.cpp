@@ -275,6 +275,9 @@ TEST_P(Faults, ClosingAChannelToAStoppedPeerGivesBackItsBuffersAtOnce) {
         Buffer out(memory(), 4 * MiB, 1);
         rt_result result;
         send(closed, 0, view_of(out, 0, out.bytes), RT_WAIT_FOR_CREDIT, result);
+        // All its bytes may leave between the CTS and the news of the close. The next has no CTS.
+        if (worker.await(result) == RT_OK)
+            send(closed, 1, view_of(out, 0, out.bytes), RT_WAIT_FOR_CREDIT, result);
         EXPECT_EQ(worker.await(result), RT_PEER_FAILED);
         send(other, 9, {}, RT_WAIT_FOR_CREDIT, result);
         EXPECT_OK(worker.await(result));
