@@ -274,7 +274,8 @@ void await_death() {
 
 std::vector<Arrangement> all_arrangements() {
     std::vector<Arrangement> all;
-    for (size_t i = 0; rt_provider provider = rt_provider_at(i); i++) {
+    for (size_t i = 0; rt_provider_at(i); i++) {
+        const rt_provider provider = rt_provider_at(i);
         if (rt_provider_check(provider) != RT_OK)
             continue;
         all.push_back({provider, false, Memory::Private, true});
