@@ -23,9 +23,14 @@ add_library(comms_core OBJECT
   src/api/comm/comm.c
   src/api/comm/context.c
   src/api/comm/create.c
+  src/api/comm/creator.c
+  src/api/comm/direct.c
   src/api/comm/extend.c
+  src/api/comm/group.c
+  src/api/comm/handle.c
   src/api/comm/join.c
   src/api/comm/processors.c
+  src/api/comm/rank_info.c
   src/api/comm/split.c
   src/api/shrink/over_shm.c
   src/api/shrink/over_net.c

@@ -39,6 +39,9 @@ meshcomms_test(comms_test
     windows_test.cpp
   LIBRARIES comms_harness)
 
+# Creation with no store, on one host and on several.
+meshcomms_test(direct_test LABEL comms SOURCES group_test.cpp handles_test.cpp LIBRARIES comms_harness)
+
 # The logic of a shrink, in a simulated network.
 meshcomms_test(agreement_test
   LABEL comms
@@ -81,6 +84,8 @@ set(faults Abort.* Destroy.* LostRank.* MidTransfer.* Mismatch.* Shrink.* Sticky
 set(other_calls Batch.* Messages.* Persistent.* Signal.* Split.* Window.*)
 comms_selection(two_hosts.faults TARGET comms_test HOSTS 2 LABEL hosts CASES ${faults})
 comms_selection(two_hosts.other_calls TARGET comms_test HOSTS 2 LABEL hosts CASES ${other_calls})
+comms_selection(two_hosts.direct TARGET direct_test HOSTS 2 LABEL hosts CASES *)
+comms_selection(tcp.direct TARGET direct_test HOSTS tcp LABEL hosts CASES *)
 
 # A little of everything, for runs that cannot afford it all.
 set(sample

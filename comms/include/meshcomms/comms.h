@@ -267,6 +267,31 @@ mc_status mc_comm_create_local(int size, const mc_comm_options *options, mc_comm
 mc_status mc_store_from_env(mc_store **store, int *process, int *processes);
 void mc_store_close(mc_store *store);
 
+/* A handle lets a rank create communicators with no store, so that ranks can leave and join: the
+ * caller passes the handles' texts around by any means. Each rank needs its own, and may use it for
+ * any number of communicators. It keeps this process listening, on the network too, and keeps the
+ * values that MESHCOMMS_TRANSPORT, MESHCOMMS_ALGO and MESHCOMMS_JOB_SECRET have now. */
+typedef struct mc_handle mc_handle;
+mc_status mc_handle_create(mc_handle **handle);
+
+/* Printable ASCII, valid until the handle is freed; "" for NULL. Without MESHCOMMS_JOB_SECRET,
+ * whoever reads it can connect to this process, so pass it on as you would a password. */
+const char *mc_handle_text(const mc_handle *handle);
+
+/* Ends the creations that are under way with this handle, with MC_ABORTED on every rank that has
+ * come. It returns at once, and does not affect later ones. NULL is fine. */
+void mc_handle_abort(mc_handle *handle);
+
+/* Communicators that were made with it go on. NULL is fine. */
+void mc_handle_free(mc_handle *handle);
+
+/* Creates a communicator of the `size` ranks whose handles have these texts, in this order, and
+ * returns when all have joined. The text of `own` is among them. Every rank passes the same texts
+ * and the same `id`; one that does not counts as absent. An id serves once with a handle, even if
+ * that creation fails. A dead rank is named at once, and absent ones at the timeout. */
+mc_status mc_comm_create_from_handles(mc_handle *own, const char *const *handles, int size,
+                                      uint64_t id, const mc_comm_options *options, mc_comm **comm);
+
 #define MC_NO_COLOR (-1)
 
 /* A blocking collective: ranks with the same `color` (0 or more) form a new communicator, ordered
@@ -275,6 +300,14 @@ void mc_store_close(mc_store *store);
  * peer on another host stalls in mid-transfer for over a second, both lose that peer.) */
 mc_status mc_comm_split(mc_comm *comm, int color, int key, const mc_comm_options *options,
                         mc_comm **child);
+
+/* Creates a child of the `size` ranks of `parent` in `ranks`, in that order. Only they call it,
+ * with the same list and `tag`, and it returns when all have. It is no collective of `parent`,
+ * which may be busy or broken, and which a failure leaves as it is. Creations of one list that
+ * overlap in time need different tags, and so does another try after a failure. Errors name ranks
+ * of the child. The name defaults to the parent's and the tag; the rest is as for a split. */
+mc_status mc_comm_create_group(mc_comm *parent, const int *ranks, int size, uint64_t tag,
+                               const mc_comm_options *options, mc_comm **child);
 
 /* The survivors of a failure form a new communicator, in their old order. Each calls this once, and
  * it blocks. It needs no store and no particular rank, and more ranks may fail meanwhile. It breaks
@@ -296,8 +329,8 @@ mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
                          const mc_comm_options *options, mc_comm **child);
 
 /* Breaks the communicator on every rank with MC_ABORTED, unless it is broken already, and ends this
- * rank's mc_comm_shrink if one is under way. It returns at once, from any thread, with no help from
- * peers. `reason`, if not NULL, appears in the errors. */
+ * rank's mc_comm_shrink or mc_comm_create_group if one is under way. It returns at once, from any
+ * thread, with no help from peers. `reason`, if not NULL, appears in the errors. */
 mc_status mc_comm_abort(mc_comm *comm, const char *reason);
 
 /* MC_OK, or the error that broke the communicator. */
@@ -319,7 +352,7 @@ const char *mc_comm_name(const mc_comm *comm);
  * -1 for NULL or a bad rank. */
 int mc_host_of(const mc_comm *comm, int rank);
 
-/* What `rank` was in the communicator that this one was split or shrunk from. -1 for NULL, a bad
+/* What `rank` was in the communicator that this one was made from. -1 for NULL, a bad
  * rank, or a communicator that has no parent. */
 int mc_parent_rank(const mc_comm *comm, int rank);
 

@@ -22,7 +22,8 @@ mc_status mc_process_open(mc_process *process) {
     }
     rt_keep_heartbeat(process->transport);
     process->opened_tick = mc_ticks();
-    snprintf(process->contact.address, RT_MAX_ADDRESS, "%s", rt_address(process->transport));
+    snprintf(process->contact.address, sizeof process->contact.address, "%s",
+             rt_address(process->transport));
     process->contact.ctrl = rt_segment_id(process->ctrl);
     pthread_mutex_init(&process->lock, NULL);
     rt_list_init(&process->peers);
@@ -105,6 +106,10 @@ mc_peer *mc_peer_share(mc_peer *peer) {
     peer->references++;
     pthread_mutex_unlock(&peer->process->lock);
     return peer;
+}
+
+rt_status mc_peer_open_segment(mc_peer *peer, uint64_t id, int64_t deadline, rt_segment **segment) {
+    return rt_segment_open(peer->endpoint, id, deadline, segment);
 }
 
 void mc_peer_release(mc_peer *peer) {

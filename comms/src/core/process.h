@@ -11,14 +11,15 @@
 /* What a process shows to every peer on its host. */
 typedef struct mc_process_ctrl {
     _Atomic uint32_t futex;     /* its background thread sleeps on this */
+    _Atomic uint32_t offers;    /* changes when it has made a segment that peers may be awaiting */
     _Atomic int64_t waiting_at; /* when any of its threads was last seen waiting in a call */
     atomic_bool has_finished;   /* it has called exit(0) */
 } mc_process_ctrl;
 
 /* All that another process needs in order to reach this one. */
 typedef struct mc_contact {
-    uint64_t ctrl; /* the segment that holds its mc_process_ctrl */
-    char address[RT_MAX_ADDRESS];
+    uint64_t ctrl;    /* the segment that holds its mc_process_ctrl */
+    char address[80]; /* of a transport that has only shm */
 } mc_contact;
 
 typedef struct mc_peer {
@@ -62,6 +63,9 @@ int64_t mc_deadline_within_process(int64_t deadline);
 mc_status mc_peer_acquire(mc_process *process, const mc_contact *contact, int64_t deadline,
                           mc_peer **peer);
 mc_peer *mc_peer_share(mc_peer *peer);
+
+/* As rt_segment_open. */
+rt_status mc_peer_open_segment(mc_peer *peer, uint64_t id, int64_t deadline, rt_segment **segment);
 
 /* NULL is fine. */
 void mc_peer_release(mc_peer *peer);

@@ -4,6 +4,7 @@
 #define MC_CORE_SHARED_H
 
 #include "leaves/config/tuning.h"
+#include "leaves/topology/topology.h"
 #include "leaves/util/error.h"
 
 #include <stdalign.h>
@@ -18,6 +19,9 @@ typedef struct mc_shared_rank {
 
 typedef struct mc_shared {
     _Atomic uint32_t arrivals; /* ranks that are joining sleep on this */
+    /* With no store, the host's first rank sets these once every host has joined. */
+    mc_fabric link;
+    atomic_bool all_have_joined;
 
     /* Read in every call, and written only to break the communicator or to sleep. */
     alignas(MC_CACHE_PAIR) _Atomic uint32_t fault; /* 1 + the local rank that holds the error */

@@ -17,6 +17,10 @@ typedef struct rt_segment rt_segment;
 /* Creates a segment and exports it to this process's peers, under a random id. */
 rt_status rt_segment_create(size_t bytes, rt_segment **segment);
 
+/* The same under an id that the caller has derived, which no other segment of this host may have.
+ */
+rt_status rt_segment_create_as(uint64_t id, size_t bytes, rt_segment **segment);
+
 /* Maps a segment that `owner` exports. Fails with RT_ACCESS_DENIED if it exports none by that
  * id. */
 rt_status rt_segment_open(rt_endpoint *owner, uint64_t id, int64_t deadline, rt_segment **segment);

@@ -84,19 +84,16 @@ rt_status rt_segment_adopt(uint64_t id, int fd, rt_segment **segment) {
     return status;
 }
 
-rt_status rt_segment_create(size_t bytes, rt_segment **segment) {
+rt_status rt_segment_create_as(uint64_t id, size_t bytes, rt_segment **segment) {
     *segment = NULL;
     if (bytes == 0 || bytes > MAX_SEGMENT_BYTES)
         return rt_fail(RT_INVALID_ARGUMENT, "a segment cannot have %zu bytes", bytes);
-    uint64_t id;
     int fd = -1;
-    rt_status status = rt_random(&id, sizeof id);
-    if (status == RT_OK)
-        status = rt_memfd_create("meshcomms-segment", &fd);
+    rt_status status = rt_memfd_create("meshcomms-segment", &fd);
     if (status == RT_OK)
         status = rt_memfd_grow(fd, bytes);
     if (status == RT_OK)
-        status = rt_segment_adopt(id | 1, fd, segment); /* so that callers can use 0 for "none" */
+        status = rt_segment_adopt(id, fd, segment);
     if (!*segment) {
         rt_descriptor_close(&fd);
         return status;
@@ -106,6 +103,14 @@ rt_status rt_segment_create(size_t bytes, rt_segment **segment) {
     (*segment)->mapping->exported_fd = fd;
     pthread_mutex_unlock(&lock);
     return RT_OK;
+}
+
+rt_status rt_segment_create(size_t bytes, rt_segment **segment) {
+    *segment = NULL;
+    uint64_t id;
+    rt_status status = rt_random(&id, sizeof id);
+    /* It is odd, so that callers can use 0 for "none". */
+    return status == RT_OK ? rt_segment_create_as(id | 1, bytes, segment) : status;
 }
 
 int rt_segment_acquire_fd(uint64_t id) {

@@ -7,8 +7,21 @@
 /* The parent's settings and timeout, with no name. */
 mc_config mc_child_config(const mc_comm *parent);
 
-/* Step 1. `members` are ranks of the parent, this one among them. The first on this host makes the
- * segment, and gets its id in `segment_id`. After a failure, `child` may still need discarding. */
+/* Makes the child, with its topology. `members` are ranks of the parent, this one among them. After
+ * a failure, `child` may still need discarding. */
+mc_status mc_child_place(const mc_comm *parent, const mc_config *config, uint64_t id,
+                         const int *members, int size, mc_comm **child);
+
+/* Those of its ranks, if it has a port. The caller frees them, even after a failure. */
+mc_status mc_child_addresses(const mc_comm *parent, const mc_comm *child, mc_peer_infos *addresses);
+
+/* The process of one of the child's ranks on this host. */
+static inline mc_peer *mc_child_peer(const mc_comm *parent, const mc_comm *child, int rank) {
+    return parent->peers[parent->topology.local_of[mc_whole(child)->parent_ranks[rank]]];
+}
+
+/* Step 1: mc_child_place. The first member on this host also makes the segment, and gets its id in
+ * `segment_id`. */
 mc_status mc_child_begin(const mc_comm *parent, const mc_config *config, uint64_t id,
                          const int *members, int size, mc_comm **child, uint64_t *segment_id);
 

@@ -23,6 +23,7 @@ mc_status mc_comm_new(const mc_config *config, mc_comm **comm) {
     whole->shm.single_copy = config->single_copy;
     whole->forced_provider = config->forced_provider;
     whole->algorithm = config->algorithm;
+    mc_creator_init(&whole->creator);
     mc_coll_init(&whole->coll, fresh);
     mc_p2p_init(&whole->p2p, fresh);
     mc_windows_init(&whole->windows, fresh);
@@ -34,6 +35,7 @@ mc_status mc_comm_new(const mc_config *config, mc_comm **comm) {
 }
 
 static void free_resources(mc_comm *comm) {
+    mc_creator_close(&mc_whole(comm)->creator);
     mc_allocation_remove_comm(&mc_whole(comm)->guarded);
     mc_device_close(comm);
     pthread_mutex_destroy(&comm->attach->lock);
@@ -65,6 +67,7 @@ mc_status mc_comm_abort(mc_comm *comm, const char *reason) {
     mc_status status = mc_comm_check(comm, "comm_abort");
     if (status != MC_OK)
         return status;
+    mc_whole(comm)->creator.aborts++;
     mc_shrink_state begun = MC_SHRINK_BEGUN;
     if (atomic_compare_exchange_strong(&mc_whole(comm)->shrink, &begun, MC_SHRINK_ABORTED))
         mc_futex_signal(mc_own_futex(comm));

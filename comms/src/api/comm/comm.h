@@ -5,6 +5,7 @@
 
 #include "api/calls/allocation.h"
 #include "api/comm/context.h"
+#include "api/comm/creator.h"
 #include "api/trace/observer.h"
 #include "ops/device/device.h"
 #include "ops/diagnose/diagnose.h"
@@ -34,6 +35,7 @@ typedef struct mc_whole_comm {
     int forced_provider, algorithm;
     int *parent_ranks; /* for each rank, if it has a parent */
     _Atomic mc_shrink_state shrink;
+    mc_creator creator; /* of its groups */
     mc_attribute *_Atomic attributes;
 } mc_whole_comm;
 

@@ -112,20 +112,16 @@ static mc_status second_round(creation *job, mc_status status) {
     return status;
 }
 
-/* A live peer may have had to drop a connection. If this rank gave up then, the peer would not know
- * why, and would blame it. So each peer gets a second try, which a dead one refuses at once. */
-#define TRIES_A_PEER 2
-
 static mc_status fetch_segment(creation *job) {
     mc_comm *comm = job->comm;
     int64_t deadline = job->bootstrap.deadline;
     first_info info = first_info_of(job, mc_join_leader(comm));
     mc_status status = MC_PEER_FAILED;
-    for (int tries = 0; tries < TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
+    for (int tries = 0; tries < MC_TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
         status = mc_peer_acquire(comm->process, &info.contact, deadline, &job->leader);
     if (status == MC_OK) {
         rt_status opened =
-            rt_segment_open(job->leader->endpoint, job->segment_id, deadline, &job->segment);
+            mc_peer_open_segment(job->leader, job->segment_id, deadline, &job->segment);
         status = opened == RT_ACCESS_DENIED ? MC_PEER_FAILED : mc_from_transport(opened);
     }
     return status == MC_OK ? MC_OK : mc_join_unreachable(comm, mc_join_leader(comm), status);
@@ -145,7 +141,7 @@ static mc_status join_host(creation *job) {
     for (int member = 0; status == MC_OK && member < comm->shm->size; member++) {
         first_info info = first_info_of(job, comm->shm->members[member]);
         status = MC_PEER_FAILED;
-        for (int tries = 0; tries < TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
+        for (int tries = 0; tries < MC_TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
             status = mc_join_connect(comm, member, &info.contact, job->bootstrap.deadline);
     }
     if (status != MC_OK)
@@ -227,23 +223,10 @@ static mc_status create(creation *job, const mc_config *config) {
     return error.status == MC_OK ? MC_OK : mc_raise(&error);
 }
 
-static mc_status check_creation(const char *function, int size, int most,
-                                const mc_comm_options *options, mc_comm **comm, mc_config *config) {
-    mc_status status = mc_config_load(config);
-    if (status != MC_OK)
-        return status;
-    if (!comm)
-        return mc_fail(MC_INVALID_ARGUMENT, "%s: comm is NULL", function);
-    if (size < 1 || size > most)
-        return mc_fail(MC_INVALID_ARGUMENT, "%s: size %d is not from 1 to %d", function, size,
-                       most);
-    return mc_config_apply(config, options, function);
-}
-
 mc_status mc_comm_create(const mc_store *store, int rank, int size, const mc_comm_options *options,
                          mc_comm **comm) {
     mc_config config;
-    mc_status status = check_creation("comm_create", size, MC_MAX_RANKS, options, comm, &config);
+    mc_status status = mc_check_creation("comm_create", size, MC_MAX_RANKS, options, comm, &config);
     if (status != MC_OK)
         return status;
     if (rank < 0 || rank >= size)
@@ -280,7 +263,7 @@ mc_status mc_comm_from_env(const mc_comm_options *options, mc_comm **comm) {
     mc_config config;
     mc_store *store;
     int rank, size;
-    mc_status status = check_creation("comm_from_env", 1, 1, options, comm, &config);
+    mc_status status = mc_check_creation("comm_from_env", 1, 1, options, comm, &config);
     if (status == MC_OK)
         status = mc_store_from_env(&store, &rank, &size);
     if (status != MC_OK)
@@ -305,8 +288,8 @@ static mc_status join_locally(mc_comm *comm, const mc_comm *leader, int64_t dead
     if (status == MC_OK && comm == leader)
         status = mc_shm_create(comm->topology.most, &segment);
     else if (status == MC_OK)
-        status = mc_from_transport(rt_segment_open(
-            leader->peers[0]->endpoint, rt_segment_id(leader->shm->segment), deadline, &segment));
+        status = mc_from_transport(mc_peer_open_segment(
+            leader->peers[0], rt_segment_id(leader->shm->segment), deadline, &segment));
     if (status == MC_OK)
         status = mc_join_segment(comm, segment, &addresses);
     mc_peer_infos_free(&addresses);
@@ -320,8 +303,8 @@ static mc_status join_locally(mc_comm *comm, const mc_comm *leader, int64_t dead
 mc_status mc_comm_create_local(int size, const mc_comm_options *options, mc_comm **comms) {
     mc_config config;
     uint64_t id, host_ids[MC_MAX_RANKS_PER_HOST];
-    mc_status status =
-        check_creation("comm_create_local", size, MC_MAX_RANKS_PER_HOST, options, comms, &config);
+    mc_status status = mc_check_creation("comm_create_local", size, MC_MAX_RANKS_PER_HOST, options,
+                                         comms, &config);
     if (status == MC_OK)
         status = mc_from_transport(rt_random(&id, sizeof id));
     if (status != MC_OK)

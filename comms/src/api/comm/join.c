@@ -4,8 +4,17 @@
 
 #include <string.h>
 
-static mc_strbuf creation_str(const mc_comm *comm) {
-    return mc_format("creating \"%s\"", comm->name);
+mc_status mc_check_creation(const char *function, int size, int most,
+                            const mc_comm_options *options, mc_comm **comm, mc_config *config) {
+    mc_status status = mc_config_load(config);
+    if (status != MC_OK)
+        return status;
+    if (!comm)
+        return mc_fail(MC_INVALID_ARGUMENT, "%s: comm is NULL", function);
+    if (size < 1 || size > most)
+        return mc_fail(MC_INVALID_ARGUMENT, "%s: size %d is not from 1 to %d", function, size,
+                       most);
+    return mc_config_apply(config, options, function);
 }
 
 mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *host_ids,
@@ -14,11 +23,11 @@ mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *ho
     comm->rank = rank;
     comm->size = size;
     if (!mc_topology_init(&comm->topology, size, host_ids))
-        return mc_fail(MC_OUT_OF_MEMORY, "%s: out of memory", creation_str(comm).text);
+        return mc_fail(MC_OUT_OF_MEMORY, "%s: out of memory", mc_creation_str(comm).text);
     comm->topology.algorithm = mc_whole(comm)->algorithm;
     if (comm->topology.most > MC_MAX_RANKS_PER_HOST)
         return mc_fail(MC_INVALID_ARGUMENT, "%s: a size of %d ranks on one host is more than %d",
-                       creation_str(comm).text, comm->topology.most, MC_MAX_RANKS_PER_HOST);
+                       mc_creation_str(comm).text, comm->topology.most, MC_MAX_RANKS_PER_HOST);
     mc_status status = mc_comm_open_recorder(comm);
     if (status == MC_OK && mc_whole(comm)->context->checks_nan)
         status = mc_comm_check_nan(comm, true);
@@ -26,7 +35,7 @@ mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *ho
         if (mc_whole(comm)->forced_provider == RT_PROVIDER_SHM)
             return mc_fail(MC_INVALID_ARGUMENT,
                            "%s: the ranks are on %d hosts, but MESHCOMMS_TRANSPORT is shm",
-                           creation_str(comm).text, comm->topology.hosts);
+                           mc_creation_str(comm).text, comm->topology.hosts);
         mc_worker *worker;
         status =
             mc_context_worker(mc_whole(comm)->context, mc_whole(comm)->forced_provider, &worker);
@@ -47,7 +56,7 @@ mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *add
     if (comm->port)
         mc_port_attach(comm->port, comm, addresses);
     if (status != MC_OK) {
-        mc_break_here(comm, status, creation_str(comm).text);
+        mc_break_here(comm, status, mc_creation_str(comm).text);
         return status;
     }
     mc_control_block *ctrl = shm->ctrl;
@@ -63,7 +72,7 @@ mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *add
 mc_status mc_join_unreachable(const mc_comm *comm, int rank, mc_status status) {
     bool its_fault = status == MC_PEER_FAILED || status == MC_TIMEOUT;
     return mc_blame(status, mc_ranks_of(its_fault ? rank : comm->rank),
-                    "%s: rank %d cannot reach rank %d: %s", creation_str(comm).text, comm->rank,
+                    "%s: rank %d cannot reach rank %d: %s", mc_creation_str(comm).text, comm->rank,
                     rank, rt_last_error());
 }
 
@@ -78,7 +87,7 @@ mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, 
 }
 
 /* Presence is read first: a member may announce, finish joining and exit between the two reads. */
-static mc_ranks stragglers(const mc_shm *shm, bool only_gone) {
+mc_ranks mc_join_stragglers(const mc_shm *shm, bool only_gone) {
     mc_ranks ranks = {{0}};
     for (int member = 0; member < shm->size; member++)
         if ((!only_gone || mc_shm_presence(shm, member) != MC_PRESENT) &&
@@ -90,7 +99,7 @@ static mc_ranks stragglers(const mc_shm *shm, bool only_gone) {
 void mc_join_announce(mc_comm *comm) {
     mc_watcher_add(comm->observer->watcher, comm);
     atomic_store(&comm->shm->ctrl->state, MC_JOIN_CONNECTED);
-    mc_ranks behind = stragglers(comm->shm, false);
+    mc_ranks behind = mc_join_stragglers(comm->shm, false);
     if (!mc_ranks_count(&behind))
         mc_futex_signal(&comm->shared->arrivals);
 }
@@ -102,19 +111,19 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent)
         /* Read before the stragglers: a rank that has finished joining may break either
          * communicator before this rank has seen that all have joined. */
         bool broken = mc_is_broken(comm), orphaned = parent && mc_is_broken(parent);
-        mc_ranks behind = stragglers(shm, false);
+        mc_ranks behind = mc_join_stragglers(shm, false);
         if (!mc_ranks_count(&behind))
             break;
         if (broken || orphaned)
             return mc_raise(mc_fault_error(broken ? comm : parent));
-        mc_ranks lost = stragglers(shm, true);
-        bool failed = mc_break_if_gone(comm, &lost, creation_str(comm).text);
+        mc_ranks lost = mc_join_stragglers(shm, true);
+        bool failed = mc_break_if_gone(comm, &lost, mc_creation_str(comm).text);
         /* If the late ranks are waiting in the parent, give them time to name the true culprit
          * there. */
         bool defers = parent && rt_now() - 3 * MC_QUERY_ALL_NS < deadline &&
                       mc_all_are_waiting(comm, &behind);
         if (!failed && rt_now() >= deadline && !defers) {
-            mc_break_overdue(comm, &behind, comm->timeout, creation_str(comm).text);
+            mc_break_overdue(comm, &behind, comm->timeout, mc_creation_str(comm).text);
             failed = true;
         }
         if (failed)
@@ -127,4 +136,19 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent)
     comm->oversubscribed |= mc_is_oversubscribed(shm);
     shm->shares_cache = shm->size > 1 && mc_shares_cache(shm);
     return MC_OK;
+}
+
+mc_fabric mc_measured_link(mc_comm *comm) {
+    mc_comm_lock(comm);
+    bool is_measured = comm->executor->has_probed && !comm->executor->probe;
+    mc_fabric link = is_measured ? comm->topology.link : (mc_fabric){0};
+    pthread_mutex_unlock(&comm->lock);
+    return link;
+}
+
+void mc_adopt_link(mc_comm *comm, mc_fabric link) {
+    if (!link.bytes_per_us || !comm->port || comm->port->expects_rdma)
+        return;
+    comm->topology.link = link;
+    comm->executor->has_probed = true;
 }

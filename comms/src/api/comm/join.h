@@ -4,6 +4,18 @@
 
 #include "api/comm/comm.h"
 
+/* A live peer may have had to drop a connection. If this rank gave up then, the peer would not know
+ * why, and would blame it. So each peer gets a second try, which a dead one refuses at once. */
+#define MC_TRIES_A_PEER 2
+
+/* Checks the arguments that the functions which create a communicator share. */
+mc_status mc_check_creation(const char *function, int size, int most,
+                            const mc_comm_options *options, mc_comm **comm, mc_config *config);
+
+static inline mc_strbuf mc_creation_str(const mc_comm *comm) {
+    return mc_format("creating \"%s\"", comm->name);
+}
+
 /* A communicator that has no ranks yet. */
 mc_status mc_comm_new(const mc_config *config, mc_comm **comm);
 
@@ -18,6 +30,10 @@ mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *ho
 /* The rank of this host's first member, which makes its segment. */
 static inline int mc_join_leader(const mc_comm *comm) {
     return mc_topology_member(&comm->topology, comm->topology.host_of[comm->rank], 0);
+}
+
+static inline int mc_join_members(const mc_comm *comm) {
+    return mc_topology_count(&comm->topology, comm->topology.host_of[comm->rank]);
 }
 
 mc_status mc_shm_create(int members, rt_segment **segment);
@@ -35,7 +51,16 @@ mc_status mc_join_unreachable(const mc_comm *comm, int rank, mc_status status);
 /* Step 4: tells the host's other ranks that this one has connected. */
 void mc_join_announce(mc_comm *comm);
 
+/* The members that have not announced: all, or those that are gone. */
+mc_ranks mc_join_stragglers(const mc_shm *shm, bool only_gone);
+
 /* Step 5: returns once every member has announced. `parent`, if any, ends the wait if it breaks. */
 mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent);
+
+/* What the communicator has measured of the network, or zeros if it has not. */
+mc_fabric mc_measured_link(mc_comm *comm);
+
+/* Saves a new communicator from measuring, unless `link` is zeros. All ranks must pass the same. */
+void mc_adopt_link(mc_comm *comm, mc_fabric link);
 
 #endif

@@ -71,6 +71,8 @@ static mc_status finish_child(split *job, const uint64_t *segment_ids) {
     child->over_quota = job->parent->over_quota;
     mc_status status = mc_child_join(job->parent, child, segment_ids[mc_child_segment_maker(child)],
                                      job->deadline);
+    /* A measurement is part of a collective, so the parent's ranks all have it by now, or none. */
+    mc_adopt_link(child, mc_measured_link(job->parent));
     return status == MC_OK ? mc_join_finish(child, job->deadline, job->parent) : status;
 }
 

@@ -68,7 +68,8 @@ static rt_status open_conn(mc_conn *conn, const char *address) {
         return status;
     rt_channel_limit(conn->channels[MC_COLLECTIVES], MAX_PIECES_AHEAD);
     const char *own = rt_address(transport);
-    mc_active_header hello = header_for(conn, MC_ACTIVE_HELLO);
+    mc_active_header hello =
+        header_for(conn, port->may_be_early ? MC_ACTIVE_EARLY_HELLO : MC_ACTIVE_HELLO);
     return rt_active_send(conn->endpoint, &hello, sizeof hello, own, strlen(own) + 1);
 }
 
@@ -172,8 +173,12 @@ static void take_report(mc_conn *conn, const void *journal) {
 }
 
 void mc_port_arrive(mc_port *port, const mc_active_header *header, const rt_message *message) {
-    rt_status status =
-        header->kind == MC_ACTIVE_HELLO ? add_conn(port, header->from, message->data) : RT_OK;
+    bool is_early = header->kind == MC_ACTIVE_EARLY_HELLO;
+    /* The fault was dropped if it came before that rank had a port. */
+    if (is_early && port->has_spread && port->conns[header->from])
+        tell_fault(port->conns[header->from]);
+    bool is_hello = is_early || header->kind == MC_ACTIVE_HELLO;
+    rt_status status = is_hello ? add_conn(port, header->from, message->data) : RT_OK;
     if (status != RT_OK)
         fail_here(port, status);
     /* A fault is taken even without a connection: it may be that the hello could not be sent. */
@@ -186,6 +191,11 @@ void mc_port_arrive(mc_port *port, const mc_active_header *header, const rt_mess
     mc_conn *conn = port->conns[header->from];
     if (!conn)
         return;
+    if (header->kind == MC_ACTIVE_JOINED && message->bytes == sizeof conn->link &&
+        !conn->has_joined) {
+        memcpy(&conn->link, message->data, sizeof conn->link);
+        conn->has_joined = true;
+    }
     if (header->kind == MC_ACTIVE_LEFT)
         conn->has_left = true;
     if (header->kind == MC_ACTIVE_FINISHED)
@@ -361,6 +371,12 @@ mc_conn *mc_port_connect(mc_port *port, int peer) {
 
 bool mc_conn_is_open(const mc_conn *conn) {
     return rt_endpoint_provider(conn->endpoint) && conn->arrivals > 0;
+}
+
+void mc_conn_tell_joined(mc_conn *conn, mc_fabric link) {
+    mc_active_header header = header_for(conn, MC_ACTIVE_JOINED);
+    mc_port_accepts(conn->port,
+                    rt_active_send(conn->endpoint, &header, sizeof header, &link, sizeof link));
 }
 
 void mc_conn_query(mc_conn *conn) {

@@ -40,7 +40,8 @@ typedef struct mc_conn {
     rt_endpoint *second_endpoint; /* for the fault, if this process has lost the first */
     mc_report *fresh_report;
     _Atomic uint64_t arrivals; /* of active messages */
-    atomic_bool has_left, has_finished;
+    mc_fabric link;            /* that came with has_joined */
+    atomic_bool has_joined, has_left, has_finished;
 } mc_conn;
 
 typedef struct mc_port {
@@ -50,7 +51,8 @@ typedef struct mc_port {
     int rank, size;
     size_t windows[MC_CHANNELS]; /* each connection's credit, in bytes */
     mc_peer_infos addresses;
-    bool expects_rdma; /* the same on every rank */
+    bool expects_rdma;        /* the same on every rank */
+    atomic_bool may_be_early; /* it is being created with no store, so peers may have no port yet */
 
     /* Written under the worker's lock. */
     _Atomic(mc_conn *) *conns; /* for each rank */
@@ -115,6 +117,9 @@ static inline bool mc_moves_by_rdma(const rt_endpoint *endpoint, size_t bytes) {
 
 /* Whether both ends are connected. */
 bool mc_conn_is_open(const mc_conn *conn);
+
+/* Sets has_joined at the peer's end. */
+void mc_conn_tell_joined(mc_conn *conn, mc_fabric link);
 
 /* Asks for the peer's journal. Once that has come, mc_conn_collect_report makes it `report`. */
 void mc_conn_query(mc_conn *conn);

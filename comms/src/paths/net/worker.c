@@ -56,7 +56,8 @@ static void handle(void *context, const rt_message *message) {
     mc_active_header header;
     memcpy(&header, message->header, sizeof header);
     bool is_hello = header.kind == MC_ACTIVE_HELLO;
-    if (is_hello && !memchr(message->data, '\0', message->bytes))
+    if ((is_hello || header.kind == MC_ACTIVE_EARLY_HELLO) &&
+        !memchr(message->data, '\0', message->bytes))
         return;
     mc_worker_lock(worker);
     mc_port *port = find_port(worker, &header);

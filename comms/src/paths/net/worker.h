@@ -12,10 +12,12 @@
 #include <pthread.h>
 
 typedef enum mc_active_kind {
-    MC_ACTIVE_HELLO,    /* a connection's first, with the sender's address */
-    MC_ACTIVE_LEFT,     /* the sender has destroyed the communicator */
-    MC_ACTIVE_FINISHED, /* the sender's process has called exit(0) */
-    MC_ACTIVE_FAULT,    /* with an mc_error */
+    MC_ACTIVE_HELLO,       /* a connection's first, with the sender's address */
+    MC_ACTIVE_EARLY_HELLO, /* the same, to a rank that may have yet to open its port */
+    MC_ACTIVE_JOINED,      /* with an mc_fabric: see api/comm/direct.c */
+    MC_ACTIVE_LEFT,        /* the sender has destroyed the communicator */
+    MC_ACTIVE_FINISHED,    /* the sender's process has called exit(0) */
+    MC_ACTIVE_FAULT,       /* with an mc_error */
     MC_ACTIVE_QUERY,
     MC_ACTIVE_REPORT,   /* the answer, with an mc_journal */
     MC_ACTIVE_AGREEMENT /* see agreement.h */
