@@ -17,10 +17,6 @@
 #include "core/core.h"
 #include "core/registry.h"
 
-static inline size_t rt_least(size_t one, size_t other) {
-    return one < other ? one : other;
-}
-
 /* Hides the length, since gcc would use `rep stos`, which takes longer to start than libc takes. */
 static inline void rt_zero(void *data, size_t bytes) {
     __asm__("" : "+r"(bytes));

@@ -27,6 +27,10 @@
 /* Room for a provider's section of the address, with its final zero. */
 #define RT_SECTION_BYTES 224
 
+static inline size_t rt_least(size_t one, size_t other) {
+    return one < other ? one : other;
+}
+
 /* ---- The transport ---- */
 
 const rt_identity *rt_transport_identity(const rt_transport *transport);

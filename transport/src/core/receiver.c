@@ -187,8 +187,11 @@ static rt_status explain_loss(const rt_envelope *envelope) {
         return rt_fail(RT_PEER_FAILED,
                        "peer %016" PRIx64 " failed or gave up in the middle of a message",
                        envelope->arrival.sender);
+    const rt_connection *connection = envelope->connection;
+    bool has_cause = connection && connection->status == envelope->failure;
     return rt_fail(envelope->failure, "cannot read a message of peer %016" PRIx64 " (%s)",
-                   envelope->arrival.sender, rt_status_name(envelope->failure));
+                   envelope->arrival.sender,
+                   has_cause ? connection->error : rt_status_name(envelope->failure));
 }
 
 static void lose(rt_envelope *envelope, rt_status status) {
@@ -198,9 +201,13 @@ static void lose(rt_envelope *envelope, rt_status status) {
     rt_connection_schedule(envelope->connection);
 }
 
+/* The sender is not blamed for a shortage of this process. */
 static void close_receiver(rt_receiver *receiver) {
+    rt_status status = receiver->connection->status;
+    if (status != RT_OUT_OF_MEMORY && status != RT_SYSTEM_ERROR)
+        status = RT_PEER_FAILED;
     RT_EACH(node, &receiver->unfinished) {
-        lose(RT_CONTAINER(node, rt_envelope, unfinished_node), RT_PEER_FAILED);
+        lose(RT_CONTAINER(node, rt_envelope, unfinished_node), status);
     }
     rt_table_remove(&receiver->connection->receivers, &receiver->entry);
     receiver->connection = NULL;

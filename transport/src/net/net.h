@@ -48,4 +48,7 @@ void rt_net_keep_alive(int fd, double seconds);
  * an hour. A peer that is merely stopped is not silent: its kernel still answers. */
 bool rt_net_is_silent(int fd, double seconds);
 
+/* Fails with the reason why a connection has ended: an errno, or 0 if the peer has closed it. */
+rt_status rt_net_explain_end(int error);
+
 #endif

@@ -116,3 +116,14 @@ bool rt_net_is_silent(int fd, double seconds) {
     return has_asked_twice && info.tcpi_last_ack_recv >= seconds * 1000 &&
            info.tcpi_last_data_recv >= seconds * 1000;
 }
+
+rt_status rt_net_explain_end(int error) {
+    char reason[128];
+    if (error == 0 || error == ECONNRESET || error == EPIPE)
+        return rt_fail(RT_PEER_FAILED, "it has exited, or closed its transport");
+    if (error == EFAULT || error == ENOMEM)
+        return rt_fail_errno(error, "cannot move a payload");
+    return rt_fail(RT_PEER_FAILED,
+                   "its host is down or cut off (%s; MESHCOMMS_LINK_TIMEOUT limits the wait)",
+                   strerror_r(error, reason, sizeof reason));
+}

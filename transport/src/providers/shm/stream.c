@@ -6,10 +6,6 @@
 
 #define STALL_SECONDS 0.001
 
-static size_t least(size_t one, size_t other) {
-    return one < other ? one : other;
-}
-
 /* If the socket is full, the peer will wake anyway; if it is closed, its watch reports that. */
 static void ring_doorbell(const shm_stream *stream) {
     rt_shm_send(stream->socket.fd, (shm_packet){.kind = SHM_DOORBELL}, -1);
@@ -77,7 +73,7 @@ static size_t room_for(shm_stream *stream, size_t wanted) {
     if (stream->produced + wanted - stream->freed > SHM_RING_BYTES)
         stream->freed = stream->out->consumed;
     uint64_t used = stream->produced - stream->freed;
-    return used < SHM_RING_BYTES ? least(wanted, SHM_RING_BYTES - used) : 0;
+    return used < SHM_RING_BYTES ? rt_least(wanted, SHM_RING_BYTES - used) : 0;
 }
 
 static void publish(shm_stream *stream) {
@@ -97,7 +93,8 @@ size_t rt_shm_stream_send(rt_connection *connection, const struct iovec *runs, s
     stream->is_blocked = false;
     for (size_t i = 0, done = 0; i < count && !stream->is_blocked;) {
         size_t at = stream->produced % SHM_RING_BYTES;
-        size_t wanted = least(least(runs[i].iov_len - done, SHM_STEP_BYTES), SHM_RING_BYTES - at);
+        size_t wanted =
+            rt_least(rt_least(runs[i].iov_len - done, SHM_STEP_BYTES), SHM_RING_BYTES - at);
         size_t bytes = room_for(stream, wanted);
         memcpy(stream->out->data + at, (char *)runs[i].iov_base + done, bytes);
         stream->produced += bytes;
@@ -120,7 +117,7 @@ size_t rt_shm_stream_send(rt_connection *connection, const struct iovec *runs, s
 }
 
 static size_t unread(const shm_stream *stream) {
-    return least(stream->in->produced - stream->consumed, SHM_RING_BYTES);
+    return rt_least(stream->in->produced - stream->consumed, SHM_RING_BYTES);
 }
 
 bool rt_shm_stream_poll(shm_stream *stream, bool may_pause) {
@@ -133,7 +130,7 @@ bool rt_shm_stream_poll(shm_stream *stream, bool may_pause) {
     for (size_t bytes; stream->consumed - start < SHM_RING_BYTES && (bytes = unread(stream));) {
         size_t at = stream->consumed % SHM_RING_BYTES;
         /* A whole short message must be seen at once, to go straight to a receive from anyone. */
-        bytes = least(least(bytes, SHM_STEP_BYTES + 256), SHM_RING_BYTES - at);
+        bytes = rt_least(rt_least(bytes, SHM_STEP_BYTES + 256), SHM_RING_BYTES - at);
         stream->consumed +=
             rt_connection_input(connection, stream->in->data + at, bytes, may_pause);
         stream->in->consumed = stream->consumed;

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <string.h>
 #include <sys/socket.h>
 
 #define TURN_BYTES ((size_t)2 << 20) /* read from one link before others have their turn */
@@ -73,17 +72,6 @@ size_t rt_tcp_send(rt_connection *connection, const struct iovec *runs, size_t c
     return bytes;
 }
 
-static rt_status explain_end(int error) {
-    char reason[128];
-    if (error == 0 || error == ECONNRESET || error == EPIPE)
-        return rt_fail(RT_PEER_FAILED, "it has exited, or closed its transport");
-    if (error == EFAULT || error == ENOMEM)
-        return rt_fail_errno(error, "cannot move a payload");
-    return rt_fail(RT_PEER_FAILED,
-                   "its host is down or cut off (%s; MESHCOMMS_LINK_TIMEOUT limits the wait)",
-                   strerror_r(error, reason, sizeof reason));
-}
-
 /* Adds what it read to `total`, and returns whether there may be more. */
 static bool read_once(tcp_link *link, size_t *total) {
     rt_connection *connection = link->connection;
@@ -93,7 +81,7 @@ static bool read_once(tcp_link *link, size_t *total) {
     int fd = socket->fd;
     if (fd < 0) {
         if (!rt_tcp_awaits_answer(link, socket) && rt_tcp_has_ended(link->sockets->fd))
-            rt_connection_fail(connection, explain_end(link->error));
+            rt_connection_fail(connection, rt_net_explain_end(link->error));
         return false;
     }
     struct iovec *runs = rt_input_begin(connection, &count);
@@ -112,7 +100,7 @@ static bool read_once(tcp_link *link, size_t *total) {
     if (bytes > in_place)
         rt_connection_input(connection, buffer, bytes - in_place, false);
     if (got <= 0 && !rt_socket_may_retry(error))
-        rt_connection_fail(connection, explain_end(link->error ? link->error : error));
+        rt_connection_fail(connection, rt_net_explain_end(link->error ? link->error : error));
     *total += bytes;
     link->received += bytes;
     return !rt_input_should_pause(connection) &&

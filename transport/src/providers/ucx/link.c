@@ -103,9 +103,8 @@ static rt_status say_hello(ucx_link *link) {
     if (hello.bytes > UCX_MAX_BODY_BYTES)
         status = rt_fail(RT_NOT_SUPPORTED, "UCX's address is too long: set UCX_NET_DEVICES");
     else if (!send_frame(link, hello, attributes.address))
-        status = rt_socket_lacks_memory(errno)
-                     ? rt_fail_errno(errno, "cannot send UCX's address")
-                     : rt_fail(RT_PEER_FAILED, "it has exited, or closed its transport");
+        status = rt_socket_lacks_memory(errno) ? rt_fail_errno(errno, "cannot send UCX's address")
+                                               : rt_net_explain_end(0);
     rt_ucp.worker_release_address(worker->handle, attributes.address);
     return status;
 }
@@ -158,15 +157,10 @@ void rt_ucx_link_ready(ucx_link *link) {
 static rt_status read_up_to(ucx_link *link, size_t wanted) {
     if (link->frame_bytes >= wanted)
         return RT_OK;
-    char reason[128];
     ssize_t got =
         recv(link->socket.fd, link->frame + link->frame_bytes, wanted - link->frame_bytes, 0);
-    if (got == 0 || (got < 0 && (errno == ECONNRESET || errno == EPIPE)))
-        return rt_fail(RT_PEER_FAILED, "it has exited, or closed its transport");
-    if (got < 0 && !rt_socket_may_retry(errno))
-        return rt_fail(RT_PEER_FAILED,
-                       "its host is down or cut off (%s; MESHCOMMS_LINK_TIMEOUT limits the wait)",
-                       strerror_r(errno, reason, sizeof reason));
+    if (got == 0 || (got < 0 && !rt_socket_may_retry(errno)))
+        return rt_net_explain_end(got == 0 ? 0 : errno);
     link->frame_bytes += got > 0 ? (size_t)got : 0;
     return link->frame_bytes == wanted ? RT_OK : RT_PENDING;
 }

@@ -5,9 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-static size_t least(size_t one, size_t other) {
-    return one < other ? one : other;
-}
+/* ThreadSanitizer sees that a socket orders its writer before its reader, but not that UCX does. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define NOTE_SEND() __tsan_release(&rt_ucp)
+#define NOTE_RECEIVE() __tsan_acquire(&rt_ucp)
+#else
+#define NOTE_SEND() ((void)0)
+#define NOTE_RECEIVE() ((void)0)
+#endif
 
 /* ---- A datatype for a packet's runs ----
  *
@@ -26,7 +32,7 @@ static size_t packed_size(void *packet) {
 
 static size_t pack(void *state, size_t offset, void *to, size_t most) {
     const ucx_packet *packet = state;
-    size_t bytes = least(packet->bytes - offset, most);
+    size_t bytes = rt_least(packet->bytes - offset, most);
     size_t skip = packet->skip + offset;
     const struct iovec *run = packet->runs;
     for (size_t done = 0; done < bytes; run++) {
@@ -34,7 +40,7 @@ static size_t pack(void *state, size_t offset, void *to, size_t most) {
             skip -= run->iov_len;
             continue;
         }
-        size_t step = least(run->iov_len - skip, bytes - done);
+        size_t step = rt_least(run->iov_len - skip, bytes - done);
         memcpy((char *)to + done, (const char *)run->iov_base + skip, step);
         done += step;
         skip = 0;
@@ -89,6 +95,7 @@ static bool send_packet(ucx_link *link, size_t inline_bytes, const void *data, b
                                       .flags = UCP_AM_SEND_FLAG_EAGER,
                                       .datatype = link->worker->runs_type};
     ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
+    NOTE_SEND();
     if (data && (link->is_ready || is_short_only(link)))
         result = rt_ucp.am_send_nbx(link->ep, UCX_AM_PACKET, packet, header_bytes, data,
                                     packet->bytes, &parameters);
@@ -137,7 +144,7 @@ size_t rt_ucx_send(rt_connection *connection, const struct iovec *runs, size_t c
         for (; skip >= runs->iov_len; runs++)
             skip -= runs->iov_len;
         size_t in_run = runs->iov_len - skip, left = total - taken - inline_bytes;
-        size_t bytes = least(is_short_only(link) ? in_run : left, link->packet_bytes);
+        size_t bytes = rt_least(is_short_only(link) ? in_run : left, link->packet_bytes);
         packet->runs = runs;
         packet->skip = skip;
         packet->bytes = bytes;
@@ -229,6 +236,7 @@ ucs_status_t rt_ucx_on_packet(void *state, const void *head, size_t head_bytes, 
     ucx_header header;
     if (head_bytes < sizeof header || how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)
         return UCS_OK;
+    NOTE_RECEIVE();
     memcpy(&header, head, sizeof header);
     ucx_link *link = rt_ucx_find_link(worker, header.link);
     struct iovec parts[] = {{(char *)head + sizeof header, head_bytes - sizeof header},

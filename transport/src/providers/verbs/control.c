@@ -84,10 +84,7 @@ static rt_status receive_some(verbs_control *control) {
         control->received_bytes += (size_t)got;
     if (got > 0 || (got < 0 && rt_socket_may_retry(errno)))
         return RT_OK;
-    if (got == 0 || errno == ECONNRESET)
-        return rt_fail(RT_PEER_FAILED, "it has exited, or closed its transport");
-    rt_fail_errno(errno, "its control connection failed");
-    return RT_PEER_FAILED;
+    return rt_net_explain_end(got == 0 ? 0 : errno);
 }
 
 rt_status rt_verbs_control_serve(verbs_control *control, verbs_packet_handler handle) {

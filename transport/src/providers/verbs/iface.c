@@ -87,7 +87,7 @@ rt_status rt_verbs_own_frames_open(verbs_qp *qp) {
     if (iface->reserved + OWN_FRAMES > iface->depth * 3 / 4)
         return rt_fail(RT_OUT_OF_MEMORY, "%s has no room for another receive queue",
                        iface->nic->name);
-    size_t bytes = rt_verbs_least(OWN_FRAME_BYTES, iface->blocks[VERBS_FOR_FRAMES].bytes);
+    size_t bytes = rt_least(OWN_FRAME_BYTES, iface->blocks[VERBS_FOR_FRAMES].bytes);
     rt_status status = pin(iface->nic, OWN_FRAMES * bytes, false, &qp->own_pool);
     if (status == RT_OK)
         status = carve_frames(&qp->own_frames, &qp->own_pool, OWN_FRAMES, bytes);
@@ -230,7 +230,7 @@ static rt_status open_completions(verbs_iface *iface, size_t depth) {
     rt_descriptor_adopt(fd);
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
     /* NICs add one, and round up to a power of two. */
-    iface->depth = rt_verbs_least(depth - 1, (size_t)nic->limits.max_cqe);
+    iface->depth = rt_least(depth - 1, (size_t)nic->limits.max_cqe);
     /* The processes of a host should not all take their interrupts on one core. */
     int vectors = nic->context->num_comp_vectors;
     int vector = vectors > 0 ? (int)(rt_transport_identity(transport)->id % (unsigned)vectors) : 0;
@@ -264,13 +264,12 @@ static rt_status open_queues(verbs_iface *iface, uint64_t memlock_bytes, unsigne
     rt_status status;
     do {
         budget = rt_verbs_plan_budget(memlock_bytes, nic_count);
-        shared = nic->limits.max_srq > 0
-                     ? rt_verbs_least(budget.frames, (size_t)nic->limits.max_srq_wr)
-                     : 0;
+        shared =
+            nic->limits.max_srq > 0 ? rt_least(budget.frames, (size_t)nic->limits.max_srq_wr) : 0;
         size_t bytes =
             (shared + budget.frames) * budget.frame_bytes + budget.blocks * budget.block_bytes;
         status = pin(nic, bytes, false, &iface->pool);
-        memlock_bytes = rt_verbs_least(memlock_bytes, 4 * bytes * nic_count) / 2;
+        memlock_bytes = rt_least(memlock_bytes, 4 * bytes * nic_count) / 2;
     } while (status == RT_OUT_OF_MEMORY && budget.frames * budget.frame_bytes > 4096);
     if (status != RT_OK)
         return status;

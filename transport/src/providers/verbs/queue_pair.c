@@ -111,12 +111,11 @@ static uint8_t timeout_exponent(double seconds_in_all) {
 
 rt_status rt_verbs_qp_connect(verbs_qp *qp, const verbs_end *other) {
     const verbs_port *own = &qp->iface->address.port;
-    uint8_t reads = (uint8_t)rt_verbs_least(own->reads, other->port.reads);
+    uint8_t reads = (uint8_t)rt_least(own->reads, other->port.reads);
     qp->other = *other;
     qp->credit = other->credit;
     struct ibv_qp_attr receiving = {.qp_state = IBV_QPS_RTR,
-                                    .path_mtu =
-                                        (enum ibv_mtu)rt_verbs_least(own->mtu, other->port.mtu),
+                                    .path_mtu = (enum ibv_mtu)rt_least(own->mtu, other->port.mtu),
                                     .dest_qp_num = other->number,
                                     .rq_psn = other->first_packet,
                                     .max_dest_rd_atomic = reads,

@@ -244,7 +244,7 @@ rt_status rt_verbs_on_packet(verbs_control *control, verbs_packet *packet) {
         link->has_closed = true;
         if (packet->received > link->delivered && packet->received <= link->connection->sent)
             rt_connection_delivered(link->connection, packet->received);
-        return rt_fail(RT_PEER_FAILED, "it has exited, or closed its transport");
+        return rt_net_explain_end(0);
     }
     unsigned local = packet->receiver_nic, remote = packet->sender_nic;
     if (!(link->listener->ports.nics >> local & link->remote.nics >> remote & 1))

@@ -75,8 +75,8 @@ static verbs_op *begin_frame(verbs_qp *qp, size_t bytes) {
     if (!has_block && bytes > qp->inline_bytes &&
         (qp->held[VERBS_FOR_FRAMES] > 0 || qp->inline_bytes == 0))
         return NULL;
-    size_t room = rt_verbs_least(qp->iface->blocks[VERBS_FOR_FRAMES].bytes, qp->other.frame_bytes);
-    verbs_op *op = push_frame(qp, rt_verbs_least(bytes, has_block ? room : qp->inline_bytes));
+    size_t room = rt_least(qp->iface->blocks[VERBS_FOR_FRAMES].bytes, qp->other.frame_bytes);
+    verbs_op *op = push_frame(qp, rt_least(bytes, has_block ? room : qp->inline_bytes));
     if (has_block) {
         rt_verbs_op_stage(qp, op, VERBS_FOR_FRAMES);
     } else {
@@ -100,7 +100,7 @@ static size_t send_runs(verbs_link *link, const struct iovec *runs, size_t count
     size_t sent = 0, run = 0, within = 0;
     for (verbs_op *frame; sent < total && (frame = begin_frame(qp, total - sent));) {
         for (size_t filled = 0; filled < frame->local.length && run < count;) {
-            size_t step = rt_verbs_least(frame->local.length - filled, runs[run].iov_len - within);
+            size_t step = rt_least(frame->local.length - filled, runs[run].iov_len - within);
             memcpy(bytes_of(frame) + filled, (const char *)runs[run].iov_base + within, step);
             filled += step;
             within += step;

@@ -223,10 +223,6 @@ typedef struct verbs_work {
          &(qp)->node != &(link)->queue_pairs;                                                      \
          (qp) = RT_CONTAINER((qp)->node.next, verbs_qp, node))
 
-static inline size_t rt_verbs_least(size_t one, size_t other) {
-    return one < other ? one : other;
-}
-
 static inline const rt_settings *rt_verbs_settings(const verbs_listener *listener) {
     return rt_transport_settings(listener->transport);
 }

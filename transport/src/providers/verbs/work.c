@@ -113,10 +113,10 @@ static size_t push(verbs_qp *qp, rt_work *work, size_t bytes) {
     bool is_write = work->kind == RT_WORK_WRITE, needs_flush = is_write || is_on_device(work);
     bool goes_inline = is_inline(qp, work, bytes);
     bool is_staged = !goes_inline && !is_registered(qp, work);
-    bytes = rt_verbs_least(
-        bytes, rt_verbs_least(qp->iface->address.port.max_message, qp->other.port.max_message));
+    bytes =
+        rt_least(bytes, rt_least(qp->iface->address.port.max_message, qp->other.port.max_message));
     if (is_staged)
-        bytes = rt_verbs_least(bytes, qp->iface->blocks[VERBS_FOR_STAGING].bytes);
+        bytes = rt_least(bytes, qp->iface->blocks[VERBS_FOR_STAGING].bytes);
     enum ibv_wr_opcode opcode = is_write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
     uint32_t rkey = key->rkeys[qp->rail.remote];
     uint32_t lkey = is_staged || goes_inline ? 0 : regions->on[qp->rail.local]->lkey;
@@ -156,7 +156,7 @@ static rt_status place(verbs_link *link, rt_work *work, size_t *bytes) {
      */
     if (link->give_up_time != 0 || (work->kind == RT_WORK_WRITE && link->fences > 0))
         return RT_PENDING;
-    *bytes = rt_verbs_least(work->bytes - state_of(work)->moved, VERBS_STRIPE_BYTES);
+    *bytes = rt_least(work->bytes - state_of(work)->moved, VERBS_STRIPE_BYTES);
     verbs_qp *qp = NULL;
     rt_status status = choose_qp(link, work, *bytes, &qp);
     if (qp)
