@@ -9,6 +9,7 @@
 #include <endian.h>
 #include <filesystem>
 #include <fstream>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/mount.h>
 #include <thread>
@@ -645,6 +646,27 @@ TEST(TcpProgress, ATargetThatStopsPollingIsStillServed) {
         side.meet();
         EXPECT_OK(finish(request));
     });
+}
+
+TEST(TcpSockets, KeepTheSystemsCongestionControlUnlessItIsBbr) {
+    std::string system;
+    ASSERT_TRUE(std::ifstream("/proc/sys/net/ipv4/tcp_congestion_control") >> system);
+    auto sockets_with = [](const std::string &wanted) {
+        int count = 0;
+        for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+            char name[16] = "";
+            socklen_t length = sizeof name - 1;
+            getsockopt(std::stoi(entry.path().filename()), IPPROTO_TCP, TCP_CONGESTION, name,
+                       &length);
+            count += name == wanted;
+        }
+        return count;
+    };
+    const std::string expected = system == "bbr" ? "reno" : system;
+    const int before = sockets_with(expected);
+    Transport transport(tcp);
+    transport.connect(rt_address(transport));
+    EXPECT_GE(sockets_with(expected) - before, 3) << "the listener, and both ends";
 }
 
 } // namespace

@@ -37,9 +37,9 @@ void rt_net_prefer_near(rt_net_addresses *addresses);
 
 /* ---- socket.c ---- */
 
-/* If both ends are on this host, where nothing can congest, picks the congestion control that does
- * least. BBR's pacing halves the speed there. Between hosts, the system's choice stands. */
-void rt_net_unpace_if_local(int fd);
+/* Where the system's congestion control is BBR, sockets start with Reno. This gives BBR back to a
+ * connection that leaves the data centre, where Reno would take long to recover from a loss. */
+void rt_net_restore_bbr_if_far(int fd);
 
 /* Has the kernel fail an idle connection whose other host has not answered for `seconds`. */
 void rt_net_keep_alive(int fd, double seconds);

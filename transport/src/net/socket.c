@@ -3,10 +3,12 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define FAR_ROUND_TRIP_US 10000
 #define KEEPALIVE_PROBES 3
 #define KEEPALIVE_MAX_SECONDS 32767 /* the kernel's limit */
 
@@ -18,11 +20,26 @@ static bool set_option(int fd, int level, int option, int value) {
     return setsockopt(fd, level, option, &value, sizeof value) == 0;
 }
 
-/* Accepted sockets inherit the option from their listener. */
+/* BBR paces a connection by the rate that it last saw. A collective's connections pause and share
+ * links by turns, so that rate is too low, and links idle. Pacing stays on once BBR has begun, so
+ * it is replaced before the handshake. Reno is the one that every user may choose. */
+static atomic_bool has_replaced_bbr;
+
+static void replace_bbr(int fd) {
+    char name[16] = "";
+    getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name - 1});
+    if (strcmp(name, "bbr") == 0 &&
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno")) == 0)
+        has_replaced_bbr = true;
+}
+
+/* Accepted sockets inherit the options from their listener. */
 static int open_socket(const rt_net_address *address) {
     int fd = RT_OPEN(socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (fd >= 0)
+    if (fd >= 0) {
         set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+        replace_bbr(fd);
+    }
     return fd;
 }
 
@@ -87,12 +104,12 @@ bool rt_net_route_to(const rt_net_address *remote, rt_net_address *local) {
     return found;
 }
 
-void rt_net_unpace_if_local(int fd) {
-    rt_net_address own = {0}, peer = {0};
-    socklen_t own_length = sizeof own, peer_length = sizeof peer;
-    if (getsockname(fd, &own.any, &own_length) == 0 &&
-        getpeername(fd, &peer.any, &peer_length) == 0 && rt_net_same_host(&own, &peer))
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+void rt_net_restore_bbr_if_far(int fd) {
+    struct tcp_info info;
+    if (has_replaced_bbr &&
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+        info.tcpi_rtt >= FAR_ROUND_TRIP_US)
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "bbr", strlen("bbr"));
 }
 
 static int whole_seconds(double seconds) {

@@ -39,7 +39,7 @@ static bool grow_receive_buffer(int fd) {
 rt_status rt_tcp_link_adopt(tcp_link *link, unsigned index, int fd) {
     if (!grow_receive_buffer(fd))
         return rt_fail_errno(errno, "cannot set up a connection");
-    rt_net_unpace_if_local(fd);
+    rt_net_restore_bbr_if_far(fd);
     rt_net_keep_alive(fd, link_timeout(link->listener));
     link->sockets[index].fd = fd;
     rt_tcp_watch(link);
