@@ -27,11 +27,12 @@ typedef struct mc_waits {
     bool *awaited; /* for each rank */
 } mc_waits;
 
-/* What the core needs of the network path. All NULL if the ranks are on one host. */
+/* What the core needs of the network path. All zero if the ranks are on one host. */
 typedef struct mc_network {
     rt_transport *transport;             /* a waiter drives it */
     _Atomic int64_t *busy_at;            /* when a communicator on it was last seen waiting */
     void (*spread_fault)(mc_comm *comm); /* needs no lock */
+    unsigned yielding_rounds;            /* left, since a yield last let another thread run */
 } mc_network;
 
 /* The fields that a short blocking call reads come first. */

@@ -13,9 +13,9 @@ static wait_mode choose_mode(const mc_comm *comm, int64_t idle) {
     /* A yield gives nothing back to a quota: with a core to itself, the thread just runs on. */
     if (idle >= (comm->over_quota ? MC_SPIN_NS : MC_AWAKE_NS))
         return SLEEPING;
-    /* Across hosts, yield at once: the peers may in fact share this machine's cores, and polling
-     * the network is a system call anyway. */
-    int64_t spin = comm->network.transport ? 1 : MC_SPIN_NS;
+    /* Across hosts, yield soon, since polling the network is a system call anyway; and at once if
+     * yields show that something shares the core, such as a peer in another container. */
+    int64_t spin = !comm->network.transport ? MC_SPIN_NS : comm->network.yielding_rounds ? 0 : 1;
     return comm->oversubscribed || idle >= spin ? YIELDING : SPINNING;
 }
 
@@ -33,6 +33,13 @@ static void stop_driving(const mc_comm *comm, bool will_sleep, bool *driving) {
     if (*driving)
         rt_drive_end(comm->network.transport, will_sleep);
     *driving = false;
+}
+
+/* Returns whether another thread ran, on a communicator that cannot know who shares its cores. */
+static bool yield_core(bool across_hosts) {
+    int64_t before = across_hosts ? rt_now() : 0;
+    sched_yield();
+    return across_hosts && rt_now() - before > MC_LONE_YIELD_NS;
 }
 
 static bool pending(const mc_request *request) {
@@ -102,15 +109,20 @@ void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
                 wake_at = moment + MC_STREAM_NAP_NS;
         }
 
+        bool was_displaced = false;
         pthread_mutex_unlock(&comm->lock);
         if (sleeps)
             rt_futex_wait(futex, ticket, wake_at);
         else if ((!moved && how != SPINNING) ||
                  atomic_load_explicit(&comm->contenders, memory_order_relaxed))
-            sched_yield();
+            was_displaced = yield_core(driving);
         else if (!moved)
             rt_relax();
         pthread_mutex_lock(&comm->lock);
+        if (was_displaced)
+            comm->network.yielding_rounds = MC_SHARED_ROUNDS;
+        else if (comm->network.yielding_rounds)
+            comm->network.yielding_rounds--;
     }
     stop_driving(comm, false, &driving);
     comm->users--;

@@ -82,6 +82,8 @@ static inline size_t mc_bytes_ahead(size_t latency_ns, size_t bytes_per_us) {
 #define MC_SLOT_POLLS 64                        /* on the straight-line path of a blocking call */
 #define MC_SPIN_NS (20 * MC_MICROSECOND)        /* then a waiter yields its core */
 #define MC_AWAKE_NS (500 * MC_MICROSECOND)      /* then it sleeps */
+#define MC_LONE_YIELD_NS (3 * MC_MICROSECOND)   /* a longer yield has let another thread run */
+#define MC_SHARED_ROUNDS 256                    /* for which a waiter then yields at once */
 #define MC_TICK_NS (10 * MC_MILLISECOND)        /* how often deadlines and peers are checked */
 #define MC_NAP_NS (500 * MC_MICROSECOND)        /* how soon the background thread notices a call */
 #define MC_STREAM_NAP_NS (100 * MC_MICROSECOND) /* between two polls of a device's stream */

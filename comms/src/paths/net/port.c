@@ -264,7 +264,7 @@ static bool all_expect_rdma(const mc_port *port) {
 }
 
 void mc_port_attach(mc_port *port, mc_comm *comm, mc_peer_infos *addresses) {
-    comm->network = (mc_network){port->worker->transport, &port->worker->busy_at, spread_fault};
+    comm->network = (mc_network){port->worker->transport, &port->worker->busy_at, spread_fault, 0};
     comm->journal = &port->journal;
     mc_worker_lock(port->worker);
     port->addresses = *addresses;
