@@ -146,6 +146,9 @@ TEST(Choice, FollowsTheLink) {
     EXPECT_EQ(name_on(far_link, MC_ALL_REDUCE, 8 * MC_KIB), "direct");
     EXPECT_EQ(name_on(slow_link, MC_BROADCAST, 16 * MC_KIB), "ring");
     EXPECT_EQ(name_on(far_link, MC_BROADCAST, 16 * MC_KIB), "direct");
+    EXPECT_EQ(name_on(shared_link, MC_ALL_REDUCE, 64), "tree");
+    EXPECT_EQ(name_on(shared_link, MC_ALL_GATHER, 8), "packed");
+    EXPECT_EQ(name_on(shared_link, MC_ALL_REDUCE, 16 * MC_KIB), "slices");
 }
 
 // On a network that obeys the model, with a first run that is slow and the same times on all ranks.
@@ -163,6 +166,7 @@ mc_fabric probed(const Placement &placement, mc_fabric link) {
         mc_estimate cost;
         mc_choose(&task, &sizes)->estimate(&task, &sizes, &cost);
         elapsed = late + cost.hops * link.latency_ns + cost.messages * link.message_ns +
+                  mc_all_messages(task.topology, &cost) * link.shared_ns +
                   cost.link_bytes * 1000 / link.bytes_per_us;
     }
     mc_fabric found = mc_probe_result(probe);
@@ -177,11 +181,19 @@ TEST(Probe, FindsTheLinkThatItRunsOn) {
             EXPECT_NEAR(found.latency_ns, link.latency_ns, link.latency_ns * 0.02);
             EXPECT_NEAR(found.message_ns, link.message_ns, link.message_ns * 0.05);
             EXPECT_NEAR(found.bytes_per_us, link.bytes_per_us, link.bytes_per_us * 0.05);
+            EXPECT_EQ(found.shared_ns, 0U);
         }
     }
     mc_fabric among_many = probed(Placement::equal(40, 1), slow_link);
     EXPECT_NEAR(among_many.latency_ns + among_many.message_ns,
                 slow_link.latency_ns + slow_link.message_ns, 100);
+}
+
+TEST(Probe, NoticesHostsThatShareProcessors) {
+    for (int hosts : {3, 5, 6, 12})
+        EXPECT_NEAR(probed(Placement::equal(hosts, 1), shared_link).shared_ns,
+                    shared_link.shared_ns, shared_link.shared_ns * 0.05)
+            << hosts;
 }
 
 TEST(Cost, SmallCallsTakeLogarithmicRoundsAndPeers) {

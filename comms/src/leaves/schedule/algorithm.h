@@ -10,13 +10,14 @@ extern "C" {
 
 /* What a call costs on its slowest path. */
 typedef struct mc_estimate {
-    size_t hops;        /* messages that must follow each other */
-    size_t messages;    /* that the busiest rank sends or receives */
-    size_t host_steps;  /* if hosts have several ranks */
-    size_t link_bytes;  /* on the busiest link, in one direction */
-    size_t rails;       /* ranks of that host that share those bytes */
-    size_t work_bytes;  /* that the busiest rank copies or reduces besides */
-    bool changes_peers; /* long messages go to many peers, which never keep exactly in step */
+    size_t hops;         /* messages that must follow each other */
+    size_t messages;     /* that the busiest rank sends or receives */
+    size_t all_messages; /* of the whole job; 0 if every rail of every host is as busy as that */
+    size_t host_steps;   /* if hosts have several ranks */
+    size_t link_bytes;   /* on the busiest link, in one direction */
+    size_t rails;        /* ranks of that host that share those bytes */
+    size_t work_bytes;   /* that the busiest rank copies or reduces besides */
+    bool changes_peers;  /* long messages go to many peers, which never keep exactly in step */
 } mc_estimate;
 
 #define MC_KIND(name) (1U << MC_##name)
@@ -49,9 +50,22 @@ extern const mc_algorithm *const mc_algorithms[]; /* ends with NULL */
  * Also stores the sizes that it went by. */
 const mc_algorithm *mc_choose(const mc_task *task, mc_sizes *sizes);
 
+/* The model's time for a call, in nanoseconds. */
+uint64_t mc_predict(const mc_task *task, const mc_estimate *cost);
+
+/* What it costs if every host sends one more message. */
+static inline size_t mc_message_ns(const mc_topology *topology) {
+    return topology->link.message_ns + (size_t)topology->link.shared_ns * (size_t)topology->hosts;
+}
+
+static inline size_t mc_all_messages(const mc_topology *topology, const mc_estimate *cost) {
+    return cost->all_messages ? cost->all_messages
+                              : cost->messages * (size_t)topology->hosts * mc_max(cost->rails, 1);
+}
+
 /* Into how many segments to cut a pipeline that takes as long to fill as the link needs for
  * `fill_bytes` divided by that number, if each segment costs `messages`. */
-size_t mc_pipeline_segments(const mc_fabric *link, size_t fill_bytes, size_t messages);
+size_t mc_pipeline_segments(const mc_topology *topology, size_t fill_bytes, size_t messages);
 
 static inline size_t mc_log2_up(int value) {
     return value > 1 ? 32 - (size_t)__builtin_clz((unsigned)value - 1) : 0;

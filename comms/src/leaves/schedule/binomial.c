@@ -82,8 +82,10 @@ static bool estimate_binomial(const mc_task *task, const mc_sizes *sizes, mc_est
     size_t levels = mc_log2_up(task->topology->size);
     size_t buffer = sizes->bytes * (size_t)task->topology->size;
     /* Half of the buffer is forwarded once it has all arrived. */
-    *estimate =
-        (mc_estimate){.hops = levels, .messages = levels, .link_bytes = buffer + buffer / 2};
+    *estimate = (mc_estimate){.hops = levels,
+                              .messages = levels,
+                              .all_messages = (size_t)task->topology->size - 1,
+                              .link_bytes = buffer + buffer / 2};
     return buffer <= MC_MAX_SCRATCH / 2;
 }
 

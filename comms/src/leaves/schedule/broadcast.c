@@ -7,7 +7,7 @@
 static mc_cut cut_segments(const mc_task *task, const mc_sizes *sizes, bool chain) {
     size_t forwarders = chain ? (size_t)task->topology->hosts - 2 : 0;
     mc_cut cut = mc_cut_blocks(task, sizes, MC_WHOLE_AT_ROOT);
-    size_t segments = mc_pipeline_segments(&task->topology->link, sizes->bytes * forwarders, 1);
+    size_t segments = mc_pipeline_segments(task->topology, sizes->bytes * forwarders, 1);
     mc_cut_pieces(&cut, task, mc_min(segments, cut.block_bytes / MC_KIB), LONGEST_PIECE, 0);
     return cut;
 }
@@ -61,6 +61,7 @@ static bool estimate_chain(const mc_task *task, const mc_sizes *sizes, mc_estima
     size_t forwarders = (size_t)task->topology->hosts - 2, rails = (size_t)cut.rails;
     *estimate = (mc_estimate){.hops = forwarders + 1,
                               .messages = cut.segments + forwarders,
+                              .all_messages = cut.segments * (forwarders + 1) * rails,
                               .host_steps = cut.segments * rails,
                               .link_bytes = sizes->bytes + forwarders * cut.piece_bytes * rails,
                               .rails = rails};
@@ -72,6 +73,7 @@ static bool estimate_direct(const mc_task *task, const mc_sizes *sizes, mc_estim
     size_t others = (size_t)task->topology->hosts - 1;
     *estimate = (mc_estimate){.hops = 1,
                               .messages = cut.segments * others,
+                              .all_messages = cut.segments * others * (size_t)cut.rails,
                               .host_steps = cut.segments * (size_t)cut.rails,
                               .link_bytes = sizes->bytes * others,
                               .rails = (size_t)cut.rails};

@@ -55,12 +55,14 @@ mc_estimate mc_butterfly_estimate(const mc_task *task, size_t bytes, size_t pass
     mc_cube cube;
     mc_cube_init(&cube, task, bytes > MC_ONE_RAIL_BYTES, false, false);
     size_t hops = passes * (size_t)cube.levels + (cube.pairs ? pair_hops : 0);
+    size_t all = (passes * (size_t)cube.levels << cube.levels) + pair_hops * (size_t)cube.pairs;
     size_t segments = 1 + bytes * mc_max(task->growth, 1) / MC_BUTTERFLY_SEGMENT;
     /* Without scratch, every rail has a segment's worth. */
     if (passes == 2 && task->kind != MC_REDUCE && !task->growth)
         segments = mc_divide_up(segments, (size_t)cube.rails);
     return (mc_estimate){.hops = hops,
                          .messages = hops * segments,
+                         .all_messages = all * segments * (size_t)cube.rails,
                          .host_steps = 2 * segments,
                          .rails = (size_t)cube.rails};
 }

@@ -59,12 +59,15 @@ static uint64_t nanoseconds_for(uint64_t bytes, uint64_t bytes_per_us) {
     return bytes > UINT64_MAX / 1000 ? bytes / bytes_per_us * 1000 : bytes * 1000 / bytes_per_us;
 }
 
-static uint64_t nanoseconds_of(const mc_task *task, const mc_estimate *cost) {
+uint64_t mc_predict(const mc_task *task, const mc_estimate *cost) {
     const mc_fabric *link = &task->topology->link;
     size_t growth = mc_max(task->growth, 1);
     uint64_t on_link = nanoseconds_for(cost->link_bytes * growth, link->bytes_per_us);
     size_t handled = cost->link_bytes / mc_max(cost->rails, 1) + cost->work_bytes;
-    return cost->hops * link->latency_ns + cost->messages * link->message_ns + on_link +
+    /* Shared processors mostly do that work while the links are busy. */
+    uint64_t shared = mc_all_messages(task->topology, cost) * link->shared_ns;
+    return cost->hops * link->latency_ns + cost->messages * link->message_ns +
+           mc_max(shared, on_link) + mc_min(shared, on_link) / 4 +
            (cost->changes_peers ? on_link / 32 : 0) +
            nanoseconds_for(handled * growth, CORE_BYTES_PER_US) +
            (task->topology->most > 1 ? cost->host_steps * HOST_STEP_NS : 0);
@@ -81,7 +84,7 @@ const mc_algorithm *mc_choose(const mc_task *task, mc_sizes *sizes) {
             continue;
         if (forced && strcmp((*each)->name, mc_algorithms[forced - 1]->name) == 0)
             return *each;
-        uint64_t time = nanoseconds_of(task, &cost);
+        uint64_t time = mc_predict(task, &cost);
         if (!best || time < least) {
             best = *each;
             least = time;
@@ -90,10 +93,10 @@ const mc_algorithm *mc_choose(const mc_task *task, mc_sizes *sizes) {
     return best;
 }
 
-size_t mc_pipeline_segments(const mc_fabric *link, size_t fill_bytes, size_t messages) {
+size_t mc_pipeline_segments(const mc_topology *topology, size_t fill_bytes, size_t messages) {
     /* fill / n + n * cost is least where n is the root of fill / cost. */
-    uint64_t square =
-        nanoseconds_for(fill_bytes, link->bytes_per_us) / mc_max(messages * link->message_ns, 1);
+    uint64_t square = nanoseconds_for(fill_bytes, topology->link.bytes_per_us) /
+                      mc_max(messages * mc_message_ns(topology), 1);
     size_t segments = 1;
     while (segments * segments < square)
         segments += (segments + 7) / 8;

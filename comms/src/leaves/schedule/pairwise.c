@@ -161,7 +161,7 @@ static bool next_round(mc_schedule *schedule, mc_round *round) {
 /* Short pieces keep the hosts in step, so they are only as long as it takes to make the cost of a
  * message small. Two hosts have no third to collide with. */
 static size_t piece_bytes(const mc_topology *topology) {
-    size_t worthwhile = (size_t)topology->link.message_ns * topology->link.bytes_per_us / 100;
+    size_t worthwhile = mc_message_ns(topology) * topology->link.bytes_per_us / 100;
     if (topology->hosts == 2 || worthwhile > LONGEST_PIECE)
         return LONGEST_PIECE;
     return mc_round_up(worthwhile + 1, SHORTEST_PIECE);
@@ -188,6 +188,7 @@ static bool estimate_pairwise(const mc_task *task, const mc_sizes *sizes, mc_est
     size_t rails = is_rooted(task) ? 1 : (size_t)task->topology->most;
     *estimate = (mc_estimate){.hops = mc_divide_up(peers, MC_BATCH),
                               .messages = peers,
+                              .all_messages = is_rooted(task) ? peers : 0,
                               .link_bytes = sizes->bytes * peers * rails,
                               .rails = rails};
     return true;

@@ -6,10 +6,12 @@
 #define MOST_DIRECT_HOSTS 16      /* more are not all connected just for this */
 #define LEAST_NS 500
 
-/* The first two have blocks of one byte, and the same messages in many hops or in one. */
+/* All but the last have blocks of one byte. The first two send the same messages, in many hops or
+ * in one, and the third sends fewer. */
 enum {
     RING,
     DIRECT,
+    PACKED,
     LONG_RING
 };
 
@@ -18,6 +20,7 @@ static const struct trial {
     size_t runs;
 } trials[MC_PROBE_TRIALS] = {[RING] = {"ring", MC_PROBE_RUNS},
                              [DIRECT] = {"slices", MC_PROBE_RUNS},
+                             [PACKED] = {"packed", MC_PROBE_RUNS},
                              [LONG_RING] = {"ring", 3}};
 
 mc_probe *mc_probe_new(const mc_topology *topology, int rank) {
@@ -44,7 +47,8 @@ static void take_sample(mc_probe *probe, int64_t elapsed_ns) {
     qsort(probe->samples, trial->runs, sizeof *probe->samples, compare_times);
     /* The median, since a first run also connects, and waits for late ranks. */
     probe->times[probe->trial++] = probe->samples[trial->runs / 2];
-    probe->trial += probe->trial == DIRECT && probe->topology.hosts > MOST_DIRECT_HOSTS;
+    if (probe->trial == DIRECT && probe->topology.hosts > MOST_DIRECT_HOSTS)
+        probe->trial = LONG_RING;
     probe->run = 0;
 }
 
@@ -79,19 +83,53 @@ static int64_t clamp(int64_t value, int64_t least, int64_t most) {
     return value > least ? value : least;
 }
 
-mc_fabric mc_probe_result(const mc_probe *probe) {
-    int64_t ring = probe->times[RING] / probe->topology.size;
-    int64_t direct = probe->times[DIRECT] / probe->topology.size;
-    int64_t long_ring = probe->times[LONG_RING] / probe->topology.size;
+static uint32_t clamp_ns(int64_t value) {
+    return (uint32_t)clamp(value, LEAST_NS, INT32_MAX);
+}
+
+static int64_t time_of(const mc_probe *probe, size_t trial) {
+    return probe->times[trial] / probe->topology.size;
+}
+
+/* If each host has processors of its own, hops and the busiest rank's messages take the time. */
+static mc_fabric fit_separate_hosts(const mc_probe *probe, uint32_t rate) {
+    int64_t ring = time_of(probe, RING), direct = time_of(probe, DIRECT);
     int64_t hops = (int64_t)probe->costs[RING].hops,
             messages = (int64_t)probe->costs[RING].messages;
     int64_t latency = direct ? (ring - direct) / (hops - 1)
                              : (ring - messages * probe->topology.link.message_ns) / hops;
     latency = clamp(latency, LEAST_NS, ring / hops);
-    int64_t message = clamp((ring - hops * latency) / messages, LEAST_NS, INT32_MAX);
+    return (mc_fabric){clamp_ns(latency), clamp_ns((ring - hops * latency) / messages), rate, 0};
+}
+
+/* If they are containers or guests on a few cores, the messages of all of them do. */
+static mc_fabric fit_shared_processors(const mc_probe *probe, uint32_t rate) {
+    int64_t messages = (int64_t)mc_all_messages(&probe->topology, &probe->costs[DIRECT]);
+    return (mc_fabric){LEAST_NS, LEAST_NS, rate, clamp_ns(time_of(probe, DIRECT) / messages)};
+}
+
+/* The factors by which the model errs for the short trials, in percent, added up. */
+static size_t misfit(const mc_probe *probe, mc_fabric link) {
+    mc_topology topology = probe->topology;
+    topology.link = link;
+    size_t sum = 0;
+    for (size_t trial = RING; trial < LONG_RING; trial++) {
+        size_t predicted = mc_predict(&(mc_task){.topology = &topology}, &probe->costs[trial]);
+        size_t measured = clamp_ns(time_of(probe, trial));
+        sum += 100 * mc_max(predicted, measured) / mc_min(predicted, measured);
+    }
+    return sum;
+}
+
+mc_fabric mc_probe_result(const mc_probe *probe) {
+    int64_t long_ring = time_of(probe, LONG_RING);
     /* Where latency hides the time of the bytes, noise must not make the link look fast. */
-    int64_t on_link = clamp(long_ring - ring, long_ring / 8 + 1, INT64_MAX);
-    int64_t rate = (int64_t)probe->costs[LONG_RING].link_bytes * 1000 / on_link;
-    return (mc_fabric){(uint32_t)clamp(latency, LEAST_NS, INT32_MAX), (uint32_t)message,
-                       (uint32_t)clamp(rate, 1, INT32_MAX)};
+    int64_t on_link = clamp(long_ring - time_of(probe, RING), long_ring / 8 + 1, INT64_MAX);
+    uint32_t rate =
+        (uint32_t)clamp((int64_t)probe->costs[LONG_RING].link_bytes * 1000 / on_link, 1, INT32_MAX);
+    mc_fabric separate = fit_separate_hosts(probe, rate);
+    if (!time_of(probe, PACKED))
+        return separate;
+    mc_fabric shared = fit_shared_processors(probe, rate);
+    return misfit(probe, shared) < misfit(probe, separate) ? shared : separate;
 }

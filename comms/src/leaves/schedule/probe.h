@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-#define MC_PROBE_TRIALS 3
+#define MC_PROBE_TRIALS 4
 #define MC_PROBE_RUNS 5 /* of a trial, at most */
 
 typedef struct mc_probe {

@@ -101,7 +101,7 @@ static bool cut_segments(const mc_task *task, const mc_sizes *sizes, mc_cube *cu
     *cut = mc_cut_blocks(task, sizes, MC_WHOLE_AT_ROOT);
     size_t stages = (size_t)stages_of(cube);
     size_t period = mc_min((size_t)mc_cube_corners(cube) / 2, MOST_KEEPERS) * (cube->pairs ? 2 : 1);
-    size_t segments = mc_pipeline_segments(&task->topology->link, sizes->bytes * stages, 1);
+    size_t segments = mc_pipeline_segments(task->topology, sizes->bytes * stages, 1);
     return mc_cut_pieces(cut, task, segments, LONGEST_PIECE, stages) &&
            mc_cut_pieces(cut, task, mc_round_up(cut->segments, period), LONGEST_PIECE, stages);
 }
@@ -118,13 +118,11 @@ static bool estimate_rotation(const mc_task *task, const mc_sizes *sizes, mc_est
     if (task->topology->hosts == 2 || !cut_segments(task, sizes, &cube, &cut))
         return false;
     size_t hops = (size_t)cube.levels + 1 + (cube.pairs > 0), rails = (size_t)cut.rails;
-    /* Past three hosts, a link's load is even only over a period, and a round waits for the most
-     * loaded. */
-    size_t uneven = task->topology->hosts > 3 ? sizes->bytes / 2 : 0;
     *estimate = (mc_estimate){.hops = hops,
                               .messages = cut.segments + hops,
+                              .all_messages = cut.segments * (size_t)task->topology->hosts * rails,
                               .host_steps = 2 * cut.segments,
-                              .link_bytes = sizes->bytes + uneven + hops * cut.piece_bytes * rails,
+                              .link_bytes = sizes->bytes + hops * cut.piece_bytes * rails,
                               .rails = rails,
                               .work_bytes = sizes->bytes / rails};
     return true;

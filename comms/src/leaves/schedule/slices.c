@@ -48,7 +48,7 @@ static bool cut_segments(const mc_task *task, const mc_sizes *sizes, bool direct
         ownership = direct ? MC_WHOLE_AT_ROOT : MC_SLICES_BUT_ROOT;
     *cut = mc_cut_blocks(task, sizes, ownership);
     if (ownership == MC_SLICES_BUT_ROOT)
-        segments = mc_pipeline_segments(&task->topology->link, sizes->bytes, hosts);
+        segments = mc_pipeline_segments(task->topology, sizes->bytes, hosts);
     if (needs_no_scratch(task))
         return mc_cut_pieces(cut, task, 1, hosts == 2 ? LONGEST_PIECE_OF_TWO : LONGEST_PIECE, 0);
     size_t slots = 2 * hosts + staging_parts(task) * staging_slots(task, MC_BATCH);
@@ -212,6 +212,8 @@ static bool estimate_direct(const mc_task *task, const mc_sizes *sizes, mc_estim
     *estimate = estimate_turns(task, &cut, sizes->bytes * (size_t)(hosts - 1));
     if (reduces(task))
         estimate->host_steps = 2 * cut.segments;
+    if (task->kind == MC_REDUCE)
+        estimate->all_messages = estimate->messages * estimate->rails;
     return true;
 }
 
@@ -229,6 +231,7 @@ static bool estimate_slices(const mc_task *task, const mc_sizes *sizes, mc_estim
     bool rooted = task->kind == MC_REDUCE;
     *estimate = estimate_turns(task, &cut, rooted ? bytes : bytes - bytes / hosts);
     estimate->hops = 2;
+    estimate->all_messages = rooted ? mc_all_messages(task->topology, estimate) : 0;
     estimate->messages += rooted ? hosts - 1 : estimate->messages;
     estimate->host_steps *= 2;
     estimate->link_bytes += rooted ? bytes / cut.segments : estimate->link_bytes;

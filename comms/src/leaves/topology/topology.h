@@ -10,11 +10,12 @@
 extern "C" {
 #endif
 
-/* The network between hosts, as the choice of algorithm sees it. None of these is 0. */
+/* The network between hosts, as the choice of algorithm sees it. Only the last may be 0. */
 typedef struct mc_fabric {
     uint32_t latency_ns;   /* from one rank to another, for a short message */
     uint32_t message_ns;   /* that each further message adds */
     uint32_t bytes_per_us; /* into a host, and out of it */
+    uint32_t shared_ns;    /* that any message costs all hosts, if they share processors */
 } mc_fabric;
 
 /* RDMA at 200 Gb/s. A message costs about as much as the control packets of a rendezvous. */

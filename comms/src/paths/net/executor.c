@@ -296,8 +296,9 @@ static void begin_next_task(mc_executor *executor, const mc_exchange *exchange) 
         }
         mc_comm *comm = executor->shm->comm;
         mc_fabric link = comm->topology.link = mc_probe_result(executor->probe);
-        rt_log(RT_LOG_INFO, "\"%s\" has measured %u ns a hop, %u ns a message and %u MB/s",
-               comm->name, link.latency_ns, link.message_ns, link.bytes_per_us);
+        rt_log(RT_LOG_INFO, "\"%s\" has measured %u ns a hop, %zu ns a message and %u MB/s%s",
+               comm->name, link.latency_ns, mc_message_ns(&comm->topology), link.bytes_per_us,
+               link.shared_ns ? ", on hosts that share processors" : "");
         free(executor->probe);
         executor->probe = NULL;
     }
