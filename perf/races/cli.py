@@ -15,6 +15,7 @@ from .footprint import FOOTPRINT
 from .peers import PEERS
 from .rdma import RdmaRace
 from .results import Table
+from .shaped_models import ShapedModelRace
 from .sizes import GIB, parse_size
 from .startup import StartupRace
 from .torch_calls import TorchAllReduceRace
@@ -37,6 +38,7 @@ TORCH_RACES: dict[str, Race] = {
     "checkpoint": CheckpointRace(),
     "torch_all_reduce": TorchAllReduceRace(),
     "torch_models": torch_models.ModelRace(),
+    "shaped_models": ShapedModelRace(),
 }
 RACES: dict[str, Race] = {
     "malloc": collectives.MALLOC,

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from .build import OURS, SOURCE
@@ -27,10 +28,13 @@ def backends(track: Track) -> dict[str, str]:
     return {OURS: "meshcomms"} | ({"Gloo": "gloo"} if "gloo" in track.choices.peers else {})
 
 
-def contestant(track: Track, packages: list[str], preparation: str) -> Contestant | None:
+def contestant(
+    track: Track, packages: list[str], preparation: str, launcher: Sequence[str] = ()
+) -> Contestant | None:
     """If the chosen Python lacks one of the packages, the user is told how to get it.
 
     `preparation` is a module that compiles what the ranks need, which they have no time for.
+    `launcher` is a command that starts them in place of meshcomms-run.
     """
     python, is_built = track.choices.python, bool(track.build.python())
     installed = json.loads(output_of([python, "-c", _VERSIONS]))
@@ -53,6 +57,7 @@ def contestant(track: Track, packages: list[str], preparation: str) -> Contestan
     output_of([python, "-m", preparation], os.environ | env)
 
     def launch(ranks: int, cores: tuple[int, ...]) -> Launch:
-        return Launch([*track.ours.launch(ranks, cores).command, python, "-m"], env)
+        command = launcher or track.ours.launch(ranks, cores).command
+        return Launch([*command, python, "-m"], env)
 
     return Contestant("the PyTorch job", installed["torch"], Path("torch_rank"), launch)

@@ -143,7 +143,7 @@ class ModelTable:
         }
 
 
-def _folder_of_model(track: Track) -> str:
+def folder_of_model(track: Track) -> str:
     model = track.choices.model
     if Path(model).is_dir():
         return model
@@ -175,7 +175,7 @@ class ModelRace:
         contestant = torch_job.contestant(track, ["torch", "transformers"], "meshcomms.torch")
         if not contestant:
             return
-        folder = _folder_of_model(track)
+        folder = folder_of_model(track)
         with track.running([contestant], torch_job.RANKS) as (job,):
             for workload in track.choices.workloads or DEFAULT_WORKLOADS:
                 yield _race(track, job, workload, folder)
