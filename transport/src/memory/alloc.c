@@ -1,4 +1,4 @@
-/* This process's arena, and the first-fit allocator that carves it. */
+/* This process's arena, and the segregated-fit allocator that carves it. */
 #include <rt/host.h>
 #include <rt/list.h>
 #include <rt/settings.h>
@@ -23,9 +23,28 @@
 #define MADV_COLLAPSE 25
 #endif
 
+/* A core dump would allocate a hole's pages, so holes are left out of it. But that splits the
+ * extent's mapping, and a process has only about 65,000 mappings. So it is done only for this many
+ * holes, each of a huge page or more, and for the rest of a new extent. */
+#define MAX_UNDUMPED_HOLES 256
+
+/* Holes are listed by size, in 2^CLASS_BITS classes for each power of two. */
+#define CLASS_BITS 3
+#define CLASSES (64 << CLASS_BITS)
+#define MAX_TRIES_IN_CLASS 8
+
+typedef enum block_state {
+    HOLE,
+    UNDUMPED_HOLE,
+    SHARED_BUFFER,
+    PRIVATE_BUFFER /* see rt_private_on_fork */
+} block_state;
+
 /* A buffer, or a hole between buffers. */
 typedef struct block {
-    rt_list node; /* in `holes`, in `private_buffers`, or in neither */
+    rt_list node;      /* in `blocks` */
+    rt_list hole_node; /* in its class */
+    block_state state;
     uint64_t offset, bytes;
     size_t registrations;
     void (*on_free)(void *context);
@@ -34,13 +53,15 @@ typedef struct block {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static rt_arena arena = {.fd = -1};
-static _Atomic unsigned extent_limit;    /* no extent from here on exists */
-static rt_list holes = {&holes, &holes}; /* by offset */
-static void *buffers;                    /* a search tree, by offset */
+static _Atomic unsigned extent_limit; /* no extent from here on exists */
+static rt_list holes[CLASSES];        /* valid once there is an extent */
+static void *buffers;                 /* a search tree, by offset */
 static uint64_t allocated_bytes;
+static size_t undumped_holes;
 
-/* Guarded by rt_fork_lock. */
-static rt_list private_buffers = {&private_buffers, &private_buffers};
+/* Extent by extent, and by offset within each. A forked child reads it, so changes to it and to its
+ * blocks' places and states also take rt_fork_lock. */
+static rt_list blocks = {&blocks, &blocks};
 
 /* The extents of this process's ancestors, whose buffers are not ours to free. */
 static struct {
@@ -49,17 +70,33 @@ static struct {
 } inherited[8 * RT_EXTENTS];
 static size_t inherited_count;
 
+static char *data_of(const block *any) {
+    return rt_arena_mapped(&arena, any->offset, 1);
+}
+
+/* The block at `node`, if that lies in the same extent as `beside`; otherwise NULL. */
+static block *neighbour(const block *beside, rt_list *node) {
+    block *other = node == &blocks ? NULL : RT_CONTAINER(node, block, node);
+    return other && rt_extent_of(other->offset) == rt_extent_of(beside->offset) ? other : NULL;
+}
+
+/* One mapping serves a run of private buffers and the holes between them. */
 static void unshare_private_buffers(void) {
-    RT_EACH(node, &private_buffers) {
-        const block *buffer = RT_CONTAINER(node, block, node);
-        char *data = rt_arena_mapped(&arena, buffer->offset, buffer->bytes);
-        if (mmap(data, buffer->bytes, PROT_READ | PROT_WRITE,
+    for (rt_list *node = blocks.next; node != &blocks; node = node->next) {
+        const block *first = RT_CONTAINER(node, block, node), *last = first;
+        if (first->state != PRIVATE_BUFFER)
+            continue;
+        for (const block *at = first; at && (at->state == PRIVATE_BUFFER || at->state == HOLE);
+             at = neighbour(at, at->node.next))
+            last = at->state == PRIVATE_BUFFER ? at : last;
+        size_t bytes = last->offset + last->bytes - first->offset;
+        if (mmap(data_of(first), bytes, PROT_READ | PROT_WRITE,
                  MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, arena.fd,
-                 (off_t)buffer->offset) == MAP_FAILED)
+                 (off_t)first->offset) == MAP_FAILED)
             /* So the child crashes, and cannot corrupt the parent. */
-            mprotect(data, buffer->bytes, PROT_READ);
+            mprotect(data_of(first), bytes, PROT_READ);
+        node = last->node.next->previous;
     }
-    rt_list_init(&private_buffers);
 }
 
 static void reset_in_child(void) {
@@ -75,9 +112,9 @@ static void reset_in_child(void) {
     arena.fd = -1;
     arena.directory = NULL;
     extent_limit = 0;
-    rt_list_init(&holes);
+    rt_list_init(&blocks);
     buffers = NULL;
-    allocated_bytes = 0;
+    allocated_bytes = undumped_holes = 0;
 }
 
 RT_ON_FORK(reset_in_child)
@@ -121,25 +158,44 @@ static int compare_offsets(const void *left, const void *right) {
     return (a->offset >= b->offset + b->bytes) - (b->offset >= a->offset + a->bytes);
 }
 
-static void merge_with_next(rt_list *node) {
-    if (node == &holes || node->next == &holes)
-        return;
-    block *hole = RT_CONTAINER(node, block, node), *next = RT_CONTAINER(node->next, block, node);
-    if (hole->offset + hole->bytes == next->offset &&
-        rt_extent_of(hole->offset) == rt_extent_of(next->offset)) {
-        hole->bytes += next->bytes;
-        rt_list_remove(&next->node);
-        free(next);
-    }
+static unsigned class_of(uint64_t bytes) {
+    unsigned power = 63U - (unsigned)__builtin_clzll(bytes);
+    return ((power - 1) << CLASS_BITS) + (unsigned)(bytes >> (power - CLASS_BITS));
 }
 
-static void add_hole(block *hole) {
-    rt_list *after = holes.next;
-    while (after != &holes && RT_CONTAINER(after, block, node)->offset < hole->offset)
-        after = after->next;
-    rt_list_append(after, &hole->node);
-    merge_with_next(&hole->node);
-    merge_with_next(hole->node.previous);
+static void list_hole(block *hole) {
+    rt_list_append(holes[class_of(hole->bytes)].next, &hole->hole_node);
+    undumped_holes += hole->state == UNDUMPED_HOLE;
+}
+
+static void unlist_hole(block *hole) {
+    rt_list_remove(&hole->hole_node);
+    undumped_holes -= hole->state == UNDUMPED_HOLE;
+}
+
+static void absorb(block *hole, block *other) {
+    if (!other || (other->state != HOLE && other->state != UNDUMPED_HOLE))
+        return;
+    unlist_hole(other);
+    if (other->state == UNDUMPED_HOLE)
+        hole->state = UNDUMPED_HOLE;
+    hole->offset = other->offset < hole->offset ? other->offset : hole->offset;
+    hole->bytes += other->bytes;
+    rt_list_remove(&other->node);
+    free(other);
+}
+
+static void make_hole(block *freed) {
+    rt_fork_lock();
+    freed->state = HOLE;
+    absorb(freed, neighbour(freed, freed->node.previous));
+    absorb(freed, neighbour(freed, freed->node.next));
+    if (freed->bytes >= RT_HUGE_PAGE && undumped_holes < MAX_UNDUMPED_HOLES)
+        freed->state = UNDUMPED_HOLE;
+    rt_fork_unlock();
+    if (freed->state == UNDUMPED_HOLE)
+        madvise(data_of(freed), freed->bytes, MADV_DONTDUMP);
+    list_hole(freed);
 }
 
 static rt_status fail_bookkeeping(void) {
@@ -155,7 +211,9 @@ static rt_status add_extent(uint64_t min_bytes) {
     block *hole = malloc(sizeof *hole);
     if (!hole)
         return fail_bookkeeping();
-    hole->offset = hole->bytes = rt_extent_bytes(extent);
+    *hole = (block){.state = UNDUMPED_HOLE,
+                    .offset = rt_extent_bytes(extent),
+                    .bytes = rt_extent_bytes(extent)};
     void *data;
     rt_status status = grow_arena(hole->offset + hole->bytes);
     if (status == RT_OK)
@@ -164,27 +222,47 @@ static rt_status add_extent(uint64_t min_bytes) {
         free(hole);
         return status;
     }
+    for (unsigned size_class = 0; !extent_limit && size_class < CLASSES; size_class++)
+        rt_list_init(&holes[size_class]);
     if (extent >= extent_limit)
         extent_limit = extent + 1;
-    add_hole(hole);
+    rt_fork_lock();
+    rt_list_append(&blocks, &hole->node);
+    rt_fork_unlock();
+    list_hole(hole);
     return RT_OK;
 }
 
-/* Sets the buffer's offset, and returns the hole that holds it. */
-static block *first_fit(block *buffer) {
-    RT_EACH(node, &holes) {
-        block *hole = RT_CONTAINER(node, block, node);
-        buffer->offset =
-            rt_round_up(hole->offset, buffer->bytes >= RT_HUGE_PAGE ? RT_HUGE_PAGE : 1);
-        if (buffer->offset + buffer->bytes <= hole->offset + hole->bytes)
-            return hole;
+/* Sets the buffer's offset, and returns the hole that holds it: about the smallest that can. */
+static block *find_hole(block *buffer) {
+    uint64_t alignment = buffer->bytes >= RT_HUGE_PAGE ? RT_HUGE_PAGE : 1;
+    for (unsigned size_class = class_of(buffer->bytes); extent_limit && size_class < CLASSES;
+         size_class++) {
+        rt_list *node = holes[size_class].next;
+        for (int tries = 0; tries < MAX_TRIES_IN_CLASS && node != &holes[size_class]; tries++) {
+            block *hole = RT_CONTAINER(node, block, hole_node);
+            buffer->offset = rt_round_up(hole->offset, alignment);
+            if (buffer->offset + buffer->bytes <= hole->offset + hole->bytes)
+                return hole;
+            node = node->next;
+        }
     }
     return NULL;
 }
 
+/* Lists what is left of a hole beside `buffer`, or frees it if that is nothing. */
+static void keep_hole(block *hole, rt_list *before) {
+    if (hole->bytes == 0) {
+        free(hole);
+        return;
+    }
+    rt_list_append(before, &hole->node);
+    list_hole(hole);
+}
+
 static rt_status carve(block *buffer) {
     block *hole;
-    while (!(hole = first_fit(buffer))) {
+    while (!(hole = find_hole(buffer))) {
         rt_status status = add_extent(buffer->bytes);
         if (status != RT_OK)
             return status;
@@ -194,17 +272,20 @@ static rt_status carve(block *buffer) {
         free(rest);
         return fail_bookkeeping();
     }
-    rest->offset = buffer->offset + buffer->bytes;
-    rest->bytes = hole->offset + hole->bytes - rest->offset;
-    if (rest->bytes > 0)
-        rt_list_append(hole->node.next, &rest->node);
-    else
-        free(rest);
+    uint64_t end = buffer->offset + buffer->bytes;
+    *rest = (block){.state = hole->state, .offset = end, .bytes = hole->offset + hole->bytes - end};
+    /* With the gap that alignment leaves, so that there are no more undumped holes than before. */
+    if (hole->state == UNDUMPED_HOLE)
+        madvise(data_of(hole), end - hole->offset, MADV_DODUMP);
+    unlist_hole(hole);
+    rt_fork_lock();
+    rt_list_append(&hole->node, &buffer->node);
+    rt_list_remove(&hole->node);
+    hole->state = HOLE;
     hole->bytes = buffer->offset - hole->offset;
-    if (hole->bytes == 0) {
-        rt_list_remove(&hole->node);
-        free(hole);
-    }
+    keep_hole(hole, &buffer->node);
+    keep_hole(rest, buffer->node.next);
+    rt_fork_unlock();
     allocated_bytes += buffer->bytes;
     return RT_OK;
 }
@@ -230,8 +311,7 @@ static rt_status reserve(size_t bytes, uint64_t *offset) {
     block *buffer = malloc(sizeof *buffer);
     if (!buffer)
         return fail_bookkeeping();
-    *buffer = (block){.bytes = rt_round_up(bytes, rt_page_bytes())};
-    rt_list_init(&buffer->node);
+    *buffer = (block){.state = SHARED_BUFFER, .bytes = rt_round_up(bytes, rt_page_bytes())};
     status = carve(buffer);
     if (status == RT_OK)
         *offset = buffer->offset; /* NOLINT(clang-analyzer-unix.Malloc): the tree holds it */
@@ -283,7 +363,6 @@ rt_status rt_alloc(size_t bytes, void **buffer) {
 
     bytes = rt_round_up(bytes, rt_page_bytes());
     char *data = rt_arena_mapped(&arena, offset, bytes);
-    madvise(data, bytes, MADV_DODUMP);
     if (settings.huge_pages != RT_SWITCH_OFF && !make_huge_pages(data, offset, bytes))
         rt_log(
             settings.huge_pages == RT_SWITCH_ON ? RT_LOG_WARN : RT_LOG_DEBUG,
@@ -307,7 +386,7 @@ static block *find_buffer(const char *byte) {
 
 static block *find_buffer_at(const char *start) {
     block *found = find_buffer(start);
-    return found && rt_arena_mapped(&arena, found->offset, 1) == start ? found : NULL;
+    return found && data_of(found) == start ? found : NULL;
 }
 
 bool rt_buffer_find(const void *data, size_t bytes, rt_buffer_info *info) {
@@ -318,8 +397,7 @@ bool rt_buffer_find(const void *data, size_t bytes, rt_buffer_info *info) {
     const block *found = find_buffer(data);
     bool holds_all = found && offset + bytes <= found->offset + found->bytes;
     if (holds_all)
-        *info = (rt_buffer_info){rt_arena_mapped(&arena, found->offset, 1), found->bytes,
-                                 found->on_free != NULL};
+        *info = (rt_buffer_info){data_of(found), found->bytes, found->on_free != NULL};
     pthread_mutex_unlock(&lock);
     return holds_all;
 }
@@ -341,7 +419,7 @@ static bool add_registrations(const char *data, size_t bytes, int change) {
         if (!buffer)
             return false;
         buffer->registrations += (size_t)change;
-        at = rt_arena_mapped(&arena, buffer->offset, 1) + buffer->bytes;
+        at = data_of(buffer) + buffer->bytes;
     }
     return true;
 }
@@ -389,8 +467,7 @@ rt_status rt_private_on_fork(void *buffer) {
     block *found = find_buffer_at(buffer);
     if (found) {
         rt_fork_lock();
-        rt_list_remove(&found->node);
-        rt_list_append(&private_buffers, &found->node);
+        found->state = PRIVATE_BUFFER;
         rt_fork_unlock();
     }
     pthread_mutex_unlock(&lock);
@@ -415,12 +492,8 @@ static rt_status check_unused(const void *buffer, rt_free_guard guard) {
 static block *take_buffer(const void *data) {
     pthread_mutex_lock(&lock);
     block *found = find_buffer_at(data);
-    if (found) {
+    if (found)
         tdelete(found, &buffers, compare_offsets);
-        rt_fork_lock();
-        rt_list_remove(&found->node);
-        rt_fork_unlock();
-    }
     pthread_mutex_unlock(&lock);
     return found;
 }
@@ -436,13 +509,12 @@ rt_status rt_buffer_free(void *buffer, rt_free_guard guard) {
         return fail_unknown("free", buffer);
     if (freed->on_free)
         freed->on_free(freed->context);
-    madvise(buffer, freed->bytes, MADV_DONTDUMP);
     if (fallocate(arena.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)freed->offset,
                   (off_t)freed->bytes) != 0)
         memset(buffer, 0, freed->bytes); /* the next owner is promised zeros */
     pthread_mutex_lock(&lock);
     allocated_bytes -= freed->bytes;
-    add_hole(freed);
+    make_hole(freed);
     pthread_mutex_unlock(&lock);
     return RT_OK;
 }
