@@ -91,6 +91,7 @@ add_library(comms_core OBJECT
   src/ops/diagnose/peers.c
   src/ops/p2p/batch.c
   src/ops/p2p/fifo.c
+  src/ops/p2p/match.c
   src/ops/p2p/p2p.c
   src/ops/window/window.c
   src/paths/net/executor.c

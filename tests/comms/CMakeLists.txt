@@ -60,6 +60,24 @@ meshcomms_test(cpu_quota_test
   LIBRARIES comms_harness transport_private ${CMAKE_DL_LIBS})
 target_include_directories(cpu_quota_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)
 
+# These copies count their basic blocks, and take the place of the static libraries' own.
+add_library(counted_code OBJECT
+  ${PROJECT_SOURCE_DIR}/comms/src/core/tick.c
+  ${PROJECT_SOURCE_DIR}/comms/src/core/waits.c
+  ${PROJECT_SOURCE_DIR}/comms/src/ops/p2p/batch.c
+  ${PROJECT_SOURCE_DIR}/comms/src/ops/p2p/match.c
+  ${PROJECT_SOURCE_DIR}/comms/src/ops/p2p/p2p.c
+  ${PROJECT_SOURCE_DIR}/transport/src/base/table.c
+  ${PROJECT_SOURCE_DIR}/transport/src/memory/alloc.c)
+target_compile_options(counted_code PRIVATE -O1 -fsanitize-coverage=trace-pc)
+target_include_directories(counted_code
+  PUBLIC ${PROJECT_SOURCE_DIR}/comms/src PRIVATE ${PROJECT_SOURCE_DIR}/transport/src)
+target_link_libraries(counted_code PUBLIC comms_static transport_private)
+meshcomms_test(growth_test
+  LABEL hosts
+  SOURCES growth_test.cpp growth_probe.c $<TARGET_OBJECTS:comms_harness>
+  LIBRARIES counted_code)
+
 # Tests that choose their own hosts.
 meshcomms_test(hosts_test
   LABEL hosts

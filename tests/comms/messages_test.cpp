@@ -167,6 +167,76 @@ TEST(Messages, AMessageGoesToTheEarliestReceiveThatMatches) {
     });
 }
 
+// The rule of comms.h, applied by searching.
+class Matcher {
+public:
+    // Returns the number of the partner, or -1 if this one has to wait.
+    int add(mc_direction direction, int tag, int number) {
+        auto &others = waiting_[direction != MC_SEND];
+        for (auto other = others.begin(); other != others.end(); ++other)
+            if (other->first == tag || other->first == MC_ANY_TAG || tag == MC_ANY_TAG) {
+                const int partner = other->second;
+                others.erase(other);
+                return partner;
+            }
+        waiting_[direction == MC_SEND].emplace_back(tag, number);
+        return -1;
+    }
+
+private:
+    std::deque<std::pair<int, int>> waiting_[2];
+};
+
+TEST(Messages, RandomWildcardsMatchAsASearchWould) {
+    Job(1).run([](Rank &self) {
+        constexpr int kCalls = 4000;
+        Random random(3);
+        Matcher model;
+        std::vector<int> values(kCalls);
+        std::vector<mc_request *> requests(kCalls);
+        for (int n = 0; n < kCalls; n++) {
+            // Mostly one and then mostly the other, so that each queue grows long in turn.
+            const bool sends = (random.index(5) == 0) == (n / 250 % 2 == 0);
+            const int tag = !sends && random.index(8) == 0 ? MC_ANY_TAG : random.index(30);
+            const mc_call call = with_request(&requests[n]);
+            values[n] = sends ? n : -1;
+            ASSERT_OK(sends ? mc_send(self.comm, &values[n], 1, MC_INT32, 0, tag, &call)
+                            : mc_recv(self.comm, &values[n], 1, MC_INT32, -random.index(2), tag,
+                                      nullptr, &call));
+            const int partner = model.add(sends ? MC_SEND : MC_RECV, tag, n);
+            if (partner < 0)
+                continue;
+            ASSERT_OK(mc_request_wait(requests[sends ? partner : n]));
+            ASSERT_EQ(values[partner], values[n]) << n;
+        }
+        EXPECT_OK(mc_comm_abort(self.comm, nullptr));
+        for (mc_request *request : requests)
+            finish(request);
+    });
+}
+
+TEST(Messages, ReceivesBehindOthersKeepTheirOwnDeadlines) {
+    Job(1).run([](Rank &self) {
+        const double timeouts[] = {3600, 0.05, 3600, 0.001, 0.02, 3600};
+        int values[6];
+        mc_request *requests[6];
+        Callback ended[6];
+        for (int tag = 0; tag < 6; tag++) {
+            mc_call call = ended[tag].call();
+            call.request = &requests[tag];
+            call.timeout = timeouts[tag];
+            ASSERT_OK(mc_recv(self.comm, &values[tag], 1, MC_INT32, 0, tag, nullptr, &call));
+        }
+        for (const int tag : {1, 3, 4, 0, 2, 5}) {
+            if (timeouts[tag] > 1) {
+                ASSERT_OK(mc_send(self.comm, &tag, 1, MC_INT32, 0, tag, nullptr));
+            }
+            EXPECT_EQ(ended[tag].wait(), timeouts[tag] > 1 ? MC_OK : MC_TIMEOUT);
+            finish(requests[tag]);
+        }
+    });
+}
+
 TEST(Messages, AnySourceHearsEveryRankInItsOwnOrder) {
     for (const Layout layout : kLayouts)
         Job(5, layout).run([](Rank &self) {

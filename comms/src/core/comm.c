@@ -45,6 +45,8 @@ void mc_comm_close(mc_comm *comm) {
     for (int local = 0; comm->peers && local < comm->local_size; local++)
         mc_peer_release(comm->peers[local]);
     free(comm->peers);
+    for (int queue = 0; queue < MC_MAX_QUEUES; queue++)
+        rt_table_free(&comm->timers[queue].by_tick);
     free(comm->recorder.ring);
     free(comm->waits.for_rank);
     mc_topology_free(&comm->topology);

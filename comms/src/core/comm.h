@@ -10,6 +10,8 @@
 #include "leaves/config/config.h"
 #include "leaves/topology/topology.h"
 
+#include <rt/table.h>
+
 /* The pending requests of one operation, in the order of their submission. */
 typedef struct mc_queue {
     rt_list requests;
@@ -17,6 +19,12 @@ typedef struct mc_queue {
 } mc_queue;
 
 #define MC_MAX_QUEUES 4
+
+/* A timing wheel of a queue's requests, keyed by the tick in which each is due. */
+typedef struct mc_timers {
+    rt_table by_tick;
+    uint64_t tick; /* none is due in an earlier one */
+} mc_timers;
 
 /* How long calls have stalled, and for whom. */
 typedef struct mc_waits {
@@ -73,6 +81,7 @@ struct mc_comm {
     struct mc_attach_state *attach;
     struct mc_device *_Atomic device; /* NULL until it is attached */
     struct mc_observer *observer;
+    mc_timers timers[MC_MAX_QUEUES];
 
     /* For the background thread. */
     bool registered, submitted;

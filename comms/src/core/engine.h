@@ -31,7 +31,7 @@ bool mc_engine_in_callback(const mc_request *request);
 
 /* ---- tick.c ---- */
 
-/* Polls the queues that need it, and every MC_TICK_NS checks each request. */
+/* Polls the queues that need it, and every MC_TICK_NS checks the requests. */
 void mc_engine_tick(mc_comm *comm, int64_t now);
 
 /* ---- wait.c ---- */

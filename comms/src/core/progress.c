@@ -49,7 +49,7 @@ void mc_engine_complete(mc_request *request) {
     mc_recorder_end(&request->comm->recorder, &request->entry, request->outcome,
                     was_brief(request) ? request->entry.start : mc_ticks());
     end_stall(request->comm);
-    rt_list_remove(&request->node);
+    mc_request_dequeue(request);
     if (request->callback)
         rt_list_append(&request->comm->callbacks, &request->node);
     else

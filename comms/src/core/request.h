@@ -24,6 +24,8 @@ struct mc_request {
     /* If not NULL, it runs before the request completes. It returns true if it has moved the
      * request to another queue instead. */
     bool (*defer)(mc_request *request);
+
+    rt_place timer; /* among its queue's mc_timers, once a tick has found it behind another */
 };
 
 /* Each runs under the communicator's lock. */
@@ -51,6 +53,13 @@ typedef struct mc_request_ops {
 
     /* Optional. Whether it reads or writes any of these bytes of host memory. */
     bool (*uses)(const mc_request *request, const void *data, size_t bytes);
+
+    /* For a queue that can be long: what `check`, `advertise` and `awaited` find for the first
+     * request holds for all, deadlines aside. The others are checked only once they are overdue. */
+    bool first_stands_for_all;
+
+    /* Optional. Takes the place of `awaited` for the first request of such a queue. */
+    void (*awaited_by_all)(const mc_comm *comm, mc_ranks *ranks);
 } mc_request_ops;
 
 /* Gives an operation its queue. Queues are served in the order in which they were added. Every
@@ -65,8 +74,20 @@ static inline mc_request *mc_request_at(const rt_list *node) {
     return RT_CONTAINER(node, mc_request, node);
 }
 
-static inline void mc_request_move(mc_request *request, rt_list *queue) {
+/* The end of the requests that a tick looks at, which start at the queue's first. */
+static inline const rt_list *mc_queue_watched_end(const mc_queue *queue) {
+    const rt_list *requests = &queue->requests;
+    return queue->ops->first_stands_for_all ? requests->next->next : requests;
+}
+
+static inline void mc_request_dequeue(mc_request *request) {
     rt_list_remove(&request->node);
+    if (request->timer.table)
+        rt_place_remove(&request->timer);
+}
+
+static inline void mc_request_move(mc_request *request, rt_list *queue) {
+    mc_request_dequeue(request);
     rt_list_append(queue, &request->node);
 }
 

@@ -9,9 +9,13 @@ static void list_awaited(mc_comm *comm) {
         /* Time spent waiting for a stream is charged to no rank. */
         if (queue->ops->poll)
             continue;
-        RT_EACH(at, &queue->requests) {
-            queue->ops->awaited(mc_request_at(at), &awaited);
+        if (queue->ops->awaited_by_all) {
+            queue->ops->awaited_by_all(comm, &awaited);
+            continue;
         }
+        for (const rt_list *at = queue->requests.next; at != mc_queue_watched_end(queue);
+             at = at->next)
+            queue->ops->awaited(mc_request_at(at), &awaited);
     }
     for (int rank = 0; rank < comm->size; rank++)
         comm->waits.awaited[rank] = rank != comm->rank && mc_ranks_has(&awaited, rank);

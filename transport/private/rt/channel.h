@@ -105,6 +105,19 @@ rt_status rt_channel_status(const rt_channel *channel);
 /* How many results it has set, so that a caller knows when to search them. Takes no lock. */
 uint64_t rt_channel_results(const rt_channel *channel);
 
+/* For a caller with too many results pending to search them. */
+typedef struct rt_report {
+    rt_result result;
+    struct rt_report *next;
+} rt_report;
+
+/* Promises that each later call's result is that of an rt_report, which stays until it has been
+ * taken or the channel is closed. No call may be pending. */
+void rt_channel_report(rt_channel *channel);
+
+/* The reports whose results have been set since the last call, oldest first. Takes no lock. */
+rt_report *rt_channel_take_reports(rt_channel *channel);
+
 /* How a message uses credit. With any other value it never waits: it is sent eagerly if that leaves
  * so much credit, and otherwise by rendezvous. */
 #define RT_WAIT_FOR_CREDIT 0

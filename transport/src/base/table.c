@@ -1,4 +1,4 @@
-#include "base/table.h"
+#include <rt/table.h>
 
 #include <stdlib.h>
 

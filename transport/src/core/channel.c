@@ -15,6 +15,8 @@ struct rt_channel {
     rt_sender sender;
     rt_list unexpected, kept, posted;
     _Atomic uint64_t results;
+    bool has_reports;
+    _Atomic(rt_report *) reports; /* newest first */
     _Atomic rt_status failure;
     char *error;
 };
@@ -179,6 +181,28 @@ uint64_t rt_channel_results(const rt_channel *channel) {
     return atomic_load_explicit(&channel->results, memory_order_acquire);
 }
 
+void rt_channel_report(rt_channel *channel) {
+    channel->has_reports = true;
+}
+
+rt_report *rt_channel_take_reports(rt_channel *channel) {
+    if (!atomic_load_explicit(&channel->reports, memory_order_relaxed))
+        return NULL;
+    rt_report *oldest = NULL;
+    for (rt_report *at = atomic_exchange(&channel->reports, NULL), *older; at; at = older) {
+        older = at->next;
+        at->next = oldest;
+        oldest = at;
+    }
+    return oldest;
+}
+
+static void add_report(rt_channel *channel, rt_report *newest) {
+    newest->next = atomic_load_explicit(&channel->reports, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(&channel->reports, &newest->next, newest))
+        continue;
+}
+
 static void report(rt_request *request) {
     rt_channel *channel = request->channel;
     if (request->result != RT_OK && channel->failure == RT_OK) {
@@ -187,6 +211,8 @@ static void report(rt_request *request) {
         atomic_store_explicit(&channel->failure, request->result, memory_order_release);
     }
     atomic_store_explicit((rt_result *)request->output, request->result, memory_order_release);
+    if (channel->has_reports)
+        add_report(channel, request->output);
     atomic_store_explicit(&channel->results, rt_channel_results(channel) + 1, memory_order_release);
     rt_endpoint_wake(channel->endpoint);
 }

@@ -2,11 +2,10 @@
 #ifndef RT_CONNECTION_H
 #define RT_CONNECTION_H
 
-#include "base/table.h"
-
 #include <rt/channel.h>
 #include <rt/list.h>
 #include <rt/settings.h>
+#include <rt/table.h>
 
 typedef struct rt_provider_ops rt_provider_ops;
 

@@ -193,7 +193,8 @@ void mc_coll_init(mc_coll *coll, mc_comm *comm) {
                                        .check = check,
                                        .awaited = awaited,
                                        .advertise = advertise,
-                                       .uses = uses};
+                                       .uses = uses,
+                                       .first_stands_for_all = true};
     *coll = (mc_coll){.queue = mc_comm_add_queue(comm, &ops), .next_call = MC_FIRST_CALL};
     comm->coll = coll;
 }

@@ -115,13 +115,11 @@ static bool cancel(mc_comm *comm) {
     return true;
 }
 
-/* Breaks the communicator if the message can never arrive, because its peer is gone. */
-static bool break_if_peer_gone(mc_comm *comm, const mc_part *part) {
-    int peer = part->message.peer;
+/* Whether a message with this peer can never arrive; if so, it adds the ranks that are gone. */
+static bool is_gone(mc_comm *comm, int peer, mc_ranks *gone) {
     int first = peer == MC_ANY_SOURCE ? 0 : peer,
         end = peer == MC_ANY_SOURCE ? comm->size : peer + 1;
-    int present = 0;
-    mc_ranks needed = {{0}};
+    bool is_any_present = false, has_any_died = false;
     for (int rank = first; rank < end; rank++) {
         if (rank == comm->rank && end - first > 1)
             continue;
@@ -131,17 +129,42 @@ static bool break_if_peer_gone(mc_comm *comm, const mc_part *part) {
         mc_presence presence = mc_presence_of(comm, rank);
         if (presence != MC_PRESENT && mc_p2p_has_unread(comm->p2p, rank))
             return false;
-        present += presence == MC_PRESENT;
-        if (presence == MC_DIED && !mc_may_have_finished(comm, rank))
-            mc_ranks_add(&needed, rank);
+        is_any_present |= presence == MC_PRESENT;
+        if (presence == MC_DIED && !mc_may_have_finished(comm, rank)) {
+            has_any_died = true;
+            mc_ranks_add(gone, rank);
+        }
     }
     /* An any-source receive keeps waiting while some rank is present, unless a rank has failed. */
-    if (!mc_ranks_count(&needed)) {
-        if (present)
-            return false;
-        mc_p2p_awaited(comm->p2p, part, &needed);
+    if (!has_any_died && !is_any_present)
+        mc_p2p_awaited(comm->p2p, peer, gone);
+    return has_any_died || !is_any_present;
+}
+
+static bool has_parts(const mc_p2p *p2p, int peer) {
+    return p2p->endpoints[peer]->posted || p2p->endpoints[peer]->begun;
+}
+
+static bool needs_a_gone_peer(mc_comm *comm) {
+    const mc_p2p *p2p = comm->p2p;
+    mc_ranks gone = {{0}};
+    for (int i = 0; i < p2p->used_count; i++)
+        if (has_parts(p2p, p2p->used[i]) && is_gone(comm, p2p->used[i], &gone))
+            return true;
+    return p2p->posted_from_any && is_gone(comm, MC_ANY_SOURCE, &gone);
+}
+
+/* The error names the earliest message that can never arrive. */
+static void break_for_gone_peer(mc_comm *comm) {
+    RT_EACH(at, comm->p2p->queue) {
+        const mc_batch_request *batch = mc_batch_of(mc_request_at(at));
+        for (const mc_part *part = batch->parts; part < batch->parts + batch->count; part++) {
+            mc_ranks gone = {{0}};
+            if (!part->done && is_gone(comm, part->message.peer, &gone) &&
+                mc_break_if_gone(comm, &gone, mc_part_str(comm->p2p, part).text))
+                return;
+        }
     }
-    return mc_break_if_gone(comm, &needed, mc_part_str(comm->p2p, part).text);
 }
 
 static void expire_batch(mc_comm *comm, mc_request *request) {
@@ -154,7 +177,7 @@ static void expire_batch(mc_comm *comm, mc_request *request) {
         if (parts[i].done)
             continue;
         first = first ? first : &parts[i];
-        mc_p2p_awaited(comm->p2p, &parts[i], &needed);
+        mc_p2p_awaited(comm->p2p, parts[i].message.peer, &needed);
         begun |= parts[i].message.direction == MC_SEND || parts[i].matched;
     }
     mc_strbuf where = mc_part_str(comm->p2p, first);
@@ -174,12 +197,10 @@ static void expire_batch(mc_comm *comm, mc_request *request) {
 }
 
 static void check(mc_request *request, int64_t now) {
-    const mc_batch_request *batch = mc_batch_of(request);
     mc_comm *comm = request->comm;
-    for (size_t i = 0; i < batch->count; i++)
-        if (!batch->parts[i].done && break_if_peer_gone(comm, &batch->parts[i]))
-            return;
-    if (mc_request_is_overdue(request, now))
+    if (needs_a_gone_peer(comm))
+        break_for_gone_peer(comm);
+    if (!mc_is_broken(comm) && mc_request_is_overdue(request, now))
         expire_batch(comm, request);
 }
 
@@ -191,16 +212,25 @@ static void awaited(const mc_request *request, mc_ranks *ranks) {
             mc_ranks_add(ranks, part->message.peer);
 }
 
+static void awaited_by_all(const mc_comm *comm, mc_ranks *ranks) {
+    const mc_p2p *p2p = comm->p2p;
+    for (int i = 0; i < p2p->used_count; i++)
+        if (has_parts(p2p, p2p->used[i]))
+            mc_ranks_add(ranks, p2p->used[i]);
+}
+
+/* A receive that was merely posted ahead holds nobody up. */
 static bool advertise(const mc_request *request, mc_wait_list *list) {
-    const mc_batch_request *batch = mc_batch_of(request);
-    bool is_waiting = false;
-    for (const mc_part *part = batch->parts; part < batch->parts + batch->count; part++) {
-        /* A receive that was merely posted ahead holds nobody up. */
-        if (part->done ||
-            !(request->comm->waiters || part->matched || part->message.direction == MC_SEND))
-            continue;
-        mc_wait_list_add(list, part->message.peer);
-        is_waiting = true;
+    const mc_p2p *p2p = request->comm->p2p;
+    bool has_waiter = request->comm->waiters, is_waiting = has_waiter && p2p->posted_from_any;
+    if (is_waiting)
+        mc_wait_list_add(list, MC_ANY_SOURCE);
+    for (int i = 0; i < p2p->used_count; i++) {
+        const mc_p2p_endpoint *ep = p2p->endpoints[p2p->used[i]];
+        if (ep->begun || (has_waiter && ep->posted)) {
+            mc_wait_list_add(list, p2p->used[i]);
+            is_waiting = true;
+        }
     }
     return is_waiting;
 }
@@ -219,9 +249,11 @@ void mc_p2p_init(mc_p2p *p2p, mc_comm *comm) {
                                        .check = check,
                                        .awaited = awaited,
                                        .advertise = advertise,
-                                       .uses = uses};
+                                       .uses = uses,
+                                       .first_stands_for_all = true,
+                                       .awaited_by_all = awaited_by_all};
     *p2p = (mc_p2p){.comm = comm, .shm = comm->shm, .queue = mc_comm_add_queue(comm, &ops)};
-    rt_list_init(&p2p->unexpected);
+    mc_match_reset(&p2p->unexpected);
     mc_p2p_abandon(p2p);
     comm->p2p = p2p;
 }

@@ -9,7 +9,6 @@
 
 /* A message as its receiver first learns of it. */
 typedef struct envelope {
-    rt_list node;
     int source, tag;
     mc_type type;
     size_t bytes;
@@ -29,13 +28,21 @@ typedef struct message_header {
     uint32_t type;
 } message_header;
 
-/* The data of an unexpected eager message from this host follows its envelope. */
-static char *kept_data(envelope *unexpected) {
-    return (char *)(unexpected + 1);
+typedef struct kept_message {
+    mc_unexpected queued;
+    envelope envelope;
+    char data[]; /* of an eager message from this host */
+} kept_message;
+
+static kept_message *kept_at(rt_list *node) {
+    return RT_CONTAINER(node, kept_message, queued.node);
 }
 
 static size_t credit_cost(size_t bytes) {
-    return bytes + sizeof(envelope);
+    enum {
+        ENVELOPE_COST = 56
+    };
+    return bytes + ENVELOPE_COST;
 }
 
 static mc_part *first_part(const rt_list *list) {
@@ -47,10 +54,20 @@ static void move_part(mc_part *part, rt_list *to) {
     rt_list_append(to, &part->node);
 }
 
-static void finish(mc_p2p *p2p, mc_part *part, const mc_error *error) {
+static void count_in(mc_part *part, size_t *tally) {
+    part->tally = tally;
+    ++*tally;
+}
+
+static void retire(mc_p2p *p2p, mc_part *part) {
     rt_list_remove(&part->node);
     part->done = true;
+    --*part->tally;
     p2p->pending--;
+}
+
+static void finish(mc_p2p *p2p, mc_part *part, const mc_error *error) {
+    retire(p2p, part);
     mc_part_done(part, error);
 }
 
@@ -58,30 +75,26 @@ static void finish(mc_p2p *p2p, mc_part *part, const mc_error *error) {
 
 static void empty_lists(mc_p2p_endpoint *ep) {
     rt_list_init(&ep->outgoing);
-    rt_list_init(&ep->awaiting_reply);
     rt_list_init(&ep->sending);
     rt_list_init(&ep->receiving);
-    rt_list_init(&ep->in_flight);
-}
-
-static void free_unexpected(mc_p2p *p2p) {
-    RT_EACH(at, &p2p->unexpected) {
-        free(RT_CONTAINER(at, envelope, node));
-    }
-    rt_list_init(&p2p->unexpected);
+    ep->posted = ep->begun = 0;
 }
 
 void mc_p2p_abandon(mc_p2p *p2p) {
-    free_unexpected(p2p);
-    rt_list_init(&p2p->posted);
+    RT_EACH(at, &p2p->unexpected.items) {
+        free(kept_at(at));
+    }
+    mc_match_reset(&p2p->unexpected);
+    mc_match_reset(&p2p->posted);
+    rt_table_free(&p2p->awaiting_reply);
     rt_list_init(&p2p->reading);
     for (int i = 0; i < p2p->used_count; i++)
         empty_lists(p2p->endpoints[p2p->used[i]]);
-    p2p->pending = 0;
+    p2p->pending = p2p->posted_from_any = 0;
 }
 
 void mc_p2p_close(mc_p2p *p2p) {
-    free_unexpected(p2p);
+    mc_p2p_abandon(p2p);
     for (int i = 0; i < p2p->used_count; i++)
         free(p2p->endpoints[p2p->used[i]]);
     free(p2p->endpoints);
@@ -195,7 +208,8 @@ static bool put_send(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
     cell->count = send->bytes;
     cell->where = send->where;
     mc_fifo_commit(&ep->fifo, cell);
-    move_part(send, &ep->awaiting_reply);
+    rt_list_remove(&send->node);
+    rt_place_append(&p2p->awaiting_reply, &send->request, send->id);
     return true;
 }
 
@@ -243,34 +257,32 @@ static rt_view view_of(const mc_p2p_endpoint *ep, const mc_part *part) {
 }
 
 /* A part whose transfer has failed stays pending, until its peer is found gone. */
-static void take_result(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *part) {
-    rt_status result = atomic_load_explicit(&part->result, memory_order_acquire);
-    if (result == RT_PENDING)
-        return;
-    ep->results_taken++;
-    rt_list_remove(&part->node);
-    if (result == RT_OK)
-        finish(p2p, part, NULL);
-}
-
-static bool take_results(mc_p2p *p2p, mc_p2p_endpoint *ep) {
-    uint64_t before = ep->results_taken;
-    uint64_t results = rt_channel_results(ep->conn->channels[MC_MESSAGES]);
-    RT_EACH(at, &ep->in_flight) {
-        if (ep->results_taken >= results)
-            break;
-        take_result(p2p, ep, RT_CONTAINER(at, mc_part, node));
+static bool take_results(mc_p2p *p2p, const mc_p2p_endpoint *ep) {
+    rt_report *report =
+        ep->has_reports ? rt_channel_take_reports(ep->conn->channels[MC_MESSAGES]) : NULL;
+    bool any = report != NULL;
+    while (report) {
+        mc_part *part = RT_CONTAINER(report, mc_part, report);
+        report = report->next;
+        if (atomic_load_explicit(&part->report.result, memory_order_relaxed) == RT_OK)
+            finish(p2p, part, NULL);
     }
-    return ep->results_taken != before;
+    return any;
 }
 
-/* `status` is that of the call which gave the part to the transport. */
-static void follow(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *part, rt_status status) {
+/* Where the transport is to leave the part's result. */
+static rt_result *hand_over(mc_p2p_endpoint *ep, mc_part *part) {
+    if (!ep->has_reports)
+        rt_channel_report(ep->conn->channels[MC_MESSAGES]);
+    ep->has_reports = true;
     rt_list_remove(&part->node);
-    if (!mc_port_accepts(p2p->comm->port, status))
-        return;
-    rt_list_append(&ep->in_flight, &part->node);
-    take_result(p2p, ep, part);
+    return &part->report.result;
+}
+
+/* `status` is that of the call which gave a part to the transport. */
+static void follow(mc_p2p *p2p, const mc_p2p_endpoint *ep, rt_status status) {
+    if (mc_port_accepts(p2p->comm->port, status))
+        take_results(p2p, ep);
 }
 
 /* No message waits for credit, since it would hold up those behind it. Half of the window is
@@ -288,10 +300,10 @@ static bool send_waiting(mc_p2p *p2p, mc_p2p_endpoint *ep) {
         if (conn->has_left || !conn->channels[MC_MESSAGES] || mc_conn_defers(conn, send->bytes))
             break;
         message_header header = {send->message.tag, send->message.type};
-        follow(p2p, ep, send,
+        follow(p2p, ep,
                rt_channel_send(conn->channels[MC_MESSAGES], &header, sizeof header,
                                view_of(ep, send), headroom_for(conn->port, send->bytes),
-                               &send->result));
+                               hand_over(ep, send)));
     }
     return moved;
 }
@@ -299,8 +311,7 @@ static bool send_waiting(mc_p2p *p2p, mc_p2p_endpoint *ep) {
 static void receive_remote(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *receive,
                            const rt_message *message) {
     if (!message->data) {
-        follow(p2p, ep, receive,
-               rt_message_receive(message, view_of(ep, receive), &receive->result));
+        follow(p2p, ep, rt_message_receive(message, view_of(ep, receive), hand_over(ep, receive)));
         return;
     }
     mc_copy(receive->message.buffer, message->data, message->bytes);
@@ -310,12 +321,6 @@ static void receive_remote(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *receive,
 }
 
 /* ---- Matching ---- */
-
-static bool matches(const mc_part *receive, const envelope *message) {
-    return (receive->message.peer == MC_ANY_SOURCE || receive->message.peer == message->source) &&
-           (receive->message.tag == MC_ANY_TAG ? message->tag >= 0
-                                               : receive->message.tag == message->tag);
-}
 
 /* A receive that does not fit its message fails alone, and leaves the message for the next. */
 static bool fits(mc_p2p *p2p, mc_part *receive, const envelope *message) {
@@ -360,6 +365,8 @@ static void accept_message(mc_p2p *p2p, mc_part *receive, const envelope *messag
     receive->message.peer = message->source;
     receive->bytes = message->bytes;
     mc_p2p_endpoint *ep = p2p->endpoints[message->source];
+    --*receive->tally;
+    count_in(receive, &ep->begun);
     if (ep->conn) {
         receive_remote(p2p, ep, receive, message->remote);
         return;
@@ -380,36 +387,48 @@ static void accept_message(mc_p2p *p2p, mc_part *receive, const envelope *messag
         move_part(receive, &p2p->reading);
 }
 
+static void free_unexpected(mc_p2p *p2p, kept_message *kept) {
+    mc_unexpected_remove(&p2p->unexpected, &kept->queued);
+    free(kept);
+}
+
 static void start_receive(mc_p2p *p2p, mc_part *receive) {
-    rt_list_append(&p2p->posted, &receive->node);
-    for (rt_list *at = p2p->unexpected.next; at != &p2p->unexpected; at = at->next) {
-        envelope *unexpected = RT_CONTAINER(at, envelope, node);
-        if (!matches(receive, unexpected))
-            continue;
-        if (fits(p2p, receive, unexpected)) {
-            if (unexpected->eager)
-                mc_copy(receive->message.buffer, kept_data(unexpected), unexpected->bytes);
-            accept_message(p2p, receive, unexpected);
-            rt_list_remove(at);
-            free(unexpected);
-        }
+    int source = receive->message.peer, tag = receive->message.tag;
+    mc_unexpected *found = mc_unexpected_find(&p2p->unexpected, source, tag);
+    if (!found) {
+        mc_posted_add(&p2p->posted, &receive->posted, source, tag);
         return;
     }
+    kept_message *kept = kept_at(&found->node);
+    if (!fits(p2p, receive, &kept->envelope))
+        return;
+    if (kept->envelope.eager)
+        mc_copy(receive->message.buffer, kept->data, kept->envelope.bytes);
+    accept_message(p2p, receive, &kept->envelope);
+    free_unexpected(p2p, kept);
 }
 
 void mc_p2p_start(mc_p2p *p2p, mc_part *part) {
     part->matched = part->done = false;
     part->moved = 0;
+    rt_list_init(&part->node);
     p2p->pending++;
     int peer = part->message.peer;
-    /* For a receive too: only a connection can tell that a rank on another host is gone. */
-    mc_p2p_endpoint *ep = peer == MC_ANY_SOURCE ? NULL : open_endpoint(p2p, peer);
-    if (part->message.direction == MC_RECV) {
+    if (peer == MC_ANY_SOURCE) {
+        count_in(part, &p2p->posted_from_any);
         start_receive(p2p, part);
         return;
     }
+    /* For a receive too: only a connection can tell that a rank on another host is gone. */
+    mc_p2p_endpoint *ep = open_endpoint(p2p, peer);
     if (!ep)
         return;
+    if (part->message.direction == MC_RECV) {
+        count_in(part, &ep->posted);
+        start_receive(p2p, part);
+        return;
+    }
+    count_in(part, &ep->begun);
     rt_list_append(&ep->outgoing, &part->node);
     if (ep->conn) {
         send_waiting(p2p, ep);
@@ -421,48 +440,46 @@ void mc_p2p_start(mc_p2p *p2p, mc_part *part) {
 }
 
 void mc_p2p_cancel(mc_p2p *p2p, mc_part *part) {
-    rt_list_remove(&part->node);
-    part->done = true;
-    p2p->pending--;
+    mc_posted_remove(&p2p->posted, &part->posted);
+    retire(p2p, part);
 }
 
 void mc_p2p_drop(mc_p2p *p2p, int tag) {
-    RT_EACH(at, &p2p->unexpected) {
-        envelope *unexpected = RT_CONTAINER(at, envelope, node);
-        bool is_remote = p2p->endpoints[unexpected->source]->conn;
-        if (unexpected->tag != tag ||
-            !(is_remote ? unexpected->remote->data != NULL : unexpected->eager))
+    RT_EACH(at, &p2p->unexpected.items) {
+        const envelope *message = &kept_at(at)->envelope;
+        bool is_remote = p2p->endpoints[message->source]->conn;
+        if (message->tag != tag || !(is_remote ? message->remote->data != NULL : message->eager))
             continue;
         if (is_remote)
-            rt_message_release(unexpected->remote);
+            rt_message_release(message->remote);
         else
-            return_credit(p2p, unexpected);
-        rt_list_remove(at);
-        free(unexpected);
+            return_credit(p2p, message);
+        free_unexpected(p2p, kept_at(at));
     }
 }
 
 /* ---- Arrivals ---- */
 
 static mc_part *find_receive(mc_p2p *p2p, const envelope *message) {
-    RT_EACH(at, &p2p->posted) {
-        mc_part *receive = RT_CONTAINER(at, mc_part, node);
-        if (matches(receive, message) && fits(p2p, receive, message))
+    for (mc_posted *found; (found = mc_posted_find(&p2p->posted, message->source, message->tag));) {
+        mc_posted_remove(&p2p->posted, found);
+        mc_part *receive = RT_CONTAINER(found, mc_part, posted);
+        if (fits(p2p, receive, message))
             return receive;
     }
     return NULL;
 }
 
 /* With room for `bytes` of data. NULL once it has broken the communicator. */
-static envelope *add_unexpected(mc_p2p *p2p, const envelope *message, size_t bytes) {
-    envelope *unexpected = malloc(sizeof *unexpected + bytes);
-    if (!unexpected) {
+static kept_message *add_unexpected(mc_p2p *p2p, const envelope *message, size_t bytes) {
+    kept_message *kept = malloc(sizeof *kept + bytes);
+    if (!kept) {
         mc_break_out_of_memory(p2p->comm);
         return NULL;
     }
-    *unexpected = *message;
-    rt_list_append(&p2p->unexpected, &unexpected->node);
-    return unexpected;
+    kept->envelope = *message;
+    mc_unexpected_add(&p2p->unexpected, &kept->queued, message->source, message->tag);
+    return kept;
 }
 
 static bool take_remote(mc_p2p *p2p, mc_p2p_endpoint *ep, bool drain) {
@@ -501,26 +518,25 @@ static void take_message(mc_p2p *p2p, int source, const mc_cell *cell) {
         message.where = cell->where;
     }
     mc_part *receive = find_receive(p2p, &message);
-    envelope *unexpected = receive ? NULL : add_unexpected(p2p, &message, cell->length);
+    kept_message *kept = receive ? NULL : add_unexpected(p2p, &message, cell->length);
     if (receive) {
         mc_fifo_read(fifo, cell, receive->message.buffer, false);
         accept_message(p2p, receive, &message);
-    } else if (unexpected) {
-        mc_fifo_read(fifo, cell, kept_data(unexpected), false);
+    } else if (kept) {
+        mc_fifo_read(fifo, cell, kept->data, false);
     }
 }
 
 static void take_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, const mc_cell *cell) {
-    for (rt_list *at = ep->awaiting_reply.next; at != &ep->awaiting_reply; at = at->next) {
-        mc_part *send = RT_CONTAINER(at, mc_part, node);
-        if (send->id != cell->id)
-            continue;
-        if (cell->kind == MC_CELL_FIN)
-            finish(p2p, send, NULL);
-        else
-            move_part(send, &ep->sending);
+    rt_place *request = rt_place_first(&p2p->awaiting_reply, cell->id);
+    if (!request)
         return;
-    }
+    rt_place_remove(request);
+    mc_part *send = RT_CONTAINER(request, mc_part, request);
+    if (cell->kind == MC_CELL_FIN)
+        finish(p2p, send, NULL);
+    else
+        move_part(send, &ep->sending);
 }
 
 static void take_data(mc_p2p *p2p, mc_p2p_endpoint *ep, const mc_cell *cell) {
@@ -616,11 +632,11 @@ bool mc_p2p_progress(mc_p2p *p2p, bool drain) {
 
 /* ---- When a part does not finish ---- */
 
-void mc_p2p_awaited(const mc_p2p *p2p, const mc_part *part, mc_ranks *awaited) {
-    if (part->message.peer == MC_ANY_SOURCE)
+void mc_p2p_awaited(const mc_p2p *p2p, int peer, mc_ranks *awaited) {
+    if (peer == MC_ANY_SOURCE)
         mc_add_other_ranks(p2p->comm, awaited);
     else
-        mc_ranks_add(awaited, part->message.peer);
+        mc_ranks_add(awaited, peer);
 }
 
 bool mc_p2p_has_unread(mc_p2p *p2p, int rank) {

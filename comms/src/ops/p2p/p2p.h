@@ -9,6 +9,7 @@
 #define MC_OPS_P2P_P2P_H
 
 #include "ops/p2p/fifo.h"
+#include "ops/p2p/match.h"
 #include "paths/net/port.h"
 
 #include <meshcomms/extend.h>
@@ -34,11 +35,16 @@ typedef struct mc_part {
 
     rt_list node;
     bool matched, done;
+    size_t *tally;     /* the count of pending parts that includes it */
     mc_cell_kind cell; /* the kind of cell that it sends next */
     mc_protocol protocol;
     uint64_t id, where;
     size_t moved;
-    rt_result result; /* of the transport's send or receive */
+    union {
+        mc_posted posted; /* a receive that has not matched */
+        rt_place request; /* a send that awaits a reply */
+        rt_report report; /* a send or receive that the transport has */
+    };
 } mc_part;
 
 typedef struct mc_p2p_endpoint {
@@ -48,10 +54,9 @@ typedef struct mc_p2p_endpoint {
     uint64_t credit_spent, credit_seen; /* as a sender */
     uint64_t credit_returned;           /* as a receiver */
     rt_list outgoing;                   /* parts that wait for room, or for the connection */
-    rt_list awaiting_reply;             /* sends that wait for a reply */
     rt_list sending, receiving;         /* streams, in order */
-    rt_list in_flight;                  /* parts that the transport has */
-    uint64_t results_taken;
+    size_t posted, begun;               /* unmatched receives, and the other pending parts */
+    bool has_reports;                   /* a part has been given to the transport */
 } mc_p2p_endpoint;
 
 /* `error`, if not NULL, is the part's own, and leaves the communicator intact. */
@@ -66,9 +71,10 @@ typedef struct mc_p2p {
     int used_count, turn;
     uint64_t senders[MC_HOST_WORDS]; /* the control block's `senders`, as last seen */
     int conns_seen;                  /* how many of the port's connections have endpoints */
-    rt_list posted;                  /* receives that have no message yet */
-    rt_list unexpected;              /* messages that have no receive yet */
-    rt_list reading;                 /* receives that read the sender's own buffer */
+    mc_match_queue posted, unexpected;
+    size_t posted_from_any;  /* unmatched receives from MC_ANY_SOURCE */
+    rt_table awaiting_reply; /* sends, by id */
+    rt_list reading;         /* receives that read the sender's own buffer */
     bool holds_wakes;
     const mc_p2p_endpoint *unwoken; /* the endpoint whose wake-up is being held back */
     size_t pending;
@@ -102,8 +108,8 @@ void mc_p2p_drop(mc_p2p *p2p, int tag);
 /* Forgets every part and message, once the communicator is broken. */
 void mc_p2p_abandon(mc_p2p *p2p);
 
-/* Adds the ranks that the part is waiting for. */
-void mc_p2p_awaited(const mc_p2p *p2p, const mc_part *part, mc_ranks *awaited);
+/* Adds the ranks that a part with this peer waits for. */
+void mc_p2p_awaited(const mc_p2p *p2p, int peer, mc_ranks *awaited);
 
 /* Whether messages from the rank are still waiting to be read. */
 bool mc_p2p_has_unread(mc_p2p *p2p, int rank);

@@ -1,6 +1,6 @@
 /* A hash table whose entries live inside their items. Several may have the same key. */
-#ifndef RT_BASE_TABLE_H
-#define RT_BASE_TABLE_H
+#ifndef RT_TABLE_H
+#define RT_TABLE_H
 
 #include <rt/list.h>
 
