@@ -113,6 +113,22 @@ TEST(Cost, OneLongBlockEntersEachHostOnce) {
     expect_full_links(call);
 }
 
+TEST(Cost, OneLongBlockIsReducedThroughEachLinkOnce) {
+    for (int hosts : {3, 6, 8, 13}) {
+        Call call{Placement::equal(2 * hosts, 2), MC_REDUCE_SCATTER_V, 0};
+        call.offered = [](int, int reader) { return reader == 3 ? 64 * MC_MIB : 8; };
+        expect_full_links(call);
+    }
+}
+
+TEST(Cost, AReduceScatterAmongUnequalHostsPutsAtMostItsBufferOnALink) {
+    for (const Placement &placement : {Placement("3, 1, 2 and 1", {0, 0, 0, 1, 2, 2, 3}),
+                                       Placement("1, 4 and 1", {0, 1, 1, 1, 1, 2})}) {
+        Call call = whole_call(placement.linked_by(slow_link), MC_REDUCE_SCATTER, 12 * MC_MIB);
+        EXPECT_LE(traffic_of(call, 1).busiest_link, 12 * MC_MIB * 101 / 100) << call.describe();
+    }
+}
+
 TEST(Cost, ASmallHostLeavesTheOthersAllTheirRails) {
     Placement placement("4, 4 and 1", {0, 0, 0, 0, 1, 1, 1, 1, 2});
     for (mc_kind kind : {MC_ALL_REDUCE, MC_BROADCAST, MC_ALL_GATHER, MC_REDUCE_SCATTER}) {

@@ -168,6 +168,8 @@ void prove_at_scale(const Placement &placement, mc_kind kind, bool affordable_if
     shape.root = placement->size / 3 * 2;
     for (const mc_algorithm *algorithm : algorithms_for(kind)) {
         std::vector<size_t> sizes = sizes_of(shape, algorithm);
+        if (algorithm == &mc_rotation && kind != MC_REDUCE)
+            continue; // it repeats the reduce's trees, which are proved here, for every host
         // These send a message for each piece of every host's row.
         if (is_quadratic(shape) || algorithm == &mc_pat) {
             if (!affordable_if_quadratic)

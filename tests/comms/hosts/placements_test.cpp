@@ -130,7 +130,7 @@ TEST_P(Algorithm, RunsEveryCollectiveWithTheSameBits) {
 
 INSTANTIATE_TEST_SUITE_P(Forced, Algorithm,
                          testing::Values("tree", "halving", "direct", "slices", "ring", "pat",
-                                         "packed", "pairwise", "bruck", "binomial"),
+                                         "rotation", "packed", "pairwise", "bruck", "binomial"),
                          [](const auto &instance) { return instance.param; });
 
 // Results worked out from the words of comms.h, which both the library and the reference must give.

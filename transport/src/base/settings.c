@@ -164,7 +164,7 @@ static const row table[] = {
      instruction_sets},
     {{PREFIX "ALGO", "auto",
       "Forces an algorithm across hosts, for the calls that it can run: tree, halving, direct, "
-      "slices, ring, pat, packed, pairwise, bruck or binomial. All give the same bits"},
+      "slices, ring, pat, rotation, packed, pairwise, bruck or binomial. All give the same bits"},
      parse_word,
      offsetof(rt_settings, algorithm),
      NULL},

@@ -19,7 +19,7 @@ mc_status mc_config_load(mc_config *config) {
         return mc_fail(
             MC_INVALID_ARGUMENT,
             "MESHCOMMS_ALGO is \"%.64s\", but must be one of auto, tree, halving, direct, "
-            "slices, ring, pat, packed, pairwise, bruck, binomial",
+            "slices, ring, pat, rotation, packed, pairwise, bruck, binomial",
             settings.algorithm);
     if (!config->kernels)
         return mc_fail(MC_NOT_SUPPORTED, "MESHCOMMS_ISA asks for %s, which this processor lacks",

@@ -39,7 +39,15 @@ static size_t staging_slots(const mc_task *task, size_t width) {
     return mc_min(2 * width, (size_t)task->topology->hosts - 1);
 }
 
-static bool cut_segments(const mc_task *task, const mc_sizes *sizes, bool direct, mc_cut *cut) {
+/* A row that is longer than the others holds them up on its way round a ring. */
+static size_t ring_fill_bytes(const mc_task *task, const mc_sizes *sizes) {
+    size_t hosts = (size_t)task->topology->hosts;
+    return (sizes->heaviest_host - sizes->bytes / hosts) * (hosts - 2);
+}
+
+static bool cut_segments(const mc_task *task, const mc_sizes *sizes, const mc_algorithm *algorithm,
+                         mc_cut *cut) {
+    bool direct = algorithm == &mc_direct;
     size_t hosts = (size_t)task->topology->hosts, segments = 1;
     mc_ownership ownership = MC_RANKS_BLOCKS;
     if (task->kind == MC_ALL_REDUCE)
@@ -49,8 +57,11 @@ static bool cut_segments(const mc_task *task, const mc_sizes *sizes, bool direct
     *cut = mc_cut_blocks(task, sizes, ownership);
     if (ownership == MC_SLICES_BUT_ROOT)
         segments = mc_pipeline_segments(task->topology, sizes->bytes, hosts);
+    if (algorithm == &mc_ring)
+        segments = mc_pipeline_segments(task->topology, ring_fill_bytes(task, sizes), hosts - 1);
     if (needs_no_scratch(task))
-        return mc_cut_pieces(cut, task, 1, hosts == 2 ? LONGEST_PIECE_OF_TWO : LONGEST_PIECE, 0);
+        return mc_cut_pieces(cut, task, segments, hosts == 2 ? LONGEST_PIECE_OF_TWO : LONGEST_PIECE,
+                             0);
     size_t slots = 2 * hosts + staging_parts(task) * staging_slots(task, MC_BATCH);
     return mc_cut_pieces(cut, task, segments, LONGEST_PIECE, slots);
 }
@@ -59,7 +70,7 @@ static void plan_slices(mc_schedule *schedule) {
     const mc_task *task = &schedule->task;
     mc_outline *plan = &schedule->plan;
     mc_cut *cut = &plan->cut;
-    cut_segments(task, &plan->sizes, schedule->algorithm == &mc_direct, cut);
+    cut_segments(task, &plan->sizes, schedule->algorithm, cut);
     mc_cube_init(&plan->cube, task, false, false, false);
     /* As many turns as possible share a round. With one piece under way, a host that falls out of
      * step halves the rate for good: its piece waits behind another while its link is idle. */
@@ -207,7 +218,7 @@ static mc_estimate estimate_turns(const mc_task *task, const mc_cut *cut, size_t
 static bool estimate_direct(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
     int hosts = task->topology->hosts;
     mc_cut cut;
-    if (hosts == 2 || hosts > MC_MOST_DIRECT_HOSTS || !cut_segments(task, sizes, true, &cut))
+    if (hosts == 2 || hosts > MC_MOST_DIRECT_HOSTS || !cut_segments(task, sizes, &mc_direct, &cut))
         return false;
     *estimate = estimate_turns(task, &cut, sizes->bytes * (size_t)(hosts - 1));
     if (reduces(task))
@@ -221,7 +232,7 @@ static bool estimate_slices(const mc_task *task, const mc_sizes *sizes, mc_estim
     size_t hosts = (size_t)task->topology->hosts, bytes = sizes->bytes;
     mc_cut cut;
     if ((task->kind == MC_REDUCE && hosts == 2) || hosts > MC_MOST_DIRECT_HOSTS ||
-        !cut_segments(task, sizes, false, &cut))
+        !cut_segments(task, sizes, &mc_slices, &cut))
         return false;
     if (cut.ownership == MC_RANKS_BLOCKS) {
         *estimate = estimate_turns(
@@ -240,13 +251,11 @@ static bool estimate_slices(const mc_task *task, const mc_sizes *sizes, mc_estim
 
 static bool estimate_ring(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
     mc_cut cut;
-    cut_segments(task, sizes, false, &cut);
+    cut_segments(task, sizes, &mc_ring, &cut);
     *estimate = estimate_turns(task, &cut, sizes->bytes - sizes->lightest_host);
     estimate->hops = (size_t)task->topology->hosts - 1;
     estimate->changes_peers = false;
-    /* A row that is longer than the others holds them up on its way round. */
-    size_t excess = sizes->heaviest_host - sizes->bytes / (size_t)task->topology->hosts;
-    estimate->link_bytes += excess / cut.segments * (estimate->hops - 1);
+    estimate->link_bytes += ring_fill_bytes(task, sizes) / cut.segments;
     return true;
 }
 
