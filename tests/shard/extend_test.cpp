@@ -42,6 +42,8 @@ TEST(Extend, AnAttributeLastsAsLongAsItsCommunicator) {
     double timeout = 0;
     ASSERT_OK(mc_comm_settings(comm, "index", &timeout, nullptr));
     EXPECT_EQ(timeout, 7);
+    EXPECT_EQ(mc_comm_has_rdma(nullptr), 0);
+    EXPECT_TRUE(across_hosts() || mc_comm_has_rdma(comm) == 0);
     EXPECT_TRUE(fails(mc_comm_settings(nullptr, "index", &timeout, nullptr), MC_INVALID_ARGUMENT,
                       {"index: comm is NULL"}));
 

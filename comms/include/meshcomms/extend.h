@@ -17,6 +17,10 @@ extern "C" {
 mc_status mc_comm_settings(const mc_comm *comm, const char *operation, double *timeout,
                            const char **instruction_set);
 
+/* 1 if data between its hosts is expected to move by RDMA, and otherwise, or for NULL, 0. It is the
+ * same on every rank. */
+int mc_comm_has_rdma(const mc_comm *comm);
+
 typedef struct mc_vote {
     uint64_t status;    /* an mc_status */
     uint64_t values[5]; /* the caller's own */

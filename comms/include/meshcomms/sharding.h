@@ -147,7 +147,7 @@ size_t mc_plan_moves(const mc_plan *plan, mc_move *moves, size_t capacity);
 /* A blocking collective: fills out[i] from in[i], for each change of the plan. No output may
  * overlap any input. `call` takes no request or callback, and its timeout applies to each step.
  * Pending reductions give the bits that mc_all_reduce gives within a host. A communicator runs one
- * reshard at a time, and keeps scratch memory from the first on: 8 MiB, or across hosts 128 KiB for
+ * reshard at a time, and keeps scratch memory from the first on: 8 MiB, or across hosts 240 KiB for
  * each peer if that is more.
  *
  * The ranks first compare their plans and check their views. If one refuses its views

@@ -1,6 +1,7 @@
 /* The calls of <meshcomms/extend.h>. */
 #include "api/calls/describe.h"
 #include "api/comm/comm.h"
+#include "paths/net/port.h"
 
 #include <meshcomms/extend.h>
 #include <stdlib.h>
@@ -18,6 +19,10 @@ mc_status mc_comm_settings(const mc_comm *comm, const char *operation, double *t
     if (status == MC_OK && instruction_set)
         *instruction_set = comm->kernels->name;
     return status;
+}
+
+int mc_comm_has_rdma(const mc_comm *comm) {
+    return mc_comm_check(comm, "has_rdma") == MC_OK && comm->port && comm->port->expects_rdma;
 }
 
 /* ---- Agreement ---- */

@@ -1,6 +1,6 @@
 /* A plan's executor within a communicator. It goes in steps, each one batch of messages with a
- * chunk for every peer. All ranks order their steps alike, so none can wait for another in a
- * circle. */
+ * chunk for every peer, of which several may be under way. All ranks order their steps alike, so
+ * none can wait for another in a circle. */
 #include "apps/shard/digest.h"
 #include "apps/shard/mover.h"
 #include "leaves/gpu/place.h"
@@ -11,6 +11,15 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#define TIMED_FROM_BYTES (4 * MC_MIB)
+#define FAST_BYTES_PER_NS 2
+
+typedef enum link_speed {
+    NOT_TIMED,
+    FAST,
+    SLOW
+} link_speed;
+
 /* A place in the pieces between two ranks, taken end to end. */
 typedef struct cursor {
     const mc_piece *piece, *end;
@@ -19,15 +28,22 @@ typedef struct cursor {
 
 /* One direction to one peer. */
 typedef struct channel {
-    cursor next, arriving;
+    cursor next;
+    cursor arriving[MC_MAX_DEPTH]; /* what each step has to unpack */
     bool sends;
-    char *slot;
 } channel;
+
+/* What a step has to reduce. */
+typedef struct sum {
+    const mc_piece *wanted; /* or NULL */
+    size_t terms, first, count;
+} sum;
 
 /* What a communicator keeps from one reshard to the next. */
 typedef struct attribute {
     atomic_bool is_in_use; /* whoever sets it has the scratch memory */
     mc_scratch scratch;
+    link_speed links; /* as this rank last found them */
 } attribute;
 
 typedef struct reshard {
@@ -36,10 +52,13 @@ typedef struct reshard {
     const mc_local *in, *out;
     mc_mover *mover;
     int device; /* on which the views lie */
-    size_t chunk;
+    link_speed *links;
+    size_t chunk, far_bytes;
     /* Twice the plan's degree of each. */
     mc_message *messages;
     channel *channels;
+    size_t channel_count;
+    sum sums[MC_MAX_DEPTH];
 } reshard;
 
 static size_t element_of(const reshard *job, const mc_piece *piece) {
@@ -122,20 +141,20 @@ static char *find_in_place(const reshard *job, const cursor *flow, bool sends, s
 }
 
 static mc_message next_message(const reshard *job, channel *each) {
+    char *slot = mc_mover_slot(job->mover, (size_t)(each - job->channels));
     cursor chunk = each->next;
     const mc_piece *first = chunk.piece;
     size_t bytes = advance(job, &each->next, each->sends, NULL);
     char *in_place = find_in_place(job, &chunk, each->sends, bytes);
     if (!in_place && each->sends)
-        advance(job, &chunk, true, each->slot);
+        advance(job, &chunk, true, slot);
     else if (!in_place)
-        each->arriving = chunk;
-    return message_of(first, each->sends, in_place ? in_place : each->slot, bytes);
+        each->arriving[job->mover->step] = chunk;
+    return message_of(first, each->sends, in_place ? in_place : slot, bytes);
 }
 
 static size_t open_channels(const reshard *job) {
     size_t count = 0;
-    /* Receives first, so that they are posted by the time that the peers' chunks come. */
     for (int list = MC_RECEIVES; list >= MC_SENDS; list--) {
         const mc_pieces *pieces = &job->plan->lists[list];
         for (size_t first = 0, end = 0; first < pieces->count; first = end, count++) {
@@ -143,29 +162,57 @@ static size_t open_channels(const reshard *job) {
             while (end < pieces->count && pieces->at[end].from == like->from &&
                    pieces->at[end].to == like->to)
                 end++;
-            job->channels[count] = (channel){.next = {like, pieces->at + end, 0},
-                                             .sends = list == MC_SENDS,
-                                             .slot = mc_mover_slot(job->mover, count)};
+            job->channels[count] =
+                (channel){.next = {like, pieces->at + end, 0}, .sends = list == MC_SENDS};
         }
     }
     return count;
 }
 
-static void run_channels(const reshard *job) {
-    size_t channels = open_channels(job);
+static void exchange(reshard *job, size_t count) {
+    const mc_comm *comm = job->team->comm;
+    for (const mc_message *each = job->messages; each < job->messages + count; each++)
+        if (mc_host_of(comm, each->peer) != mc_host_of(comm, job->team->rank))
+            job->far_bytes += each->count;
+    mc_mover_exchange(job->mover, job->messages, count);
+}
+
+/* Its slots are then free for the next step. */
+static void finish_oldest_step(reshard *job) {
+    mc_mover *mover = job->mover;
+    mc_mover_next_step(mover);
+    for (size_t i = 0; i < job->channel_count; i++) {
+        cursor *arriving = &job->channels[i].arriving[mover->step];
+        if (arriving->piece)
+            advance(job, arriving, false, mc_mover_slot(mover, i));
+        arriving->piece = NULL;
+    }
+    sum *due = &job->sums[mover->step];
+    if (!due->wanted)
+        return;
+    const mc_planned *array = &job->plan->arrays[due->wanted->array];
+    mc_mover_reduce(mover, array->type, array->from->op, (int)due->terms, due->count);
+    mc_walk walk =
+        walk_of(job, due->wanted, false, mc_mover_slot(mover, due->terms - 1), due->first);
+    mc_mover_copy(mover, &walk, due->first, due->count);
+    due->wanted = NULL;
+}
+
+static void run_channels(reshard *job) {
+    job->channel_count = open_channels(job);
     while (job->mover->status == MC_OK) {
         size_t count = 0;
-        for (channel *each = job->channels; each < job->channels + channels; each++)
-            if (each->next.piece < each->next.end)
-                job->messages[count++] = next_message(job, each);
+        /* Receives first, so that they are posted by the time that the peers' chunks come. Sends
+         * start at the next rank, or all ranks would queue at the same link. */
+        for (int pass = 0; pass < 3; pass++)
+            for (channel *each = job->channels; each < job->channels + job->channel_count; each++)
+                if (each->next.piece < each->next.end &&
+                    pass == each->sends + (each->next.piece->to < job->team->rank))
+                    job->messages[count++] = next_message(job, each);
         if (!count)
             return;
-        mc_mover_exchange(job->mover, job->messages, count);
-        for (channel *each = job->channels; each < job->channels + channels; each++) {
-            if (each->arriving.piece)
-                advance(job, &each->arriving, false, each->slot);
-            each->arriving.piece = NULL;
-        }
+        exchange(job, count);
+        finish_oldest_step(job);
     }
 }
 
@@ -174,12 +221,9 @@ static void run_channels(const reshard *job) {
 /* All terms of a chunk are reduced at once, in order, so every replica gets the same bits. They
  * take the first slots, and what this rank only sends takes the last. Returns whether some piece
  * goes on past this chunk. */
-static bool sum_chunk(const reshard *job, const mc_piece *pieces, size_t piece_count,
-                      size_t first) {
+static bool sum_chunk(reshard *job, const mc_piece *pieces, size_t piece_count, size_t first) {
     const mc_planned *array = &job->plan->arrays[pieces->array];
     size_t element = mc_type_size(array->type), messages = 0, terms = 0, spare = piece_count;
-    const mc_piece *wanted = NULL;
-    size_t wanted_count = 0;
     bool goes_on = false;
     for (const mc_piece *piece = pieces; piece < pieces + piece_count; piece++) {
         size_t volume = volume_of(job, piece);
@@ -195,22 +239,16 @@ static bool sum_chunk(const reshard *job, const mc_piece *pieces, size_t piece_c
         }
         if (piece->from != piece->to)
             job->messages[messages++] = message_of(piece, is_own, slot, count * element);
-        if (is_wanted) {
-            wanted = piece;
-            wanted_count = count;
-        }
+        if (is_wanted)
+            job->sums[job->mover->step] = (sum){piece, terms, first, count};
     }
     if (messages)
-        mc_mover_exchange(job->mover, job->messages, messages);
-    if (wanted) {
-        mc_mover_reduce(job->mover, array->type, array->from->op, (int)terms, wanted_count);
-        mc_walk walk = walk_of(job, wanted, false, mc_mover_slot(job->mover, terms - 1), first);
-        mc_mover_copy(job->mover, &walk, first, wanted_count);
-    }
+        exchange(job, messages);
+    finish_oldest_step(job);
     return goes_on;
 }
 
-static void run_sums(const reshard *job) {
+static void run_sums(reshard *job) {
     const mc_pieces *terms = &job->plan->lists[MC_TERMS];
     for (size_t start = 0, end; start < terms->count; start = end) {
         end = mc_end_of_sum(terms, start);
@@ -370,12 +408,17 @@ static size_t longest_message(const reshard *job) {
 
 static mc_status execute(reshard *job, mc_team *team) {
     size_t degree = 1;
-    for (int rank = 0; rank < job->team->size; rank++)
+    uint64_t slowest = NOT_TIMED;
+    for (int rank = 0; rank < job->team->size; rank++) {
         degree = mc_max(degree, team->votes[rank].values[1]);
+        slowest = mc_max(slowest, team->votes[rank].values[2]);
+    }
     mc_status status = compare_replicas(job, team);
     if (status != MC_OK)
         return status;
-    job->chunk = mc_mover_chunk(job->mover, degree);
+    int64_t start = rt_now();
+    job->chunk =
+        mc_mover_chunk(job->mover, degree, slowest == FAST || mc_comm_has_rdma(team->comm));
     mc_mover_open(job->mover, 2 * job->plan->degree,
                   is_on_device(job) ? longest_message(job) : job->chunk);
     if (job->mover->status == MC_OK) {
@@ -383,15 +426,22 @@ static mc_status execute(reshard *job, mc_team *team) {
         run_sums(job);
         copy_own(job);
         fill_zero_terms(job);
+        for (size_t i = 1; i < job->mover->depth; i++)
+            finish_oldest_step(job);
     }
+    /* The bytes are those of both directions. */
+    if (job->far_bytes >= TIMED_FROM_BYTES && !is_on_device(job))
+        *job->links =
+            job->far_bytes / 2 / FAST_BYTES_PER_NS > (uint64_t)(rt_now() - start) ? FAST : SLOW;
     return mc_mover_close(job->mover);
 }
 
 static mc_status run(reshard *job, mc_team *team) {
     mc_vote vote = {.status = get_ready(job, team)};
     if (vote.status == MC_OK)
-        vote = (mc_vote){
-            MC_OK, {job->mover->call.memory, job->plan->degree, [MC_VOTE_HASH] = job->plan->hash}};
+        vote = (mc_vote){MC_OK,
+                         {job->mover->call.memory, job->plan->degree,
+                          *job->links, [MC_VOTE_HASH] = job->plan->hash}};
     mc_status status = mc_team_vote(team, vote);
     if (status == MC_OK)
         status = mc_compare_plans(team, job->plan);
@@ -429,7 +479,13 @@ mc_status mc_reshard(mc_comm *comm, const mc_plan *plan, const mc_local *in, con
     team.timeout = mover.call.timeout;
     mover.host_scratch = &kept->scratch;
     int device = mc_comm_device(comm);
-    reshard job = {&team, plan, in, out, &mover, .device = device < 0 ? MC_ON_ANY_DEVICE : device};
+    reshard job = {&team,
+                   plan,
+                   in,
+                   out,
+                   &mover,
+                   .device = device < 0 ? MC_ON_ANY_DEVICE : device,
+                   .links = &kept->links};
     status = run(&job, &team);
     free(team.votes);
     free(job.messages);
