@@ -178,6 +178,23 @@ TEST(Sync, EachServerReadsOnlyItsOwnRows) {
     });
 }
 
+TEST(Sync, ALargeArrayIsReadInStripesFromItsReplicas) {
+    if (across_hosts() && !forced_onto("tcp"))
+        GTEST_SKIP() << "one replica may be nearer than the other";
+    const Shape shape = {1, 1025, 1024};
+    const Weight weight = {"w", shape, on_mesh(shape, {{2, MC_REPLICATED}}), on_mesh(shape, {})};
+    run(2, 1, {weight}, publishing_once(1), [](Member &server) {
+        ASSERT_OK(server.subscribe());
+        ASSERT_OK(server.pull(1));
+        EXPECT_TRUE(server.holds(1));
+        const std::vector<mc_move> moves = moves_of(mc_subscriber_plan(server.subscriber));
+        ASSERT_EQ(moves.size(), 2);
+        EXPECT_NE(moves[0].from, moves[1].from);
+        EXPECT_EQ(moves[0].extent[1], 513);
+        server.self.post(kDone);
+    });
+}
+
 TEST(Sync, RandomShardingsStridesAndCastsArrive) {
     for (uint64_t seed = 0; seed < (in_guest() ? 1 : full_run() ? 40 : 2); seed++) {
         SCOPED_TRACE("seed " + std::to_string(seed));

@@ -8,6 +8,8 @@
 #include <meshcomms/extend.h>
 
 #define MAX_ARRAYS (1 << 24)
+#define MIN_STRIPE_VOLUME (1 << 19)
+#define MAX_STRIPES 6 /* a box of MIN_STRIPE_VOLUME has a dimension that is at least so long */
 
 typedef struct planner {
     mc_plan *plan;
@@ -19,6 +21,8 @@ typedef struct planner {
 
     uint32_t index; /* of the array at hand */
     mc_replicas replicas;
+    /* An outsider takes arrays of about the same size from the replicas in turn. */
+    uint32_t array_turn, next_turns[64];
 } planner;
 
 mc_strbuf mc_array_str(const char *name, size_t index) {
@@ -88,7 +92,8 @@ static mc_status check_changes(const planner *self, const mc_change *changes, si
 
 /* ---- Pieces ---- */
 
-static void add_piece(planner *self, size_t tile, uint32_t source, size_t target) {
+static void add_piece(planner *self, size_t tile, uint32_t source, size_t target, size_t stripe,
+                      size_t stripes) {
     mc_plan *plan = self->plan;
     const mc_planned *array = &plan->arrays[self->index];
     mc_piece piece = {.array = self->index,
@@ -96,7 +101,9 @@ static void add_piece(planner *self, size_t tile, uint32_t source, size_t target
                       .source = source,
                       .target = (uint32_t)target,
                       .from = array->from->shards[source].rank,
-                      .to = array->to->shards[target].rank};
+                      .to = array->to->shards[target].rank,
+                      .stripe = (uint16_t)stripe,
+                      .stripes = (uint16_t)stripes};
     mc_piece_list list = self->is_outsider        ? MC_RECEIVES
                          : piece.from == piece.to ? MC_COPIES
                          : piece.to == plan->rank ? MC_RECEIVES
@@ -112,15 +119,30 @@ static void add_piece(planner *self, size_t tile, uint32_t source, size_t target
         self->is_out_of_memory = true;
 }
 
-static uint32_t choose_source(const planner *self, size_t tile, int term, size_t target) {
+static mc_reader reader_of(const planner *self, size_t target) {
     const mc_sharding *to = self->plan->arrays[self->index].to;
     int rank = to->shards[target].rank;
-    mc_reader reader = {-1, self->host, self->turn + self->index + to->turns[target]};
+    mc_reader reader = {-1, self->host, self->turn + self->array_turn + to->turns[target]};
     if (!self->is_outsider) {
         reader.rank = rank;
         reader.host = self->hosts ? self->hosts[rank] : 0;
     }
-    return mc_choose_replica(&self->replicas, tile, term, reader);
+    return reader;
+}
+
+/* Outsiders do not know of each other, so turns alone could bring them all to one replica. */
+static void plan_receive(planner *self, size_t tile, int term, size_t target) {
+    const mc_planned *array = &self->plan->arrays[self->index];
+    mc_reader reader = reader_of(self, target);
+    size_t stripes = 1;
+    if (self->is_outsider) {
+        mc_box box = mc_box_within(&array->from->tiles[tile].box, &array->to->shards[target]);
+        stripes = mc_min(mc_count_choices(&self->replicas, tile, term, reader), MAX_STRIPES);
+        stripes = mc_max(mc_min(stripes, mc_box_volume(&box) / MIN_STRIPE_VOLUME), 1);
+    }
+    for (size_t stripe = 0; stripe < stripes; stripe++, reader.turn++)
+        add_piece(self, tile, mc_choose_replica(&self->replicas, tile, term, reader), target,
+                  stripe, stripes);
 }
 
 static void plan_receives(planner *self, const mc_planned *array) {
@@ -133,7 +155,7 @@ static void plan_receives(planner *self, const mc_planned *array) {
         for (size_t tile = 0; tile < from->tile_count && !mc_is_zero_term(array, shard); tile++)
             if (mc_box_meets(&from->tiles[tile].box, shard))
                 for (int term = first_term; term < end_term; term++)
-                    add_piece(self, tile, choose_source(self, tile, term, target), target);
+                    plan_receive(self, tile, term, target);
     }
 }
 
@@ -143,8 +165,8 @@ static void plan_sends_of(planner *self, const mc_planned *array, size_t tile, u
         const mc_shard *shard = &array->to->shards[target];
         if (mc_box_meets(&array->from->tiles[tile].box, shard) && shard->rank != self->plan->rank &&
             !mc_is_zero_term(array, shard) && (!array->keeps_terms || shard->term == term) &&
-            choose_source(self, tile, term, target) == source)
-            add_piece(self, tile, source, target);
+            mc_choose_replica(&self->replicas, tile, term, reader_of(self, target)) == source)
+            add_piece(self, tile, source, target, 0, 1);
     }
 }
 
@@ -175,6 +197,8 @@ static void plan_array(planner *self, const mc_change *change) {
     plan->hash = mc_hash_word(mc_hash_word(plan->hash, array->from->hash), array->to->hash);
     for (int d = 0; d < array->from->dimensions; d++)
         plan->hash = mc_hash_word(plan->hash, array->from->shape[d]);
+    int size_class = __builtin_clzll(mc_volume(array->from->dimensions, array->from->shape) | 1);
+    self->array_turn = self->is_outsider ? self->next_turns[size_class]++ : self->index;
     plan_receives(self, array);
     if (!self->is_outsider)
         plan_sends(self, array);

@@ -17,6 +17,8 @@ typedef struct mc_piece {
     uint32_t source, target; /* indices of shards */
     int from, to;            /* their ranks */
     uint32_t ordinal;        /* of the target, among its rank's shards */
+    uint16_t stripe,
+        stripes; /* if there are several, an outsider takes each from another replica */
 } mc_piece;
 
 typedef struct mc_pieces {
@@ -44,7 +46,9 @@ struct mc_plan {
 
 static inline mc_box mc_piece_box(const mc_plan *plan, const mc_piece *piece) {
     const mc_planned *array = &plan->arrays[piece->array];
-    return mc_box_within(&array->from->tiles[piece->tile].box, &array->to->shards[piece->target]);
+    mc_box box =
+        mc_box_within(&array->from->tiles[piece->tile].box, &array->to->shards[piece->target]);
+    return piece->stripes > 1 ? mc_box_stripe(&box, piece->stripe, piece->stripes) : box;
 }
 
 /* Whether the shard of `to` is a term that is filled with zeros. */

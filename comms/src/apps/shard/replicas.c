@@ -65,7 +65,7 @@ static range prefer(const mc_replicas *replicas, range among, uint64_t first, ui
     return count ? (range){among.holders + skipped, count} : among;
 }
 
-uint32_t mc_choose_replica(const mc_replicas *replicas, size_t tile, int term, mc_reader reader) {
+static range choices(const mc_replicas *replicas, size_t tile, int term, mc_reader reader) {
     const mc_tile *held = &replicas->sharding->tiles[tile];
     range among = {replicas->holders + held->first_holder, held->holder_count};
     among = prefer(replicas, among, key_of(term, 0, 0), key_of(term + 1, 0, 0));
@@ -73,5 +73,14 @@ uint32_t mc_choose_replica(const mc_replicas *replicas, size_t tile, int term, m
     if (reader.rank >= 0)
         among = prefer(replicas, among, key_of(term, reader.host, reader.rank),
                        key_of(term, reader.host, reader.rank + 1));
+    return among;
+}
+
+size_t mc_count_choices(const mc_replicas *replicas, size_t tile, int term, mc_reader reader) {
+    return choices(replicas, tile, term, reader).count;
+}
+
+uint32_t mc_choose_replica(const mc_replicas *replicas, size_t tile, int term, mc_reader reader) {
+    range among = choices(replicas, tile, term, reader);
     return among.holders[(reader.turn + tile) % among.count];
 }

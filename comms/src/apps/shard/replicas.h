@@ -24,4 +24,7 @@ typedef struct mc_reader {
 /* The index of a shard: the reader's own, or else one on its host, or else any, by its turn. */
 uint32_t mc_choose_replica(const mc_replicas *replicas, size_t tile, int term, mc_reader reader);
 
+/* How many replicas the reader's turn chooses among. */
+size_t mc_count_choices(const mc_replicas *replicas, size_t tile, int term, mc_reader reader);
+
 #endif

@@ -316,6 +316,7 @@ mc_status mc_pull_with(mc_subscriber *subscriber, uint64_t min_version, double w
     mc_places places = {0};
     mc_reading reading = {.trainers = &subscriber->trainers,
                           .plan = subscriber->plan,
+                          .regions = subscriber->pieces,
                           .kernels = subscriber->kernels,
                           .casts = subscriber->casts,
                           .shards = shards,

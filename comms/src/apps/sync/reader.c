@@ -22,7 +22,7 @@ typedef struct reader {
     const mc_reading *job;
     pending_read reads[MC_READS_IN_FLIGHT];
     size_t next;
-    size_t total_bytes;
+    size_t streams, total_bytes;
 } reader;
 
 static rt_status note(mc_trainers *trainers, int trainer, rt_status status) {
@@ -69,6 +69,10 @@ static bool is_cast(const mc_reading *job, const mc_piece *piece) {
 
 static size_t held_size(const mc_reading *job, const mc_piece *piece) {
     return mc_type_size(job->shards[piece->array].parts[target_of(job, piece)->part].type);
+}
+
+static size_t bytes_of(const mc_reading *job, const mc_piece *piece, const mc_box *box) {
+    return mc_box_volume(box) * mc_type_size(job->plan->arrays[piece->array].type);
 }
 
 /* From the start of the trainer's snapshot. */
@@ -180,8 +184,7 @@ static rt_status finish_read(const mc_reading *job, pending_read *read) {
         return note(job->trainers, read->piece->from, status);
     if (read->staged && (status = unstage(job, read)) != RT_OK)
         return status;
-    job->result->bytes +=
-        mc_box_volume(&read->slab) * mc_type_size(job->plan->arrays[read->piece->array].type);
+    job->result->bytes += bytes_of(job, read->piece, &read->slab);
     return RT_OK;
 }
 
@@ -199,34 +202,66 @@ static rt_status call_back_all(reader *self, rt_status cause) {
     return rt_fail(cause, "%s", text);
 }
 
-static rt_status read_piece(reader *self, const mc_piece *piece) {
+static rt_status read_slab(reader *self, mc_stream *stream) {
     const mc_reading *job = self->job;
-    mc_box box = mc_piece_box(job->plan, piece);
-    bool is_direct = can_land_in_place(job, piece, &box);
+    const mc_piece *piece = stream->next->piece;
+    const mc_box *box = &stream->next->box;
+    bool is_direct = can_land_in_place(job, piece, box);
     size_t most = (is_direct ? DIRECT_READ_BYTES : MC_STAGED_READ_BYTES) /
                   mc_max(mc_type_size(job->plan->arrays[piece->array].type), held_size(job, piece));
-    rt_status status = RT_OK;
-    for (size_t done = 0; done < mc_box_volume(&box) && status == RT_OK;) {
-        size_t place = self->next++ % MC_READS_IN_FLIGHT;
-        pending_read *read = &self->reads[place];
-        status = finish_read(job, read);
-        if (status != RT_OK)
-            break;
-        *read = (pending_read){.piece = piece,
-                               .slab = mc_box_slab(&box, done, most),
-                               .staged =
-                                   is_direct ? NULL : job->staging + place * MC_STAGED_READ_BYTES};
-        done += mc_box_volume(&read->slab);
-        rt_expect_bulk(is_direct ? self->total_bytes : 0);
-        status = start_read(job, read);
-        rt_expect_bulk(0);
-        /* Within a host the read has completed already, so it is unpacked while it is in the cache.
-         */
-        if (status == RT_OK &&
-            rt_endpoint_provider(job->trainers->endpoints[piece->from]) == RT_PROVIDER_SHM)
-            status = finish_read(job, read);
+    size_t place = self->next++ % MC_READS_IN_FLIGHT;
+    pending_read *read = &self->reads[place];
+    rt_status status = finish_read(job, read);
+    if (status != RT_OK)
+        return status;
+    *read =
+        (pending_read){.piece = piece,
+                       .slab = mc_box_slab(box, stream->done, most),
+                       .staged = is_direct ? NULL : job->staging + place * MC_STAGED_READ_BYTES};
+    stream->asked += bytes_of(job, piece, &read->slab);
+    stream->done += mc_box_volume(&read->slab);
+    if (stream->done == mc_box_volume(box)) {
+        stream->next++;
+        stream->done = 0;
     }
+    rt_expect_bulk(is_direct ? self->total_bytes : 0);
+    status = start_read(job, read);
+    rt_expect_bulk(0);
+    /* Within a host the read has completed already, so it is unpacked while it is in the cache. */
+    if (status == RT_OK &&
+        rt_endpoint_provider(job->trainers->endpoints[piece->from]) == RT_PROVIDER_SHM)
+        status = finish_read(job, read);
     return status;
+}
+
+/* ---- The order of the reads ---- */
+
+static void open_streams(reader *self) {
+    const mc_reading *job = self->job;
+    mc_stream *streams = job->trainers->streams;
+    for (size_t i = 0; i < job->regions.count; i++) {
+        mc_region *region = &job->regions.at[i];
+        if (!self->streams || streams[self->streams - 1].next->piece->from != region->piece->from)
+            streams[self->streams++] = (mc_stream){.next = region};
+        streams[self->streams - 1].end = region + 1;
+        streams[self->streams - 1].bytes += bytes_of(job, region->piece, &region->box);
+        self->total_bytes += bytes_of(job, region->piece, &region->box);
+    }
+}
+
+/* The one that is furthest behind, or NULL at the end. If servers took their trainers one after
+ * another, they would all queue at one link while the others idled. */
+static mc_stream *next_stream(const reader *self) {
+    mc_stream *chosen = NULL;
+    for (size_t i = 0; i < self->streams; i++) {
+        size_t index = (i + self->job->trainers->first_stream) % self->streams;
+        mc_stream *stream = &self->job->trainers->streams[index];
+        if (stream->next < stream->end &&
+            (!chosen || (double)stream->asked * (double)chosen->bytes <
+                            (double)chosen->asked * (double)stream->bytes))
+            chosen = stream;
+    }
+    return chosen;
 }
 
 static rt_status check_versions(const mc_reading *job, bool *is_whole) {
@@ -251,16 +286,11 @@ static rt_status check_versions(const mc_reading *job, bool *is_whole) {
 }
 
 rt_status mc_read_snapshot(const mc_reading *reading, bool *is_whole) {
-    const mc_pieces *pieces = &reading->plan->lists[MC_RECEIVES];
     reader self = {.job = reading};
-    for (size_t i = 0; i < pieces->count; i++) {
-        mc_box box = mc_piece_box(reading->plan, &pieces->at[i]);
-        self.total_bytes +=
-            mc_box_volume(&box) * mc_type_size(reading->plan->arrays[pieces->at[i].array].type);
-    }
+    open_streams(&self);
     rt_status status = RT_OK;
-    for (size_t i = 0; i < pieces->count && status == RT_OK; i++)
-        status = read_piece(&self, &pieces->at[i]);
+    for (mc_stream *stream; status == RT_OK && (stream = next_stream(&self));)
+        status = read_slab(&self, stream);
     for (size_t i = 0; i < MC_READS_IN_FLIGHT && status == RT_OK; i++)
         status = finish_read(reading, &self.reads[(self.next + i) % MC_READS_IN_FLIGHT]);
     return status == RT_OK ? check_versions(reading, is_whole) : call_back_all(&self, status);

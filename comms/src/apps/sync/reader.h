@@ -7,10 +7,31 @@
 #include "leaves/memory/registration.h"
 #include "leaves/types/elements.h"
 
+/* A box of a piece. */
+typedef struct mc_region {
+    const mc_piece *piece;
+    mc_box box;
+} mc_region;
+
+/* In the order of their trainers. */
+typedef struct mc_regions {
+    mc_region *at;
+    size_t count;
+} mc_regions;
+
+/* How far a pull is with one trainer's regions. */
+typedef struct mc_stream {
+    mc_region *next, *end;
+    size_t done;         /* elements of `next` */
+    size_t bytes, asked; /* in all, and so far */
+} mc_stream;
+
 typedef struct mc_trainers {
     mc_manifest manifest;
     rt_transport *transport;
     rt_endpoint **endpoints; /* for each trainer; NULL if it is not needed */
+    mc_stream *streams;      /* room for one for each trainer */
+    size_t first_stream;     /* it differs from server to server */
     int failed;              /* the trainer of the last call that failed */
     int64_t next_heartbeat;
 } mc_trainers;
@@ -18,6 +39,7 @@ typedef struct mc_trainers {
 typedef struct mc_reading {
     mc_trainers *trainers;
     const mc_plan *plan;
+    mc_regions regions;
     const mc_kernels *kernels;
     const mc_element_cast *casts; /* for each weight */
     const mc_local *shards;

@@ -100,6 +100,7 @@ static mc_status plan_reads(mc_subscriber *self, const mc_weight *weights, size_
         status = mc_host_identity(&host);
     if (status == MC_OK)
         status = choose_replica_offset(weights, count, &turn);
+    self->trainers.first_stream = turn % MC_MAX_RANKS + (size_t)options->rank;
     for (int trainer = 0; trainer < manifest->trainers; trainer++)
         is_far[trainer] = manifest->infos[trainer].host != host;
     if (status == MC_OK)
@@ -108,6 +109,24 @@ static mc_status plan_reads(mc_subscriber *self, const mc_weight *weights, size_
     free(changes);
     free(is_far);
     return status;
+}
+
+static int by_trainer(const void *a, const void *b) {
+    const mc_piece *x = ((const mc_region *)a)->piece, *y = ((const mc_region *)b)->piece;
+    return x->from != y->from ? x->from - y->from : (x > y) - (x < y);
+}
+
+static mc_status order_pieces(mc_subscriber *self) {
+    const mc_pieces *pieces = &self->plan->lists[MC_RECEIVES];
+    self->pieces = (mc_regions){calloc(pieces->count + 1, sizeof(mc_region)), pieces->count};
+    self->trainers.streams = calloc((size_t)self->trainers.manifest.trainers, sizeof(mc_stream));
+    if (!self->pieces.at || !self->trainers.streams)
+        return mc_out_of_memory();
+    for (size_t i = 0; i < pieces->count; i++)
+        self->pieces.at[i] =
+            (mc_region){.piece = &pieces->at[i], .box = mc_piece_box(self->plan, &pieces->at[i])};
+    qsort(self->pieces.at, pieces->count, sizeof(mc_region), by_trainer);
+    return MC_OK;
 }
 
 static mc_status connect_to_trainers(mc_subscriber *self) {
@@ -163,6 +182,8 @@ static void free_subscriber(mc_subscriber *self) {
     mc_manifest_free(&self->trainers.manifest);
     mc_plan_free(self->plan);
     free((void *)self->trainers.endpoints);
+    free(self->trainers.streams);
+    free(self->pieces.at);
     free(self->casts);
     mc_registration_remove(self->staging_registration);
     free(self->staging);
@@ -188,6 +209,8 @@ mc_status mc_subscriber_create(const char *address, const mc_weight *weights, si
     free(by_name);
     if (status == MC_OK)
         status = plan_reads(self, weights, count, &given);
+    if (status == MC_OK)
+        status = order_pieces(self);
     if (status == MC_OK)
         status = connect_to_trainers(self);
     if (status == MC_OK) {

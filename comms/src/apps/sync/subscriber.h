@@ -13,6 +13,7 @@ struct mc_subscriber {
     const mc_kernels *kernels;
     mc_trainers trainers;
     mc_plan *plan;
+    mc_regions pieces;
     mc_element_cast *casts; /* for each weight */
     char *staging;
     mc_registration *staging_registration;

@@ -36,6 +36,17 @@ mc_box mc_box_slab(const mc_box *box, size_t done, size_t most) {
     return slab;
 }
 
+mc_box mc_box_stripe(const mc_box *box, size_t index, size_t count) {
+    mc_box stripe = *box;
+    int d = 0;
+    while (box->extent[d] < count)
+        d++;
+    size_t length = box->extent[d] / count, longer = box->extent[d] % count;
+    stripe.start[d] += index * length + mc_min(index, longer);
+    stripe.extent[d] = length + (index < longer);
+    return stripe;
+}
+
 mc_strbuf mc_shape_str(int dimensions, const size_t *shape) {
     mc_strbuf list = {""};
     for (int d = 0; d < dimensions; d++)

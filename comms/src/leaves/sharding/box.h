@@ -41,6 +41,10 @@ mc_box mc_box_within(const mc_box *box, const mc_shard *shard);
  * earlier ones. */
 mc_box mc_box_slab(const mc_box *box, size_t done, size_t most);
 
+/* One of `count` nearly equal cuts along the first dimension that is at least so long. There must
+ * be one. */
+mc_box mc_box_stripe(const mc_box *box, size_t index, size_t count);
+
 /* "(8, 6)" */
 mc_strbuf mc_shape_str(int dimensions, const size_t *shape);
 
