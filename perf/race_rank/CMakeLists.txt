@@ -13,9 +13,11 @@ add_executable(race_shards shards.c fail.c usage.c)
 target_link_libraries(race_shards PRIVATE meshcomms::comms m)
 add_executable(race_traffic traffic.c fail.c)
 target_link_libraries(race_traffic PRIVATE meshcomms::comms)
+add_executable(race_links links.c fail.c usage.c)
+target_link_libraries(race_links PRIVATE meshcomms::comms)
 # One target for all the races.
-add_dependencies(race_rank race_bare race_startup race_shards race_traffic)
+add_dependencies(race_rank race_bare race_startup race_shards race_traffic race_links)
 set_target_properties(race_loop race_bare race_rank race_footprint race_startup race_shards
-  race_traffic PROPERTIES
+  race_traffic race_links PROPERTIES
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/races
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/races)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from . import collectives, machine, mpi, shaped, shards, torch_models, transport
+from . import collectives, links, machine, mpi, shaped, shards, torch_models, transport
 from .build import SOURCE, Build
 from .checkpoint import CheckpointRace
 from .commands import RaceError, say
@@ -56,6 +56,7 @@ RACES: dict[str, Race] = {
     "verbs": VerbsRace(),
     "rdma": RdmaRace(),
     "reshard_costs": shards.COSTS,
+    "shaped_shards": links.LinksRace(),
     **TORCH_RACES,
 }
 PEER_KEYS = (*PEERS, "ucx", "gloo")

@@ -101,6 +101,15 @@ class Command(unittest.TestCase):
         self.assertLess(long["rows"][0]["shares"]["meshcomms"], 1.02)
         self.assertEqual([row["size"] for row in short["rows"]], [64])
 
+    def test_reshard_and_weight_sync_stay_within_the_limit_of_their_links(self):
+        arguments = "shaped_shards --layouts 1+1,1+1+1 --rounds 1"
+        done, record = compare(arguments, PATH=os.environ["PATH"])
+        self.assertEqual(done.returncode, 0, done.stderr)
+        if "are left out" in done.stderr:
+            self.skipTest(done.stderr)
+        shares = [row["shares"]["meshcomms"] for row in record["races"]["shaped_shards"][0]["rows"]]
+        self.assertEqual([0 < share < 1.02 for share in shares], [True, True], shares)
+
     def test_startup_is_measured_on_both_paths(self):
         done, record = compare("startup -n 5")
         self.assertEqual(done.returncode, 0, done.stderr)
