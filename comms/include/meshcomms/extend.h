@@ -44,6 +44,13 @@ mc_status mc_comm_fail(mc_comm *comm, const char *operation, mc_status status, c
 mc_status mc_comm_attribute(mc_comm *comm, const void *key, size_t bytes, void (*release)(void *),
                             void **attribute);
 
+/* For an interpreter, whose signal handlers must run while a call blocks. `on_wait` runs about
+ * every 50 ms on each thread that waits in a blocking collective, message or transfer of `comm`,
+ * with no lock held. That call may stand still meanwhile. It may make calls, and end the wait with
+ * mc_comm_abort, but must not destroy `comm`, nor return in a child that it has forked. This
+ * replaces an earlier one, and NULL removes it. A child communicator does not inherit it. */
+mc_status mc_comm_on_wait(mc_comm *comm, void (*on_wait)(void *context), void *context);
+
 /* The tag of mc_reshard's messages, on host or device memory. MC_ANY_TAG does not match it, and a
  * batch that starts with it is not checked for buffers that overlap. */
 #define MC_RESHARD_TAG INT32_MIN

@@ -82,6 +82,8 @@ struct mc_comm {
     struct mc_device *_Atomic device; /* NULL until it is attached */
     struct mc_observer *observer;
     mc_timers timers[MC_MAX_QUEUES];
+    void (*on_wait)(void *context); /* of mc_comm_on_wait */
+    void *on_wait_context;
 
     /* For the background thread. */
     bool registered, submitted;

@@ -46,18 +46,38 @@ static bool pending(const mc_request *request) {
     return atomic_load_explicit(&request->status, memory_order_relaxed) == MC_PENDING;
 }
 
+/* It may take long, so meanwhile other threads drive the asynchronous calls. */
+static void run_on_wait(mc_comm *comm) {
+    void (*on_wait)(void *) = comm->on_wait;
+    void *context = comm->on_wait_context;
+    if (--comm->waiters == 0 && comm->asynchronous)
+        mc_background_notify(comm, false);
+    pthread_mutex_unlock(&comm->lock);
+    on_wait(context);
+    mc_comm_lock(comm);
+    comm->waiters++;
+}
+
 void mc_engine_wait(mc_comm *comm, mc_request *request, int64_t until) {
     enum {
         ROUNDS_PER_CLOCK_READ = 16,
+        ON_WAIT_NS = 50 * 1000 * 1000,
         UNCOUNTED_ROUNDS = 3 /* most oversubscribed calls end within these */
     };
     _Atomic uint32_t *futex = mc_own_futex(comm);
     wait_mode how = choose_mode(comm, 0);
-    int64_t now = 0, idle_since = 0;
+    int64_t now = 0, idle_since = 0, on_wait_at = 0;
     bool driving = false;
     comm->waiters++;
     comm->users++;
     for (unsigned round = 1; pending(request); round++) {
+        if (comm->on_wait && now > on_wait_at && !request->asynchronous) {
+            if (on_wait_at) {
+                stop_driving(comm, true, &driving);
+                run_on_wait(comm);
+            }
+            on_wait_at = rt_now() + ON_WAIT_NS;
+        }
         uint32_t ticket = 0;
         if (how == SLEEPING) {
             stop_driving(comm, true, &driving);

@@ -25,6 +25,17 @@ int mc_comm_has_rdma(const mc_comm *comm) {
     return mc_comm_check(comm, "has_rdma") == MC_OK && comm->port && comm->port->expects_rdma;
 }
 
+mc_status mc_comm_on_wait(mc_comm *comm, void (*on_wait)(void *context), void *context) {
+    mc_status status = mc_comm_check(comm, "comm_on_wait");
+    if (status != MC_OK)
+        return status;
+    mc_comm_lock(comm);
+    comm->on_wait = on_wait;
+    comm->on_wait_context = context;
+    pthread_mutex_unlock(&comm->lock);
+    return MC_OK;
+}
+
 /* ---- Agreement ---- */
 
 static mc_status check_failure(const mc_comm *comm, const char *operation, uint64_t status) {
