@@ -17,11 +17,13 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS meshcomms/[a-z]* meshcomms/_[a-z]* meshcomms/__init__.py)
 link_into(${package} ${sources} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+link_into(${PROJECT_BINARY_DIR}/python ${CMAKE_CURRENT_SOURCE_DIR}/_meshcomms_autoload)
 link_into(${package}/include/meshcomms ${headers})
 
-# So that torch finds the backend here too, as it does through pyproject.toml's entry point.
+# So that torch finds the backend here too, as it does through pyproject.toml's entry points.
 set(metadata ${PROJECT_BINARY_DIR}/python/meshcomms.dist-info)
 file(WRITE ${metadata}/METADATA
      "Metadata-Version: 2.1\nName: meshcomms\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${metadata}/entry_points.txt
-     "[torch.distributed.backends]\nmeshcomms = meshcomms.torch:register\n")
+     "[torch.distributed.backends]\nmeshcomms = meshcomms.torch:register\n"
+     "[torch.backends]\nmeshcomms = _meshcomms_autoload:autoload\n")

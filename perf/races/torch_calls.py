@@ -15,7 +15,7 @@ from .turns import Runner, run_rounds
 
 TARGETS = {64: 100, 16 * KIB: 100, 256 * KIB: 30, 4 * MIB: 5, 64 * MIB: 3}
 SHIM_BYTES = 64
-SHIM_LIMIT_SECONDS = 3e-6
+SHIM_LIMIT_SECONDS = 2e-6
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,8 @@ MODEL = "distilbert/distilgpt2"
 WORKLOADS = {
     "ddp": "DDP",
     "fsdp2": "FSDP2",
-    "fsdp2_pooled": "FSDP2, with buffers from the backend,",
     "decoding": "Tensor-parallel decoding",
 }
-DEFAULT_WORKLOADS = ("ddp", "fsdp2", "decoding")
 COMMUNICATION_TARGET = 3
 TOLERANCE = 1e-5  # less than 1 in 50,257, so tokens must be equal
 _DOWNLOAD = """
@@ -177,5 +175,5 @@ class ModelRace:
             return
         folder = folder_of_model(track)
         with track.running([contestant], torch_job.RANKS) as (job,):
-            for workload in track.choices.workloads or DEFAULT_WORKLOADS:
+            for workload in track.choices.workloads or WORKLOADS:
                 yield _race(track, job, workload, folder)

@@ -41,10 +41,10 @@ def _ddp(model: nn.Module, group: dist.ProcessGroup) -> nn.Module:
     return nn.parallel.DistributedDataParallel(model, process_group=group)
 
 
-def _fsdp2(model: nn.Module, group: dist.ProcessGroup, pooled: bool = False) -> nn.Module:
+def _fsdp2(model: nn.Module, group: dist.ProcessGroup) -> nn.Module:
     mesh = DeviceMesh.from_group(group, "cpu")
     for module in (*model.get_submodule("transformer.h").children(), model):
-        fully_shard(module, mesh=mesh).set_allocate_memory_from_process_group_for_comm(pooled)
+        fully_shard(module, mesh=mesh)
     return model
 
 
@@ -104,6 +104,5 @@ class Decoding:
 WORKLOADS: dict[str, Callable[[str, dist.ProcessGroup], Workload]] = {
     "ddp": partial(Training, _ddp),
     "fsdp2": partial(Training, _fsdp2),
-    "fsdp2_pooled": partial(Training, partial(_fsdp2, pooled=True)),
     "decoding": Decoding,
 }

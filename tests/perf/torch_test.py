@@ -79,17 +79,17 @@ class Races(unittest.TestCase):
     def test_the_meter_sees_every_call_and_outputs_are_gloos(self):
         with tempfile.TemporaryDirectory() as folder:
             model_bytes = save_tiny_model(folder)
-            workloads = "ddp,fsdp2,fsdp2_pooled,decoding"
+            workloads = "ddp,fsdp2,decoding"
             done, record = compare(f"torch_models -w {workloads} --model {folder}", **TOOLS)
         self.assertEqual(done.returncode, 0, done.stderr)
-        ddp, fsdp2, pooled, decoding = (table["runs"] for table in record["races"]["torch_models"])
+        ddp, fsdp2, decoding = (table["runs"] for table in record["races"]["torch_models"])
         for backend in ("meshcomms", "Gloo"):
             self.assertEqual(ddp[backend]["bytes"], model_bytes)
             # A block is gathered twice and reduced once. The rest stays gathered for the backward.
             self.assertEqual(fsdp2[backend]["calls"], 3 * BLOCKS + 2)
             self.assertEqual(decoding[backend]["calls"], 32 * (2 * BLOCKS + 1))
         self.assertEqual(ddp["meshcomms"]["outputs"], ddp["Gloo"]["outputs"])
-        self.assertEqual(pooled["meshcomms"]["outputs"], fsdp2["meshcomms"]["outputs"])
+        self.assertEqual(fsdp2["meshcomms"]["outputs"], fsdp2["Gloo"]["outputs"])
         self.assertGreater(len(set(decoding["meshcomms"]["outputs"][0])), 3)
 
 

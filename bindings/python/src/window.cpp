@@ -1,4 +1,5 @@
 // Windows, which Python knows by their number on their communicator.
+#include "../meshcomms/csrc/mapping.hpp"
 #include "array.hpp"
 #include "comm.hpp"
 #include "interruption.hpp"
@@ -6,36 +7,8 @@
 #include <cstring>
 #include <mutex>
 #include <shared_mutex>
-#include <sys/mman.h>
-#include <unistd.h>
 
 namespace meshcomms::python {
-
-// A second mapping of a peer's buffer, since a tensor may outlive the window and its mapping.
-class Mapping {
-public:
-    Mapping(void *shared, size_t bytes)
-        : lead(uintptr_t(shared) % sysconf(_SC_PAGESIZE)), length(lead + bytes),
-          pages(mremap(static_cast<char *>(shared) - lead, 0, length, MREMAP_MAYMOVE)) {}
-    Mapping(const Mapping &) = delete;
-    ~Mapping() {
-        if (*this)
-            munmap(pages, length);
-    }
-
-    explicit operator bool() const { return pages != MAP_FAILED; }
-    void *data() const { return static_cast<char *>(pages) + lead; }
-
-    // The peer may reuse its memory, so stray stores must land elsewhere.
-    void detach() const {
-        static_cast<void>(mmap(pages, length, PROT_READ | PROT_WRITE,
-                               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-    }
-
-private:
-    size_t lead, length;
-    void *pages;
-};
 
 struct Window {
     explicit Window(py::handle tensor)

@@ -92,6 +92,15 @@ def test_the_wheel_offers_its_backend_to_torch(installed):
     assert installed.run("python", "-c", program) == "meshcomms.torch:register\n"
 
 
+def test_the_wheel_has_the_hook_that_every_import_of_torch_runs_and_it_loads_nothing(installed):
+    program = (
+        "import sys; from importlib.metadata import entry_points;"
+        "entry_points(group='torch.backends')['meshcomms'].load()();"
+        "print('meshcomms' in sys.modules)"
+    )
+    assert installed.run("python", "-c", program) == "False\n"
+
+
 def test_c_code_links_to_the_wheels_libraries_and_shares_them_with_python(installed):
     ask = "import meshcomms; print(meshcomms.get_include(), meshcomms.get_library_dir())"
     include, lib = installed.run("python", "-c", ask).split()

@@ -10,6 +10,7 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from pathlib import Path
 
 import meshcomms
 import pytest
@@ -568,11 +569,47 @@ def test_the_profiler_sees_each_call_and_its_shape(rank, size):
     with torch.autograd.profiler.profile(record_shapes=True) as profile:
         dist.all_reduce(plain(rank))
         dist.broadcast(sample(rank, 7), 0, async_op=True).get_future().wait()
+        dist.group.WORLD.allreduce_coalesced([sample(rank, 2), sample(rank, 3)]).wait()
+        dist.all_reduce(sample(rank, 4).to_sparse())
+        dist.recv(sample(rank, 5)) if rank else dist.send(sample(rank, 5), 1)
     ours = [event for event in profile.function_events if event.name.startswith("meshcomms:")]
     assert [(event.name, event.input_shapes) for event in ours] == [
         ("meshcomms:all_reduce", [[6, 5]]),
         ("meshcomms:broadcast", [[7]]),
+        ("meshcomms:all_reduce", [[2], [3]]),
+        ("meshcomms:sparse_all_reduce", [[4]]),
+        ("meshcomms:recvAnySource" if rank else "meshcomms:send", [[5]]),
     ]
+
+
+@job(2)
+def test_a_blocking_call_needs_no_request(rank, size):
+    def has_background_thread():  # which the library starts for its first request
+        return any(
+            path.read_text() == "mc-progress\n" for path in Path("/proc/self/task").glob("*/comm")
+        )
+
+    dist.all_reduce(plain(rank))
+    dist.broadcast(sample(rank, 1 << 18), 0)
+    dist.barrier()
+    assert not has_background_thread()
+    dist.all_reduce(plain(rank), async_op=True).wait()
+    eventually(has_background_thread)
+
+
+@job(2, joins=False)
+def test_a_backend_or_a_group_can_be_made_with_no_default_group(rank, size):
+    backend = meshcomms.torch.Backend(file_store("one"), rank, size, TIMEOUT, name="own")
+    backend.allreduce([got := sample(rank, 4)]).wait()
+    assert_equal(got, sample(0, 4) + sample(1, 4))
+    with pytest.raises(meshcomms.InvalidArgumentError, match='on "own"'):
+        backend.allreduce([got, got])
+    with pytest.raises(meshcomms.InvalidArgumentError, match="rank 2 is not one of 2"):
+        meshcomms.torch.Backend(file_store("one"), 2, 2)
+    group = meshcomms.torch.new_process_group(file_store("other"), rank, size, TIMEOUT)
+    dist.all_reduce(got, group=group)
+    assert_equal(got, 2 * (sample(0, 4) + sample(1, 4)))
+    assert not dist.is_initialized()
 
 
 @needs_torch("2.16", "its flight recorder does not watch other backends")

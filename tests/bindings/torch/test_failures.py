@@ -1,6 +1,5 @@
 """Bad arguments, ranks that fail or disagree, Ctrl-C, fork and exit."""
 
-import contextlib
 import os
 import pickle
 import signal
@@ -16,6 +15,14 @@ import pytest
 import torch
 import torch._dynamo  # here, or each rank that uses DDP would import it
 import torch.distributed as dist
+from faults import (
+    SOON,
+    assert_group_works,
+    assert_interrupted,
+    die,
+    fails,
+    press_ctrl_c_once_blocked,
+)
 from jobs import (
     CPU,
     all_gather_single,
@@ -26,28 +33,9 @@ from jobs import (
     job,
     join,
     meet,
+    needs_torch,
     sample,
 )
-
-SOON = timedelta(seconds=0.05)
-
-
-@contextlib.contextmanager
-def fails(kind, culprits, match=None):
-    with pytest.raises(kind, match=match) as caught:
-        yield caught
-    assert isinstance(caught.value, dist.DistBackendError)
-    assert caught.value.culprits == culprits
-
-
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def assert_group_works(group=None):
-    rank, size = dist.get_rank(group), dist.get_world_size(group)
-    dist.all_reduce(got := sample(rank, 8), group=group)
-    assert_equal(got, sum(sample(peer, 8) for peer in range(size)))
 
 
 def start_sum():
@@ -339,32 +327,6 @@ def test_a_shrunk_subgroup_keeps_its_global_ranks(rank, size):
 # ---- Ctrl-C
 
 
-def main_thread_is_asleep():
-    status = Path(f"/proc/self/task/{os.getpid()}/stat").read_text()
-    return status.rpartition(")")[2].split()[0] == "S"
-
-
-def press_ctrl_c_once_blocked(then=lambda: None):
-    """A thread that only lacks a core or the GIL is not found asleep so many times in a row."""
-
-    def press():
-        times = 0
-        while times < 10:
-            time.sleep(0.01)
-            times = times + 1 if main_thread_is_asleep() else 0
-        os.kill(os.getpid(), signal.SIGINT)
-        then()
-
-    threading.Thread(target=press).start()
-
-
-def assert_interrupted(block):
-    # After a wait for a future, Python raises it only once the future's own error is under way.
-    with pytest.raises(KeyboardInterrupt), contextlib.suppress(meshcomms.AbortedError):
-        press_ctrl_c_once_blocked()
-        block()
-
-
 @pytest.mark.parametrize("way", WAYS_TO_BLOCK)
 @job(2)
 def test_ctrl_c_ends_a_blocked_call_and_tells_the_peers(rank, size, way):
@@ -404,6 +366,93 @@ def test_a_signal_whose_handler_returns_leaves_the_call_alone(rank, size, way):
     WAYS_TO_BLOCK[way]()()
     assert_group_works()
     assert rank == 1 or seen
+
+
+@job(2)
+def test_any_signals_handler_runs_during_a_blocking_call_and_may_make_calls(rank, size):
+    def handle(*_):
+        dist.send(sample(5, 3), 1)
+        if (child := os.fork()) == 0:
+            raise LookupError
+        statuses.append(os.waitpid(child, 0)[1])
+        announce("handled")
+
+    statuses = []
+    if rank == 0:
+        signal.signal(signal.SIGINT, handle)
+        press_ctrl_c_once_blocked()
+    else:
+        dist.recv(got := torch.zeros(3), 0)
+        assert_equal(got, sample(5, 3))
+        await_event("handled")
+    try:
+        assert_group_works()
+    except LookupError:
+        os._exit(0)
+    assert statuses == ([] if rank else [0])
+
+
+@job(2)
+def test_destroying_a_group_ends_another_threads_blocking_call(rank, size):
+    if rank:
+        return
+    group, errors = dist.group.WORLD, []
+
+    def block():
+        try:
+            dist.all_reduce(torch.ones(4), group=group)
+        except meshcomms.Error as error:
+            errors.append(error)
+
+    (thread := threading.Thread(target=block)).start()
+    time.sleep(0.1)  # if that is too short, the call is refused for the same reason
+    group.shutdown()
+    thread.join()
+    assert "has been destroyed" in str(errors[0])
+
+
+# ---- Abort hooks
+
+
+@needs_torch("2.14", "torch has no abort hooks")
+@pytest.mark.parametrize("way", ["call", "work", "future", "abort"])
+@job(2)
+def test_abort_hooks_run_once_before_the_error_is_raised(rank, size, way):
+    group, seen = dist.group.WORLD, []
+    group.register_abort_hook(3, lambda: seen.append(backend_of().get_error().name))
+    group.register_abort_hook(1, lambda: 1 / 0)
+    group.register_abort_hook(2, lambda: seen.append("removed"))
+    group.unregister_abort_hook(2)
+    with fails(meshcomms.InvalidArgumentError, []):
+        group.broadcast(torch.ones(1), 7)
+    assert not seen
+    meet("ready", rank, range(size))
+    wrong = torch.ones(2 + rank)
+    with pytest.raises(dist.DistBackendError):
+        if way == "abort":
+            group.abort()
+            assert seen
+        work = dist.all_reduce(wrong, async_op=way != "call")
+        (work.get_future() if way == "future" else work).wait()
+    assert seen == ["COMM_ERROR"]
+    with pytest.raises(dist.DistBackendError):
+        dist.barrier()
+    assert len(seen) == 1
+
+
+@needs_torch("2.16", "its flight recorder does not watch other backends")
+@pytest.mark.skipif(torch.accelerator.device_count(), reason="the setting is left to NCCL here")
+@pytest.mark.parametrize("is_asked", [False, True])
+@job(1, joins=False)
+def test_torchs_flight_recorder_dumps_on_a_failure_only_if_asked(rank, size, is_asked, tmp_path):
+    os.environ["XDG_CACHE_HOME"] = os.environ["HOME"] = str(tmp_path)
+    os.environ.pop("TORCH_FR_DUMP_ON_TIMEOUT", None)
+    if is_asked:
+        os.environ["TORCH_FR_BUFFER_SIZE"] = "10"
+    join(rank, size)
+    dist.barrier()
+    dist.group.WORLD.abort()
+    assert any(path.is_file() for path in tmp_path.rglob("*")) == is_asked
 
 
 # ---- Fork and exit

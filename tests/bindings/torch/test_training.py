@@ -11,7 +11,7 @@ import torch
 import torch._dynamo  # here, or each rank of each test would import it
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
-from jobs import CPU, TIMEOUT, backend_of, job, join, meet, run
+from jobs import CPU, TIMEOUT, backend_of, job, join, meet, needs_torch, run
 from torch import nn
 from torch.distributed import pipelining
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
@@ -118,15 +118,39 @@ def test_ddp_sums_sparse_gradients(rank, size):
 # ---- Shards
 
 
-@pytest.mark.parametrize("shares", [False, True])
+@pytest.mark.parametrize("shares", [None, False, True])
 @job()
-def test_fsdp_trains_like_one_process(rank, size, shares):
+def test_fsdp_trains_like_one_process_in_shared_memory_unless_declined(rank, size, shares):
     model, mesh = network(width=200), init_device_mesh("cpu", (size,))
     for module in (model[0], model):
-        fully_shard(module, mesh=mesh).set_allocate_memory_from_process_group_for_comm(shares)
+        fully_shard(module, mesh=mesh)
+        if shares is not None:
+            module.set_allocate_memory_from_process_group_for_comm(shares)
     assert_close(fit(model, rank, size), fit(network(width=200)))
     # The first layer's gathered buffer is back in the pool; fresh pages would be zero.
-    assert bool(allocate(size * 67 * 101 * 4).any()) == shares
+    assert bool(allocate(size * 67 * 101 * 4).any()) == (shares is not False)
+
+
+@job(2)
+def test_fsdp_on_another_backends_group_keeps_its_own_memory(rank, size):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    mesh = dist.DeviceMesh.from_group(dist.new_group(backend="gloo"), "cpu")
+    model = fully_shard(network(width=200), mesh=mesh)
+    assert_close(fit(model, rank, size), fit(network(width=200)))
+    assert not is_shared(model[0].weight.grad.to_local())
+
+
+@needs_torch("2.16", "no backend can take Gloo's name")
+@job(2, joins=False)
+def test_ddp_and_fsdp_train_on_a_group_that_asked_for_gloo(rank, size):
+    meshcomms.torch.replace_gloo()
+    join(rank, size, "gloo")
+    want = fit(network())
+    assert_close(fit(model := DistributedDataParallel(network(seed=rank)), rank, size), want)
+    assert model._get_ddp_logging_data()["world_size"] == size
+    mesh = init_device_mesh("cpu", (size,))
+    assert backend_of().name() == backend_of(mesh.get_group()).name() == "meshcomms"
+    assert_close(fit(fully_shard(network(), mesh=mesh), rank, size), want)
 
 
 @job(4)

@@ -56,6 +56,9 @@ typedef struct rt_settings {
     int trace_signal;                /* MESHCOMMS_TRACE_SIGNAL: its number, or 0 for "off" */
     int check_nan;                   /* MESHCOMMS_CHECK_NAN: an rt_switch */
 
+    /* The Python package reads this by itself, before it loads this library. */
+    int replace_gloo; /* MESHCOMMS_REPLACE_GLOO: an rt_switch */
+
     /* ncclx, which may not use this library, reads these two by itself. */
     char nccl_library[RT_SETTING_PATH]; /* MESHCOMMS_NCCL_LIBRARY */
     char cuda_library[RT_SETTING_PATH]; /* MESHCOMMS_CUDA_LIBRARY */

@@ -2,6 +2,8 @@
 
 Importing this registers it, and the first import with each torch compiles it. That comes before
 `init_process_group`, so that the compiler does not run against the ranks' timeout.
+
+`Backend(store, rank, size, timeout)` is its class, which is made as `ProcessGroupGloo` is.
 """
 
 import os
@@ -9,37 +11,83 @@ import sys
 from datetime import timedelta
 from typing import Any
 
+import _meshcomms_autoload
 import torch
 import torch.distributed as dist
 
 from meshcomms._arguments import natural
-from meshcomms.torch import _build
+from meshcomms.torch import _build, _fsdp
 from meshcomms.torch._build import BuildError
 
-__all__ = ["BuildError", "register", "shrink_options"]
+__all__ = [
+    "Backend",
+    "BuildError",
+    "new_process_group",
+    "register",
+    "replace_gloo",
+    "shrink_options",
+]
 
 NAME = "meshcomms"
 
+Backend: Any  # set by register()
 
-def _share_ddp_buckets() -> None:
-    """DDP asks a backend for its buckets only with this setting, which would affect NCCL too."""
-    if torch.accelerator.device_count() == 0:
-        os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
+
+def _set_defaults() -> None:
+    """Torch has only process-wide settings for these, which would affect NCCL too."""
+    if torch.accelerator.device_count() > 0:
+        return
+    os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")  # or DDP does not ask us for its buckets
+    # An abort hook of torch's would leave a file at each failure, even if nobody asked for one.
+    asks = ("TORCH_FR_", "TORCH_NCCL_DUMP_ON_TIMEOUT", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+    if not any(name.startswith(asks) for name in os.environ):
+        os.environ["TORCH_FR_DUMP_ON_TIMEOUT"] = "0"
 
 
 def _create_backend(group: Any, _options: object) -> Any:
     # Older versions of torch have the description at hand, but do not pass it on.
     description = getattr(group, "group_desc", None) or sys._getframe(1).f_locals.get("group_desc")
-    _share_ddp_buckets()
-    return _build.load().create(
-        store=group.store,
-        rank=group.group_rank,
-        size=group.group_size,
-        id=group.group_id,
-        description=description or "",
-        milliseconds=group.timeout // timedelta(milliseconds=1),
-        global_ranks=list(group.global_ranks_in_group),
+    global_ranks = list(group.global_ranks_in_group)
+    _set_defaults()
+    return _build.load().Backend(
+        group.store,
+        group.group_rank,
+        group.group_size,
+        group.timeout,
+        name=_build.load().name_of(group.group_id, description or "") if global_ranks else "world",
+        enable_reconfigure=getattr(group, "enable_reconfigure", False),
+        global_ranks=global_ranks,
     )
+
+
+def _create_for_gloo(group: Any, options: object) -> Any:
+    if interfaces := os.environ.get("GLOO_SOCKET_IFNAME"):
+        os.environ.setdefault("MESHCOMMS_SOCKET_IFNAME", f"={interfaces}")
+    backend = _create_backend(group, options)
+    backend._profiler_prefix = "gloo"
+    return backend
+
+
+def replace_gloo() -> None:
+    """Groups that ask for "gloo" from now on get this backend, as under MESHCOMMS_REPLACE_GLOO."""
+    _meshcomms_autoload.replace_gloo(_create_for_gloo)
+
+
+def new_process_group(
+    store: "torch._C._distributed_c10d.Store",
+    rank: int,
+    size: int,
+    timeout: timedelta = timedelta(minutes=30),
+    *,
+    name: str = "world",
+) -> "dist.ProcessGroup":
+    """A group that needs no default group, and of which torch keeps no record."""
+    backend = _build.load().Backend(store, rank, size, timeout, name=name)
+    group, custom = dist.ProcessGroup(store, rank, size), dist.ProcessGroup.BackendType.CUSTOM
+    for device in _devices():
+        group._register_backend(torch.device(device), custom, backend)
+    group._set_default_backend(custom)
+    return group
 
 
 def shrink_options(quorum: int, timeout: timedelta | None = None) -> Any:
@@ -52,14 +100,22 @@ def shrink_options(quorum: int, timeout: timedelta | None = None) -> Any:
     return _build.load().ShrinkOptions(quorum, milliseconds)
 
 
+def _devices() -> list[str]:
+    return ["cpu", "cuda"] if torch.version.cuda else ["cpu"]
+
+
 def register() -> None:
     """Makes "meshcomms" a backend of torch.distributed. Calling it again does no harm."""
+    global Backend
     _build.check_torch()
     from meshcomms.torch import _shrink  # which needs torch.distributed
 
-    _shrink.install(NAME, _build.load().Backend)
-    devices = ["cpu", "cuda"] if torch.version.cuda else ["cpu"]
-    dist.Backend.register_backend(NAME, _create_backend, extended_api=True, devices=devices)
+    Backend = _build.load().Backend
+    _shrink.install(Backend)
+    _fsdp.install(Backend)
+    dist.Backend.register_backend(NAME, _create_backend, extended_api=True, devices=_devices())
+    if _meshcomms_autoload.is_requested():
+        replace_gloo()
 
 
 # `python -m meshcomms.torch` imports this before it has read its arguments.

@@ -94,7 +94,8 @@ def module_path() -> Path:
         link_flags(),
     ]
     digest = hashlib.sha256(repr(inputs).encode())
-    headers = [Path(meshcomms.get_include(), "meshcomms", name) for name in ("comms.h", "trace.h")]
+    names = ("comms.h", "extend.h", "trace.h")
+    headers = [Path(meshcomms.get_include(), "meshcomms", name) for name in names]
     for source in [*headers, *sorted(SHARED_SOURCES.glob("*.hpp")), *sorted(SOURCES.glob("*.?pp"))]:
         digest.update(source.read_bytes())
     release = re.sub(r"[^\w.]", "_", torch.__version__)

@@ -16,7 +16,7 @@ from torch.distributed import distributed_c10d
 _ADDRESS_BYTES = 128
 
 
-def install(name: str, backend_class: type) -> None:
+def install(backend_class: type) -> None:
     """Torch offers no hook, so this wraps its step. Other backends still get that."""
     original = getattr(distributed_c10d, "_create_shrunk_process_group", None)
     if original is None or getattr(original, "__meshcomms__", False):
@@ -25,7 +25,7 @@ def install(name: str, backend_class: type) -> None:
     @functools.wraps(original)
     def create(backend: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(backend, backend_class):
-            return _create_group(name, backend, *arguments, **options)
+            return _create_group(backend, *arguments, **options)
         return original(backend, *arguments, **options)
 
     create.__dict__["__meshcomms__"] = True
@@ -33,7 +33,7 @@ def install(name: str, backend_class: type) -> None:
 
 
 def _create_group(
-    name: str, backend: Any, ranks: list[int], metadata: dict[str, Any], is_default: bool
+    backend: Any, ranks: list[int], metadata: dict[str, Any], is_default: bool
 ) -> ProcessGroup:
     """Torch goes on to record `ranks` and the store in `metadata`, so both are corrected here."""
     store = metadata["store"]
@@ -47,7 +47,7 @@ def _create_group(
     custom = ProcessGroup.BackendType.CUSTOM
     config = distributed_c10d.BackendConfig(metadata["backend_config"])
     for device, device_backend in config.get_device_backend_map().items():
-        if device_backend == name:
+        if device_backend in ("meshcomms", backend._profiler_prefix):  # or replaced Gloo
             group._register_backend(torch.device(device), custom, backend)
     group._set_default_backend(custom)
     if metadata.get("bound_device_id") is not None:

@@ -4,6 +4,7 @@
 #include "coalesced.hpp"
 #include "group.hpp"
 #include "sparse.hpp"
+#include "window.hpp"
 
 namespace meshcomms {
 
@@ -18,10 +19,10 @@ public:
     // It also waits for the collectives before it, whose outputs may still have to be copied.
     WorkPtr barrier(const c10d::BarrierOptions &options) override {
         return issue(describe(Type::BARRIER, "barrier", options), {}, [&](Operation &op) {
-            calls::barrier(op);
             for (auto &earlier : backlog())
                 if (!earlier->has_final_outputs())
                     op.depend_on(std::move(earlier));
+            calls::barrier(op);
         });
     }
 
@@ -39,7 +40,10 @@ public:
     }
 
     WorkPtr allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) override {
-        return issue(describe(Type::ALLREDUCE, "all_reduce", options), tensors, [&](Operation &op) {
+        Call call = describe(Type::ALLREDUCE, "all_reduce", options);
+        if (!tensors.empty() && tensors[0].is_sparse())
+            call.profiler_name = "sparse_all_reduce";
+        return issue(call, tensors, [&](Operation &op) {
             const at::Tensor &tensor = calls::only(tensors);
             (tensor.is_sparse() ? calls::sparse_all_reduce : calls::all_reduce)(op, tensor,
                                                                                 options.reduceOp);
@@ -52,7 +56,8 @@ public:
 
     WorkPtr allreduce_coalesced(Tensors &tensors,
                                 const c10d::AllreduceCoalescedOptions &options) override {
-        Call call = describe(Type::ALLREDUCE_COALESCED, "all_reduce_coalesced", options);
+        Call call =
+            several(Type::ALLREDUCE_COALESCED, "all_reduce_coalesced", "all_reduce", options);
         return issue(call, tensors, [&](Operation &op) {
             calls::coalesce(op, tensors, tensors, [&](const Tensors &targets) {
                 for (const at::Tensor &tensor : targets)
@@ -77,7 +82,8 @@ public:
     // outputs[r][i] receives rank r's inputs[i].
     WorkPtr allgather_coalesced(Lists &outputs, Tensors &inputs,
                                 const c10d::AllgatherOptions &options) override {
-        Call call = describe(Type::ALLGATHER_COALESCED, "all_gather_coalesced", options);
+        Call call =
+            several(Type::ALLGATHER_COALESCED, "all_gather_coalesced", "all_gather", options);
         return issue(call, inputs, [&](Operation &op) {
             Tensors all;
             for (const Tensors &of_rank : outputs) {
@@ -136,10 +142,25 @@ public:
     }
 
     WorkPtr recvAnysource(Tensors &tensors, int tag) override {
-        return issue({Type::RECVANYSOURCE, "recv"}, tensors, [&](Operation &op) {
+        const Call call{
+            .type = Type::RECVANYSOURCE, .name = "recv", .profiler_name = "recvAnySource"};
+        return issue(call, tensors, [&](Operation &op) {
             calls::recv(op, calls::only(tensors), std::nullopt, tag);
         });
     }
+
+#ifdef C10D_BACKEND_HAS_WINDOW
+    bool supportsWindow() const override {
+        return true;
+    }
+
+    c10::intrusive_ptr<c10d::Window> new_window(const std::optional<at::Tensor> &tensor) override {
+        auto window = c10::make_intrusive<Window>(c10::intrusive_ptr<Group>::reclaim_copy(this));
+        if (tensor)
+            window->tensor_register(*tensor, true);
+        return window;
+    }
+#endif
 
     // ---- Calls that torch has renamed ----
     //
@@ -153,7 +174,7 @@ public:
 
     WorkPtr all_gather_single_coalesced(Tensors &outputs, Tensors &inputs,
                                         const c10d::AllgatherOptions &options) {
-        Call call = describe(Type::COALESCED, "all_gather_coalesced", options);
+        Call call = several(Type::COALESCED, "all_gather_coalesced", "all_gather", options);
         return issue(call, inputs, [&](Operation &op) {
             require_pairs(outputs, inputs);
             auto gather_all = [&](const Tensors &targets) {
@@ -181,7 +202,7 @@ public:
 
     WorkPtr reduce_scatter_single_coalesced(Tensors &outputs, Tensors &inputs,
                                             const c10d::ReduceScatterOptions &options) {
-        Call call = describe(Type::COALESCED, "reduce_scatter_coalesced", options);
+        Call call = several(Type::COALESCED, "reduce_scatter_coalesced", "reduce_scatter", options);
         return issue(call, inputs, [&](Operation &op) {
             require_pairs(outputs, inputs);
             calls::coalesce(op, outputs, inputs, [&](const Tensors &targets) {
@@ -232,9 +253,12 @@ public:
 private:
     template <typename CallOptions>
     static Call describe(Type type, const char *name, const CallOptions &options) {
-        // As with Gloo, a call's timeout of 0 expires at once. Only a group's 0 means none.
-        Milliseconds timeout = options.timeout == kNoTimeout ? Milliseconds(1) : options.timeout;
-        return {type, name, timeout, options.asyncOp};
+        return {type, name, timeout_of_call(options.timeout), options.asyncOp};
+    }
+
+    template <typename CallOptions>
+    static Call several(Type type, const char *name, const char *each, const CallOptions &options) {
+        return {type, name, timeout_of_call(options.timeout), options.asyncOp, each, false};
     }
 
     static void require_pairs(const Tensors &outputs, const Tensors &inputs) {
@@ -243,8 +267,11 @@ private:
     }
 };
 
-inline BackendPtr make_backend(std::shared_ptr<Communicator> communicator, Milliseconds timeout) {
-    return c10::make_intrusive<Backend>(std::move(communicator), timeout);
+inline BackendPtr make_backend(std::shared_ptr<Communicator> communicator, Milliseconds timeout,
+                               const std::string &profiler_prefix) {
+    auto backend = c10::make_intrusive<Backend>(std::move(communicator), timeout);
+    backend->profiler_prefix = profiler_prefix;
+    return backend;
 }
 
 } // namespace meshcomms

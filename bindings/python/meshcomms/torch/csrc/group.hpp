@@ -4,6 +4,7 @@
 
 #include "bootstrap.hpp"
 #include "calls.hpp"
+#include "membership.hpp"
 #include "memory.hpp"
 #include "shrink.hpp"
 #include "work.hpp"
@@ -19,16 +20,31 @@ using Milliseconds = std::chrono::milliseconds;
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
 
-inline BackendPtr make_backend(std::shared_ptr<Communicator> communicator, Milliseconds timeout);
+inline BackendPtr make_backend(std::shared_ptr<Communicator> communicator, Milliseconds timeout,
+                               const std::string &profiler_prefix);
 
 inline double seconds_of(Milliseconds timeout) {
     return timeout > kNoTimeout ? std::chrono::duration<double>(timeout).count() : INFINITY;
+}
+
+// As with Gloo, a call's timeout of 0 expires at once. Only a group's 0 means none.
+inline Milliseconds timeout_of_call(Milliseconds given) {
+    return given == kNoTimeout ? Milliseconds(1) : given;
 }
 
 // Torch always passes a timeout. Where that is its default, MESHCOMMS_TIMEOUT overrides it.
 inline mc_comm_options creation_options(const std::string &name, Milliseconds timeout) {
     bool defers = timeout == kBackendDefaultTimeout && std::getenv("MESHCOMMS_TIMEOUT");
     return {sizeof(mc_comm_options), name.c_str(), defers ? 0 : seconds_of(timeout), 0};
+}
+
+// The library refuses to create a communicator if the setting is malformed.
+inline double timeout_from_environment() {
+    const char *text = std::getenv("MESHCOMMS_TIMEOUT");
+    double seconds = seconds_of(kBackendDefaultTimeout);
+    if (text)
+        std::from_chars(text, text + std::strlen(text), seconds);
+    return seconds;
 }
 
 // A group's name in errors and dumps. Its number says more than torch's default descriptions.
@@ -39,12 +55,13 @@ inline std::string name_of(const std::string &id, const std::string &description
 }
 
 // Torch's stores keep groups apart by a prefix, so `name` is only for messages.
-inline BackendPtr join_group(c10d::Store &store, int rank, int size, const std::string &name,
-                             Milliseconds timeout, const std::vector<int64_t> &global_ranks) {
+inline std::shared_ptr<Communicator> join_group(c10d::Store &store, int rank, int size,
+                                                const std::string &name, Milliseconds timeout,
+                                                const std::vector<int64_t> &global_ranks) {
     std::string short_name = name.substr(0, MC_MAX_NAME);
     return translate_errors(global_ranks, [&] {
         mc_comm *comm = Bootstrap(store).join(rank, size, creation_options(short_name, timeout));
-        return make_backend(Communicator::adopt(comm, global_ranks), timeout);
+        return Communicator::adopt(comm, global_ranks);
     });
 }
 
@@ -52,7 +69,8 @@ class Group : public c10d::Backend {
 public:
     Group(std::shared_ptr<Communicator> communicator, Milliseconds timeout)
         : c10d::Backend(communicator->rank, communicator->size),
-          communicator_(std::move(communicator)), timeout_(timeout) {
+          communicator_(std::move(communicator)), timeout_(timeout),
+          hooks_(communicator_->abort_hooks) {
         init();
     }
 
@@ -77,31 +95,38 @@ public:
     uint64_t getSequenceNumberForGroup() override { return collectives_; }
 
     c10d::ErrorType getError() override {
-        mc_status status = communicator_->status();
+        mc_status status = communicator()->status();
         return status == MC_OK        ? c10d::ErrorType::SUCCESS
                : status == MC_TIMEOUT ? c10d::ErrorType::TIMEOUT
                                       : c10d::ErrorType::COMM_ERROR;
     }
 
-    void abort() override { communicator_->abort(nullptr); }
+    void abort() override {
+        membership_.abort();
+        const auto current = communicator();
+        current->abort(nullptr);
+        current->notice_failure();
+    }
 
     // Collectives that were started run to their end, since peers depend on them.
     void shutdown() override {
-        if (communicator_->is_inherited())
+        const auto current = communicator();
+        if (current->is_inherited())
             return;
-        translate_errors(communicator_->global_ranks, [&] {
+        translate_errors(current->global_ranks, [&] {
+            membership_.close();
             for (const auto &operation : backlog())
                 operation->complete();
-            communicator_->await_device(Operation::Clock::time_point::max());
-            communicator_->close();
-            if (communicator_->global_ranks.empty())
+            current->await_device(Operation::Clock::time_point::max());
+            current->close();
+            if (current->global_ranks.empty())
                 mc_mem_pool_trim();
         });
     }
 
     void eagerConnectSingleDevice(at::Device device) override {
         if (device.is_cuda())
-            translate_errors(communicator_->global_ranks, [&] { attach(device); });
+            translate_errors(communicator()->global_ranks, [&] { attach(device); });
     }
 
     // ---- Memory ----
@@ -144,7 +169,7 @@ public:
         if (!messages.empty())
             parts.push_back(issue({c10d::OpType::SEND, "batch"}, messages[0].tensor,
                                   [&](Operation &op) { calls::batch(op, messages); }));
-        auto all = std::make_shared<Operation>(communicator_, 0);
+        auto all = std::make_shared<Operation>(communicator(), 0);
         auto work =
             c10::make_intrusive<Work>(all, c10d::OpType::COALESCED, "coalesced", timeout_.load());
         auto on_device = std::ranges::find_if(parts, [](auto &part) { return bool(part->launch); });
@@ -182,16 +207,19 @@ public:
         auto own = std::ranges::find(ranks, getRank());
         if (own == ranks.end())
             return nullptr;
-        return join_group(*store, own - ranks.begin(), ranks.size(),
-                          name_of(options->group_name, options->group_desc), options->timeout,
-                          global_ranks);
+        auto child = join_group(*store, own - ranks.begin(), ranks.size(),
+                                name_of(options->group_name, options->group_desc), options->timeout,
+                                global_ranks);
+        return make_backend(std::move(child), options->timeout, profiler_prefix);
     }
 
     BackendPtr merge(const c10::intrusive_ptr<c10d::Store> &store,
                      const c10::intrusive_ptr<Options> &options, const int &rank,
                      const int &size) override {
-        return join_group(*store, rank, size, name_of(options->group_name, options->group_desc),
-                          options->timeout, {});
+        auto merged =
+            join_group(*store, rank, size, name_of(options->group_name, options->group_desc),
+                       options->timeout, {});
+        return make_backend(std::move(merged), options->timeout, profiler_prefix);
     }
 
     bool supportsShrinking() const override { return true; }
@@ -201,23 +229,83 @@ public:
                       const c10::intrusive_ptr<Options> &options) override {
         bool has_timeout = options && options->timeout >= kNoTimeout;
         Milliseconds timeout = has_timeout ? options->timeout : timeout_.load();
-        mc_comm_options wanted = creation_options(communicator_->name, timeout);
+        mc_comm_options wanted = creation_options(communicator()->name, timeout);
         if (const auto *own = dynamic_cast<const ShrinkOptions *>(options.get()))
             wanted.quorum = own->quorum;
-        return translate_errors(communicator_->global_ranks, [&] {
+        return translate_errors(communicator()->global_ranks, [&] {
             for (int64_t rank : ranks)
                 require_rank("shrink_group", rank);
             return make_backend(
-                survivors_.without(*communicator_, {ranks.begin(), ranks.end()}, wanted), timeout);
+                survivors_.without(*communicator(), {ranks.begin(), ranks.end()}, wanted), timeout,
+                profiler_prefix);
         });
     }
 
-protected:
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+    // ---- Other members ----
+
+    bool supportsReconfigure() const override {
+        return true;
+    }
+
+    c10d::ReconfigureHandle get_reconfigure_handle() const override {
+        return translate_errors({}, [&] { return membership_.text(global_rank(getRank())); });
+    }
+
+    // As with Gloo, it blocks, and ignores hints. Calls that are pending fail.
+    WorkPtr reconfigure(const c10d::ReconfigureOptions &options) override {
+        const auto old = communicator();
+        const auto handles =
+            std::visit([](const auto &given) { return std::vector(given.begin(), given.end()); },
+                       options.handles);
+        const bool is_ordered = std::holds_alternative<std::vector<std::string>>(options.handles);
+        Membership::Members members;
+        translate_errors({}, [&] {
+            old->run_call("reconfigure", [&] {
+                const std::string own = membership_.text(global_rank(getRank()));
+                members = membership_.admit(options.uuid, handles, is_ordered, own);
+            });
+        });
+        if (old->global_ranks.empty())
+            members.global_ranks.clear(); // the default group's new ranks are the global ones
+
+        mc_comm_options wanted = creation_options(old->name, timeout_);
+        if (options.timeout) {
+            if (call_seconds_ == 0) // or calls would have the timeout of the creation
+                call_seconds_ = wanted.timeout > 0 ? wanted.timeout : timeout_from_environment();
+            wanted.timeout = seconds_of(timeout_of_call(*options.timeout));
+        }
+        translate_errors(members.global_ranks, [&] {
+            old->close("the group has left its members, and reconfigure has not succeeded");
+            replace(Communicator::adopt(membership_.join(options.uuid, members, wanted),
+                                        members.global_ranks));
+        });
+        return c10::make_intrusive<Work>(std::make_shared<Operation>(communicator(), 0),
+                                         c10d::OpType::UNKNOWN, "reconfigure", timeout_.load());
+    }
+#endif
+
+    // ---- Abort hooks: virtual methods that only some versions of torch have ----
+
+    bool supportsAbortHooks() const {
+        return true;
+    }
+    void registerAbortHook(int64_t id, AbortHooks::Hook hook) {
+        hooks_->set(id, std::move(hook));
+    }
+    void unregisterAbortHook(int64_t id) {
+        hooks_->set(id, nullptr);
+    }
+
+    // ---- Calls ----
+
     struct Call {
         c10d::OpType type;
         const char *name;
         Milliseconds timeout = c10d::kUnsetTimeout;
         bool is_async = true;
+        const char *profiler_name = name; // as Gloo has it
+        bool is_single = true;            // the library's calls that it makes need not overlap
     };
 
     // `body` makes the library's calls. A synchronous call is done when this returns; on a
@@ -225,33 +313,47 @@ protected:
     c10::intrusive_ptr<Work> issue(const Call &call, at::TensorList inputs,
                                    c10::function_ref<void(Operation &)> body) {
         bool has_timeout = call.timeout > kNoTimeout;
-        auto operation = std::make_shared<Operation>(
-            communicator_, has_timeout ? seconds_of(call.timeout) : call_seconds_.load());
         // Made first, so that after an exception its destructor looks after the calls that began.
-        auto work = c10::make_intrusive<Work>(operation, call.type, call.name,
-                                              has_timeout ? call.timeout : timeout_.load());
-        translate_errors(communicator_->global_ranks, [&] {
+        auto work = c10::make_intrusive<Work>(
+            std::make_shared<Operation>(communicator(), has_timeout ? seconds_of(call.timeout)
+                                                                    : call_seconds_.load()),
+            call.type, call.name, has_timeout ? call.timeout : timeout_.load());
+        Operation &operation = *work->operation;
+        translate_errors(operation.communicator->global_ranks, [&] {
             if (at::hasCallbacks())
-                operation->record(call.name, inputs.vec());
-            try {
+                operation.record(c10::str(profiler_prefix, ":", call.profiler_name), inputs.vec());
+            if (!call.is_async && call.is_single)
+                operation.make_calls_block();
+            operation.communicator->run_call(call.name, [&] {
                 if (!inputs.empty() && inputs[0].is_cuda())
                     enqueue(*work, inputs[0].device(), call.is_async, body);
                 else
-                    body(*operation);
-            } catch (const ArgumentError &error) {
-                throw Failure(error.status, c10::str(call.name, " on \"", communicator_->name,
-                                                     "\": ", error.what()));
-            }
+                    body(operation);
+            });
             bool is_collective = !c10d::isP2POp(call.type);
             work->sequence_number = is_collective ? ++collectives_ : collectives_.load();
             if (call.is_async || work->launch)
                 track_pending(work, is_collective);
+            else
+                operation.complete();
         });
         if (!call.is_async)
             work->wait();
         return work;
     }
 
+    // Another thread may abort the group while `reconfigure` replaces this.
+    std::shared_ptr<Communicator> communicator() const {
+        if (owner_.is_inherited())
+            return communicator_; // the lock's holder may be missing here
+        std::lock_guard lock(replacing_);
+        return communicator_;
+    }
+
+    // The name by which the group was asked for. Set before any call.
+    std::string profiler_prefix = "meshcomms";
+
+protected:
     // While calls coalesce, messages on a device are deferred, and sent as one batch.
     bool joins_batch(mc_direction direction, const Tensors &tensors, int peer, int tag) {
         if (tensors.size() != 1 || !tensors[0].is_cuda())
@@ -274,11 +376,36 @@ protected:
 
 private:
     int64_t global_rank(int rank) const {
-        return communicator_->global_ranks.empty() ? rank : communicator_->global_ranks[rank];
+        return communicator()->global_ranks.empty() ? rank : communicator()->global_ranks[rank];
     }
 
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+    void replace(const std::shared_ptr<Communicator> &fresh) {
+        fresh->abort_hooks = hooks_;
+        rank_ = fresh->rank;
+        size_ = fresh->size;
+        collectives_ = 0;
+        survivors_.forget();
+        {
+            std::scoped_lock lock(attaching_, mutex_);
+            side_stream_.reset();
+            backlog_.clear();
+        }
+        std::shared_ptr<Communicator> old = fresh;
+        {
+            std::lock_guard lock(replacing_);
+            communicator_.swap(old);
+        }
+        // Another thread may have meant these for the new one.
+        if (membership_.is_aborted())
+            fresh->abort(nullptr);
+        if (membership_.is_closed())
+            fresh->close();
+    }
+#endif
+
     void require_rank(const char *function, int64_t rank) const {
-        require(rank >= 0 && rank < getSize(), function, " on \"", communicator_->name,
+        require(rank >= 0 && rank < getSize(), function, " on \"", communicator()->name,
                 "\": ", rank, " is not a rank (0 to ", getSize() - 1, ")");
     }
 
@@ -288,7 +415,7 @@ private:
         if (!side_stream_) {
             const mc_device_options options{sizeof options, call_seconds_,
                                             at::globalContext().deterministicAlgorithms(), 0};
-            communicator_->call_on_thread([&](mc_comm *comm) {
+            communicator()->call_on_thread([&](mc_comm *comm) {
                 return mc_comm_attach_device(comm, device.index(), &options);
             });
             side_stream_ = Launch::new_side_stream(device);
@@ -306,7 +433,7 @@ private:
         Operation &operation = *work.operation;
         operation.use_stream(launch.stream());
         // NCCL blocks in its first call with a peer, until the peer makes its own.
-        const PendingFutures::Entry interruptible(communicator_);
+        const PendingFutures::Entry interruptible(operation.communicator);
         body(operation);
         launch.mark(std::exchange(operation.results, {}), operation.take_storages());
     }
@@ -329,11 +456,15 @@ private:
             backlog_.push_back(operation);
     }
 
-    const std::shared_ptr<Communicator> communicator_;
+    const Owner owner_;
+    mutable std::mutex replacing_;
+    std::shared_ptr<Communicator> communicator_;
     std::atomic<Milliseconds> timeout_;
+    const std::shared_ptr<AbortHooks> hooks_;
     std::atomic<double> call_seconds_{0}; // 0: the communicator's
     std::atomic<uint64_t> collectives_{0};
     Survivors survivors_;
+    mutable Membership membership_;
 
     std::mutex attaching_;
     std::optional<c10::Stream> side_stream_;

@@ -2,6 +2,8 @@
 // and every user waits for that.
 #include "backend.hpp"
 
+#include <pybind11/chrono.h>
+
 namespace meshcomms {
 namespace {
 
@@ -18,11 +20,22 @@ void stop_workers() {
     per_process<Workers>().stop();
 }
 
-BackendPtr create(const c10::intrusive_ptr<c10d::Store> &store, int rank, int size,
-                  const std::string &id, const std::string &description, int64_t milliseconds,
-                  const std::vector<int64_t> &global_ranks) {
-    const std::string name = global_ranks.empty() ? "world" : name_of(id, description);
-    return join_group(*store, rank, size, name, Milliseconds(milliseconds), global_ranks);
+// With `enable_reconfigure`, it has no members until `reconfigure`.
+c10::intrusive_ptr<Backend> create(const c10::intrusive_ptr<c10d::Store> &store, int rank, int size,
+                                   Milliseconds timeout, const std::string &name,
+                                   bool enable_reconfigure,
+                                   const std::vector<int64_t> &global_ranks) {
+    translate_errors({}, [&] {
+        require(rank >= 0 && rank < size, "Backend: rank ", rank, " is not one of ", size,
+                " ranks");
+        require(global_ranks.empty() || std::ssize(global_ranks) == size, "Backend: there are ",
+                global_ranks.size(), " global ranks for ", size, " ranks");
+    });
+    return c10::make_intrusive<Backend>(
+        enable_reconfigure
+            ? Communicator::unconfigured(rank, size, name.substr(0, MC_MAX_NAME), global_ranks)
+            : join_group(*store, rank, size, name, timeout, global_ranks),
+        timeout);
 }
 
 } // namespace
@@ -37,16 +50,19 @@ PYBIND11_MODULE(_meshcomms_torch, module) {
     load_types();
     pybind11::module_::import("atexit").attr("register")(pybind11::cpp_function(stop_workers));
     Py_AtExit(Communicator::close_all);
-    // With a device_id, torch calls this on ranks that a new group leaves out. We need no such
-    // call.
     pybind11::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+        .def(pybind11::init(&create), pybind11::arg("store").none(false), pybind11::arg("rank"),
+             pybind11::arg("size"), pybind11::arg("timeout") = kBackendDefaultTimeout,
+             pybind11::kw_only(), pybind11::arg("name") = "world",
+             pybind11::arg("enable_reconfigure") = false,
+             pybind11::arg("global_ranks") = std::vector<int64_t>())
+        .def_readwrite("_profiler_prefix", &Backend::profiler_prefix)
+        // With a device_id, torch calls this on ranks that a new group leaves out.
         .def("perform_nocolor_split", [](Backend &, const pybind11::object & /*device*/) {})
         .def("global_ranks",
              [](Backend &self) { return self.getBackendOptions()->global_ranks_in_group; });
     pybind11::class_<ShrinkOptions, c10d::Backend::Options, c10::intrusive_ptr<ShrinkOptions>>(
         module, "ShrinkOptions")
         .def(pybind11::init<size_t, int64_t>());
-    module.def("create", create, pybind11::arg("store").none(false), pybind11::arg("rank"),
-               pybind11::arg("size"), pybind11::arg("id"), pybind11::arg("description"),
-               pybind11::arg("milliseconds"), pybind11::arg("global_ranks"));
+    module.def("name_of", name_of);
 }

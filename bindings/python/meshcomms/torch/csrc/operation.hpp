@@ -36,6 +36,9 @@ public:
         buffers_.use_device(stream.device());
     }
 
+    // Its calls on the host block, which lets a short one end in the library without a request.
+    void make_calls_block() { blocks_ = true; }
+
     // Once all are enqueued, passes ownership of the memory that they use to the caller.
     Storages take_storages() { return buffers_.take_storages(); }
 
@@ -50,19 +53,22 @@ public:
         mc_request *request = nullptr;
         mc_call options{};
         options.size = sizeof options;
-        options.request = &request;
+        const bool blocks = blocks_ && !stream_;
+        options.request = blocks ? nullptr : &request;
         options.timeout = timeout_;
         options.factor = factor;
-        options.callback = on_completion;
+        options.callback = blocks ? nullptr : on_completion;
         options.context = this;
         options.memory = stream_ ? MC_MEMORY_DEVICE : MC_MEMORY_HOST;
         options.stream = stream_.value_or(nullptr);
         mc_status status = MC_INVALID_ARGUMENT;
         for (int attempt = 0; attempt < 2 && status == MC_INVALID_ARGUMENT; attempt++) {
             buffers_.begin_attempt(attempt > 0);
-            status = call(comm.get(), buffers_, &options);
+            status = communicator->block([&] { return call(comm.get(), buffers_, &options); });
         }
         check(status);
+        if (blocks)
+            return;
         requests_.push_back(request);
         if (stream_) {
             communicator->calls_on_device++;
@@ -84,14 +90,13 @@ public:
     void then(std::function<void()> step) { last_step_ = std::move(step); }
 
     // Shows it to the profiler, from now until it is done.
-    void record(const char *name, const Tensors &inputs) {
+    void record(const std::string &title, const Tensors &inputs) {
         auto span = std::make_shared<at::RecordFunction>(at::RecordScope::USER_SCOPE);
         if (!span->isActive())
             return;
         span->_setAsync();
         std::vector<c10::IValue> values(inputs.begin(), inputs.end());
-        span->before(c10::str("meshcomms:", name),
-                     c10::ArrayRef<const c10::IValue>(values.data(), values.size()));
+        span->before(title, c10::ArrayRef<const c10::IValue>(values.data(), values.size()));
         end_record_ = at::wrapPropagateTLSState([span] { span->end(); });
     }
 
@@ -107,6 +112,9 @@ public:
             std::optional<Failure> failure;
             if (!await_parts(deadline, failure))
                 return false;
+            // Before it is claimed, so that a hook may ask about it.
+            if (failure)
+                communicator->notice_failure();
             Stage expected = PENDING;
             if (stage_.compare_exchange_strong(expected, FINISHING))
                 finish(std::move(failure));
@@ -132,6 +140,8 @@ public:
     bool has_final_outputs() const {
         return stage_ == DONE || (!is_delegated_ && are_calls_complete());
     }
+
+    bool has_succeeded() const { return stage_ == DONE && !failure_ && !value_future_; }
 
     const Failure *failure() const { return stage_ == DONE && failure_ ? &*failure_ : nullptr; }
 
@@ -302,6 +312,7 @@ private:
 
     const double timeout_;
     std::optional<void *> stream_;
+    bool blocks_ = false;
     Buffers buffers_;
     c10::SmallVector<mc_request *, 2> requests_;
     std::vector<std::shared_ptr<Operation>> dependencies_;

@@ -39,6 +39,11 @@ public:
         return Communicator::adopt(child_.release(), std::move(global_ranks));
     }
 
+    void forget() {
+        std::lock_guard lock(mutex_);
+        child_.reset();
+    }
+
 private:
     void shrink(const Communicator &parent, const std::vector<int> &excluded,
                 const mc_comm_options &options) {

@@ -36,6 +36,8 @@ public:
     // A timeout here only ends the wait: the operation continues, and may be waited for again.
     // On a device the current stream waits, and this thread does only if there is a timeout.
     bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
+        if (!launch && operation->has_succeeded())
+            return true;
         return translate_errors(global_ranks(), [&] {
             using Clock = Operation::Clock;
             bool is_endless = timeout <= kNoTimeout || timeout > MAX_WAIT;
@@ -75,7 +77,10 @@ public:
         return operation->message.source;
     }
 
-    void abort() override { operation->communicator->abort("a work was aborted"); }
+    void abort() override {
+        operation->communicator->abort("a work was aborted");
+        operation->communicator->notice_failure();
+    }
 
     Operation::Future getFuture() override {
         if (launch && !operation->failure())
