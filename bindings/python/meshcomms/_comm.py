@@ -31,7 +31,8 @@ class Comm(BaseComm):
 
         `target` is a Sharding, or a PartitionSpec or list of placements on `mesh`, which defaults
         to the array's own. `out` receives the result: a local array, or a ShardedArray or DTensor,
-        which makes `target` needless. For a state dict, either may be a dict like it.
+        which makes `target` needless. For a state dict, either may be a dict like it. An array may
+        be a jax.Array, and one of JAX's own shardings or PartitionSpecs as the target gives one.
         """
         return reshard(self, self._plan_for, array, target, mesh, out, timeout)
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 from . import _native
 from ._arguments import Timeout
 from ._base_comm import BaseComm
-from ._state import containers, subclasses
+from ._state import containers, elements, subclasses
 from ._state.arrays import Leaf, borrowing, is_pending, is_sharded, reduced
 from ._state.targets import Source, Targets
 from ._state.tree import Form, Node, Reader, accessors_of, assemble
-from ._state.world import World, torch_place
+from ._state.world import World, job_place
 from .errors import InvalidArgumentError, MismatchError, NotSupportedError
 from .sharding._agreement import Agreement
 from .sharding._arrays import (
@@ -28,6 +28,7 @@ from .sharding._arrays import (
 )
 from .sharding._base import Sharding
 from .sharding._dtensor import is_dtensor, placed, to_dtensor
+from .sharding._jax import JaxOutput, is_jax_array, is_jax_target, read_jax_target
 from .sharding._mesh import Mesh
 from .sharding._named import NamedSharding, PartitionSpec
 from .sharding._placements import PlacementSharding, is_placement, read_mesh, read_placement
@@ -88,7 +89,7 @@ def reshard(
     out: Any,
     timeout: Timeout,
 ) -> Any:
-    with Agreement(comm, "reshard", timeout, torch_place()[0]) as call:
+    with Agreement(comm, "reshard", timeout, job_place()[0]) as call:
         batch = _Batch(comm, World(comm.get_rank(), call.numbers), mesh)
         promise = batch.add_state(array, target, out)
         entries, twins = batch.choose()
@@ -161,9 +162,8 @@ class _Batch:
         return [each for each in entries if each.change.name not in twins]
 
     def add_state(self, state: Any, target: Any, out: Any) -> _Promise:
-        if not (
-            is_sharded(state) or accessors_of(state) or containers.entries_of(state) is not None
-        ):
+        is_one = is_sharded(state) or is_jax_array(state)
+        if not (is_one or accessors_of(state) or containers.entries_of(state) is not None):
             kind = type(state).__name__
             raise TypeError(f"reshard: needs a ShardedArray, a DTensor or a state dict, not {kind}")
         root = self._reader.read_state(state)
@@ -243,7 +243,17 @@ class _Batch:
             leaf = Leaf(name, reduced(value) if _only_torch_reduces(value) else value)
             leaf.borrow(self._everywhere, writes=False)
             source, inputs = leaf.sharded, leaf.parts
-            mesh = self._mesh
+            mesh, for_jax = self._mesh, None
+            if is_jax_array(out) or (out is not None and is_jax_target(target)):
+                raise InvalidArgumentError(
+                    "JAX's arrays cannot be written: pass a sharding as the target, and no `out`"
+                )
+            if is_jax_target(target):
+                dtype = elements.numpy_dtype(leaf.element or "")
+                for_jax = JaxOutput(
+                    source.shape, dtype, read_jax_target(target, value, mesh), value
+                )
+                target, out = None, for_jax.array
             if mesh is None:
                 mesh = (
                     value.device_mesh
@@ -273,6 +283,8 @@ class _Batch:
         change = _Change(name, source.shape, inputs.dtype, *ends)
         self._entries[name] = _Entry(change, leaf, output, out is None)
 
+        if for_jax is not None:
+            return for_jax.finish
         if is_sharded(out) or target is None:
             return lambda: out
         if is_dtensor(value) and isinstance(sharding, PlacementSharding):
@@ -332,7 +344,7 @@ def _is_target(target: object) -> bool:
     """As opposed to a dict or list of them."""
     if isinstance(target, list | tuple) and not isinstance(target, PartitionSpec):
         return bool(target) and is_placement(target[0])
-    return isinstance(target, Sharding | PartitionSpec)
+    return isinstance(target, Sharding | PartitionSpec) or is_jax_target(target)
 
 
 def _matching(node: Node, entries: Any, given: object, what: str) -> dict[Any, Any]:

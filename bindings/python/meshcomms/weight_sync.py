@@ -23,14 +23,14 @@ from ._state.arrays import Leaf, borrow_all, borrowing, is_pending, lend_all, ma
 from ._state.follower import Follower
 from ._state.owners import is_module
 from ._state.targets import Source, Targets, borrow_targets
-from ._state.tree import Form, Node, Reader, assemble, check_state
+from ._state.tree import Form, Node, Reader, assemble, check_state, is_replaced
 from ._state.waits import slices
-from ._state.world import World, lists_torch_ranks, torch_place
+from ._state.world import World, job_place, lies_on_job_ranks
 from .errors import AbortedError, InvalidArgumentError, MismatchError, TimeoutError
 from .sharding import Move, Plan, ShardedArray
 from .sharding._agreement import Agreement, anyone
 from .sharding._arrays import NO_DEVICE, blaming, quoted
-from .sharding._dtensor import is_dtensor
+from .sharding._jax import JaxOutput, is_jax_array
 from .sharding._values import MAX_RANK
 
 __all__ = ["Publisher", "Pulled", "Subscriber"]
@@ -187,7 +187,7 @@ class Publisher(_Party):
         assert self._comm is not None
         self._value_bytes: dict[str, int] = {}
         with self._opening():
-            with Agreement(self._comm, "Publisher", own_number=torch_place()[0]) as call:
+            with Agreement(self._comm, "Publisher", own_number=job_place()[0]) as call:
                 self._world = World(self._comm.get_rank(), call.numbers)
                 on_host = snapshots_on is None
                 device = NO_DEVICE if on_host else read_cuda_device("Publisher", snapshots_on)
@@ -320,8 +320,14 @@ class Subscriber(_Party):
             texts[node] = _value_leaf(
                 node.name, found[0][0] if found and found[1] == _VALUE_ELEMENT else 1
             )
-        for node in root.walk() if texts else ():
-            if not containers.can_change(node.value) and texts.keys() & node.children.values():
+        outputs = {n: JaxOutput.like(n.value) for n in root.walk() if is_jax_array(n.value)}
+        for node, output in outputs.items():
+            node.detail.array = output.array
+        if outputs and isinstance(root.value, tuple):
+            raise TypeError(f"{function}: a tuple cannot be given new arrays; put it in a dict")
+        for node in root.walk() if texts or outputs else ():
+            is_frozen = not containers.can_change(node.value)
+            if is_frozen and any(map(is_replaced, node.children.values())):
                 raise TypeError(
                     f"{function}: a {type(node.value).__name__} cannot be given new values"
                 )
@@ -337,6 +343,7 @@ class Subscriber(_Party):
             }
             targets.write()
             neutralise()
+            new |= {node: output.finish() for node, output in outputs.items()}
             assemble(root, lambda node: new.get(node, node.given), in_place=True)
 
         return targets, finish
@@ -415,12 +422,8 @@ def _server_rank(root: Node, comm: Comm | None, given: int | None) -> int:
         return comm.get_rank()
     ranks: set[int] = set()
     for array in (leaf.array for leaf in root.leaves()):
-        if (
-            is_dtensor(array)
-            or isinstance(array, ShardedArray)
-            and lists_torch_ranks(array.sharding)
-        ):
-            return torch_place()[0]
+        if lies_on_job_ranks(array):
+            return job_place()[0]
         if isinstance(array, ShardedArray):
             ranks |= array.sharding.device_set
     if len(ranks) > 1:

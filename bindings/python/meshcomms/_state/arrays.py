@@ -12,6 +12,7 @@ from ..errors import NotSupportedError
 from ..sharding import ShardedArray, Sharding, SingleDeviceSharding
 from ..sharding._arrays import blame, of_known_shape, require_one_device
 from ..sharding._dtensor import from_dtensor, is_dtensor
+from ..sharding._jax import from_jax, is_jax_array
 from ..sharding._plans import Layouts
 from ..sharding._values import read_shape
 from . import elements
@@ -28,6 +29,7 @@ def is_array(value: object) -> bool:
         isinstance(value, ShardedArray)
         or hasattr(type(value), "__dlpack__")
         or ("__dlpack__" in getattr(value, "__dict__", ()))
+        or is_jax_array(value)
     )
 
 
@@ -36,7 +38,8 @@ def is_sharded(value: object) -> bool:
 
 
 def as_sharded(value: Any, default: Sharding) -> ShardedArray:
-    """A ShardedArray, a DTensor, or a plain array that has the default sharding."""
+    """A ShardedArray, a DTensor, a jax.Array, or a plain array that has the default sharding."""
+    value = from_jax(value) if is_jax_array(value) else value
     if isinstance(value, ShardedArray):
         return value
     if is_dtensor(value):
@@ -147,6 +150,8 @@ class Leaf:
     def identity(self) -> Hashable:
         """The same for two names of one array."""
         array = self.array
+        if is_jax_array(array):  # names that share one now may have their own after any step
+            return self.name
         where = self.spans or (identity_of(array) if elements.is_tensor(array) else id(array))
         return where, self.parts.device, self.element, self.sharded.shape, self.sharded.sharding
 

@@ -10,6 +10,7 @@ from .. import _native
 from .._memory import view_as
 from ..errors import InvalidArgumentError
 from ..sharding._arrays import blame, name_within, quoted
+from ..sharding._jax import is_jax_array
 from . import containers, optimizers, subclasses
 from .arrays import Leaf, identity_of, is_array
 from .elements import is_tensor, writing
@@ -56,6 +57,11 @@ class Node:
             for node in self.walk()
             if node.form in (Form.ARRAY, Form.WRAPPER)
         ]
+
+
+def is_replaced(node: Node) -> bool:
+    """Whether filling a state puts another object in this one's place."""
+    return node.form is Form.VALUE or is_jax_array(node.value)
 
 
 def accessors_of(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:

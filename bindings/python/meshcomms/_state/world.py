@@ -1,25 +1,43 @@
-"""A communicator's ranks among torch's, of which it may be any part, in any order."""
+"""A communicator's ranks among the job's, of which it may be any part, in any order.
+
+The job's ranks are torch.distributed's, or else JAX's processes.
+"""
 
 import sys
 from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 from ..errors import InvalidArgumentError
-from ..sharding import Piece, Sharding
+from ..sharding import Piece, ShardedArray, Sharding
 from ..sharding._base import LocalShape
+from ..sharding._dtensor import is_dtensor
 from ..sharding._grid import Grid
+from ..sharding._jax import JaxSharding, is_jax_array, jax_place, spans_job
 from ..sharding._mesh import TorchMesh
 from ..sharding._values import Shape
 
 
-def torch_place() -> tuple[int, int]:
-    """This process's rank in torch.distributed, and the number of those; or -1 and 0."""
+def job_place() -> tuple[int, int]:
+    """This process's rank in the job, and the number of those; or -1 and 0."""
     dist = sys.modules.get("torch.distributed")
     is_there = dist is not None and dist.is_available() and dist.is_initialized()
-    return (dist.get_rank(), dist.get_world_size()) if dist and is_there else (-1, 0)
+    return (dist.get_rank(), dist.get_world_size()) if dist and is_there else jax_place()
 
 
-def lists_torch_ranks(sharding: Sharding) -> bool:
-    return isinstance(getattr(sharding, "mesh", None), TorchMesh)
+def lists_job_ranks(sharding: Sharding) -> bool:
+    mesh = getattr(sharding, "mesh", None)
+    return isinstance(mesh, TorchMesh) or isinstance(sharding, JaxSharding)
+
+
+def lies_on_job_ranks(array: Any) -> bool:
+    if isinstance(array, ShardedArray):
+        return lists_job_ranks(array.sharding)
+    return is_dtensor(array) or (is_jax_array(array) and spans_job(array.sharding))
+
+
+def _name_of(rank: int, sharding: Sharding) -> str:
+    is_jax = isinstance(sharding, JaxSharding)
+    return f"process {rank} of JAX" if is_jax else f"rank {rank} of torch.distributed"
 
 
 class _Renumbered(Sharding):
@@ -67,36 +85,41 @@ class _Renumbered(Sharding):
 
 
 class World:
-    """Turns the shardings of DeviceMeshes, which list torch's ranks, into the communicator's."""
+    """Turns shardings that list the job's ranks into the communicator's."""
 
-    def __init__(self, rank: int, torch_ranks: Sequence[int] | None) -> None:
+    def __init__(self, rank: int, job_ranks: Sequence[int] | None) -> None:
         """With None, for one that only reads, the other ranks' numbers do not matter."""
         self.rank = rank
-        self._torch_ranks = torch_ranks
+        self._job_ranks = job_ranks
         self._made: dict[Sharding, Sharding] = {}
 
     def renumber(self, sharding: Sharding) -> Sharding:
-        if not lists_torch_ranks(sharding):
+        if not lists_job_ranks(sharding):
             return sharding
         if sharding not in self._made:
+            if isinstance(sharding, JaxSharding) and jax_place()[0] != job_place()[0]:
+                raise InvalidArgumentError(
+                    "JAX and torch.distributed number this process differently"
+                )
             listed = sorted(sharding.device_set)
-            ranks = self._swapped(listed) if self._torch_ranks is None else self._found(listed)
+            ranks = self._swapped(listed) if self._job_ranks is None else self._found(sharding)
             is_same = ranks == {rank: rank for rank in listed}
             self._made[sharding] = sharding if is_same else _Renumbered(sharding, ranks)
         return self._made[sharding]
 
     def _swapped(self, listed: list[int]) -> dict[int, int]:
-        own = torch_place()[0]
+        own = job_place()[0]
         swap = {own: self.rank, self.rank: own} if own >= 0 else {}
         return {rank: swap.get(rank, rank) for rank in listed}
 
-    def _found(self, listed: list[int]) -> dict[int, int]:
+    def _found(self, sharding: Sharding) -> dict[int, int]:
         ranks: dict[int, int] = {}
-        wanted = set(listed)
-        for rank, theirs in enumerate(self._torch_ranks or ()):
+        wanted = sharding.device_set
+        for rank, theirs in enumerate(self._job_ranks or ()):
             if theirs in wanted and ranks.setdefault(theirs, rank) != rank:
+                mesh = "sharding" if isinstance(sharding, JaxSharding) else "DeviceMesh"
                 raise InvalidArgumentError(
-                    f"its DeviceMesh lists rank {theirs} of torch.distributed, which ranks "
+                    f"its {mesh} lists {_name_of(theirs, sharding)}, which ranks "
                     f"{ranks[theirs]} and {rank} both are (use a communicator within one job)"
                 )
         return ranks
@@ -106,8 +129,8 @@ class World:
         if not isinstance(sharding, _Renumbered) or "leave a gap" not in str(error):
             return error
         absent = min(sharding._inner.device_set - sharding._ranks.keys())
-        where = "the communicator lacks" if len(self._torch_ranks or ()) > 1 else "is another"
-        cure = "" if len(self._torch_ranks or ()) > 1 else ", and there is no communicator with it"
+        where = "the communicator lacks" if len(self._job_ranks or ()) > 1 else "is another"
+        cure = "" if len(self._job_ranks or ()) > 1 else ", and there is no communicator with it"
         return InvalidArgumentError(
-            f"a part of it lies on rank {absent} of torch.distributed, which {where}{cure}"
+            f"a part of it lies on {_name_of(absent, sharding._inner)}, which {where}{cure}"
         )

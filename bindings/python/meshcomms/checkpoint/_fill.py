@@ -13,10 +13,11 @@ from .._state import containers, elements, optimizers, subclasses
 from .._state.arrays import Leaf, is_sharded
 from .._state.owners import may_be_a_modules
 from .._state.targets import new_like
-from .._state.tree import Form, Node, Reader, give
+from .._state.tree import Form, Node, Reader, give, is_replaced
 from ..errors import Error, MismatchError, NotFoundError, NotSupportedError
 from ..sharding._arrays import blame, name_within
 from ..sharding._dtensor import is_dtensor
+from ..sharding._jax import JaxOutput, is_jax_array
 from ._optimizers import check_options, check_shapes, keys_with_state, stored_parameters
 from ._records import NESTED, REPLICATED_DTENSOR, VALUE, Record
 from ._stored import ARRAY, ArrayCopy, Stored, merged
@@ -178,6 +179,8 @@ class Filler:
 
     def _array(self, leaf: Leaf, noted: str | None, node: Node, scope: Scope) -> Promise:
         self.taken.add(leaf.name)
+        if output := JaxOutput.like(leaf.array) if is_jax_array(leaf.array) else None:
+            leaf.array = output.array
         if copies := self._stored.arrays.get(leaf.name):
             if (copy := self._choose_array(leaf, copies, leaf.array)) is None:
                 return _keep(node)
@@ -194,7 +197,7 @@ class Filler:
             if is_bytes and elements.is_only_safetensors(copy.element):
                 leaf.element = copy.element
         self.leaves.append(leaf)
-        return lambda: node.value
+        return output.finish if output else lambda: node.value
 
     def _new_array(self, name: str, noted: str | None, scope: Scope) -> Promise:
         leaf, copies = Leaf(name, None), self._stored.arrays[name]
@@ -292,7 +295,7 @@ class Filler:
         if scope.owner is None and (node.detail or is_sequence):
             self.wholes.append(node)
         is_frozen = scope.owner is None and not containers.can_change(container)
-        if is_frozen and any(each.form is Form.VALUE for each in children.values()):
+        if is_frozen and any(map(is_replaced, children.values())):
             raise TypeError(f"a {type(container).__name__} cannot be given new values")
         self.taken.add(name)
         promises = []

@@ -15,12 +15,11 @@ from .._state.follower import Follower
 from .._state.owners import is_module
 from .._state.targets import Source, Targets, borrow_targets
 from .._state.tree import Node, Reader, check_state
-from .._state.world import World, lists_torch_ranks, torch_place
+from .._state.world import World, job_place, lies_on_job_ranks
 from ..errors import InvalidArgumentError, MismatchError
 from ..sharding import ShardedArray
 from ..sharding._agreement import Agreement, anyone
 from ..sharding._arrays import quoted
-from ..sharding._dtensor import is_dtensor
 from ..sharding._values import MAX_RANK
 from ._fill import OMITTED, Filler, Scope
 from ._inspect import choices
@@ -50,12 +49,12 @@ def _place_of(
         return comm.get_rank(), comm.get_size()
     arrays = [node.value for node in root.walk()] if root else []
     shardings = {each.sharding for each in arrays if isinstance(each, ShardedArray)}
-    if any(map(is_dtensor, arrays)) or any(map(lists_torch_ranks, shardings)):
-        own, size = torch_place()
+    if any(map(lies_on_job_ranks, arrays)):
+        own, size = job_place()
         return own if rank is None else rank, max(size, (rank or 0) + 1)
     ranks = {each for sharding in shardings for each in sharding.device_set}
-    if rank is None and not ranks and torch_place()[1] > 1:
-        return torch_place()
+    if rank is None and not ranks and job_place()[1] > 1:
+        return job_place()
     if rank is None and len(ranks) > 1:
         message = f"load: this could be rank {min(ranks)} or {max(ranks)}; pass `comm` or `rank`"
         raise InvalidArgumentError(message)
@@ -184,7 +183,7 @@ def load(
     rank: int | None = None,
     timeout: Timeout = None,
 ) -> State:
-    """Fills the state's arrays in place, replaces its values, and returns it.
+    """Fills the state's arrays in place, replaces its values and jax.Arrays, and returns it.
 
     Its dicts name any part of a checkpoint, or of a Hugging Face model, in any sharding. An object
     must take all that was saved for it, unless `partial`. Of numbered checkpoints it takes `step`,
@@ -195,7 +194,7 @@ def load(
     the entry as it is.
 
     With `comm` this is a blocking collective, which fails on all ranks or none; without, `rank`
-    says whose shards and copies these are, and defaults to the rank in torch.distributed.
+    says whose shards and copies these are, and defaults to the rank in torch.distributed or JAX.
     """
     options = {"step": step, "cast": cast, "partial": partial, "per_rank": per_rank, "rank": rank}
     return _load(state, "", path, comm, timeout=timeout, **options)  # type: ignore[arg-type]

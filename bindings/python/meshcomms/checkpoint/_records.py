@@ -15,6 +15,7 @@ from ..errors import DamagedError, InvalidArgumentError
 from ..sharding import ShardedArray
 from ..sharding._arrays import blaming, quoted
 from ..sharding._dtensor import is_dtensor
+from ..sharding._jax import is_jax_array, spans_job
 from ._hugging_face import configurations
 
 PREFIX = RESERVED_PREFIX + "keys:"
@@ -42,6 +43,8 @@ def _form_of(node: Node) -> str:
     if node.form is not Form.ARRAY:
         return VALUE if node.form is Form.VALUE else NESTED
     array = node.value
+    if is_jax_array(array):
+        return elements.NUMPY.upper() if spans_job(array.sharding) else elements.NUMPY
     if not is_sharded(array):
         return elements.library_of(array)
     if is_dtensor(array):

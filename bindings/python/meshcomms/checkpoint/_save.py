@@ -25,7 +25,7 @@ from .._state.arrays import (
 )
 from .._state.tree import Reader, check_state
 from .._state.waits import slices
-from .._state.world import World, torch_place
+from .._state.world import World, job_place
 from ..errors import Error, InvalidArgumentError, TimeoutError
 from ..sharding._agreement import Agreement
 from . import _exit
@@ -62,7 +62,7 @@ def _choose(
 
 def _note_writer(folder: bytes, step: int | None, texts: list[tuple[str, str]]) -> None:
     """Ranks that each save alone into one folder would replace each other's states."""
-    rank, size = torch_place()
+    rank, size = job_place()
     if size < 2:
         return
     texts.append((_WRITER, f"{rank} of {size}"))
@@ -96,7 +96,7 @@ def save(
     latest. `timeout` is how long the ranks wait for the slowest.
     """
     handle = native_comm("save", comm)
-    with Agreement(comm, "save", timeout, torch_place()[0]) as call:
+    with Agreement(comm, "save", timeout, job_place()[0]) as call:
         folder, chosen = read_path("save", path), _choose(step, keep, block_bytes, call.seconds)
         leaves, texts = _read(state)
         if comm is None:
@@ -162,7 +162,7 @@ class Saver:
         handle = native_comm("Saver", comm)
         self._is_alone = comm is None
         self._unanswered = 0  # saves that the other ranks expect, and that have not been started
-        with Agreement(comm, "Saver", own_number=torch_place()[0]) as call:
+        with Agreement(comm, "Saver", own_number=job_place()[0]) as call:
             self._world = World(comm.get_rank() if comm else 0, call.numbers)
             arrays = [] if like is None else _lend(_read(like)[0], self._world, as_if_reduced)
         self._background = _Background(_native.Saver(handle))
