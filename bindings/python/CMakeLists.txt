@@ -34,7 +34,7 @@ file(GLOB headers CONFIGURE_DEPENDS
 
 # Builds all that the package holds.
 add_custom_target(python_package ALL)
-add_dependencies(python_package python_native ${tools} meshcomms-run)
+add_dependencies(python_package python_native jax_abi ${tools} meshcomms-run)
 
 if(SKBUILD)
   include(Wheel.cmake)

@@ -1,5 +1,6 @@
 # What a wheel holds besides the Python sources: the install component "python".
 install(TARGETS python_native DESTINATION meshcomms COMPONENT python)
+install(PROGRAMS $<TARGET_FILE:jax_abi> DESTINATION meshcomms/lib COMPONENT python)
 foreach(library ${libraries})
   get_target_property(name ${library} OUTPUT_NAME)
   get_target_property(major ${library} SOVERSION)

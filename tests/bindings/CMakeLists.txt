@@ -44,7 +44,7 @@ endforeach()
 set_tests_properties(Python.torch Python.device.torch Python.examples.torchrun
   Python.examples.recipes Python.checkpoint.states PROPERTIES FIXTURES_REQUIRED torch_backend)
 set_tests_properties(Python.torch Python.checkpoint.states Python.examples.torchrun
-  Python.examples.recipes Python.packaging PROPERTIES COST 60)
+  Python.examples.recipes Python.packaging Python.frameworks.jax PROPERTIES COST 60)
 
 # The device's files again, on real hardware.
 foreach(name dlpack torch)

@@ -169,6 +169,14 @@ static std::shared_ptr<Comm> split(Comm &parent, int color, int key, py::handle 
     });
 }
 
+static std::shared_ptr<Comm> create_group(Comm &parent, const std::vector<int> &ranks, uint64_t tag,
+                                          py::handle name, py::handle timeout) {
+    return derive(parent, "create_group", name, timeout, [=](auto *comm, auto *options, auto *to) {
+        int size = static_cast<int>(ranks.size());
+        return mc_comm_create_group(comm, ranks.data(), size, tag, options, to);
+    });
+}
+
 static std::shared_ptr<Comm> shrink(Comm &parent, const std::vector<int> &excluded, py::handle name,
                                     py::handle timeout, size_t quorum) {
     return derive(parent, "shrink", name, timeout, [=](auto *comm, auto *options, auto *child) {
@@ -190,7 +198,10 @@ void bind_creation(py::module_ &module, CommClass &comm) {
     module.def("rank_from_env", rank_from_env);
     module.def("create_local", create_local);
     comm.def("split", split)
+        .def("create_group", create_group)
         .def("shrink", shrink)
+        .def_property_readonly(
+            "address", [](const Comm &self) { return reinterpret_cast<uintptr_t>(self.handle); })
         .def_readonly("rank", &Comm::rank)
         .def_readonly("size", &Comm::size)
         .def("name", [](const Comm &self) { return to_python(mc_comm_name(self.handle)); })

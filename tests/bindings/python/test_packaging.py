@@ -71,7 +71,7 @@ def test_the_wheel_holds_every_source_and_each_library_once(installed):
     }
     assert {"meshcomms/py.typed", "meshcomms/torch/csrc/module.cpp"} <= sources <= sizes.keys()
     libraries = {name for name, size in sizes.items() if "/lib/" in name and size > 100}
-    assert libraries == {
+    assert libraries == {"meshcomms/lib/libmeshcomms-jax.so"} | {
         f"meshcomms/lib/lib{name}.so.0" for name in ("meshcomms", "ncclx", "rdma-transport")
     }
     assert "meshcomms/include/meshcomms/ncclx.h" in sizes
