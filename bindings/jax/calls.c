@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* ---- Constants ---- */
 
@@ -203,12 +204,26 @@ static int read_elements(int count, abi_handle type, abi_handle op, elements *ou
     return ABI_SUCCESS;
 }
 
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
+
+/* XLA maps a long output anew for each run, and small pages' faults would take longer than the
+ * collective. NumPy asks for huge pages in the same way. It is only advice, so a failure is fine.
+ */
+static void advise_huge_pages(void *output, const elements *data, int blocks) {
+    size_t bytes = data->count * mc_type_size(data->type) * (size_t)blocks;
+    size_t skipped = -(uintptr_t)output % HUGE_PAGE_BYTES;
+    if (bytes >= 2 * HUGE_PAGE_BYTES)
+        madvise((char *)output + skipped, (bytes - skipped) & ~(HUGE_PAGE_BYTES - 1),
+                MADV_HUGEPAGE);
+}
+
 CALL(Allreduce, const void *from, void *to, int count, abi_handle type, abi_handle op,
      abi_handle comm) {
     const group *in = group_of(comm);
     elements data;
     if (read_elements(count, type, op, &data) || enter(in))
         return ABI_FAILURE;
+    advise_huge_pages(to, &data, 1);
     return leave(in, mc_all_reduce(in->comm, from, to, data.count, data.type, data.op, NULL));
 }
 
@@ -220,6 +235,7 @@ CALL(Allgather, const void *from, int count, abi_handle type, void *to, int to_c
         return abi_refuse("MPI_Allgather needs the same count and type on both sides");
     if (read_elements(count, type, MPIABI_SUM, &data) || enter(in))
         return ABI_FAILURE;
+    advise_huge_pages(to, &data, in->size);
     return leave(in, mc_all_gather(in->comm, from, to, data.count, data.type, NULL));
 }
 
@@ -232,6 +248,7 @@ CALL(Reduce_scatter, const void *from, void *to, const int *counts, abi_handle t
             return abi_refuse("MPI_Reduce_scatter needs the same count for every rank");
     if (read_elements(counts[0], type, op, &data) || enter(in))
         return ABI_FAILURE;
+    advise_huge_pages(to, &data, 1);
     return leave(in, mc_reduce_scatter(in->comm, from, to, data.count, data.type, data.op, NULL));
 }
 
@@ -259,6 +276,8 @@ static int defer(mc_direction direction, const void *buffer, int count, abi_hand
         return ABI_FAILURE;
     if (earlier == MAX_DEFERRED || (earlier && deferred.in != in))
         return abi_refuse("only two messages, of one group, can be pending");
+    if (direction == MC_RECV)
+        advise_huge_pages((void *)buffer, &data, 1);
     deferred.in = in;
     deferred.messages[earlier] =
         (mc_message){direction, data.type, (void *)buffer, data.count, peer, tag, NULL};

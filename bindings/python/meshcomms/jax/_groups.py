@@ -6,6 +6,7 @@ their communicators. XLA is made to ask for each at once, by a program that move
 the answer under that list of devices.
 """
 
+import contextlib
 import ctypes
 import hashlib
 import threading
@@ -129,7 +130,8 @@ class Groups:
         """Peers may need programs that this process has started and never waited for."""
         if failure is not None:
             self._abort(failure)
-        self._run_behind_others()
+        with contextlib.suppress(RuntimeError, ValueError):  # an earlier program's failure
+            self._run_behind_others()
         library.MPIABI_Finalize()
         for handle in (*self._made.values(), self._parent):
             handle.close()
