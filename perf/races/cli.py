@@ -12,6 +12,7 @@ from .build import SOURCE, Build
 from .checkpoint import CheckpointRace
 from .commands import RaceError, say
 from .footprint import FOOTPRINT
+from .jax_calls import JaxPsumRace
 from .peers import PEERS
 from .rdma import RdmaRace
 from .results import Table
@@ -39,6 +40,7 @@ TORCH_RACES: dict[str, Race] = {
     "torch_all_reduce": TorchAllReduceRace(),
     "torch_models": torch_models.ModelRace(),
     "shaped_models": ShapedModelRace(),
+    "jax_psum": JaxPsumRace(),
 }
 RACES: dict[str, Race] = {
     "malloc": collectives.MALLOC,

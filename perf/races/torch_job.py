@@ -28,14 +28,8 @@ def backends(track: Track) -> dict[str, str]:
     return {OURS: "meshcomms"} | ({"Gloo": "gloo"} if "gloo" in track.choices.peers else {})
 
 
-def contestant(
-    track: Track, packages: list[str], preparation: str, launcher: Sequence[str] = ()
-) -> Contestant | None:
-    """If the chosen Python lacks one of the packages, the user is told how to get it.
-
-    `preparation` is a module that compiles what the ranks need, which they have no time for.
-    `launcher` is a command that starts them in place of meshcomms-run.
-    """
+def environment(track: Track, packages: list[str]) -> dict[str, str] | None:
+    """For Python ranks. If that Python lacks a package, the user is told how to get it."""
     python, is_built = track.choices.python, bool(track.build.python())
     installed = json.loads(output_of([python, "-c", _VERSIONS]))
     missing = [name for name in packages if name not in installed]
@@ -53,11 +47,23 @@ def contestant(
         folders.insert(0, str(track.build.folder / "python"))
     else:
         track.warn(f"racing the {OURS} that {python} has installed, which may not be this source")
-    env = {"PYTHONPATH": os.pathsep.join(folders), "GLOO_SOCKET_IFNAME": "lo"}
+    return {"PYTHONPATH": os.pathsep.join(folders), "GLOO_SOCKET_IFNAME": "lo"}
+
+
+def contestant(
+    track: Track, packages: list[str], preparation: str, launcher: Sequence[str] = ()
+) -> Contestant | None:
+    """`preparation` is a module that compiles what the ranks need, which they have no time for.
+
+    `launcher` is a command that starts them in place of meshcomms-run.
+    """
+    if (env := environment(track, packages)) is None:
+        return None
+    python = track.choices.python
     output_of([python, "-m", preparation], os.environ | env)
 
     def launch(ranks: int, cores: tuple[int, ...]) -> Launch:
         command = launcher or track.ours.launch(ranks, cores).command
         return Launch([*command, python, "-m"], env)
 
-    return Contestant("the PyTorch job", installed["torch"], Path("torch_rank"), launch)
+    return Contestant("the PyTorch job", track.versions["torch"], Path("torch_rank"), launch)

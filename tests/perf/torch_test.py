@@ -51,6 +51,12 @@ class Races(unittest.TestCase):
         self.assertEqual(done.returncode, 1)
         self.assertIn('gave wrong values in "all_reduce meshcomms ', done.stderr)
 
+    def test_jaxs_psum_races_gloo_in_both_ways(self):
+        done, record = compare("jax_psum -s 64", **TOOLS)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        names = [list(table["rows"][0]["samples"]) for table in record["races"]["jax_psum"]]
+        self.assertEqual(names, [["meshcomms", "Gloo"]] * 2 + [["XLA alone", "Gloo"]])
+
     def test_reshard_and_weight_sync_race_gloo(self):
         done, record = compare("reshard weight_sync -s 10000", **TOOLS)
         self.assertEqual(done.returncode, 0, done.stderr)
