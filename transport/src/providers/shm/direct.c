@@ -188,13 +188,18 @@ static void copy_slice(walk *at, const target *found) {
         rt_stream_fence();
 }
 
+/* The kernel pins the pages of each remote vector apart, which for 16 KiB takes half as long as the
+ * copy. So runs that are neighbours at the peer share one, and leave their own empty. */
 static rt_status move_private_slice(shm_client *self, walk *at, const target *found) {
     struct iovec local[1 + VECTORS], remote[1 + VECTORS];
-    size_t count = 0;
+    size_t count = 0, last = 0;
     do {
         count++;
         local[count] = (struct iovec){at->run.local, at->run.bytes};
-        remote[count] = (struct iovec){shm_pointer(at->run.remote), at->run.bytes};
+        remote[count] = (struct iovec){shm_pointer(at->run.remote), 0};
+        if (!last || (uintptr_t)remote[last].iov_base + remote[last].iov_len != at->run.remote)
+            last = count;
+        remote[last].iov_len += at->run.bytes;
     } while (advance(at, found) && count < VECTORS);
     rt_status status = rt_shm_move_private(self, local, remote, count, at->transfer->write);
     /* To the kernel, a process whose main thread has ended looks gone. Its service thread
