@@ -9,6 +9,7 @@ Python_add_library(python_native MODULE WITH_SOABI
   src/collectives.cpp src/comm.cpp src/creation.cpp src/dtype.cpp src/errors.cpp src/extensions.cpp
   src/interpreter.cpp src/interruption.cpp src/log.cpp src/module.cpp src/nccl_comm.cpp
   src/pin.cpp src/registration.cpp src/resource.cpp src/sharding.cpp src/streams.cpp src/trace.cpp
+  src/batch.cpp src/completions.cpp src/inbox.cpp src/peer.cpp src/transfer.cpp
   src/transport.cpp src/weight_sync.cpp src/window.cpp)
 target_link_libraries(python_native PRIVATE
   pybind11::headers meshcomms::comms meshcomms::ncclx meshcomms::transport Threads::Threads)

@@ -1,23 +1,32 @@
-"""One-sided reads and writes of another process's memory, with no communicator."""
+"""One-sided reads and writes of other processes' memory, and messages, with no communicator."""
 
+import itertools
 import os
 import re
-from typing import Any
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
-from . import _native
+from . import _completion, _native
 from ._arguments import Data, Timeout, natural, read_device
-from ._native import Work
-from .errors import InvalidArgumentError, OutOfRangeError
+from ._native import MAX_NOTIFICATION_BYTES, SIGNAL_POLL_SECONDS, Work
+from .errors import Error, InvalidArgumentError, OutOfRangeError, TimeoutError
 
 __all__ = [
+    "MAX_NOTIFICATION_BYTES",
+    "Message",
     "RdmaMemory",
     "RdmaMemoryMutableView",
     "RdmaMemoryView",
+    "RdmaPeer",
     "RdmaRemoteBuffer",
     "RdmaTransport",
 ]
 
 _MAX_UINT64 = 2**64 - 1
+_inbox_tokens = itertools.count(-1, -1)  # those of works are positive
 
 
 def _part(function: str, offset: int | None, length: int | None, total: int) -> tuple[int, int]:
@@ -135,86 +144,350 @@ class RdmaMemory:
         self._handle.deregister()
 
 
-class RdmaTransport:
-    """A connection to one peer, over the best path that they share. It is thread-safe.
+# One buffer, or one for each layer of a cache, say, to all of which a batch then applies.
+_Views: TypeAlias = RdmaMemoryView | Sequence[RdmaMemoryView]
+_MutableViews: TypeAlias = RdmaMemoryMutableView | Sequence[RdmaMemoryMutableView]
+_Remotes: TypeAlias = RdmaRemoteBuffer | Sequence[RdmaRemoteBuffer]
 
-    A `with` block closes it. `timeout` is the default for its calls.
-    """
 
-    def __init__(self, device: Any = "cpu", timeout: Timeout = None) -> None:
-        read_device("RdmaTransport", device)
-        self._handle = _native.Transport(timeout)
+class Message(NamedTuple):
+    """A message or a notification that has arrived. `sender` is the `id` of its transport."""
+
+    sender: int
+    data: bytes
+
+
+class _Receiver:
+    """A wait that times out or is cancelled loses nothing. Here a timeout of 0 does not wait."""
+
+    _handle: _native.Transport | _native.Peer
+    _token: int
+    _timeout: float
+
+    def recv(self, timeout: Timeout = None) -> Message:
+        """The next message."""
+        return self._take(False, timeout)
+
+    def wait_notification(self, timeout: Timeout = None) -> Message:
+        """The next notification."""
+        return self._take(True, timeout)
+
+    async def recv_async(self, timeout: Timeout = None) -> Message:
+        return await self._take_async(False, timeout)
+
+    async def wait_notification_async(self, timeout: Timeout = None) -> Message:
+        return await self._take_async(True, timeout)
+
+    def poll_notifications(self) -> list[Message]:
+        """All the notifications that have arrived, perhaps none. It does not wait."""
+        taken: list[Message] = []
+        try:
+            while found := self._handle.take(True, 0, 0):
+                taken.append(Message(*found))
+        except Error:
+            if not taken:  # otherwise the next call raises it
+                raise
+        return taken
+
+    def _take(self, is_notification: bool, timeout: Timeout) -> Message:
+        for seconds in self._slices(is_notification, timeout):
+            if found := self._handle.take(is_notification, seconds, 0):
+                return Message(*found)
+        raise self._timed_out(is_notification)
+
+    async def _take_async(self, is_notification: bool, timeout: Timeout) -> Message:
+        attempt = partial(self._handle.take, is_notification, 0, self._token)
+        for seconds in self._slices(is_notification, timeout):
+            found = self._handle.take(is_notification, 0, 0)
+            if found := found or await _completion.attempt_async(self._token, attempt, seconds):
+                return Message(*found)
+        raise self._timed_out(is_notification)
+
+    def _slices(self, is_notification: bool, timeout: Timeout) -> Iterator[float]:
+        """Short waits, between which signals, a peer's end and `close` are noticed."""
+        function = "wait_notification" if is_notification else "recv"
+        limit = self._timeout if timeout is None else _native.read_timeout(function, timeout)
+        deadline = time.monotonic() + limit
+        while (left := deadline - time.monotonic()) > 0:
+            yield min(left, SIGNAL_POLL_SECONDS)
+        yield 0
 
     @staticmethod
-    def supported() -> bool:
-        """Whether any path can be used here. None needs an RDMA NIC."""
-        return _native.has_provider()
+    def _timed_out(is_notification: bool) -> TimeoutError:
+        awaited = "wait_notification: no notification" if is_notification else "recv: no message"
+        return TimeoutError(f"{awaited} arrived within the timeout")
 
-    def bind(self) -> bytes:
-        """The URL for the peer's `connect`. It holds a secret: pass it on like a password."""
-        return self._handle.address()
 
-    def connect(self, peer_url: bytes | str, timeout: Timeout = None) -> int:
-        """Returns 0, or raises. The peer's program takes no part, and need not connect back."""
-        if not isinstance(peer_url, bytes | str):
-            raise TypeError(f"connect: peer_url must be bytes, not {type(peer_url).__name__}")
-        self._handle.connect(os.fsencode(peer_url), timeout)
-        return 0
+class RdmaPeer(_Receiver):
+    """A connection to another transport, from `RdmaTransport.add_peer`. It is thread-safe.
+
+    Each call returns a `Work`, which is complete unless `async_op` is set. A transfer's `notify`
+    goes to the peer as a notification once all of its bytes have moved, and not if it fails.
+    Its receives take only what this peer sent, and raise once it is gone and nothing is left.
+    """
+
+    _handle: _native.Peer
+
+    def __init__(self, handle: _native.Peer, token: int, timeout: float) -> None:
+        self._handle, self._token, self._timeout = handle, token, timeout
+
+    @property
+    def id(self) -> int:
+        """The `id` of the peer's transport."""
+        return self._handle.id
 
     def connected(self) -> bool:
-        """False before `connect`, and once the connection has broken; then it may connect again."""
+        """False once the connection has broken or is closed."""
         return self._handle.is_connected()
 
     def provider(self) -> str | None:
         """The path in use: "shm", "tcp", "verbs" or "ucx"."""
         return self._handle.provider()
 
+    def write(
+        self,
+        view: _Views,
+        remote: _Remotes,
+        *,
+        notify: Data | None = None,
+        async_op: bool = False,
+        timeout: Timeout = None,
+    ) -> Work:
+        """Copies all of `view` to the start of `remote`. Complete means visible there."""
+        parts = _pair("write", True, view, remote)
+        return self._handle.transfer(True, parts, None, notify, async_op, timeout)
+
+    def read(
+        self,
+        view: _MutableViews,
+        remote: _Remotes,
+        *,
+        notify: Data | None = None,
+        async_op: bool = False,
+        timeout: Timeout = None,
+    ) -> Work:
+        """Copies from the start of `remote` as many bytes as the shorter of the two has."""
+        parts = _pair("read", False, view, remote)
+        return self._handle.transfer(False, parts, None, notify, async_op, timeout)
+
+    def write_pages(
+        self,
+        view: _Views,
+        remote: _Remotes,
+        page_bytes: int,
+        local_pages: Data,
+        remote_pages: Data,
+        *,
+        notify: Data | None = None,
+        async_op: bool = False,
+        timeout: Timeout = None,
+    ) -> Work:
+        """Copies page `local_pages[i]` of `view` to page `remote_pages[i]` of `remote`.
+
+        Those are arrays, tensors or sequences of integers. If a page lies outside its buffer,
+        this raises OutOfRangeError, and no byte moves.
+        """
+        size = natural("write_pages", "page_bytes", page_bytes, _MAX_UINT64)
+        batch = size, local_pages, remote_pages, None
+        parts = _pair("write_pages", True, view, remote)
+        return self._handle.transfer(True, parts, batch, notify, async_op, timeout)
+
+    def read_pages(
+        self,
+        view: _MutableViews,
+        remote: _Remotes,
+        page_bytes: int,
+        local_pages: Data,
+        remote_pages: Data,
+        *,
+        notify: Data | None = None,
+        async_op: bool = False,
+        timeout: Timeout = None,
+    ) -> Work:
+        """Like `write_pages`, the other way."""
+        size = natural("read_pages", "page_bytes", page_bytes, _MAX_UINT64)
+        batch = size, local_pages, remote_pages, None
+        parts = _pair("read_pages", False, view, remote)
+        return self._handle.transfer(False, parts, batch, notify, async_op, timeout)
+
+    def write_batch(
+        self,
+        view: _Views,
+        remote: _Remotes,
+        local_offsets: Data,
+        remote_offsets: Data,
+        lengths: Data,
+        *,
+        notify: Data | None = None,
+        async_op: bool = False,
+        timeout: Timeout = None,
+    ) -> Work:
+        """Like `write_pages`, in bytes. `lengths` is an array, or one integer for all pieces."""
+        batch = None, local_offsets, remote_offsets, lengths
+        parts = _pair("write_batch", True, view, remote)
+        return self._handle.transfer(True, parts, batch, notify, async_op, timeout)
+
+    def read_batch(
+        self,
+        view: _MutableViews,
+        remote: _Remotes,
+        local_offsets: Data,
+        remote_offsets: Data,
+        lengths: Data,
+        *,
+        notify: Data | None = None,
+        async_op: bool = False,
+        timeout: Timeout = None,
+    ) -> Work:
+        """Like `write_batch`, the other way."""
+        batch = None, local_offsets, remote_offsets, lengths
+        parts = _pair("read_batch", False, view, remote)
+        return self._handle.transfer(False, parts, batch, notify, async_op, timeout)
+
+    def notify(self, data: Data, *, async_op: bool = False, timeout: Timeout = None) -> Work:
+        """Sends a notification of up to MAX_NOTIFICATION_BYTES, with no transfer."""
+        return self._handle.send(True, data, async_op, timeout)
+
+    def send(self, data: Data, *, async_op: bool = False, timeout: Timeout = None) -> Work:
+        """Sends the bytes of any buffer. A long message waits for the peer to receive."""
+        return self._handle.send(False, data, async_op, timeout)
+
+    def abort(self) -> None:
+        """Breaks this connection, which fails its pending calls."""
+        self._handle.abort()
+
+    def close(self) -> None:
+        """Waits for its pending calls, and disconnects."""
+        self._handle.close()
+
+
+def _pair(
+    function: str, writes: bool, view: _Views, remote: _Remotes
+) -> list[tuple[_native.Memory, int, int, tuple[int, int, int, int]]]:
+    views = view if isinstance(view, list | tuple) else (view,)
+    remotes = remote if isinstance(remote, list | tuple) else (remote,)
+    if len(views) != len(remotes):
+        raise InvalidArgumentError(
+            f"{function}: there are {len(views)} views, but {len(remotes)} remote buffers"
+        )
+    kind = RdmaMemoryView if writes else RdmaMemoryMutableView
+    parts = []
+    for near, far in zip(views, remotes, strict=True):
+        if not isinstance(near, kind) or not isinstance(far, RdmaRemoteBuffer):
+            raise TypeError(
+                f"{function} takes an {kind.__name__} and an RdmaRemoteBuffer, "
+                f"not {type(near).__name__} and {type(far).__name__}"
+            )
+        parts.append((near._memory, near._offset, near._size, far._remote))
+    return parts
+
+
+class RdmaTransport(_Receiver):
+    """Serves this process's registered memory, and connects to peers. It is thread-safe.
+
+    `add_peer` gives any number of peers. `connect` and the transfers here are torchcomms' calls,
+    for one. Its receives take from anyone who has its URL. A `with` block closes it. `timeout` is
+    the default for its calls.
+    """
+
+    _handle: _native.Transport
+
+    def __init__(self, device: Any = "cpu", timeout: Timeout = None) -> None:
+        read_device("RdmaTransport", device)
+        self._handle = _native.Transport(timeout)
+        self._token, self._timeout = next(_inbox_tokens), self._handle.timeout
+        self._lock = threading.RLock()
+        self._peers: dict[int, RdmaPeer] = {}
+        self._peer: RdmaPeer | None = None  # that of `connect`
+
+    @staticmethod
+    def supported() -> bool:
+        """Whether any path can be used here. None needs an RDMA NIC."""
+        return _native.has_provider()
+
+    @property
+    def id(self) -> int:
+        """A random number that names it among its peers. It is not secret."""
+        return self._handle.id
+
+    def bind(self) -> bytes:
+        """The URL for its peers. It holds a secret: pass it on like a password."""
+        return self._handle.address()
+
+    def add_peer(self, peer_url: bytes | str, timeout: Timeout = None) -> RdmaPeer:
+        """Connects. The peer's program takes no part, and need not connect back.
+
+        While a peer stays connected, its URL gives the same object.
+        """
+        if not isinstance(peer_url, bytes | str):
+            raise TypeError(f"connect: peer_url must be bytes, not {type(peer_url).__name__}")
+        handle = _native.Peer(self._handle, os.fsencode(peer_url), timeout)
+        with self._lock:
+            peers = self.peers()
+            peer = peers.setdefault(handle.id, RdmaPeer(handle, self._token, self._timeout))
+            self._peers = peers
+        return peer
+
+    def peers(self) -> dict[int, RdmaPeer]:
+        """Those that were added and are still connected, by `id`."""
+        return {key: peer for key, peer in self._peers.items() if peer.connected()}
+
+    def connect(self, peer_url: bytes | str, timeout: Timeout = None) -> int:
+        """Adds the peer of this object's own `write` and `read`. Returns 0, or raises."""
+        self._check_unconnected()
+        peer = self.add_peer(peer_url, timeout)
+        with self._lock:
+            self._check_unconnected()
+            self._peer = peer
+        return 0
+
+    def _check_unconnected(self) -> None:
+        if self.connected():
+            raise InvalidArgumentError(
+                "connect: the transport has a peer already; use add_peer for more"
+            )
+
+    def connected(self) -> bool:
+        """False before `connect`, and once the connection has broken; then it may connect again."""
+        return self._peer is not None and self._peer.connected()
+
+    def provider(self) -> str | None:
+        """The path in use: "shm", "tcp", "verbs" or "ucx"."""
+        return self._peer.provider() if self._peer else None
+
+    def _only_peer(self, function: str) -> RdmaPeer:
+        if self._peer is None:
+            raise InvalidArgumentError(f"{function}: the transport has no peer; call connect first")
+        return self._peer
+
     def write(self, view: RdmaMemoryView, remote: RdmaRemoteBuffer, timeout: Timeout = None) -> int:
         """Copies all of `view` to the start of `remote`. Returns 0 once it is visible there."""
-        self._transfer(True, view, remote, False, timeout)
+        self._only_peer("write").write(view, remote, timeout=timeout)
         return 0
 
     def read(
         self, mutable_view: RdmaMemoryMutableView, remote: RdmaRemoteBuffer, timeout: Timeout = None
     ) -> int:
-        """Copies all of `remote` to the start of `mutable_view`, and returns 0."""
-        self._transfer(False, mutable_view, remote, False, timeout)
+        """Copies from the start of `remote` as many bytes as the shorter has, and returns 0."""
+        self._only_peer("read").read(mutable_view, remote, timeout=timeout)
         return 0
 
     def write_async(
         self, view: RdmaMemoryView, remote: RdmaRemoteBuffer, timeout: Timeout = None
     ) -> Work:
-        return self._transfer(True, view, remote, True, timeout)
+        return self._only_peer("write").write(view, remote, async_op=True, timeout=timeout)
 
     def read_async(
         self, mutable_view: RdmaMemoryMutableView, remote: RdmaRemoteBuffer, timeout: Timeout = None
     ) -> Work:
-        return self._transfer(False, mutable_view, remote, True, timeout)
-
-    def _transfer(
-        self,
-        writes: bool,
-        view: RdmaMemoryView,
-        remote: RdmaRemoteBuffer,
-        async_op: bool,
-        timeout: Timeout,
-    ) -> Work:
-        kind = RdmaMemoryView if writes else RdmaMemoryMutableView
-        if not isinstance(view, kind) or not isinstance(remote, RdmaRemoteBuffer):
-            raise TypeError(
-                f"{'write' if writes else 'read'} takes an {kind.__name__} and an "
-                f"RdmaRemoteBuffer, not {type(view).__name__} and {type(remote).__name__}"
-            )
-        return self._handle.transfer(
-            writes, view._memory, view._offset, view._size, remote._remote, async_op, timeout
-        )
+        return self._only_peer("read").read(mutable_view, remote, async_op=True, timeout=timeout)
 
     def abort(self) -> None:
-        """Breaks the connection, which fails its pending calls."""
+        """Breaks the connection to every peer, which fails the pending calls."""
         self._handle.abort()
 
     def close(self) -> None:
-        """Waits for pending calls, and stops serving the peer."""
+        """Waits for pending calls, and stops serving its peers."""
         self._handle.close()
 
     def __enter__(self) -> "RdmaTransport":

@@ -1,7 +1,5 @@
 #include "call.hpp"
 
-#include <cmath>
-
 namespace meshcomms::python {
 
 Operation::~Operation() {
@@ -23,7 +21,9 @@ void Operation::finalize(int status) {
         refuse(lost_output);
 }
 
-void Operation::await(int status) {
+void Operation::await(int status, double seconds) {
+    using Clock = std::chrono::steady_clock;
+    const auto start = status == MC_PENDING ? Clock::now() : Clock::time_point();
     while (status == MC_PENDING) {
         if (Interruption interruption = run_signal_handlers()) {
             // The library keeps the buffers until the call completes, so abort it and wait.
@@ -33,7 +33,11 @@ void Operation::await(int status) {
             finalize(MC_OK);
             raise_again(*interruption);
         }
-        status = without_gil([&] { return resource->wait_for(request, SIGNAL_POLL_SECONDS); });
+        double left = seconds - std::chrono::duration<double>(Clock::now() - start).count();
+        if (left <= 0)
+            refuse("wait: the call is still pending, and goes on; wait for it again", MC_TIMEOUT);
+        status = without_gil(
+            [&] { return resource->wait_for(request, std::min(left, SIGNAL_POLL_SECONDS)); });
     }
     finalize(status);
 }
@@ -52,19 +56,30 @@ struct Work {
             call_python(order.attr("join"), py::tuple());
     }
 
-    void wait() const {
+    void wait(py::handle timeout) const {
+        if (!timeout.is_none())
+            return wait_at_most(read_timeout("wait", timeout));
         if (!order)
             return wait_blocking();
         join();
         is_completed(); // raises a failure that is known by now
     }
 
-    void wait_blocking() const {
+    void wait_blocking() const { wait_at_most(INFINITY); }
+
+    void wait_at_most(double seconds) const {
         if (!operation)
             return;
         join();
         Resource::Guard guard(*operation->resource, nullptr);
-        operation->await(poll(SIGNAL_POLL_SECONDS));
+        operation->await(poll(std::isinf(seconds) ? SIGNAL_POLL_SECONDS : 0), seconds);
+    }
+
+    // Returns whether `token` is yet to be posted. If not, wait_blocking returns at once.
+    bool watch(int64_t token) const {
+        int64_t none = 0;
+        return operation && !operation->resource->is_inherited() &&
+               (operation->watcher.compare_exchange_strong(none, token) || none == token);
     }
 
     bool is_completed() const {
@@ -120,8 +135,15 @@ py::object Call::finish(int status) {
 
 void bind_work(py::module_ &module) {
     py::class_<Work>(module, "Work", py::is_final(), "A call that may still be under way.")
-        .def("wait", &Work::wait,
-             "Like wait_blocking, but for CUDA tensors only the current stream waits.")
+        .def("wait", &Work::wait, py::arg("timeout") = py::none(),
+             "Like wait_blocking, but for CUDA tensors only the current stream waits. With a "
+             "timeout it always blocks, and raises TimeoutError if the call is still pending.")
+        .def("_watch", &Work::watch)
+        .def("__await__",
+             [](py::handle self) {
+                 py::object wait = py::module_::import("meshcomms._completion").attr("wait_async");
+                 return call_python(wait, py::make_tuple(self)).attr("__await__")();
+             })
         .def("wait_blocking", &Work::wait_blocking,
              "Blocks until the call has completed, and raises its error if it failed.")
         .def("is_completed", &Work::is_completed,

@@ -3,7 +3,10 @@
 #pragma once
 
 #include "buffer.hpp"
+#include "completions.hpp"
 #include "resource.hpp"
+
+#include <cmath>
 
 namespace meshcomms::python {
 
@@ -16,12 +19,16 @@ struct Operation : RefCounted {
     static void on_completion(void *context, Status) {
         auto *self = static_cast<Operation *>(context);
         --self->resource->uses;
+        post_completion(self->watcher.exchange(COMPLETED));
         self->release_later();
     }
 
     // Each raises the call's error. `status` is what the last wait gave.
-    void await(int status);
+    void await(int status, double seconds = INFINITY);
     void finalize(int status);
+
+    static constexpr int64_t COMPLETED = INT64_MIN;
+    std::atomic<int64_t> watcher{0}; // the token to post when an asynchronous call completes
 
     std::shared_ptr<Resource> resource;
     void *request = nullptr;

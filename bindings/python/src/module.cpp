@@ -2,11 +2,12 @@
 #include "array.hpp"
 #include "checkpoint.hpp"
 #include "comm.hpp"
+#include "completions.hpp"
 #include "log.hpp"
 #include "nccl_comm.hpp"
+#include "peer.hpp"
 #include "registration.hpp"
 #include "sharding.hpp"
-#include "transport.hpp"
 
 PYBIND11_MODULE(_native, module) {
     using namespace meshcomms::python;
@@ -21,7 +22,9 @@ PYBIND11_MODULE(_native, module) {
     bind_array(module);
     bind_registration(module);
     bind_work(module);
+    bind_completions(module);
     bind_transport(module);
+    bind_peer(module);
     bind_ncclx(module);
 
     CommClass comm(module, "Comm", py::is_final());

@@ -1,191 +1,114 @@
 #include "transport.hpp"
 
-#include "call.hpp"
-#include "interruption.hpp"
+#include "region.hpp"
 
-#include <list>
+#include <pybind11/stl.h>
 
 namespace meshcomms::python {
 
-// A registration. Pending calls share it, so it ends only after they have.
-struct Region {
-    explicit Region(py::handle tensor)
-        : buffer(new Buffer({"RdmaMemory", "tensor"}, tensor, Access::READ, Order::ROW_MAJOR,
-                            Accepts::HOST_OR_DEVICE)) {
-        rt_memory_options options{};
-        options.size = sizeof options;
-        options.kind = buffer->device == NO_DEVICE ? RT_MEMORY_HOST : RT_MEMORY_DEVICE;
-        options.access = buffer->is_writable ? RT_ACCESS_READ_WRITE : RT_ACCESS_READ_ONLY;
-        check(outcome_of(without_gil(
-            [&] { return rt_register(buffer->data, buffer->bytes, &options, &handle); })));
-    }
+// rt_bind has checked the variable.
+static double default_timeout() {
+    const rt_setting *setting = rt_setting_at(0);
+    for (size_t i = 1; std::string_view(setting->name) != "MESHCOMMS_TIMEOUT"; i++)
+        setting = rt_setting_at(i);
+    const char *text = std::getenv(setting->name);
+    char *rest = nullptr;
+    text = text && *text ? text : setting->default_value;
+    double seconds = PyOS_string_to_double(text, &rest, nullptr);
+    PyErr_Clear();
+    return *rest ? std::strtod(text, nullptr) : seconds; // Python's parser ignores the locale
+}
 
-    ~Region() {
-        if (handle && without_gil([&] { return rt_deregister(handle); }) != RT_OK)
-            static_cast<void>(buffer.release()); // a stopped peer may still write to it
-    }
+std::shared_ptr<Transport> Transport::open(py::handle timeout) {
+    auto self = make_resource<Transport>();
+    rt_options options{sizeof options, read_timeout("RdmaTransport", timeout), 0, 0};
+    check(outcome_of(without_gil([&] { return rt_bind(&options, &self->handle); })));
+    self->id = rt_id(self->handle);
+    self->timeout = options.timeout > 0 ? options.timeout : default_timeout();
+    return self;
+}
 
-    Outcome deregister() {
-        Outcome outcome = outcome_of(rt_deregister(handle));
-        if (outcome.status == RT_OK)
-            handle = nullptr;
-        return outcome;
-    }
+py::bytes Transport::address() {
+    Guard guard(*this, "bind");
+    return rt_address(handle);
+}
 
-    std::unique_ptr<Buffer> buffer;
-    rt_memory *handle = nullptr;
-};
-
-class Memory {
-public:
-    explicit Memory(py::handle tensor)
-        : region(std::make_shared<Region>(tensor)), bytes(region->buffer->bytes),
-          is_writable(region->buffer->is_writable) {}
-
-    std::shared_ptr<Region> use(const char *function) const {
-        if (!region)
-            refuse(function + std::string(": the memory has been deregistered"));
-        auto used = region;
-        used->buffer->check_in_place(function);
-        return used;
-    }
-
-    py::tuple remote() const {
-        rt_remote part;
-        check(outcome_of(rt_memory_remote(use("to_remote_buffer")->handle, 0, bytes, &part)));
-        return py::make_tuple(part.address, part.key[0], part.key[1]);
-    }
-
-    void deregister() {
-        RefCounted::delete_released();
-        if (region.use_count() > 1)
-            refuse("deregister: a call still uses the memory; wait for its work first");
-        auto last = std::exchange(region, nullptr);
-        if (!last)
-            return;
-        Outcome outcome =
-            run_detachable([last] { return last->deregister(); }, [](const std::string &) {});
-        if (outcome.status != RT_OK)
-            region = last;
-        check(outcome);
-    }
-
-private:
-    std::shared_ptr<Region> region;
-
-public:
-    const size_t bytes;
-    const bool is_writable;
-};
-
-class Transport final : public Resource {
-public:
-    ~Transport() override { destroy(); }
-
-    static std::shared_ptr<Transport> open(py::handle timeout) {
-        auto self = make_resource<Transport>();
-        rt_options options{sizeof options, read_timeout("RdmaTransport", timeout), 0, 0};
-        check(outcome_of(without_gil([&] { return rt_bind(&options, &self->handle); })));
-        return self;
-    }
-
-    py::bytes address() {
-        Guard guard(*this, "bind");
-        return rt_address(handle);
-    }
-
-    // Only closing the transport cancels a connection attempt, so an interrupted one continues.
-    void connect(const std::string &url, py::handle timeout) {
-        if (url.find('\0') != std::string::npos)
-            refuse("connect: peer_url holds a null character");
-        rt_request *request = nullptr;
-        rt_call options{sizeof options, &request, read_timeout("connect", timeout), nullptr,
-                        nullptr};
-        Guard guard(*this, "connect");
-        check_unconnected();
-        rt_endpoint *&attempt = attempts.emplace_back();
-        rt_status status =
-            without_gil([&] { return rt_connect(handle, url.c_str(), &options, &attempt); });
-        check(outcome_of(status));
-        std::unique_ptr<rt_request, void (*)(rt_request *)> owned(request, rt_request_free);
-        do {
-            status = without_gil([&] { return rt_request_wait_for(request, SIGNAL_POLL_SECONDS); });
-            if (status != RT_PENDING)
-                break;
-            if (Interruption interruption = run_signal_handlers())
-                raise_again(*interruption);
-        } while (!is_closed);
-        if (status == RT_PENDING)
+// Only closing the transport cancels a connection attempt, so an interrupted one continues.
+rt_endpoint *Transport::connect(const std::string &url, py::handle seconds) {
+    if (url.find('\0') != std::string::npos)
+        refuse("connect: peer_url holds a null character");
+    rt_request *request = nullptr;
+    rt_call options{sizeof options, &request, read_timeout("connect", seconds), nullptr, nullptr};
+    Guard guard(*this, "connect");
+    const auto attempt = attempts.emplace(attempts.end());
+    rt_status status =
+        without_gil([&] { return rt_connect(handle, url.c_str(), &options, &*attempt); });
+    std::unique_ptr<rt_request, void (*)(rt_request *)> owned(request, rt_request_free);
+    for (status = request ? RT_PENDING : status; status == RT_PENDING;) {
+        if (Interruption interruption = run_signal_handlers())
+            raise_again(*interruption);
+        if (is_closed)
             refuse("connect: " + why_closed(), RT_ABORTED);
-        check(outcome_of(status));
-        check_unconnected();
-        // With no call under way, nothing can be using the broken endpoint that this replaces.
-        rt_endpoint *broken = std::exchange(peer, attempt);
-        if (uses == 1)
-            without_gil([&] { rt_disconnect(broken); });
+        status = without_gil([&] { return rt_request_wait_for(request, SIGNAL_POLL_SECONDS); });
     }
+    rt_endpoint *endpoint = *attempt;
+    attempts.erase(attempt);
+    check(outcome_of(status));
+    if (is_closed)
+        refuse("connect: " + why_closed(), RT_ABORTED);
+    return endpoint;
+}
 
-    bool is_connected() const { return !is_closed && peer && rt_endpoint_status(peer) == RT_OK; }
+void Transport::add(const std::shared_ptr<Resource> &peer) {
+    peers.remove_if([](const auto &each) { return each.expired(); });
+    peers.push_back(peer);
+}
 
-    py::object provider() const {
-        return peer ? py::object(py::str(rt_provider_name(rt_endpoint_provider(peer))))
-                    : py::none();
+std::vector<std::shared_ptr<Resource>> Transport::live_peers() const {
+    std::vector<std::shared_ptr<Resource>> live;
+    for (const auto &each : peers)
+        if (auto peer = each.lock())
+            live.push_back(std::move(peer));
+    return live;
+}
+
+py::object Transport::take(rt_endpoint *from, bool is_notification, double seconds, int64_t token) {
+    const char *function = is_notification ? "wait_notification" : "recv";
+    Guard guard(*this, function);
+    if (is_inherited())
+        refuse(function + std::string(": the transport was opened before a fork"));
+    return inbox.take(handle, from, is_notification, seconds, token);
+}
+
+void Transport::abort(const std::string &reason) {
+    for (const auto &peer : live_peers())
+        peer->abort(reason);
+}
+
+void Transport::close_with_peers() {
+    if (CallbackScope::is_active_here())
+        refuse("close: not allowed in a hook");
+    const auto live = live_peers();
+    is_closed = true;
+    for (const auto &peer : live)
+        peer->is_closed = true;
+    bool is_used = false; // by a call that this, as a signal handler, has interrupted
+    for (const auto &peer : live) {
+        peer->close("close");
+        is_used |= peer->uses > 0;
     }
+    if (!is_used)
+        close("close");
+}
 
-    py::object transfer(bool writes, const Memory &memory, size_t offset, size_t bytes,
-                        const std::tuple<uint64_t, uint64_t, uint64_t, uint64_t> &place,
-                        py::handle async_op, py::handle timeout) {
-        Call call(*this, writes ? "write" : "read", async_op, timeout);
-        Guard guard(*this, call.function);
-        rt_endpoint *endpoint = peer;
-        if (!endpoint)
-            refuse(call.function + std::string(": the transport has no peer; call connect first"));
-        auto region = memory.use(call.function);
-        rt_view local;
-        check(outcome_of(rt_memory_view(region->handle, offset, bytes, &local)));
-        call.keep(std::move(region));
-        auto [address, length, first_key, second_key] = place;
-        rt_remote remote{address, length, {first_key, second_key}};
-        return call.run(rt_call{}, [&](const rt_call *options) {
-            return (writes ? rt_write : rt_read)(endpoint, local, remote, options);
-        });
-    }
-
-    void abort(const std::string &) override {
-        rt_endpoint *endpoint = peer;
-        Guard guard(*this, nullptr);
-        if (endpoint)
-            without_gil([&] { rt_abort(endpoint); });
-    }
-
-    int wait_for(void *request, double seconds) override {
-        return rt_request_wait_for(static_cast<rt_request *>(request), seconds);
-    }
-
-    void free_request(void *request) override {
-        rt_request_free(static_cast<rt_request *>(request));
-    }
-
-    Outcome explain(int status) override { return outcome_of(rt_status(status)); }
-
-private:
-    void check_unconnected() const {
-        if (is_connected())
-            refuse("connect: the transport has a peer already; use one transport for each peer");
-    }
-
-    Outcome destroy() override {
-        rt_transport *closing = std::exchange(handle, nullptr);
-        peer = nullptr;
-        return closing ? outcome_of(without_gil([&] { return rt_close(closing); })) : Outcome{};
-    }
-
-    std::string why_closed() const override { return "the transport has been closed"; }
-
-    rt_transport *handle = nullptr;
-    rt_endpoint *peer = nullptr;
-    std::list<rt_endpoint *> attempts; // the library writes to these until it is closed
-};
+Outcome Transport::destroy() {
+    rt_transport *closing = std::exchange(handle, nullptr);
+    if (!closing)
+        return {};
+    Outcome outcome = outcome_of(without_gil([&] { return rt_close(closing); }));
+    inbox.clear();
+    return outcome;
+}
 
 static bool has_provider() {
     for (size_t i = 0; rt_provider_at(i); i++)
@@ -211,13 +134,15 @@ void bind_transport(py::module_ &module) {
         .def("deregister", &Memory::deregister);
     py::class_<Transport, std::shared_ptr<Transport>>(module, "Transport", py::is_final())
         .def(py::init(&Transport::open))
+        .def_readonly("id", &Transport::id)
+        .def_readonly("timeout", &Transport::timeout)
         .def("address", &Transport::address)
-        .def("connect", &Transport::connect)
-        .def("is_connected", &Transport::is_connected)
-        .def("provider", &Transport::provider)
-        .def("transfer", &Transport::transfer)
+        .def("take",
+             [](Transport &self, bool is_notification, double seconds, int64_t token) {
+                 return self.take(nullptr, is_notification, seconds, token);
+             })
         .def("abort", [](Transport &self) { self.abort(""); })
-        .def("close", [](Transport &self) { self.close("close"); });
+        .def("close", &Transport::close_with_peers);
 }
 
 } // namespace meshcomms::python

@@ -120,7 +120,7 @@ def test_bytes_outside_a_registration_are_refused(near):
         lambda: short.to_mutable_view(2, 3),
         lambda: short.to_remote_buffer().slice(0, 5),
         lambda: near.write(long.to_view(), short.to_remote_buffer()),
-        lambda: near.read(short.to_mutable_view(), long.to_remote_buffer()),
+        lambda: near.write_async(long.to_view(), short.to_remote_buffer()),
     ):
         with pytest.raises(OutOfRangeError):
             call()
@@ -130,7 +130,14 @@ def test_bytes_outside_a_registration_are_refused(near):
         RdmaRemoteBuffer(0, 4, "key")
 
 
-def test_a_transport_has_one_peer_at_a_time(pair):
+@pytest.mark.parametrize(("length", "wanted"), [(3, b".abc...."), (7, b".abcde.."), (0, b"." * 8)])
+def test_a_read_moves_as_much_as_the_shorter_side_has(near, length, wanted):
+    exposed, local = RdmaMemory(b"abcde"), RdmaMemory(data := bytearray(b"." * 8))
+    assert near.read(local.to_mutable_view(1, length), exposed.to_remote_buffer()) == 0
+    assert data == wanted
+
+
+def test_connect_gives_one_peer_at_a_time(pair):
     near, far = pair
     memory = RdmaMemory(bytearray(4))
     with RdmaTransport() as third:
