@@ -26,4 +26,5 @@ file(WRITE ${metadata}/METADATA
      "Metadata-Version: 2.1\nName: meshcomms\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${metadata}/entry_points.txt
      "[torch.distributed.backends]\nmeshcomms = meshcomms.torch:register\n"
-     "[torch.backends]\nmeshcomms = _meshcomms_autoload:autoload\n")
+     "[torch.backends]\nmeshcomms = _meshcomms_autoload:autoload\n"
+     "[torch.distributed.transports]\nmeshcomms = meshcomms.torch_transport:TorchTransport\n")
