@@ -13,6 +13,7 @@ from .checkpoint import CheckpointRace
 from .commands import RaceError, say
 from .footprint import FOOTPRINT
 from .jax_calls import JaxPsumRace
+from .kv_cache import KvCacheRace
 from .peers import PEERS
 from .rdma import RdmaRace
 from .results import Table
@@ -59,9 +60,10 @@ RACES: dict[str, Race] = {
     "rdma": RdmaRace(),
     "reshard_costs": shards.COSTS,
     "shaped_shards": links.LinksRace(),
+    "kv_cache": KvCacheRace(),
     **TORCH_RACES,
 }
-PEER_KEYS = (*PEERS, "ucx", "gloo")
+PEER_KEYS = (*PEERS, "ucx", "nixl", "gloo")
 SMALLEST_COLLECTIVE = 64  # bytes: an element for each of 16 ranks
 
 
@@ -136,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("-o", "--operations", type=_list_of(_one_of(transport.OPERATIONS)), help="write, read")
     add("-d", "--depth", type=_number(1, 4096), help="transfers in flight")
-    add("--providers", type=_list_of(_one_of(transport.PROVIDERS)), help="of the scatter race")
+    add("--providers", type=_list_of(_one_of(transport.PROVIDERS)), help="of scatter and kv_cache")
     add("--layouts", type=_list_of(_layout), help="of the shaped race, such as 1+1+1,2+2")
     add("--delays", type=_list_of(_number(0, 100)), help="of the shaped race, in ms")
     workloads = torch_models.WORKLOADS
@@ -177,7 +179,8 @@ def _compare(arguments: argparse.Namespace) -> None:
         raise RaceError(f'"{min(arguments.sizes)}" is not from 64 to 1G, as collectives need')
     build = Build(arguments.build)
     if not arguments.no_build:
-        build.update(has_collectives, any(name in TORCH_RACES for name in arguments.races or RACES))
+        has_python = bool({*TORCH_RACES, "kv_cache"} & set(arguments.races or RACES))
+        build.update(has_collectives, has_python)
     choices = Choices(
         collectives=arguments.collectives,
         sizes=arguments.sizes,

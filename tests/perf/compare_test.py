@@ -75,6 +75,18 @@ class Command(unittest.TestCase):
         targets = [table["minimum"]["target"] for table in record["races"]["scatter"]]
         self.assertEqual(targets, [0.7, 0.7])
 
+    def test_pages_of_a_kv_cache_are_raced_against_one_transfer(self):
+        has_package = Path(os.environ["PERF_TEST_BUILD"], "python/meshcomms").exists()
+        done, record = compare("kv_cache -s 256K")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        if not (has_package and importlib.util.find_spec("numpy")):
+            self.assertIn("needs numpy and meshcomms", done.stderr)
+            return
+        self.assertIn("NIXL is left out", done.stderr)
+        calls = ["write", "write, async_op", "read", "read, async_op"]
+        rows = [[row["collective"] for row in each["rows"]] for each in record["races"]["kv_cache"]]
+        self.assertEqual(rows, [calls] * 3)
+
     def test_filters_choose_the_rows(self):
         done, record = compare("malloc -c all_to_all,reduce -s 1K -i rewritten -n 3 -p none")
         self.assertEqual(done.returncode, 0, done.stderr)
