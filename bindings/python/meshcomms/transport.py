@@ -364,22 +364,20 @@ class RdmaPeer(_Receiver):
 def _pair(
     function: str, writes: bool, view: _Views, remote: _Remotes
 ) -> list[tuple[_native.Memory, int, int, tuple[int, int, int, int]]]:
-    views = view if isinstance(view, list | tuple) else (view,)
-    remotes = remote if isinstance(remote, list | tuple) else (remote,)
-    if len(views) != len(remotes):
-        raise InvalidArgumentError(
-            f"{function}: there are {len(views)} views, but {len(remotes)} remote buffers"
-        )
     kind = RdmaMemoryView if writes else RdmaMemoryMutableView
-    parts = []
-    for near, far in zip(views, remotes, strict=True):
-        if not isinstance(near, kind) or not isinstance(far, RdmaRemoteBuffer):
-            raise TypeError(
-                f"{function} takes an {kind.__name__} and an RdmaRemoteBuffer, "
-                f"not {type(near).__name__} and {type(far).__name__}"
-            )
-        parts.append((near._memory, near._offset, near._size, far._remote))
-    return parts
+    if isinstance(view, kind) and isinstance(remote, RdmaRemoteBuffer):
+        return [(view._memory, view._offset, view._size, remote._remote)]
+    if not isinstance(view, list | tuple) or not isinstance(remote, list | tuple):
+        raise TypeError(
+            f"{function} takes an {kind.__name__} and an RdmaRemoteBuffer, or a list of each, "
+            f"not {type(view).__name__} and {type(remote).__name__}"
+        )
+    if len(view) != len(remote):
+        raise InvalidArgumentError(
+            f"{function}: there are {len(view)} views, but {len(remote)} remote buffers"
+        )
+    pairs = zip(view, remote, strict=True)
+    return [part for near, far in pairs for part in _pair(function, writes, near, far)]
 
 
 class RdmaTransport(_Receiver):

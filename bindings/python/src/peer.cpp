@@ -154,7 +154,7 @@ private:
             }
             if (!is_idle && call_made->message.bytes > 0)
                 queue->flush(); // so that messages keep their order
-            call_made->start();
+            call_made->start(true);
             return int(RT_OK);
         });
     }

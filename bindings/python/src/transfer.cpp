@@ -8,9 +8,9 @@ namespace meshcomms::python {
 
 constexpr std::chrono::seconds QUEUE_IDLE_TIMEOUT{1};
 
-void Transfer::start() {
+void Transfer::start(bool lets_waiters_drive) {
     const bool has_both = !pieces.empty() && message.bytes > 0;
-    rt_call options{sizeof options, callback ? nullptr : &request, timeout,
+    rt_call options{sizeof options, lets_waiters_drive ? &request : nullptr, timeout,
                     has_both ? on_moved : on_done, this};
     const auto move = writes ? rt_write_batch : rt_read_batch;
     rt_status status = pieces.empty() && message.bytes > 0
@@ -103,7 +103,7 @@ void TransferQueue::serve() {
         Transfer *transfer = queue.front();
         queue.pop_front();
         held.unlock();
-        transfer->start();
+        transfer->start(false);
         held.lock();
         ++started;
         has_started.notify_all();

@@ -16,8 +16,9 @@ public:
     Transfer(const Transfer &) = delete;
     ~Transfer() { rt_request_free(request); }
 
-    // Every error goes to `wait_for`. Without a callback, the thread that waits drives the call.
-    void start();
+    // Every error goes to `wait_for`. If it is started before anybody can wait, a thread that
+    // waits may drive it, which is faster than waiting for the service thread.
+    void start(bool lets_waiters_drive);
     void finish(Outcome result);
 
     // RT_PENDING, or the result.

@@ -226,7 +226,7 @@ def test_a_malformed_batch_is_refused_by_name(peer):
     with pytest.raises(InvalidArgumentError, match="lengths has 1 entries"):
         peer.write_batch(pool.view, pool.remote, [0, 1], [2, 3], [1])
     with pytest.raises(InvalidArgumentError, match="2 views, but 1 remote"):
-        peer.write_pages([pool.view] * 2, pool.remote, PAGE, [0], [1])
+        peer.write_pages([pool.view] * 2, [pool.remote], PAGE, [0], [1])
     with pytest.raises(TypeError, match="RdmaMemoryMutableView"):
         peer.read_pages(pool.memory.to_view(), pool.remote, PAGE, [0], [1])
     with pytest.raises(InvalidArgumentError, match="a notification holds at most"):
