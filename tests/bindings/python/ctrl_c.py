@@ -25,7 +25,7 @@ def signalled(handler):
 
     def send_when_blocked():
         earlier = None
-        while not is_over.wait(0.05):
+        while not is_over.wait(0.07):  # out of step with a blocked call, which wakes every 50 ms
             now = place()
             if now == earlier and is_asleep():
                 return os.kill(os.getpid(), signal.SIGINT)
