@@ -13,6 +13,7 @@
 #define HEARTBEAT_NS (20 * MC_MILLISECOND)
 #define HEARTBEAT_NS_PER_RANK (50 * MC_MICROSECOND) /* the leader answers every rank */
 #define MAX_PAUSE_NS (1000 * MC_MILLISECOND)
+#define DOUBLINGS 16      /* of the ranks that a follower asks, in one timeout */
 #define TIMEOUTS_IN_ALL 4 /* each silent leader may cost one timeout */
 
 /* A question that a peer has not answered yet. */
@@ -155,20 +156,28 @@ static void ask(shrink *job, int rank, int64_t now) {
     job->transport->tell(job->parent, rank, &job->agreement.own, true);
 }
 
+/* How many ranks a follower may ask. A leader that is merely slow must not make every rank connect
+ * to every other, which would slow it further. So the count doubles only as its timeout runs. */
+static int most_in_line(const shrink *job, int leader, int64_t now) {
+    int64_t since = job->questions[leader].since;
+    double doublings = since ? (double)(now - since) / 1e9 / job->config.timeout * DOUBLINGS : 0;
+    return 1 << (doublings < DOUBLINGS ? (int)doublings : DOUBLINGS);
+}
+
 /* The leader asks everybody. A follower asks its leader, and for each rank that does not answer,
- * also the rank that would lead next, so that their timeouts run at the same time. */
+ * also the rank that would lead next, so that their timeouts overlap. */
 static void ask_around(shrink *job, int64_t now) {
     const mc_agreement *agreement = &job->agreement;
     int leader = mc_agreement_leader(agreement);
-    bool is_in_line = true;
+    int in_line = most_in_line(job, leader, now);
     for (int place = 0; place < agreement->size; place++) {
         int rank = (leader + place) % agreement->size;
         if (rank == agreement->rank || agreement->voters[rank].is_gone)
             continue;
         int64_t since = job->questions[rank].since;
-        if (is_in_line || since || leader == agreement->rank)
+        if (in_line > 0 || since || leader == agreement->rank)
             ask(job, rank, now);
-        is_in_line &= since && now - since >= job->interval / 2;
+        in_line = since && now - since >= job->interval / 2 ? in_line - 1 : 0;
     }
 }
 
