@@ -99,6 +99,7 @@ add_library(comms_core OBJECT
   src/paths/net/step.c
   src/paths/net/port.c
   src/paths/net/agreement.c
+  src/paths/net/table.c
   src/paths/net/worker.c
   src/paths/shm/layout.c
   src/paths/shm/exchange.c

@@ -84,6 +84,8 @@ meshcomms_test(hosts_test
   SOURCES hosts/connections_test.cpp hosts/namespaces_test.cpp hosts/placements_test.cpp
   LIBRARIES comms_harness)
 
+meshcomms_test(startup_test LABEL hosts SOURCES hosts/startup_test.cpp LIBRARIES comms_harness)
+
 # The whole of comms_test again, as tcp.Collectives.WorkOnThreads and so on.
 gtest_discover_tests(comms_test TEST_PREFIX tcp. DISCOVERY_MODE PRE_TEST
   DISCOVERY_TIMEOUT 60 PROPERTIES LABELS hosts TIMEOUT 600 ENVIRONMENT MC_TEST_HOSTS=tcp)

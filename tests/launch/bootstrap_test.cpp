@@ -116,7 +116,8 @@ mc_status exchange(mc_bootstrap &bootstrap, int seed = 0, mc_status own = MC_OK)
 class Bootstrap : public testing::TestWithParam<bool> {
 protected:
     mc_bootstrap bootstrap_for(int rank, int size, double timeout = 60) {
-        return {&store.handle, "world", rank, size, timeout, rt_deadline(timeout), nullptr, 0, 0};
+        return {&store.handle,        "world", rank, size, timeout,
+                rt_deadline(timeout), nullptr, 0,    0,    {}};
     }
 
     mc_status meet(int rank, int size, double timeout = 60) {

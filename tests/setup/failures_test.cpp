@@ -35,6 +35,7 @@ double timeout() {
 enum class Creation {
     from_env,
     own_store,
+    handles,
     local
 };
 
@@ -63,6 +64,7 @@ struct Record {
     Outcome outcomes[kRanks];
     Holdings holdings[kRanks];
     char log[1024]; // the victim's
+    char handles[kRanks][4096];
 };
 
 Holdings holdings() {
@@ -167,13 +169,23 @@ Outcome run_steps(program &state, int victim) {
     return {};
 }
 
+// A rank's handle, which is made before any failure, since its peers could not go on without it.
+struct Handle {
+    mc_handle *own = nullptr;
+    const char *all[kRanks] = {};
+    uint64_t next_id = 0;
+};
+
 // `then` runs before anything is closed. Returns the outcomes of this process's ranks.
-std::vector<Outcome> run_program(Rank &self, const Scenario &scenario, double seconds,
-                                 const std::function<void()> &then) {
+std::vector<Outcome> run_program(Rank &self, const Scenario &scenario, Handle &handle,
+                                 double seconds, const std::function<void()> &then) {
     const mc_comm_options options = comm_options(nullptr, seconds);
     std::vector<mc_comm *> comms(scenario.creation == Creation::local ? kRanks : 1);
     const mc_status status =
         scenario.creation == Creation::local ? mc_comm_create_local(kRanks, &options, comms.data())
+        : scenario.creation == Creation::handles
+            ? mc_comm_create_from_handles(handle.own, handle.all, kRanks, handle.next_id++,
+                                          &options, comms.data())
         : scenario.creation == Creation::from_env
             ? mc_comm_from_env(&options, comms.data())
             : mc_comm_create(self.store(), self.rank, kRanks, &options, comms.data());
@@ -213,13 +225,20 @@ void live_through(Rank &self, const Scenario &scenario, Record &record, const Re
         injector_hide_libraries();
     const bool is_victim = self.rank == scenario.victim;
     const size_t threads_before = holdings().threads;
+    Handle handle;
+    if (scenario.creation == Creation::handles) {
+        EXPECT_OK(mc_handle_create(&handle.own));
+        snprintf(record.handles[self.rank], sizeof record.handles[0], "%s",
+                 mc_handle_text(handle.own));
+        std::copy_n(record.handles, kRanks, handle.all);
+    }
     pthread_barrier_wait(&record.barrier);
     if (is_victim)
         injector_arm(&record.plan);
     // It keeps the process's connections and threads, so that lasting damage to them shows.
     mc_comm *bystander = nullptr;
     const std::vector<Outcome> outcomes =
-        run_program(self, scenario, usual ? timeout() : kLongTimeout, [&] {
+        run_program(self, scenario, handle, usual ? timeout() : kLongTimeout, [&] {
             injector_arm(nullptr);
             EXPECT_OK(mc_comm_create_local(1, nullptr, &bystander));
         });
@@ -230,10 +249,11 @@ void live_through(Rank &self, const Scenario &scenario, Record &record, const Re
     pthread_barrier_wait(&record.barrier);
     if (const char *fault = self.rank == 0 ? fault_in(scenario, record) : nullptr)
         ADD_FAILURE() << fault;
-    for (const Outcome &again : run_program(self, scenario, kLongTimeout, [] {}))
+    for (const Outcome &again : run_program(self, scenario, handle, kLongTimeout, [] {}))
         EXPECT_EQ(again.status, MC_OK) << "in a new communicator: " << again.text;
     pthread_barrier_wait(&record.barrier);
     EXPECT_OK(mc_comm_destroy(bystander));
+    mc_handle_free(handle.own);
     if (usual)
         return expect_no_more_than(usual->holdings[self.rank]);
     // UCX and the sanitizers keep threads of their own.
@@ -346,7 +366,10 @@ void take_part(std::vector<Point> &points) {
     unsigned part = 1, parts = 1;
     const char *setting = getenv("MC_TEST_PART");
     ASSERT_TRUE(!setting || (sscanf(setting, "%u/%u", &part, &parts) == 2 && part - 1 < parts));
+    const char *step = getenv("MC_TEST_STEP");
     const auto is_in_another = [&](const Point &point) {
+        if (step && point.site.step != std::stoi(step))
+            return true;
         const uintptr_t offset = reinterpret_cast<uintptr_t>(point.site.address) % 4096;
         return derive(offset, point.site.visits + 100 * point.site.step) % parts != part - 1;
     };
@@ -452,6 +475,12 @@ TEST(SetUp, FailsCleanlyOnOneHost) {
 
 TEST(SetUp, FailsCleanlyOnTwoHostsWithTheCallersStore) {
     sweep(Creation::own_store, Placement::on({0, 1, 0}));
+}
+
+TEST(SetUp, FailsCleanlyOnTwoHostsWithHandles) {
+    if (!full_run())
+        GTEST_SKIP() << "a long sweep: set MC_TEST_FULL=1";
+    sweep(Creation::handles, Placement::on({0, 1, 0}));
 }
 
 TEST(SetUp, FailsCleanlyInNetworkNamespaces) {

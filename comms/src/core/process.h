@@ -14,11 +14,13 @@ typedef struct mc_process_ctrl {
     _Atomic uint32_t offers;    /* changes when it has made a segment that peers may be awaiting */
     _Atomic int64_t waiting_at; /* when any of its threads was last seen waiting in a call */
     atomic_bool has_finished;   /* it has called exit(0) */
+    _Atomic uint64_t open_id;   /* the rt_id of its transport; 0 while it has no communicator */
 } mc_process_ctrl;
 
 /* All that another process needs in order to reach this one. */
 typedef struct mc_contact {
-    uint64_t ctrl;    /* the segment that holds its mc_process_ctrl */
+    uint64_t id; /* of its transport */
+    rt_process_ref process;
     char address[80]; /* of a transport that has only shm */
 } mc_contact;
 
@@ -28,12 +30,19 @@ typedef struct mc_peer {
     unsigned references;
     mc_contact contact;
     rt_endpoint *endpoint;
-    rt_segment *ctrl;
+
+    /* An attached `endpoint` has no socket, so asking for a segment takes a second one. */
+    bool is_attached;
+    rt_endpoint *_Atomic last_asker; /* keeps that connection open for the next question */
+    _Atomic uint32_t asker_events;
 } mc_peer;
 
-static inline mc_process_ctrl *mc_peer_ctrl(const mc_peer *peer) {
-    return rt_segment_data(peer->ctrl);
-}
+/* An attached peer's is mapped on first use. If that fails, this gives a blank one: the peer then
+ * looks idle, and its background thread wakes only by the clock. */
+mc_process_ctrl *mc_peer_ctrl(const mc_peer *peer);
+
+/* Whether it has destroyed all its communicators, which an attached endpoint does not show. */
+bool mc_peer_has_closed(const mc_peer *peer);
 
 typedef enum mc_presence {
     MC_PRESENT,
@@ -43,7 +52,7 @@ typedef enum mc_presence {
 
 typedef struct mc_process {
     rt_transport *transport;
-    rt_segment *ctrl;
+    mc_process_ctrl *ctrl;
     mc_contact contact;
     pthread_mutex_t lock; /* guards `peers` and their reference counts; never held in a wait */
     rt_list peers;
@@ -59,9 +68,13 @@ void mc_process_close(mc_process *process);
  * cannot fail it. */
 int64_t mc_deadline_within_process(int64_t deadline);
 
-/* Connects, unless this process is connected to that one already. */
-mc_status mc_peer_acquire(mc_process *process, const mc_contact *contact, int64_t deadline,
-                          mc_peer **peer);
+/* A socket costs each pair of processes four descriptors and several context switches. On a host
+ * with more ranks than this, they attach instead where they can. */
+#define MC_MAX_CONNECTED_RANKS 16
+
+/* Connects, unless this process is connected to that one already. `ranks` is the host's count. */
+mc_status mc_peer_acquire(mc_process *process, const mc_contact *contact, int ranks,
+                          int64_t deadline, mc_peer **peer);
 mc_peer *mc_peer_share(mc_peer *peer);
 
 /* As rt_segment_open. */

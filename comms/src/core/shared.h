@@ -18,7 +18,8 @@ typedef struct mc_shared_rank {
 } mc_shared_rank;
 
 typedef struct mc_shared {
-    _Atomic uint32_t arrivals; /* ranks that are joining sleep on this */
+    _Atomic uint32_t arrivals;  /* ranks that are joining sleep on this */
+    _Atomic uint32_t announced; /* members that have connected to all others */
     /* With no store, the host's first rank sets these once every host has joined. */
     mc_fabric link;
     atomic_bool all_have_joined;

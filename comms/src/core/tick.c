@@ -16,8 +16,7 @@ static void advertise_wait(mc_comm *comm, int64_t now) {
     for (int i = 0; i < MC_SHOWN_PEERS; i++)
         atomic_store_explicit(&comm->journal->awaited[i], list.entries[i], memory_order_relaxed);
     atomic_store_explicit(&comm->journal->waiting_at, now, memory_order_relaxed);
-    mc_process_ctrl *ctrl = rt_segment_data(comm->process->ctrl);
-    atomic_store_explicit(&ctrl->waiting_at, now, memory_order_relaxed);
+    atomic_store_explicit(&comm->process->ctrl->waiting_at, now, memory_order_relaxed);
     if (comm->network.busy_at)
         atomic_store_explicit(comm->network.busy_at, now, memory_order_relaxed);
 }

@@ -110,6 +110,7 @@ static void reset_in_child(void) {
     }
     pthread_mutex_init(&lock, NULL);
     arena.fd = -1;
+    arena.area = NULL;
     arena.directory = NULL;
     extent_limit = 0;
     rt_list_init(&blocks);
@@ -130,6 +131,13 @@ rt_status rt_arena_own(rt_arena **own) {
     pthread_mutex_unlock(&lock);
     *own = &arena;
     return status;
+}
+
+rt_status rt_own_area(void **area) {
+    pthread_mutex_lock(&lock);
+    rt_status status = grow_arena(RT_AREA_BYTES);
+    pthread_mutex_unlock(&lock);
+    return status == RT_OK ? rt_arena_map_area(&arena, area) : status;
 }
 
 rt_status rt_arena_own_directory(rt_directory **directory) {

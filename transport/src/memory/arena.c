@@ -4,6 +4,8 @@
 #include "base/descriptor.h"
 #include "memory/memfd.h"
 
+#include <rt/host.h>
+
 #include <inttypes.h>
 #include <sys/mman.h>
 
@@ -53,7 +55,20 @@ rt_status rt_arena_map_directory(rt_arena *arena, rt_directory **directory) {
     return RT_OK;
 }
 
+rt_status rt_arena_map_area(rt_arena *arena, void **area) {
+    *area = atomic_load(&arena->area);
+    void *data = NULL;
+    rt_status status = *area ? RT_OK : rt_memfd_map(arena->fd, 0, RT_AREA_BYTES, &data);
+    if (data && atomic_compare_exchange_strong(&arena->area, area, data))
+        *area = data;
+    else if (data)
+        munmap(data, RT_AREA_BYTES);
+    return status;
+}
+
 void rt_arena_release(rt_arena *arena) {
+    if (arena->area)
+        munmap(arena->area, RT_AREA_BYTES);
     if (arena->directory)
         munmap(arena->directory, RT_DIRECTORY_BYTES);
     for (unsigned extent = 0; extent < RT_EXTENTS; extent++)

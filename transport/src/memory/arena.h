@@ -24,6 +24,7 @@ typedef struct rt_directory rt_directory;
 /* One process's mappings of an arena. Each part is mapped on its first use, and then stays. */
 typedef struct rt_arena {
     int fd;
+    _Atomic(void *) area; /* see rt_own_area */
     _Atomic(rt_directory *) directory;
     _Atomic(char *) extents[RT_EXTENTS];
 } rt_arena;
@@ -40,6 +41,9 @@ static inline char *rt_arena_mapped(rt_arena *arena, uint64_t offset, uint64_t b
 /* These map what they need. The directory is NULL while the owner has never used its arena. */
 rt_status rt_arena_map(rt_arena *arena, uint64_t offset, uint64_t bytes, void **pointer);
 rt_status rt_arena_map_directory(rt_arena *arena, rt_directory **directory);
+
+/* Once the owner has called rt_own_area. */
+rt_status rt_arena_map_area(rt_arena *arena, void **area);
 
 /* Unmaps and closes a peer's arena. */
 void rt_arena_release(rt_arena *arena);

@@ -55,13 +55,15 @@ static rt_status fail_to_map(int error, size_t bytes) {
 rt_status rt_memfd_map(int fd, uint64_t offset, size_t bytes, void **data) {
     bytes = rt_round_up(bytes, rt_page_bytes());
     size_t slack = bytes >= RT_HUGE_PAGE ? RT_HUGE_PAGE : 0;
-    char *area =
-        mmap(NULL, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    /* With slack, it first reserves an area in which to align the file. */
+    char *area = slack ? mmap(NULL, bytes + slack, PROT_NONE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+                       : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
     if (area == MAP_FAILED)
         return fail_to_map(errno, bytes);
     size_t lead = slack ? rt_round_up((uintptr_t)area, slack) - (uintptr_t)area : 0;
-    if (mmap(area + lead, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
-             (off_t)offset) == MAP_FAILED) {
+    if (slack && mmap(area + lead, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
+                      (off_t)offset) == MAP_FAILED) {
         int error = errno;
         munmap(area, bytes + slack);
         return fail_to_map(error, bytes);

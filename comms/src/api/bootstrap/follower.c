@@ -4,6 +4,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+/* Well within the time for which rank 0 awaits an ack, and so keeps the store open. */
+#define RELAY_TIMEOUT_SECONDS 2.0
 
 typedef enum stage {
     NO_EPOCH,
@@ -18,7 +22,7 @@ typedef struct follower {
     const mc_peer_info *info;
     mc_peer_infos *infos;
     stage stage;
-    bool has_posted, has_result;
+    bool has_posted, has_awaited_relay, has_result;
     mc_error_record error_record; /* ours, if it has a status */
     char reason[RT_ERROR_BYTES];  /* why the store was last out of reach, if it still is */
 } follower;
@@ -101,6 +105,12 @@ static void post_ack(const mc_bootstrap *bootstrap) {
     mc_record_set(bootstrap, mc_rank_key(bootstrap, MC_KEY_ACK, bootstrap->rank), "", 1);
 }
 
+static void acknowledge_success(const mc_bootstrap *bootstrap) {
+    if (bootstrap->round > 0)
+        mc_record_set(bootstrap, mc_rank_key(bootstrap, MC_KEY_PEER_INFO, bootstrap->rank), "", 1);
+    post_ack(bootstrap);
+}
+
 static mc_status check_outcome(follower *self, const mc_outcome *outcome, size_t bytes) {
     const mc_bootstrap *bootstrap = self->bootstrap;
     const mc_outcome_entry *entries = (const void *)(outcome + 1);
@@ -114,13 +124,14 @@ static mc_status check_outcome(follower *self, const mc_outcome *outcome, size_t
         self->error_record = mc_duplicate_rank_error(bootstrap->rank);
         return raise_error(self);
     }
-    if (bootstrap->round > 0 && outcome->status == MC_OK)
-        mc_record_set(bootstrap, mc_rank_key(bootstrap, MC_KEY_PEER_INFO, bootstrap->rank), "", 1);
-    post_ack(bootstrap);
+    if (outcome->status == MC_OK)
+        acknowledge_success(bootstrap);
+    else
+        post_ack(bootstrap);
     return result(self, mc_outcome_open(bootstrap, outcome, bytes, self->infos));
 }
 
-static mc_status fetch_outcome(follower *self, size_t bytes) {
+static mc_status fetch_outcome(follower *self, mc_strbuf key, size_t bytes) {
     const mc_bootstrap *bootstrap = self->bootstrap;
     size_t most = (size_t)bootstrap->size * (sizeof(mc_peer_info) + sizeof(mc_outcome_entry));
     size_t capacity = bytes < most ? bytes : most;
@@ -130,12 +141,57 @@ static mc_status fetch_outcome(follower *self, size_t bytes) {
             post_ack(bootstrap);
         return mc_bootstrap_out_of_memory(bootstrap);
     }
-    mc_status status = mc_record_get(bootstrap, mc_round_key(bootstrap, MC_KEY_OUTCOME), 0, outcome,
-                                     capacity, &bytes);
+    mc_status status = mc_record_get(bootstrap, key, 0, outcome, capacity, &bytes);
     if (status == MC_OK)
         status = check_outcome(self, outcome, bytes < capacity ? bytes : capacity);
     free(outcome);
     return status;
+}
+
+static mc_status fetch_reply(follower *self) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    const mc_delivery *delivery = &bootstrap->delivery;
+    mc_strbuf key = mc_rank_key(bootstrap, MC_KEY_REPLY, bootstrap->rank);
+    mc_peer_info reply = {0};
+    size_t bytes;
+    mc_status status = mc_record_get(bootstrap, key, 0, &reply, sizeof reply, &bytes);
+    if (status != MC_OK)
+        return status;
+    if (reply.nonce != self->info->nonce) {
+        self->error_record = mc_duplicate_rank_error(bootstrap->rank);
+        return raise_error(self);
+    }
+    acknowledge_success(bootstrap);
+    mc_bootstrap keys = mc_reply_keys(bootstrap, bootstrap->rank);
+    if (bytes > sizeof reply || bytes != offsetof(mc_peer_info, body) + reply.bytes ||
+        mc_peer_info_unseal(&keys, keys.rank, reply.nonce, reply.body, &reply.bytes) != MC_OK ||
+        reply.bytes != delivery->reply_bytes)
+        return result(self, mc_bootstrap_damaged(bootstrap, key));
+    memcpy(delivery->reply, reply.body, reply.bytes);
+    return result(self, MC_OK);
+}
+
+static mc_status fetch_relayed(follower *self) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    const mc_delivery *delivery = &bootstrap->delivery;
+    if (!self->has_awaited_relay) {
+        self->has_awaited_relay = true;
+        int64_t now = rt_now(), end = now + (bootstrap->deadline - now) / 4;
+        int64_t latest = rt_deadline(RELAY_TIMEOUT_SECONDS);
+        if (delivery->receive(delivery->context, end < latest ? end : latest, self->infos)) {
+            acknowledge_success(bootstrap);
+            return result(self, MC_OK);
+        }
+        rt_log(RT_LOG_INFO,
+               "creating \"%s\": no peer has relayed the addresses to rank %d, which "
+               "reads them from the store",
+               bootstrap->name, bootstrap->rank);
+    }
+    mc_outcome head;
+    size_t bytes;
+    mc_strbuf key = mc_table_key(bootstrap);
+    mc_status status = mc_record_get(bootstrap, key, 0, &head, sizeof head, &bytes);
+    return status == MC_OK ? fetch_outcome(self, key, bytes) : status;
 }
 
 static mc_status look_for_outcome(follower *self) {
@@ -143,8 +199,8 @@ static mc_status look_for_outcome(follower *self) {
         return MC_PENDING;
     mc_outcome head = {0};
     size_t bytes;
-    mc_status status = mc_record_get(self->bootstrap, mc_round_key(self->bootstrap, MC_KEY_OUTCOME),
-                                     0, &head, sizeof head, &bytes);
+    mc_strbuf key = mc_round_key(self->bootstrap, MC_KEY_OUTCOME);
+    mc_status status = mc_record_get(self->bootstrap, key, 0, &head, sizeof head, &bytes);
     if (status == MC_PENDING) {
         self->stage = OPEN;
         return post(self);
@@ -154,8 +210,12 @@ static mc_status look_for_outcome(follower *self) {
     bool has_error = self->error_record.status != MC_OK;
     if (has_error && self->stage == OPEN)
         return raise_error(self);
+    if (self->stage == OPEN && head.status == MC_OK && self->bootstrap->delivery.decide)
+        return fetch_reply(self);
+    if (self->stage == OPEN && head.status == MC_OK && self->bootstrap->delivery.send)
+        return fetch_relayed(self);
     if (!has_error && (self->stage == OPEN || head.status != MC_OK))
-        return fetch_outcome(self, bytes);
+        return fetch_outcome(self, key, bytes);
     self->stage = SPENT;
     return MC_PENDING;
 }

@@ -220,11 +220,51 @@ static mc_status announce(const mc_bootstrap *bootstrap, mc_strbuf key, const vo
 }
 
 static mc_status publish(leader *self) {
-    mc_status status = build_outcome(self);
-    if (status != MC_OK)
+    const mc_delivery *delivery = &self->bootstrap->delivery;
+    mc_status status = self->error.status == MC_OK ? MC_OK : build_outcome(self);
+    if (status != MC_OK || self->bootstrap->size == 1)
         return status;
+    bool is_bare = self->error.status == MC_OK && (delivery->decide || delivery->send);
     return announce(self->bootstrap, mc_round_key(self->bootstrap, MC_KEY_OUTCOME), self->outcome,
-                    self->outcome_bytes);
+                    is_bare ? sizeof *self->outcome : self->outcome_bytes);
+}
+
+static mc_status post_replies(const leader *self) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    const mc_delivery *delivery = &bootstrap->delivery;
+    delivery->reply_to(delivery->context, 0, delivery->reply);
+    mc_status status = MC_OK;
+    for (int rank = 1; rank < bootstrap->size && status == MC_OK; rank++) {
+        mc_peer_info reply = {.nonce = self->members[rank].nonce, .bytes = delivery->reply_bytes};
+        delivery->reply_to(delivery->context, rank, reply.body);
+        mc_bootstrap keys = mc_reply_keys(bootstrap, rank);
+        mc_peer_info_seal(&keys, reply.nonce, reply.body, &reply.bytes);
+        status = announce(bootstrap, mc_rank_key(bootstrap, MC_KEY_REPLY, rank), &reply,
+                          offsetof(mc_peer_info, body) + reply.bytes);
+    }
+    return status;
+}
+
+/* Does what must precede the outcome of a success. A failure becomes the round's. */
+static void deliver(leader *self, mc_peer_infos *infos) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    const mc_delivery *delivery = &bootstrap->delivery;
+    mc_status status = build_outcome(self);
+    if (status == MC_OK)
+        status = mc_outcome_open(bootstrap, self->outcome, self->outcome_bytes, infos);
+    if (status == MC_OK && delivery->decide)
+        status = delivery->decide(delivery->context, infos);
+    if (status == MC_OK && delivery->decide)
+        status = post_replies(self);
+    if (status == MC_OK && delivery->send)
+        status = announce(bootstrap, mc_table_key(bootstrap), self->outcome, self->outcome_bytes);
+    if (status == MC_OK && delivery->send)
+        delivery->send(delivery->context, infos);
+    if (status == MC_OK)
+        return;
+    if (!mc_last_culprits(NULL, 0))
+        mc_bootstrap_blame(bootstrap, status, 0, "rank 0 failed: %s", rt_last_error());
+    fail_round(self, status, MC_FAILURE_TIMEOUT_SECONDS);
 }
 
 static int64_t earlier(int64_t one, int64_t other) {
@@ -286,18 +326,19 @@ mc_status mc_bootstrap_lead(mc_bootstrap *bootstrap, const mc_peer_info *info,
         status = publish_epoch(bootstrap);
     if (status == MC_OK && bootstrap->size > 1)
         status = collect(&self);
+    if (status == MC_OK && self.error.status == MC_OK)
+        deliver(&self, infos);
     if (status == MC_OK)
-        status = bootstrap->size > 1 ? publish(&self) : build_outcome(&self);
+        status = publish(&self);
     if (status == MC_OK)
         await_acks(&self);
     if (status == MC_OK && bootstrap->round > 0 && bootstrap->size > 1 &&
         self.error.status == MC_OK && !first_in(&self, PRESENT))
-        mc_record_set(bootstrap, mc_round_key(bootstrap, MC_KEY_OUTCOME), self.outcome,
-                      sizeof *self.outcome);
+        mc_record_set(bootstrap, mc_table_key(bootstrap), self.outcome, sizeof *self.outcome);
     if (self.error.status != MC_OK)
         status = mc_raise(&self.error);
-    else if (status == MC_OK)
-        status = mc_outcome_open(bootstrap, self.outcome, self.outcome_bytes, infos);
+    if (status != MC_OK)
+        mc_peer_infos_free(infos);
     for (int rank = 0; rank < bootstrap->size; rank++)
         free(self.members[rank].body);
     free(self.members);

@@ -126,9 +126,7 @@ mc_status mc_outcome_open(const mc_bootstrap *bootstrap, const mc_outcome *outco
     for (size_t rank = 0; is_sound && rank < size; rank++)
         total += entries[rank].bytes;
     if (!is_sound || total != bytes - head)
-        return mc_fail(MC_SYSTEM_ERROR,
-                       "creating \"%s\": the store has damaged the value of \"%s\"",
-                       bootstrap->name, mc_round_key(bootstrap, MC_KEY_OUTCOME).text);
+        return mc_bootstrap_damaged(bootstrap, mc_table_key(bootstrap));
     *infos = (mc_peer_infos){malloc(total + 1), calloc(size + 1, sizeof(size_t))};
     if (!infos->data || !infos->offsets) {
         mc_peer_infos_free(infos);

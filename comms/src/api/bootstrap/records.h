@@ -3,11 +3,14 @@
  *   epoch       rank 0, once: a random number, which is part of every other key
  *   peer info   each follower, each round
  *   error       any rank that wants the round to end in an error
- *   outcome     rank 0: all the peer info, or the error
+ *   reply       rank 0, for each follower, in a round that has replies
+ *   table       rank 0, in a round that is relayed: all the peer info
+ *   outcome     rank 0: the error; or success, and in any other round all the peer info
  *   ack         each follower, since the store may close as soon as rank 0 returns
  *
  * Later rounds carry network addresses, and the store may stay open to others. So each rank erases
- * its info once it has the outcome, and rank 0 erases the info in the outcome once it has all acks.
+ * its info once it has the outcome, and rank 0 erases the outcome's or the table's once it has all
+ * acks.
  *
  * Only the epoch can be stale, and an outcome under it shows that it is used up. The keys and the
  * epoch and error records never change, so that any two versions can report their mismatch. The
@@ -38,6 +41,20 @@ mc_strbuf mc_epoch_key(const mc_bootstrap *bootstrap);
 mc_strbuf mc_round_key(const mc_bootstrap *bootstrap, const char *kind);
 mc_strbuf mc_rank_key(const mc_bootstrap *bootstrap, const char *kind, int rank);
 
+/* The record that holds all the peer info after a success, unless the round has replies. */
+static inline mc_strbuf mc_table_key(const mc_bootstrap *bootstrap) {
+    return mc_round_key(bootstrap, bootstrap->delivery.send ? MC_KEY_TABLE : MC_KEY_OUTCOME);
+}
+
+/* For sealing a reply, which has the nonce of the peer info that it answers, but needs other keys.
+ */
+static inline mc_bootstrap mc_reply_keys(const mc_bootstrap *bootstrap, int rank) {
+    mc_bootstrap keys = *bootstrap;
+    keys.rank = rank;
+    keys.round = ~bootstrap->round;
+    return keys;
+}
+
 /* Beside MC_OK and the store's failures, these return MC_TIMEOUT if the store was out of reach,
  * with the reason as the last error, and a get returns MC_PENDING if the key has no value. */
 mc_status mc_record_set(const mc_bootstrap *bootstrap, mc_strbuf key, const void *value,
@@ -59,6 +76,11 @@ mc_status mc_bootstrap_blame(const mc_bootstrap *bootstrap, mc_status status, in
 
 static inline mc_status mc_bootstrap_out_of_memory(const mc_bootstrap *bootstrap) {
     return mc_fail(MC_OUT_OF_MEMORY, "creating \"%s\": out of memory", bootstrap->name);
+}
+
+static inline mc_status mc_bootstrap_damaged(const mc_bootstrap *bootstrap, mc_strbuf key) {
+    return mc_fail(MC_SYSTEM_ERROR, "creating \"%s\": the store has damaged the value of \"%s\"",
+                   bootstrap->name, key.text);
 }
 
 /* Raises the error in an outcome, or copies out its peer info. The outcome is untrusted. */

@@ -33,7 +33,8 @@ typedef struct mc_whole_comm {
 
     mc_context *context;
     int forced_provider, algorithm;
-    int *parent_ranks; /* for each rank, if it has a parent */
+    int *parent_ranks;    /* for each rank, if it has a parent */
+    int64_t announced_at; /* see mc_join_announce */
     _Atomic mc_shrink_state shrink;
     mc_creator creator; /* of its groups */
     mc_attribute *_Atomic attributes;

@@ -23,7 +23,7 @@ static void announce_exit(int status, void *unused) {
     if (!rt_lock_at_exit(&lock))
         return;
     if (current)
-        ((mc_process_ctrl *)rt_segment_data(current->process.ctrl))->has_finished = status == 0;
+        current->process.ctrl->has_finished = status == 0;
     for (size_t i = 0; current && i <= RT_MAX_PROVIDERS; i++)
         if (current->workers[i])
             mc_ports_exit(current->workers[i], status == 0);

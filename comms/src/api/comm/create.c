@@ -1,10 +1,13 @@
-/* Creating a communicator. A first bootstrap round tells the ranks who shares a host. If there are
- * several hosts, a second gives them each host's segment and each rank's network address. */
-#include "api/comm/join.h"
-
+/* Creating a communicator through a store, which carries O(n) bytes for n ranks.
+ *
+ * In a first round, rank 0 learns who shares a host, and tells each rank only its own part. On one
+ * host that is all: the ranks find each other's contacts in the segment. Otherwise a second round
+ * gathers every rank's network address, in a table that the ranks relay along a tree. */
 #include "api/bootstrap/bootstrap.h"
-#include "leaves/topology/host_identity.h"
+#include "api/comm/rank_info.h"
+#include "leaves/topology/tree.h"
 #include "leaves/util/sleep.h"
+#include "paths/net/table.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,116 +15,167 @@
 #define LEADER_TIMEOUT_SECONDS 1.0
 #define POLL_NS (200 * MC_MICROSECOND)
 
-typedef struct first_info {
-    uint64_t host;
-    uint64_t segment_id; /* rank 0's, made in case one host holds them all */
-    int32_t forced_provider, algorithm;
-    mc_contact contact; /* cut off after its address */
-} first_info;
+/* So few ranks read the table from the store, and open no connection for it. */
+#define MAX_RANKS_WITHOUT_RELAY 16
+
+typedef struct first_reply {
+    int32_t hosts;
+    int32_t members; /* of the host that this rank leads; otherwise 0 */
+    /* On one host, rank 0's. */
+    mc_segment_offer segment;
+    mc_contact contact;
+} first_reply;
 
 typedef struct creation {
     mc_comm *comm;
     mc_bootstrap bootstrap;
-    mc_peer_infos first, second;
-    rt_segment *segment; /* until the communicator has it */
-    uint64_t segment_id;
-    mc_peer *leader; /* of this host, if the segment came from there */
+    mc_rank_info info;
+    first_reply reply;
+    mc_peer_infos table, addresses; /* across hosts */
+    rt_segment *segment;            /* until the communicator has it */
+    mc_peer *leader;                /* of this host, if the segment came from there */
 } creation;
 
-/* A forced network provider is used even within a host, so each rank then counts as its own
- * host. */
-static bool isolates_ranks(int forced_provider) {
-    return forced_provider && forced_provider != RT_PROVIDER_SHM;
+static mc_status make_segment(creation *job, int members, size_t extra_bytes) {
+    mc_status status = mc_from_transport(
+        rt_segment_create(mc_shm_layout(members).bytes + extra_bytes, &job->segment));
+    if (status == MC_OK)
+        job->info.segment =
+            (mc_segment_offer){rt_segment_id(job->segment), rt_segment_ref(job->segment)};
+    return status;
 }
 
-static first_info first_info_of(const creation *job, int rank) {
-    first_info info = {0};
-    const size_t *offsets = job->first.offsets + rank;
-    memcpy(&info, job->first.data + offsets[0], mc_min(offsets[1] - offsets[0], sizeof info - 1));
-    return info;
+/* On one host, the ranks' contacts end the segment. */
+static char *contact_in(const rt_segment *segment, int rank, int size) {
+    return (char *)rt_segment_data(segment) + rt_segment_bytes(segment) -
+           (size_t)(size - rank) * sizeof(mc_contact);
+}
+
+/* ---- The first round ---- */
+
+static mc_status decide(void *context, const mc_peer_infos *infos) {
+    creation *job = context;
+    int size = job->bootstrap.size;
+    mc_status status = mc_place_ranks(job->comm, infos, 0, size, job->bootstrap.epoch);
+    if (status != MC_OK || job->comm->port)
+        return status;
+    status = make_segment(job, size, (size_t)size * sizeof(mc_contact));
+    for (int rank = 0; rank < size && status == MC_OK; rank++) {
+        mc_contact contact = mc_rank_info_at(infos, rank).contact;
+        memcpy(contact_in(job->segment, rank, size), &contact, sizeof contact);
+    }
+    return status;
+}
+
+static void reply_to(void *context, int rank, void *body) {
+    const creation *job = context;
+    const mc_topology *topology = &job->comm->topology;
+    first_reply reply = {.hosts = topology->hosts};
+    if (topology->local_of[rank] == 0)
+        reply.members = mc_topology_count(topology, topology->host_of[rank]);
+    if (topology->hosts == 1) {
+        reply.segment = job->info.segment;
+        reply.contact = job->info.contact;
+    }
+    memcpy(body, &reply, sizeof reply);
 }
 
 static mc_status first_round(creation *job, const mc_config *config) {
-    mc_bootstrap *bootstrap = &job->bootstrap;
-    first_info info = {.forced_provider = config->forced_provider, .algorithm = config->algorithm};
     mc_status status = mc_comm_new(config, &job->comm);
     if (status == MC_OK)
-        status = mc_host_identity(&info.host);
-    if (status == MC_OK && bootstrap->rank == 0 && bootstrap->size <= MC_MAX_RANKS_PER_HOST)
-        status = mc_shm_create(bootstrap->size, &job->segment);
-    if (status == MC_OK)
-        info.contact = job->comm->process->contact;
-    info.segment_id = job->segment ? rt_segment_id(job->segment) : 0;
-    size_t bytes = offsetof(first_info, contact.address) + strlen(info.contact.address);
-    return mc_bootstrap_round(bootstrap, status, &info, bytes, &job->first);
+        status = mc_rank_info_init(&job->info, config, job->comm->process);
+    job->bootstrap.delivery = (mc_delivery){.context = job,
+                                            .decide = decide,
+                                            .reply_to = reply_to,
+                                            .reply = &job->reply,
+                                            .reply_bytes = sizeof job->reply};
+    mc_peer_infos infos;
+    status = mc_bootstrap_round(&job->bootstrap, status, &job->info, mc_rank_info_bytes(&job->info),
+                                &infos);
+    mc_peer_infos_free(&infos);
+    return status;
 }
 
-static const char *provider_setting(int64_t provider) {
-    return provider ? rt_provider_name((rt_provider)provider) : "auto";
+static mc_status place_on_one_host(const creation *job) {
+    const mc_bootstrap *bootstrap = &job->bootstrap;
+    static const uint64_t host_ids[MC_MAX_RANKS_PER_HOST];
+    return bootstrap->rank == 0 ? MC_OK
+                                : mc_join_topology(job->comm, bootstrap->rank, bootstrap->size,
+                                                   host_ids, bootstrap->epoch);
 }
 
-static mc_status place_ranks(creation *job) {
-    int size = job->bootstrap.size;
-    first_info leader = first_info_of(job, 0);
-    job->segment_id = leader.segment_id;
-    uint64_t *host_ids = calloc((size_t)size, sizeof *host_ids);
-    mc_status status = host_ids ? MC_OK : mc_out_of_memory();
-    for (int rank = 0; host_ids && rank < size && status == MC_OK; rank++) {
-        first_info info = first_info_of(job, rank);
-        host_ids[rank] = isolates_ranks(info.forced_provider) ? (uint64_t)rank : info.host;
-        if (info.algorithm != leader.algorithm)
-            status = mc_blame(MC_MISMATCH, mc_ranks_of(rank),
-                              "creating \"%s\": MESHCOMMS_ALGO is %s on rank %d, and %s on rank 0",
-                              job->bootstrap.name, mc_algorithm_name(info.algorithm), rank,
-                              mc_algorithm_name(leader.algorithm));
-        if (info.forced_provider == leader.forced_provider)
-            continue;
-        status = mc_blame(MC_MISMATCH, mc_ranks_of(rank),
-                          "creating \"%s\": MESHCOMMS_TRANSPORT is %s on rank %d, and %s on rank 0",
-                          job->bootstrap.name, provider_setting(info.forced_provider), rank,
-                          provider_setting(leader.forced_provider));
+/* ---- The second round ---- */
+
+static void send_table_to(const mc_comm *comm, int rank, const mc_peer_infos *table) {
+    mc_table_send(comm->port, rank, mc_rank_info_at(table, rank).address, table);
+}
+
+/* It crosses into each host once: along a tree of the hosts' leaders, and then one of each host's
+ * members. The largest subtree goes first. */
+static void send_table(void *context, const mc_peer_infos *table) {
+    const mc_comm *comm = ((creation *)context)->comm;
+    const mc_topology *topology = &comm->topology;
+    int host = topology->host_of[comm->rank], local = topology->local_of[comm->rank];
+    for (int distance = MC_MAX_RANKS; distance > 0 && local == 0; distance /= 2) {
+        int child = mc_tree_child(host, topology->hosts, distance);
+        if (child >= 0)
+            send_table_to(comm, mc_topology_member(topology, child, 0), table);
     }
-    if (status == MC_OK)
-        status =
-            mc_join_topology(job->comm, job->bootstrap.rank, size, host_ids, job->bootstrap.epoch);
-    free(host_ids);
-    return status;
+    for (int distance = MC_MAX_RANKS_PER_HOST; distance > 0; distance /= 2) {
+        int child = mc_tree_child(local, mc_join_members(comm), distance);
+        if (child >= 0)
+            send_table_to(comm, mc_topology_member(topology, host, child), table);
+    }
 }
 
-/* The info is the rank's address, and then the id of the segment that it has made, if any. */
-static mc_status second_round(creation *job, mc_status status) {
-    mc_comm *comm = job->comm;
-    rt_segment_close(job->segment);
-    job->segment = NULL;
-    int leader = mc_join_leader(comm);
-    if (status == MC_OK && leader == comm->rank)
-        status = mc_shm_create(mc_topology_count(&comm->topology, comm->topology.host_of[leader]),
-                               &job->segment);
-    char info[RT_MAX_ADDRESS + sizeof job->segment_id];
-    const char *address = status == MC_OK ? rt_address(comm->port->worker->transport) : "";
-    size_t length = strlen(address) + 1;
-    job->segment_id = job->segment ? rt_segment_id(job->segment) : 0;
-    memcpy(info, address, length);
-    memcpy(info + length, &job->segment_id, sizeof job->segment_id);
-    status = mc_bootstrap_round(&job->bootstrap, status, info, length + sizeof job->segment_id,
-                                &job->second);
-    if (status == MC_OK)
-        memcpy(&job->segment_id,
-               job->second.data + job->second.offsets[leader + 1] - sizeof job->segment_id,
-               sizeof job->segment_id);
-    return status;
+static bool receive_table(void *context, int64_t deadline, mc_peer_infos *table) {
+    return mc_table_receive(((creation *)context)->comm->port, deadline, table);
 }
+
+static mc_status second_round(creation *job) {
+    mc_comm *comm = job->comm;
+    mc_bootstrap *bootstrap = &job->bootstrap;
+    int rank = bootstrap->rank, size = bootstrap->size;
+    mc_status status = rank == 0 ? MC_OK : mc_join_port(comm, rank, size, bootstrap->epoch);
+    if (status == MC_OK && job->reply.members)
+        status = make_segment(job, job->reply.members, 0);
+    if (status == MC_OK)
+        mc_rank_info_set_address(&job->info, comm->port->worker);
+    bool relays = size > MAX_RANKS_WITHOUT_RELAY;
+    bootstrap->delivery =
+        relays ? (mc_delivery){.context = job, .send = send_table, .receive = receive_table}
+               : (mc_delivery){0};
+    status = mc_bootstrap_round(bootstrap, status, &job->info, mc_rank_info_bytes(&job->info),
+                                &job->table);
+    if (status == MC_OK && rank != 0)
+        status = mc_place_ranks(comm, &job->table, rank, size, bootstrap->epoch);
+    if (status == MC_OK && rank != 0 && relays)
+        send_table(job, &job->table);
+    if (status != MC_OK)
+        return status;
+    mc_rank_info leader = mc_rank_info_at(&job->table, mc_join_leader(comm));
+    job->reply.segment = leader.segment;
+    job->reply.contact = leader.contact;
+    return mc_addresses_of(&job->table, size, &job->addresses);
+}
+
+/* ---- Joining the host ---- */
 
 static mc_status fetch_segment(creation *job) {
     mc_comm *comm = job->comm;
     int64_t deadline = job->bootstrap.deadline;
-    first_info info = first_info_of(job, mc_join_leader(comm));
+    mc_contact *contact = &job->reply.contact;
+    const mc_segment_offer *offer = &job->reply.segment;
+    contact->address[sizeof contact->address - 1] = '\0';
     mc_status status = MC_PEER_FAILED;
     for (int tries = 0; tries < MC_TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
-        status = mc_peer_acquire(comm->process, &info.contact, deadline, &job->leader);
-    if (status == MC_OK) {
-        rt_status opened =
-            mc_peer_open_segment(job->leader, job->segment_id, deadline, &job->segment);
+        status =
+            mc_peer_acquire(comm->process, contact, mc_join_members(comm), deadline, &job->leader);
+    /* Rank 0 may have a connection to the store for each rank, and no descriptors for more. */
+    if (status == MC_OK &&
+        (!job->leader->is_attached || rt_segment_attach(job->leader->endpoint, offer->id,
+                                                        &offer->file, &job->segment) != RT_OK)) {
+        rt_status opened = mc_peer_open_segment(job->leader, offer->id, deadline, &job->segment);
         status = opened == RT_ACCESS_DENIED ? MC_PEER_FAILED : mc_from_transport(opened);
     }
     return status == MC_OK ? MC_OK : mc_join_unreachable(comm, mc_join_leader(comm), status);
@@ -130,7 +184,16 @@ static mc_status fetch_segment(creation *job) {
 static mc_status map_segment(creation *job) {
     rt_segment *segment = job->segment;
     job->segment = NULL;
-    return mc_join_segment(job->comm, segment, &job->second);
+    return mc_join_segment(job->comm, segment, &job->addresses);
+}
+
+static mc_contact contact_of(const creation *job, int member) {
+    const mc_shm *shm = job->comm->shm;
+    if (job->comm->port)
+        return mc_rank_info_at(&job->table, shm->members[member]).contact;
+    mc_contact contact;
+    memcpy(&contact, contact_in(shm->segment, member, shm->size), sizeof contact);
+    return contact;
 }
 
 static mc_status join_host(creation *job) {
@@ -139,10 +202,10 @@ static mc_status join_host(creation *job) {
     if (status == MC_OK)
         status = map_segment(job);
     for (int member = 0; status == MC_OK && member < comm->shm->size; member++) {
-        first_info info = first_info_of(job, comm->shm->members[member]);
+        mc_contact contact = contact_of(job, member);
         status = MC_PEER_FAILED;
         for (int tries = 0; tries < MC_TRIES_A_PEER && status == MC_PEER_FAILED; tries++)
-            status = mc_join_connect(comm, member, &info.contact, job->bootstrap.deadline);
+            status = mc_join_connect(comm, member, &contact, job->bootstrap.deadline);
     }
     if (status != MC_OK)
         return status;
@@ -169,7 +232,8 @@ static void suspect_leader(const creation *job, mc_error *error) {
     if (end > latest)
         end = latest;
     for (; rt_now() < end; mc_sleep(POLL_NS)) {
-        bool is_gone = rt_endpoint_status(job->leader->endpoint) != RT_OK;
+        bool is_gone =
+            rt_endpoint_status(job->leader->endpoint) != RT_OK || mc_peer_has_closed(job->leader);
         if (has_segment(comm->shm, 0))
             return;
         if (is_gone) {
@@ -192,8 +256,7 @@ static bool all_have_segment(const mc_shm *shm, const mc_ranks *culprits) {
 static void pass_on(creation *job, const mc_error *error) {
     mc_comm *comm = job->comm;
     mc_shm *shm = comm->shm;
-    int members = mc_topology_count(&comm->topology, comm->topology.host_of[comm->rank]);
-    if (!shm->header && comm->port && mc_shm_create(members, &job->segment) == MC_OK)
+    if (!shm->header && comm->port && mc_shm_create(mc_join_members(comm), &job->segment) == MC_OK)
         map_segment(job);
     if (!shm->header)
         return;
@@ -207,10 +270,8 @@ static mc_status create(creation *job, const mc_config *config) {
     mc_status status = first_round(job, config);
     if (status != MC_OK)
         return status;
-    mc_comm *comm = job->comm;
-    status = place_ranks(job);
-    if (comm->topology.hosts > 1)
-        status = second_round(job, status);
+    bool has_one_host = job->reply.hosts == 1 && job->bootstrap.size <= MC_MAX_RANKS_PER_HOST;
+    status = has_one_host ? place_on_one_host(job) : second_round(job);
     if (status != MC_OK)
         return status;
     mc_error error;
@@ -251,8 +312,8 @@ mc_status mc_comm_create(const mc_store *store, int rank, int size, const mc_com
                                   .secret = settings.job_secret}};
     status = create(&job, &config);
     rt_segment_close(job.segment);
-    mc_peer_infos_free(&job.first);
-    mc_peer_infos_free(&job.second);
+    mc_peer_infos_free(&job.table);
+    mc_peer_infos_free(&job.addresses);
     if (status != MC_OK)
         return mc_comm_discard(job.comm, status);
     *comm = job.comm;
@@ -312,7 +373,7 @@ mc_status mc_comm_create_local(int size, const mc_comm_options *options, mc_comm
     int64_t deadline = mc_deadline_within_process(rt_deadline(config.timeout));
     for (int rank = 0; rank < size; rank++) {
         comms[rank] = NULL;
-        host_ids[rank] = isolates_ranks(config.forced_provider) ? (uint64_t)rank : 0;
+        host_ids[rank] = mc_isolates_ranks(config.forced_provider) ? (uint64_t)rank : 0;
     }
     for (int rank = 0; rank < size && status == MC_OK; rank++) {
         status = mc_comm_new(&config, &comms[rank]);

@@ -49,7 +49,8 @@ static mc_status connect_to(const mc_direct_join *join, int member, mc_peer **pe
     mc_status status;
     int failures = 0;
     do
-        status = mc_peer_acquire(comm->process, &join->contacts[member], end_of_slice(join), peer);
+        status = mc_peer_acquire(comm->process, &join->contacts[member], mc_join_members(comm),
+                                 end_of_slice(join), peer);
     while (status == MC_TIMEOUT ? rt_now() < join->deadline && !is_aborted(join)
                                 : status == MC_PEER_FAILED && ++failures < MC_TRIES_A_PEER);
     if (status == MC_OK)
@@ -76,7 +77,7 @@ static mc_status await_segment(const mc_direct_join *join, mc_peer *leader, uint
                 return fail_overdue(comm, mc_ranks_of(mc_join_leader(comm)));
             rt_futex_wait(offers, ticket, rt_now() + MC_TICK_NS);
         } while (status == RT_ACCESS_DENIED && atomic_load(offers) == ticket &&
-                 rt_endpoint_status(leader->endpoint) == RT_OK);
+                 rt_endpoint_status(leader->endpoint) == RT_OK && !mc_peer_has_closed(leader));
     }
 }
 
@@ -90,7 +91,7 @@ static mc_status join_host(mc_direct_join *join) {
     if (leader == comm->rank) {
         size_t bytes = mc_shm_layout(mc_join_members(comm)).bytes;
         status = mc_from_transport(rt_segment_create_as(id, bytes, &segment));
-        mc_futex_signal(&((mc_process_ctrl *)rt_segment_data(comm->process->ctrl))->offers);
+        mc_futex_signal(&comm->process->ctrl->offers);
     } else if ((status = connect_to(join, 0, &maker)) == MC_OK) {
         status = await_segment(join, maker, id, &segment);
     }
@@ -186,15 +187,22 @@ static mc_ranks gone_among(mc_comm *comm, const mc_ranks *ranks) {
     return gone;
 }
 
-/* A rank that has come answers queries, wherever it is waiting. */
+static bool is_silent(const mc_comm *comm, int rank) {
+    return mc_port_find(comm->port, rank) && !mc_journal_of(comm, rank);
+}
+
+/* A rank that has come answers queries, wherever it is waiting. But one whose leader is absent has
+ * no segment, and so does not stay once it has timed out. */
 static mc_status name_the_absent(progress *self, mc_ranks awaited) {
     mc_comm *comm = self->comm;
     while (!mc_query_all_is_over(comm) && !mc_is_broken(comm))
         mc_sleep(MC_TICK_NS);
     mc_ranks absent = mc_join_stragglers(comm->shm, false);
-    for (int rank = 0; comm->port && rank < comm->size; rank++)
-        if (mc_port_find(comm->port, rank) && !mc_journal_of(comm, rank))
+    for (int rank = 0; comm->port && rank < comm->size; rank++) {
+        int leader = mc_topology_member(&comm->topology, comm->topology.host_of[rank], 0);
+        if (is_silent(comm, rank) && (rank == leader || !is_silent(comm, leader)))
             mc_ranks_add(&absent, rank);
+    }
     if (mc_ranks_count(&absent))
         return fail_overdue(comm, absent);
     for (int64_t end = rt_now() + DEFERRAL_NS; comm->port && !mc_is_broken(comm) && rt_now() < end;)
@@ -226,7 +234,8 @@ static mc_status await_all(mc_direct_join *join) {
             return MC_OK;
         for (size_t word = 0; word < MC_RANK_WORDS; word++)
             gone.bits[word] = (gone.bits[word] & awaited.bits[word]) | gone_neighbours.bits[word];
-        if (is_broken || mc_break_if_gone(comm, &gone, mc_creation_str(comm).text))
+        if (is_broken || mc_break_if_gone(comm, &gone, mc_creation_str(comm).text) ||
+            mc_join_break_if_closed(comm))
             return mc_raise(mc_fault_error(comm));
         if (is_aborted(join))
             return fail_aborted(comm);
@@ -234,7 +243,7 @@ static mc_status await_all(mc_direct_join *join) {
             return name_the_absent(&self, awaited);
         behind = mc_join_stragglers(comm->shm, false);
         if (awaits_hosts || !is_leader(comm) || mc_ranks_count(&behind))
-            rt_futex_wait(futex, ticket, rt_now() + MC_TICK_NS);
+            rt_futex_wait(futex, ticket, mc_join_next_check(comm, join->deadline));
     }
 }
 

@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+/* Looking into an attached peer maps its control block, which a short wait is not worth. */
+#define LOOK_AFTER_NS (1000 * MC_MILLISECOND)
+
 mc_status mc_check_creation(const char *function, int size, int most,
                             const mc_comm_options *options, mc_comm **comm, mc_config *config) {
     mc_status status = mc_config_load(config);
@@ -15,6 +18,13 @@ mc_status mc_check_creation(const char *function, int size, int most,
         return mc_fail(MC_INVALID_ARGUMENT, "%s: size %d is not from 1 to %d", function, size,
                        most);
     return mc_config_apply(config, options, function);
+}
+
+mc_status mc_join_port(mc_comm *comm, int rank, int size, uint64_t id) {
+    mc_worker *worker;
+    mc_status status =
+        mc_context_worker(mc_whole(comm)->context, mc_whole(comm)->forced_provider, &worker);
+    return status == MC_OK ? mc_port_open(worker, id, rank, size, &comm->port) : status;
 }
 
 mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *host_ids,
@@ -36,11 +46,7 @@ mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *ho
             return mc_fail(MC_INVALID_ARGUMENT,
                            "%s: the ranks are on %d hosts, but MESHCOMMS_TRANSPORT is shm",
                            mc_creation_str(comm).text, comm->topology.hosts);
-        mc_worker *worker;
-        status =
-            mc_context_worker(mc_whole(comm)->context, mc_whole(comm)->forced_provider, &worker);
-        if (status == MC_OK)
-            status = mc_port_open(worker, id, rank, size, &comm->port);
+        status = comm->port ? MC_OK : mc_join_port(comm, rank, size, id);
     }
     mc_executor_init(comm->executor, comm->shm, comm->port, &comm->topology);
     return status;
@@ -78,7 +84,8 @@ mc_status mc_join_unreachable(const mc_comm *comm, int rank, mc_status status) {
 
 mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, int64_t deadline) {
     mc_shm *shm = comm->shm;
-    mc_status status = mc_peer_acquire(comm->process, contact, deadline, &comm->peers[member]);
+    mc_status status =
+        mc_peer_acquire(comm->process, contact, shm->size, deadline, &comm->peers[member]);
     if (status == MC_OK)
         return MC_OK;
     /* That member may have left because another rank failed, so an existing fault goes first. */
@@ -86,21 +93,44 @@ mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, 
                               : mc_join_unreachable(comm, shm->members[member], status);
 }
 
-/* Presence is read first: a member may announce, finish joining and exit between the two reads. */
+static bool is_absent(const mc_shm *shm, int member) {
+    return atomic_load(&shm->header->ctrls[member].state) == MC_JOIN_ABSENT;
+}
+
+/* The state is read again after the presence: a member may announce, finish joining and exit
+ * between two reads. */
 mc_ranks mc_join_stragglers(const mc_shm *shm, bool only_gone) {
     mc_ranks ranks = {{0}};
+    if (atomic_load(&shm->comm->shared->announced) == (uint32_t)shm->size)
+        return ranks;
     for (int member = 0; member < shm->size; member++)
-        if ((!only_gone || mc_shm_presence(shm, member) != MC_PRESENT) &&
-            atomic_load(&shm->header->ctrls[member].state) == MC_JOIN_ABSENT)
+        if (is_absent(shm, member) &&
+            (!only_gone || (mc_shm_presence(shm, member) != MC_PRESENT && is_absent(shm, member))))
             mc_ranks_add(&ranks, shm->members[member]);
     return ranks;
 }
 
+bool mc_join_break_if_closed(mc_comm *comm) {
+    const mc_shm *shm = comm->shm;
+    if (rt_now() < mc_whole(comm)->announced_at + LOOK_AFTER_NS)
+        return false;
+    mc_ranks closed = {{0}};
+    for (int member = 0; member < shm->size; member++)
+        if (is_absent(shm, member) && mc_peer_has_closed(comm->peers[member]) &&
+            is_absent(shm, member))
+            mc_ranks_add(&closed, shm->members[member]);
+    if (!mc_ranks_count(&closed))
+        return false;
+    mc_break_with(comm, MC_PEER_FAILED, closed, "%s: %s left without joining",
+                  mc_creation_str(comm).text, mc_ranks_str(&closed).text);
+    return true;
+}
+
 void mc_join_announce(mc_comm *comm) {
+    mc_whole(comm)->announced_at = rt_now();
     mc_watcher_add(comm->observer->watcher, comm);
     atomic_store(&comm->shm->ctrl->state, MC_JOIN_CONNECTED);
-    mc_ranks behind = mc_join_stragglers(comm->shm, false);
-    if (!mc_ranks_count(&behind))
+    if (atomic_fetch_add(&comm->shared->announced, 1) + 1 == (uint32_t)comm->shm->size)
         mc_futex_signal(&comm->shared->arrivals);
 }
 
@@ -117,7 +147,8 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent)
         if (broken || orphaned)
             return mc_raise(mc_fault_error(broken ? comm : parent));
         mc_ranks lost = mc_join_stragglers(shm, true);
-        bool failed = mc_break_if_gone(comm, &lost, mc_creation_str(comm).text);
+        bool failed = mc_break_if_gone(comm, &lost, mc_creation_str(comm).text) ||
+                      mc_join_break_if_closed(comm);
         /* If the late ranks are waiting in the parent, give them time to name the true culprit
          * there. */
         bool defers = parent && rt_now() - 3 * MC_QUERY_ALL_NS < deadline &&
@@ -128,7 +159,7 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent)
         }
         if (failed)
             return mc_raise(mc_fault_error(comm));
-        rt_futex_wait(&comm->shared->arrivals, ticket, rt_now() + MC_TICK_NS);
+        rt_futex_wait(&comm->shared->arrivals, ticket, mc_join_next_check(comm, deadline));
     }
     if (shm->rank == 0)
         rt_segment_withdraw(shm->segment);

@@ -27,6 +27,9 @@ mc_status mc_comm_discard(mc_comm *comm, mc_status status);
 mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *host_ids,
                            uint64_t id);
 
+/* That part of step 1 alone, for a rank that knows only that there are several hosts. */
+mc_status mc_join_port(mc_comm *comm, int rank, int size, uint64_t id);
+
 /* The rank of this host's first member, which makes its segment. */
 static inline int mc_join_leader(const mc_comm *comm) {
     return mc_topology_member(&comm->topology, comm->topology.host_of[comm->rank], 0);
@@ -53,6 +56,17 @@ void mc_join_announce(mc_comm *comm);
 
 /* The members that have not announced: all, or those that are gone. */
 mc_ranks mc_join_stragglers(const mc_shm *shm, bool only_gone);
+
+/* Breaks the communicator if one of them has failed before it could say so, and its process lives
+ * on with no communicator left. Returns whether it did. */
+bool mc_join_break_if_closed(mc_comm *comm);
+
+/* When a rank that waits for them looks again. Each look costs O(members), so many members look
+ * less often, and leave the cores to those that are still joining. */
+static inline int64_t mc_join_next_check(const mc_comm *comm, int64_t deadline) {
+    int64_t now = rt_now(), next = now + MC_TICK_NS * (1 + comm->local_size / 16);
+    return now < deadline && deadline < next ? deadline : next;
+}
 
 /* Step 5: returns once every member has announced. `parent`, if any, ends the wait if it breaks. */
 mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent);

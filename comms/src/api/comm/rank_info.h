@@ -4,9 +4,14 @@
 
 #include "api/comm/join.h"
 
+typedef struct mc_segment_offer {
+    uint64_t id;
+    rt_file_ref file;
+} mc_segment_offer;
+
 typedef struct mc_rank_info {
     uint64_t host;
-    uint64_t segment_id; /* that it has made for its host, or 0 */
+    mc_segment_offer segment; /* that it has made for its host, or zeros */
     int32_t forced_provider, algorithm;
     mc_contact contact;
     char address[RT_MAX_ADDRESS]; /* its worker's, if it has one; cut off after its terminator */

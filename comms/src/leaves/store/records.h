@@ -13,6 +13,8 @@
 #define MC_KEY_ERROR "objection"
 #define MC_KEY_OUTCOME "verdict"
 #define MC_KEY_ACK "receipt"
+#define MC_KEY_REPLY "reply"
+#define MC_KEY_TABLE "table"
 
 typedef struct mc_epoch_record {
     uint32_t version, size;
@@ -26,7 +28,8 @@ typedef struct mc_error_record {
     char text[256];
 } mc_error_record;
 
-/* An entry for each rank follows, and then each rank's peer info, or the error's text. */
+/* An entry for each rank follows, and then each rank's peer info, or the error's text. After a
+ * success, those may be in a table or in replies instead. */
 typedef struct mc_outcome {
     uint32_t status, size;
 } mc_outcome;

@@ -312,6 +312,7 @@ void mc_port_close(mc_port *port) {
     for (int i = 0; i < port->peer_count; i++)
         free_conn(port->conns[port->peers[i]]);
     mc_peer_infos_free(&port->addresses);
+    free(port->table.data);
     free((void *)port->conns);
     free(port->peers);
     free(port);
@@ -360,11 +361,15 @@ bool mc_port_accepts(mc_port *port, rt_status status) {
 }
 
 mc_conn *mc_port_connect(mc_port *port, int peer) {
+    return mc_port_connect_at(port, peer, NULL);
+}
+
+mc_conn *mc_port_connect_at(mc_port *port, int peer, const char *address) {
     mc_conn *conn = mc_port_find(port, peer);
     if (conn)
         return conn;
     mc_worker_lock(port->worker);
-    rt_status status = add_conn(port, peer, NULL);
+    rt_status status = add_conn(port, peer, address);
     mc_worker_unlock(port->worker);
     return mc_port_accepts(port, status) ? mc_port_find(port, peer) : NULL;
 }

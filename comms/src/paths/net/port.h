@@ -44,6 +44,14 @@ typedef struct mc_conn {
     atomic_bool has_joined, has_left, has_finished;
 } mc_conn;
 
+/* See table.h. */
+typedef struct mc_arriving_table {
+    char *data;
+    size_t bytes;
+    bool is_whole;
+    _Atomic uint32_t has_ended;
+} mc_arriving_table;
+
 typedef struct mc_port {
     rt_list node;
     mc_worker *worker;
@@ -63,6 +71,7 @@ typedef struct mc_port {
     bool has_spread, has_finished;
     struct mc_peer_agreement *peer_state; /* for each rank, during a shrink */
     struct mc_final_state *final_state;
+    mc_arriving_table table;
     mc_journal journal;
 } mc_port;
 
@@ -89,6 +98,9 @@ static inline mc_conn *mc_port_find(const mc_port *port, int peer) {
 
 /* Opens one if need be. If it cannot, it breaks the communicator and gives NULL. */
 mc_conn *mc_port_connect(mc_port *port, int peer);
+
+/* The same before the port is attached, when it knows no addresses. */
+mc_conn *mc_port_connect_at(mc_port *port, int peer, const char *address);
 
 /* After a fault: closes the channels, which frees their messages and gives every buffer back. */
 void mc_port_cancel(mc_port *port);

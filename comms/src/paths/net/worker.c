@@ -1,6 +1,7 @@
 #include "paths/net/worker.h"
 
 #include "paths/net/agreement.h"
+#include "paths/net/table.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -63,6 +64,8 @@ static void handle(void *context, const rt_message *message) {
     mc_port *port = find_port(worker, &header);
     if (header.kind == MC_ACTIVE_AGREEMENT)
         mc_port_agreement_arrive(worker, port, &header, message);
+    else if (port && header.kind == MC_ACTIVE_TABLE)
+        mc_table_arrive(port, message);
     else if (port)
         mc_port_arrive(port, &header, message);
     else if (is_hello) /* a port opens before any peer knows of it, so this one has closed */

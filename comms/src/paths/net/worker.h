@@ -15,6 +15,7 @@ typedef enum mc_active_kind {
     MC_ACTIVE_HELLO,       /* a connection's first, with the sender's address */
     MC_ACTIVE_EARLY_HELLO, /* the same, to a rank that may have yet to open its port */
     MC_ACTIVE_JOINED,      /* with an mc_fabric: see api/comm/direct.c */
+    MC_ACTIVE_TABLE,       /* see table.h */
     MC_ACTIVE_LEFT,        /* the sender has destroyed the communicator */
     MC_ACTIVE_FINISHED,    /* the sender's process has called exit(0) */
     MC_ACTIVE_FAULT,       /* with an mc_error */

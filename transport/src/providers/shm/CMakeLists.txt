@@ -1,2 +1,2 @@
 transport_provider(shm
-  client.c direct.c directory.c listener.c process_vm.c shm.c stream.c wire.c)
+  attach.c client.c direct.c directory.c listener.c process_vm.c shm.c stream.c wire.c)

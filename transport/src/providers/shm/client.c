@@ -32,8 +32,7 @@ static void process_ended(rt_watch *process, uint32_t events) {
 
 /* The socket's hang-up is not enough: a process cloned from the peer may hold it open. The answer
  * to our hello comes later, and so proves that the pid was still the peer's. */
-static rt_status watch_process(shm_client *self) {
-    self->pid = rt_local_pid(self->stream.socket.fd);
+rt_status rt_shm_watch_process(shm_client *self) {
     rt_connection *connection = self->stream.connection;
     if (self->pid)
         snprintf(connection->where, sizeof connection->where, " (process %d)", self->pid);
@@ -56,7 +55,10 @@ static rt_status open_socket(shm_client *self) {
                                "is on another host");
     if (status == RT_OK)
         status = rt_watch_add(self->stream.listener->transport, &self->stream.socket, EPOLLIN);
-    return status == RT_OK ? watch_process(self) : status;
+    if (status != RT_OK)
+        return status;
+    self->pid = rt_local_pid(self->stream.socket.fd);
+    return rt_shm_watch_process(self);
 }
 
 static rt_status send_query(shm_client *self, const rt_request *request) {
@@ -177,8 +179,9 @@ static void socket_ready(rt_watch *socket, uint32_t events) {
 }
 
 rt_status rt_shm_connect(rt_connection *connection, const char *section) {
-    if (strlen(section) != SHM_SECTION_LENGTH ||
-        strspn(section, "0123456789abcdef") != SHM_SECTION_LENGTH)
+    bool is_attached = strcmp(section, SHM_ATTACHED_SECTION) == 0;
+    if (!is_attached && (strlen(section) != SHM_SECTION_LENGTH ||
+                         strspn(section, "0123456789abcdef") != SHM_SECTION_LENGTH))
         return rt_fail(RT_INVALID_ARGUMENT, "the address is damaged or cut short");
     shm_client *self = connection->state = malloc(sizeof *self);
     if (!self)
@@ -194,7 +197,10 @@ rt_status rt_shm_connect(rt_connection *connection, const char *section) {
     snprintf(self->socket_name, sizeof self->socket_name, SHM_SOCKET_PREFIX "%s", section);
     rt_list_init(&self->queries);
     rt_list_init(&self->retry.node);
-    ask_next(self);
+    if (is_attached)
+        connection->is_ready = true;
+    else
+        ask_next(self);
     return RT_OK;
 }
 

@@ -75,6 +75,11 @@ rt_status rt_arena_reach(rt_endpoint *peer, uint64_t offset, size_t bytes, void 
     return *pointer ? RT_OK : rt_arena_map(arena, offset, bytes, pointer);
 }
 
+rt_status rt_peer_area(rt_endpoint *peer, void **area) {
+    rt_status status = check_local(peer);
+    return status == RT_OK ? rt_arena_map_area(shm_client_of(peer)->arena, area) : status;
+}
+
 rt_status rt_cma_read(rt_endpoint *peer, void *to, uint64_t address, size_t bytes) {
     rt_status status = check_local(peer);
     for (size_t at = 0; status == RT_OK && at < bytes; at += SHM_VECTOR_BYTES) {

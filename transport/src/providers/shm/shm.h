@@ -11,6 +11,7 @@
 #include <sys/uio.h>
 
 #define SHM_SECTION_LENGTH 16
+#define SHM_ATTACHED_SECTION "attached" /* a connection with no socket: see attach.c */
 #define SHM_PACKET_BATCH 64
 
 typedef struct shm_listener {
@@ -85,6 +86,7 @@ void rt_shm_link_destroy(shm_link *link);
 
 /* client.c */
 rt_status rt_shm_connect(rt_connection *connection, const char *section);
+rt_status rt_shm_watch_process(shm_client *self); /* whose `pid` is set */
 void rt_shm_client_halt(shm_client *self);
 void rt_shm_disconnect(rt_connection *connection);
 void rt_shm_ask(rt_request *request);

@@ -6,6 +6,8 @@
 #include "core/registry.h"
 #include "memory/arena.h"
 
+#include <rt/host.h>
+
 #include <stdalign.h>
 
 /* ---- Packets, on a SOCK_SEQPACKET socket ---- */
@@ -61,6 +63,7 @@ typedef struct shm_region {
 #define SHM_PID_SHIFT 42
 
 struct rt_directory {
+    char area[RT_AREA_BYTES];
     _Atomic uint64_t pins[SHM_PINS];
     shm_region regions[RT_SLOTS];
 };
