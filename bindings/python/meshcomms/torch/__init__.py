@@ -44,18 +44,33 @@ def _set_defaults() -> None:
         os.environ["TORCH_FR_DUMP_ON_TIMEOUT"] = "0"
 
 
+def _open_default_backend() -> Any:
+    """The default group's, if that is ours and has members. Otherwise None."""
+    if (world := dist.group.WORLD) is None:
+        return None
+    for device in world._device_types:
+        backend = world._get_backend(device)
+        backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
+        if isinstance(backend, Backend) and backend._is_open():
+            return backend
+    return None
+
+
 def _create_backend(group: Any, _options: object) -> Any:
     # Older versions of torch have the description at hand, but do not pass it on.
     description = getattr(group, "group_desc", None) or sys._getframe(1).f_locals.get("group_desc")
     global_ranks = list(group.global_ranks_in_group)
+    is_reconfigurable = getattr(group, "enable_reconfigure", False)
     _set_defaults()
+    if global_ranks and not is_reconfigurable and (world := _open_default_backend()):
+        return world._subgroup(global_ranks, group.group_id, description or "", group.timeout)
     return _build.load().Backend(
         group.store,
         group.group_rank,
         group.group_size,
         group.timeout,
         name=_build.load().name_of(group.group_id, description or "") if global_ranks else "world",
-        enable_reconfigure=getattr(group, "enable_reconfigure", False),
+        enable_reconfigure=is_reconfigurable,
         global_ranks=global_ranks,
     )
 

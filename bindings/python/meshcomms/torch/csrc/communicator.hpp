@@ -49,6 +49,8 @@ public:
 
     bool is_inherited() const { return owner_.is_inherited(); }
 
+    bool is_open() const { return handle_if_open() != nullptr; }
+
     // The communicator is not destroyed while a handle exists.
     Handle handle() const {
         require(!is_inherited(), "the group was inherited through fork; create a new one");

@@ -13,6 +13,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include <cmath>
+#include <numeric>
 
 namespace meshcomms {
 
@@ -194,8 +195,9 @@ public:
 
     bool supportsSplitting() const override { return true; }
 
-    // Members bootstrap through the store, so a rank that is left out need not call at all.
-    BackendPtr split(const c10::intrusive_ptr<c10d::Store> &store, const std::vector<int> &ranks,
+    // Only the members take part, so a rank that is left out need not call at all.
+    BackendPtr split(const c10::intrusive_ptr<c10d::Store> & /*store*/,
+                     const std::vector<int> &ranks,
                      const c10::intrusive_ptr<Options> &options) override {
         std::vector<int64_t> global_ranks;
         translate_errors({}, [&] {
@@ -204,13 +206,38 @@ public:
                 global_ranks.push_back(global_rank(rank));
             }
         });
-        auto own = std::ranges::find(ranks, getRank());
-        if (own == ranks.end())
+        if (std::ranges::find(ranks, getRank()) == ranks.end())
             return nullptr;
-        auto child = join_group(*store, own - ranks.begin(), ranks.size(),
-                                name_of(options->group_name, options->group_desc), options->timeout,
-                                global_ranks);
+        auto child = subgroup(ranks, options->group_name, options->group_desc, options->timeout,
+                              global_ranks);
         return make_backend(std::move(child), options->timeout, profiler_prefix);
+    }
+
+    bool is_open() const { return communicator()->is_open(); }
+
+    // It has this group's addresses and connections, and needs no store. `id` is torch's name for
+    // it.
+    std::shared_ptr<Communicator> subgroup(const std::vector<int> &ranks, const std::string &id,
+                                           const std::string &description, Milliseconds timeout,
+                                           const std::vector<int64_t> &global_ranks) const {
+        const std::string name = name_of(id, description).substr(0, MC_MAX_NAME);
+        mc_comm_options options = creation_options(name, timeout);
+        if (options.timeout == 0) // which here would mean this group's
+            options.timeout = timeout_from_environment();
+        const uint64_t tag = std::accumulate(
+            id.begin(), id.end(), uint64_t{0},
+            [](uint64_t hash, unsigned char letter) { return hash * 257 + letter; });
+        return translate_errors(global_ranks, [&] {
+            std::shared_ptr<Communicator> child;
+            communicator()->call_on_thread([&](mc_comm *parent) {
+                mc_comm *comm = nullptr;
+                check(mc_comm_create_group(parent, ranks.data(), static_cast<int>(ranks.size()),
+                                           tag, &options, &comm));
+                child = Communicator::adopt(comm, global_ranks);
+                return MC_OK;
+            });
+            return child;
+        });
     }
 
     BackendPtr merge(const c10::intrusive_ptr<c10d::Store> &store,

@@ -57,6 +57,14 @@ PYBIND11_MODULE(_meshcomms_torch, module) {
              pybind11::arg("enable_reconfigure") = false,
              pybind11::arg("global_ranks") = std::vector<int64_t>())
         .def_readwrite("_profiler_prefix", &Backend::profiler_prefix)
+        .def("_is_open", &Backend::is_open)
+        .def("_subgroup",
+             [](const Backend &self, const std::vector<int> &ranks, const std::string &id,
+                const std::string &description, Milliseconds timeout) {
+                 return c10::make_intrusive<Backend>(
+                     self.subgroup(ranks, id, description, timeout, {ranks.begin(), ranks.end()}),
+                     timeout);
+             })
         // With a device_id, torch calls this on ranks that a new group leaves out.
         .def("perform_nocolor_split", [](Backend &, const pybind11::object & /*device*/) {})
         .def("global_ranks",
