@@ -8,7 +8,7 @@
 
 /* Changes with any layout or meaning that ranks share: in the store, in memory or on the network.
  */
-#define MC_WIRE_VERSION 4
+#define MC_WIRE_VERSION 5
 
 /* Rank 0 may leave a round this much later than the others, if a rank's ack is missing. */
 #define MC_ACK_TIMEOUT_SECONDS 5.0
