@@ -1,6 +1,6 @@
-/* What the hardware allows: a float32 all-reduce of two ranks that checks nothing, never sleeps and
+/* What the hardware allows: float32 collectives of two ranks that check nothing, never sleep and
  * would hang for ever on a fault. The library only hands it shared memory, before any timing.
- * RACE_BARE chooses the loop: see `loops`. */
+ * RACE_BARE chooses the loop: swap, or one of `loops`. */
 #include "backend.h"
 #include "fail.h"
 #include "library.h"
@@ -20,7 +20,9 @@ enum {
     SLOTS = 4,
     SLOT_FLOATS = 16384,
     STREAMED_FLOATS = 3 << 20,
-    MOST_BUFFERS = 64
+    MOST_BUFFERS = 64,
+    SHORT_SLOTS = 32,
+    SHORT_FLOATS = 1024
 };
 
 /* A count that one rank raises and the other waits for. */
@@ -28,8 +30,15 @@ typedef struct counter {
     alignas(128) _Atomic uint64_t value;
 } counter;
 
+/* Short data starts on its flag's cache line. */
+typedef struct short_slot {
+    alignas(128) _Atomic uint64_t turn;
+    float data[SHORT_FLOATS];
+} short_slot;
+
 typedef struct side {
-    counter staged, folded, released, arrived;
+    counter staged, folded, arrived;
+    short_slot shorts[SHORT_SLOTS];
     alignas(4096) float ring[SLOTS][SLOT_FLOATS];
 } side;
 
@@ -46,12 +55,15 @@ static void raise_to(counter *count, uint64_t value) {
     atomic_store_explicit(&count->value, value, memory_order_release);
 }
 
-static void await(counter *count, uint64_t value) {
-    while (atomic_load_explicit(&count->value, memory_order_acquire) < value) {
+static void relax(void) {
 #ifdef __x86_64__
-        __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #endif
-    }
+}
+
+static void await(counter *count, uint64_t value) {
+    while (atomic_load_explicit(&count->value, memory_order_acquire) < value)
+        relax();
 }
 
 static void barrier(void) {
@@ -120,34 +132,6 @@ static float *slot_of(side *owner, size_t step) {
     return owner->ring[(steps + step) % SLOTS];
 }
 
-static void stage(const float *from, size_t step, size_t count) {
-    static uint64_t released;
-    if (steps + step >= released + SLOTS) {
-        await(&peer->released, steps + step + 1 - SLOTS);
-        released = atomic_load_explicit(&peer->released.value, memory_order_acquire);
-    }
-    copy(slot_of(own, step), from + step * SLOT_FLOATS, floats_in(step, count));
-    raise_to(&own->staged, steps + step + 1);
-}
-
-/* Each rank stages all its input, and adds all of it up. */
-static void whole(const float *in, float *out, size_t count) {
-    size_t total = (count + SLOT_FLOATS - 1) / SLOT_FLOATS;
-    stage(in, 0, count);
-    for (size_t step = 0; step < total; step++) {
-        if (step + 1 < total)
-            stage(in, step + 1, count);
-        size_t at = step * SLOT_FLOATS;
-        await(&peer->staged, steps + step + 1);
-        if (is_streamed(count))
-            stream(in + at, slot_of(peer, step), NULL, out + at, floats_in(step, count));
-        else
-            add(in + at, slot_of(peer, step), out + at, floats_in(step, count));
-        raise_to(&own->released, steps + step + 1);
-    }
-    steps += total;
-}
-
 typedef struct half {
     size_t start, count;
 } half;
@@ -206,10 +190,97 @@ static void pull(const float *in, float *out, size_t count) {
     barrier();
 }
 
+/* What a rank does in any of the four collectives. */
+typedef struct parts {
+    const float *sent, *own;
+    float *out;  /* for the peer's data, or its sum with `own` */
+    float *kept; /* for `own`, or NULL if that is added */
+    size_t count;
+} parts;
+
+static parts parts_of(const race_call *call) {
+    const float *in = call->in;
+    float *out = call->out;
+    if (!in || !out)
+        race_fail("a bare loop needs both buffers");
+    size_t count = call->count, mine = (size_t)rank * count, theirs = count - mine;
+    switch (call->collective) {
+    case RACE_ALL_REDUCE:
+        return (parts){in, in, out, NULL, count};
+    case RACE_REDUCE_SCATTER:
+        return (parts){in + theirs, in + mine, out, NULL, count};
+    case RACE_ALL_GATHER:
+        return (parts){in, in, out + theirs, out + mine, count};
+    case RACE_ALL_TO_ALL:
+        return (parts){in + theirs, in + mine, out + theirs, out + mine, count};
+    default:
+        race_fail("a bare loop has only the four main collectives, out of place");
+    }
+}
+
+static void swap_short(parts call) {
+    static uint64_t turn;
+    short_slot *to = &own->shorts[++turn % SHORT_SLOTS], *from = &peer->shorts[turn % SHORT_SLOTS];
+    size_t bytes = call.count * sizeof(float);
+    memcpy(to->data, call.sent, bytes);
+    atomic_store_explicit(&to->turn, turn, memory_order_release);
+    if (call.kept)
+        memcpy(call.kept, call.own, bytes);
+    while (atomic_load_explicit(&from->turn, memory_order_acquire) != turn)
+        relax();
+    if (call.kept)
+        memcpy(call.out, from->data, bytes);
+    else
+        add(call.own, from->data, call.out, call.count);
+}
+
+static void deliver(const float *from, const float *addend, float *to, size_t count, bool streams) {
+    if (streams)
+        stream(from, addend, NULL, to, count);
+    else if (addend)
+        add(from, addend, to, count);
+    else
+        copy(to, from, count);
+}
+
+/* Each rank stages what the other needs, and takes over each slot that it has read. */
+static void swap(parts call) {
+    static float *ours[2], *theirs[2];
+    if (call.count <= SHORT_FLOATS) {
+        swap_short(call);
+        return;
+    }
+    for (int slot = 0; slot < 2 && !steps; slot++) {
+        ours[slot] = own->ring[slot];
+        theirs[slot] = peer->ring[slot];
+    }
+    size_t total = (call.count + SLOT_FLOATS - 1) / SLOT_FLOATS;
+    bool streams = is_streamed(call.count * (call.kept ? 2 : 1)) && call.count % 4 == 0;
+    for (size_t step = 0; step < total + 2; step++) {
+        size_t slot = step % 2, at = step * SLOT_FLOATS;
+        if (step >= 2) {
+            size_t then = (step - 2) * SLOT_FLOATS;
+            float *taken = theirs[slot];
+            await(&peer->staged, steps + step - 1);
+            deliver(taken, call.kept ? NULL : call.own + then, call.out + then,
+                    floats_in(step - 2, call.count), streams);
+            theirs[slot] = ours[slot];
+            ours[slot] = taken;
+        }
+        if (step >= total)
+            continue;
+        copy(ours[slot], call.sent + at, floats_in(step, call.count));
+        raise_to(&own->staged, steps + step + 1);
+        if (call.kept)
+            deliver(call.own + at, NULL, call.kept + at, floats_in(step, call.count), streams);
+    }
+    steps += total;
+}
+
 static const struct {
     const char *name;
     void (*run)(const float *in, float *out, size_t count);
-} loops[] = {{"whole", whole}, {"halves", halves}, {"pull", pull}};
+} loops[] = {{"halves", halves}, {"pull", pull}};
 
 void *backend_allocate(size_t bytes) {
     if (buffer_count == MOST_BUFFERS)
@@ -229,8 +300,8 @@ int backend_start(void) {
             all_reduce = loops[i].run;
     comm = race_join();
     rank = mc_rank(comm);
-    if (!all_reduce || mc_size(comm) != 2)
-        race_fail("a bare loop needs 2 ranks, and RACE_BARE set to whole, halves or pull");
+    if (!name || (!all_reduce && strcmp(name, "swap") != 0) || mc_size(comm) != 2)
+        race_fail("a bare loop needs 2 ranks, and RACE_BARE set to swap, halves or pull");
     own = backend_allocate(sizeof *own);
     peer = buffers[0].peer;
     return 2;
@@ -243,6 +314,8 @@ void backend_stop(void) {
 void backend_call(const race_call *call) {
     if (call->collective == RACE_BARRIER)
         barrier();
+    else if (!all_reduce && call->type == RACE_FLOAT32)
+        swap(parts_of(call));
     else if (call->collective == RACE_ALL_REDUCE && call->type == RACE_FLOAT32)
         all_reduce(call->in, call->out, call->count);
     else

@@ -2,6 +2,7 @@
  * default error handler ends the job. */
 #include "backend.h"
 #include "fail.h"
+#include "over_mpi.h"
 
 #include <mpi.h>
 #include <stdlib.h>
@@ -24,10 +25,16 @@ int backend_start(void) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     next_rank = (rank + 1) % size;
     previous_rank = (rank + size - 1) % size;
+#ifdef RACE_OVER_MPI
+    over_mpi_start(rank, size);
+#endif
     return size;
 }
 
 void backend_stop(void) {
+#ifdef RACE_OVER_MPI
+    over_mpi_stop();
+#endif
     MPI_Finalize();
 }
 
@@ -38,6 +45,10 @@ void *backend_allocate(size_t bytes) {
 void backend_call(const race_call *call) {
     if (call->type != RACE_FLOAT32)
         race_fail("MPI has no 16-bit floating types");
+#ifdef RACE_OVER_MPI
+    if (over_mpi_call(call))
+        return;
+#endif
     int count = (int)call->count;
     MPI_Request request;
     switch (call->collective) {

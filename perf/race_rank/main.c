@@ -134,7 +134,7 @@ int main(int argc, char **argv) {
     if (argc < 3)
         race_fail("usage: %s SOCKET CORES_OF_RANK_0 CORES_OF_RANK_1 ...", argv[0]);
     int rank = backend_launched_rank();
-    if (rank >= argc - 2 || rank >= PATTERN_MAX_RANKS)
+    if (rank >= argc - 2)
         race_fail("rank %d is one too many", rank);
     bind_to_cores(argv[2 + rank]);
     settle_malloc();

@@ -9,8 +9,8 @@
 
 enum {
     PATTERN_PERIOD = 1021,
-    PATTERN_RUN = 1024,    /* elements per memcpy, which keeps its stores aligned */
-    PATTERN_MAX_RANKS = 16 /* sums over this many ranks are exact even in bfloat16 */
+    PATTERN_RUN = 1024,           /* elements per memcpy, which keeps its stores aligned */
+    PATTERN_MAX_NARROW_RANKS = 16 /* sums over this many ranks are exact even in bfloat16 */
 };
 
 typedef struct pattern {

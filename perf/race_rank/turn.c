@@ -128,6 +128,8 @@ static bool output_is_correct(const loop *state, int rank, int size) {
 turn_result turn_take(const turn *order, int rank, int size) {
     static const race_call barrier = {.collective = RACE_BARRIER};
     static loop state;
+    if (order->type != RACE_FLOAT32 && size > PATTERN_MAX_NARROW_RANKS)
+        race_fail("16-bit sums can be checked on at most %d ranks", PATTERN_MAX_NARROW_RANKS);
     lay_out(order, rank, size, &state);
     pattern_init(&state.input, order->type, rank, 1);
     memset(state.call.out, 0xFF, state.out_count * race_type_size(order->type));

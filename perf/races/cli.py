@@ -47,6 +47,7 @@ RACES: dict[str, Race] = {
     "malloc": collectives.MALLOC,
     "mem_alloc": collectives.MEM_ALLOC,
     "oversubscribed": collectives.OVERSUBSCRIBED,
+    "many_ranks": collectives.MANY_RANKS,
     "over_tcp": collectives.OVER_TCP,
     "shaped": shaped.ShapedRace(),
     "startup": StartupRace(),
@@ -121,7 +122,7 @@ def _parser() -> argparse.ArgumentParser:
     add("races", nargs="*", type=_one_of(RACES), metavar="RACE", help="default: all")
     add("-c", "--collectives", type=_list_of(_one_of(calls)), help=", ".join(calls))
     add("-s", "--sizes", type=_list_of(_size), help="of the larger buffer, such as 64,16K,4M")
-    add("-n", "--ranks", type=_list_of(_number(2, 16)), help="in place of each race's own")
+    add("-n", "--ranks", type=_list_of(_number(2, 256)), help="in place of each race's own")
     add(
         "-i",
         "--inputs",
@@ -153,7 +154,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-B", "--build", type=Path, default=SOURCE / "build", metavar="FOLDER", help="CMake's")
     add("--no-build", action="store_true", help="use that folder as it is")
     add("--peers-home", type=Path, default=mpi.default_home(), metavar="FOLDER", help="%(default)s")
-    add("--install", action="store_true", help="fetch the peers from conda-forge, and stop")
+    add("--install", action="store_true", help="fetch the peers, and stop")
     return parser
 
 
@@ -233,6 +234,9 @@ def main() -> int:
             flavours = {key: peer.flavour for key, peer in PEERS.items()} | {"ucx": mpi.OPEN_MPI}
             for key in flavours.keys() & arguments.peers:
                 mpi.install(flavours[key], arguments.peers_home.absolute())
+            for key in PEERS.keys() & arguments.peers:
+                if library := PEERS[key].library:
+                    library.install(arguments.peers_home.absolute())
         else:
             _compare(arguments)
     except (RaceError, OSError) as error:

@@ -35,6 +35,8 @@ class Contestant:
     program: Path
     launch: Callable[[int, tuple[int, ...]], Launch]
     """From the number of ranks, and the cores that they have between them."""
+    collectives: tuple[str, ...] | None = None
+    """Those that it has, if not all."""
 
     def with_env(self, env: dict[str, str]) -> "Contestant":
         def launch(ranks: int, cores: tuple[int, ...]) -> Launch:
@@ -66,6 +68,7 @@ class Answer:
 class Job:
     def __init__(self, contestant: Contestant, ranks: int, cores: tuple[int, ...]) -> None:
         self.name = contestant.name
+        self.collectives = contestant.collectives
         self.idle_seconds = 0.0
         self.idle_cpu_seconds = 0.0
         self._ranks: list[TextIO] = []

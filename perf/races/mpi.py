@@ -11,6 +11,8 @@ from pathlib import Path
 from .build import SOURCE, Build
 from .commands import RaceError, output_of, say
 
+BACKEND = SOURCE / "perf/race_rank/backend_mpi.c"
+
 
 @dataclass(frozen=True)
 class Flavour:
@@ -19,10 +21,13 @@ class Flavour:
     """From conda-forge."""
     version_pattern: str
     """What `mpiexec --version` prints, with the version as its group."""
+    version_program: str = ""
+    """A program beside mpiexec to ask instead, if mpiexec is another MPI's."""
 
 
 OPEN_MPI = Flavour("openmpi", ("openmpi", "ucx"), r"\((?:Open MPI|OpenRTE)\) (\S+)")
 MPICH = Flavour("mpich", ("mpich",), r"HYDRA build details:\s+Version:\s+(\S+)")
+MVAPICH = Flavour("mvapich", ("mvapich",), r"MVAPICH Version:\s+(\S+)", "mpichversion")
 INTEL_MPI = Flavour("impi", ("impi_rt",), r"Intel\(R\) MPI Library.*Version (\S+)")
 
 
@@ -48,9 +53,12 @@ def find(flavour: Flavour, home: Path) -> Installation | None:
     # Debian installs MPIs side by side, each with a suffix.
     names = [f"mpiexec.{flavour.folder}", "mpiexec", "mpirun"]
     for launcher in (folder / name for folder in folders for name in names):
-        if os.access(launcher, os.X_OK):
+        command: list[str | Path] = [launcher, "--version"]
+        if flavour.version_program:
+            command = [launcher.with_name(flavour.version_program)]
+        if os.access(launcher, os.X_OK) and os.access(command[0], os.X_OK):
             try:
-                match = re.search(flavour.version_pattern, output_of([launcher, "--version"]))
+                match = re.search(flavour.version_pattern, output_of(command))
             except RaceError as error:
                 say(f"ignoring {launcher}: {error}")
                 continue
@@ -91,12 +99,31 @@ def _compiler_flags(mpi: Installation, home: Path) -> list[str]:
     return [*headers, f"-L{mpi.prefix / 'lib'}", "-lmpi"]
 
 
+def _build_flags(mpi: Installation, home: Path) -> list[str]:
+    flags = _compiler_flags(mpi, home)
+    return flags + [f"-Wl,-rpath,{flag[2:]}" for flag in flags if flag.startswith("-L")]
+
+
 def compile_rank(mpi: Installation, home: Path, build: Build) -> Path:
     """Links the MPI backend with the very object code that times meshcomms."""
     program = build.races / f"race_rank_{mpi.flavour.folder}"
-    flags = _compiler_flags(mpi, home)
-    flags += [f"-Wl,-rpath,{flag[2:]}" for flag in flags if flag.startswith("-L")]
-    inputs = [SOURCE / "perf/race_rank/backend_mpi.c", build.races / "librace_loop.a"]
+    flags = _build_flags(mpi, home)
+    inputs = [BACKEND, build.races / "librace_loop.a"]
     compiler = build.cached("CMAKE_C_COMPILER") or "cc"
     output_of([compiler, "-std=c11", "-O2", "-fno-plt", "-o", program, *inputs, *flags])
+    return program
+
+
+def compile_over(
+    mpi: Installation, home: Path, build: Build, name: str, library: list[str | Path]
+) -> Path:
+    """The same with a C++ library, given by its sources and flags, that takes over some calls."""
+    program = build.races / f"race_rank_{name}"
+    flags = _build_flags(mpi, home)
+    compiler = build.cached("CMAKE_CXX_COMPILER") or "c++"
+    command = [compiler, "-std=c++17", "-O2", "-fno-plt", "-DRACE_OVER_MPI", f"-I{BACKEND.parent}"]
+    inputs: list[str | Path] = ["-xc", BACKEND, "-xnone", *library, build.races / "librace_loop.a"]
+    newest = max(file.stat().st_mtime for file in inputs if isinstance(file, Path))
+    if not program.exists() or program.stat().st_mtime < newest:  # it takes seconds
+        output_of([*command, "-o", program, *inputs, *flags])
     return program

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import mpi
+from . import libraries, mpi
 from .commands import RaceError
 from .job import Call, Contestant, Job, Launch
 from .mpi import Installation
@@ -65,6 +65,14 @@ def _intel_mpi(found: Installation, ranks: int, cores: Cores) -> Launch:
     return Launch(_hydra(found, ranks), env)
 
 
+def _oneccl(found: Installation, ranks: int, cores: Cores) -> Launch:
+    launch = _intel_mpi(found, ranks, cores)
+    # With one core for each rank, a worker thread would have to take turns with its caller.
+    env = {"CCL_ATL_TRANSPORT": "mpi", "CCL_WORKER_OFFLOAD": "0", "CCL_ATL_SYNC_COLL": "1"}
+    env |= {"CCL_KVS_MODE": "mpi", "CCL_KVS_IFACE": "lo", "CCL_LOG_LEVEL": "error"}
+    return Launch(launch.command, launch.env | env)
+
+
 def _require_ucc(contestant: Contestant, cores: Cores) -> None:
     """Open MPI falls back silently when UCC is missing, so a separate job logs its choices."""
 
@@ -95,6 +103,10 @@ class Peer:
     flavour: mpi.Flavour
     launch: Callable[[Installation, int, Cores], Launch]
     verify: Callable[[Contestant, Cores], None] | None = None
+    library: libraries.Library | None = None
+    """If the MPI only starts the job, the library that makes the calls."""
+    yields: bool = True
+    """Whether it gives up a core that it shares. If not, one long call takes it seconds there."""
 
     def launcher(self, found: Installation) -> Callable[[int, Cores], Launch]:
         return partial(self.launch, found)
@@ -103,7 +115,10 @@ class Peer:
 PEERS = {
     "openmpi": Peer("Open MPI", mpi.OPEN_MPI, _open_mpi),
     "ucc": Peer("Open MPI with UCC", mpi.OPEN_MPI, _ucc, _require_ucc),
-    "mpich": Peer("MPICH", mpi.MPICH, _mpich),
+    "mpich": Peer("MPICH", mpi.MPICH, _mpich, yields=False),
+    "mvapich": Peer("MVAPICH", mpi.MVAPICH, _mpich, yields=False),
     "impi": Peer("Intel MPI", mpi.INTEL_MPI, _intel_mpi),
+    "oneccl": Peer("oneCCL", mpi.INTEL_MPI, _oneccl, library=libraries.ONECCL, yields=False),
+    "deepspeed": Peer("DeepSpeed", mpi.MPICH, _mpich, library=libraries.DEEPSPEED, yields=False),
     "openmpi_tcp": Peer("Open MPI over TCP", mpi.OPEN_MPI, _open_mpi_tcp),
 }

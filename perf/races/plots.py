@@ -13,7 +13,7 @@ from .results import LinkTable, Row, Table, TimeTable
 from .sizes import format_size
 
 MOST_COLUMNS = 4
-MARKERS = "osD^vP"
+MARKERS = "osD^vPX*"
 
 
 def _draw_panel(axes: Axes, rows: Sequence[Row]) -> None:
@@ -48,7 +48,8 @@ def _draw_table(table: TimeTable) -> Figure:
     figure.suptitle(table.title)
     figure.supylabel(f"time, as a multiple of {names[0]}", fontsize="medium")
     handles, labels = panels[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=len(names), frameon=False)
+    across = min(len(names), MOST_COLUMNS)
+    figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False)
     return figure
 
 

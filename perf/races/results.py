@@ -94,15 +94,19 @@ class TimeTable:
         }
 
     def markdown(self) -> str:
-        header = ["time in µs", "size", *self.rows[0].samples]
-        cells = [
-            [row.collective, format_size(row.size), *map(microseconds, row.seconds())]
-            for row in self.rows
-        ]
+        names = list(dict.fromkeys(name for row in self.rows for name in row.samples))
+        header = ["time in µs", "size", *names]
+        cells = []
+        for row in self.rows:
+            times = dict(zip(row.samples, map(microseconds, row.seconds()), strict=True))
+            cells.append([row.collective, format_size(row.size)])
+            cells[-1] += [times.get(name, "") for name in names]
         columns = {}
         rewritten = any(row.rewrite_samples for row in self.rows)
         if ratios := self._ratios():
-            columns["ratio"] = [f"{ratio:.2f}" for ratio in ratios]
+            columns["ratio"] = [
+                f"{_ratio(row.seconds()):.2f}" if len(row.samples) > 1 else "" for row in self.rows
+            ]
             if any(row.target for row in self.rows):
                 columns["target"] = list(map(goal, ratios, (row.target for row in self.rows)))
         if rewritten:

@@ -12,7 +12,7 @@ from . import machine, mpi
 from .build import OURS, Build
 from .commands import RaceError, say
 from .job import Contestant, Job
-from .peers import PEERS
+from .peers import PEERS, Peer
 
 IDLE_CPU_LIMIT = 0.01
 STOLEN_LIMIT = 0.05
@@ -74,17 +74,24 @@ class Track:
             self.warn(f"{peer.name} is not installed: run `perf/compare --install` or `{command}`")
             return None
         try:
-            if peer.flavour not in self._programs:
-                self._programs[peer.flavour] = mpi.compile_rank(found, self.peers_home, self.build)
-            program = self._programs[peer.flavour]
-            contestant = Contestant(peer.name, found.version, program, peer.launcher(found))
+            contestant = self._compile(peer, found)
             if peer.verify:
                 peer.verify(contestant, self.choices.cores)
         except RaceError as error:
             self.warn(f"{peer.name} is left out (`perf/compare --install` fetches one): {error}")
             return None
-        self.versions[peer.name] = found.version
+        self.versions[peer.name] = contestant.version
         return contestant
+
+    def _compile(self, peer: Peer, found: mpi.Installation) -> Contestant:
+        home, launch = self.peers_home, peer.launcher(found)
+        if library := peer.library:
+            version, flags = library.version(home), library.flags(home / library.folder)
+            program = mpi.compile_over(found, home, self.build, library.folder, flags)
+            return Contestant(peer.name, version, program, launch, library.collectives)
+        if peer.flavour not in self._programs:
+            self._programs[peer.flavour] = mpi.compile_rank(found, home, self.build)
+        return Contestant(peer.name, found.version, self._programs[peer.flavour], launch)
 
     @contextmanager
     def running(self, contestants: Sequence[Contestant], ranks: int) -> Iterator[list[Job]]:
