@@ -78,6 +78,7 @@ add_library(comms_core OBJECT
   src/leaves/store/table.c
   src/leaves/topology/cpu_quota.c
   src/leaves/topology/host_identity.c
+  src/leaves/topology/location.c
   src/leaves/topology/topology.c
   src/leaves/types/cast.c
   src/leaves/types/elements.c
@@ -103,6 +104,9 @@ add_library(comms_core OBJECT
   src/paths/net/worker.c
   src/paths/shm/layout.c
   src/paths/shm/exchange.c
+  src/paths/shm/groups.c
+  src/paths/shm/lockstep.c
+  src/paths/shm/tree.c
   src/paths/shm/shm.c
   src/paths/shm/source.c
   src/paths/shm/pipeline.c)

@@ -175,4 +175,29 @@ TEST_P(Memory, StreamingCopyMovesExactlyItsBytes) {
     }
 }
 
+TEST_P(Memory, RefillEmptiesAChunkAndFillsItAgain) {
+    const std::vector<char> pattern = long_problem(MC_UINT8, MC_SUM, 1).inputs[0];
+    Fenced chunk, received, kept;
+    for (size_t bytes = 256; bytes + 2 <= longest; bytes += 256) {
+        for (int way = 0; way < 4; way++) {
+            const size_t offset = way == 1 ? 20 : 0;
+            mc_refill_args args{};
+            args.chunk = chunk.place(0, bytes);
+            args.received = received.place(offset, bytes);
+            args.kept_to = way == 2 ? nullptr : kept.place(offset, bytes);
+            args.sent = pattern.data() + 1;
+            args.kept = pattern.data() + 2;
+            args.bytes = bytes;
+            args.streaming = way == 3;
+            std::memcpy(args.chunk, pattern.data(), bytes);
+            kernels().refill(&args);
+            ASSERT_EQ(std::memcmp(args.received, pattern.data(), bytes), 0) << bytes;
+            ASSERT_EQ(std::memcmp(args.chunk, args.sent, bytes), 0) << bytes;
+            ASSERT_TRUE(!args.kept_to || std::memcmp(args.kept_to, args.kept, bytes) == 0) << bytes;
+            ASSERT_TRUE(chunk.guards_are_intact() && received.guards_are_intact()) << bytes;
+            ASSERT_TRUE(kept.guards_are_intact()) << bytes;
+        }
+    }
+}
+
 } // namespace

@@ -71,6 +71,7 @@ mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *add
     /* It fails only with more cores than the set holds, where nobody is oversubscribed. */
     if (sched_getaffinity(0, sizeof ctrl->cpus, &ctrl->cpus) != 0)
         memset(&ctrl->cpus, 0xff, sizeof ctrl->cpus);
+    mc_shm_locate(shm);
     mc_read_cpu_quotas(&ctrl->quotas);
     return MC_OK;
 }
@@ -165,7 +166,7 @@ mc_status mc_join_finish(mc_comm *comm, int64_t deadline, const mc_comm *parent)
         rt_segment_withdraw(shm->segment);
     comm->over_quota |= mc_is_over_quota(shm, shm->rank);
     comm->oversubscribed |= mc_is_oversubscribed(shm);
-    shm->shares_cache = shm->size > 1 && mc_shares_cache(shm);
+    mc_shm_arrange(shm);
     return MC_OK;
 }
 

@@ -1,10 +1,5 @@
 #include "api/comm/processors.h"
 
-#include "leaves/topology/cpu_list.h"
-
-#include <fcntl.h>
-#include <unistd.h>
-
 static cpu_set_t processors_of(const mc_shm *shm) {
     cpu_set_t all;
     CPU_ZERO(&all);
@@ -43,20 +38,4 @@ bool mc_is_oversubscribed(const mc_shm *shm) {
         oversubscribed = sharing > CPU_COUNT(&ctrls[rank].cpus) || mc_is_over_quota(shm, rank);
     }
     return oversubscribed;
-}
-
-bool mc_shares_cache(const mc_shm *shm) {
-    cpu_set_t all = processors_of(shm);
-    size_t first = 0;
-    while (first < CPU_SETSIZE && !CPU_ISSET(first, &all))
-        first++;
-    mc_strbuf path =
-        mc_format("/sys/devices/system/cpu/cpu%zu/cache/index3/shared_cpu_list", first);
-    int fd = open(path.text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    char list[1024] = {0};
-    bool shares = read(fd, list, sizeof list - 1) > 0 && mc_cpu_list_holds(list, &all);
-    close(fd);
-    return shares;
 }

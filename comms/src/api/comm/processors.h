@@ -11,7 +11,4 @@ bool mc_is_over_quota(const mc_shm *shm, int member);
  * under any quota. */
 bool mc_is_oversubscribed(const mc_shm *shm);
 
-/* Whether the kernel says that one level-3 cache serves them all. */
-bool mc_shares_cache(const mc_shm *shm);
-
 #endif

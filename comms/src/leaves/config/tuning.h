@@ -1,6 +1,6 @@
 /* Every threshold that was found by measurement. perf/compare shows the effect of a change.
  * Choices of algorithm and piece size must come out the same on every rank, so they depend only on
- * the call's signature, the rank count and `oversubscribed`. */
+ * the call's signature, the rank count, `oversubscribed` and the locations of all ranks. */
 #ifndef MC_LEAVES_CONFIG_TUNING_H
 #define MC_LEAVES_CONFIG_TUNING_H
 
@@ -14,15 +14,27 @@
 /* ---- Data ---- */
 
 #define MC_CACHE_LINE 64
-#define MC_CACHE_PAIR 128          /* some processors fetch cache lines in pairs */
-#define MC_INLINE_BYTES 4096       /* the most data that a slot carries */
-#define MC_MAX_PIECE (64 * MC_KIB) /* a step's inputs and outputs stay in the L2 cache */
-#define MC_SHORTEST_PIECE (8 * MC_KIB)
-#define MC_NEAR_CACHE_BYTES (2 * MC_MIB) /* a longer buffer does not stay in the L2 cache */
-#define MC_RUN_BYTES MC_MIB              /* moved between two returns to the engine */
-#define MC_BOUNCE_ABOVE (4 * MC_KIB)     /* shorter messages go through the link's ring */
+#define MC_CACHE_PAIR 128    /* some processors fetch cache lines in pairs */
+#define MC_INLINE_BYTES 4096 /* the most data that a slot carries */
+#define MC_SHORTEST_PIECE (16 * MC_KIB)
+#define MC_RUN_BYTES MC_MIB          /* moved between two returns to the engine */
+#define MC_BOUNCE_ABOVE (4 * MC_KIB) /* shorter messages go through the link's ring */
 #define MC_REDUCE_TEMP_BYTES (16 * MC_KIB)
 #define MC_CMA_BYTES (4 * MC_MIB) /* per system call; an abort is seen between calls */
+
+/* Of a core's caches, where the kernel does not say. */
+#define MC_USUAL_L2_BYTES MC_MIB
+#define MC_USUAL_L3_BYTES (24 * MC_MIB)
+
+/* A step's inputs and outputs, and the four chunks of a ring, stay in the L2 cache. */
+static inline size_t mc_longest_piece(size_t l2_bytes) {
+    return mc_min(mc_max(l2_bytes / 16 / MC_KIB, 32), 128) * MC_KIB;
+}
+
+/* A longer buffer does not stay in the L2 cache, even in part. */
+static inline size_t mc_near_cache_bytes(size_t l2_bytes) {
+    return 2 * l2_bytes;
+}
 
 /* Whether each rank reduces one slice and shares the result, rather than reducing everything. */
 static inline bool mc_reduces_in_slices(size_t bytes, int size, bool rooted, bool oversubscribed) {
@@ -34,8 +46,14 @@ static inline bool mc_reduces_in_slices(size_t bytes, int size, bool rooted, boo
 /* Whether a buffer that is read in place will have moved from the readers' private caches to the
  * cache that they share with its owner by the next call. A call with a root touches only half as
  * much memory. */
-static inline bool mc_leaves_reader_caches(bool shares_cache, size_t bytes, bool rooted) {
-    return shares_cache && bytes >= MC_NEAR_CACHE_BYTES / (rooted ? 1 : 2);
+static inline bool mc_leaves_reader_caches(size_t l2_bytes, size_t bytes, bool rooted) {
+    return bytes >= mc_near_cache_bytes(l2_bytes) / (rooted ? 1 : 2);
+}
+
+/* Whether two ranks should read and refill a chunk in one pass. That saves a trip through the L2
+ * cache, but leaves less in flight, which between cache domains costs short blocks more. */
+static inline bool mc_refill_pays(size_t l2_bytes, size_t block_bytes) {
+    return block_bytes >= l2_bytes;
 }
 
 /* Whether oversubscribed ranks have so little ring for each peer that it fills before their time
@@ -52,11 +70,43 @@ static inline bool mc_prefers_cma(rt_switch single_copy, size_t bytes, bool send
     return sender_may_be_away && bytes >= MC_MIB;
 }
 
-/* The output size from which stores bypass the cache. `cache_bytes` is the last-level cache, if
- * known; ranks share it, and inputs need part of it. */
-static inline size_t mc_streaming_bytes(long cache_bytes) {
-    size_t share = cache_bytes > 0 ? (size_t)cache_bytes / 3 : 8 * MC_MIB;
-    return share < 12 * MC_MIB ? share : 12 * MC_MIB;
+/* The output size from which stores bypass the cache. `sharers` ranks share the L3 cache, and their
+ * inputs need part of it. A virtual machine is shown all of a large one, but gets only a share. */
+static inline size_t mc_streaming_bytes(size_t l2_bytes, size_t l3_bytes, size_t sharers) {
+    size_t share = l3_bytes * 2 / 3 / mc_max(sharers, 2);
+    return mc_min(mc_max(share, mc_near_cache_bytes(l2_bytes)), 12 * MC_MIB);
+}
+
+/* ---- Many ranks. Those with a core each were counted, and not timed. ---- */
+
+#define MC_FEW_RANKS 8       /* up to here, every rank reads every slot */
+#define MC_UNGROUPED_RANKS 4 /* and up to here, sockets are ignored too */
+#define MC_FAN_IN 8          /* of the tree of arrivals */
+#define MC_PACKED_BYTES 32   /* blocks up to this long share cache lines */
+
+/* Whether an all-reduce of many ranks goes in lockstep. It does if it is too long for the last rank
+ * to reduce alone, until the pipeline's slices are so long that the flags which every rank reads
+ * from every other no longer count. Ranks that share cores pay most for each turn on one. */
+static inline bool mc_reduces_in_lockstep(size_t bytes, int size, bool oversubscribed) {
+    if (oversubscribed)
+        return bytes > MC_INLINE_BYTES;
+    return (bytes > MC_INLINE_BYTES || bytes * (size_t)size > 32 * MC_KIB) &&
+           bytes / (size_t)size < 4 * MC_KIB;
+}
+
+/* Whether a call moves enough for the link between sockets to cost more than two more barriers. */
+static inline bool mc_crosses_once(size_t bytes, int size) {
+    return bytes >= MC_MIB / (size_t)size;
+}
+
+/* Several pieces let the sockets work at the same time. */
+static inline size_t mc_relayed_piece(size_t bytes) {
+    return mc_max(bytes / 4, 32 * MC_KIB);
+}
+
+/* A partial result crosses between any two runs of ranks, and each run adds a step. */
+static inline bool mc_teams_are_worthwhile(int runs, int size) {
+    return runs == 2 || runs <= size / 4;
 }
 
 /* ---- Across hosts ---- */

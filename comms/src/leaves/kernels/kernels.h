@@ -28,6 +28,15 @@ typedef struct mc_reduce_args {
 
 typedef void (*mc_reduce_kernel)(const mc_reduce_args *args);
 
+/* Three copies in one pass: `chunk` to `received`, then `sent` to `chunk`, and `kept` to `kept_to`
+ * unless that is NULL. Each line of the chunk is refilled while it is still in the L1 cache. */
+typedef struct mc_refill_args {
+    char *chunk, *received, *kept_to;
+    const char *sent, *kept;
+    size_t bytes;   /* a multiple of 256 */
+    bool streaming; /* for `received` and `kept_to`, which must then start on a cache line */
+} mc_refill_args;
+
 /* When a kernel returns, its streaming stores are ordered like ordinary ones. */
 typedef struct mc_kernels {
     const char *name;
@@ -42,6 +51,7 @@ typedef struct mc_kernels {
     mc_reduce_kernel to_terms[MC_TYPE_COUNT], from_sums[MC_TYPE_COUNT];
     /* memcpy, writing past the caches. */
     void (*copy_streaming)(void *to, const void *from, size_t bytes);
+    void (*refill)(const mc_refill_args *args);
 } mc_kernels;
 
 /* The best set for RT_ISA_AUTO. NULL if this processor lacks the set asked for. */

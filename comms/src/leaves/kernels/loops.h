@@ -205,4 +205,33 @@ static void copy_streaming(void *to, const void *from, size_t bytes) {
     finish_streaming();
 }
 
+INLINE void copy_group(char *to, const char *from, bool streaming) {
+    vector group[MAX_GROUP];
+    UNROLLED for (size_t i = 0; i < MAX_GROUP; i++) group[i] = load(from + i * VECTOR_BYTES);
+    store_group(to, group, MAX_GROUP, streaming);
+}
+
+INLINE void refill_groups(mc_refill_args args, bool streaming) {
+    const size_t step = (size_t)MAX_GROUP * VECTOR_BYTES;
+    for (size_t at = 0; at < args.bytes; at += step) {
+        if (args.bytes - at > PREFETCH_BYTES) {
+            UNROLLED for (size_t line = 0; line < step; line += LINE_BYTES)
+                __builtin_prefetch(args.chunk + at + PREFETCH_BYTES + line, 1 /* to write */);
+        }
+        copy_group(args.received + at, args.chunk + at, streaming);
+        copy_group(args.chunk + at, args.sent + at, false);
+        if (args.kept_to)
+            copy_group(args.kept_to + at, args.kept + at, streaming);
+    }
+}
+
+static void refill(const mc_refill_args *args) {
+    if (args->streaming) {
+        refill_groups(*args, true);
+        finish_streaming();
+    } else {
+        refill_groups(*args, false);
+    }
+}
+
 #endif

@@ -72,7 +72,8 @@ MC_EACH_TYPE(TYPE_KERNELS)
 #define TYPE_ENTRIES(id, name, kind, ...) kind##_ENTRIES(name, MC_##id),
 
 #define KERNEL_TABLE(set_name)                                                                     \
-    {.name = (set_name), MC_EACH_TYPE(TYPE_ENTRIES) .copy_streaming = copy_streaming}
+    {.name = (set_name), MC_EACH_TYPE(TYPE_ENTRIES) .copy_streaming = copy_streaming,                \
+     .refill = refill}
 /* clang-format on */
 
 #endif

@@ -2,9 +2,17 @@
 
 #include "core/submit.h"
 #include "ops/diagnose/diagnose.h"
+#include "paths/shm/pair.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+static inline void wake_peers(mc_comm *comm) {
+    if (!comm->shm->must_wake)
+        return;
+    comm->shm->must_wake = false;
+    mc_wake_all(comm);
+}
 
 /* ---- Starting ---- */
 
@@ -63,21 +71,24 @@ mc_status mc_run_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *c
     exchange->call = comm->coll->next_call++;
     mc_shm *shm = comm->shm;
     /* With nothing ahead of it, a short call ends here, without ever becoming a request. */
-    if (comm->port || !rt_list_empty(comm->coll->queue) || !mc_exchange_post(shm, exchange))
+    bool is_first = !comm->port && rt_list_empty(comm->coll->queue);
+    bool is_pair = is_first && mc_pair_post(shm, exchange);
+    if (!is_pair && !(is_first && mc_exchange_post(shm, exchange)))
         return await_exchange(comm, exchange, call, mc_ticks());
     /* Recording here overlaps with the wait for the peers' slots. */
     mc_recorder *recorder = &comm->recorder;
     mc_entry *entry = mc_recorder_next(recorder);
     mc_entry_for_exchange(entry, exchange, comm->size);
     entry->start = entry->end = mc_ticks();
-    if (mc_exchange_advance(shm, exchange, comm->oversubscribed ? 0 : MC_SLOT_POLLS) != MC_FINISHED)
+    unsigned polls = comm->oversubscribed ? 0 : MC_SLOT_POLLS;
+    if (is_pair ? !mc_pair_finish(shm, exchange, polls)
+                : mc_exchange_advance(shm, exchange, polls) != MC_FINISHED)
         return await_exchange(comm, exchange, call, entry->start);
     if (!exchange->small)
         entry->end = mc_ticks();
     mc_recorder_count(recorder, entry);
     mc_recorder_keep_next(recorder);
-    shm->must_wake = false;
-    mc_wake_all(comm);
+    wake_peers(comm);
     pthread_mutex_unlock(&comm->lock);
     return MC_OK;
 }
@@ -100,10 +111,7 @@ static bool progress(mc_comm *comm, bool drain) {
         comm->diagnosis->queried_all_at = 0;
         mc_engine_complete(mc_request_at(at));
     }
-    if (shm->must_wake) {
-        shm->must_wake = false;
-        mc_wake_all(comm);
-    }
+    wake_peers(comm);
     return moved;
 }
 
@@ -129,7 +137,8 @@ static void check(mc_request *request, int64_t now) {
  * it. */
 static void add_members(const mc_shm *shm, const mc_exchange *exchange, mc_ranks *awaited) {
     int root = exchange->sources != MC_EVERYONE ? exchange->sources : exchange->readers;
-    if (root != MC_EVERYONE && root != shm->rank && exchange->phase != MC_PHASE_POST) {
+    if (root != MC_EVERYONE && root != shm->rank && exchange->phase != MC_PHASE_POST &&
+        exchange->method == MC_METHOD_DIRECT) {
         mc_ranks_add(awaited, shm->members[root]);
         return;
     }

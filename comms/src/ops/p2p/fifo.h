@@ -24,6 +24,10 @@ static inline size_t mc_fifo_capacity(const mc_fifo *fifo) {
     return fifo->ring_bytes / 4;
 }
 
+static inline bool mc_fifo_lacks_bounce(const mc_fifo *fifo) {
+    return fifo->shm->layout.bounce_bytes && !fifo->bounce_count;
+}
+
 /* Copies the data, and returns the cell for the caller to fill and commit; NULL if out of room. */
 mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length);
 void mc_fifo_commit(mc_fifo *fifo, mc_cell *cell);

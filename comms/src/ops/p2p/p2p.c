@@ -228,6 +228,9 @@ static bool put_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *receive) {
 }
 
 static bool put_data(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
+    /* The peer's own stream will bring a bounce buffer, which is quicker than the ring. */
+    if (mc_fifo_lacks_bounce(&ep->fifo) && !rt_list_empty(&ep->receiving))
+        return false;
     size_t length = mc_min(send->bytes - send->moved, mc_fifo_capacity(&ep->fifo));
     mc_cell *cell = mc_fifo_reserve(&ep->fifo, (char *)send->message.buffer + send->moved, length);
     if (!cell)

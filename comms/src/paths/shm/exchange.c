@@ -1,13 +1,10 @@
 /* Posting and collecting slots, and the whole of a call whose data fits in them. */
 #include "paths/shm/exchange.h"
 
-#include "leaves/types/types.h"
 #include "paths/shm/copy.h"
+#include "paths/shm/lockstep.h"
 #include "paths/shm/pipeline.h"
-
-static mc_journal_entry *record_of(const mc_shm *shm, int rank, uint64_t call) {
-    return &shm->header->ctrls[rank].journal.history[call % MC_HISTORY];
-}
+#include "paths/shm/tree.h"
 
 bool mc_peers_reached(mc_shm *shm, uint64_t target) {
     if (mc_reached(shm->peers_position, target))
@@ -33,11 +30,14 @@ bool mc_peers_reached(mc_shm *shm, uint64_t target) {
 static bool slot_is_free(mc_shm *shm, uint64_t call) {
     if (call < shm->agreed + MC_SLOTS || shm->size == 1)
         return true;
+    if (shm->groups && shm->groups->are_many)
+        return mc_tree_has_passed(shm, call - MC_SLOTS / 2) ||
+               mc_tree_has_passed(shm, call - MC_SLOTS + 1);
     if (!mc_peers_reached(shm, mc_position(call - MC_SLOTS / 2, 0)))
         return false;
     uint64_t last = call - MC_SLOTS / 2 - 1;
     for (int rank = 0; rank < shm->size; rank++) {
-        if (record_of(shm, rank, last)->chain != record_of(shm, shm->rank, last)->chain) {
+        if (mc_record_of(shm, rank, last)->chain != mc_record_of(shm, shm->rank, last)->chain) {
             shm->disagrees = true;
             return false;
         }
@@ -46,26 +46,24 @@ static bool slot_is_free(mc_shm *shm, uint64_t call) {
     return true;
 }
 
-static size_t block_bytes(const mc_exchange *exchange) {
-    return exchange->per_peer ? exchange->in.stride : exchange->in.extent;
-}
-
-/* The bytes that a source puts into its slot, if the counts are equal. */
-static size_t small_bytes(const mc_shm *shm, const mc_exchange *exchange) {
-    return block_bytes(exchange) * (exchange->per_peer ? (size_t)shm->size - 1 : 1);
-}
-
-static char *small_data(mc_slot *slot, size_t bytes) {
-    return bytes <= sizeof slot->bytes ? slot->bytes : (char *)(slot + 1);
-}
-
 static void post_small(const mc_shm *shm, const mc_exchange *exchange, mc_slot *slot) {
-    size_t bytes = small_bytes(shm, exchange);
-    char *data = small_data(slot, bytes);
+    size_t bytes = mc_small_bytes(shm, exchange);
+    char *data = mc_small_data(slot, bytes);
     size_t before = exchange->per_peer ? (size_t)shm->rank * exchange->in.stride : bytes;
     mc_copy(data, exchange->in.base, before);
     if (before < bytes)
         mc_copy(data + before, exchange->in.base + before + exchange->in.stride, bytes - before);
+}
+
+static mc_method choose_method(const mc_shm *shm, const mc_exchange *exchange) {
+    if (!shm->groups || exchange->variable)
+        return MC_METHOD_DIRECT;
+    if (mc_lockstep_suits(shm, exchange))
+        return MC_METHOD_LOCKSTEP;
+    /* With a root, the direct way is linear already, and lets senders run ahead. */
+    bool has_root = exchange->sources != MC_EVERYONE || exchange->readers != MC_EVERYONE;
+    return shm->groups->are_many && exchange->small && !has_root ? MC_METHOD_TREE
+                                                                 : MC_METHOD_DIRECT;
 }
 
 bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange) {
@@ -77,88 +75,64 @@ bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange) {
                     (mc_journal_entry){exchange->signature, shm->chain, exchange->factor});
 
     mc_slot *slot = mc_shm_slot(shm, shm->rank, call);
-    size_t bytes = small_bytes(shm, exchange);
+    size_t bytes = mc_small_bytes(shm, exchange);
     exchange->small = !exchange->variable && exchange->gatherers == MC_NOBODY &&
-                      mc_max(bytes, block_bytes(exchange)) <= MC_INLINE_BYTES;
-    if (!exchange->small)
+                      mc_max(bytes, mc_block_bytes(exchange)) <= MC_INLINE_BYTES;
+    exchange->method = choose_method(shm, exchange);
+    if (exchange->method == MC_METHOD_LOCKSTEP)
+        mc_lockstep_begin(shm, exchange);
+    else if (!exchange->small)
         mc_pipeline_post(shm, exchange, slot);
     else if (mc_sends(shm, exchange))
         post_small(shm, exchange, slot);
     slot->chain = shm->chain;
     /* Release: a reader that sees this turn must also see the payload above it. */
     atomic_store_explicit(&slot->turn, (uint32_t)call, memory_order_release);
-    shm->must_wake = true;
+    shm->must_wake |= exchange->method == MC_METHOD_DIRECT;
+    /* Direct calls arrive too, since the releases tell which slots are free. */
+    if (shm->groups && shm->groups->are_many && exchange->method != MC_METHOD_LOCKSTEP) {
+        shm->groups->packed_calls += exchange->method == MC_METHOD_TREE && mc_tree_packs(exchange);
+        mc_tree_arrive(shm, exchange, 0);
+    }
 
     exchange->collected = mc_first_of(exchange->sources);
     exchange->phase = MC_PHASE_COLLECT;
     return true;
 }
 
-static bool await_slot(const mc_slot *slot, uint64_t call, bool has_second_line, unsigned polls) {
-    for (;;) {
-        /* Fetching the two lines together overlaps their cache misses. */
-        if (has_second_line)
-            __builtin_prefetch(slot + 1);
-        if (atomic_load_explicit(&slot->turn, memory_order_acquire) == (uint32_t)call)
-            return true;
-        if (polls-- == 0)
-            return false;
-        rt_relax();
-    }
-}
-
 static bool collect(mc_shm *shm, mc_exchange *exchange, unsigned polls) {
     uint64_t call = exchange->call;
-    bool has_second_line = exchange->small && small_bytes(shm, exchange) > MC_CACHE_LINE - 16;
+    bool has_second_line = exchange->small && mc_small_bytes(shm, exchange) > MC_CACHE_LINE - 16;
     for (int end = mc_end_of(shm, exchange->sources); exchange->collected < end;
          exchange->collected++) {
         int source = exchange->collected;
         if (source == shm->rank)
             continue;
         const mc_slot *slot = mc_shm_slot(shm, source, call);
-        if (!await_slot(slot, call, has_second_line, polls))
+        if (!mc_await_slot(slot, call, has_second_line, polls))
             return false;
         if (slot->chain != shm->chain) {
             shm->disagrees = true;
             return false;
         }
     }
-    if (exchange->sources == MC_EVERYONE) {
-        shm->agreed = call;
-        if (!mc_reached(shm->peers_position, mc_position(call, 0)))
-            shm->peers_position = mc_position(call, 0);
-    }
-    if (exchange->reduce && exchange->signature.op == MC_PREMUL_SUM)
-        for (int rank = 0; rank < shm->size; rank++)
-            shm->factors[rank] = record_of(shm, rank, call)->factor;
+    if (exchange->sources == MC_EVERYONE)
+        mc_note_all_posted(shm, call);
+    mc_collect_factors(shm, exchange, 0, shm->size);
     return true;
 }
 
-void mc_reduce_inputs(const mc_shm *shm, const mc_exchange *exchange, size_t bytes, void *out,
-                      void *copy, bool streaming) {
-    exchange->reduce(
-        &(mc_reduce_args){.in = shm->reduce_inputs,
-                          .factors = shm->factors,
-                          .inputs = shm->size,
-                          .streaming = streaming,
-                          .count = bytes >> mc_types[exchange->signature.type].size_log2,
-                          .out = out,
-                          .copy = copy});
-}
-
-static void read_small(mc_shm *shm, const mc_exchange *exchange) {
-    size_t block = block_bytes(exchange), bytes = small_bytes(shm, exchange);
+/* The peers' blocks lie side by side at `packed`, or if that is NULL in their slots. */
+static inline void read_small(mc_shm *shm, const mc_exchange *exchange, const char *packed) {
+    size_t block = mc_block_bytes(exchange);
     if (!block)
         return;
     int rank = shm->rank;
-    size_t stride = exchange->in.stride;
     for (int source = mc_first_of(exchange->sources), end = mc_end_of(shm, exchange->sources);
          source < end; source++) {
-        /* A source leaves its own block out of its slot. */
-        const char *from = source == rank
-                               ? exchange->in.base + (size_t)rank * stride
-                               : small_data(mc_shm_slot(shm, source, exchange->call), bytes) +
-                                     (size_t)(rank - (rank > source)) * stride;
+        const char *from = source == rank ? exchange->in.base + (size_t)rank * exchange->in.stride
+                           : packed       ? packed + (size_t)source * block
+                                          : mc_slot_block(shm, exchange, source, rank);
         char *to = exchange->out.base + (size_t)source * exchange->out.stride;
         if (exchange->reduce)
             shm->reduce_inputs[source] = from;
@@ -174,6 +148,25 @@ static mc_progress finish(mc_shm *shm, const mc_exchange *exchange) {
     return MC_FINISHED;
 }
 
+static __attribute__((noinline)) mc_progress advance_in_groups(mc_shm *shm, mc_exchange *exchange,
+                                                               unsigned polls) {
+    if (exchange->method == MC_METHOD_LOCKSTEP)
+        return mc_lockstep_advance(shm, exchange, polls);
+    if (!mc_tree_await(shm, exchange->call, 0, polls))
+        return MC_STALLED;
+    if (exchange->reduce && !exchange->per_peer) {
+        mc_copy(exchange->out.base, mc_tree_result(shm, exchange), exchange->out.extent);
+    } else {
+        mc_collect_factors(shm, exchange, 0, shm->size);
+        read_small(shm, exchange,
+                   mc_tree_packs(exchange) ? mc_packed_blocks(shm, exchange, shm->rank) : NULL);
+    }
+    /* Nobody waits for this, so those who sleep in their next call are left asleep. */
+    atomic_store_explicit(&shm->ctrl->position, mc_position(exchange->call + 1, 0),
+                          memory_order_release);
+    return MC_FINISHED;
+}
+
 mc_progress mc_exchange_advance(mc_shm *shm, mc_exchange *exchange, unsigned polls) {
     bool moved = false;
     if (exchange->phase == MC_PHASE_POST) {
@@ -181,13 +174,17 @@ mc_progress mc_exchange_advance(mc_shm *shm, mc_exchange *exchange, unsigned pol
             return MC_STALLED;
         moved = true;
     }
+    if (exchange->method != MC_METHOD_DIRECT) {
+        mc_progress progress = advance_in_groups(shm, exchange, polls);
+        return progress == MC_FINISHED ? finish(shm, exchange) : moved ? MC_MOVED : progress;
+    }
     if (exchange->phase == MC_PHASE_COLLECT) {
         bool reads = mc_among(exchange->readers, shm->rank);
         if (exchange->small) {
             if (reads && !collect(shm, exchange, polls))
                 return moved ? MC_MOVED : MC_STALLED;
             if (reads)
-                read_small(shm, exchange);
+                read_small(shm, exchange, NULL);
             mc_publish_position(shm, mc_position(exchange->call + 1, 0));
             return finish(shm, exchange);
         }

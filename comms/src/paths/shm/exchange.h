@@ -3,10 +3,14 @@
  *
  *     post      publish a slot: the signature, and the data or a route to it      exchange.c
  *     collect   await the sources' slots, and check that they agree               exchange.c
- *     transfer  move what is not inline, in steps of one piece a block            pipeline.h */
+ *     transfer  move what is not inline, in steps of one piece a block            pipeline.h
+ *
+ * That has every reader look at every source. Many ranks, and ranks on several sockets, have two
+ * other methods for the calls where that would cost most. */
 #ifndef MC_PATHS_SHM_EXCHANGE_H
 #define MC_PATHS_SHM_EXCHANGE_H
 
+#include "leaves/types/types.h"
 #include "paths/shm/shm.h"
 
 typedef enum mc_phase {
@@ -14,6 +18,18 @@ typedef enum mc_phase {
     MC_PHASE_COLLECT,
     MC_PHASE_TRANSFER
 } mc_phase;
+
+typedef enum mc_method {
+    MC_METHOD_DIRECT,  /* as above */
+    MC_METHOD_TREE,    /* the data is inline, and the ranks wait for each other in tree.h */
+    MC_METHOD_LOCKSTEP /* lockstep.h */
+} mc_method;
+
+typedef struct mc_lockstep {
+    size_t piece, pieces, step;
+    int teams; /* that reduce in turn; 0 if data only moves */
+    bool relays, streaming;
+} mc_lockstep;
 
 /* How far each part of the transfer has come, in steps. */
 typedef struct mc_pipeline {
@@ -29,6 +45,7 @@ typedef struct mc_pipeline {
     bool uses_ring, result_shared, streaming;
     bool zero_copy_is_cheap; /* see mc_leaves_reader_caches */
     bool trades;             /* see trade_chunks */
+    bool may_refill;         /* see mc_refills */
     bool did_zero_copy;      /* it has read from a peer's own buffer */
     bool done_reading;
 } mc_pipeline;
@@ -51,7 +68,11 @@ typedef struct mc_exchange {
     mc_phase phase;
     int collected; /* the next source whose slot is awaited */
     bool small;    /* every rank's data is inline, so there is no pipeline */
-    mc_pipeline pipeline;
+    mc_method method;
+    union {
+        mc_pipeline pipeline;
+        mc_lockstep lockstep;
+    };
 } mc_exchange;
 
 typedef enum mc_progress {
@@ -69,7 +90,7 @@ mc_progress mc_exchange_advance(mc_shm *shm, mc_exchange *exchange, unsigned pol
  * Returns whether there was room. */
 bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange);
 
-/* ---- Shared by exchange.c and the pipeline ---- */
+/* ---- Shared by the methods ---- */
 
 static inline int mc_first_of(int group) {
     return group == MC_EVERYONE ? 0 : group;
@@ -90,6 +111,26 @@ static inline size_t mc_expected_bytes(const mc_shm *shm, const mc_exchange *exc
     return mc_block(&exchange->out, exchange->reduce ? shm->rank : source).bytes;
 }
 
+static inline size_t mc_block_bytes(const mc_exchange *exchange) {
+    return exchange->per_peer ? exchange->in.stride : exchange->in.extent;
+}
+
+/* The bytes that a source puts into its slot, if the counts are equal. */
+static inline size_t mc_small_bytes(const mc_shm *shm, const mc_exchange *exchange) {
+    return mc_block_bytes(exchange) * (exchange->per_peer ? (size_t)shm->size - 1 : 1);
+}
+
+static inline char *mc_small_data(mc_slot *slot, size_t bytes) {
+    return bytes <= sizeof slot->bytes ? slot->bytes : (char *)(slot + 1);
+}
+
+/* A source leaves its own block out of its slot. */
+static inline const char *mc_slot_block(const mc_shm *shm, const mc_exchange *exchange, int source,
+                                        int reader) {
+    return mc_small_data(mc_shm_slot(shm, source, exchange->call), mc_small_bytes(shm, exchange)) +
+           (size_t)(reader - (reader > source)) * exchange->in.stride;
+}
+
 static inline uint64_t mc_position(uint64_t call, size_t step) {
     return call << 32 | step;
 }
@@ -107,8 +148,55 @@ static inline void mc_publish_position(mc_shm *shm, uint64_t position) {
 /* Whether every peer has finished reading up to `target`. */
 bool mc_peers_reached(mc_shm *shm, uint64_t target);
 
+/* Every rank has been seen to post this call, with the same chain. */
+static inline void mc_note_all_posted(mc_shm *shm, uint64_t call) {
+    shm->agreed = call;
+    if (!mc_reached(shm->peers_position, mc_position(call, 0)))
+        shm->peers_position = mc_position(call, 0);
+}
+
+/* Whether no peer will read any more of what a staging chunk was last filled with. */
+static inline bool mc_chunk_is_free(mc_shm *shm, const mc_chunk_use *use) {
+    return use->call < shm->agreed || mc_peers_reached(shm, mc_position(use->call, use->step + 1));
+}
+
+static inline bool mc_await_slot(const mc_slot *slot, uint64_t call, bool has_second_line,
+                                 unsigned polls) {
+    for (;;) {
+        /* Fetching the two lines together overlaps their cache misses. */
+        if (has_second_line)
+            __builtin_prefetch(slot + 1);
+        if (atomic_load_explicit(&slot->turn, memory_order_acquire) == (uint32_t)call)
+            return true;
+        if (polls-- == 0)
+            return false;
+        rt_relax();
+    }
+}
+
+static inline mc_journal_entry *mc_record_of(const mc_shm *shm, int rank, uint64_t call) {
+    return &shm->header->ctrls[rank].journal.history[call % MC_HISTORY];
+}
+
+/* Fills in shm->factors for these ranks, which have posted the call, if the operator has any. */
+static inline void mc_collect_factors(mc_shm *shm, const mc_exchange *exchange, int first,
+                                      int end) {
+    if (exchange->reduce && exchange->signature.op == MC_PREMUL_SUM)
+        for (int rank = first; rank < end; rank++)
+            shm->factors[rank] = mc_record_of(shm, rank, exchange->call)->factor;
+}
+
 /* Reduces shm->reduce_inputs. */
-void mc_reduce_inputs(const mc_shm *shm, const mc_exchange *exchange, size_t bytes, void *out,
-                      void *copy, bool streaming);
+static inline void mc_reduce_inputs(const mc_shm *shm, const mc_exchange *exchange, size_t bytes,
+                                    void *out, void *copy, bool streaming) {
+    exchange->reduce(
+        &(mc_reduce_args){.in = shm->reduce_inputs,
+                          .factors = shm->factors,
+                          .inputs = shm->size,
+                          .streaming = streaming,
+                          .count = bytes >> mc_types[exchange->signature.type].size_log2,
+                          .out = out,
+                          .copy = copy});
+}
 
 #endif

@@ -16,7 +16,14 @@ mc_layout mc_shm_layout(int size) {
     size_t spans = mc_round_up(ranks * sizeof(mc_span), MC_CACHE_LINE);
     layout.slot_bytes = mc_round_up(sizeof(mc_slot) + spans + MC_INLINE_BYTES, MC_CACHE_PAIR);
 
-    layout.staging = mc_round_up(layout.slots + ranks * MC_SLOTS * layout.slot_bytes, page);
+    /* There are fewer groups than ranks. A row of packed blocks has one more than a slot. */
+    size_t grouped = size > MC_UNGROUPED_RANKS ? ranks : 0;
+    layout.counters = mc_round_up(layout.slots + ranks * MC_SLOTS * layout.slot_bytes, page);
+    layout.releases = layout.counters + grouped * MC_SLOTS * sizeof(mc_counter);
+    layout.packed = layout.releases + (grouped ? MC_SLOTS * sizeof(mc_release) : 0);
+    layout.packed_bytes = grouped * mc_round_up(MC_INLINE_BYTES + MC_PACKED_BYTES, MC_CACHE_PAIR);
+
+    layout.staging = mc_round_up(layout.packed + 2 * layout.packed_bytes, page);
     layout.chunk_bytes = (size <= 256 ? 512 : 256) * MC_KIB;
 
     layout.links = layout.staging + ranks * MC_CHUNKS * layout.chunk_bytes;

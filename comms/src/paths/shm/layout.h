@@ -1,6 +1,7 @@
 /* The shared-memory segment of a communicator's ranks on one host:
  *
- *     mc_shared | header | a control block for each rank | call slots | staging rings | links
+ *     mc_shared | header | a control block for each rank | call slots | tree | staging rings |
+ * links
  *
  * It is sparse, so a part costs memory only once it is used. Words that different ranks write lie
  * on different cache lines. Any change here changes MC_WIRE_VERSION. */
@@ -11,6 +12,7 @@
 #include "core/shared.h"
 #include "leaves/agreement/state.h"
 #include "leaves/topology/cpu_quota.h"
+#include "leaves/topology/location.h"
 
 #include <sched.h>
 #include <stdalign.h>
@@ -53,6 +55,19 @@ typedef struct mc_slot {
     };
 } mc_slot;
 
+/* A group of the tree has one for each slot: see tree.h. */
+typedef struct mc_counter {
+    alignas(MC_CACHE_PAIR) _Atomic uint32_t arrived;
+    uint64_t chain; /* once all have, and agree */
+} mc_counter;
+
+/* The root has one for each slot. The result of a short all-reduce comes with it. */
+typedef struct mc_release {
+    alignas(MC_CACHE_PAIR) _Atomic uint64_t turn; /* the call and its barrier, written last */
+    char bytes[MC_CACHE_LINE - 8];
+    char longer[MC_INLINE_BYTES];
+} mc_release;
+
 typedef enum mc_join_state {
     MC_JOIN_ABSENT,
     MC_JOIN_CONNECTED, /* it has connected to every rank */
@@ -84,6 +99,7 @@ typedef struct mc_control_block {
     alignas(MC_CACHE_PAIR) mc_journal journal;
 
     alignas(MC_CACHE_PAIR) _Atomic uint32_t state;
+    mc_location location;
     cpu_set_t cpus;
     mc_cpu_quotas quotas;
 
@@ -133,6 +149,7 @@ typedef struct mc_link {
 typedef struct mc_layout {
     size_t header; /* from the start of the segment; the other offsets are from the header */
     size_t slots, slot_bytes;
+    size_t counters, releases, packed, packed_bytes;
     size_t staging, chunk_bytes;
     size_t links, link_bytes, link_cells, link_ring_bytes, bounce_bytes;
     size_t bytes; /* of the segment */

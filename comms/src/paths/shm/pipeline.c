@@ -218,8 +218,8 @@ static void reduce_slice(mc_shm *shm, const mc_exchange *exchange, size_t step, 
     bool just_read = pipeline->trades || result == shm->reduce_inputs[next_rank(shm, shm->rank)];
     /* A string move avoids fetching the output's old cache lines, which helps unless they are
      * cached already. */
-    bool out_at_hand = exchange->out.extent <= MC_NEAR_CACHE_BYTES || pipeline->streaming ||
-                       exchange->in.base == exchange->out.base;
+    bool out_at_hand = exchange->out.extent <= mc_near_cache_bytes(shm->l2_bytes) ||
+                       pipeline->streaming || exchange->in.base == exchange->out.base;
     if (!just_read) {
         reduce_and_share(shm, exchange, bytes, out, result);
     } else if (out && out_at_hand) {
@@ -258,12 +258,29 @@ static void trade_chunks(mc_shm *shm, size_t step) {
     shm->chunks[given] = (mc_chunk_use){0, 0};
 }
 
+/* Puts the chunk that each rank has just got next in turn. */
+static void bring_forward(mc_shm *shm, size_t step) {
+    for (mc_source *source = shm->sources; source < shm->sources + 2; source++) {
+        size_t got = (source->first_chunk + step) % MC_CHUNKS;
+        size_t next = (got + MC_REFILL_STEPS) % MC_CHUNKS;
+        char *chunk = source->ring[got];
+        source->ring[got] = source->ring[next];
+        source->ring[next] = chunk;
+        if (source == &shm->sources[shm->rank]) {
+            shm->chunks[got] = shm->chunks[next];
+            shm->chunks[next] = (mc_chunk_use){0, 0};
+        }
+    }
+}
+
 static void release_step(mc_shm *shm, const mc_exchange *exchange, size_t step) {
     const mc_pipeline *pipeline = &exchange->pipeline;
     if (pipeline->trades)
         trade_chunks(shm, step);
     else if (step + 1 < pipeline->read_steps) /* finish_reading covers the last */
         mc_publish_position(shm, mc_position(exchange->call, step + 1));
+    if (mc_refills(exchange) && step + MC_REFILL_STEPS < pipeline->send_steps)
+        bring_forward(shm, step);
     /* Skipping a whole ring gives the next call the same chunk, which is in the nearest cache. */
     if (pipeline->trades && pipeline->send_steps == 1)
         shm->next_chunk = pipeline->first_chunk + MC_CHUNKS;
@@ -274,11 +291,17 @@ static bool read_step(mc_shm *shm, mc_exchange *exchange) {
     if (pipeline->cma_source < shm->size)
         return cma_read(shm, exchange);
     size_t step = pipeline->read;
+    /* Staging comes first, so that every step can refill. */
+    if (step == 0 && mc_refills(exchange) && mc_pipeline_work_ahead(shm, exchange))
+        return true;
     if (step == pipeline->read_steps || !can_read(shm, exchange, step))
         return false;
+    bool refilled = mc_refills(exchange) &&
+                    mc_pipeline_refill(shm, exchange, step,
+                                       staged_piece(shm, exchange, 1 - shm->rank, shm->rank, step));
     if (exchange->reduce)
         reduce_step(shm, exchange, step);
-    else
+    else if (!refilled)
         copy_step(shm, exchange, step);
     pipeline->read++;
     if (exchange->gatherers != MC_NOBODY) {
@@ -292,6 +315,8 @@ static bool read_step(mc_shm *shm, mc_exchange *exchange) {
     } else {
         release_step(shm, exchange, step);
     }
+    if (refilled)
+        mc_pipeline_stage_done(shm, exchange);
     return true;
 }
 

@@ -30,6 +30,20 @@ mc_progress mc_pipeline_advance(mc_shm *shm, mc_exchange *exchange);
 bool mc_pipeline_stage(mc_shm *shm, mc_exchange *exchange);
 bool mc_pipeline_keep(const mc_shm *shm, mc_exchange *exchange);
 
+/* Two ranks that trade long data stage only this many steps ahead, so that each can refill the
+ * chunk that it has just read. */
+#define MC_REFILL_STEPS 2
+
+static inline bool mc_refills(const mc_exchange *exchange) {
+    return exchange->pipeline.may_refill && exchange->pipeline.trades;
+}
+
+/* Copies piece `step` out of the peer's `chunk`, and in the same pass stages and keeps a later one.
+ * Returns false if this step does not allow that. Otherwise the caller trades the chunk, and then
+ * calls mc_pipeline_stage_done. */
+bool mc_pipeline_refill(mc_shm *shm, mc_exchange *exchange, size_t step, char *chunk);
+void mc_pipeline_stage_done(mc_shm *shm, mc_exchange *exchange);
+
 static inline size_t mc_steps_for(size_t bytes, size_t piece) {
     return bytes <= piece ? bytes != 0 : (bytes + piece - 1) / piece;
 }

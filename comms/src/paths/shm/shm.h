@@ -35,7 +35,9 @@ typedef struct mc_shm {
     bool must_wake;    /* something was published since the last check for sleepers */
     bool cma_refused;  /* a reader refused CMA, so this rank no longer chooses it */
     rt_switch single_copy;
-    size_t streaming_bytes; /* outputs this long are written past the caches */
+    size_t l2_bytes;          /* the least of any rank's */
+    struct mc_groups *groups; /* NULL if the ranks are few, and on one socket */
+    size_t streaming_bytes;   /* outputs this long are written past the caches */
 
     uint64_t chain;
     uint64_t agreed;         /* every peer has read, and agrees on, the calls before this one */
@@ -43,7 +45,8 @@ typedef struct mc_shm {
     uint64_t next_chunk;     /* of this rank's staging ring */
     uint64_t next_result;    /* the value of every control block's `reduced` between calls */
     mc_chunk_use chunks[MC_CHUNKS];
-    const char *last_input; /* see is_being_refilled */
+    uint64_t lockstep_barriers, lockstep_call; /* so far, and the last call that had any */
+    const char *last_input;                    /* see is_being_refilled */
     uint64_t last_sample;
     bool disagrees; /* a peer has made other calls: the diagnosis will say who */
 
@@ -58,6 +61,13 @@ typedef struct mc_shm {
 /* Takes over one reference to `segment`, even when it fails. */
 mc_status mc_shm_open(mc_shm *shm, mc_comm *comm, rt_segment *segment);
 void mc_shm_close(mc_shm *shm);
+
+/* Shows where this rank runs, from the processors in its control block, and has its parts of the
+ * segment placed on that NUMA node. */
+void mc_shm_locate(const mc_shm *shm);
+
+/* Once all ranks have done that: sets what follows from their caches and sockets. */
+void mc_shm_arrange(mc_shm *shm);
 
 static inline mc_slot *mc_shm_slot(const mc_shm *shm, int rank, uint64_t call) {
     size_t index = (size_t)rank * MC_SLOTS + call % MC_SLOTS;

@@ -13,10 +13,10 @@ static size_t choose_piece(const mc_shm *shm, const mc_exchange *exchange) {
     /* Oversubscribed ranks take turns on a core: what counts is how much one turn can move. */
     if (shm->comm->oversubscribed)
         return room;
-    size_t piece = MC_MAX_PIECE;
-    /* Where one side only writes and the other only reads, short pieces let them overlap sooner. */
+    size_t piece = mc_longest_piece(shm->l2_bytes);
+    /* Where one side only writes and the other only reads, a second piece lets them overlap. */
     if (exchange->sources != exchange->readers && !exchange->variable)
-        piece = mc_min(piece, mc_max(MC_SHORTEST_PIECE, mc_block(&exchange->in, 0).bytes / 8 /
+        piece = mc_min(piece, mc_max(MC_SHORTEST_PIECE, mc_block(&exchange->in, 0).bytes / 2 /
                                                             MC_CACHE_LINE * MC_CACHE_LINE));
     return mc_min(piece, room);
 }
@@ -96,29 +96,39 @@ static mc_protocol choose_protocol(mc_shm *shm, mc_exchange *exchange, mc_route 
 
 /* ---- Stage ---- */
 
-static bool claim_chunk(mc_shm *shm, const mc_exchange *exchange, size_t step) {
+static bool can_stage(mc_shm *shm, const mc_exchange *exchange, size_t step) {
     const mc_pipeline *pipeline = &exchange->pipeline;
     /* Reusing a chunk within a call waits for this rank too: the chunk may hold results that it has
      * still to gather, or be due to be traded. */
     size_t finished = exchange->gatherers != MC_NOBODY ? pipeline->gathered : pipeline->read;
-    if ((exchange->gatherers != MC_NOBODY || pipeline->trades) && step >= finished + MC_CHUNKS)
+    if ((exchange->gatherers != MC_NOBODY || pipeline->trades) &&
+        step >= finished + (mc_refills(exchange) ? MC_REFILL_STEPS : MC_CHUNKS))
         return false;
-    mc_chunk_use *use = &shm->chunks[(pipeline->first_chunk + step) % MC_CHUNKS];
-    if (use->call >= shm->agreed && !mc_peers_reached(shm, mc_position(use->call, use->step + 1)))
-        return false;
-    *use = (mc_chunk_use){exchange->call, (uint32_t)step};
-    shm->next_chunk = pipeline->first_chunk + step + 1;
-    return true;
+    return mc_chunk_is_free(shm, &shm->chunks[(pipeline->first_chunk + step) % MC_CHUNKS]);
+}
+
+static void use_chunk(mc_shm *shm, mc_exchange *exchange) {
+    mc_pipeline *pipeline = &exchange->pipeline;
+    shm->chunks[(pipeline->first_chunk + pipeline->staged) % MC_CHUNKS] =
+        (mc_chunk_use){exchange->call, (uint32_t)pipeline->staged};
+    shm->next_chunk = pipeline->first_chunk + ++pipeline->staged;
+}
+
+void mc_pipeline_stage_done(mc_shm *shm, mc_exchange *exchange) {
+    use_chunk(shm, exchange);
+    atomic_store_explicit(&shm->ctrl->staged, shm->next_chunk, memory_order_release);
+    shm->must_wake = true;
 }
 
 bool mc_pipeline_stage(mc_shm *shm, mc_exchange *exchange) {
     mc_pipeline *pipeline = &exchange->pipeline;
     size_t step = pipeline->staged;
-    if (!pipeline->uses_ring || step == pipeline->send_steps || !claim_chunk(shm, exchange, step))
+    if (!pipeline->uses_ring || step == pipeline->send_steps || !can_stage(shm, exchange, step))
         return false;
-    pipeline->staged++;
-    if (pipeline->protocol == MC_PROTO_SHARED)
-        return true; /* the chunk is for this rank's result */
+    if (pipeline->protocol == MC_PROTO_SHARED) {
+        use_chunk(shm, exchange); /* for this rank's result */
+        return true;
+    }
     char *chunk = mc_shm_chunk(shm, shm->rank, pipeline->first_chunk + step);
     for (int reader = 0; reader < (exchange->per_peer ? shm->size : 1); reader++) {
         if (exchange->per_peer && reader == shm->rank)
@@ -127,14 +137,39 @@ bool mc_pipeline_stage(mc_shm *shm, mc_exchange *exchange) {
         mc_copy(chunk + mc_piece_offset(shm, exchange, reader), mc_at(&exchange->in, piece.offset),
                 piece.bytes);
     }
-    atomic_store_explicit(&shm->ctrl->staged, shm->next_chunk, memory_order_release);
-    shm->must_wake = true;
+    mc_pipeline_stage_done(shm, exchange);
+    return true;
+}
+
+bool mc_pipeline_refill(mc_shm *shm, mc_exchange *exchange, size_t step, char *chunk) {
+    mc_pipeline *pipeline = &exchange->pipeline;
+    size_t piece = pipeline->piece, next = step + MC_REFILL_STEPS;
+    int peer = 1 - shm->rank;
+    if (pipeline->staged != next || (next + 1) * piece > mc_block_bytes(exchange))
+        return false;
+    /* Its own block keeps pace, so that an all-gather reads each line of its input once. */
+    bool keeps = pipeline->kept == next && pipeline->keep_steps;
+    mc_refill_args args = {
+        .chunk = chunk,
+        .received = exchange->out.base + (size_t)peer * exchange->out.stride + step * piece,
+        .kept_to =
+            keeps ? exchange->out.base + (size_t)shm->rank * exchange->out.stride + next * piece
+                  : NULL,
+        .sent = exchange->in.base + (size_t)peer * exchange->in.stride + next * piece,
+        .kept = exchange->in.base + (size_t)shm->rank * exchange->in.stride + next * piece,
+        .bytes = piece,
+        .streaming = pipeline->streaming};
+    if (args.streaming && ((uintptr_t)args.received | (uintptr_t)args.kept_to) % MC_CACHE_LINE)
+        return false;
+    shm->comm->kernels->refill(&args);
+    pipeline->kept += keeps;
     return true;
 }
 
 bool mc_pipeline_keep(const mc_shm *shm, mc_exchange *exchange) {
     mc_pipeline *pipeline = &exchange->pipeline;
-    if (pipeline->kept == pipeline->keep_steps)
+    if (pipeline->kept == pipeline->keep_steps ||
+        (mc_refills(exchange) && pipeline->kept >= pipeline->staged))
         return false;
     size_t step = pipeline->kept++;
     mc_span from = mc_piece_of(mc_block(&exchange->in, shm->rank), pipeline->piece, step);
@@ -174,8 +209,9 @@ void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot) {
         .first_chunk = shm->next_chunk,
         .cma_source = shm->size,
         .streaming = exchange->out.extent >= shm->streaming_bytes && !just_read,
-        .zero_copy_is_cheap = mc_leaves_reader_caches(shm->shares_cache, exchange->in.extent,
-                                                      exchange->sources != exchange->readers),
+        .zero_copy_is_cheap =
+            shm->shares_cache && mc_leaves_reader_caches(shm->l2_bytes, exchange->in.extent,
+                                                         exchange->sources != exchange->readers),
     };
     pipeline->keep_steps = keep_steps(shm, exchange);
     if (!mc_sends(shm, exchange))
@@ -185,6 +221,8 @@ void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot) {
     pipeline->protocol = choose_protocol(shm, exchange, &route);
     pipeline->uses_ring = pipeline->protocol == MC_PROTO_STAGED;
     pipeline->trades = can_trade(shm, exchange);
+    pipeline->may_refill =
+        !exchange->reduce && mc_refill_pays(shm->l2_bytes, mc_block_bytes(exchange));
     if (exchange->gatherers != MC_NOBODY) {
         pipeline->send_steps = mc_steps_for(exchange->in.stride, pipeline->piece);
         /* A result that is written past the caches would be slow to read back, and two ranks
