@@ -221,8 +221,8 @@ void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot) {
     pipeline->protocol = choose_protocol(shm, exchange, &route);
     pipeline->uses_ring = pipeline->protocol == MC_PROTO_STAGED;
     pipeline->trades = can_trade(shm, exchange);
-    pipeline->may_refill =
-        !exchange->reduce && mc_refill_pays(shm->l2_bytes, mc_block_bytes(exchange));
+    pipeline->may_refill = !exchange->reduce && !shm->comm->oversubscribed &&
+                           mc_refill_pays(shm->l2_bytes, mc_block_bytes(exchange));
     if (exchange->gatherers != MC_NOBODY) {
         pipeline->send_steps = mc_steps_for(exchange->in.stride, pipeline->piece);
         /* A result that is written past the caches would be slow to read back, and two ranks
