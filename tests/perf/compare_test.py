@@ -35,7 +35,7 @@ class Command(unittest.TestCase):
     def test_every_race_of_collectives_runs_and_missing_peers_are_explained(self):
         done, record = compare("malloc mem_alloc oversubscribed types others footprint -s 64,64K")
         self.assertEqual(done.returncode, 0, done.stderr)
-        for peer in ("Open MPI", "Open MPI with UCC", "MPICH", "Intel MPI"):
+        for peer in ("Open MPI", "Open MPI with UCC", "MPICH", "MVAPICH", "Intel MPI", "oneCCL"):
             self.assertIn(f"{peer} is not installed: run `perf/compare --install`", done.stderr)
         tables = {race: len(tables) for race, tables in record["races"].items()}
         expected = {"malloc": 2, "mem_alloc": 2, "oversubscribed": 4, "types": 4, "others": 2}
@@ -55,6 +55,9 @@ class Command(unittest.TestCase):
             self.assertEqual(done.returncode, 0, done.stderr)
             counts = [len(table["rows"][0]["samples"]) for table in record["races"]["bare"]]
             self.assertEqual(counts, [3, 4])
+            last = record["races"]["bare"][0]["rows"][-1]
+            self.assertEqual(last["collective"], "all_to_all")
+            self.assertEqual(list(last["samples"]), ["meshcomms", "bare, swap"])
             if not can_draw:
                 self.assertIn(
                     "--plots needs matplotlib", compare(f"bare --plots {folder}")[0].stderr
