@@ -34,7 +34,7 @@ def replace_gloo(create: Callable[[Any, object], Any]) -> None:
 
     if not dist.is_available() or not hasattr(dist.distributed_c10d, "_create_gloo_process_group"):
         raise RuntimeError(
-            f"torch {torch.__version__} lets no backend take Gloo's name, which torch 2.16 does: "
+            f"torch {torch.__version__} lets no backend take Gloo's name, which torch 2.14 does: "
             f'ask for "meshcomms", and leave {_SETTING} unset'
         )
 

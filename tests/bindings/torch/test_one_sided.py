@@ -43,9 +43,8 @@ def test_a_put_lands_at_its_offset_before_its_signal(rank, size, async_op, dtype
 @job(2)
 def test_shared_memory_is_mapped_until_it_is_deregistered(rank, size):
     own = shared(8192).view(2, -1) if rank else torch.zeros(3)
-    window, access = new_window(own), dist.distributed_c10d.WindowAccessType
-    kind = window.get_attr(1 - rank).access_type
-    assert kind == (access.SEPARATE if rank else access.UNIFIED)
+    window = new_window(own)
+    assert window.get_attr(1 - rank).access_type.name == ("SEPARATE" if rank else "UNIFIED")
     assert window.map_remote_tensor(rank).data_ptr() == own.data_ptr()
     if rank:
         with fails(meshcomms.NotSupportedError, []):

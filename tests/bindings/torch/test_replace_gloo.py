@@ -13,7 +13,7 @@ from faults import assert_group_works
 from jobs import assert_equal, backend_of, job, join, needs_torch, sample
 from torch.testing import assert_close
 
-replaces = needs_torch("2.16", "no backend can take Gloo's name")
+replaces = needs_torch("2.14", "no backend can take Gloo's name")
 
 
 def assert_ours(group=None):

@@ -106,7 +106,24 @@ def test_a_failed_transfer_ends_on_both_sides_and_the_next_quorum_works(rank, si
 @pytest.mark.skipif(os.environ.get("MC_TEST_FULL") != "1", reason="slow: set MC_TEST_FULL=1")
 def test_the_example_gets_its_replica_back_with_equal_weights():
     example = Path(__file__).parents[3] / "examples" / "pytorch" / "replicas.py"
-    result = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=600)
+    # torchft's manager listens on every interface, so it gets a network of its own.
+    alone = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$@"',
+        "-",
+    ]
+    env = os.environ | {
+        "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
+        "TORCHFT_USE_OTEL": "false",
+    }
+    if subprocess.run([*alone, "true"], env=env, capture_output=True).returncode != 0:
+        pytest.skip("this machine makes no network namespace")
+    command = [*alone, sys.executable, example]
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
     for line in ("goes on with 2 replicas", "replica 2 is healed", "3 replicas have equal weights"):
         assert line in result.stdout

@@ -140,7 +140,7 @@ def test_fsdp_on_another_backends_group_keeps_its_own_memory(rank, size):
     assert not is_shared(model[0].weight.grad.to_local())
 
 
-@needs_torch("2.16", "no backend can take Gloo's name")
+@needs_torch("2.14", "no backend can take Gloo's name")
 @job(2, joins=False)
 def test_ddp_and_fsdp_train_on_a_group_that_asked_for_gloo(rank, size):
     meshcomms.torch.replace_gloo()
