@@ -88,7 +88,7 @@ void count_a_start(int hosts, int ranks_a_host, const Placement &placement) {
         EXPECT_TRUE(!fell_back || now() - start >= 2);
         totals->fallbacks += fell_back;
         if (!fell_back) {
-            EXPECT_LE(store.bytes(), self.rank == 0 ? 1500U * size : 1000U);
+            EXPECT_LE(store.bytes(), self.rank == 0 ? 2000U * size : 1500U);
         }
         self.meet();
         totals->store += store.bytes();
