@@ -7,7 +7,11 @@ namespace {
 
 void check_seed(uint64_t seed) {
     const int size = 1 + static_cast<int>(seed % 9);
-    Job(size, kLayouts[seed / 9 % 3])
+    const Layout layout = kLayouts[seed / 9 % 3];
+    // More than 8 ranks wait for each other in a tree. Two threads of one process are then ordered
+    // through other processes, which a race detector cannot see.
+    const bool hides_order = layout == Layout::mixed && size > 8;
+    Job(size, kSanitized && hides_order ? Layout::processes : layout)
         .prepare([&](int process) {
             const char *choices[] = {"auto", "on", "off"};
             Random random(derive(seed, 100 + process));
