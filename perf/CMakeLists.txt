@@ -2,8 +2,9 @@
 add_library(perf_common STATIC common/flags.c common/outcome.c common/sweep.c)
 
 add_library(perf_driver OBJECT
-  driver/bench.c driver/check.c driver/collective.c driver/device.c driver/main.c driver/options.c
-  driver/rank.c driver/record.c driver/table.c driver/types.c driver/values.c)
+  driver/bench.c driver/check.c driver/collective.c driver/device.c driver/groups.c driver/main.c
+  driver/member.c driver/options.c driver/rank.c driver/record.c driver/spread.c driver/table.c
+  driver/types.c driver/values.c)
 target_link_libraries(perf_driver
   PUBLIC perf_common meshcomms::comms Threads::Threads m meshcomms::ncclx
   PRIVATE ncclx_private transport_private)

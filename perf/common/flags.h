@@ -11,7 +11,7 @@ typedef struct perf_flag perf_flag;
 typedef bool perf_flag_parser(const perf_flag *flag, const char *text);
 
 struct perf_flag {
-    char letter;
+    char letter; /* 0: it has only its long name */
     const char *name;
     const char *initial; /* parsed like a value from the user; NULL leaves the target alone */
     const char *help;
@@ -28,7 +28,8 @@ perf_flag_parser perf_parse_text; /* into a const char * */
 bool perf_flag_refuse(const perf_flag *flag, const char *text, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Accepts -b 8, -b8, --minbytes 8 and --minbytes=8. Returns false after saying what is wrong.
+/* Accepts -b 8, -b8, --minbytes 8, --minbytes=8, and a start that only one name has, such as --min.
+ * Returns false after saying what is wrong.
  * For -h or --help, it prints the table and exits. */
 bool perf_flags_parse(const perf_flag *flags, size_t count, int argc, char **argv);
 

@@ -25,9 +25,15 @@ double perf_totals_bus_bandwidth(const perf_totals *totals) {
     return totals->measurements ? totals->bus_bandwidth_sum / (double)totals->measurements : 0;
 }
 
+bool perf_totals_are_too_slow(const perf_totals *totals) {
+    return perf_totals_bus_bandwidth(totals) < 0.9 * totals->expected_bandwidth;
+}
+
 void perf_totals_print(const perf_totals *totals) {
     printf("# Out of bounds values : %" PRIu64 " %s\n", totals->wrong,
            totals->wrong ? "FAILED" : "OK");
-    printf("# Avg bus bandwidth    : %g\n#\n", perf_totals_bus_bandwidth(totals));
+    const char *verdict = perf_totals_are_too_slow(totals) ? " FAILED" : " OK";
+    printf("# Avg bus bandwidth    : %g%s\n#\n", perf_totals_bus_bandwidth(totals),
+           totals->expected_bandwidth > 0 ? verdict : "");
     fflush(stdout);
 }

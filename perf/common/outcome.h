@@ -2,6 +2,7 @@
 #ifndef PERF_OUTCOME_H
 #define PERF_OUTCOME_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The numbers are nccl-tests'. */
@@ -20,10 +21,14 @@ typedef struct perf_totals {
     uint64_t wrong;
     uint64_t measurements;
     double bus_bandwidth_sum;
+    double expected_bandwidth; /* of NCCL_TESTS_MIN_BW; 0: none */
 } perf_totals;
 
 void perf_totals_add(perf_totals *totals, double bus_bandwidth, uint64_t wrong);
 double perf_totals_bus_bandwidth(const perf_totals *totals);
+
+/* Whether the average falls short of the expected by over a tenth. */
+bool perf_totals_are_too_slow(const perf_totals *totals);
 
 /* Prints the closing lines that scripts written for nccl-tests look for. */
 void perf_totals_print(const perf_totals *totals);

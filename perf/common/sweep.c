@@ -12,7 +12,7 @@ void perf_sweep_flags(perf_sweep *sweep, perf_flag flags[PERF_SWEEP_FLAGS]) {
         {'e', "maxbytes", "32M", "last size", perf_parse_size, &sweep->max_bytes, 0, 0},
         {'i', "stepbytes", "1M", "step between sizes", perf_parse_size, &sweep->step_bytes, 0, 0},
         {'f', "stepfactor", "1", "factor between sizes; above 1, it overrides -i", perf_parse_int,
-         &sweep->step_factor, 1, INT_MAX}};
+         &sweep->step_factor, 0, INT_MAX}};
     memcpy(flags, rows, sizeof rows);
 }
 
@@ -22,7 +22,7 @@ bool perf_sweep_check(const perf_sweep *sweep) {
                       sweep->min_bytes, sweep->max_bytes);
         return false;
     }
-    if (sweep->step_factor == 1 && sweep->step_bytes == 0) {
+    if (sweep->step_factor <= 1 && sweep->step_bytes == 0) {
         perf_complain("-i (--stepbytes) cannot be 0, unless -f (--stepfactor) is above 1");
         return false;
     }
@@ -31,7 +31,7 @@ bool perf_sweep_check(const perf_sweep *sweep) {
 
 size_t perf_sweep_next(const perf_sweep *sweep, size_t bytes) {
     size_t factor = (size_t)sweep->step_factor;
-    if (factor == 1)
+    if (factor <= 1)
         return bytes + sweep->step_bytes;
     if (bytes == 0)
         return 1;

@@ -5,13 +5,14 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     PAGE_BYTES = 4096
 };
 
 typedef struct perf_sample {
-    double seconds;
+    double seconds, cpu_seconds; /* a call */
     uint64_t wrong;
 } perf_sample;
 
@@ -46,6 +47,8 @@ static char *allocate_slots(const perf_bench *bench, mc_registration **registrat
     if (perf_uses_mem_alloc(bench->options))
         return mc_mem_alloc(bytes, &buffer) == MC_OK ? buffer : NULL;
     buffer = aligned_alloc(PAGE_BYTES, bytes);
+    if (buffer && bench->options->reports_memory)
+        memset(buffer, 1, bytes); /* or its pages would count as the calls' */
     if (bench->options->memory != PERF_REGISTERED ||
         mc_mem_register(buffer, bytes, registration) == MC_OK)
         return buffer;
@@ -61,10 +64,10 @@ static bool allocate_twins(perf_bench *bench) {
     return bench->device_inputs && bench->device_outputs;
 }
 
-bool perf_bench_open(perf_bench *bench, const perf_options *options, mc_comm *comm,
+bool perf_bench_open(perf_bench *bench, const perf_options *options, mc_comm *world, mc_comm *comm,
                      perf_device *device) {
-    *bench = (perf_bench){.options = options, .comm = comm, .device = device};
-    bench->slots = options->blocking ? 1 : options->group_calls;
+    *bench = (perf_bench){.options = options, .comm = comm, .world = world, .device = device};
+    bench->slots = perf_waits_after_call(options) ? 1 : options->group_calls;
     /* Single bytes are rounded down least, so no type needs more. */
     size_t bytes = lay_out(bench, MC_UINT8, 0, options->sweep.max_bytes).size +
                    (size_t)options->unalign * sizeof(uint64_t);
@@ -74,10 +77,13 @@ bool perf_bench_open(perf_bench *bench, const perf_options *options, mc_comm *co
     size_t ranks = (size_t)mc_size(comm);
     bench->requests = (mc_request **)calloc((size_t)bench->slots, sizeof(mc_request *));
     bench->recorded = (mc_persistent **)calloc((size_t)bench->slots, sizeof(mc_persistent *));
-    bench->samples = calloc(ranks, sizeof(perf_sample));
+    bench->samples = calloc((size_t)mc_size(world), sizeof(perf_sample));
+    bench->iteration_times =
+        calloc(options->times_iterations ? (size_t)options->iterations : 1, 3 * sizeof(double));
     bench->scratch = malloc(ranks * perf_this_collective.scratch_per_rank + 1);
     return bench->inputs && bench->outputs && bench->requests && bench->recorded &&
-           bench->samples && bench->scratch && (!device || allocate_twins(bench));
+           bench->samples && bench->scratch && bench->iteration_times &&
+           (!device || allocate_twins(bench));
 }
 
 void perf_bench_close(perf_bench *bench) {
@@ -96,6 +102,7 @@ void perf_bench_close(perf_bench *bench) {
     free((void *)bench->recorded);
     free(bench->samples);
     free(bench->scratch);
+    free(bench->iteration_times);
 }
 
 static mc_status expose(const perf_bench *bench, char *slots, perf_window *window) {
@@ -183,6 +190,11 @@ static mc_status call_together(const trial *run, mc_call options) {
     return status;
 }
 
+static mc_status after_call(const perf_bench *bench) {
+    return bench->options->blocking == PERF_BARRIER_AFTER_CALL ? mc_barrier(bench->world, NULL)
+                                                               : MC_OK;
+}
+
 /* As in nccl-tests, calls pile up on the stream, unless -z says not. Their errors are sticky. */
 static mc_status enqueue_passes(const trial *run, int64_t passes, bool may_wait) {
     const perf_bench *bench = run->bench;
@@ -194,8 +206,10 @@ static mc_status enqueue_passes(const trial *run, int64_t passes, bool may_wait)
         mc_request *request = NULL;
         options.request = &request;
         status = call_slot(run, (int)(call % bench->slots), &options);
-        if (status == MC_OK && may_wait && bench->options->blocking)
+        if (status == MC_OK && may_wait && perf_waits_after_call(bench->options))
             status = request ? mc_request_wait(request) : perf_device_wait(bench->device);
+        if (status == MC_OK && may_wait)
+            status = after_call(bench);
         mc_request_free(request);
     }
     return status;
@@ -212,15 +226,18 @@ static mc_status launch_graph(const trial *run, int launches) {
     mc_status status = MC_OK;
     for (int i = 0; i < launches && status == MC_OK; i++)
         status = perf_device_launch_graph(run->bench->device);
-    return status == MC_OK ? perf_device_wait(run->bench->device) : status;
+    return status;
 }
 
-/* Each pass makes one call for each slot. */
-static mc_status run_passes(const trial *run, int64_t passes) {
-    if (run->bench->device) {
-        mc_status status = enqueue_passes(run, passes, true);
-        return status == MC_OK ? perf_device_wait(run->bench->device) : status;
-    }
+/* Waits for what was enqueued, unless that failed with `status`. */
+static mc_status drain(const trial *run, mc_status status) {
+    return status == MC_OK && run->bench->device ? perf_device_wait(run->bench->device) : status;
+}
+
+/* Each pass makes one call for each slot. A device's may still be on its stream afterwards. */
+static mc_status start_passes(const trial *run, int64_t passes) {
+    if (run->bench->device)
+        return enqueue_passes(run, passes, true);
     double factor = perf_factor(run->test.rank);
     bool has_factor = run->test.op == MC_PREMUL_SUM;
     mc_call options = {.size = sizeof options, .factor = has_factor ? &factor : NULL};
@@ -230,8 +247,14 @@ static mc_status run_passes(const trial *run, int64_t passes) {
             status = call_together(run, options);
         else
             status = call_slot(run, 0, has_factor ? &options : NULL);
+        if (status == MC_OK)
+            status = after_call(run->bench);
     }
     return status;
+}
+
+static mc_status run_passes(const trial *run, int64_t passes) {
+    return drain(run, start_passes(run, passes));
 }
 
 /* Peers reach a window without asking, so none may be in a call while its contents are set. */
@@ -267,7 +290,7 @@ static mc_status check(const trial *run, uint64_t *wrong) {
         if (status == MC_OK && uses_graph)
             status = capture_passes(run, 1);
         if (status == MC_OK)
-            status = uses_graph ? launch_graph(run, 1) : run_passes(run, 1);
+            status = uses_graph ? drain(run, launch_graph(run, 1)) : run_passes(run, 1);
         for (int slot = 0; slot < run->bench->slots && status == MC_OK; slot++)
             status = mirror(run, in_slot(run, run->out, slot), run->test.out_count, false);
         if (status != MC_OK)
@@ -279,7 +302,33 @@ static mc_status check(const trial *run, uint64_t *wrong) {
     return MC_OK;
 }
 
-static mc_status time_calls(const trial *run, double *seconds_per_call) {
+/* For -I and -z 3. `times`, unless NULL, gets each iteration's seconds, which on a device its
+ * events give later. The time in barriers is added to `untimed`. */
+static mc_status start_iterations(const trial *run, int passes, double *times, double *untimed) {
+    const perf_bench *bench = run->bench;
+    bool has_marks = times && bench->device;
+    bool has_barrier = bench->options->blocking == PERF_BARRIER_AFTER_ITERATION;
+    mc_status status = MC_OK;
+    for (size_t i = 0; i < (size_t)bench->options->iterations && status == MC_OK; i++) {
+        double start = perf_now();
+        status = has_marks ? perf_device_mark(bench->device, 2 * i) : MC_OK;
+        if (status == MC_OK)
+            status = start_passes(run, passes);
+        if (status == MC_OK && has_marks)
+            status = perf_device_mark(bench->device, 2 * i + 1);
+        status = has_barrier ? drain(run, status) : status;
+        double end = perf_now();
+        if (times)
+            times[i] = end - start;
+        if (status == MC_OK && has_barrier) {
+            status = mc_barrier(bench->world, NULL);
+            *untimed += perf_now() - end;
+        }
+    }
+    return status;
+}
+
+static mc_status time_calls(const trial *run, perf_sample *sample, double *times) {
     const perf_options *options = run->bench->options;
     int passes = options->group_calls / run->bench->slots; /* in one iteration */
     mc_status status = prepare(run, 0);
@@ -289,26 +338,54 @@ static mc_status time_calls(const trial *run, double *seconds_per_call) {
     if (status == MC_OK && launches)
         status = capture_passes(run, (int64_t)options->iterations * passes);
     if (status == MC_OK)
-        status = mc_barrier(run->test.comm, NULL);
+        status = mc_barrier(run->bench->world, NULL);
     if (status != MC_OK)
         return status;
-    double start = perf_now();
-    status = launches ? launch_graph(run, launches)
-                      : run_passes(run, (int64_t)options->iterations * passes);
-    *seconds_per_call = (perf_now() - start) / options->iterations / options->group_calls /
-                        (launches ? launches : 1);
+    double calls = (double)options->iterations * options->group_calls * (launches ? launches : 1);
+    double untimed = 0, start = perf_now();
+    if (launches)
+        status = launch_graph(run, launches);
+    else if (times || options->blocking == PERF_BARRIER_AFTER_ITERATION)
+        status = start_iterations(run, passes, times, &untimed);
+    else
+        status = start_passes(run, (int64_t)options->iterations * passes);
+    sample->seconds = sample->cpu_seconds = (perf_now() - start - untimed) / calls;
+    if (!run->bench->device)
+        return status;
+    status = drain(run, status);
+    sample->seconds = (perf_now() - start - untimed) / calls;
+    for (size_t i = 0; times && i < (size_t)options->iterations && status == MC_OK; i++)
+        status = perf_device_elapsed(run->bench->device, 2 * i, &times[i]);
     return status;
 }
 
-static double seconds_shown(const perf_sample *samples, int ranks, perf_average average) {
-    double shown = samples[0].seconds;
+static mc_status summarize_iterations(const perf_bench *bench, double *times,
+                                      perf_measurement *measured) {
+    const perf_options *options = bench->options;
+    size_t count = (size_t)options->iterations, skipped = (size_t)options->skipped_iterations;
+    for (size_t i = 0; i < count; i++)
+        times[i] *= 1e6 / options->group_calls;
+    mc_status status = mc_all_reduce(bench->world, times, times, count, MC_FLOAT64, MC_MAX, NULL);
+    double *sorted = memcpy(bench->iteration_times + 2 * count, times, count * sizeof *times);
+    measured->iterations = times;
+    measured->spread = perf_spread_of(sorted + skipped, count - skipped);
+    return status;
+}
+
+static double merge(double shown, double seconds, int rank, perf_average average) {
+    if (average == PERF_MEAN)
+        return shown + (seconds - shown) / (rank + 1);
+    if (average == PERF_RANK_0)
+        return shown;
+    return average == PERF_FASTEST ? fmin(shown, seconds) : fmax(shown, seconds);
+}
+
+static perf_sample sample_shown(const perf_sample *samples, int ranks, perf_average average) {
+    perf_sample shown = samples[0];
     for (int rank = 1; rank < ranks; rank++) {
-        if (average == PERF_MEAN)
-            shown += (samples[rank].seconds - shown) / (rank + 1);
-        else if (average == PERF_FASTEST)
-            shown = fmin(shown, samples[rank].seconds);
-        else if (average == PERF_SLOWEST)
-            shown = fmax(shown, samples[rank].seconds);
+        shown.seconds = merge(shown.seconds, samples[rank].seconds, rank, average);
+        shown.cpu_seconds = merge(shown.cpu_seconds, samples[rank].cpu_seconds, rank, average);
+        shown.wrong += samples[rank].wrong;
     }
     return shown;
 }
@@ -319,35 +396,42 @@ static double bus_factor(const perf_case *test) {
     return perf_this_collective.bus_factor(test->ranks);
 }
 
-static mc_status measure(const trial *run, bool checked, perf_measurement *measured) {
+/* `column` is 0 for a row's first placement, and 1 for its second. */
+static mc_status measure(const trial *run, bool checked, int column, perf_row *row) {
     const perf_case *test = &run->test;
+    const perf_options *options = run->bench->options;
+    mc_comm *world = run->bench->world;
+    double *times = options->times_iterations
+                        ? run->bench->iteration_times + (size_t)column * (size_t)options->iterations
+                        : NULL;
     perf_sample own = {0}, *samples = run->bench->samples;
     mc_status status = plan_calls(run);
-    if (status == MC_OK && run->bench->options->persistent)
+    if (status == MC_OK && options->persistent)
         status = record_calls(run);
     if (status == MC_OK)
-        status = time_calls(run, &own.seconds);
+        status = time_calls(run, &own, times);
     /* So that checking does not slow a rank that is still being timed. */
     if (status == MC_OK)
-        status = mc_barrier(test->comm, NULL);
+        status = mc_barrier(world, NULL);
     if (status == MC_OK && checked)
         status = check(run, &own.wrong);
     forget_calls(run);
     if (status == MC_OK)
-        status = mc_all_gather(test->comm, &own, samples, sizeof own, MC_UINT8, NULL);
+        status = mc_all_gather(world, &own, samples, sizeof own, MC_UINT8, NULL);
     if (status != MC_OK)
         return status;
 
-    samples[test->rank] = own; /* a faulty all-gather must not hide what this rank saw */
-    double seconds =
-        seconds_shown(samples, test->ranks, (perf_average)run->bench->options->average);
+    samples[mc_rank(world)] = own; /* a faulty all-gather must not hide what this rank saw */
+    perf_sample shown = sample_shown(samples, mc_size(world), (perf_average)options->average);
     double gigabytes = (double)(test->size * mc_type_size(test->type)) * 1e-9;
-    *measured = (perf_measurement){.microseconds = seconds * 1e6, .checked = checked};
-    measured->algorithm_bandwidth = seconds > 0 ? gigabytes / seconds : 0;
+    perf_measurement *measured = column ? &row->in_place : &row->out_of_place;
+    *measured = (perf_measurement){
+        .microseconds = (options->reports_cpu_time ? shown.cpu_seconds : shown.seconds) * 1e6,
+        .checked = checked,
+        .wrong = shown.wrong};
+    measured->algorithm_bandwidth = shown.seconds > 0 ? gigabytes / shown.seconds : 0;
     measured->bus_bandwidth = measured->algorithm_bandwidth * bus_factor(test);
-    for (int rank = 0; rank < test->ranks; rank++)
-        measured->wrong += samples[rank].wrong;
-    return MC_OK;
+    return times ? summarize_iterations(run->bench, times, measured) : MC_OK;
 }
 
 static trial out_of_place(const perf_bench *bench, const perf_values *values, int root,
@@ -385,18 +469,18 @@ mc_status perf_bench_measure(perf_bench *bench, const perf_values *values, int r
                       .root = perf_this_collective.has_root ? root : -1};
 
     bool checked = bench->options->checks > 0;
-    mc_status status = measure(&run, checked, &row->out_of_place);
+    mc_status status = measure(&run, checked, 0, row);
     if (status != MC_OK)
         return status;
     if (perf_this_collective.second_call) {
         run.call = perf_this_collective.second_call;
         run.test.is_second = true;
         perf_this_collective.lay_out(&run.test, bytes / element_bytes);
-        return measure(&run, checked, &row->in_place);
+        return measure(&run, checked, 1, row);
     }
     if (perf_this_collective.lacks_in_place)
-        return measure(&run, false, &row->in_place);
+        return measure(&run, false, 1, row);
     run.in = run.out + run.test.in_start * element_bytes;
     run.out += run.test.out_start * element_bytes;
-    return measure(&run, checked, &row->in_place);
+    return measure(&run, checked, 1, row);
 }

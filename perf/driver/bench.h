@@ -10,7 +10,8 @@
 
 typedef struct perf_bench {
     const perf_options *options;
-    mc_comm *comm;
+    mc_comm *comm;  /* runs the calls */
+    mc_comm *world; /* the same, or all groups: they start together, and share their results */
     /* Calls that are pending together cannot share buffers, so each has a slot in both of these. */
     char *inputs, *outputs;
     mc_registration *input_registration, *output_registration;
@@ -25,10 +26,11 @@ typedef struct perf_bench {
     perf_window input_window, output_window;
     struct perf_sample *samples; /* one from each rank */
     void *scratch;
+    double *iteration_times; /* with -I: those of a row's two placements, and room to sort them */
 } perf_bench;
 
 /* Returns false if memory is lacking. Close the bench either way. `device` may be NULL. */
-bool perf_bench_open(perf_bench *bench, const perf_options *options, mc_comm *comm,
+bool perf_bench_open(perf_bench *bench, const perf_options *options, mc_comm *world, mc_comm *comm,
                      perf_device *device);
 void perf_bench_close(perf_bench *bench);
 

@@ -3,14 +3,16 @@
 #ifndef PERF_DEVICE_H
 #define PERF_DEVICE_H
 
-#include <meshcomms/comms.h>
+#include "member.h"
 
 #include <stdbool.h>
 
 typedef struct perf_device perf_device;
 
-/* A collective call. `*device` must be closed either way. */
-mc_status perf_device_open(mc_comm *comm, perf_device **device);
+/* A collective call, which takes the device `number`, or with -1 the next of its host, and
+ * describes it in `member`. `*device` must be closed either way. */
+mc_status perf_device_open(mc_comm *comm, int number, bool null_stream, perf_member *member,
+                           perf_device **device);
 /* NULL is fine. */
 void perf_device_close(perf_device *device);
 
@@ -26,6 +28,11 @@ mc_status perf_device_copy(perf_device *device, void *to, const void *from, size
 
 /* Waits for the stream, under the communicator's timeout. */
 mc_status perf_device_wait(perf_device *device);
+
+/* Notes when the stream comes to this point. Marks are first used in order, from 0. */
+mc_status perf_device_mark(perf_device *device, size_t mark);
+/* The time from a mark to the next, once the stream has passed both. */
+mc_status perf_device_elapsed(perf_device *device, size_t mark, double *seconds);
 
 /* The calls between these two become a graph, which replaces any earlier one. The second takes the
  * status of those calls, and returns the first failure. */

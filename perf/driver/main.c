@@ -7,7 +7,7 @@
 #include <string.h>
 
 typedef struct local_rank {
-    const perf_options *options;
+    const perf_process *process;
     const mc_store *store;
     int rank, ranks;
     pthread_t thread;
@@ -16,14 +16,14 @@ typedef struct local_rank {
 
 static void *run_rank(void *argument) {
     local_rank *self = argument;
-    mc_comm_options options = {.size = sizeof options, .timeout = self->options->timeout};
+    mc_comm_options options = {.size = sizeof options, .timeout = self->process->options->timeout};
     mc_comm *comm;
     mc_status status = mc_comm_create(self->store, self->rank, self->ranks, &options, &comm);
     if (status != MC_OK) {
         self->result = perf_library_failed(status);
         return NULL;
     }
-    self->result = perf_rank_run(self->options, comm);
+    self->result = perf_rank_run(self->process, comm);
     mc_comm_destroy(comm);
     return NULL;
 }
@@ -32,13 +32,17 @@ static perf_exit run_ranks(const perf_options *options, const mc_store *store, i
                            int processes) {
     static local_rank locals[MC_MAX_RANKS_PER_HOST];
     int count = options->threads * options->devices, ranks = processes * count;
-    if (perf_this_collective.has_root && options->root >= ranks) {
-        perf_complain("-r (--root) is %d, but the last rank is %d", options->root, ranks - 1);
+    const perf_process shared = {options, perf_group_of(options->groups, process),
+                                 perf_smallest_group(options->groups, processes) * count,
+                                 perf_resident_bytes()};
+    if (perf_this_collective.has_root && options->root >= shared.roots) {
+        perf_complain("-r (--root) is %d, but the last rank%s is %d", options->root,
+                      shared.roots < ranks ? " of the smallest group" : "", shared.roots - 1);
         return PERF_CANNOT_RUN;
     }
     for (int i = 0; i < count; i++)
         locals[i] = (local_rank){
-            .options = options, .store = store, .rank = process * count + i, .ranks = ranks};
+            .process = &shared, .store = store, .rank = process * count + i, .ranks = ranks};
     for (int i = 1; i < count; i++) {
         int error = pthread_create(&locals[i].thread, NULL, run_rank, &locals[i]);
         if (error) {

@@ -29,6 +29,8 @@ passes all_reduce -d all -o avg -n 1 -w 0
 passes all_reduce -o all -P 1 -m 2 -u 1 -n 1 -w 0
 passes all_reduce -G 2 -o max
 passes hypercube -G 2 -z 1
+passes all_reduce -D 0 -I 1 -K 1 -C 1 -y 1 -x 0
+NCCL_TESTS_SPLIT='DIV 2' passes all_gather -I 1 -z 3 -m 2
 
 # With no GPU in sight, it is a library error that says so.
 status=0

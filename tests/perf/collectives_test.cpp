@@ -96,7 +96,8 @@ TEST_P(EveryBinary, ValuesAreRightAcrossHosts) {
 
 TEST(Counters, ShowTheTrafficOfRegisteredBuffers) {
     const Words tcp = {"/usr/bin/env", "MESHCOMMS_TRANSPORT=tcp", "MESHCOMMS_SOCKET_IFNAME=lo"};
-    Report report = benchmark("sendrecv", "-R 3 -K 1 -b 1M -e 1M -n 3 -w 0 -c 1", launched(2, tcp));
+    Report report =
+        benchmark("sendrecv", "-R 3 --counters 1 -b 1M -e 1M -n 3 -w 0 -c 1", launched(2, tcp));
     ASSERT_EQ(report.code, 0) << report.out << report.err;
     EXPECT_THAT(report.column(wrong_column), ElementsAre("0"));
     const size_t at = report.out.find("tcp.sent_bytes");

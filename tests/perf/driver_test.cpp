@@ -29,6 +29,116 @@ TEST(PerfFlags, ValuesMayBeAttachedToShortAndLongNames) {
     EXPECT_THAT(sizes("-b8 --maxbytes=32 --stepfactor 2"), ElementsAre("8", "16", "32"));
 }
 
+TEST(PerfFlags, NamesMayBeShortenedAndNumbersSpeltAsForNcclTests) {
+    EXPECT_THAT(sizes("--min 1KB --maxb=16KiB -f 0x10"), ElementsAre("1024", "16384"));
+    EXPECT_THAT(sizes("-b 1 -e 2 -i 1 -f 0"), ElementsAre("1", "2"));
+}
+
+TEST(PerfFlags, EveryLongNameOfNcclTestsTakesItsDefault) {
+    Report report = benchmark(
+        "all_reduce",
+        "--nthreads 1 --ngpus 2 --minbytes 8 --maxbytes 8 --stepbytes 1M --stepfactor 1 --iters 20 "
+        "--agg_iters 1 --warmup_iters 1 --run_cycles 1 --parallel_init 0 --check 1 --op sum "
+        "--datatype float "
+        "--root 0 --blocking 0 --stream_null 0 --timeout 0 --cudagraph 0 --report_cputime 0 "
+        "--report_timestamps 0 "
+        "--average 1 --local_register 0 --cta_policy 0 --device_implementation 0 "
+        "--device_cta_count 16 --memory 0 "
+        "--unalign 0 --per_iter_timing 0 --per_iter_skip 0 --output_file /dev/null");
+    EXPECT_EQ(report.code, 0);
+    EXPECT_THAT(report.err, IsEmpty());
+    EXPECT_THAT(report.rows, ElementsAre(testing::SizeIs(column_count)));
+}
+
+TEST(PerfFlags, EveryBlockingModeGivesRightValues) {
+    for (const std::string mode : {"1", "2", "3"}) {
+        Report report = benchmark("all_gather", "-g 3 -b 1K -e 1K -n 2 -m 3 -p 1 -z " + mode);
+        EXPECT_EQ(report.code, 0) << report.err;
+        EXPECT_THAT(report.out, HasSubstr("# Blocking Enabled: "));
+        EXPECT_THAT(report.column(wrong_column), ElementsAre("0"));
+    }
+}
+
+TEST(PerfFlags, ASkipWithoutItsTimingsIsTurnedOffAloud) {
+    Report report = benchmark("all_reduce", "-b 8 -e 8 -K 1");
+    EXPECT_EQ(report.code, 0);
+    EXPECT_THAT(report.err, HasSubstr("-K (--per_iter_skip) needs -I 1, so it is off"));
+}
+
+Words with_variable(const std::string &assignment) {
+    return {"/usr/bin/env", assignment};
+}
+
+// The numbers after `label` in the ranks' lines.
+Words of_each_rank(const Report &report, const std::string &label) {
+    Words found;
+    std::istringstream lines(report.out);
+    for (std::string line; std::getline(lines, line);)
+        if (line.rfind("#  Rank ", 0) == 0)
+            found.push_back(words_of(line.substr(line.find(label) + label.size())).at(0));
+    return found;
+}
+
+TEST(PerfTable, EachRankHasALine) {
+    Report report = benchmark("all_reduce", "-g 2 -b 8 -e 8", launched(2));
+    EXPECT_THAT(of_each_rank(report, "Rank"), ElementsAre("0", "1", "2", "3"));
+    EXPECT_THAT(of_each_rank(report, " device "), ElementsAre("0", "1", "2", "3"));
+    const Words pids = of_each_rank(report, "Pid");
+    EXPECT_TRUE(pids.at(0) == pids.at(1) && pids.at(1) != pids.at(2) && pids.at(2) == pids.at(3));
+    EXPECT_THAT(report.out, HasSubstr("# Collective test concluded: all_reduce_perf\n"));
+}
+
+TEST(PerfSplit, GroupsRunSideBySideAndRankZerosIsShown) {
+    const std::pair<const char *, Words> cases[] = {{"NCCL_TESTS_SPLIT=MOD 2", {"0", "1", "0"}},
+                                                    {"NCCL_TESTS_SPLIT=/0x2", {"0", "0", "1"}},
+                                                    {"NCCL_TESTS_SPLIT=or 0b10", {"2", "3", "2"}},
+                                                    {"NCCL_TESTS_SPLIT_MASK=a", {"0", "0", "2"}}};
+    for (const auto &[variable, groups] : cases) {
+        Report report = benchmark("gather", "-d int8 -b 96 -e 96 -n 1 -r -1",
+                                  launched(3, with_variable(variable)));
+        EXPECT_EQ(report.code, 0) << report.err;
+        EXPECT_EQ(of_each_rank(report, "Group"), groups) << variable;
+        EXPECT_THAT(report.column(count_column), ElementsAre("48")); // one root, and two shares
+    }
+}
+
+TEST(PerfSplit, WrongValuesOfEveryGroupCount) {
+    Words prefix = with_fault("corrupt");
+    prefix.emplace_back("NCCL_TESTS_SPLIT=%2");
+    Report report = benchmark("all_reduce", "-b 8 -e 8", launched(2, prefix));
+    EXPECT_THAT(report.column(wrong_column), ElementsAre("2"));
+}
+
+TEST(PerfVariables, BadOnesAreNamed) {
+    for (const std::string variable :
+         {"NCCL_TESTS_SPLIT=MOD 0", "NCCL_TESTS_SPLIT=XOR 1", "NCCL_TESTS_SPLIT=AND",
+          "NCCL_TESTS_SPLIT_MASK=z", "NCCL_TESTS_MIN_BW=fast"}) {
+        Report report = benchmark("all_reduce", "-b 8 -e 8", with_variable(variable));
+        EXPECT_EQ(report.code, 1) << variable;
+        EXPECT_THAT(report.err, HasSubstr(variable.substr(0, variable.find('=')) + " cannot be"));
+    }
+}
+
+TEST(PerfVariables, TooLittleBandwidthFails) {
+    Report report =
+        benchmark("all_reduce", "-g 2 -b 8 -e 8", with_variable("NCCL_TESTS_MIN_BW=1e6"));
+    EXPECT_EQ(report.code, 7);
+    EXPECT_THAT(report.out, testing::ContainsRegex("Avg bus bandwidth +: [^ ]+ FAILED"));
+    EXPECT_EQ(
+        benchmark("all_reduce", "-g 2 -b 8 -e 8", with_variable("NCCL_TESTS_MIN_BW=1e-30")).code,
+        0);
+}
+
+TEST(PerfTable, TimestampsEndTheRowsAndMemoryTheReport) {
+    Report report = benchmark("all_reduce", "-g 2 -b 8M -e 8M -n 1 -S 1 -M 1");
+    ASSERT_THAT(report.rows, ElementsAre(testing::SizeIs(column_count + 2)));
+    EXPECT_THAT(report.rows[0].back(), testing::MatchesRegex("[0-9]{2}:[0-9]{2}:[0-9]{2}"));
+    const std::string label = "User-Allocated";
+    ASSERT_THAT(report.out, HasSubstr(label));
+    // Two buffers for each of two ranks. The kernel's count lags, and huge pages round it up.
+    EXPECT_NEAR(std::stod(report.out.substr(report.out.find(label) + label.size())), 36, 18);
+}
+
 TEST(PerfFlags, CyclesRepeatTheWholeRun) {
     EXPECT_THAT(sizes("-b 8 -e 16 -f 2 -N 2"), ElementsAre("8", "16", "8", "16"));
 }
@@ -42,7 +152,7 @@ TEST(PerfFlags, RanksAreProcessesTimesThreadsTimesDevices) {
 TEST(PerfFlags, HelpListsEveryFlag) {
     Report report = benchmark("all_reduce", "--help");
     EXPECT_EQ(report.code, 0);
-    for (char letter : std::string("beiftgnwmNcodrazTuRPGJ"))
+    for (char letter : std::string("beiftgnwmNcodrazTuRPGJpIKyCSxDVM"))
         EXPECT_THAT(report.out, HasSubstr(std::string("  -") + letter + ", --"));
 }
 
@@ -62,7 +172,13 @@ TEST(PerfFlags, BadOnesAreNamedAndNothingRuns) {
         {"-e 200000G", "lower -e (--maxbytes)"},
         {"-b 2K -e 1K", "more than -e (--maxbytes)"},
         {"-i 0", "-i (--stepbytes)"},
-        {"-f 0", "-f (--stepfactor)"},
+        {"-f -1", "-f (--stepfactor)"},
+        {"--m 1", "\"--m\""},
+        {"--counters", "--counters needs a value"},
+        {"-z 4", "-z (--blocking)"},
+        {"-D 1", "-D (--device_implementation) cannot be \"1\""},
+        {"-x 1", "-x (--cta_policy)"},
+        {"-y 1", "-y (--stream_null)"},
         {"-g 0", "-g (--ngpus)"},
         {"-t 64 -g 64", "at most 1024 ranks"},
         {"-d float128", "-d (--datatype) cannot be \"float128\": expected one of all, int8"},

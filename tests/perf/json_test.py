@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import tempfile
 import unittest
@@ -41,6 +42,29 @@ class Json(unittest.TestCase):
                     self.assertAlmostEqual(result[placement][key], float(cell), delta=rounding)
                 bandwidths.append(result[placement]["bus_bw"])
         self.assertAlmostEqual(record["average_bus_bandwidth"]["bandwidth"], sum(bandwidths) / 6, 5)
+
+    def test_iterations_are_summarized_without_the_skipped_ones(self):
+        code, (row,), text = run("all_reduce", "-g 2 -b 1K -e 1K -n 120 -m 2 -I 1 -K 20 -z 3 -C 1")
+        (result,) = json.loads(text)["results"]
+        self.assertEqual((code, len(row)), (0, 21))
+        for placement, cells in (("out_of_place", row[9:13]), ("in_place", row[17:])):
+            self.assertNotIn("time", result[placement])
+            report = result[f"{placement}_per_iter"]
+            times = sorted(report["times_us"][20:])
+            mean, deviation = statistics.fmean(times), statistics.pstdev(times)
+            wanted = {"min_us": times[0], "max_us": times[99], "p99_us": times[98]}
+            wanted |= {"cv_pct": 100 * deviation / mean, "avg_us": mean, "stdev_us": deviation}
+            wanted |= {"p50_us": times[50], "p95_us": times[94], "skipped_iterations": 20}
+            for key, value in wanted.items():
+                self.assertAlmostEqual(report[key], value, delta=1e-4 * max(value, 1), msg=key)
+            for cell, value in zip(cells, wanted.values(), strict=False):
+                self.assertAlmostEqual(float(cell), value, delta=0.51)
+            self.assertGreater(min(times[0], result[placement]["cpu_time"]), 0)
+
+    def test_each_rank_is_listed(self):
+        devices = json.loads(run("all_reduce", "-g 2 -b 8 -e 8")[2])["config"]["devices"]
+        self.assertEqual([each["rank"] for each in devices], [0, 1])
+        self.assertEqual(devices[1]["hostname"], os.uname().nodename.partition(".")[0])
 
     def test_unchecked_values_are_null(self):
         result = json.loads(run("sendrecv", "-b 8 -e 8")[2])["results"][0]
