@@ -235,5 +235,16 @@ TEST(Names, TheVersionHasThreeNumbers) {
     EXPECT_EQ(std::count(version.begin(), version.end(), '.'), 2) << version;
 }
 
+TEST(Options, SetTimeoutServesLaterCalls) {
+    Job(1).run([](Rank &self) {
+        EXPECT_TRUE(refused(mc_comm_set_timeout(nullptr, 1), {"NULL"}));
+        for (const double seconds : {0.0, -1.0, std::nan("")})
+            EXPECT_TRUE(refused(mc_comm_set_timeout(self.comm, seconds), {"timeout"}));
+        ASSERT_OK(mc_comm_set_timeout(self.comm, 0.003));
+        EXPECT_TRUE(fails(mc_recv(self.comm, nullptr, 0, MC_INT8, 0, 0, nullptr, nullptr),
+                          MC_TIMEOUT, {"0.003"}));
+    });
+}
+
 } // namespace
 } // namespace mctest

@@ -1,12 +1,31 @@
 """A communicator's collectives and messages."""
 
+import enum
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from . import _native
 from ._arguments import Data, Hints, Timeout
-from ._native import Work
+from ._native import Status, Work
 from ._ops import ReduceOp
+from ._options import CallOptions
 from .errors import InvalidArgumentError
+
+
+class P2POpType(enum.Enum):
+    SEND = 0
+    RECV = 1
+
+
+@dataclass(eq=False)
+class P2POp:
+    """A message of a batch."""
+
+    type: P2POpType
+    tensor: Data
+    peer: int | None
+    tag: int | None = 0
+    status: Status | None = None
 
 
 class BatchSendRecv:
@@ -14,17 +33,37 @@ class BatchSendRecv:
 
     def __init__(self, comm: _native.Comm) -> None:
         self._comm = comm
-        self._ops: list[tuple[bool, Data, int]] = []
+        self.ops: list[P2POp] = []
 
-    def send(self, tensor: Data, dst: int) -> None:
-        self._ops.append((True, tensor, dst))
+    def send(self, tensor: Data, dst: int, *, tag: int = 0) -> None:
+        self.ops.append(P2POp(P2POpType.SEND, tensor, dst, tag))
 
-    def recv(self, tensor: Data, src: int) -> None:
-        self._ops.append((False, tensor, src))
+    def recv(
+        self, tensor: Data, src: int | None, *, tag: int | None = 0, status: Status | None = None
+    ) -> None:
+        self.ops.append(P2POp(P2POpType.RECV, tensor, src, tag, status))
 
-    def issue(self, async_op: bool = False, hints: Hints = None, timeout: Timeout = None) -> Work:
-        """Starts all that have been added, in order. A batch may be issued again."""
-        return self._comm.batch(self._ops.copy(), async_op, timeout)
+    def issue(
+        self,
+        async_op: bool = False,
+        hints: Hints | CallOptions = None,
+        timeout: Timeout = None,
+        *,
+        options: CallOptions | None = None,
+    ) -> Work:
+        """Starts all that have been added, in order. A batch may be issued again.
+
+        As in torchcomms, `options` may also stand in the place of `hints`.
+        """
+        options = hints if isinstance(hints, CallOptions) else options
+        if timeout is None and options is not None:
+            timeout = options.timeout
+        messages = []
+        for op in self.ops:
+            if not isinstance(op.type, P2POpType):
+                raise TypeError(f"issue: an op's type must be a P2POpType, not {op.type!r}")
+            messages.append((op.type is P2POpType.SEND, op.tensor, op.peer, op.tag, op.status))
+        return self._comm.batch(messages, async_op, timeout)
 
 
 class AllGatherPHandle:
@@ -41,7 +80,7 @@ class Calls:
     """The part of Comm that moves data.
 
     Each call blocks, unless `async_op` is True, and returns a Work. Until that has completed, its
-    buffers are the library's, which keeps them alive. `hints` have no effect.
+    buffers are the library's, which keeps them alive. `hints` only tune other backends.
 
     On CUDA tensors, torch's current stream waits in place of this thread.
     """
@@ -202,7 +241,9 @@ class Calls:
         timeout: Timeout = None,
     ) -> Work:
         """Copies the root's input r into rank r's output. Other ranks' lists are ignored."""
-        return self._handle.scatter(output_tensor, input_tensor_list, root, async_op, timeout)
+        return self._handle.scatter(
+            False, output_tensor, input_tensor_list, root, async_op, timeout
+        )
 
     def gather(
         self,
@@ -214,7 +255,7 @@ class Calls:
         timeout: Timeout = None,
     ) -> Work:
         """Copies rank r's input into the root's output r. Other ranks' lists are ignored."""
-        return self._handle.gather(output_tensor_list, input_tensor, root, async_op, timeout)
+        return self._handle.gather(False, output_tensor_list, input_tensor, root, async_op, timeout)
 
     def gather_single(
         self,
@@ -235,20 +276,28 @@ class Calls:
         async_op: bool = False,
         hints: Hints = None,
         timeout: Timeout = None,
+        *,
+        tag: int = 0,
     ) -> Work:
         """Completes when `tensor` may be reused, which may take the matching recv."""
-        return self._handle.send(tensor, dst, async_op, timeout)
+        return self._handle.send(tensor, dst, tag, async_op, timeout)
 
     def recv(
         self,
         tensor: Data,
-        src: int,
+        src: int | None,
         async_op: bool = False,
         hints: Hints = None,
         timeout: Timeout = None,
+        *,
+        tag: int | None = 0,
+        status: Status | None = None,
     ) -> Work:
-        """Takes the next message from `src`, which must have this size and type."""
-        return self._handle.recv(tensor, src, async_op, timeout)
+        """Takes the next message with this source and tag, which may be ANY_SOURCE and ANY_TAG.
+
+        It must have this size and type, except that with a `status` it may be shorter.
+        """
+        return self._handle.recv(tensor, src, tag, status, async_op, timeout)
 
     def batch_op_create(self) -> BatchSendRecv:
         return BatchSendRecv(self._handle)

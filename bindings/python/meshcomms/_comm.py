@@ -14,8 +14,8 @@ class Comm(BaseComm):
     A `with` block finalizes it, and first aborts it if the block raises.
     """
 
-    def __init__(self, handle: _native.Comm, device: Any, high_priority: bool = False) -> None:
-        super().__init__(handle, device, high_priority)
+    def _adopt(self, handle: _native.Comm) -> None:
+        super()._adopt(handle)
         self._plan_for = new_plan_cache(handle)
 
     def reshard(

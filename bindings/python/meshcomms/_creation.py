@@ -3,10 +3,10 @@
 import os
 from typing import Any, Protocol
 
-from . import _groups, _native
+from . import _groups, _native, _options
 from ._arguments import Hints, Timeout, read_device
 from ._comm import Comm
-from .errors import InvalidArgumentError, NotSupportedError
+from .errors import InvalidArgumentError
 
 
 class Store(Protocol):
@@ -56,7 +56,7 @@ def new_comm(
     name: str = "world",
     abort_process_on_timeout_or_error: bool | None = None,
     timeout: Timeout = None,
-    high_priority_stream: bool | None = None,
+    is_high_priority_stream: bool | None = None,
     store: Store | None = None,
     enable_reconfigure: bool = False,
     hints: Hints = None,
@@ -64,6 +64,7 @@ def new_comm(
     rank: int | None = None,
     size: int | None = None,
     group: Any = None,
+    high_priority_stream: bool | None = None,
 ) -> Comm:
     """Joins a job's processes, one rank each; returns when all have joined.
 
@@ -71,11 +72,29 @@ def new_comm(
     torch's default group, if there is one; otherwise those that a launcher started. With `store`,
     they bootstrap through it, and `rank` and `size` may replace the job's. `timeout` is for
     creation, and the default for every call. A `device` such as "cuda:0" is attached at once.
-    `backend`, `abort_process_on_timeout_or_error` and `hints` have no effect.
+    With `enable_reconfigure`, it returns at once, and has no members until Comm.reconfigure.
+    `backend` and `abort_process_on_timeout_or_error` have no effect: a failure always raises.
     """
-    kind, number = read_device("new_comm", device)
+    read_device("new_comm", device)
+    seconds = _native.read_timeout("new_comm", timeout) or _options.default_timeout()
+    options = _options.CommOptions(
+        is_high_priority_stream=bool(is_high_priority_stream or high_priority_stream),
+        enable_reconfigure=bool(enable_reconfigure),
+    )
+    if abort_process_on_timeout_or_error is not None:
+        options.abort_process_on_timeout_or_error = bool(abort_process_on_timeout_or_error)
+    _options.apply_network_variables()
+    _options.apply_hints("new_comm", options, hints)
     if enable_reconfigure:
-        raise NotSupportedError("new_comm: there is no reconfigure; after a failure, use shrink")
+        if not (rank is None and size is None and group is None):
+            raise InvalidArgumentError("new_comm: with enable_reconfigure, handles give the ranks")
+        if not isinstance(name, str):
+            raise TypeError(f"new_comm: name must be a str, not {type(name).__name__}")
+        options.name = name
+        comm = Comm(_native.unconfigured(), device, options)
+        comm.set_timeout(seconds)
+        return comm
+    finds_own_rank = rank is None and group is None
     if (rank is None) != (size is None) or (store is None and rank is not None):
         raise InvalidArgumentError("new_comm: pass both rank and size, with a store, or neither")
     if group is not None and store is not None:
@@ -88,16 +107,17 @@ def new_comm(
     polled = None if store is None else _PolledStore(store)
     if store is not None and rank is None:
         rank, size = _rank_and_size()
-    handle = _native.create(name, timeout, polled, rank, size)
+    if finds_own_rank:
+        _options.check_query_method(rank)
+    handle = _native.create(name, seconds, polled, rank, size)
     if group is not None:
         handle.set_global_ranks(members)
-    comm = Comm(handle, device, bool(high_priority_stream))
-    if kind == "cuda" and number is not None:
-        try:
-            comm.attach_device(number)
-        except BaseException:
-            comm.finalize()
-            raise
+    comm = Comm(handle, device, options)
+    try:
+        comm._attach_own_device()
+    except BaseException:
+        comm.finalize()
+        raise
     return comm
 
 

@@ -10,6 +10,9 @@ from .errors import InvalidArgumentError
 
 _inherited: Any = None
 
+# The groups of meshcomms.device_mesh have no store. Each maps to the default group before it.
+storeless: dict[Any, Any] = {}
+
 
 def _dist() -> Any:
     return sys.modules.get("torch.distributed")
@@ -31,6 +34,13 @@ os.register_at_fork(after_in_child=_note_inherited_group)
 def default_group() -> Any:
     """torch's default group, if that is this process's job; otherwise None."""
     world = _world()
+    while world in storeless:
+        size, world = world.size(), storeless[world]
+        if world is None and (_native.rank_from_env() or (0, 1))[1] != size:
+            raise InvalidArgumentError(
+                "new_comm: torch's default group is a device mesh's, and no launcher started its "
+                "ranks: split the mesh's communicator, or pass a store with rank and size"
+            )
     if world is None:
         return None
     if world is _inherited:
@@ -55,6 +65,10 @@ def bootstrap_store(group: Any) -> tuple[Any, list[int]]:
         raise InvalidArgumentError("new_comm: this process is no member of the group")
     if not (dist and isinstance(group, dist.ProcessGroup)):
         raise TypeError(f"new_comm: group must be a ProcessGroup, not a {type(group).__name__}")
+    if group in storeless:
+        raise InvalidArgumentError(
+            "new_comm: a device mesh's group has no store; split its communicator"
+        )
     try:
         members = dist.get_process_group_ranks(group)
     except (KeyError, ValueError):

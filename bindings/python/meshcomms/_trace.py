@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from . import _native
 from .errors import Error
 
+Hook = tuple[str, Callable[..., None]]  # its phase, and what the library calls
+
 _LOGGING_LEVELS = {1: 40, 2: 30, 3: 20, 4: 10}  # from mc_log_level to the logging module's
 
 
@@ -66,7 +68,12 @@ class Hooks:
 
     def __init__(self, comm: _native.Comm) -> None:
         self._comm = comm
-        self._callables: dict[int, Callable[..., object]] = {}
+        self._callables: dict[Hook, Callable[..., object]] = {}
+        self._numbers: dict[Hook, int] = {}  # the library's
+
+    def move_to(self, comm: _native.Comm) -> None:
+        self._comm = comm
+        self._numbers = {hook: comm.add_hook(*hook) for hook in self._callables if comm.size}
 
     def add(
         self,
@@ -86,25 +93,28 @@ class Hooks:
             if alive := weak():
                 alive(*fields)
 
-        number = self._comm.add_hook(phase, run_if_alive)
-        self._callables[number] = run
-        return RemovableHandle(self, number)
+        hook = phase, run_if_alive
+        if self._comm.size:
+            self._numbers[hook] = self._comm.add_hook(*hook)
+        self._callables[hook] = run
+        return RemovableHandle(self, hook)
 
-    def remove(self, number: int) -> None:
-        if self._callables.pop(number, None):
+    def remove(self, hook: Hook) -> None:
+        self._callables.pop(hook, None)
+        if (number := self._numbers.pop(hook, None)) is not None:
             self._comm.remove_hook(number)
 
 
 class RemovableHandle:
     """A registered hook."""
 
-    def __init__(self, hooks: Hooks, number: int) -> None:
+    def __init__(self, hooks: Hooks, hook: Hook) -> None:
         self._hooks = weakref.ref(hooks)
-        self._number = number
+        self._hook = hook
 
     def remove(self) -> None:
         if hooks := self._hooks():
-            hooks.remove(self._number)
+            hooks.remove(self._hook)
 
 
 def set_log_callback(callback: Callable[[int, str], object] | None) -> None:

@@ -1,15 +1,28 @@
 """One-sided access to a buffer of each rank."""
 
+import copy
+import enum
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from . import _native
 from ._arguments import Data, Hints, Timeout
 from ._memory import dtype_of, element_bytes, view_as
 from ._native import Work
-from .errors import InvalidArgumentError, MismatchError
+from .errors import InvalidArgumentError, MismatchError, NotSupportedError
 
 _UNREGISTERED = 0  # the extension numbers windows from 1
+
+
+class TorchCommWinAccessType(enum.Enum):
+    WIN_ACCESS_TYPE_UNIFIED = 0  # map_remote_tensor works
+    WIN_ACCESS_TYPE_SEPARATE = 1
+
+
+@dataclass
+class TorchCommWindowAttr:
+    access_type: TorchCommWinAccessType = TorchCommWinAccessType.WIN_ACCESS_TYPE_SEPARATE
 
 
 class Window:
@@ -22,6 +35,16 @@ class Window:
         self._shape: tuple[int, ...] = ()
         self._dtype: Any = None
         self._nbytes = 0
+
+    def __copy__(self) -> "Window":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Window":
+        """A window on a copy of the tensor. If there is one, this is a blocking collective."""
+        clone = memo[id(self)] = Window(self._comm)
+        if self._tensor is not None:
+            clone.tensor_register(copy.deepcopy(self._tensor, memo))
+        return clone
 
     def tensor_register(self, tensor: Data, owning: bool = True) -> None:
         """A blocking collective. Sizes may differ. The tensor is held, whatever `owning` says."""
@@ -45,6 +68,19 @@ class Window:
     @property
     def dtype(self) -> Any:
         return self._dtype
+
+    @property
+    def device(self) -> Any:
+        """The tensor's, which is always the host."""
+        return getattr(self._tensor, "device", "cpu")
+
+    def get_attr(self, peer_rank: int) -> TorchCommWindowAttr:
+        """Tells whether map_remote_tensor can reach that rank's tensor."""
+        try:
+            self._comm.map_window(self._number, peer_rank)
+        except NotSupportedError:
+            return TorchCommWindowAttr(TorchCommWinAccessType.WIN_ACCESS_TYPE_SEPARATE)
+        return TorchCommWindowAttr(TorchCommWinAccessType.WIN_ACCESS_TYPE_UNIFIED)
 
     def get_size(self) -> int:
         """The bytes that this rank exposes."""

@@ -7,6 +7,12 @@ namespace meshcomms::python {
 
 using Any = py::handle;
 
+// Where a receive describes its message.
+struct Status {
+    mc_message_info info{-1, -1, 0};
+    size_t parts = 1; // of the library's type, in an element of the receive's buffer
+};
+
 class CommCall : public Call {
 public:
     CommCall(Comm &comm, const char *function, Any async_op, Any timeout)
@@ -32,6 +38,26 @@ public:
     }
 
     int rank(const char *argument, Any value) const { return read_rank(name(argument), value); }
+
+    // For a receive, None is a wildcard. -1 is not, since `rank - 1` would be one by accident.
+    mc_message message(mc_direction direction, const Buffer &buffer, Any peer, Any tag,
+                       Any status) {
+        bool receives = direction == MC_RECV;
+        mc_message described{direction, buffer.dtype.type, buffer.data, buffer.count(), 0, 0,
+                             nullptr};
+        described.peer =
+            receives && peer.is_none() ? MC_ANY_SOURCE : rank(receives ? "src" : "dst", peer);
+        described.tag = receives && tag.is_none() ? MC_ANY_TAG : rank("tag", tag);
+        if (!receives || status.is_none())
+            return described;
+        if (!py::isinstance<Status>(status))
+            refuse_type(name("status"), status, "a meshcomms.Status");
+        auto held = status.cast<std::shared_ptr<Status>>();
+        *held = Status{{-1, -1, 0}, buffer.dtype.parts};
+        described.info = &held->info;
+        keep(std::move(held));
+        return described;
+    }
 
     mc_op op(Any value, const Buffer &reduced) {
         auto [code, scale] = read_op(name("op"), value);
@@ -217,26 +243,26 @@ static py::object all_to_all_v_single(Comm &comm, Any output, Any input, Any out
                      out_counts.data(), nullptr, in.dtype.type);
 }
 
-static py::object scatter(Comm &comm, Any output, Any list, Any root_rank, Any async_op,
-                          Any timeout) {
+static py::object scatter(Comm &comm, bool sizes_vary, Any output, Any list, Any root_rank,
+                          Any async_op, Any timeout) {
     CommCall call(comm, "scatter", async_op, timeout);
     int root = call.rank("root", root_rank);
     const Buffer &out = call.writes("output_tensor", output);
     Blocks in =
         root == comm.rank ? Blocks(call, "input_tensor_list", list, Access::READ) : Blocks();
-    in.check_against(out, false);
+    in.check_against(out, sizes_vary);
     return call.make(mc_scatter_v, in.base, in.counts.data(), in.displacements.data(), out.data,
                      out.count(), out.dtype.type, root);
 }
 
-static py::object gather(Comm &comm, Any list, Any input, Any root_rank, Any async_op,
-                         Any timeout) {
+static py::object gather(Comm &comm, bool sizes_vary, Any list, Any input, Any root_rank,
+                         Any async_op, Any timeout) {
     CommCall call(comm, "gather", async_op, timeout);
     int root = call.rank("root", root_rank);
     const Buffer &in = call.reads("input_tensor", input);
     Blocks out =
         root == comm.rank ? Blocks(call, "output_tensor_list", list, Access::WRITE) : Blocks();
-    out.check_against(in, false);
+    out.check_against(in, sizes_vary);
     return call.make(mc_gather_v, in.data, in.count(), out.base, out.counts.data(),
                      out.displacements.data(), in.dtype.type, root);
 }
@@ -253,34 +279,42 @@ static py::object gather_single(Comm &comm, Any output, Any input, Any root_rank
                      root);
 }
 
-static py::object send(Comm &comm, Any tensor, Any dst, Any async_op, Any timeout) {
+static py::object send(Comm &comm, Any tensor, Any dst, Any tag, Any async_op, Any timeout) {
     CommCall call(comm, "send", async_op, timeout);
-    const Buffer &in = call.reads("tensor", tensor);
-    return call.make(mc_send, in.data, in.count(), in.dtype.type, call.rank("dst", dst), 0);
+    mc_message in = call.message(MC_SEND, call.reads("tensor", tensor), dst, tag, {});
+    return call.make(mc_send, in.buffer, in.count, in.type, in.peer, in.tag);
 }
 
-static py::object recv(Comm &comm, Any tensor, Any src, Any async_op, Any timeout) {
+static py::object recv(Comm &comm, Any tensor, Any src, Any tag, Any status, Any async_op,
+                       Any timeout) {
     CommCall call(comm, "recv", async_op, timeout);
-    const Buffer &out = call.writes("tensor", tensor);
-    return call.make(mc_recv, out.data, out.count(), out.dtype.type, call.rank("src", src), 0,
-                     nullptr);
+    mc_message out = call.message(MC_RECV, call.writes("tensor", tensor), src, tag, status);
+    return call.make(mc_recv, out.buffer, out.count, out.type, out.peer, out.tag, out.info);
 }
 
-// Each of `ops` is (whether it sends, tensor, peer).
+// Each of `ops` is (whether it sends, tensor, peer, tag, status).
 static py::object batch(Comm &comm, const py::list &ops, Any async_op, Any timeout) {
     CommCall call(comm, "issue", async_op, timeout);
     std::vector<mc_message> messages;
     for (Any op : ops) {
-        auto [sends, tensor, peer] = op.cast<std::tuple<bool, Any, Any>>();
+        auto [sends, tensor, peer, tag, status] = op.cast<std::tuple<bool, Any, Any, Any, Any>>();
         const Buffer &buffer = call.borrow(call.name("ops").at(messages.size()), tensor,
                                            sends ? Access::READ : Access::WRITE);
-        messages.push_back({sends ? MC_SEND : MC_RECV, buffer.dtype.type, buffer.data,
-                            buffer.count(), call.rank(sends ? "dst" : "src", peer), 0, nullptr});
+        messages.push_back(call.message(sends ? MC_SEND : MC_RECV, buffer, peer, tag, status));
     }
     return call.make(mc_batch, messages.data(), messages.size());
 }
 
-void bind_collectives(CommClass &comm) {
+void bind_collectives(py::module_ &module, CommClass &comm) {
+    py::class_<Status, std::shared_ptr<Status>>(
+        module, "Status", py::is_final(),
+        "The message that a receive has matched, once that has completed or was too short for it.")
+        .def(py::init<>())
+        .def_property_readonly("source", [](const Status &self) { return self.info.source; })
+        .def_property_readonly("tag", [](const Status &self) { return self.info.tag; })
+        .def_property_readonly("count", [](const Status &self) {
+            return (self.info.count + self.parts - 1) / self.parts;
+        });
     comm.def("barrier", barrier)
         .def("all_reduce", all_reduce)
         .def("reduce", reduce)

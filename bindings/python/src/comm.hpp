@@ -31,16 +31,17 @@ public:
     // Freeing a window is a collective, so one that the program drops stays registered here.
     std::map<int, std::shared_ptr<Window>> windows;
     int windows_made = 0;
+    const char *closed_because = "the communicator has been finalized";
 
 private:
     Outcome destroy() override;
-    std::string why_closed() const override { return "the communicator has been finalized"; }
+    std::string why_closed() const override { return closed_because; }
 };
 
 using CommClass = py::class_<Comm, std::shared_ptr<Comm>>;
 
 void bind_creation(py::module_ &module, CommClass &comm);
-void bind_collectives(CommClass &comm);
+void bind_collectives(py::module_ &module, CommClass &comm);
 void bind_windows(CommClass &comm);
 void bind_trace(CommClass &comm);
 

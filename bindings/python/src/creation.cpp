@@ -2,6 +2,7 @@
 #include "comm.hpp"
 #include "interruption.hpp"
 
+#include <meshcomms/extend.h>
 #include <meshcomms/launcher.h>
 #include <pybind11/stl.h>
 
@@ -148,6 +149,78 @@ static py::list create_local(py::handle size, py::handle name, py::handle timeou
     return comms;
 }
 
+// What a rank needs to join communicators with no store.
+struct InitHandle {
+    InitHandle() {
+        check(without_gil([&] { return outcome_of(mc_handle_create(&handle)); }));
+    }
+    InitHandle(const InitHandle &) = delete;
+    ~InitHandle() {
+        if (!owner.is_inherited())
+            without_gil([&] { mc_handle_free(handle); });
+    }
+
+    void abort() const {
+        if (!owner.is_inherited())
+            without_gil([&] { mc_handle_abort(handle); });
+    }
+
+    const Owner owner;
+    mc_handle *handle = nullptr;
+};
+
+static std::shared_ptr<Comm> join_handles(const std::shared_ptr<InitHandle> &own,
+                                          const std::vector<std::string> &texts, uint64_t id,
+                                          py::handle name, py::handle timeout) {
+    auto pending = std::make_shared<PendingComm>("reconfigure", name, timeout);
+    auto job = [own, texts, id, pending] {
+        std::vector<const char *> all;
+        all.reserve(texts.size());
+        for (const std::string &text : texts)
+            all.push_back(text.c_str());
+        mc_comm_options options = pending->options();
+        return outcome_of(mc_comm_create_from_handles(own->handle, all.data(), int(all.size()), id,
+                                                      &options, &pending->handle));
+    };
+    check(run_detachable(job, [&](const std::string &) { own->abort(); }));
+    return wrap(std::exchange(pending->handle, nullptr));
+}
+
+static std::shared_ptr<Comm> unconfigured() {
+    auto comm = make_resource<Comm>();
+    comm->is_closed = true;
+    comm->closed_because = "the communicator has no members; call reconfigure";
+    return comm;
+}
+
+// Without pending calls it does not abort, so that peers can finish what this rank has completed.
+static void leave(Comm &comm) {
+    if (CallbackScope::is_active_here())
+        refuse("reconfigure: not allowed in a hook");
+    if (comm.uses > 0 && !comm.is_inherited())
+        comm.abort("it reconfigured with calls pending");
+    comm.closed_because = "the communicator has been reconfigured since";
+    comm.close("reconfigure");
+}
+
+// For the PyTorch backend, which takes a new communicator over.
+static uintptr_t release(Comm &comm) {
+    comm.is_closed = true;
+    return reinterpret_cast<uintptr_t>(std::exchange(comm.handle, nullptr));
+}
+
+static double get_timeout(Comm &comm) {
+    Resource::Guard guard(comm, "get_options");
+    double seconds = 0;
+    check(outcome_of(mc_comm_settings(comm.handle, "get_options", &seconds, nullptr)));
+    return seconds;
+}
+
+static void set_timeout(Comm &comm, double seconds) {
+    Resource::Guard guard(comm, "set_timeout");
+    check(outcome_of(mc_comm_set_timeout(comm.handle, seconds)));
+}
+
 template <class Derive>
 static std::shared_ptr<Comm> derive(Comm &parent, const char *function, py::handle name,
                                     py::handle timeout, Derive make_child) {
@@ -197,6 +270,19 @@ void bind_creation(py::module_ &module, CommClass &comm) {
     module.def("create", create);
     module.def("rank_from_env", rank_from_env);
     module.def("create_local", create_local);
+    module.def("unconfigured", unconfigured);
+    py::class_<InitHandle, std::shared_ptr<InitHandle>>(module, "InitHandle", py::is_final())
+        .def(py::init<>())
+        .def("text", [](const InitHandle &self) { return to_python(mc_handle_text(self.handle)); })
+        .def("abort", &InitHandle::abort)
+        .def("join", join_handles);
+    comm.def("leave", leave)
+        .def("release", release)
+        .def("get_timeout", get_timeout)
+        .def("set_timeout", set_timeout)
+        .def("check_open",
+             [](Comm &self, const char *function) { const Resource::Guard guard(self, function); })
+        .def_readwrite("is_reproducible", &Comm::is_reproducible);
     comm.def("split", split)
         .def("create_group", create_group)
         .def("shrink", shrink)

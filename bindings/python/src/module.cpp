@@ -29,7 +29,7 @@ PYBIND11_MODULE(_native, module) {
 
     CommClass comm(module, "Comm", py::is_final());
     bind_creation(module, comm);
-    bind_collectives(comm);
+    bind_collectives(module, comm);
     bind_windows(comm);
     bind_trace(comm);
     bind_sharding(module, comm);

@@ -333,6 +333,10 @@ mc_status mc_comm_shrink(mc_comm *comm, const int *excluded, size_t count,
  * thread, with no help from peers. `reason`, if not NULL, appears in the errors. */
 mc_status mc_comm_abort(mc_comm *comm, const char *reason);
 
+/* Sets this rank's timeout for the calls, and the children, that it starts from now on. `seconds`
+ * is above 0, or INFINITY for none. */
+mc_status mc_comm_set_timeout(mc_comm *comm, double seconds);
+
 /* MC_OK, or the error that broke the communicator. */
 mc_status mc_comm_status(mc_comm *comm);
 

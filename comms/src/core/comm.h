@@ -64,11 +64,11 @@ struct mc_comm {
     struct mc_p2p *p2p;
 
     mc_queue queues[MC_MAX_QUEUES];
-    rt_list callbacks;   /* requests whose callback is due */
-    size_t asynchronous; /* calls that have not completed */
-    unsigned waiters;    /* threads that are driving its progress */
-    unsigned users;      /* waiters, and threads in its callbacks: destroy waits for them */
-    double timeout;
+    rt_list callbacks;      /* requests whose callback is due */
+    size_t asynchronous;    /* calls that have not completed */
+    unsigned waiters;       /* threads that are driving its progress */
+    unsigned users;         /* waiters, and threads in its callbacks: destroy waits for them */
+    _Atomic double timeout; /* mc_comm_set_timeout takes no lock */
     int64_t next_tick;
     mc_recorder recorder;
     mc_waits waits;

@@ -65,7 +65,8 @@ def test_a_stores_exception_is_the_cause_of_the_error():
         ({"store": {}}, TypeError),
         ({"rank": 0, "size": 1}, InvalidArgumentError),
         ({"store": DictStore(), "rank": 2, "size": 2}, InvalidArgumentError),
-        ({"enable_reconfigure": True}, meshcomms.NotSupportedError),
+        ({"enable_reconfigure": True, "rank": 0, "size": 1}, InvalidArgumentError),
+        ({"hints": ["a"]}, TypeError),
     ],
 )
 def test_new_comm_refuses_bad_options(options, error):

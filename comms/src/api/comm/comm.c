@@ -76,6 +76,18 @@ mc_status mc_comm_abort(mc_comm *comm, const char *reason) {
     return MC_OK;
 }
 
+mc_status mc_comm_set_timeout(mc_comm *comm, double seconds) {
+    mc_status status = mc_comm_check(comm, "comm_set_timeout");
+    if (status != MC_OK)
+        return status;
+    if (!(seconds > 0))
+        return mc_fail(MC_INVALID_ARGUMENT,
+                       "comm_set_timeout on \"%s\": the timeout is %g, not above 0 seconds",
+                       comm->name, seconds);
+    comm->timeout = seconds;
+    return MC_OK;
+}
+
 mc_status mc_comm_status(mc_comm *comm) {
     mc_status status = mc_comm_check(comm, "comm_status");
     if (status == MC_OK && mc_is_broken(comm))

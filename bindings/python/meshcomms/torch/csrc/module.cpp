@@ -38,6 +38,15 @@ c10::intrusive_ptr<Backend> create(const c10::intrusive_ptr<c10d::Store> &store,
         timeout);
 }
 
+// Takes over the mc_comm at `address`, for meshcomms.device_mesh.
+c10::intrusive_ptr<Backend> adopt(uintptr_t address, Milliseconds timeout,
+                                  const std::vector<int64_t> &global_ranks) {
+    return translate_errors(global_ranks, [&] {
+        auto *comm = reinterpret_cast<mc_comm *>(address);
+        return c10::make_intrusive<Backend>(Communicator::adopt(comm, global_ranks), timeout);
+    });
+}
+
 } // namespace
 } // namespace meshcomms
 
@@ -73,4 +82,5 @@ PYBIND11_MODULE(_meshcomms_torch, module) {
         module, "ShrinkOptions")
         .def(pybind11::init<size_t, int64_t>());
     module.def("name_of", name_of);
+    module.def("adopt", adopt);
 }
