@@ -789,6 +789,41 @@ TEST(DeviceSync, DeviceSnapshotsAreReadDirectlyOverVerbsOrRefusedWithoutACard) {
     });
 }
 
+TEST(DeviceSync, DeltasLeaveAndReachShardsOnADevice) {
+    on_devices(sync_job(1).set("MESHCOMMS_DELTAS", "on"), [](Rank &self, Cuda &cuda) {
+        const size_t shape[] = {100, 200}, count = shape[0] * shape[1];
+        const Sharding whole = on_mesh({shape[0], shape[1]}, {});
+        const mc_weight weight = {"w", MC_INT32, whole.get()};
+        Ints values(count);
+        int32_t *trained = cuda.upload(values), *served = cuda.upload(values);
+        const mc_view from = mc_view_dense(trained, MC_INT32, 2, shape);
+        const mc_view to = mc_view_dense(served, MC_INT32, 2, shape);
+        const mc_local source = {&from, 1}, target = {&to, 1};
+        const mc_call call = cuda.call();
+        mc_publisher *publisher = nullptr;
+        mc_subscriber *subscriber = nullptr;
+        ASSERT_OK(mc_publisher_create(self.comm, &weight, 1, &publisher));
+        ASSERT_OK(mc_subscriber_create(mc_publisher_address(publisher), &weight, 1, nullptr,
+                                       &subscriber));
+        for (uint64_t version = 1; version <= 3; version++) {
+            for (size_t i = version; i < count; i += 97)
+                values[i] = static_cast<int32_t>(i + version);
+            cuda.copy(trained, values.data(), count * sizeof(int32_t));
+            if (version == 3) // the server has changed its copy
+                cuda.copy(served, &values[3], sizeof(int32_t));
+            mc_pull_result result;
+            ASSERT_OK(mc_publish_with(publisher, version, &source, &call));
+            ASSERT_OK(mc_pull_with(subscriber, version, 0, &target, &result, &call));
+            EXPECT_EQ(cuda.download(served, count), values);
+            EXPECT_EQ(result.bytes < count, version == 2) << result.bytes;
+            // Its answer shows ThreadSanitizer that the transport's thread has done its reads.
+            EXPECT_EQ(mc_pull_with(subscriber, 9, 0, &target, &result, &call), MC_TIMEOUT);
+        }
+        mc_subscriber_close(subscriber);
+        mc_publisher_close(publisher);
+    });
+}
+
 TEST(DeviceSync, AFailureOfTheDeviceInMidPullBlamesNoTrainer) {
     NEEDS_STANDIN;
     on_devices(sync_job(1), [](Rank &self, Cuda &cuda) {

@@ -6,14 +6,19 @@ file(GLOB library ${transport}/src/base/*.c ${transport}/src/core/*.c ${transpor
      ${transport}/src/net/*.c ${transport}/src/cm/*.c ${transport}/src/providers/*.c
      ${transport}/src/providers/shm/*.c ${transport}/src/providers/tcp/*.c)
 list(APPEND library ${transport}/src/providers/verbs/wire.c)
-set(names address checkpoint handshake manifest remote channels frames verbs_packet)
-set(runs 100000 10000 100000 100000 100000 1500 20000 100000)
+set(names address checkpoint delta handshake manifest remote channels frames verbs_packet)
+set(runs 100000 10000 5000 100000 100000 100000 1500 20000 100000)
 
 set(comms ${PROJECT_SOURCE_DIR}/comms)
 set(manifest_sources leaves/util/error.c leaves/types/types.c leaves/sharding/box.c
     apps/shard/plan.c apps/shard/replicas.c leaves/sharding/sharding.c leaves/sharding/tiles.c
-    apps/sync/manifest.c)
+    apps/sync/manifest.c apps/sync/panels.c)
 list(TRANSFORM manifest_sources PREPEND ${comms}/src/)
+
+set(delta_sources leaves/util/error.c leaves/types/types.c leaves/sharding/box.c apps/shard/digest.c
+    apps/sync/decode.c apps/sync/encode.c apps/sync/panels.c)
+list(TRANSFORM delta_sources PREPEND ${comms}/src/)
+set(delta_options mc_all_reduce mc_array_str mc_first_shard mc_stage_out mc_team_str)
 
 set(checkpoint_sources catalog.c commit.c operation.c files.c find.c index_read.c json.c libraries.c
     load.c model.c open.c output.c paths.c safetensors.c scanner.c source.c steps.c verify.c)
@@ -27,7 +32,7 @@ set(manifest_options mc_comm_settings mc_host_of mc_rank mc_size)
 set(checkpoint_options ${manifest_options} mc_agree mc_broadcast mc_cast mc_comm_fail mc_comm_name
     mc_comm_status mc_kernels_for
     mc_digest_box mc_digest_bytes mc_replica_share mc_stage_admit mc_stage_in mc_stage_out)
-foreach(options manifest_options checkpoint_options)
+foreach(options manifest_options checkpoint_options delta_options)
   list(TRANSFORM ${options} REPLACE "(.+)" "-Wl,--defsym=\\1=never_called")
 endforeach()
 set(kept KEPT="${PROJECT_SOURCE_DIR}/tests/checkpoint")

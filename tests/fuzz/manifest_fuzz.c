@@ -69,11 +69,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
     static const struct {
-        uint64_t head[3], scalar[9], matrix[11], shards[3][6];
+        uint64_t head[3], scalar[10], matrix[11], shards[3][7];
     } example = {{MC_SYNC_VERSION, 2, 2},
-                 {2, 'b', 0, 0, MC_INT8, 0, 1, 0, 0},
+                 {2, 'b', 0, 0, MC_INT8, 0, 1, 0, 0, 0},
                  {2, 'v', 2, 'w', 0, 0, MC_FLOAT32, 2, 6, 4, 3},
-                 {{0, 64, 0, 0, 4, 4}, {1, 0, 2, 0, 4, 3}, {1, 64, 1, 3, 5, 1}}};
+                 {{0, 64, 0, 0, 0, 4, 4}, {1, 0, 0, 2, 0, 4, 3}, {1, 64, 0, 1, 3, 5, 1}}};
     if (seed % 1024 == 0) /* lest the example fall behind the format */
         REQUIRE(read_list((const uint8_t *)&example, sizeof example) == MC_OK);
     return mutate_or_restart(data, size, capacity, seed, &example, sizeof example);

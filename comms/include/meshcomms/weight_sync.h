@@ -4,6 +4,11 @@
  * in any layout, by one-sided reads in which the trainers' programs take no part. Servers may come,
  * go, stop or die at any time: a trainer never waits for one.
  *
+ * Across hosts, a server that still holds a recent version reads only the elements that have
+ * changed, where that is faster: see MESHCOMMS_DELTAS. The shards always get the bits of a whole
+ * pull, whatever they held. A subscriber knows the last two sets that it has filled, so one may
+ * serve while another thread pulls into the other.
+ *
  * The rules at the top of comms.h apply, but a publisher or subscriber serves one call at a time,
  * apart from mc_subscriber_abort. To end a publisher's wait, abort its communicator.
  * MC_FLOAT32 may become MC_BFLOAT16, rounded to nearest even, on either step: from a trainer's view
@@ -40,7 +45,7 @@ typedef struct mc_publisher mc_publisher;
 /* A blocking collective of the trainers. They may list different weights, but all who list one, or
  * to whom its sharding gives elements, must list it alike. If they do not, or one fails, all get
  * that error, and `comm` is intact. `comm` must outlive the publisher, which holds two snapshots of
- * this rank's shards. */
+ * this rank's shards, and a quarter of one for deltas once a server wants them. */
 mc_status mc_publisher_create(mc_comm *comm, const mc_weight *weights, size_t count,
                               mc_publisher **publisher);
 
@@ -113,14 +118,15 @@ const mc_plan *mc_subscriber_plan(const mc_subscriber *subscriber);
 
 typedef struct mc_pull_result {
     uint64_t version; /* that the shards now hold, whole; 0 after an error */
-    uint64_t bytes;   /* of weights read */
+    uint64_t bytes;   /* read: of weights, or of their deltas */
     uint32_t changed; /* 0: nothing was written. After an error, 1 means: assume a mix */
     uint32_t reserved;
 } mc_pull_result;
 
 /* Fills shards[i], for each weight, with the newest version, which must be at least `min_version`.
  * It waits up to `wait` seconds for such a version to be published, and then fails with MC_TIMEOUT,
- * which harms nothing. It may also wait for slower servers to finish with an older version.
+ * which harms nothing. It may also wait for slower servers to finish with an older version, or
+ * for a publish that is under way.
  *
  * A trainer that has died or closed gives MC_PEER_FAILED, and one that stays silent MC_TIMEOUT;
  * then mc_last_culprits holds trainers' ranks, and the subscriber is of no further use. A server

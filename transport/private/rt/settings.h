@@ -33,6 +33,7 @@ typedef struct rt_settings {
     int isa;                      /* MESHCOMMS_ISA: an rt_isa */
     int single_copy;              /* MESHCOMMS_SINGLE_COPY: an rt_switch, for process_vm_readv */
     int huge_pages;               /* MESHCOMMS_HUGE_PAGES: an rt_switch, for rt_alloc */
+    int deltas;                   /* MESHCOMMS_DELTAS: an rt_switch, for weight sync */
     char job_id[RT_SETTING_TEXT]; /* MESHCOMMS_JOB_ID: keeps the jobs of one host apart */
 
     char algorithm[RT_SETTING_TEXT];  /* MESHCOMMS_ALGO, whose names comms knows */

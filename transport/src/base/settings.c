@@ -179,6 +179,12 @@ static const row table[] = {
      parse_choice,
      offsetof(rt_settings, huge_pages),
      switches},
+    {{PREFIX "DELTAS", "auto",
+      "Whether a pull of weights reads only what has changed: auto (where that is faster), on or "
+      "off"},
+     parse_choice,
+     offsetof(rt_settings, deltas),
+     switches},
     {{PREFIX "SOCKET_IFNAME", "",
       "Network interfaces to use: prefixes (eth,ib), exact names (=eth0), or all but some "
       "(^lo,docker). By default, loopback and container bridges are a last resort"},

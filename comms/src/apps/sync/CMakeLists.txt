@@ -1,2 +1,3 @@
 target_sources(comms_core PRIVATE
-  leases.c manifest.c places.c publisher.c pull.c reader.c subscriber.c weights.c)
+  decode.c encode.c history.c leases.c manifest.c panels.c patch.c places.c publisher.c pull.c
+  reader.c subscriber.c weights.c)

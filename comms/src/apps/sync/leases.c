@@ -64,6 +64,8 @@ static void serve(mc_lease_manager *manager, const mc_lease_request *request) {
         lease = &manager->leases[manager->count++];
         *lease = (mc_lease){.ticket = request->ticket, .min_version = request->min_version};
     }
+    if (request->wants_deltas)
+        manager->deltas_wanted = MC_MAX_DELTAS;
     if (lease)
         lease->renewed_at = request->kind == MC_LEASE_RELEASE ? INT64_MIN : rt_now();
     admit(manager);
@@ -113,10 +115,16 @@ void mc_leases_free(mc_lease_manager *manager) {
     free(manager->leases);
 }
 
-int mc_leases_reserve(mc_lease_manager *manager) {
+int mc_leases_reserve(mc_lease_manager *manager, bool *wants_delta) {
     pthread_mutex_lock(&manager->lock);
+    *wants_delta = manager->deltas_wanted > 0;
+    manager->deltas_wanted -= *wants_delta;
     admit(manager); /* whoever waited for a lease that has just run out */
-    int snapshot = 1 - (drop_expired(manager) ? manager->held : manager->newest);
+    /* To find a delta, the newest is read anyway, and writing over it saves a third of the traffic
+     * to memory. */
+    int snapshot = drop_expired(manager) ? 1 - manager->held
+                   : *wants_delta        ? manager->newest
+                                         : 1 - manager->newest;
     manager->is_open &= snapshot != manager->newest;
     pthread_mutex_unlock(&manager->lock);
     return snapshot;

@@ -29,6 +29,7 @@ typedef struct mc_lease_manager {
     uint64_t replies;               /* given so far */
     uint64_t version, held_version; /* the newest, and that of the granted leases */
     int newest, held;               /* their snapshots */
+    int deltas_wanted;              /* for so many more versions */
     bool is_open;                   /* the newest is not being overwritten */
     bool has_failed;
 } mc_lease_manager;
@@ -38,8 +39,9 @@ mc_status mc_leases_open(mc_lease_manager *manager, rt_transport *transport,
                          mc_status_region *status_region);
 void mc_leases_free(mc_lease_manager *manager);
 
-/* Returns the snapshot to write next, which is granted to nobody from now on. */
-int mc_leases_reserve(mc_lease_manager *manager);
+/* Returns the snapshot to write next, which is granted to nobody from now on. It may be the newest.
+ */
+int mc_leases_reserve(mc_lease_manager *manager, bool *wants_delta);
 
 /* Every trainer has written it. */
 void mc_leases_offer(mc_lease_manager *manager, int snapshot, uint64_t version);

@@ -8,7 +8,8 @@ _Static_assert(sizeof(mc_trainer_info) % MC_WORD == 0, "it is copied as words");
 
 /* ---- Writing ---- */
 
-/* Advances the trainers' snapshot offsets, except in the pass that only counts words. */
+/* Advances each trainer's pair of offsets, in bytes and in panels, except in the pass that only
+ * counts words. */
 static size_t put_shards(mc_word_writer *out, const mc_item *item, size_t *offsets) {
     size_t vector = (size_t)item->whole.dimensions * MC_WORD, count = 0;
     size_t listed = item->is_sharded ? item->sharding->count : (size_t)item->holders;
@@ -22,10 +23,12 @@ static size_t put_shards(mc_word_writer *out, const mc_item *item, size_t *offse
         if (!out)
             continue;
         mc_put_word(out, (uint64_t)rank);
-        mc_put_word(out, offsets[rank]);
+        size_t *own = offsets + 2 * (size_t)rank;
+        mc_put_bytes(out, own, 2 * MC_WORD);
         mc_put_bytes(out, shard ? shard->start : item->whole.start, vector);
         mc_put_bytes(out, extent, vector);
-        offsets[rank] += mc_snapshot_bytes(item, extent);
+        own[0] += mc_snapshot_bytes(item, extent);
+        own[1] += mc_snapshot_panels(item, shard).count;
     }
     return count;
 }
@@ -36,7 +39,7 @@ static void put_all(mc_word_writer *out, const mc_listing *listing, size_t train
     size_t arrays = 0;
     for (size_t i = 0; i < listing->count; i++)
         arrays += listing->items[i].same_as == MC_NO_ITEM;
-    memset(offsets, 0, trainers * sizeof *offsets);
+    memset(offsets, 0, 2 * trainers * sizeof *offsets);
     mc_put_word(out, MC_SYNC_VERSION);
     mc_put_word(out, trainers);
     mc_put_word(out, arrays);
@@ -59,8 +62,8 @@ static void put_all(mc_word_writer *out, const mc_listing *listing, size_t train
 
 mc_status mc_manifest_write(const mc_listing *listing, int trainers, const mc_trainer_info *infos,
                             uint64_t **words, size_t *bytes) {
-    size_t *offsets = calloc((size_t)trainers + listing->count, sizeof *offsets);
-    size_t *next_names = offsets ? offsets + trainers : NULL;
+    size_t *offsets = calloc(2 * (size_t)trainers + listing->count, sizeof *offsets);
+    size_t *next_names = offsets ? offsets + 2 * (size_t)trainers : NULL;
     for (size_t i = 0; offsets && i < listing->count; i++) {
         size_t origin = listing->items[i].same_as;
         if (origin != MC_NO_ITEM) {
@@ -94,10 +97,12 @@ static mc_status take_shards(mc_word_reader in, int trainers, int dimensions, co
                              size_t count, mc_published *array) {
     size_t vector = (size_t)dimensions;
     mc_shard *shards = calloc(count + 1, sizeof *shards);
-    array->offsets = calloc(count + 1, sizeof *array->offsets);
+    array->offsets = calloc(2 * count + 1, sizeof *array->offsets);
+    array->panels = array->offsets ? array->offsets + count : NULL;
     for (size_t i = 0; shards && array->offsets && i < count && !in.is_malformed; i++) {
         shards[i].rank = (int)mc_take_word(&in, (uint64_t)trainers - 1);
         array->offsets[i] = mc_take_word(&in, PTRDIFF_MAX);
+        array->panels[i] = mc_take_word(&in, PTRDIFF_MAX);
         const uint64_t *box = mc_take_words(&in, 2 * vector);
         if (box) {
             memcpy(shards[i].start, box, vector * MC_WORD);
@@ -159,7 +164,7 @@ static mc_status take_array(mc_word_reader *in, const mc_weight *weights, const 
     size_t count = mc_take_word(in, MC_MAX_SHARDS), first = manifest->all_count;
     mc_word_reader shards = *in;
     mc_status status =
-        mc_take_words(in, count * (2 + 2 * (size_t)facts.dimensions)) ? MC_OK : malformed();
+        mc_take_words(in, count * (3 + 2 * (size_t)facts.dimensions)) ? MC_OK : malformed();
     for (const char *name; status == MC_OK && (name = mc_take_text(&names, MC_MAX_ARRAY_NAME));) {
         size_t index = find_weight(weights, by_name, manifest->count, name);
         if ((status = add_name(manifest, name, facts, first)) != MC_OK || index == manifest->count)

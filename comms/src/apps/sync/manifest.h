@@ -3,7 +3,8 @@
  *     version, trainers, arrays | an mc_trainer_info for each trainer
  *     for each array:  its names, which share its memory, and then no text | element
  *                      type, dimensions, shape, shards
- *     for each shard:  rank, offset in that rank's snapshots, start, extent */
+ *     for each shard:  rank, offset in that rank's snapshots, number of its first panel there,
+ *                      start, extent */
 #ifndef MC_APPS_SYNC_MANIFEST_H
 #define MC_APPS_SYNC_MANIFEST_H
 
@@ -20,7 +21,7 @@ typedef struct mc_published {
     mc_type type;
     const char *element;
     mc_sharding *sharding;
-    uint64_t *offsets; /* for each shard */
+    uint64_t *offsets, *panels; /* for each shard */
 } mc_published;
 
 typedef struct mc_manifest {

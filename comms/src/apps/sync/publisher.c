@@ -1,8 +1,10 @@
-/* The trainers' side: two snapshots on each, and on trainer 0 the manifest and the lease manager.
- */
+/* The trainers' side: two snapshots and a history of deltas on each, and on trainer 0 the manifest
+ * and the lease manager. */
+#include "apps/sync/history.h"
 #include "apps/sync/leases.h"
 #include "apps/sync/manifest.h"
 #include "apps/sync/places.h"
+#include "leaves/config/config.h"
 #include "leaves/gpu/place.h"
 #include "leaves/sharding/views.h"
 #include "leaves/topology/host_identity.h"
@@ -30,9 +32,13 @@ struct mc_publisher {
     size_t weights;   /* of this trainer */
     uint64_t *shares; /* of the digests, for each item */
     uint64_t version;
+    int newest; /* the snapshot that has it */
     int device; /* of the snapshots, or MC_ON_HOST */
     rt_transport *transport;
-    exposed status_region, snapshots[MC_SNAPSHOTS], manifest;
+    exposed status_region, snapshots[MC_SNAPSHOTS], manifest, ring;
+    size_t
+        ring_bytes; /* 0 if there are no deltas. The ring is made when a server first wants them */
+    mc_history history;
     mc_lease_manager manager;
     char address[MC_SYNC_ADDRESS_HEAD + RT_MAX_ADDRESS];
 };
@@ -112,13 +118,20 @@ static mc_status open_locally(mc_publisher *self, mc_trainer_info *info) {
     const mc_listing *listing = &self->listing;
     size_t bytes = 0;
     for (const mc_item *item = listing->items; item < listing->items + listing->count; item++)
-        for (size_t i, end = end_of_served(self, item, &i); i < end; i++)
+        for (size_t i, end = end_of_served(self, item, &i); i < end; i++) {
+            self->history.panels += mc_snapshot_panels(item, &item->sharding->shards[i]).count;
             if (__builtin_add_overflow(
                     bytes, mc_snapshot_bytes(item, item->sharding->shards[i].extent), &bytes))
                 return mc_fail(MC_INVALID_ARGUMENT, "the shards overflow the address space");
+        }
     if (!(self->shares = calloc(listing->count + 1, sizeof *self->shares)))
         return mc_out_of_memory();
-    mc_status status = mc_host_identity(&info->host);
+    mc_config config;
+    mc_status status = mc_config_load(&config);
+    if (status == MC_OK && config.deltas != RT_SWITCH_OFF && self->device == MC_ON_HOST)
+        self->ring_bytes = mc_history_bytes(bytes, self->history.panels);
+    if (status == MC_OK)
+        status = mc_host_identity(&info->host);
     /* It comes first, so that the snapshots get only what it leaves of the locked-memory limit. */
     if (status == MC_OK)
         status = mc_from_transport(rt_bind(NULL, &self->transport));
@@ -238,6 +251,7 @@ void mc_publisher_close(mc_publisher *publisher) {
     rt_close(publisher->transport);
     mc_leases_free(&publisher->manager);
     unexpose(&publisher->manifest);
+    unexpose(&publisher->ring);
     unexpose(&publisher->status_region);
     for (int i = 0; i < MC_SNAPSHOTS; i++)
         unexpose(&publisher->snapshots[i]);
@@ -351,35 +365,95 @@ static void copy_rounding(const mc_kernels *kernels, char *to, mc_side from, con
     }
 }
 
-static mc_status copy_shard(const mc_publisher *self, char *to, const mc_item *array,
-                            const mc_shard *shard, const mc_local *local, const mc_stage *stage) {
-    mc_box box = mc_box_of(array->whole.dimensions, shard);
-    mc_side from = mc_side_in_local(local, shard, &box);
-    mc_type held = local->parts[shard->part].type;
+/* One of this trainer's shards, as the caller holds it. */
+typedef struct source {
+    const mc_item *item;
+    const mc_shard *shard;
+    const mc_local *local;
+    const mc_stage *stage; /* NULL in host memory */
+} source;
+
+static mc_status pack(const mc_publisher *self, char *to, const source *from, const mc_box *box) {
+    mc_side side = mc_side_in_local(from->local, from->shard, box);
+    mc_type held = from->local->parts[from->shard->part].type;
     size_t element = mc_type_size(held);
-    mc_walk walk = mc_walk_of(&box, element, mc_side_packed(to, &box, element, 0), from);
-    if (stage)
-        return mc_stage_pack(stage, &walk, 0, mc_box_volume(&box), held != array->type, to);
-    if (held == array->type)
-        mc_walk_copy(&walk, 0, mc_box_volume(&box));
+    mc_walk walk = mc_walk_of(box, element, mc_side_packed(to, box, element, 0), side);
+    if (from->stage)
+        return mc_stage_pack(from->stage, &walk, 0, mc_box_volume(box), held != from->item->type,
+                             to);
+    if (held == from->item->type)
+        mc_walk_copy(&walk, 0, mc_box_volume(box));
     else
-        copy_rounding(self->team.kernels, to, from, &box);
+        copy_rounding(self->team.kernels, to, side, box);
     return MC_OK;
 }
 
+/* Where the shard starts, if the caller has it just as a snapshot does; or NULL. */
+static const char *find_packed(const source *from, const mc_box *box) {
+    size_t element = mc_type_size(from->item->type);
+    mc_side side = mc_side_in_local(from->local, from->shard, box);
+    mc_walk walk = mc_walk_of(box, element, mc_side_packed(NULL, box, element, 0), side);
+    return !from->stage && from->local->parts[from->shard->part].type == from->item->type &&
+                   walk.dimensions == 1 && mc_walk_has_runs(&walk)
+               ? side.data + side.origin
+               : NULL;
+}
+
+/* `offset` is the shard's in a snapshot. */
+static mc_status copy_shard(mc_publisher *self, char *snapshot, size_t offset, const source *from) {
+    mc_history *history = &self->history;
+    mc_panels panels = mc_snapshot_panels(from->item, from->shard);
+    if (!history->codes || !panels.count)
+        return pack(self, snapshot + offset, from, &panels.shard);
+    size_t element = mc_type_size(from->item->type), stride = panels.columns * element;
+    const char *old = self->snapshots[self->newest].data,
+               *packed = find_packed(from, &panels.shard);
+    mc_side dense = mc_side_packed(NULL, &panels.shard, element, 0);
+    for (size_t i = 0; i < panels.count; i++) {
+        mc_panel panel = mc_panel_at(&panels, i);
+        size_t at = 0;
+        for (int d = 0; d < panel.box.dimensions; d++)
+            at += (panel.box.start[d] - panels.shard.start[d]) * (size_t)dense.strides[d];
+        mc_status status = packed ? MC_OK : pack(self, history->packed, from, &panel.box);
+        if (status != MC_OK)
+            return status;
+        mc_history_add(history, self->team.kernels, &panel,
+                       (mc_panel_copy){snapshot + offset + at, old + offset + at,
+                                       packed ? packed + at : history->packed, stride,
+                                       packed ? stride : panel.columns * element, element});
+    }
+    return MC_OK;
+}
+
+/* Without a delta, servers read the snapshot, so a lack of memory fails no publish. */
+static bool begin_delta(mc_publisher *self, uint64_t version) {
+    if (!self->version || !self->ring_bytes)
+        return false;
+    if (!self->history.ring && expose(&self->ring, self->ring_bytes, MC_ON_HOST) != MC_OK) {
+        rt_log(RT_LOG_WARN, "publish: servers will get no deltas: %s", rt_last_error());
+        self->ring_bytes = 0;
+        return false;
+    }
+    self->history.ring = self->ring.data;
+    self->history.list.ring = self->ring.remote;
+    self->history.status_region = self->status_region.data;
+    return mc_history_begin(&self->history, self->version, version);
+}
+
 /* A snapshot of many gigabytes takes a while, so an abort is looked for between the shards. */
-static mc_status fill_snapshot(const mc_publisher *self, char *to, const mc_local *shards,
+static mc_status fill_snapshot(mc_publisher *self, char *snapshot, const mc_local *shards,
                                const mc_places *places) {
     const mc_listing *listing = &self->listing;
     mc_status status = MC_OK;
-    for (const mc_item *item = listing->items; item < listing->items + listing->count; item++) {
+    size_t offset = 0;
+    for (const mc_item *item = listing->items; shards && item < listing->items + listing->count;
+         item++) {
         for (size_t i, end = end_of_served(self, item, &i); i < end && status == MC_OK; i++) {
-            const mc_shard *shard = &item->sharding->shards[i];
-            status =
-                mc_team_is_broken(&self->team)
-                    ? MC_ABORTED
-                    : copy_shard(self, to, item, shard, &shards[item->own], stage_of(places, item));
-            to += mc_snapshot_bytes(item, shard->extent);
+            source from = {item, &item->sharding->shards[i], &shards[item->own],
+                           stage_of(places, item)};
+            status = mc_team_is_broken(&self->team) ? MC_ABORTED
+                                                    : copy_shard(self, snapshot, offset, &from);
+            offset += mc_snapshot_bytes(item, from.shard->extent);
         }
     }
     /* Leases may be suspended by now, and only a broken communicator tells the servers why. */
@@ -400,21 +474,26 @@ static mc_status publish(mc_publisher *self, uint64_t version, const mc_local *s
         status = compare_versions(team);
     if (status == MC_OK)
         status = compare_replicas(self);
-    if (status == MC_OK)
-        status = mc_team_vote(
-            team, (mc_vote){.values = {manages_leases ? (uint64_t)mc_leases_reserve(&self->manager)
-                                                      : 0}});
     if (status != MC_OK)
         return status;
-    int snapshot = (int)team->votes[0].values[0];
+    bool wants_delta = false;
+    int snapshot = manages_leases ? mc_leases_reserve(&self->manager, &wants_delta) : 0;
+    status = mc_team_vote(team, (mc_vote){.values = {(uint64_t)snapshot, wants_delta}});
+    if (status != MC_OK)
+        return status;
+    snapshot = (int)team->votes[0].values[0];
+    bool records = team->votes[0].values[1] && begin_delta(self, version);
     mc_status_region *status_region = self->status_region.data;
     atomic_store(&status_region->versions[snapshot], 0);
     atomic_thread_fence(memory_order_seq_cst); /* a reader that sees new bytes sees the 0 */
     status = fill_snapshot(self, self->snapshots[snapshot].data, shards, places);
+    if (records)
+        mc_history_end(&self->history);
     if (status != MC_OK)
         return status;
     atomic_store(&status_region->versions[snapshot], version);
     self->version = version;
+    self->newest = snapshot;
     status = mc_team_vote(team, (mc_vote){0});
     if (status == MC_OK && manages_leases)
         mc_leases_offer(&self->manager, snapshot, version);

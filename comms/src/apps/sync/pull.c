@@ -1,4 +1,5 @@
 /* Getting a version from the trainers' lease manager, and keeping it while it is read. */
+#include "apps/sync/patch.h"
 #include "apps/sync/subscriber.h"
 #include "leaves/sharding/views.h"
 
@@ -121,7 +122,7 @@ static mc_status release(mc_subscriber *self, uint64_t ticket, mc_status status)
     mc_error error;
     mc_error_recall(&error, status);
     if (self->error.status == MC_OK || self->trainers.failed != 0)
-        mc_send_lease_request(&self->trainers, (mc_lease_request){MC_LEASE_RELEASE, ticket, 0});
+        mc_send_lease_request(&self->trainers, (mc_lease_request){MC_LEASE_RELEASE, ticket, 0, 0});
     return status == MC_OK ? MC_OK : mc_raise(&error);
 }
 
@@ -161,9 +162,8 @@ static mc_status probe_trainers(mc_subscriber *self) {
     return MC_OK;
 }
 
-static mc_status get_version(mc_subscriber *self, uint64_t min_version, double wait,
+static mc_status get_version(mc_subscriber *self, mc_lease_request request, double wait,
                              mc_lease_reply *grant) {
-    mc_lease_request request = {MC_LEASE_ACQUIRE, 0, min_version};
     mc_status status = probe_trainers(self);
     if (is_leader(self) && status == MC_OK)
         status = mc_from_transport(rt_random(&request.ticket, sizeof request.ticket));
@@ -187,8 +187,78 @@ static mc_status fail_on_device(mc_subscriber *self, mc_status status) {
     return mc_raise(&self->error);
 }
 
+static bool uses_deltas(const mc_subscriber *self) {
+    return self->cut_pieces.count && (self->deltas == RT_SWITCH_ON || !self->payoff.is_off);
+}
+
+/* Shards at a new address may be the last ones, moved. Only the digests decide what they hold. */
+static size_t find_copy(mc_subscriber *self, const mc_local *shards) {
+    uint64_t hash = MC_HASH_START;
+    for (size_t i = 0; i < self->cut_pieces.count; i++) {
+        const mc_piece *piece = self->cut_pieces.at[i].piece;
+        size_t part = self->plan->arrays[piece->array].to->shards[piece->target].part;
+        if (self->cut_pieces.at[i].has_panel)
+            hash = mc_hash_word(hash, (uintptr_t)shards[piece->array].parts[part].data);
+    }
+    size_t last = self->last_copy, other = (last + 1) % MC_COPIES_KNOWN;
+    if (self->copies[last].address_hash == hash)
+        return last;
+    if (self->copies[other].address_hash != hash) {
+        self->copies[other] = (mc_known_copy){hash, self->copies[last].version};
+        for (size_t i = 0; i < self->cut_pieces.count; i++)
+            self->cut_pieces.at[i].digests[other] = self->cut_pieces.at[i].digests[last];
+    }
+    return self->last_copy = other;
+}
+
+static size_t current_bytes(const mc_reading *reading) {
+    const mc_region *regions = reading->regions.at;
+    size_t bytes = 0;
+    for (const mc_region *each = regions; each < regions + reading->regions.count; each++)
+        bytes += each->is_current ? mc_bytes_of(reading, each->piece, &each->box) : 0;
+    return bytes;
+}
+
+static rt_status read_with_deltas(mc_subscriber *self, mc_reading *reading, bool *is_whole) {
+    reading->regions = self->cut_pieces;
+    reading->copy = find_copy(self, reading->shards);
+    mc_known_copy *copy = &self->copies[reading->copy];
+    uint64_t held =
+        self->payoff.wants_whole_pull && self->deltas != RT_SWITCH_ON ? 0 : copy->version;
+    copy->version = 0;
+    for (size_t i = 0; i < reading->regions.count; i++)
+        reading->regions.at[i].is_current = false;
+    rt_status status = held ? mc_patch_regions(reading, held) : RT_OK;
+    /* Where deltas have hardly helped, the next ones may not either. */
+    bool gives_up = held && self->deltas != RT_SWITCH_ON && self->payoff.has_dear_digests &&
+                    current_bytes(reading) < self->bytes / 16;
+    if (gives_up)
+        reading->regions = self->pieces;
+    if (status == RT_OK)
+        status = mc_read_snapshot(reading, is_whole);
+    if (status == RT_OK && *is_whole && !gives_up)
+        copy->version = reading->grant.version;
+    return status;
+}
+
+static rt_status read_regions(mc_subscriber *self, mc_reading reading, bool *is_whole) {
+    int64_t start = rt_now();
+    uint64_t earlier = reading.result->bytes;
+    double overhead = 0;
+    reading.delta_seconds = &overhead;
+    if (!uses_deltas(self))
+        memset(self->copies, 0, sizeof self->copies);
+    rt_status status = uses_deltas(self) ? read_with_deltas(self, &reading, is_whole)
+                                         : mc_read_snapshot(&reading, is_whole);
+    if (status == RT_OK && *is_whole && self->cut_pieces.count)
+        mc_payoff_record(&self->payoff,
+                         (double)(reading.result->bytes - earlier) / (double)self->bytes,
+                         (double)(rt_now() - start) / 1e9, overhead);
+    return status;
+}
+
 static mc_status read_version(mc_subscriber *self, const mc_reading *reading, bool *is_whole) {
-    rt_status read = mc_read_snapshot(reading, is_whole);
+    rt_status read = read_regions(self, *reading, is_whole);
     mc_status status = reading->places->failure != MC_OK
                            ? fail_on_device(self, reading->places->failure)
                        : read == RT_OK ? MC_OK
@@ -259,10 +329,11 @@ static mc_status compare_publishers(const mc_team *team) {
 
 /* The servers synchronise before they ask for a lease, so that it does not expire while one is
  * late. */
-static mc_status agree_on_pull(mc_subscriber *self, mc_status readiness, uint64_t *min_version,
+static mc_status agree_on_pull(mc_subscriber *self, mc_status readiness, mc_lease_request *request,
                                double *wait) {
     mc_vote own = {.status = readiness,
-                   .values = {rt_endpoint_id(self->trainers.endpoints[0]), *min_version}};
+                   .values = {rt_endpoint_id(self->trainers.endpoints[0]), request->min_version, 0,
+                              request->wants_deltas}};
     memcpy(&own.values[2], wait, sizeof *wait);
     mc_status status = agree(self, own, 0);
     if (status != MC_OK || !self->team.comm)
@@ -271,7 +342,8 @@ static mc_status agree_on_pull(mc_subscriber *self, mc_status readiness, uint64_
         const uint64_t *values = self->team.votes[rank].values;
         double theirs;
         memcpy(&theirs, &values[2], sizeof theirs);
-        *min_version = mc_max(*min_version, values[1]);
+        request->min_version = mc_max(request->min_version, values[1]);
+        request->wants_deltas |= values[3];
         *wait = theirs > *wait ? theirs : *wait;
     }
     return compare_publishers(&self->team);
@@ -279,8 +351,8 @@ static mc_status agree_on_pull(mc_subscriber *self, mc_status readiness, uint64_
 
 static mc_status pull(mc_subscriber *self, uint64_t min_version, double wait, mc_reading *reading,
                       const mc_call *call) {
-    mc_status status =
-        agree_on_pull(self, get_ready(self, wait, reading, call), &min_version, &wait);
+    mc_lease_request request = {MC_LEASE_ACQUIRE, 0, mc_max(min_version, 1), uses_deltas(self)};
+    mc_status status = agree_on_pull(self, get_ready(self, wait, reading, call), &request, &wait);
     /* A count, and not a deadline, so that the servers of a communicator give up together. */
     enum {
         MAX_ATTEMPTS = 8
@@ -288,7 +360,7 @@ static mc_status pull(mc_subscriber *self, uint64_t min_version, double wait, mc
     bool is_whole = false;
     for (int attempt = 0; attempt < MAX_ATTEMPTS && status == MC_OK && !is_whole; attempt++) {
         reading->grant = (mc_lease_reply){0};
-        status = get_version(self, mc_max(min_version, 1), wait, &reading->grant);
+        status = get_version(self, request, wait, &reading->grant);
         if (status == MC_OK)
             status = read_version(self, reading, &is_whole);
     }

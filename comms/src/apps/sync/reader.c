@@ -6,6 +6,7 @@
 #include <rt/drive.h>
 
 #include <stdio.h>
+#include <time.h>
 
 #define DIRECT_READ_BYTES (4 * MC_MIB) /* the lease is renewed between two reads */
 #define SHORTEST_DIRECT_RUN 256        /* shorter ones come faster packed */
@@ -14,6 +15,7 @@ typedef struct pending_read {
     rt_request *request; /* NULL: the place is free */
     const mc_piece *piece;
     mc_box slab;
+    mc_region *completed;  /* if it is that region's last read */
     char *staged;          /* or NULL */
     mc_registration *held; /* of the host memory that it fills, or NULL */
 } pending_read;
@@ -46,21 +48,17 @@ rt_status mc_read_status_region(mc_trainers *trainers, int trainer, size_t offse
                 rt_read(trainers->endpoints[trainer], (rt_view){to, bytes, NULL}, from, NULL));
 }
 
-static rt_status keep_lease(const mc_reading *job) {
+rt_status mc_keep_lease(const mc_reading *job) {
     return rt_now() < job->trainers->next_heartbeat
                ? RT_OK
                : mc_send_lease_request(job->trainers,
-                                       (mc_lease_request){MC_LEASE_RENEW, job->grant.ticket, 0});
+                                       (mc_lease_request){MC_LEASE_RENEW, job->grant.ticket, 0, 0});
 }
 
 /* ---- The two sides of a slab ---- */
 
-static const mc_shard *target_of(const mc_reading *job, const mc_piece *piece) {
-    return &job->plan->arrays[piece->array].to->shards[piece->target];
-}
-
 static mc_side target_side(const mc_reading *job, const mc_piece *piece, const mc_box *box) {
-    return mc_side_in_local(&job->shards[piece->array], target_of(job, piece), box);
+    return mc_side_in_local(&job->shards[piece->array], mc_target_of(job, piece), box);
 }
 
 static bool is_cast(const mc_reading *job, const mc_piece *piece) {
@@ -68,11 +66,7 @@ static bool is_cast(const mc_reading *job, const mc_piece *piece) {
 }
 
 static size_t held_size(const mc_reading *job, const mc_piece *piece) {
-    return mc_type_size(job->shards[piece->array].parts[target_of(job, piece)->part].type);
-}
-
-static size_t bytes_of(const mc_reading *job, const mc_piece *piece, const mc_box *box) {
-    return mc_box_volume(box) * mc_type_size(job->plan->arrays[piece->array].type);
+    return mc_type_size(job->shards[piece->array].parts[mc_target_of(job, piece)->part].type);
 }
 
 /* From the start of the trainer's snapshot. */
@@ -88,7 +82,7 @@ static mc_walk walk_from_snapshot(const mc_reading *job, const mc_piece *piece, 
 }
 
 static rt_memory *registration_of(const mc_reading *job, const mc_piece *piece) {
-    return mc_registration_of(job->places, piece->array, target_of(job, piece)->part);
+    return mc_registration_of(job->places, piece->array, mc_target_of(job, piece)->part);
 }
 
 static bool can_land_in_place(const mc_reading *job, const mc_piece *piece, const mc_box *box) {
@@ -169,37 +163,77 @@ static rt_status unstage(const mc_reading *job, const pending_read *read) {
     return places->failure == MC_OK ? RT_OK : RT_SYSTEM_ERROR;
 }
 
+double mc_thread_seconds(void) {
+    struct timespec now = {0};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* Without a digest, the region is merely read whole the next time too. */
+static void take_digest(const mc_reading *job, mc_region *region) {
+    const mc_piece *piece = region->piece;
+    const mc_stage *stage =
+        mc_lies_on_device(job->places, piece->array) ? &job->places->stage : NULL;
+    double start = mc_thread_seconds();
+    uint64_t digest = 0;
+    mc_status status = mc_digest_box(&job->shards[piece->array], mc_target_of(job, piece),
+                                     &region->box, stage, &digest);
+    region->digests[job->copy] = status == MC_OK ? digest : 0;
+    *job->delta_seconds += mc_thread_seconds() - start;
+}
+
+rt_status mc_await_read(const mc_reading *job, int trainer, rt_request *request) {
+    rt_status status = RT_PENDING;
+    while (status == RT_PENDING) {
+        rt_status renewal = mc_keep_lease(job);
+        if (renewal != RT_OK)
+            return renewal;
+        status = rt_request_wait_for(request, MC_HEARTBEAT_NS / 1e9);
+    }
+    return note(job->trainers, trainer, status);
+}
+
 static rt_status finish_read(const mc_reading *job, pending_read *read) {
     if (!read->request)
         return RT_OK;
-    rt_status status = RT_PENDING;
-    while (status == RT_PENDING) {
-        rt_status renewal = keep_lease(job);
-        if (renewal != RT_OK)
-            return renewal;
-        status = rt_request_wait_for(read->request, MC_HEARTBEAT_NS / 1e9);
-    }
-    end_read(read);
+    rt_status status = mc_await_read(job, read->piece->from, read->request);
     if (status != RT_OK)
-        return note(job->trainers, read->piece->from, status);
+        return status;
+    end_read(read);
     if (read->staged && (status = unstage(job, read)) != RT_OK)
         return status;
-    job->result->bytes += bytes_of(job, read->piece, &read->slab);
+    job->result->bytes += mc_bytes_of(job, read->piece, &read->slab);
+    if (read->completed && read->completed->has_panel)
+        take_digest(job, read->completed);
     return RT_OK;
+}
+
+void mc_cancel_read(const mc_reading *job, int trainer, rt_request *request) {
+    if (!request)
+        return;
+    char text[RT_ERROR_BYTES];
+    snprintf(text, sizeof text, "%s", rt_last_error());
+    if (rt_request_test(request) == RT_PENDING)
+        rt_abort(job->trainers->endpoints[trainer]);
+    rt_request_wait(request);
+    rt_request_free(request);
+    rt_fail(RT_ABORTED, "%s", text);
 }
 
 /* Once this returns, nothing lands in the caller's arrays. */
 static rt_status call_back_all(reader *self, rt_status cause) {
-    char text[RT_ERROR_BYTES];
-    snprintf(text, sizeof text, "%s", rt_last_error());
     for (pending_read *read = self->reads; read < self->reads + MC_READS_IN_FLIGHT; read++) {
-        if (read->request) {
-            rt_abort(self->job->trainers->endpoints[read->piece->from]);
-            rt_request_wait(read->request);
-        }
+        if (read->request)
+            mc_cancel_read(self->job, read->piece->from, read->request);
+        read->request = NULL;
         end_read(read);
     }
-    return rt_fail(cause, "%s", text);
+    return cause;
+}
+
+static void skip_current(mc_stream *stream) {
+    while (stream->next < stream->end && stream->next->is_current)
+        stream->next++;
 }
 
 static rt_status read_slab(reader *self, mc_stream *stream) {
@@ -218,11 +252,12 @@ static rt_status read_slab(reader *self, mc_stream *stream) {
         (pending_read){.piece = piece,
                        .slab = mc_box_slab(box, stream->done, most),
                        .staged = is_direct ? NULL : job->staging + place * MC_STAGED_READ_BYTES};
-    stream->asked += bytes_of(job, piece, &read->slab);
+    stream->asked += mc_bytes_of(job, piece, &read->slab);
     stream->done += mc_box_volume(&read->slab);
     if (stream->done == mc_box_volume(box)) {
-        stream->next++;
+        read->completed = stream->next++;
         stream->done = 0;
+        skip_current(stream);
     }
     rt_expect_bulk(is_direct ? self->total_bytes : 0);
     status = start_read(job, read);
@@ -241,11 +276,13 @@ static void open_streams(reader *self) {
     mc_stream *streams = job->trainers->streams;
     for (size_t i = 0; i < job->regions.count; i++) {
         mc_region *region = &job->regions.at[i];
+        if (region->is_current)
+            continue;
         if (!self->streams || streams[self->streams - 1].next->piece->from != region->piece->from)
             streams[self->streams++] = (mc_stream){.next = region};
         streams[self->streams - 1].end = region + 1;
-        streams[self->streams - 1].bytes += bytes_of(job, region->piece, &region->box);
-        self->total_bytes += bytes_of(job, region->piece, &region->box);
+        streams[self->streams - 1].bytes += mc_bytes_of(job, region->piece, &region->box);
+        self->total_bytes += mc_bytes_of(job, region->piece, &region->box);
     }
 }
 
@@ -280,7 +317,7 @@ static rt_status check_versions(const mc_reading *job, bool *is_whole) {
         status = mc_read_status_region(job->trainers, trainer, offset, &version, sizeof version);
         *is_whole = version == job->grant.version;
         if (status == RT_OK)
-            status = keep_lease(job);
+            status = mc_keep_lease(job);
     }
     return status;
 }

@@ -1,6 +1,7 @@
 /* Finding the trainers, and planning what to read from them. */
 #include "apps/sync/subscriber.h"
 
+#include "apps/sync/patch.h"
 #include "leaves/config/config.h"
 #include "leaves/topology/host_identity.h"
 
@@ -9,6 +10,8 @@
 
 /* In a job up to this size, a server watches every trainer, and not only those that it reads. */
 #define MAX_WATCHED 64
+/* For less, the round trips of a delta may well take longer than the bytes. */
+#define DELTAS_FROM_BYTES MC_MIB
 
 static bool parse_address(const char *address, rt_remote *manifest) {
     static const char digits[] = "0123456789abcdef";
@@ -122,9 +125,12 @@ static mc_status order_pieces(mc_subscriber *self) {
     self->trainers.streams = calloc((size_t)self->trainers.manifest.trainers, sizeof(mc_stream));
     if (!self->pieces.at || !self->trainers.streams)
         return mc_out_of_memory();
-    for (size_t i = 0; i < pieces->count; i++)
+    for (size_t i = 0; i < pieces->count; i++) {
         self->pieces.at[i] =
             (mc_region){.piece = &pieces->at[i], .box = mc_piece_box(self->plan, &pieces->at[i])};
+        self->bytes += mc_box_volume(&self->pieces.at[i].box) *
+                       mc_type_size(self->plan->arrays[pieces->at[i].array].type);
+    }
     qsort(self->pieces.at, pieces->count, sizeof(mc_region), by_trainer);
     return MC_OK;
 }
@@ -146,6 +152,20 @@ static mc_status connect_to_trainers(mc_subscriber *self) {
             return mc_fail_on_trainer(self, status, "connecting");
     }
     return MC_OK;
+}
+
+static mc_status prepare_for_deltas(mc_subscriber *self) {
+    if (self->deltas == RT_SWITCH_OFF)
+        return MC_OK;
+    bool is_forced = self->deltas == RT_SWITCH_ON;
+    size_t bytes = 0;
+    mc_status status = mc_cut_at_panels(&self->trainers, self->plan, self->pieces, is_forced,
+                                        &self->cut_pieces, &bytes);
+    if (bytes < (is_forced ? 1 : DELTAS_FROM_BYTES)) {
+        free(self->cut_pieces.at);
+        self->cut_pieces = (mc_regions){0};
+    }
+    return status;
 }
 
 /* Fills in `given`, with this server's rank. */
@@ -174,6 +194,7 @@ static mc_status apply_options(mc_subscriber *self, const mc_subscriber_options 
     mc_team_init(&self->team, given->comm, "pull");
     self->timeout = given->timeout > 0 ? given->timeout : config.timeout;
     self->kernels = config.kernels;
+    self->deltas = config.deltas;
     return MC_OK;
 }
 
@@ -184,6 +205,7 @@ static void free_subscriber(mc_subscriber *self) {
     free((void *)self->trainers.endpoints);
     free(self->trainers.streams);
     free(self->pieces.at);
+    free(self->cut_pieces.at);
     free(self->casts);
     mc_registration_remove(self->staging_registration);
     free(self->staging);
@@ -213,6 +235,8 @@ mc_status mc_subscriber_create(const char *address, const mc_weight *weights, si
         status = order_pieces(self);
     if (status == MC_OK)
         status = connect_to_trainers(self);
+    if (status == MC_OK)
+        status = prepare_for_deltas(self);
     if (status == MC_OK) {
         *subscriber = self;
         return MC_OK;

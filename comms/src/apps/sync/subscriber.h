@@ -2,9 +2,16 @@
 #define MC_APPS_SYNC_SUBSCRIBER_H
 
 #include "apps/shard/team.h"
+#include "apps/sync/payoff.h"
 #include "apps/sync/reader.h"
 
 #include <rt/system.h>
+
+/* A set of shards that a pull has filled. */
+typedef struct mc_known_copy {
+    uint64_t address_hash;
+    uint64_t version; /* of the regions' digests; 0 if they say nothing */
+} mc_known_copy;
 
 struct mc_subscriber {
     mc_team team; /* its comm may be NULL */
@@ -14,6 +21,14 @@ struct mc_subscriber {
     mc_trainers trainers;
     mc_plan *plan;
     mc_regions pieces;
+    size_t bytes; /* of those */
+
+    rt_switch deltas;
+    mc_regions cut_pieces; /* at the panels' edges; none if there will be no deltas */
+    mc_known_copy copies[MC_COPIES_KNOWN];
+    size_t last_copy;
+    mc_payoff payoff;
+
     mc_element_cast *casts; /* for each weight */
     char *staging;
     mc_registration *staging_registration;

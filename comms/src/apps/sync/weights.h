@@ -3,6 +3,7 @@
 #define MC_APPS_SYNC_WEIGHTS_H
 
 #include "apps/shard/listing.h"
+#include "apps/sync/panels.h"
 
 #include <meshcomms/weight_sync.h>
 
@@ -26,6 +27,11 @@ static inline bool mc_is_served_by(const mc_item *item, int rank) {
 /* The room for a shard in a snapshot, where it lies in row-major order. */
 static inline size_t mc_snapshot_bytes(const mc_item *item, const size_t *extent) {
     return mc_round_up(mc_volume(item->whole.dimensions, extent) * mc_type_size(item->type), 64);
+}
+
+static inline mc_panels mc_snapshot_panels(const mc_item *item, const mc_shard *shard) {
+    mc_box box = shard ? mc_box_of(item->whole.dimensions, shard) : item->whole;
+    return mc_panels_of(&box, mc_type_size(item->type));
 }
 
 #endif

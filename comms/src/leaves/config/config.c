@@ -13,6 +13,7 @@ mc_status mc_config_load(mc_config *config) {
                           .timeout = settings.timeout,
                           .kernels = mc_kernels_for(settings.isa),
                           .single_copy = settings.single_copy,
+                          .deltas = settings.deltas,
                           .forced_provider = settings.transport,
                           .algorithm = mc_algorithm_number(settings.algorithm)};
     if (config->algorithm < 0)

@@ -10,7 +10,7 @@ typedef struct mc_config {
     double timeout;
     size_t quorum;
     const mc_kernels *kernels;
-    rt_switch single_copy;
+    rt_switch single_copy, deltas;
     int forced_provider;
     int algorithm; /* as in mc_topology */
 } mc_config;
