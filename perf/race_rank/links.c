@@ -217,6 +217,7 @@ static void time_syncs(size_t rounds, char **words, size_t settings) {
     mc_comm *job;
     race_require(mc_comm_split(world, is_alone ? 2 + mc_rank(world) : trains, 0, NULL, &job));
     model *own = make_model(words, words[trains ? 3 : 4], mc_rank(job), mc_size(job));
+    train(own, 1, 1);
     double resident = usage_resident_bytes("Rss:");
     contestant all[MAX_SETTINGS] = {0};
     for (size_t i = 0; i < settings; i++) {
@@ -239,7 +240,7 @@ static void time_syncs(size_t rounds, char **words, size_t settings) {
                         strcmp(words[3], "replicated") == 0 ? trainers : 0),
            MC_MAX);
     for (uint64_t version = 1; version <= rounds + 1; version++) {
-        train(own, version, version == 1 ? 1 : strtod(words[6], NULL));
+        train(own, version + 1, strtod(words[6], NULL));
         for (size_t i = 0; i < settings; i++)
             take_turn(&all[(version + i) % settings], own, version);
     }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from . import collectives, links, machine, mpi, shaped, shards, torch_models, transport
+from . import collectives, deltas, links, machine, mpi, shaped, shards, torch_models, transport
 from .build import SOURCE, Build
 from .checkpoint import CheckpointRace
 from .commands import RaceError, say
@@ -37,6 +37,7 @@ class Race(Protocol):
 TORCH_RACES: dict[str, Race] = {
     "reshard": shards.ReshardRace(),
     "weight_sync": shards.WeightSyncRace(),
+    "adamw": deltas.AdamWRace(),
     "checkpoint": CheckpointRace(),
     "torch_all_reduce": TorchAllReduceRace(),
     "torch_models": torch_models.ModelRace(),
@@ -62,6 +63,7 @@ RACES: dict[str, Race] = {
     "reshard_costs": shards.COSTS,
     "shaped_shards": links.LinksRace(),
     "kv_cache": KvCacheRace(),
+    "deltas": deltas.DeltaRace(),
     **TORCH_RACES,
 }
 PEER_KEYS = (*PEERS, "ucx", "nixl", "gloo")

@@ -31,7 +31,7 @@ class Workload(Protocol):
 
 
 @cache
-def _text(folder: str) -> torch.Tensor:
+def text_of(folder: str) -> torch.Tensor:
     """The tokens of some English that comes with Python: a part of its manual."""
     words = " ".join(topics["execmodel"].split() + topics["types"].split())
     return torch.tensor(AutoTokenizer.from_pretrained(folder).encode(words, verbose=False))
@@ -57,7 +57,7 @@ class Training:
     ) -> None:
         self._model = parallelise(GPT2LMHeadModel.from_pretrained(folder).train(), group)
         self._optimizer = torch.optim.AdamW(self._model.parameters(), lr=5e-5, fused=True)
-        self._sequences = _text(folder).unfold(0, SEQUENCE_TOKENS, 1)
+        self._sequences = text_of(folder).unfold(0, SEQUENCE_TOKENS, 1)
         self._steps = 0
 
     def prepare(self) -> None:
@@ -82,7 +82,7 @@ class Decoding:
 
     def __init__(self, folder: str, group: dist.ProcessGroup) -> None:
         self._model = GPT2LMHeadModel.from_pretrained(folder).eval().requires_grad_(False)
-        self._prompt = _text(folder)[None, :PROMPT_TOKENS]
+        self._prompt = text_of(folder)[None, :PROMPT_TOKENS]
         self.prepare()
         self._unsplit_tokens = self.step()
         tensor_parallel.split(self._model, group)

@@ -125,6 +125,14 @@ class Command(unittest.TestCase):
         shares = [row["shares"]["meshcomms"] for row in record["races"]["shaped_shards"][0]["rows"]]
         self.assertEqual([0 < share < 1.02 for share in shares], [True, True], shares)
 
+    def test_deltas_of_two_percent_save_the_bytes_that_they_should(self):
+        done, record = compare("deltas --layouts 1+1 --rounds 1", PATH=os.environ["PATH"])
+        self.assertEqual(done.returncode, 0, done.stderr)
+        if "are left out" in done.stderr:
+            self.skipTest(done.stderr)
+        figures = {each["name"]: each for each in record["races"]["deltas"][0]["figures"]}
+        self.assertTrue(20 < figures["times fewer bytes"]["value"] < 34, figures)
+
     def test_startup_is_measured_on_both_paths(self):
         done, record = compare("startup -n 5")
         self.assertEqual(done.returncode, 0, done.stderr)

@@ -82,6 +82,17 @@ class Races(unittest.TestCase):
         self.assertIn('gave wrong values in "reshard meshcomms columns 16 ', done.stderr)
 
     @unittest.skipUnless(importlib.util.find_spec("transformers"), "needs transformers")
+    def test_larger_steps_of_adamw_change_more_and_arrive(self):
+        with tempfile.TemporaryDirectory() as folder:
+            save_tiny_model(folder)
+            done, record = compare(f"adamw --model {folder}", **TOOLS)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        if "are left out" in done.stderr:
+            self.skipTest(done.stderr)
+        small, large = (table["figures"][0]["value"] for table in record["races"]["adamw"])
+        self.assertLess(small, large)
+
+    @unittest.skipUnless(importlib.util.find_spec("transformers"), "needs transformers")
     def test_the_meter_sees_every_call_and_outputs_are_gloos(self):
         with tempfile.TemporaryDirectory() as folder:
             model_bytes = save_tiny_model(folder)
