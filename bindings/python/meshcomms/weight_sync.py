@@ -10,6 +10,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from . import _native
@@ -18,22 +19,29 @@ from ._comm import Comm, native_comm
 from ._creation import new_local_comms
 from ._memory import view_as
 from ._registration import Registrations
-from ._state import containers, values
+from ._state import containers, elements, values
 from ._state.arrays import Leaf, borrow_all, borrowing, is_pending, lend_all, mark_shared, reduced
 from ._state.follower import Follower
+from ._state.names import Fused, NameMap, Names
 from ._state.owners import is_module
-from ._state.targets import Source, Targets, borrow_targets
-from ._state.tree import Form, Node, Reader, assemble, check_state, is_replaced
+from ._state.targets import Source, Targets, assign, borrow_targets
+from ._state.tree import Form, Node, Reader, assemble, check_state
 from ._state.waits import slices
 from ._state.world import World, job_place, lies_on_job_ranks
-from .errors import AbortedError, InvalidArgumentError, MismatchError, TimeoutError
+from .errors import (
+    AbortedError,
+    InvalidArgumentError,
+    MismatchError,
+    NotSupportedError,
+    TimeoutError,
+)
 from .sharding import Move, Plan, ShardedArray
 from .sharding._agreement import Agreement, anyone
-from .sharding._arrays import NO_DEVICE, blaming, quoted
+from .sharding._arrays import NO_DEVICE, blaming, of_known_shape, quoted
 from .sharding._jax import JaxOutput, is_jax_array
-from .sharding._values import MAX_RANK
+from .sharding._values import MAX_RANK, Shape
 
-__all__ = ["Publisher", "Pulled", "Subscriber"]
+__all__ = ["Fused", "Published", "Publisher", "Pulled", "Subscriber", "list_published"]
 
 _MAX_VERSION = 2**64 - 1
 
@@ -49,7 +57,26 @@ _Self = TypeVar("_Self", bound="_Party")
 
 class Pulled(NamedTuple):
     version: int
-    nbytes: int  # read from the trainers
+    nbytes: int  # read from the trainers: weights, or their deltas
+
+
+class Published(NamedTuple):
+    shape: Shape
+    dtype: str  # torch's name for it; "object", with no shape, for a value such as a number
+    same_as: str | None  # the entry whose memory it is on the trainers
+
+
+def _as_published(stored: Shape, element: str, same_as: str | None) -> Published:
+    if element == _VALUE_ELEMENT:
+        return Published((), "object", None)
+    return Published(elements.shape_of(stored, element), element, same_as)
+
+
+def list_published(address: str, timeout: Timeout = None) -> dict[str, Published]:
+    """What the trainers at this address publish, by name. It needs no version yet."""
+    seconds = _native.read_timeout("list_published", timeout)
+    with contextlib.closing(_native.Subscriber(address, [], None, 0, seconds, False)) as probe:
+        return {name: _as_published(*facts) for name, facts in probe.published()}
 
 
 def _value_leaf(name: str, nbytes: int, text: bytes = b"") -> Leaf:
@@ -66,6 +93,29 @@ def _host_parts(leaves: list[Leaf]) -> Iterator[Any]:
     for leaf in leaves:
         if leaf.parts.device == NO_DEVICE and leaf.element != _VALUE_ELEMENT:
             yield from leaf.sharded._parts()
+
+
+def _spare_like(leaf: Leaf) -> Leaf:
+    """In host memory, so that filling it needs neither a device's memory nor its streams."""
+    if leaf.element == _VALUE_ELEMENT:
+        return _value_leaf(leaf.name, leaf.sharded.shape[0])
+    array, parts = leaf.sharded, []
+    for part in array._samples():
+        library = elements.TORCH if elements.is_tensor(part) else elements.library_of(part)
+        if library == elements.OTHER and array._parts():
+            raise NotSupportedError(
+                f"prefetch: {quoted(leaf.name)} is not NumPy's, torch's or JAX's"
+            )
+        parts.append(elements.allocate(tuple(part.shape), leaf.element or "", library))
+    return Leaf(leaf.name, of_known_shape(parts, array.shape, array.sharding), leaf.element)
+
+
+def _copy_leaf(target: Leaf, source: Leaf) -> None:
+    if target.element == _VALUE_ELEMENT:
+        memoryview(target.array)[:] = memoryview(source.array)
+        return
+    for part, data in zip(target.sharded._parts(), source.sharded._parts(), strict=False):
+        assign(part, data)
 
 
 def _release(handles: list[Any], comm: Comm | None, lock: "threading.RLock") -> None:
@@ -158,7 +208,12 @@ class _Party:
         return [lent[:3] for lent in lend_all(type(self).__name__, leaves, self._world)]
 
     def _shards(self, function: str, leaves: Iterable[Leaf]) -> list[_native.Parts]:
-        named = {leaf.name: leaf for leaf in leaves}
+        named: dict[str, Leaf] = {}
+        for leaf in leaves:
+            if named.setdefault(leaf.name, leaf) is not leaf:
+                raise InvalidArgumentError(
+                    f"{function}: {quoted(leaf.name)} is wanted by two entries that share no memory"
+                )
         if odd := named.keys() ^ self._weights.keys():
             state = "is new" if min(odd) in named else "is missing"
             raise InvalidArgumentError(
@@ -242,6 +297,9 @@ class Subscriber(_Party):
     this server's in those shardings. With `comm`, it is the rank there, every call is a collective,
     and all servers get the same version. `timeout` is how long a trainer may take to answer.
 
+    `names` is a dict or a function, which gives the published name of an entry, a list of those or
+    a `Fused` for one that joins several, or None for one to leave alone.
+
     With `register`, the host arrays of the last pull stay registered, as by Comm.tensor_register,
     so that RDMA fills them without a copy.
     """
@@ -253,6 +311,7 @@ class Subscriber(_Party):
         comm: Comm | None = None,
         *,
         cast: bool = False,
+        names: NameMap = None,
         partial: bool = False,
         rank: int | None = None,
         register: bool = False,
@@ -263,9 +322,13 @@ class Subscriber(_Party):
         self._casts = bool(cast)
         self._registrations = Registrations() if register else None
         self._published: dict[str, Any] | None = None
+        self._spares: list[Leaf] = []
+        self._prefetched: Future[Pulled] | None = None  # until the switch
         with self._opening(), Agreement(self._comm, "Subscriber", timeout) as call:
             root = self._read("Subscriber", None)
-            self._world = World(_server_rank(root, comm, rank), None)
+            self._names = Names(names)
+            self._names.check_keys(_entry_names(root))
+            self._world = World(_server_rank(root, self._names, comm, rank), None)
             own = self._comm._handle if self._comm else None
 
             def subscribe(weights: list[Any]) -> _native.Subscriber:
@@ -289,7 +352,9 @@ class Subscriber(_Party):
     def _check_whole(self, root: Node, modules: tuple[str, ...], timeout: Timeout) -> None:
         self._find("")
         origins = {name: found[2] or name for name, found in (self._published or {}).items()}
-        own = {origins.get(node.name) for node in root.walk()}
+        own = {
+            origins.get(each) for name in _entry_names(root) for each in self._names.sources(name)
+        }
         taken = anyone(self._comm, bytearray(each in own for each in origins.values()), timeout)
         with Agreement(self._comm, "Subscriber", timeout):
             for name, is_taken in zip(origins, taken, strict=True):
@@ -308,6 +373,13 @@ class Subscriber(_Party):
                 self._published = dict(probe.published())
         return self._published.get(name)
 
+    def _shape_of(self, name: str) -> Shape:
+        if not (found := self._find(name)):
+            raise InvalidArgumentError(
+                f"{quoted(name)} is not among those that the trainers publish"
+            )
+        return _as_published(*found).shape
+
     def _source_of(self, name: str) -> Source | None:
         found = self._find(name)
         return found and Source(found[2] or name, found[1])
@@ -316,22 +388,31 @@ class Subscriber(_Party):
         """With what to call once they are filled."""
         texts = {}
         for node in _values_in(root):
-            found = self._find(node.name)
+            if (name := self._names.origin(node.name)) is None:
+                continue
+            if isinstance(name, Fused):
+                raise TypeError(f"{function}: {quoted(node.name)} is no array, and cannot be fused")
+            found = self._find(name)
             texts[node] = _value_leaf(
-                node.name, found[0][0] if found and found[1] == _VALUE_ELEMENT else 1
+                name, found[0][0] if found and found[1] == _VALUE_ELEMENT else 1
             )
-        outputs = {n: JaxOutput.like(n.value) for n in root.walk() if is_jax_array(n.value)}
+        outputs = {
+            n: JaxOutput.like(n.value)
+            for n in root.walk()
+            if is_jax_array(n.value) and self._names.sources(n.name)
+        }
         for node, output in outputs.items():
             node.detail.array = output.array
         if outputs and isinstance(root.value, tuple):
             raise TypeError(f"{function}: a tuple cannot be given new arrays; put it in a dict")
         for node in root.walk() if texts or outputs else ():
             is_frozen = not containers.can_change(node.value)
-            if is_frozen and any(map(is_replaced, node.children.values())):
+            if is_frozen and any(n in texts or n in outputs for n in node.children.values()):
                 raise TypeError(
                     f"{function}: a {type(node.value).__name__} cannot be given new values"
                 )
-        leaves = root.leaves() + list(texts.values())
+        leaves = self._names.translate(function, root.leaves(), self._shape_of, self._world)
+        leaves += texts.values()
         neutralise = borrow_targets(function, leaves, self._world.rank)
         targets = Targets(function, leaves, self._source_of, self._casts)
 
@@ -354,6 +435,14 @@ class Subscriber(_Party):
         return self._version
 
     @property
+    def published(self) -> dict[str, Published]:
+        """All that the trainers publish, as `list_published` gives it."""
+        if self._published is None:
+            with self._using("published"):
+                self._find("")
+        return {name: _as_published(*facts) for name, facts in (self._published or {}).items()}
+
+    @property
     def plan(self) -> Plan:
         """What this server reads. A move's source is a trainer's rank."""
         with self._using("plan"):
@@ -374,6 +463,7 @@ class Subscriber(_Party):
         """
         writes: set[bool] = set()
         try:
+            self._check_idle("pull")
             with self._using("pull"):
                 with Agreement(self._comm, "pull"):
                     least = natural("pull", "min_version", min_version, _MAX_VERSION)
@@ -382,7 +472,11 @@ class Subscriber(_Party):
                     shards = self._shards("pull", targets.direct + targets.buffers)
                     if self._registrations:
                         self._registrations.keep_only("pull", _host_parts(targets.direct))
-                pulled = self._pull_in_slices(least, seconds, shards, writes)
+                self._prefetched = None
+                try:
+                    pulled = self._pull_in_slices(least, seconds, shards, writes)
+                finally:
+                    self._version = None if any(writes) else self._version
                 self._version = None
                 with Agreement(self._comm, "pull"):
                     finish()
@@ -392,14 +486,78 @@ class Subscriber(_Party):
             failure.changed = any(writes)  # type: ignore[attr-defined]
             raise
 
+    def _check_idle(self, function: str) -> None:
+        if self._prefetched and not self._prefetched.done():
+            raise InvalidArgumentError(
+                f"{function}: a prefetch is under way (`switch` waits for it)"
+            )
+
+    def prefetch(self, min_version: int = 1, wait: Timeout = 0) -> Future[Pulled]:
+        """Pulls in the background into a spare copy, in host memory, which the subscriber keeps.
+
+        The state is untouched until `switch`. The future has what `pull` would give or raise.
+        """
+        self._check_idle("prefetch")
+        with self._using("prefetch"):
+            with Agreement(self._comm, "prefetch"):
+                least = natural("prefetch", "min_version", min_version, _MAX_VERSION)
+                seconds = _native.read_timeout("prefetch", wait)
+                if not self._spares:
+                    targets = self._targets_of("prefetch", self._read("prefetch", None))[0]
+                    self._shards("prefetch", targets.direct + targets.buffers)
+                    self._spares = list(map(_spare_like, targets.direct + targets.buffers))
+            self._find("")  # so that `published` need not wait
+            future: Future[Pulled] = Future()
+            future.set_running_or_notify_cancel()
+            arguments = future, least, seconds
+            threading.Thread(
+                None, self._fill_spares, "meshcomms prefetch", arguments, daemon=True
+            ).start()
+            self._prefetched = future
+        return future
+
+    def _fill_spares(self, future: Future[Pulled], least: int, wait: float) -> None:
+        try:
+            with self._using("prefetch"):
+                with Agreement(self._comm, "prefetch"):
+                    borrow_all("prefetch", self._spares, self._world.rank, writes=True)
+                    shards = self._shards("prefetch", self._spares)
+                    if self._registrations:
+                        self._registrations.keep_only("prefetch", _host_parts(self._spares))
+                pulled = self._pull_in_slices(least, wait, shards, set())
+        except BaseException as failure:
+            failure.changed = False  # type: ignore[attr-defined]
+            future.set_exception(failure)
+        else:
+            future.set_result(pulled)
+
+    def switch(self, state_dict: State = None) -> Pulled:
+        """Waits for the last prefetch, and copies its version into the first state, or this one.
+
+        If the prefetch has failed, this raises its error, and the state is untouched.
+        """
+        if self._prefetched is None:
+            raise InvalidArgumentError("switch: nothing has been prefetched since the last version")
+        pulled = self._prefetched.result()
+        with self._using("switch"):
+            with Agreement(self._comm, "switch"):
+                targets, finish = self._targets_of("switch", self._read("switch", state_dict))
+                self._shards("switch", targets.direct + targets.buffers)
+            self._version = None
+            with Agreement(self._comm, "switch"):
+                spares = {leaf.name: leaf for leaf in self._spares}
+                for leaf in targets.direct + targets.buffers:
+                    _copy_leaf(leaf, spares[leaf.name])
+                finish()
+            self._version, self._prefetched = pulled.version, None
+        return pulled
+
     def _pull_in_slices(
         self, least: int, wait: float, shards: list[_native.Parts], writes: set[bool]
     ) -> Pulled:
         for length, is_last in slices(wait):
             error, version, nbytes, wrote = self._handle.pull(least, length, shards)
             writes.add(wrote)
-            if error is None or wrote:
-                self._version = version or None
             if error is None:
                 return Pulled(version, nbytes)
             if not isinstance(error, TimeoutError) or error.culprits:
@@ -412,7 +570,11 @@ class Subscriber(_Party):
         raise TimeoutError(re.sub(r"(?<=published within )\S+", f"{wait:g}", str(error)))
 
 
-def _server_rank(root: Node, comm: Comm | None, given: int | None) -> int:
+def _entry_names(root: Node) -> list[str]:
+    return [leaf.name for leaf in root.leaves()] + [node.name for node in _values_in(root)]
+
+
+def _server_rank(root: Node, names: Names, comm: Comm | None, given: int | None) -> int:
     if given is not None:
         rank = natural("Subscriber", "rank", given, MAX_RANK)
         if comm is not None and rank != comm.get_rank():
@@ -421,7 +583,11 @@ def _server_rank(root: Node, comm: Comm | None, given: int | None) -> int:
     if comm is not None:
         return comm.get_rank()
     ranks: set[int] = set()
-    for array in (leaf.array for leaf in root.leaves()):
+    arrays = [leaf.array for leaf in root.leaves()]
+    arrays += (
+        ShardedArray(None, (), s) for name in _entry_names(root) for s in names.shardings(name)
+    )
+    for array in arrays:
         if lies_on_job_ranks(array):
             return job_place()[0]
         if isinstance(array, ShardedArray):

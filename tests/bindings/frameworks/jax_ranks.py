@@ -263,7 +263,8 @@ def weights_go_from_two_processes_to_the_other_two():
                 comm.barrier()
                 if RANK >= 2:
                     old = state["weight"]
-                    assert party.pull(version).version == version
+                    pulled = party.prefetch(version).result() if version == 2 else party.pull()
+                    assert (party.switch() if version == 2 else pulled).version == version
                     assert_holds(old, versions[version - 1])
                     for name, whole in new.items():
                         assert_holds(state[name], whole)

@@ -161,6 +161,16 @@ def publish_fsdp_over_tensor_parallelism(comm, mesh):
         comm.barrier()
     assert_same_dtensor(held, spread(mesh, columns, original["weight"].bfloat16()))
 
+    rows, sources = [Shard(0), Shard(0)], {"a": WHOLE, "b": -WHOLE[:2]}
+    held = spread(mesh, rows, torch.zeros(9, 5, dtype=WHOLE.dtype))
+    with Publisher(sources, comm) as publisher:
+        publisher.publish(1)
+        with Subscriber(publisher.address, {"ab": held}, names={"ab": ["a", "b"]}) as subscriber:
+            subscriber.prefetch()
+            subscriber.switch()
+        comm.barrier()
+    assert_same_dtensor(held, spread(mesh, rows, torch.cat(list(sources.values()))))
+
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @jobs.job(4)

@@ -73,7 +73,7 @@ def _native_float(name: str) -> Any:
     )
 
 
-def _assign(part: Any, data: Any) -> None:
+def assign(part: Any, data: Any) -> None:
     if not is_tensor(part):
         part[...] = data
         return
@@ -85,7 +85,7 @@ def _assign(part: Any, data: Any) -> None:
 
 
 def _copy_of(part: Any, data: Any) -> Any:
-    _assign(made := new_like(part), data)
+    assign(made := new_like(part), data)
     return made
 
 
@@ -174,11 +174,11 @@ class Targets:
         earlier = [(part, _copy_of(part, part)) for part in distinct.values()]
         try:
             for _, part, data in pairs:
-                _assign(part, data)
+                assign(part, data)
             odd = next((leaf for leaf, part, data in pairs if not _are_equal(part, data)), None)
         finally:
             for part, data in earlier:
-                _assign(part, data)
+                assign(part, data)
         if odd is not None:
             others = (
                 leaf for leaf in self._staged if leaf is not odd and _overlapping([odd, leaf])
@@ -190,7 +190,7 @@ class Targets:
 
     def write(self) -> None:
         for _, part, data in self._pairs():
-            _assign(part, data)
+            assign(part, data)
 
 
 def borrow_targets(function: str, leaves: list[Leaf], rank: int) -> Callable[[], None]:
