@@ -12,6 +12,7 @@
  */
 #define FAR_CHUNK_BYTES (MC_RENDEZVOUS_BYTES - 4 * MC_KIB)
 #define MIN_FAR_DEPTH 2
+#define MAX_SLOW_DEPTH 3 /* more in a link's queue would only hold up the peers' credit */
 #define DEVICE_SCRATCH_BYTES (64 * MC_MIB)
 #define DEVICE_CHUNK_BYTES (16 * MC_MIB) /* a step costs several launches */
 
@@ -52,9 +53,8 @@ size_t mc_mover_chunk(mc_mover *mover, size_t degree, bool has_fast_links) {
         return mc_min(share, DEVICE_CHUNK_BYTES);
     if (!crosses_hosts(mover->team))
         return mc_min(share, NEAR_CHUNK_BYTES);
-    /* A few peers fill a slow link, and more in its queue would only hold up their credit. */
-    size_t most = has_fast_links ? share / FAR_CHUNK_BYTES : MC_MAX_DEPTH / degree;
-    mover->depth = mc_min(mc_max(most, MIN_FAR_DEPTH), MC_MAX_DEPTH);
+    mover->depth = mc_min(mc_max(share / FAR_CHUNK_BYTES, MIN_FAR_DEPTH),
+                          has_fast_links ? MC_MAX_DEPTH : MAX_SLOW_DEPTH);
     share = share / mover->depth / MC_SLOT_ALIGNMENT * MC_SLOT_ALIGNMENT;
     return has_fast_links ? mc_max(share, FAR_CHUNK_BYTES) : FAR_CHUNK_BYTES;
 }
