@@ -69,9 +69,9 @@ static mc_status apply_cell(const mc_patch *patch, size_t cell, const uint8_t *c
             return damaged("a change lies past the end of its cell");
         ptrdiff_t offset = patch->to.origin;
         const ptrdiff_t *strides = patch->to.strides;
-        if (!mc_locate(panel, 0, panel->cut, row, patch->box, strides, &offset) ||
-            !mc_locate(panel, panel->cut, panel->box.dimensions, first_column + column, patch->box,
-                       strides, &offset))
+        if (!mc_find_in_box(panel, 0, panel->cut, row, patch->box, strides, &offset) ||
+            !mc_find_in_box(panel, panel->cut, panel->box.dimensions, first_column + column,
+                            patch->box, strides, &offset))
             continue;
         copy_element((char *)found->values + found->count * patch->element, code, patch->element);
         found->offsets[found->count++] = offset;

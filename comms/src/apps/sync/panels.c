@@ -66,8 +66,8 @@ size_t mc_next_panel(const mc_panels *panels, const mc_box *box, size_t number) 
     return number;
 }
 
-bool mc_locate(const mc_panel *panel, int first, int end, size_t index, const mc_box *box,
-               const ptrdiff_t *strides, ptrdiff_t *offset) {
+bool mc_find_in_box(const mc_panel *panel, int first, int end, size_t index, const mc_box *box,
+                    const ptrdiff_t *strides, ptrdiff_t *offset) {
     for (int d = end - 1; d >= first; d--) {
         size_t rest = d == first ? 0 : index / panel->box.extent[d];
         size_t within = panel->box.start[d] + index - rest * panel->box.extent[d] - box->start[d];
@@ -88,7 +88,7 @@ uint64_t mc_cells_meeting(const mc_panel *panel, const mc_box *box) {
     size_t last = (start + box->extent[cut] * inner - 1) / panel->cell_columns;
     uint64_t in_a_row = UINT64_MAX >> (63 - (last - first)) << first, cells = 0;
     for (size_t row = 0; row < panel->rows; row++) {
-        if (!mc_locate(panel, 0, cut, row, box, no_strides, &(ptrdiff_t){0}))
+        if (!mc_find_in_box(panel, 0, cut, row, box, no_strides, &(ptrdiff_t){0}))
             continue;
         cells |= in_a_row << row / panel->cell_rows * panel->across;
         row += panel->cell_rows - 1 - row % panel->cell_rows;

@@ -42,8 +42,8 @@ size_t mc_next_panel(const mc_panels *panels, const mc_box *box, size_t number);
 
 /* Whether a row of the panel (`first` 0, `end` its cut) or a column (from its cut to its
  * dimensions) meets `box`. If so, `*offset` grows by its distance from that box's start. */
-bool mc_locate(const mc_panel *panel, int first, int end, size_t index, const mc_box *box,
-               const ptrdiff_t *strides, ptrdiff_t *offset);
+bool mc_find_in_box(const mc_panel *panel, int first, int end, size_t index, const mc_box *box,
+                    const ptrdiff_t *strides, ptrdiff_t *offset);
 
 /* A bit for each cell that may have elements of a box within the panel. */
 uint64_t mc_cells_meeting(const mc_panel *panel, const mc_box *box);
