@@ -1,6 +1,8 @@
 /* Checks of a call's arguments. */
 #include "steps.h"
 
+#include <ncclx/local.h>
+
 bool ncclx_require(ncclx_call *call, bool condition, const char *format, ...) {
     if (condition || !ncclx_ok(call))
         return ncclx_ok(call);
@@ -29,14 +31,11 @@ size_t ncclx_times(ncclx_call *call, const char *what, size_t count, size_t each
 }
 
 /* NULL for memory that the call's device can use. */
-static const char *buffer_problem(ncclx_call *call, const void *address) {
-    struct cudaPointerAttributes attributes = {0};
-    if (!NCCLX_CUDA(call, cudaPointerGetAttributes, &attributes, address) ||
-        attributes.type == cudaMemoryTypeManaged)
+static const char *buffer_problem(const ncclx_call *call, const void *address) {
+    int device = ncclx_ok(call) ? ncclx_locate(address) : call->device;
+    if (device == call->device || device == NCCLX_MANAGED)
         return NULL;
-    if (attributes.type != cudaMemoryTypeDevice)
-        return "host memory";
-    return attributes.device == call->device ? NULL : "another device's memory";
+    return device == NCCLX_ON_HOST ? "host memory" : "another device's memory";
 }
 
 bool ncclx_check_buffer(ncclx_call *call, const char *what, const void *buffer, size_t bytes) {

@@ -1,4 +1,5 @@
 /* The start and the end of every call, and its steps in NCCL. */
+#include "launch.h"
 #include "scratch.h"
 #include "steps.h"
 #include "watchdog.h"
@@ -47,6 +48,8 @@ static void open_record(ncclx_call *call) {
         record->bytes = 0;
         record->timeout = options->timeout;
         record->enqueued = ncclx_now();
+        if (record->watched && record->enqueued + record->timeout < state->due)
+            state->due = record->enqueued + record->timeout;
         memcpy(record->label, options->label, sizeof record->label);
         trace->made++;
     }
@@ -58,6 +61,29 @@ static void prepare_events(ncclx_call *call, ncclx_record *record) {
         make_event(call, &record->untimed_end, cudaEventDisableTiming);
     else if (make_event(call, &record->start, 0) && make_event(call, &record->timed_end, 0))
         NCCLX_CUDA(call, cudaEventRecord, record->start, call->stream);
+}
+
+static void forget_graph(void *context) {
+    ncclx_comm *state = context;
+    atomic_fetch_sub(&state->graphs, 1);
+    ncclx_comm_drop(state);
+}
+
+/* How NCCL may be stopped and freed depends on whether a graph still uses it. */
+static bool count_graph(ncclx_call *call) {
+    ncclx_comm *state = call->state;
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    unsigned long long capture = 0;
+    cudaGraph_t graph = NULL;
+    if (!NCCLX_CUDA(call, cudaStreamGetCaptureInfo, call->stream, &status, &capture, &graph, NULL,
+                    NULL, NULL) ||
+        capture + 1 == state->last_capture)
+        return ncclx_ok(call);
+    ncclx_comm_hold(state);
+    atomic_fetch_add(&state->graphs, 1);
+    if (ncclx_tie_to_graph(call, graph, forget_graph, state))
+        state->last_capture = capture + 1;
+    return ncclx_ok(call);
 }
 
 /* Takes over a reference to `state`. */
@@ -80,6 +106,11 @@ static bool begin(ncclx_call *call, ncclx_comm *state, const ncclxHints *hints, 
                        "the stream's capture has failed, and must be ended"))
         return false;
     call->capturing = capture == cudaStreamCaptureStatusActive;
+    if (call->capturing && !count_graph(call))
+        return false;
+    if (!state->has_begun) /* a call that needs a kernel reports a failure */
+        ncclx_preload_kernels(call->name, call->api, call->device);
+    state->has_begun = true;
 
     pthread_mutex_lock(&state->lock);
     state->options = state->hints.options;
@@ -177,6 +208,12 @@ static ncclResult_t settle(ncclx_call *call) {
 
 bool ncclx_check_nccl(ncclx_call *call, const char *function, ncclResult_t result) {
     call->involved_peers = true;
+    if (result == ncclInProgress && call->stream == cudaStreamPerThread) {
+        ncclx_fail(call->name, ncclxCauseArgument,
+                   "a non-blocking communicator cannot use cudaStreamPerThread: NCCL launches from "
+                   "another thread, where that is another stream");
+        ncclx_break(call->state);
+    }
     if (result == ncclInProgress)
         result = call->grouped ? ncclSuccess : settle(call);
     if (result != ncclSuccess)

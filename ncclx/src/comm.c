@@ -1,5 +1,6 @@
 #include "comm.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -7,13 +8,14 @@ static ncclx_comm *registry;
 
 static ncclx_comm **link_to(ncclComm_t comm) {
     ncclx_comm **link = &registry;
-    while (*link && (*link)->comm != comm)
+    while (*link && (*link)->handle != comm)
         link = &(*link)->next;
     return link;
 }
 
 static ncclResult_t make_state(const char *who, const ncclx_table *api, ncclComm_t comm,
-                               const ncclxHints *hints, ncclx_comm **made) {
+                               const ncclxHints *hints, const ncclx_owner *owner,
+                               ncclx_comm **made) {
     ncclx_comm *state = calloc(1, sizeof *state);
     if (!state)
         return ncclx_no_memory(who);
@@ -30,16 +32,20 @@ static ncclResult_t make_state(const char *who, const ncclx_table *api, ncclComm
     }
     state->api = api;
     state->comm = comm;
+    state->handle = owner ? (ncclComm_t)state : comm;
+    state->free_memory = owner ? owner->free_memory : NULL;
+    state->due = INFINITY;
     atomic_init(&state->references, 1);
     pthread_mutex_init(&state->call_lock, NULL);
     pthread_mutex_init(&state->lock, NULL);
+    pthread_mutex_init(&state->fault_lock, NULL);
     ncclx_condition_init(&state->wake);
     *made = state;
     return ncclSuccess;
 }
 
 ncclResult_t ncclx_comm_adopt(const char *who, ncclComm_t comm, const ncclxHints *hints,
-                              ncclx_comm **state) {
+                              const ncclx_owner *owner, ncclx_comm **state) {
     const ncclx_table *api;
     *state = NULL;
     ncclResult_t result = ncclx_load(&api);
@@ -50,7 +56,7 @@ ncclResult_t ncclx_comm_adopt(const char *who, ncclComm_t comm, const ncclxHints
     pthread_mutex_lock(&registry_lock);
     ncclx_comm **link = link_to(comm);
     if (!*link)
-        result = make_state(who, api, comm, hints, link);
+        result = make_state(who, api, comm, hints, owner, link);
     if ((*state = *link))
         ncclx_comm_hold(*state);
     pthread_mutex_unlock(&registry_lock);
@@ -58,7 +64,7 @@ ncclResult_t ncclx_comm_adopt(const char *who, ncclComm_t comm, const ncclxHints
 }
 
 ncclResult_t ncclx_comm_find(const char *who, ncclComm_t comm, ncclx_comm **state) {
-    return ncclx_comm_adopt(who, comm, NULL, state);
+    return ncclx_comm_adopt(who, comm, NULL, NULL, state);
 }
 
 ncclx_comm *ncclx_comm_remove(ncclComm_t comm) {
@@ -79,6 +85,7 @@ void ncclx_comm_drop(ncclx_comm *state) {
         return;
     pthread_mutex_destroy(&state->call_lock);
     pthread_mutex_destroy(&state->lock);
+    pthread_mutex_destroy(&state->fault_lock);
     pthread_cond_destroy(&state->wake);
     free(state);
 }

@@ -6,6 +6,8 @@
 #include "system.h"
 #include "trace.h"
 
+#include <ncclx/call.h>
+
 #include <stdatomic.h>
 
 /* A buffer that is registered with NCCL, for a request or as a window. */
@@ -23,7 +25,10 @@ typedef struct ncclx_comm {
     atomic_int references;
     const ncclx_table *api;
     ncclComm_t comm;
+    ncclComm_t handle; /* what callers pass: `comm`, or with an ncclx_owner, this object */
     int rank, size, device;
+    void (*free_memory)(void); /* the owner's, or NULL */
+    atomic_int graphs;         /* that have captured a call, and still exist */
 
     /* Held for the length of a call, since NCCL allows one thread at a time. It guards these. */
     pthread_mutex_t call_lock;
@@ -31,26 +36,36 @@ typedef struct ncclx_comm {
     struct ncclx_block *blocks;
     ncclx_registration *registrations;
     ncclWindow_t new_window; /* NCCL may write it after a call has given up */
+    struct ncclx_signals *signals;
+    unsigned long long last_capture; /* its id plus one */
+    bool has_begun;
 
-    /* Held briefly, and after `call_lock` if both are. It guards the rest. */
+    /* Taken after `call_lock`, and held while events are queried, which can block. */
     pthread_mutex_t lock;
     ncclxHints hints;
     ncclx_trace trace;
-    struct ncclx_pinned *pinned; /* changed only with both locks */
+    struct ncclx_pinned *_Atomic pinned; /* changed only with both locks */
     size_t scratch_bytes;
+    bool released;
+    _Atomic double due; /* the next deadline, as far as the poller has seen */
+    atomic_uint polls;  /* the poller's rounds */
+
+    /* Taken last, and never held during a call of CUDA, so that an abort always gets it. */
+    pthread_mutex_t fault_lock;
     ncclx_error error; /* constant once `failed` */
     atomic_bool failed;
-    bool released;
-    bool has_watchdog, closing;
-    pthread_t watchdog;
+    bool has_watchdog, has_poller, closing;
+    pthread_t watchdog, poller;
     pthread_cond_t wake;
+
+    bool was_revoked, was_freed; /* NCCL's communicator; the watchdog's until it has ended */
 } ncclx_comm;
 
 /* Gives a reference to the state, which it makes on first use. */
 ncclResult_t ncclx_comm_find(const char *who, ncclComm_t comm, ncclx_comm **state);
-/* The same for a new communicator, with its hints. */
+/* The same for a new communicator, with its hints and perhaps an owner. */
 ncclResult_t ncclx_comm_adopt(const char *who, ncclComm_t comm, const ncclxHints *hints,
-                              ncclx_comm **state);
+                              const ncclx_owner *owner, ncclx_comm **state);
 void ncclx_comm_hold(ncclx_comm *state);
 void ncclx_comm_drop(ncclx_comm *state);
 

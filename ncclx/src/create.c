@@ -1,9 +1,11 @@
 /* Creates communicators for programs that do not link NCCL. */
 #include "comm.h"
+#include "launch.h"
 #include "library.h"
 
 #include <ncclx/call.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define WHO "ncclxCommCreate"
@@ -16,6 +18,11 @@ typedef struct creation {
     const ncclx_table *api;
     ncclUniqueId id;
     int size, rank, device;
+    union {
+        ncclConfig_t config;
+        char of_later_versions[1024];
+    };
+    char net_name[64], comm_name[256];
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool finished, abandoned;
@@ -29,14 +36,13 @@ static void free_creation(creation *job) {
     free(job);
 }
 
-static ncclResult_t initialize(const creation *job, ncclComm_t *comm) {
+static ncclResult_t initialize(creation *job, ncclComm_t *comm) {
     const ncclx_table *api = job->api;
     ncclResult_t result = NCCLX_TRY_CUDA(WHO, api, cudaSetDevice, job->device);
     if (result != ncclSuccess)
         return result;
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 1;
-    result = api->ncclCommInitRankConfig(comm, job->size, job->id, job->rank, &config);
+    ncclx_preload_kernels(WHO, api, job->device); /* a call that needs one reports a failure */
+    result = api->ncclCommInitRankConfig(comm, job->size, job->id, job->rank, &job->config);
     /* NCCL_COMM_BLOCKING=0 overrides the configuration. */
     for (double start = ncclx_now(); result == ncclInProgress; ncclx_pause(start)) {
         ncclResult_t polled = api->ncclCommGetAsyncError(*comm, &result);
@@ -88,8 +94,24 @@ static bool await_creation(creation *job, double timeout, bool (*cancelled)(void
     return finished;
 }
 
+/* The creating thread may outlive the caller's configuration. */
+static void copy_config(creation *job, const ncclConfig_t *given) {
+    static const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
+    given = given ? given : &defaults;
+    memcpy(job->of_later_versions, given, given->size);
+    job->config.blocking = 1;
+    if (given->netName && snprintf(job->net_name, sizeof job->net_name, "%s", given->netName) >= 0)
+        job->config.netName = job->net_name;
+    if (given->commName &&
+        snprintf(job->comm_name, sizeof job->comm_name, "%s", given->commName) >= 0)
+        job->config.commName = job->comm_name;
+}
+
 static ncclResult_t check(const ncclx_table *api, int nranks, const ncclUniqueId *id, int rank,
-                          int device) {
+                          int device, const ncclConfig_t *config) {
+    if (config && (config->size < sizeof *config || config->size > 1024))
+        return ncclx_fail(WHO, ncclxCauseArgument,
+                          "the configuration is not from NCCL_CONFIG_INITIALIZER of 2.28 or later");
     if (!id)
         return ncclx_fail(WHO, ncclxCauseArgument, "id is NULL");
     if (rank < 0 || rank >= nranks)
@@ -98,8 +120,8 @@ static ncclResult_t check(const ncclx_table *api, int nranks, const ncclUniqueId
 }
 
 ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int device,
-                          const ncclxHints *hints, bool (*cancelled)(void *context), void *context,
-                          ncclComm_t *comm) {
+                          const ncclxHints *hints, const ncclx_owner *owner, ncclComm_t *comm) {
+    const ncclx_owner given = owner ? *owner : (ncclx_owner){0};
     if (!comm)
         return ncclx_fail(WHO, ncclxCauseArgument, "comm is NULL");
     *comm = NULL;
@@ -107,13 +129,14 @@ ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int devi
     ncclxHints all;
     ncclResult_t result;
     if ((result = ncclx_load(&api)) != ncclSuccess ||
-        (result = check(api, nranks, id, rank, device)) != ncclSuccess ||
+        (result = check(api, nranks, id, rank, device, given.config)) != ncclSuccess ||
         (result = ncclx_hints_init(WHO, &all, hints)) != ncclSuccess)
         return result;
     creation *job = malloc(sizeof *job);
     if (!job)
         return ncclx_no_memory(WHO);
     *job = (creation){.api = api, .id = *id, .size = nranks, .rank = rank, .device = device};
+    copy_config(job, given.config);
     pthread_mutex_init(&job->lock, NULL);
     ncclx_condition_init(&job->changed);
     pthread_t thread;
@@ -121,7 +144,7 @@ ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int devi
         free_creation(job);
         return ncclx_fail(WHO, ncclxCauseMemory, "cannot start a thread");
     }
-    if (!await_creation(job, all.options.timeout, cancelled, context)) {
+    if (!await_creation(job, all.options.timeout, given.is_cancelled, given.context)) {
         pthread_detach(thread);
         return ncclx_thread_error()->result;
     }
@@ -130,9 +153,9 @@ ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int devi
     if ((result = job->error.result) != ncclSuccess)
         *ncclx_thread_error() = job->error;
     else
-        result = ncclx_comm_adopt(WHO, job->comm, &all, &state);
+        result = ncclx_comm_adopt(WHO, job->comm, &all, owner, &state);
     if (state) {
-        *comm = job->comm;
+        *comm = state->handle;
         ncclx_comm_drop(state);
     } else {
         api->ncclCommAbort(job->comm);
@@ -143,7 +166,7 @@ ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int devi
 
 ncclResult_t ncclxCommCreate(int nranks, const ncclUniqueId *id, int rank, int device,
                              const ncclxHints *hints, ncclComm_t *comm) {
-    return ncclx_create(nranks, id, rank, device, hints, NULL, NULL, comm);
+    return ncclx_create(nranks, id, rank, device, hints, NULL, comm);
 }
 
 ncclResult_t ncclxGetUniqueId(ncclUniqueId *id) {

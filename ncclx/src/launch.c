@@ -16,6 +16,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static cudaLibrary_t library;
 static cudaKernel_t kernels[NCCLX_KERNEL_COUNT];
 static atomic_bool loaded;
+static _Atomic uint64_t preloaded; /* a bit for each device */
 
 static cudaError_t find_kernels(const ncclx_table *api) {
     cudaError_t error = cudaSuccess;
@@ -29,16 +30,26 @@ static cudaError_t find_kernels(const ncclx_table *api) {
     return error;
 }
 
-static ncclResult_t load(const char *who, const ncclx_table *api) {
-    if (atomic_load(&loaded))
+static cudaError_t preload(const ncclx_table *api) {
+    size_t attributes[128]; /* a cudaFuncAttributes, which grows with CUDA's version */
+    cudaError_t error = cudaSuccess;
+    for (int k = 0; k < NCCLX_KERNEL_COUNT && error == cudaSuccess; k++)
+        error = api->cudaFuncGetAttributes((void *)attributes, kernels[k]);
+    return error;
+}
+
+static ncclResult_t load(const char *who, const ncclx_table *api, bool preloads) {
+    if (atomic_load(&loaded) && !preloads)
         return ncclSuccess;
-    pthread_mutex_lock(&lock);
     ncclx_relaxed relaxed = ncclx_relax(api);
     cudaError_t error = relaxed.error;
+    pthread_mutex_lock(&lock);
     if (error == cudaSuccess && !atomic_load(&loaded))
         error = find_kernels(api);
-    ncclx_unrelax(api, relaxed);
     pthread_mutex_unlock(&lock);
+    if (error == cudaSuccess && preloads)
+        error = preload(api);
+    ncclx_unrelax(api, relaxed);
     ncclx_ignore(api, error);
     if (error == cudaSuccess)
         return ncclSuccess;
@@ -50,12 +61,20 @@ static ncclResult_t load(const char *who, const ncclx_table *api) {
                       api->cudaGetErrorString(error));
 }
 
+ncclResult_t ncclx_preload_kernels(const char *who, const ncclx_table *api, int device) {
+    uint64_t bit = device < 64 ? UINT64_C(1) << device : 0;
+    ncclResult_t result = load(who, api, !(atomic_load(&preloaded) & bit));
+    if (result == ncclSuccess && !(atomic_load(&preloaded) & bit))
+        atomic_fetch_or(&preloaded, bit);
+    return result;
+}
+
 static ncclResult_t launch(const char *who, ncclx_kernel kernel, const void *arguments,
                            size_t items, cudaStream_t stream) {
     const ncclx_table *api;
     ncclResult_t result = ncclx_load_cuda(&api);
     if (result == ncclSuccess)
-        result = load(who, api);
+        result = load(who, api, false);
     if (result != ncclSuccess || items == 0)
         return result;
     size_t blocks = ncclx_min((items - 1) / NCCLX_THREADS + 1, NCCLX_MAX_BLOCKS);
@@ -67,7 +86,7 @@ static ncclResult_t launch(const char *who, ncclx_kernel kernel, const void *arg
 
 bool ncclx_need_kernels(ncclx_call *call) {
     if (ncclx_ok(call))
-        call->result = load(call->name, call->api);
+        call->result = ncclx_preload_kernels(call->name, call->api, call->device);
     return ncclx_ok(call);
 }
 

@@ -1,4 +1,4 @@
-/* Launches the kernels, which are embedded as a fatbin and loaded on first use. */
+/* Launches the kernels, which are embedded as a fatbin. */
 #ifndef NCCLX_LAUNCH_H
 #define NCCLX_LAUNCH_H
 
@@ -13,6 +13,10 @@ typedef enum ncclx_kernel {
 
 extern const bool ncclx_has_kernels;
 extern const char ncclx_image[];
+
+/* Loads every kernel onto the current device, which is `device`. Left to its first launch, CUDA
+ * would load a kernel only once the running ones have ended, and NCCL's wait for peers. */
+ncclResult_t ncclx_preload_kernels(const char *who, const ncclx_table *api, int device);
 
 /* Call it before the first step that involves a peer, so that a call without kernels is refused
  * with no harm to the communicator. */

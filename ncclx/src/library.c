@@ -3,7 +3,10 @@
 
 #include "launch.h"
 
+#include <ncclx/local.h>
+
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -26,19 +29,36 @@ static const symbol cuda_symbols[] = {NCCLX_CUDA_FUNCTIONS(SYMBOL){0}};
 typedef struct library {
     const char *title, *setting;
     const char *landmark; /* a function that shows that the library is loaded */
-    const char *files[4];
+    const char *files[4], *wheels[3];
 } library;
 
-static const library nccl = {"NCCL", "MESHCOMMS_NCCL_LIBRARY", "ncclGetVersion", {"libnccl.so.2"}};
+/* Where pip puts NVIDIA's wheels, seen from this library in its own. They come before the system's:
+ * torch, if it is imported later, gets whichever library of that name is loaded. */
+#define WHEELS "$ORIGIN/../../nvidia/"
+
+static const library nccl = {"NCCL",
+                             "MESHCOMMS_NCCL_LIBRARY",
+                             "ncclGetVersion",
+                             {"libnccl.so.2"},
+                             {WHEELS "nccl/lib/libnccl.so.2"}};
 static const library cuda = {
     "the CUDA runtime",
     "MESHCOMMS_CUDA_LIBRARY",
     "cudaLibraryLoadData",
-    {"libcudart.so.13", "libcudart.so.12", "/usr/local/cuda/lib64/libcudart.so"}};
+    {"libcudart.so.13", "libcudart.so.12", "/usr/local/cuda/lib64/libcudart.so"},
+    {WHEELS "cu13/lib/libcudart.so.13", WHEELS "cuda_runtime/lib/libcudart.so.12"}};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ncclx_table table;
 static atomic_bool has_nccl, has_cuda;
+static void *_Atomic get_attributes; /* cuPointerGetAttributes */
+
+static void *open_first(const char *const *files, int flags) {
+    void *handle = NULL;
+    while (*files && !handle)
+        handle = dlopen(*files++, RTLD_NOW | flags);
+    return handle;
+}
 
 /* A communicator works only with the NCCL that made it, so a library that the process has loaded
  * already is preferred to the system's. */
@@ -53,10 +73,9 @@ static ncclResult_t open_library(const library *wanted, void **handle) {
     *handle = RTLD_DEFAULT;
     if (dlsym(RTLD_DEFAULT, wanted->landmark))
         return ncclSuccess;
-    for (int loaded_only = 1; loaded_only >= 0; loaded_only--)
-        for (const char *const *file = wanted->files; *file; file++)
-            if ((*handle = dlopen(*file, RTLD_NOW | (loaded_only ? RTLD_NOLOAD : 0))))
-                return ncclSuccess;
+    if ((*handle = open_first(wanted->files, RTLD_NOLOAD)) ||
+        (*handle = open_first(wanted->wheels, 0)) || (*handle = open_first(wanted->files, 0)))
+        return ncclSuccess;
     return ncclx_fail(WHO, ncclxCauseNotSupported,
                       "%s was not found: install %s, or name its file in %s", wanted->title,
                       wanted->files[0], wanted->setting);
@@ -132,6 +151,10 @@ static ncclResult_t load_cuda(void) {
                           table.cudaGetErrorString(error ? error : cudaErrorNoDevice),
                           error == cudaErrorInsufficientDriver ? ", as it does with no driver"
                                                                : "");
+    void *look_up = ncclx_driver_function(&table, "cuPointerGetAttributes");
+    if (!look_up)
+        return ncclx_fail(WHO, ncclxCauseNotSupported, "the driver lacks cuPointerGetAttributes");
+    get_attributes = look_up;
     table.devices = devices;
     atomic_store(&has_cuda, true);
     return ncclSuccess;
@@ -170,6 +193,37 @@ void *ncclx_driver_function(const ncclx_table *api, const char *name) {
     cudaError_t error = api->cudaGetDriverEntryPointByVersion(name, &address, 11070, 0, &found);
     ncclx_ignore(api, error);
     return error == cudaSuccess && found == cudaDriverEntryPointSuccess ? address : NULL;
+}
+
+static int is_driver(struct dl_phdr_info *loaded, size_t size, void *context) {
+    (void)size;
+    (void)context;
+    return strstr(loaded->dlpi_name, "/libcuda.so") != NULL;
+}
+
+bool ncclx_has_driver(void) {
+    /* dlopen alone would search the disk in every process without a GPU. */
+    if (!get_attributes && dl_iterate_phdr(is_driver, NULL)) {
+        void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), *none = NULL;
+        if (driver)
+            atomic_compare_exchange_strong(&get_attributes, &none,
+                                           dlsym(driver, "cuPointerGetAttributes"));
+    }
+    return get_attributes != NULL;
+}
+
+int ncclx_locate(const void *pointer) {
+    unsigned wanted[] = {NCCLX_POINTER_MEMORY_TYPE, NCCLX_POINTER_IS_MANAGED,
+                         NCCLX_POINTER_DEVICE_ORDINAL};
+    unsigned type = 0, is_managed = 0;
+    int device = NCCLX_ON_HOST;
+    void *values[] = {&type, &is_managed, &device};
+    ncclx_get_attributes *get;
+    *(void **)&get = get_attributes;
+    /* It fails only if the driver has not started, or has ended. No device has memory then. */
+    if (get(3, wanted, values, (uintptr_t)pointer) != 0)
+        return NCCLX_ON_HOST;
+    return is_managed ? NCCLX_MANAGED : type == NCCLX_MEMORY_TYPE_DEVICE ? device : NCCLX_ON_HOST;
 }
 
 ncclResult_t ncclxGetInfo(ncclxInfo *info) {

@@ -18,8 +18,11 @@ ncclResult_t ncclxMemAlloc(int device, size_t bytes, void **buffer) {
         result = ncclx_check_device(__func__, api, device);
     if (result == ncclSuccess)
         result = ncclx_enter_device(__func__, api, device, &before);
-    if (result == ncclSuccess)
+    if (result == ncclSuccess) {
+        ncclx_relaxed relaxed = ncclx_relax(api);
         result = NCCLX_TRY_NCCL(__func__, api, ncclMemAlloc, buffer, bytes);
+        ncclx_unrelax(api, relaxed);
+    }
     ncclx_leave_device(api, before);
     return result;
 }
@@ -29,7 +32,12 @@ ncclResult_t ncclxMemFree(void *buffer) {
     if (!buffer)
         return ncclSuccess;
     ncclResult_t result = ncclx_load(&api);
-    return result == ncclSuccess ? NCCLX_TRY_NCCL(__func__, api, ncclMemFree, buffer) : result;
+    if (result != ncclSuccess)
+        return result;
+    ncclx_relaxed relaxed = ncclx_relax(api);
+    result = NCCLX_TRY_NCCL(__func__, api, ncclMemFree, buffer);
+    ncclx_unrelax(api, relaxed);
+    return result;
 }
 
 ncclResult_t ncclx_dma_buf(const void *buffer, size_t bytes, int *descriptor, size_t *offset) {

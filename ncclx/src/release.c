@@ -2,6 +2,7 @@
 #include "alarm.h"
 #include "registration.h"
 #include "scratch.h"
+#include "signals.h"
 #include "watchdog.h"
 
 #include <ncclx/thread.h>
@@ -19,6 +20,18 @@ static ncclResult_t end_in_nccl(const char *who, const ncclx_table *api, ncclCom
                               result == ncclInProgress ? ncclSuccess : result);
 }
 
+/* After a revoke, NCCL no longer waits for its graphs, which would then use freed memory. */
+static ncclResult_t destroy_nccl(const char *who, ncclx_comm *state, double timeout) {
+    if (state->was_freed)
+        return ncclSuccess;
+    if (state->was_revoked && !ncclx_await_graphs(state, timeout))
+        return ncclx_fail(who, ncclxCauseTimeout,
+                          "a graph that captured its calls was not destroyed within %g s, so "
+                          "NCCL's communicator stays",
+                          timeout);
+    return end_in_nccl(who, state->api, state->comm, ncclx_has_failed(state));
+}
+
 /* An earlier abort is no error here: it has been reported, or the caller did not ask. */
 static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
     const ncclx_table *api = state->api;
@@ -26,10 +39,10 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
     int before;
     keep_first(&first, ncclx_enter_device(who, api, state->device, &before));
     ncclx_relaxed relaxed = ncclx_relax(api);
+    pthread_mutex_lock(&state->lock);
+    double timeout = state->hints.options.timeout;
+    pthread_mutex_unlock(&state->lock);
     if (!ncclx_has_failed(state)) {
-        pthread_mutex_lock(&state->lock);
-        double timeout = state->hints.options.timeout;
-        pthread_mutex_unlock(&state->lock);
         keep_first(&first, ncclx_await(who, state, (ncclx_goal){NULL, 0, timeout, false}));
         ncclx_poll_nccl(who, state, false); /* ncclCommDestroy would refuse, and free nothing */
     }
@@ -38,8 +51,10 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
     pthread_mutex_lock(&state->call_lock);
     for (ncclx_registration *entry = state->registrations; entry; entry = entry->next)
         keep_first(&first, ncclx_deregister(who, entry));
+    keep_first(&first, ncclx_signals_deregister(who, state));
     if (destroy) /* before cudaFree, which would wait for a stuck kernel */
-        keep_first(&first, end_in_nccl(who, api, state->comm, ncclx_has_failed(state)));
+        keep_first(&first, destroy_nccl(who, state, timeout));
+    ncclx_signals_free(state);
     ncclx_scratch_free(state);
     if (!ncclx_has_failed(state))
         keep_first(&first, ncclx_take_alarm(state));

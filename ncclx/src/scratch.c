@@ -32,6 +32,12 @@ static ncclx_block *add_block(ncclx_call *call, size_t bytes) {
     ncclx_relaxed relaxed = ncclx_relax(api);
     if (ncclx_check_cuda(call, "cudaThreadExchangeStreamCaptureMode", relaxed.error))
         call->result = NCCLX_TRY_CUDA(call->name, api, cudaMalloc, &block->memory, bytes);
+    /* A framework's allocator may hold all that is free. It cannot give it back in a capture. */
+    if (!ncclx_ok(call) && ncclxLastCause() == ncclxCauseMemory && call->state->free_memory &&
+        !call->capturing) {
+        call->state->free_memory();
+        call->result = NCCLX_TRY_CUDA(call->name, api, cudaMalloc, &block->memory, bytes);
+    }
     if (!ncclx_ok(call) && ncclxLastCause() == ncclxCauseMemory)
         ncclx_fail(call->name, ncclxCauseMemory, "device %d has no room for %zu bytes of scratch",
                    call->device, bytes);
@@ -71,18 +77,20 @@ static ncclx_block *shared_block(ncclx_call *call, size_t bytes) {
     return add_block(call, block && bytes < 2 * block->bytes ? 2 * block->bytes : bytes);
 }
 
-static void give_to_graph(ncclx_call *call, ncclx_block *block, cudaGraph_t graph) {
+bool ncclx_tie_to_graph(ncclx_call *call, cudaGraph_t graph, cudaHostFn_t end, void *context) {
     const ncclx_table *api = call->api;
     cudaUserObject_t object;
-    call->result = NCCLX_TRY_CUDA(call->name, api, cudaUserObjectCreate, &object, block, disown, 1,
+    call->result = NCCLX_TRY_CUDA(call->name, api, cudaUserObjectCreate, &object, context, end, 1,
                                   cudaUserObjectNoDestructorSync);
-    if (!ncclx_ok(call))
-        return;
-    atomic_fetch_add(&block->owners, 1);
+    if (!ncclx_ok(call)) {
+        end(context);
+        return false;
+    }
     call->result = NCCLX_TRY_CUDA(call->name, api, cudaGraphRetainUserObject, graph, object, 1,
                                   cudaGraphUserObjectMove);
     if (!ncclx_ok(call))
         ncclx_ignore(api, api->cudaUserObjectRelease(object, 1));
+    return ncclx_ok(call);
 }
 
 static ncclx_block *graph_block(ncclx_call *call, size_t bytes) {
@@ -103,11 +111,11 @@ static ncclx_block *graph_block(ncclx_call *call, size_t bytes) {
     }
     if (!spare && !(spare = add_block(call, bytes)))
         return NULL;
-    give_to_graph(call, spare, graph);
-    if (ncclx_ok(call)) {
-        spare->capture = capture;
-        spare->stream = call->stream;
-    }
+    atomic_fetch_add(&spare->owners, 1);
+    if (!ncclx_tie_to_graph(call, graph, disown, spare))
+        return NULL;
+    spare->capture = capture;
+    spare->stream = call->stream;
     return spare;
 }
 

@@ -21,6 +21,9 @@ static inline size_t ncclx_reserve(size_t *total, size_t bytes) {
     return offset;
 }
 
+/* Has `end` called once the graph is destroyed, or soon if this fails. It may not call CUDA. */
+bool ncclx_tie_to_graph(ncclx_call *call, cudaGraph_t graph, cudaHostFn_t end, void *context);
+
 /* At the end of a call that has asked for scratch memory. */
 cudaError_t ncclx_scratch_return(ncclx_call *call);
 

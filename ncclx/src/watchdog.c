@@ -6,16 +6,52 @@
 #include <ncclx/thread.h>
 
 #include <inttypes.h>
+#include <math.h>
 
 #define WHO "the watchdog"
 #define TICK 0.02
 #define CALL_EXIT_TIMEOUT 0.25 /* a thread still in a call this long after an abort is stuck */
 #define ABORT_TIMEOUT 10.0
 #define REVOKE_TRIES 3
+#define HEARTBEAT 0.1
+#define MISSED_HEARTBEATS 10 /* counted, not timed, in case this process is stopped meanwhile */
 
-/* ncclCommAbort would free a handle that the program still holds, and wait until its graphs are
- * destroyed. Revoking raises the same flag, which ends kernels and releases a blocked thread. */
+/* Takes the lock, so that the watchdog knows when nobody asks any more. */
+static ncclResult_t query_error(ncclx_comm *state) {
+    ncclResult_t found = ncclSuccess, result = ncclSuccess;
+    pthread_mutex_lock(&state->fault_lock);
+    if (!ncclx_has_failed(state))
+        result = state->api->ncclCommGetAsyncError(state->comm, &found);
+    pthread_mutex_unlock(&state->fault_lock);
+    return result == ncclSuccess && found != ncclInProgress ? found : result;
+}
+
+static bool is_in_progress(const ncclx_comm *state) {
+    ncclResult_t found = ncclSuccess;
+    return state->api->ncclCommGetAsyncError(state->comm, &found) == ncclSuccess &&
+           found == ncclInProgress;
+}
+
+/* A non-blocking communicator revokes in the background. It keeps a pointer to its last job until a
+ * poll sees that end, and a revoke or an abort frees the job without clearing the pointer. */
+static void revoke_nccl(ncclx_comm *state) {
+    is_in_progress(state);
+    for (int tries = 0; tries < REVOKE_TRIES && !state->was_revoked; tries++) {
+        ncclResult_t result = state->api->ncclCommRevoke(state->comm, NCCL_REVOKE_DEFAULT);
+        state->was_revoked = result == ncclSuccess || result == ncclInProgress;
+    }
+    for (double start = ncclx_now(); state->was_revoked && is_in_progress(state);)
+        ncclx_pause(start);
+}
+
+/* Revoking and aborting raise the same flag, which ends kernels and releases a blocked thread. A
+ * revoke keeps the handle valid, but lowers the flag at its end, so that a graph which is replayed
+ * later would spin. An abort keeps the flag up until the graphs are destroyed, and then frees the
+ * handle, so it is only for one that the program does not hold. */
 static void stop_nccl(ncclx_comm *state) {
+    ncclx_pinned *pinned = state->pinned;
+    if (pinned)
+        __atomic_store_n(&pinned->is_aborted, 1, __ATOMIC_RELEASE);
     double start = ncclx_now();
     bool has_call_lock;
     while (!(has_call_lock = pthread_mutex_trylock(&state->call_lock) == 0) &&
@@ -23,29 +59,78 @@ static void stop_nccl(ncclx_comm *state) {
         ncclx_pause(start);
     if (has_call_lock) /* later calls now fail at their start */
         pthread_mutex_unlock(&state->call_lock);
-    for (int tries = 0; tries < REVOKE_TRIES; tries++) {
-        ncclResult_t result = state->api->ncclCommRevoke(state->comm, NCCL_REVOKE_DEFAULT);
-        if (result == ncclSuccess || result == ncclInProgress)
-            return;
+    state->was_freed = state->handle != state->comm && atomic_load(&state->graphs) > 0;
+    if (state->was_freed)
+        state->api->ncclCommAbort(state->comm);
+    else
+        revoke_nccl(state);
+}
+
+bool ncclx_await_graphs(ncclx_comm *state, double timeout) {
+    for (double start = ncclx_now(); atomic_load(&state->graphs) > 0; ncclx_pause(start))
+        if (ncclx_now() - start > timeout)
+            return false;
+    /* CUDA runs NCCL's destructor for a graph beside ours, and perhaps after it. */
+    for (double start = ncclx_now(); state->last_capture && ncclx_now() - start < TICK;)
+        ncclx_pause(start);
+    return true;
+}
+
+static void *watch(void *context) {
+    ncclx_comm *state = context;
+    unsigned polls = 0, missed = 0;
+    pthread_mutex_lock(&state->fault_lock);
+    while (!state->closing && !ncclx_has_failed(state)) {
+        missed = atomic_load(&state->polls) == polls ? missed + 1 : 0;
+        polls = atomic_load(&state->polls);
+        if (missed > MISSED_HEARTBEATS && ncclx_now() > state->due) {
+            ncclx_fail(WHO, ncclxCauseTimeout,
+                       "a call has outlasted its timeout, and CUDA answers no query: a thread may "
+                       "be loading a kernel behind a call that a peer has not made");
+            state->error = *ncclx_thread_error();
+            atomic_store_explicit(&state->failed, true, memory_order_release);
+        } else {
+            ncclx_condition_wait(&state->wake, &state->fault_lock, HEARTBEAT);
+        }
     }
+    pthread_mutex_unlock(&state->fault_lock);
+    if (ncclx_has_failed(state))
+        stop_nccl(state);
+    return NULL;
+}
+
+/* Needs `fault_lock`. */
+static bool start_watchdog(ncclx_comm *state) {
+    if (!state->has_watchdog && !state->closing)
+        state->has_watchdog = ncclx_start_thread(&state->watchdog, "ncclx-watchdog", watch, state);
+    return state->has_watchdog;
 }
 
 void ncclx_break(ncclx_comm *state) {
-    pthread_mutex_lock(&state->lock);
+    pthread_mutex_lock(&state->fault_lock);
     if (!ncclx_has_failed(state)) {
         state->error = *ncclx_thread_error();
         atomic_store_explicit(&state->failed, true, memory_order_release);
-        ncclx_watchdog_start(state);
-        pthread_cond_signal(&state->wake);
+        start_watchdog(state);
+        pthread_cond_broadcast(&state->wake);
     }
-    pthread_mutex_unlock(&state->lock);
+    pthread_mutex_unlock(&state->fault_lock);
+}
+
+ncclResult_t ncclx_query_error(ncclComm_t comm) {
+    ncclx_comm *state;
+    ncclResult_t result = ncclx_comm_find(__func__, comm, &state);
+    if (!state)
+        return result;
+    result = query_error(state);
+    ncclx_comm_drop(state);
+    return result;
 }
 
 void ncclx_poll_nccl(const char *who, ncclx_comm *state, bool has_call_lock) {
     if (!has_call_lock && pthread_mutex_trylock(&state->call_lock) != 0)
         return;
-    ncclResult_t result =
-        ncclx_has_failed(state) ? ncclSuccess : ncclx_query_error(state->api, state->comm);
+    ncclResult_t result = query_error(state);
     if (!has_call_lock)
         pthread_mutex_unlock(&state->call_lock);
     if (ncclx_nccl_outcome(who, state->api, "ncclCommGetAsyncError", result) != ncclSuccess)
@@ -78,14 +163,16 @@ static const ncclx_record *oldest_watched(ncclx_trace *trace, uint64_t *number) 
 
 static void check_deadline(ncclx_comm *state) {
     double now = ncclx_now(); /* before the poll, in case this process is stopped between them */
-    if (ncclx_poll_calls(WHO, state) == 0)
-        return;
+    bool is_idle = ncclx_poll_calls(WHO, state) == 0;
     pthread_mutex_lock(&state->lock);
     uint64_t number;
     const ncclx_record *record = oldest_watched(&state->trace, &number);
-    bool late = record && number == state->trace.ended &&
-                now - record->enqueued > record->timeout &&
-                now - state->trace.progressed > record->timeout;
+    state->due = INFINITY;
+    if (record && number == state->trace.ended) {
+        double since = state->trace.progressed;
+        state->due = (since > record->enqueued ? since : record->enqueued) + record->timeout;
+    }
+    bool late = record && !is_idle && now > state->due;
     if (late)
         ncclx_fail(WHO, ncclxCauseTimeout,
                    "%s #%" PRIu64 "%s%s%s did not %s within %g s: a peer has not made this call, "
@@ -100,39 +187,43 @@ static void check_deadline(ncclx_comm *state) {
         ncclx_poll_nccl(WHO, state, false);
 }
 
-static void *watch(void *context) {
+static void *poll_streams(void *context) {
     ncclx_comm *state = context;
     bool relaxed = false;
     ncclx_ignore(state->api, state->api->cudaSetDevice(state->device));
-    pthread_mutex_lock(&state->lock);
+    pthread_mutex_lock(&state->fault_lock);
     while (!state->closing && !ncclx_has_failed(state)) {
-        ncclx_condition_wait(&state->wake, &state->lock, TICK);
-        pthread_mutex_unlock(&state->lock);
+        ncclx_condition_wait(&state->wake, &state->fault_lock, TICK);
+        pthread_mutex_unlock(&state->fault_lock);
         if (relaxed || (relaxed = ncclx_relax(state->api).error == cudaSuccess))
             check_deadline(state);
-        pthread_mutex_lock(&state->lock);
+        atomic_fetch_add(&state->polls, 1);
+        pthread_mutex_lock(&state->fault_lock);
     }
-    pthread_mutex_unlock(&state->lock);
-    if (ncclx_has_failed(state))
-        stop_nccl(state);
+    pthread_mutex_unlock(&state->fault_lock);
     return NULL;
 }
 
 bool ncclx_watchdog_start(ncclx_comm *state) {
-    if (!state->has_watchdog && !state->closing)
-        state->has_watchdog = ncclx_start_thread(&state->watchdog, "ncclx-watchdog", watch, state);
-    return state->has_watchdog;
+    pthread_mutex_lock(&state->fault_lock);
+    if (start_watchdog(state) && !state->has_poller && !state->closing)
+        state->has_poller = ncclx_start_thread(&state->poller, "ncclx-poller", poll_streams, state);
+    bool runs = state->has_poller;
+    pthread_mutex_unlock(&state->fault_lock);
+    return runs;
 }
 
 void ncclx_watchdog_finish(ncclx_comm *state) {
-    pthread_mutex_lock(&state->lock);
+    pthread_mutex_lock(&state->fault_lock);
     state->closing = true;
-    bool started = state->has_watchdog;
-    pthread_cond_signal(&state->wake);
-    pthread_mutex_unlock(&state->lock);
-    if (started)
+    pthread_cond_broadcast(&state->wake);
+    pthread_mutex_unlock(&state->fault_lock);
+    if (state->has_watchdog)
         pthread_join(state->watchdog, NULL);
-    else if (ncclx_has_failed(state))
+    if (state->has_poller)
+        pthread_join(state->poller, NULL);
+    /* The watchdog could not start, or the poller found a fault after it had ended. */
+    if (ncclx_has_failed(state) && !state->was_revoked && !state->was_freed)
         stop_nccl(state);
 }
 
@@ -191,10 +282,10 @@ ncclResult_t ncclxCommAbort(ncclComm_t comm, const char *reason) {
         return result;
     ncclx_fail(__func__, ncclxCauseAborted, "%.256s", reason ? reason : "no reason was given");
     ncclx_break(state);
-    pthread_mutex_lock(&state->lock);
-    if (!state->closing && !ncclx_watchdog_start(state))
+    pthread_mutex_lock(&state->fault_lock);
+    if (!state->closing && !start_watchdog(state))
         result = ncclx_fail(__func__, ncclxCauseMemory, "cannot start a thread to stop NCCL");
-    pthread_mutex_unlock(&state->lock);
+    pthread_mutex_unlock(&state->fault_lock);
     ncclx_comm_drop(state);
     return result;
 }

@@ -1,18 +1,23 @@
-/* Turns hangs and asynchronous errors into aborts. Any thread may decide on one, but the watchdog's
- * carries it out, since NCCL can take long to stop. */
+/* Turns hangs and asynchronous errors into aborts, with two threads. The poller follows the calls
+ * along their streams. Any thread may decide on an abort, but the watchdog carries it out, since
+ * NCCL can take long to stop. The watchdog calls no CUDA before that, because even a query blocks
+ * while another thread loads a kernel; and it keeps the deadline while the poller is blocked. */
 #ifndef NCCLX_WATCHDOG_H
 #define NCCLX_WATCHDOG_H
 
 #include "comm.h"
 
-/* Needs `lock`. Does nothing if the thread runs already. */
+/* Starts both threads, unless they run already. */
 bool ncclx_watchdog_start(ncclx_comm *state);
 
-/* Ends the thread, once it has carried out any abort. */
+/* Ends them, once any abort has been carried out. */
 void ncclx_watchdog_finish(ncclx_comm *state);
 
 /* Makes this thread's last error the communicator's, unless it has one, and has it aborted. */
 void ncclx_break(ncclx_comm *state);
+
+/* Waits until the graphs that captured calls are destroyed. False after `timeout` seconds. */
+bool ncclx_await_graphs(ncclx_comm *state, double timeout);
 
 /* Breaks the communicator if NCCL has met an error. Without `call_lock`, it asks only if that is
  * free: a thread that is in a call asks for itself. */

@@ -24,6 +24,10 @@ Function *standin(const char *name) {
     return reinterpret_cast<Function *>(library ? dlsym(library, name) : nullptr);
 }
 
+inline bool on_stand_in() {
+    return standin<int()>("standin_misuses");
+}
+
 class Cuda {
 public:
     // It leaves another device current if there is one, since comms must not rely on that.

@@ -20,7 +20,7 @@ using Ints = std::vector<int32_t>;
 constexpr bool kBreaksRules = true;
 
 #define NEEDS_STANDIN                                                                              \
-    if (!getenv("MESHCOMMS_CUDA_LIBRARY"))                                                         \
+    if (!on_stand_in())                                                                            \
     GTEST_SKIP() << "only the stand-in can be made to fail"
 
 void fail_function(const char *name, long nth) {
@@ -164,6 +164,17 @@ TEST(DeviceCollectives, NcclReducesEachWiderFloatingType) {
     });
 }
 
+TEST(DeviceCollectives, AnAverageOnOneRankWritesEveryElement) {
+    on_devices(Job(1), [](Rank &self, Cuda &cuda) {
+        std::vector<float> values(4097);
+        std::iota(values.begin(), values.end(), 1);
+        float *in = cuda.upload(values), *out = cuda.upload(std::vector<float>(values.size()));
+        const mc_call call = cuda.call();
+        ASSERT_OK(mc_all_reduce(self.comm, in, out, values.size(), MC_FLOAT32, MC_AVG, &call));
+        EXPECT_EQ(cuda.download(out, values.size()), values);
+    });
+}
+
 // ---- Streams ----
 
 TEST(DeviceStreams, CallsReturnOnceEnqueuedAndCompleteOnceRun) {
@@ -235,6 +246,69 @@ TEST(DeviceStreams, PersistentCallsRunAgainAndGraphsReplayThem) {
         cuda.check(api.cudaGraphExecDestroy(runnable));
         cuda.check(api.cudaGraphDestroy(graph));
         mc_persistent_free(recorded);
+    });
+}
+
+// What `calls` put on the stream, as a graph.
+cudaGraphExec_t capture(Cuda &cuda, const std::function<void()> &calls) {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t runnable = nullptr;
+    cuda.on_device([&] {
+        cuda.check(cuda.api.cudaStreamBeginCapture(cuda.stream, cudaStreamCaptureModeGlobal));
+        calls();
+        cuda.check(cuda.api.cudaStreamEndCapture(cuda.stream, &graph));
+        cuda.check(cuda.api.cudaGraphInstantiateWithFlags(&runnable, graph, 0));
+        cuda.check(cuda.api.cudaGraphDestroy(graph));
+    });
+    return runnable;
+}
+
+TEST(DeviceStreams, TheFirstCallWithAKernelDoesNotWaitForTheDevice) {
+    on_devices(Job(1), [](Rank &self, Cuda &cuda) {
+        float *data = cuda.upload(std::vector<float>{1, 2});
+        ASSERT_OK(attach(self.comm, cuda.device));
+        cuda.hold();
+        mc_request *request = nullptr;
+        const mc_call call = cuda.call(with_request(&request));
+        ASSERT_OK(mc_all_reduce(self.comm, data, data, 2, MC_FLOAT32, MC_MAX, &call));
+        EXPECT_EQ(cuda.api.cudaStreamQuery(cuda.stream), cudaErrorNotReady);
+        cuda.release();
+        EXPECT_OK(finish(request));
+    });
+}
+
+TEST(DeviceStreams, ACaptureMayBeginWhileAnEarlierCallIsPending) {
+    on_devices(Job(1), [](Rank &self, Cuda &cuda) {
+        int32_t *data = cuda.upload(Ints{3});
+        ASSERT_TRUE(usable_on(cuda, self.comm));
+        cuda.hold();
+        mc_request *request = nullptr;
+        ASSERT_OK(sum(self.comm, data, 1, cuda.call(with_request(&request))));
+        cudaGraphExec_t graph = capture(cuda, [&] {
+            cuda.release();
+            EXPECT_OK(sum(self.comm, data, 1, cuda.call()));
+        });
+        EXPECT_OK(finish(request));
+        cuda.check(cuda.api.cudaGraphExecDestroy(graph));
+    });
+}
+
+TEST(DeviceStreams, ACallFromANewThreadMakesNoContextOnAnotherDevice) {
+    NEEDS_STANDIN;
+    Job(1).run([](Rank &self) {
+        const ncclx_table *api = nullptr;
+        void *data = nullptr;
+        ASSERT_EQ(ncclx_load(&api), ncclSuccess);
+        ASSERT_EQ(api->cudaSetDevice(3), cudaSuccess);
+        ASSERT_EQ(api->cudaMalloc(&data, 4), cudaSuccess);
+        mc_call call = blocking();
+        call.memory = MC_MEMORY_DEVICE;
+        std::thread([&] {
+            EXPECT_OK(sum(self.comm, static_cast<int32_t *>(data), 1, call));
+        }).join();
+        EXPECT_EQ(api->cudaFree(data), cudaSuccess);
+        self.leave();
+        EXPECT_EQ(standin<unsigned()>("standin_contexts")(), 1U << 3);
     });
 }
 
@@ -442,6 +516,49 @@ TEST(DeviceFaults, AbortEndsPendingCallsAndFreesTheStream) {
         EXPECT_EQ(callback.wait(), MC_ABORTED);
         cuda.check(cuda.api.cudaStreamSynchronize(cuda.stream));
         expect_sticky(self, sum(self.comm, data, 8, cuda.call()), MC_ABORTED, {"enough"}, {1});
+    });
+}
+
+TEST(DeviceFaults, ATimeoutAndAnAbortGetThroughWhileCudaAnswersNoQuery) {
+    NEEDS_STANDIN;
+    for (const bool aborts : {false, true})
+        with_fault(Job(2), [=](Rank &self, Cuda &cuda, int32_t *data) {
+            if (self.rank == 0) {
+                mc_request *request = nullptr;
+                mc_call call = cuda.call(with_request(&request));
+                call.timeout = aborts ? kLongTimeout : 0.5;
+                const mc_status status = sum(self.comm, data, 8, call);
+                self.post(0);
+                cuda.on_device(standin<void()>("standin_load_kernel"));
+                EXPECT_TRUE(fails(status == MC_OK ? finish(request) : status,
+                                  aborts ? MC_ABORTED : MC_TIMEOUT));
+            } else if (aborts) {
+                self.await(0);
+                // Less would only make this easier to pass.
+                std::this_thread::sleep_for(std::chrono::milliseconds(100));
+                EXPECT_OK(mc_comm_abort(self.comm, "enough"));
+            }
+            self.meet();
+        });
+}
+
+TEST(DeviceFaults, AGraphThatIsReplayedAfterAFaultEnds) {
+    with_fault(Job(2), [](Rank &self, Cuda &cuda, int32_t *data) {
+        cudaGraphExec_t graph =
+            capture(cuda, [&] { EXPECT_OK(sum(self.comm, data, 8, cuda.call())); });
+        self.meet();
+        if (self.rank == 0) {
+            // The first replay waits for its peer until the abort has reached NCCL.
+            for (int replay = 0; replay < 4; replay++) {
+                cuda.on_device([&] { cuda.check(cuda.api.cudaGraphLaunch(graph, cuda.stream)); });
+                mc_comm_abort(self.comm, "enough");
+                cuda.check(cuda.api.cudaStreamSynchronize(cuda.stream));
+            }
+        }
+        self.meet();
+        cuda.check(cuda.api.cudaGraphExecDestroy(graph));
+        self.leave();
+        EXPECT_TRUE(!on_stand_in() || standin<int()>("standin_misuses")() == 0);
     });
 }
 
@@ -832,6 +949,19 @@ TEST(DeviceSync, AFailureOfTheDeviceInMidPullBlamesNoTrainer) {
         fail_function("cudaMemcpyAsync", 1);
         EXPECT_TRUE(fails(weight.pull(), MC_SYSTEM_ERROR, {"server 0", "cudaMemcpyAsync"}));
         EXPECT_EQ(mc_last_culprits(nullptr, 0), 0U);
+    });
+}
+
+TEST(DeviceSync, LeavesAnotherStreamsCaptureAlone) {
+    on_devices(sync_job(1), [](Rank &self, Cuda &cuda) {
+        OneWeight weight(cuda);
+        Cuda other(&cuda.api, cuda.device);
+        cudaGraphExec_t graph = capture(other, [&] {
+            ASSERT_OK(weight.subscribe(self.comm, MC_MEMORY_HOST));
+            EXPECT_OK(weight.pull());
+        });
+        cuda.check(cuda.api.cudaGraphExecDestroy(graph));
+        EXPECT_EQ(cuda.download(weight.pulled, 4), (Ints{4, 5, 6, 0}));
     });
 }
 

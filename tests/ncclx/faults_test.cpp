@@ -552,6 +552,7 @@ TEST(StandInWatchdog, TurnsAnAsynchronousErrorIntoAnAbortAndPeersLearn) {
 
 TEST(StandInWatchdog, LeavesAloneACaptureAndACallThatIsNotWatched) {
     run(1, [] {
+        expect_a_working_communicator();
         Buffer<float> data(4, 1);
         cudaStream_t held = self.stream;
         OK(api->cudaStreamCreateWithFlags(&self.stream, cudaStreamNonBlocking));
@@ -571,6 +572,156 @@ TEST(StandInWatchdog, LeavesAloneACaptureAndACallThatIsNotWatched) {
     });
 }
 
+TEST(StandInWatchdog, ATimeoutAndAnAbortGetThroughWhileCudaAnswersNoQuery) {
+    for (bool aborts : {false, true})
+        run(2, [=] {
+            expect_a_working_communicator();
+            Buffer<float> data(4, 1);
+            if (self.rank == 0) {
+                self.hint("timeout", aborts ? "inf" : "0.5");
+                ncclResult_t result = sum(data);
+                CHECK(result == ncclSuccess || ncclxLastCause() == ncclxCauseTimeout);
+                std::thread aborter([=] {
+                    if (aborts && usleep(100000) == 0) // sooner would only be easier to pass
+                        OK(ncclxCommAbort(self.comm, "enough"));
+                });
+                STAND_IN(load_kernel)();
+                aborter.join();
+                CHECK(self.wait() == (aborts ? ncclInvalidUsage : ncclRemoteError));
+            }
+            self.barrier();
+            OK(ncclxCommAbort(self.comm, nullptr));
+            destroy_comm();
+        });
+}
+
+TEST(StandInWatchdog, NoKernelIsLoadedBehindACallThatWaitsForAPeer) {
+    run(1, [] {
+        expect_a_working_communicator();
+        Buffer<float> in(4, 1), out(4, 0);
+        Buffer<uint64_t> seed(1, 0);
+        Gate gate(self.stream);
+        OK(ncclxReduceScatterQuantize(in, out, 4, ncclFloat32, ncclBfloat16, ncclSum, seed,
+                                      self.comm, self.stream));
+    });
+}
+
+TEST(StandInWatchdog, ARevokedCommunicatorIsNotFreedUnderItsGraph) {
+    run(1, [] {
+        expect_a_working_communicator();
+        Buffer<float> data(4, 1);
+        cudaGraphExec_t graph = self.capture([&] { OK(sum(data)); });
+        OK(ncclxCommAbort(self.comm, nullptr));
+        std::thread destroyer(destroy_comm);
+        usleep(100000); // less would only make this easier to pass
+        OK(api->cudaGraphExecDestroy(graph));
+        destroyer.join();
+    });
+}
+
+// ---- Windows ----
+
+// Runs `body` with a window of 16 integers, on a new communicator.
+void with_window(int size, bool blocking,
+                 const std::function<void(ncclxWindow *, int32_t *)> &body) {
+    run(size, [&] {
+        if (api->nccl_version < 22900)
+            return;
+        destroy_comm();
+        self.comm = self.new_comm(blocking);
+        int32_t *memory;
+        ncclxWindow *window;
+        OK(ncclxMemAlloc(self.device, 64, reinterpret_cast<void **>(&memory)));
+        ncclResult_t result = ncclxWinRegister(memory, 64, self.comm, &window);
+        if (result != ncclSuccess && ncclxLastCause() == ncclxCauseNotSupported && !on_stand_in())
+            skip(ncclxLastError());
+        OK(result);
+        body(window, memory);
+        self.barrier();
+        OK(ncclxWinFree(window));
+        destroy_comm();
+        OK(ncclxMemFree(memory));
+    });
+}
+
+int32_t read_int(const int32_t *at) {
+    int32_t value = 0;
+    OK(api->cudaMemcpyAsync(&value, at, 4, cudaMemcpyDefault, self.stream));
+    OK(self.wait());
+    return value;
+}
+
+TEST(Window, TwoOfThreeRanksMayMakeTheFirstPutOnAnyCommunicator) {
+    for (bool blocking : {true, false})
+        with_window(3, blocking, [](ncclxWindow *window, int32_t *memory) {
+            const int32_t value = 70 + self.rank;
+            OK(api->cudaMemcpyAsync(memory, &value, 4, cudaMemcpyDefault, self.stream));
+            if (self.rank == 0)
+                OK(ncclxPutSignal(memory, 1, ncclInt32, 1, 5, window, self.stream));
+            if (self.rank == 1)
+                OK(ncclxWaitSignal(0, 1, window, self.stream));
+            CHECK(read_int(memory + (self.rank == 1 ? 5 : 0)) == (self.rank == 2 ? 72 : 70));
+        });
+}
+
+TEST(Window, AWaitForASignalThatNeverComesEndsAtTheTimeout) {
+    with_window(2, true, [](ncclxWindow *window, int32_t *) {
+        if (self.rank == 0) {
+            self.hint("timeout", "0.1");
+            ncclResult_t result = ncclxWaitSignal(1, 1, window, self.stream);
+            OK(api->cudaStreamSynchronize(self.stream));
+            FAILS(result ? result : self.wait(), Timeout, "");
+        }
+        self.barrier();
+        OK(ncclxCommAbort(self.comm, nullptr));
+    });
+}
+
+void put_from_a_graph(ncclxWindow *window, int32_t *memory) {
+    const auto exchange = [&] {
+        return self.rank == 0 ? ncclxPutSignal(memory, 1, ncclInt32, 1, 0, window, self.stream)
+                              : ncclxWaitSignal(0, 1, window, self.stream);
+    };
+    cudaGraphExec_t graph = self.capture([&] {
+        if (api->nccl_version < 23000)
+            FAILS(exchange(), NotSupported, "a graph needs NCCL 2.30");
+        else
+            OK(exchange());
+    });
+    for (int32_t round = 1; round <= 3 && api->nccl_version >= 23000; round++) {
+        if (self.rank == 0)
+            OK(api->cudaMemcpyAsync(memory, &round, 4, cudaMemcpyDefault, self.stream));
+        OK(api->cudaGraphLaunch(graph, self.stream));
+        CHECK(read_int(memory) == round);
+        self.barrier();
+    }
+    OK(api->cudaGraphExecDestroy(graph));
+}
+
+TEST(Window, EachReplayOfAGraphWaitsOrItsCaptureIsRefused) {
+    with_window(2, true, put_from_a_graph);
+    if (on_stand_in() && !getenv("MC_TEST_NCCL")) {
+        setenv("MC_STANDIN_NCCL_VERSION", "22907", 1);
+        with_window(2, true, put_from_a_graph);
+        unsetenv("MC_STANDIN_NCCL_VERSION");
+    }
+}
+
+TEST(StandInBadInput, ANonBlockingCommunicatorRefusesTheThreadsOwnStream) {
+    run(1, [] {
+        destroy_comm();
+        self.comm = self.new_comm(false);
+        Buffer<float> data(4, 1);
+        OK(self.wait());
+        FAILS(ncclxAllReduceReproducible(data, data, 4, ncclFloat32, ncclSum, self.comm,
+                                         cudaStreamPerThread),
+              Argument, "cannot use cudaStreamPerThread");
+        destroy_comm();
+    });
+}
+
+// ---- Creation ----
+
 TEST(StandInCreate, GivesUpOnAMissingPeer) {
     run_bare([] {
         ncclUniqueId id;
@@ -588,9 +739,8 @@ TEST(StandInCreate, GivesUpOnAMissingPeer) {
         while (STAND_IN(resources)() > 0)
             usleep(1000);
         OK(ncclxGetUniqueId(&id));
-        FAILS(ncclx_create(
-                  2, &id, 1, 0, nullptr, [](void *) { return true; }, nullptr, &comm),
-              Aborted, "gave up");
+        const ncclx_owner impatient{[](void *) { return true; }, nullptr, nullptr, nullptr};
+        FAILS(ncclx_create(2, &id, 1, 0, nullptr, &impatient, &comm), Aborted, "gave up");
         CHECK(!comm);
         end_rank(); // that thread still waits
     });
@@ -781,6 +931,16 @@ void sweep_handles() {
             step(2, [&] { return ncclxWinFree(window); });
         });
     }
+    if (api->nccl_version >= 23000)
+        sweep("window in a graph", [&] {
+            ncclxWindow *window = nullptr;
+            OK(ncclxWinRegister(memory, 64, self.comm, &window));
+            self.barrier();
+            OK(api->cudaGraphExecDestroy(self.capture([&] {
+                attempt([&] { return ncclxWaitSignal(self.rank, 1, window, self.stream); });
+            })));
+            ncclxWinFree(window);
+        });
     OK(ncclxMemFree(memory));
 }
 
@@ -830,7 +990,13 @@ TEST(StandInFailures, EveryCallMayFailAndLeavesNothingBehind) {
         });
     }
     run(2, [] {
-        for (const char *function : {"cudaLibraryLoadData", "cudaLibraryGetKernel"}) {
+        // A communicator's first call tries to load them, whether or not it needs them.
+        const size_t none[] = {0, 0};
+        STAND_IN(fail_function)("cudaLibraryLoadData", 1);
+        OK(ncclxAllToAllv(nullptr, none, nullptr, nullptr, none, nullptr, ncclInt8, self.comm,
+                          self.stream));
+        for (const char *function :
+             {"cudaLibraryLoadData", "cudaLibraryGetKernel", "cudaFuncGetAttributes"}) {
             failed_functions.insert(function);
             STAND_IN(fail_function)(function, 1);
             Buffer<float> data(4, 1);
@@ -847,12 +1013,13 @@ TEST(StandInFailures, EveryCallMayFailAndLeavesNothingBehind) {
             " ncclGetErrorString ncclGetLastError cudaGetErrorString cudaGetLastError"
             " cudaUserObjectRelease ncclCommSplit ncclReduce ncclReduceScatter ncclBroadcast"
             " ncclGather ncclScatter cudaDeviceSynchronize cudaMallocAsync cudaFreeAsync cudaMemcpy"
-            " cudaMemcpy2DAsync cudaStreamCreateWithFlags cudaStreamDestroy cudaStreamSynchronize"
+            " cudaMemcpy2DAsync cudaStreamSynchronize cudaPointerGetAttributes"
+            " ncclRedOpCreatePreMulSum ncclRedOpDestroy"
             " cudaLaunchHostFunc cudaEventSynchronize cudaStreamBeginCapture cudaStreamEndCapture"
             " cudaGraphInstantiateWithFlags cudaGraphLaunch cudaGraphExecDestroy cudaGraphDestroy ";
         if (api->nccl_version < 22900)
             others += "ncclCommWindowRegister ncclCommWindowDeregister ncclPutSignal ncclSignal "
-                      "ncclWaitSignal ";
+                      "ncclWaitSignal cudaStreamCreateWithFlags cudaStreamDestroy ";
 #define NAME(result, name, ...) #name,
         for (std::string function : {NCCLX_FUNCTIONS(NAME)}) {
             context = function;

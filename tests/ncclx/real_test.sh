@@ -67,6 +67,12 @@ NCCLX_WINDOW_FUNCTIONS(AS_DECLARED)
 #endif
 SAME(__typeof__(cuMemGetHandleForAddressRange), ncclx_get_handle)
 SAME(__typeof__(cuCtxGetCurrent), unsigned(struct CUctx_st **))
+SAME(__typeof__(cuPointerGetAttributes), unsigned(unsigned, CUpointer_attribute *, void **, CUdeviceptr))
+_Static_assert(CU_POINTER_ATTRIBUTE_MEMORY_TYPE == NCCLX_POINTER_MEMORY_TYPE &&
+               CU_POINTER_ATTRIBUTE_IS_MANAGED == NCCLX_POINTER_IS_MANAGED &&
+               CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL == NCCLX_POINTER_DEVICE_ORDINAL &&
+               CU_MEMORYTYPE_DEVICE == NCCLX_MEMORY_TYPE_DEVICE, "");
+_Static_assert(sizeof(struct cudaFuncAttributes) <= 1024, "");
 _Static_assert(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD == NCCLX_DMA_BUF_FD, "");
 END
 }
@@ -126,6 +132,15 @@ TheLibraryLinksOnlyLibcAndHoldsEveryKernelForEachGpu() {
     while read -r name; do
         (($(grep -cxF ".text.ncclx_${name}_kernel" <<<"$text") >= 3)) || fail "$name is missing"
     done <names
+}
+
+PipsLibrariesAreFoundBesideTheWheel() {
+    mkdir -p meshcomms/lib nvidia/{nccl,cu13}/lib
+    cp -L "$BUILD"/lib/libncclx.so.* meshcomms/lib
+    cp "$BUILD/tests/libstandin_newest.so" nvidia/nccl/lib/libnccl.so.2
+    ln nvidia/nccl/lib/libnccl.so.2 nvidia/cu13/lib/libcudart.so.13
+    local copies=("$PWD"/meshcomms/lib/*)
+    expect_in "NCCL 23207, CUDA 13000, devices 8" "$(LD_PRELOAD=${copies[0]} "$BUILD/tests/ncclx_probe")"
 }
 
 TheExampleRunsOnTheStandIn() {

@@ -63,8 +63,9 @@ typedef struct ncclxInfo {
 
 /* Finds NCCL (2.28.9 or later) and the CUDA runtime (12.8 or later), as any first call does. It
  * takes the files that MESHCOMMS_NCCL_LIBRARY and MESHCOMMS_CUDA_LIBRARY name, or else the
- * libraries that the process has loaded, or else the system's. It fails if one is missing or too
- * old, or if there is no GPU; `info` holds what was found even then. */
+ * libraries that the process has loaded, or else pip's beside this one, or else the system's. It
+ * fails if one is missing or too old, or if there is no GPU; `info` holds what was found even then.
+ */
 ncclResult_t ncclxGetInfo(ncclxInfo *info);
 
 /* ---- Hints ----
@@ -125,8 +126,9 @@ ncclResult_t ncclxCommDestroy(ncclComm_t comm);
 
 /* Returns at once, and has this rank's pending calls stopped, NCCL's own too, so that their streams
  * go on; their outputs are unspecified. The handle stays valid until its owner destroys it, since
- * this uses ncclCommRevoke. `reason`, if not NULL, appears in the errors. Peers learn from NCCL, or
- * at their timeout. */
+ * this uses ncclCommRevoke. So no graph that captured its calls may be launched after an abort, or
+ * after a timeout: NCCL's kernels would wait for ever. `reason`, if not NULL, appears in the
+ * errors. Peers learn from NCCL, or at their timeout. */
 ncclResult_t ncclxCommAbort(ncclComm_t comm, const char *reason);
 
 /* The error that aborted `comm`, or one that NCCL has met, or bad input found on the device. */
@@ -244,7 +246,9 @@ ncclResult_t ncclxPFree(ncclxRequest *request);
 
 /* ---- Windows ----
  *
- * They need NCCL 2.29; with an older one, registration is not supported, and says so. */
+ * They need NCCL 2.29 and the kernels; otherwise registration is not supported, and says so. A
+ * graph needs 2.30 to capture their calls. Signals in graphs count apart from the others, and no
+ * abort ends a graph's wait for one. */
 
 typedef struct ncclxWindow ncclxWindow;
 

@@ -88,6 +88,8 @@ enum cudaLibraryOption {
     cudaLibraryHostUniversalFunctionAndDataTable = 0
 };
 
+struct cudaFuncAttributes;
+
 struct cudaPointerAttributes {
     enum cudaMemoryType type;
     int device;
@@ -107,6 +109,11 @@ struct cudaPointerAttributes {
 #define cudaGraphUserObjectMove 1
 
 typedef struct ncclWindow_vidmem *ncclWindow_t;
+
+typedef enum {
+    ncclScalarDevice = 0,
+    ncclScalarHostImmediate = 1
+} ncclScalarResidence_t;
 
 /* As of NCCL 2.28. Later versions go by `size` and `version`. */
 typedef struct {

@@ -99,17 +99,23 @@ bool ncclx_reduce(ncclx_call *call, const void *in, void *out, size_t count, ncc
 bool ncclx_reduce_scatter(ncclx_call *call, const void *in, void *out, size_t count,
                           const size_t *counts, const size_t *displs, ncclx_reduction how);
 
-/* The error that NCCL has met, if any. Unlike ncclxCommGetAsyncError, it aborts nothing. */
-static inline ncclResult_t ncclx_query_error(const ncclx_table *api, ncclComm_t comm) {
-    ncclResult_t found = ncclSuccess, result = api->ncclCommGetAsyncError(comm, &found);
-    return result == ncclSuccess && found != ncclInProgress ? found : result;
-}
+/* The error that NCCL has met, if any, or none once `comm` is aborted. Unlike
+ * ncclxCommGetAsyncError, it aborts nothing. Any thread may ask, even during a call. */
+ncclResult_t ncclx_query_error(ncclComm_t comm);
 
-/* ncclxCommCreate, which also gives up once `cancelled`, if not NULL, says so. It is asked every
- * few milliseconds, on the calling thread. */
+/* A library that keeps a communicator to itself. Every member may be NULL. */
+typedef struct ncclx_owner {
+    /* Asked every few milliseconds of the creation, on the calling thread. */
+    bool (*is_cancelled)(void *context);
+    void *context;
+    const ncclConfig_t *config; /* of any version; `blocking` is ignored */
+    void (*free_memory)(void);  /* called before a second try to allocate scratch memory */
+} ncclx_owner;
+
+/* ncclxCommCreate. With an `owner`, an abort may free NCCL's communicator. So `*comm` is then a
+ * handle for ncclx alone, and NCCL's is a call's `comm`. */
 ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int device,
-                          const ncclxHints *hints, bool (*cancelled)(void *context), void *context,
-                          ncclComm_t *comm);
+                          const ncclxHints *hints, const ncclx_owner *owner, ncclComm_t *comm);
 
 #ifdef __cplusplus
 }

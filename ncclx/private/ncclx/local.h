@@ -14,6 +14,17 @@ extern "C" {
 ncclResult_t ncclx_launch_local_reduce(const ncclx_local_reduce *args, cudaStream_t stream);
 ncclResult_t ncclx_launch_box_copy(const ncclx_box_copy *copy, cudaStream_t stream);
 
+/* Where memory lies, if not on one device. */
+#define NCCLX_ON_HOST (-1)
+#define NCCLX_MANAGED (-2)
+
+/* Whether the process has loaded CUDA's driver, through ncclx or otherwise. It loads nothing. */
+bool ncclx_has_driver(void);
+
+/* A device's number, or one of those. It needs ncclx_has_driver or ncclx_load_cuda to have
+ * succeeded, and no current device. Unlike the runtime's look-up, it makes no context. */
+int ncclx_locate(const void *pointer);
+
 /* A dma-buf descriptor, which the caller closes, for the host-sized pages that hold these bytes;
  * `offset` is where they start in it. Not supported on every GPU and driver. */
 ncclResult_t ncclx_dma_buf(const void *buffer, size_t bytes, int *descriptor, size_t *offset);

@@ -32,6 +32,9 @@ extern "C" {
     X(ncclResult_t, ncclCommWindowDeregister, ncclComm_t, ncclWindow_t)                            \
     X(ncclResult_t, ncclMemAlloc, void **, size_t)                                                 \
     X(ncclResult_t, ncclMemFree, void *)                                                           \
+    X(ncclResult_t, ncclRedOpCreatePreMulSum, ncclRedOp_t *, void *, ncclDataType_t,               \
+      ncclScalarResidence_t, ncclComm_t)                                                           \
+    X(ncclResult_t, ncclRedOpDestroy, ncclRedOp_t, ncclComm_t)                                     \
     X(ncclResult_t, ncclGroupStart, void)                                                          \
     X(ncclResult_t, ncclGroupEnd, void)                                                            \
     X(ncclResult_t, ncclSend, const void *, size_t, ncclDataType_t, int, NCCLX_ON)                 \
@@ -106,6 +109,7 @@ extern "C" {
     X(cudaError_t, cudaLibraryLoadData, cudaLibrary_t *, const void *, enum cudaJitOption *,       \
       void **, unsigned, enum cudaLibraryOption *, void **, unsigned)                              \
     X(cudaError_t, cudaLibraryGetKernel, cudaKernel_t *, cudaLibrary_t, const char *)              \
+    X(cudaError_t, cudaFuncGetAttributes, struct cudaFuncAttributes *, const void *)               \
     X(cudaError_t, cudaLaunchKernel, const void *, dim3, dim3, void **, size_t, cudaStream_t)      \
     X(cudaError_t, cudaGetDriverEntryPointByVersion, const char *, void **, unsigned,              \
       unsigned long long, enum cudaDriverEntryPointQueryResult *)

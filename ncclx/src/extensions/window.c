@@ -1,7 +1,11 @@
 /* Windows, on the one-sided calls of NCCL 2.29 and later. */
 #include "alarm.h"
+#include "launch.h"
 #include "registration.h"
+#include "signals.h"
 #include "steps.h"
+
+#include <ncclx/thread.h>
 
 #include <stdlib.h>
 
@@ -39,17 +43,48 @@ static void expose(ncclx_call *call, ncclx_registration *entry) {
     ncclx_require(call,
                   entry->bytes > 0 && (uintptr_t)entry->buffer % NCCL_WIN_REQUIRED_ALIGNMENT == 0,
                   "buffer must be aligned to %d, and not empty", NCCL_WIN_REQUIRED_ALIGNMENT);
+    ncclx_need_kernels(call);
     require_equal_sizes(call, entry->bytes);
-    call->state->new_window = NULL;
-    if (!NCCLX_NCCL(call, ncclCommWindowRegister, call->comm, entry->buffer, entry->bytes,
-                    &call->state->new_window, NCCL_WIN_COLL_SYMMETRIC))
-        return;
-    if ((entry->window = call->state->new_window))
+    ncclx_signals_start(call);
+    if ((entry->window = ncclx_register_window(call, entry->buffer, entry->bytes)))
         ncclx_registration_add(call, entry);
-    else /* which NCCL counts as a success */
-        call->result = ncclx_fail(call->name, ncclxCauseNotSupported,
-                                  "windows are not supported on this communicator: its GPUs lack "
-                                  "symmetric memory, or NCCL_WIN_ENABLE is 0");
+}
+
+/* The arguments are known to be good, so NCCL refuses them only where this communicator or driver
+ * cannot do one-sided calls. That leaves it intact. */
+static ncclResult_t end(ncclx_call *call) {
+    if (call->result == ncclInvalidArgument && ncclxLastCause() == ncclxCauseNccl &&
+        !ncclx_has_failed(call->state))
+        call->result = ncclx_fail(call->name, ncclxCauseNotSupported, "not supported here (%s)",
+                                  ncclxLastError());
+    return ncclx_end(call);
+}
+
+/* No built-in stream will do: the legacy one waits for the program's, and a non-blocking
+ * communicator launches from another thread, where cudaStreamPerThread is another stream. */
+static ncclResult_t expose_on_own_stream(const char *who, ncclComm_t comm,
+                                         ncclx_registration *entry) {
+    ncclx_comm *state;
+    ncclResult_t result = ncclx_comm_find(who, comm, &state);
+    if (!state)
+        return result;
+    const ncclx_table *api = state->api;
+    cudaStream_t stream = NULL;
+    int before;
+    result = ncclx_enter_device(who, api, state->device, &before);
+    if (result == ncclSuccess)
+        result =
+            NCCLX_TRY_CUDA(who, api, cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
+    if (result == ncclSuccess) {
+        ncclx_call call;
+        if (ncclx_begin_on(&call, who, state, stream, NULL))
+            expose(&call, entry);
+        result = end(&call);
+        ncclx_ignore(api, api->cudaStreamDestroy(stream));
+    }
+    ncclx_leave_device(api, before);
+    ncclx_comm_drop(state);
+    return result;
 }
 
 ncclResult_t ncclxWinRegister(void *buffer, size_t bytes, ncclComm_t comm, ncclxWindow **window) {
@@ -59,10 +94,7 @@ ncclResult_t ncclxWinRegister(void *buffer, size_t bytes, ncclComm_t comm, ncclx
     if (!made)
         return ncclx_no_memory(__func__);
     made->registration = (ncclx_registration){.buffer = buffer, .bytes = bytes};
-    ncclx_call call;
-    if (ncclx_begin(&call, __func__, comm, cudaStreamPerThread, 0))
-        expose(&call, &made->registration);
-    ncclResult_t result = ncclx_end(&call);
+    ncclResult_t result = expose_on_own_stream(__func__, comm, &made->registration);
     if (result != ncclSuccess) {
         ncclx_registration_abandon(&made->registration);
         free(made);
@@ -86,18 +118,21 @@ static bool begin(ncclx_call *call, const char *who, const ncclxWindow *window, 
         return false;
     }
     ncclx_begin_on(call, who, window->registration.state, stream, NULL);
+    if (ncclx_ok(call) && call->capturing && call->api->nccl_version < 23000)
+        call->result = ncclx_fail(who, ncclxCauseNotSupported,
+                                  "a graph needs NCCL 2.30 for this: before that, only its first "
+                                  "replay waits for signals");
     return ncclx_require(call, peer >= 0 && peer < call->size, "there is no rank %d of %d", peer,
                          call->size);
 }
 
-/* The arguments are known to be good, so NCCL refuses them only where this communicator or driver
- * cannot do one-sided calls. That leaves it intact. */
-static ncclResult_t end(ncclx_call *call) {
-    if (call->result == ncclInvalidArgument && ncclxLastCause() == ncclxCauseNccl &&
-        !ncclx_has_failed(call->state))
-        call->result = ncclx_fail(call->name, ncclxCauseNotSupported, "not supported here (%s)",
-                                  ncclxLastError());
-    return ncclx_end(call);
+/* In a graph, NCCL lets a put go only once its own wait has taken the one before. So graphs use
+ * NCCL's signals, which it counts apart from those outside graphs. */
+static void signal_peer(ncclx_call *call, int peer, bool follows_put) {
+    if (!call->capturing)
+        ncclx_signal(call, peer);
+    else if (!follows_put)
+        NCCLX_NCCL(call, ncclSignal, peer, 0, 0, 0, call->comm, call->stream);
 }
 
 static bool lies_in_a_window(const ncclx_comm *state, ncclx_buffer source) {
@@ -125,8 +160,7 @@ ncclResult_t ncclxPutSignal(const void *source, size_t count, ncclDataType_t dat
     if (count > 0)
         NCCLX_NCCL(&call, ncclPutSignal, source, count, datatype, peer, window->registration.window,
                    offset * size, 0, 0, 0, call.comm, stream);
-    else
-        NCCLX_NCCL(&call, ncclSignal, peer, 0, 0, 0, call.comm, stream);
+    signal_peer(&call, peer, count > 0);
     return end(&call);
 }
 
@@ -134,7 +168,7 @@ ncclResult_t ncclxSignal(int peer, ncclxWindow *window, cudaStream_t stream) {
     ncclx_call call;
     if (!begin(&call, __func__, window, peer, stream))
         return ncclx_end(&call);
-    NCCLX_NCCL(&call, ncclSignal, peer, 0, 0, 0, call.comm, stream);
+    signal_peer(&call, peer, false);
     return end(&call);
 }
 
@@ -144,7 +178,9 @@ ncclResult_t ncclxWaitSignal(int peer, int count, ncclxWindow *window, cudaStrea
         return ncclx_end(&call);
     ncclx_require(&call, count >= 0, "count is %d", count);
     ncclWaitSignalDesc_t wanted = {.opCnt = count, .peer = peer};
-    if (count > 0)
+    if (count > 0 && call.capturing)
         NCCLX_NCCL(&call, ncclWaitSignal, 1, &wanted, call.comm, stream);
+    else if (count > 0)
+        ncclx_await_signals(&call, peer, count);
     return end(&call);
 }

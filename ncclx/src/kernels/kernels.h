@@ -4,6 +4,7 @@
 #define NCCLX_KERNELS_H
 
 #include "copies.h"
+#include "counter.h"
 #include "padded.h"
 #include "quantize.h"
 #include "reduce.h"
@@ -13,6 +14,7 @@
     X(local_reduce, ncclx_local_reduce)                                                            \
     X(box_copy, ncclx_box_copy)                                                                    \
     X(store, ncclx_store)                                                                          \
+    X(await_counter, ncclx_counter)                                                                \
     X(plan_sends, ncclx_padded)                                                                    \
     X(pack, ncclx_padded)                                                                          \
     X(plan_receives, ncclx_padded)                                                                 \

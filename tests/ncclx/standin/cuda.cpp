@@ -12,6 +12,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -40,8 +41,8 @@ struct Graph {
     std::thread::id thread;
     Stream *origin = nullptr;
     bool open = true, spoilt = false;
-    std::vector<Work> nodes; // the order of capture is one in which they may run
     std::vector<shared_ptr<void>> owned;
+    std::vector<Work> nodes; // the order of capture is one in which they may run
     std::vector<shared_ptr<Stream>> members;
 };
 
@@ -79,6 +80,10 @@ struct Runtime {
     std::map<int, shared_ptr<Stream>> legacy;
     std::map<Stream *, shared_ptr<Stream>> running;
     std::map<Graph *, shared_ptr<Graph>> captures;
+    std::set<std::pair<const void *, int>> loaded; // kernels, on their devices
+    std::map<int, int> loading;                    // threads, on each device
+    std::condition_variable has_loaded;
+    unsigned contexts = 0;
     std::atomic<cudaError_t> lost{cudaSuccess};
     std::mutex text_mutex;
     std::string failing_function, misuse;
@@ -314,6 +319,11 @@ shared_ptr<Stream> stream_on(int device, cudaStream_t handle) {
     return stream && stream->device == device ? stream : nullptr;
 }
 
+bool is_capturing(const Stream &stream) {
+    Lock lock(the->mutex);
+    return bool(stream.capture);
+}
+
 cudaError_t launch(const std::vector<shared_ptr<Stream>> &streams, Work work) {
     Lock lock(the->mutex);
     if (streams[0]->capture)
@@ -339,6 +349,24 @@ static void await_device(Lock &lock, int device) {
             ends.push_back(end_of(stream));
     for (const Mark &mark : ends)
         await(lock, mark);
+}
+
+static void load_kernel(Lock &lock, const void *kernel) {
+    if (kernel && !the->loaded.emplace(kernel, device_now).second)
+        return;
+    the->loading[device_now]++;
+    await_device(lock, device_now);
+    the->loading[device_now]--;
+    the->has_loaded.notify_all();
+}
+
+static void await_loading(Lock &lock, int device) {
+    the->has_loaded.wait(lock, [=] { return the->loading[device] == 0; });
+}
+
+static void make_context() {
+    has_context = true;
+    the->contexts |= 1U << device_now;
 }
 
 // Spoils the captures that forbid this thread an unsafe call.
@@ -401,7 +429,8 @@ struct Entry {
     Lock lock{the->mutex};
     cudaError_t early = cudaSuccess, late = cudaSuccess;
     Entry(const char *function, int manner) {
-        has_context |= manner != plain;
+        if (manner != plain)
+            make_context();
         if (must_fail(function))
             (manner & frees ? late : early) =
                 manner & allocates ? cudaErrorMemoryAllocation : cudaErrorUnknown;
@@ -480,6 +509,7 @@ static cudaError_t query(Lock &lock, const Mark &mark, bool waits) {
 }
 
 static cudaError_t query_stream(Lock &lock, const shared_ptr<Stream> &stream, bool waits) {
+    await_loading(lock, stream->device);
     if (!stream->capture)
         return query(lock, end_of(stream), waits);
     misuse("a stream was queried while it captured");
@@ -509,6 +539,24 @@ static int get_context(void **context) {
     return 0;
 }
 
+static int get_attributes(unsigned count, const unsigned *attributes, void **values,
+                          unsigned long long address) {
+    Lock lock(the->mutex);
+    const Allocation *found = allocation_at(reinterpret_cast<void *>(address), 1);
+    for (unsigned i = 0; i < count; i++) {
+        int *value = static_cast<int *>(values[i]);
+        if (attributes[i] == 2) // the type: none, the host's or a device's
+            *value = !found ? 0 : found->pinned ? 1 : 2;
+        else if (attributes[i] == 8) // whether it is managed
+            *value = 0;
+        else if (attributes[i] == 9)
+            *value = found ? found->device : -2;
+        else
+            return cudaErrorInvalidValue;
+    }
+    return cudaSuccess;
+}
+
 // A kernel that follows a pointer which its device cannot use then crashes.
 static void *translate(const void *pointer) {
     char *data = pointer ? backing(pointer, 0, device_now) : nullptr;
@@ -532,6 +580,16 @@ void standin_fail_function(const char *name, long n) {
     Lock lock(the->text_mutex);
     the->failing_function = name;
     calls_until_failure = n;
+}
+
+void standin_load_kernel() {
+    Lock lock(the->mutex);
+    load_kernel(lock, nullptr);
+}
+
+unsigned standin_contexts() {
+    Lock lock(the->mutex);
+    return the->contexts;
 }
 
 int standin_misuses() {
@@ -577,8 +635,8 @@ cudaError_t cudaSetDevice(int device) {
     ENTER(plain);
     if (device < 0 || device >= setting("MC_STANDIN_DEVICES", 8))
         return leave(cudaErrorInvalidDevice);
-    has_context = true;
     device_now = device;
+    make_context();
     return leave(cudaSuccess);
 }
 
@@ -611,6 +669,8 @@ cudaError_t cudaFreeHost(void *address) {
 cudaError_t cudaMallocAsync(void **address, size_t bytes, cudaStream_t handle) {
     ENTER(allocates);
     FIND(stream, find_stream(handle));
+    if (!stream->capture && is_unsafe(__func__))
+        return leave(cudaErrorStreamCaptureUnsupported);
     return leave(allocate(address, bytes, false));
 }
 
@@ -632,6 +692,7 @@ cudaError_t cudaFreeAsync(void *address, cudaStream_t handle) {
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *address) {
     ENTER(plain);
+    make_context();
     Allocation *found = allocation_at(address, 1);
     *attributes = {};
     attributes->device = found ? found->device : -2;
@@ -774,7 +835,10 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t handle, 
 cudaError_t cudaEventQuery(cudaEvent_t handle) {
     ENTER(unsafe);
     FIND(event, look_up<Event>('e', handle));
-    return leave(event->captured ? cudaErrorCapturedEvent : query(leave.lock, event->mark, false));
+    await_loading(leave.lock, event->device);
+    if (event->captured || (event->mark.stream && event->mark.stream->capture))
+        return leave(cudaErrorCapturedEvent);
+    return leave(query(leave.lock, event->mark, false));
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
@@ -938,6 +1002,12 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t *kernel, cudaLibrary_t, const char
     return leave(*kernel ? cudaSuccess : cudaErrorSymbolNotFound);
 }
 
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, const void *function) {
+    ENTER(unsafe);
+    load_kernel(leave.lock, function);
+    return leave(cudaSuccess);
+}
+
 cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **parameters, size_t,
                              cudaStream_t handle) {
     ENTER(plain);
@@ -946,6 +1016,7 @@ cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void *
         misuse("a kernel was launched on another device's stream, or with a bad shape");
         return leave(cudaErrorInvalidConfiguration);
     }
+    load_kernel(leave.lock, function);
     const auto *kernel = static_cast<const standin_kernel *>(function);
     const auto *bytes = static_cast<const char *>(parameters[0]);
     auto run = [kernel, arguments = std::vector<char>(bytes, bytes + kernel->bytes),
@@ -960,10 +1031,11 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, 
                                              unsigned long long,
                                              cudaDriverEntryPointQueryResult *found) {
     ENTER(plain);
-    *function = strcmp(name, "cuMemGetHandleForAddressRange") == 0
-                    ? reinterpret_cast<void *>(dma_buf)
-                : strcmp(name, "cuCtxGetCurrent") == 0 ? reinterpret_cast<void *>(get_context)
-                                                       : nullptr;
+    *function =
+        strcmp(name, "cuMemGetHandleForAddressRange") == 0 ? reinterpret_cast<void *>(dma_buf)
+        : strcmp(name, "cuPointerGetAttributes") == 0 ? reinterpret_cast<void *>(get_attributes)
+        : strcmp(name, "cuCtxGetCurrent") == 0        ? reinterpret_cast<void *>(get_context)
+                                                      : nullptr;
     *found = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
     return leave(cudaSuccess);
 }

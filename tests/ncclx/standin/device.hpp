@@ -58,6 +58,8 @@ struct Work {
 // The stream that a handle means to this thread on `device`; nullptr if it is another's, or none.
 std::shared_ptr<Stream> stream_on(int device, cudaStream_t handle);
 
+bool is_capturing(const Stream &stream);
+
 // On several streams, the work waits for all, and all for it.
 cudaError_t launch(const std::vector<std::shared_ptr<Stream>> &streams, Work work);
 

@@ -104,12 +104,17 @@ void Fabric::send(int peer, Header header, const void *data) {
 void Fabric::deliver(Peer &peer, Message message) {
     Lock lock(mutex);
     const Header &header = message.header;
-    if (header.channel == signal_channel && header.bytes > 0 && !stopped) {
+    if ((header.channel == signal_channel || header.channel == graph_signal_channel) &&
+        header.bytes > 0 && !stopped) {
         auto found = windows.find(header.root);
         char *to = found != windows.end() && header.count + header.bytes <= found->second.bytes
                        ? backing(found->second.address + header.count, header.bytes, device)
                        : nullptr;
-        if (to)
+        uint64_t word = 0;
+        if (to && header.bytes == sizeof word && uintptr_t(to) % sizeof word == 0) {
+            memcpy(&word, message.data.data(), sizeof word); // a kernel may be polling it
+            __atomic_store_n(reinterpret_cast<uint64_t *>(to), word, __ATOMIC_RELEASE);
+        } else if (to)
             memcpy(to, message.data.data(), header.bytes);
         else
             fault("a put");

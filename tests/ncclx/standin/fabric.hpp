@@ -17,10 +17,12 @@ enum Channel : uint32_t {
     receipt_channel,
     collective_channel,
     signal_channel, // perhaps with a put
+    graph_signal_channel,
     host_channel,
     ready_to_send,
     ready_to_receive,
     ready_for_collectives,
+    ready_for_one_sided,
     channel_count
 };
 

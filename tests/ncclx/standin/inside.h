@@ -22,6 +22,9 @@ typedef struct standin_kernel {
 /* NULL if there is none. */
 const standin_kernel *standin_find_kernel(const char *name);
 
+/* Multiplies each element by `factor`, which has their type. */
+void standin_scale(char *data, size_t count, ncclDataType_t datatype, uint64_t factor);
+
 /* Reduces `ranks` inputs, which lie one after another, as a ring would. */
 void standin_reduce(char *out, const char *inputs, int ranks, size_t count, ncclDataType_t datatype,
                     ncclRedOp_t op);

@@ -18,6 +18,10 @@ static void move_ncclx_store(ncclx_store *arguments, translator translate) {
     MOVE(to);
 }
 
+static void move_ncclx_counter(ncclx_counter *arguments, translator translate) {
+    MOVE(count), MOVE(is_aborted);
+}
+
 static void move_ncclx_padded(ncclx_padded *arguments, translator translate) {
     MOVE(from), MOVE(to), MOVE(send_counts), MOVE(picks), MOVE(expected), MOVE(learned);
     MOVE(alarm.word), MOVE(outgoing), MOVE(incoming), MOVE(sent), MOVE(received), MOVE(refused);
@@ -69,6 +73,12 @@ static uint64_t combine(ncclx_type type, ncclx_op op, uint64_t a, uint64_t b) {
     uint64_t mask = UINT64_MAX >> (64 - 8 * ncclx_size_of(type));
     return mask & ncclx_combine_integers(type, op, ncclx_widen_integer(type, a),
                                          ncclx_widen_integer(type, b));
+}
+
+void standin_scale(char *data, size_t count, ncclDataType_t datatype, uint64_t factor) {
+    size_t size = standin_size_of(datatype);
+    for (char *at = data; at < data + count * size; at += size)
+        ncclx_write(at, size, combine(types[datatype], NCCLX_PROD, ncclx_read(at, size), factor));
 }
 
 /* As in NCCL, an average of floats scales each term first, and one of integers divides a sum that

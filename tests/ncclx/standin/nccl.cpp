@@ -2,10 +2,12 @@
 #include "fabric.hpp"
 
 #include <sys/random.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 #include <tuple>
 
 namespace standin {
@@ -15,6 +17,9 @@ struct Comm : Fabric {
     std::string id;
     bool blocking = true;
     std::atomic<bool> busy{false}, in_call{false}, revoked{false};
+    std::atomic<bool> revoking{false}, has_lowered_flag{false};
+    std::atomic<int> captured{0};                               // launches that graphs hold
+    std::map<int, std::pair<ncclDataType_t, uint64_t>> factors; // of the pre-multiplied sums
     std::atomic<size_t> bytes_sent{0};
     std::shared_ptr<Sequence> sequence = std::make_shared<Sequence>();
     std::map<std::pair<int, Channel>, bool> connected;
@@ -51,7 +56,10 @@ struct Operation {
     uint64_t window = 0, offset = 0;
     CommPointer comm{};
     std::shared_ptr<Stream> stream{};
+    bool is_per_thread = false, is_captured = false;
+    std::optional<uint64_t> factor{};
 
+    Channel signals() const { return is_captured ? graph_signal_channel : signal_channel; }
     size_t bytes() const { return count * standin_size_of(datatype); }
     bool is_root() const { return comm->rank == peer; }
     bool is_collective() const { return function < send; }
@@ -88,6 +96,8 @@ struct Group {
 static thread_local Group group;
 static std::mutex &comms_mutex = *new std::mutex;
 static auto &comms = *new std::map<ncclComm_t, CommPointer>;
+static auto &counts = *new std::map<std::string, long>;
+static ncclConfig_t latest_config;
 
 #define REFUSE(result, ...) (misuse(__VA_ARGS__), result)
 
@@ -121,7 +131,7 @@ static void start(const Operation &call, const char *from) {
     Comm &comm = *call.comm;
     size_t bytes = call.bytes(), others = comm.size - 1;
     if (call.function == send || call.function == put) {
-        Header header = call.header(call.function == put ? signal_channel : data_channel);
+        Header header = call.header(call.function == put ? call.signals() : data_channel);
         if (call.function == put)
             std::tie(header.root, header.count) = std::tie(call.window, call.offset);
         header.bytes = bytes;
@@ -129,6 +139,12 @@ static void start(const Operation &call, const char *from) {
         comm.send(call.peer, header, from);
     } else if (call.is_collective()) {
         bool to_root = call.function == reduce || call.function == gather;
+        std::vector<char> scaled;
+        if (call.factor) {
+            scaled.assign(from, from + call.inputs() * bytes);
+            standin_scale(scaled.data(), call.inputs() * call.count, call.datatype, *call.factor);
+            from = scaled.data();
+        }
         for (int peer = 0; peer < comm.size; peer++) {
             Header header = call.header(collective_channel);
             header.bytes = call.inputs() && (!to_root || peer == call.peer) ? bytes : 0;
@@ -153,12 +169,22 @@ static bool matches(const Operation &call, int peer, const Header &theirs) {
     return false;
 }
 
+// One rank's scaling kernel gives each of its blocks a share that is rounded down.
+static size_t elements_written(const Operation &call) {
+    if (call.comm->size > 1 || standin_version >= 22907 || (call.op != ncclAvg && !call.factor))
+        return call.count;
+    size_t blocks = std::min<size_t>(32, (call.bytes() + 16383) / 16384);
+    size_t pack = 16 / standin_size_of(call.datatype);
+    return std::min(call.count, (call.count / blocks + pack - 1) / pack * pack * blocks);
+}
+
 static void finish(const Operation &call, char *to) {
     Comm &comm = *call.comm;
     Message message;
     if (call.function == wait_signal) {
         for (uint64_t left = call.offset; left > 0; left--)
-            comm.receive(call.peer, signal_channel, message);
+            while (!comm.receive(call.peer, call.signals(), message))
+                pause();
     } else if (call.function == recv) {
         if (!comm.receive(call.peer, data_channel, message) ||
             !matches(call, call.peer, message.header))
@@ -176,13 +202,16 @@ static void finish(const Operation &call, char *to) {
         if (call.function > reduce_scatter)
             std::copy(all.begin(), all.end(), to);
         else if (call.outputs())
-            standin_reduce(to, all.data(), comm.size, call.count, call.datatype, call.op);
+            standin_reduce(to, all.data(), comm.size, elements_written(call), call.datatype,
+                           call.op);
     }
 }
 
 static void execute(const std::vector<Operation> &calls) {
     std::vector<char *> outputs;
     for (const Operation &call : calls) {
+        while (call.is_captured && call.comm->has_lowered_flag)
+            usleep(1000);
         size_t in = call.inputs() * call.bytes(), out = call.outputs() * call.bytes();
         char *from = in ? backing(call.from, in, call.comm->device) : nullptr;
         outputs.push_back(out ? backing(call.to, out, call.comm->device) : nullptr);
@@ -251,12 +280,13 @@ static ncclResult_t connect(const std::vector<Operation> &calls) {
     for (const Operation &call : calls) {
         Channel ours = call.function == send   ? ready_to_send
                        : call.function == recv ? ready_to_receive
+                       : call.function >= put  ? ready_for_one_sided
                                                : ready_for_collectives;
-        Channel theirs = ours == ready_for_collectives ? ours
+        Channel theirs = ours >= ready_for_collectives ? ours
                          : ours == ready_to_send       ? ready_to_receive
                                                        : ready_to_send;
-        for (int peer = 0; peer < call.comm->size && call.function < put; peer++) {
-            if ((call.is_collective() || peer == call.peer) &&
+        for (int peer = 0; peer < call.comm->size; peer++) {
+            if ((ours >= ready_for_collectives || peer == call.peer) &&
                 call.comm->connected.emplace(std::pair(peer, ours), true).second) {
                 call.comm->send(peer, {ours}, nullptr);
                 awaited.emplace_back(call.comm.get(), peer, theirs);
@@ -290,10 +320,20 @@ static ncclResult_t enqueue(const std::vector<Operation> &calls) {
         for (const Operation &call : calls) {
             if (call.comm->device != device)
                 continue;
-            add_once(streams, call.stream);
+            add_once(streams,
+                     call.is_per_thread ? stream_on(device, cudaStreamPerThread) : call.stream);
             add_once(work.sequences, call.comm->sequence);
             own->push_back(call);
             own->back().stream = nullptr;
+            if (call.is_captured) {
+                call.comm->captured++;
+                std::shared_ptr<void> held(nullptr,
+                                           [comm = call.comm](void *) { comm->captured--; });
+                work.run = [run = work.run, held] { run(); };
+            }
+            Lock lock(comms_mutex);
+            counts[call.name]++;
+            counts["launch"] += own->size() == 1;
         }
         if (launch(streams, std::move(work)) != cudaSuccess)
             return ncclUnhandledCudaError;
@@ -358,6 +398,13 @@ static ncclResult_t add(Operation call, ncclComm_t handle, cudaStream_t stream,
         result = readiness(call.name, call.comm = find_comm(call.name, handle));
     if (result == ncclSuccess) {
         call.stream = stream_on(call.comm->device, stream);
+        call.is_per_thread = stream == cudaStreamPerThread;
+        call.is_captured = call.stream && is_capturing(*call.stream);
+        auto found = call.comm->factors.find(call.op);
+        if (found != call.comm->factors.end() && found->second.first == call.datatype) {
+            call.factor = found->second.second;
+            call.op = ncclSum;
+        }
         result = check(call);
     }
     if (result != ncclSuccess)
@@ -411,11 +458,18 @@ static ncclResult_t end_comm(const char *function, ncclComm_t handle, bool abort
         return handle ? ncclInvalidArgument : ncclSuccess;
     if (!aborts && (comm->busy || comm->error != ncclSuccess))
         return REFUSE(ncclInvalidArgument, "a communicator that is busy or broken was destroyed");
+    if (comm->revoking)
+        misuse("%s came while a revoke was in progress", function);
+    if (comm->revoked && comm->captured)
+        misuse("%s freed a revoked communicator that a graph still uses", function);
+    comm->has_lowered_flag = false;
     if (aborts)
         comm->stop();
-    while (comm->busy)
-        std::this_thread::yield();
+    while (comm->busy || (comm->captured && !comm->revoked))
+        usleep(100);
     drain(*comm->sequence);
+    if (!comm->factors.empty())
+        misuse("an operator was not destroyed");
     comm->close();
     comm->windows.clear();
     comm->registered.clear();
@@ -432,6 +486,16 @@ using namespace standin;
 void standin_break(ncclComm_t handle, ncclResult_t error) {
     if (CommPointer comm = find_comm(__func__, handle))
         comm->error = error;
+}
+
+long standin_count(const char *name) {
+    Lock lock(comms_mutex);
+    return counts[name];
+}
+
+ncclConfig_t standin_config() {
+    Lock lock(comms_mutex);
+    return latest_config;
 }
 
 size_t standin_bytes_sent(ncclComm_t handle) {
@@ -471,6 +535,10 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *handle, int size, ncclUniqueId i
     if (rank < 0 || rank >= size || strncmp(id.internal, "stand-in-", 9) != 0 ||
         (config && config->magic != 0xcafebeef))
         return REFUSE(ncclInvalidArgument, "a communicator has a bad rank, id or configuration");
+    if (config) {
+        Lock lock(comms_mutex);
+        latest_config = *config;
+    }
     return create(handle, std::string(id.internal, strnlen(id.internal, 32)), rank, size,
                   current_device(), !config || config->blocking != 0);
 }
@@ -523,9 +591,18 @@ ncclResult_t ncclCommRevoke(ncclComm_t handle, int flags) {
     CommPointer comm = find_comm(__func__, handle);
     if (!comm || flags != NCCL_REVOKE_DEFAULT || comm->revoked.exchange(true))
         return ncclInvalidArgument;
+    comm->revoking = true;
     comm->stop();
-    drain(*comm->sequence);
-    return ncclSuccess;
+    auto finish_revoke = [comm] {
+        drain(*comm->sequence);
+        comm->has_lowered_flag = true;
+        comm->revoking = false;
+    };
+    if (comm->blocking)
+        finish_revoke();
+    else
+        std::thread([=] { usleep(10000), finish_revoke(); }).detach();
+    return comm->blocking ? ncclSuccess : ncclInProgress;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *error) {
@@ -537,6 +614,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *error) {
     *error = comm->busy ? ncclInProgress : ncclSuccess;
     if (comm->error != ncclSuccess)
         *error = comm->error;
+    if (comm->revoking && !comm->blocking)
+        *error = ncclInProgress;
     return ncclSuccess;
 }
 
@@ -608,6 +687,24 @@ ncclResult_t ncclCommWindowDeregister(ncclComm_t handle, ncclWindow_t window) {
     return comm->windows.erase(uintptr_t(window))
                ? ncclSuccess
                : REFUSE(ncclInvalidArgument, "what is deregistered is not a window");
+}
+
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataType_t datatype,
+                                      ncclScalarResidence_t residence, ncclComm_t handle) {
+    ENTER_COMM(handle);
+    if (residence != ncclScalarHostImmediate)
+        return REFUSE(ncclInvalidArgument, "only factors on the host are modelled");
+    *op = ncclRedOp_t(comm->factors.empty() ? ncclAvg + 1 : comm->factors.rbegin()->first + 1);
+    comm->factors[*op].first = datatype;
+    memcpy(&comm->factors[*op].second, scalar, standin_size_of(datatype));
+    return ncclSuccess;
+}
+
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t handle) {
+    CommPointer comm = find_comm(__func__, handle);
+    if (!comm || !comm->factors.erase(op))
+        return REFUSE(ncclInvalidArgument, "what is destroyed is not an operator");
+    return must_fail(__func__) ? ncclSystemError : ncclSuccess;
 }
 
 ncclResult_t ncclGroupStart() {

@@ -3,7 +3,7 @@
  * MESHCOMMS_NCCL_LIBRARY and MESHCOMMS_CUDA_LIBRARY, or link or preload it. standin_2_28 plays NCCL
  * 2.28.9, and standin_newest the version in CMakeLists.txt, which has one-sided calls.
  *
- * It is as strict as the documentation allows:
+ * It is as strict as the documentation allows, and has what NCCL's source adds to that:
  * - Ranks are threads or processes, each with a device of its own. Device memory faults when the
  *   host touches it, and starts out dirty.
  * - A stream's work runs later, on another thread: when somebody asks after it, or after 1 ms.
@@ -13,6 +13,15 @@
  * - NCCL's reductions round at every step, in an order that depends on the position.
  * - While a graph is captured, calls that CUDA calls unsafe spoil it.
  * - Kernels are ncclx's, found by name. Their items run backwards.
+ * - A kernel loads at its first launch on a device, once all that runs there has ended. No query
+ *   returns meanwhile. Nor is an event queried while its stream is captured.
+ * - The runtime's look-up of a pointer makes a context on the current device.
+ * - Destroying and aborting wait for the communicator's graphs. After a revoke they do not, and a
+ *   replay waits until an abort. A non-blocking communicator launches and revokes on another
+ * thread.
+ * - The first one-sided call is a collective, and nothing ends a wait for a signal. Graphs have
+ *   signals of their own.
+ * - Before 2.29.7, one rank's average or pre-multiplied sum may leave the last elements unwritten.
  *
  * Variables, each read when it matters:
  *   MC_STANDIN_DEVICES       how many there are: 8
@@ -42,6 +51,19 @@ void standin_fail_function(const char *name, long n);
 
 /* Gives a communicator an asynchronous error. Its work hangs from then on, until an abort. */
 void standin_break(ncclComm_t comm, ncclResult_t error);
+
+/* Does what the first launch of one of the program's kernels does, on the current device. */
+void standin_load_kernel(void);
+
+/* The devices on which this process has a context, as a bit for each. */
+unsigned standin_contexts(void);
+
+/* How many operations of this name have been enqueued in this process, or with "launch", how many
+ * launches they have taken. */
+long standin_count(const char *name);
+
+/* The configuration of the latest communicator. */
+ncclConfig_t standin_config(void);
 
 /* The bytes that this rank has sent to others, as if collectives were rings. */
 size_t standin_bytes_sent(ncclComm_t comm);

@@ -30,7 +30,7 @@ typedef struct mc_backend_calls {
 
     mc_status (*count_devices)(int *count);
     mc_status (*current_device)(int *device);
-    mc_status (*locate)(const void *pointer, int *device);
+    int (*locate)(const void *pointer); /* makes no context */
     /* Makes a device this thread's. The next three groups of calls need that. */
     mc_status (*enter)(int device, int *outer);
     void (*leave)(int outer);
@@ -54,7 +54,8 @@ typedef struct mc_backend_calls {
     mc_status (*is_capturing)(void *stream, bool *answer);
     /* Creates the event if it is NULL. */
     mc_status (*record_event)(mc_gpu_event **event, void *stream);
-    /* MC_PENDING until the stream has passed it. */
+    /* MC_PENDING until the stream has passed it. MC_NOT_SUPPORTED while CUDA will not tell, since
+     * the stream is being captured. */
     mc_status (*query_event)(mc_gpu_event *event);
     void (*destroy_event)(mc_gpu_event *event);
 } mc_backend_calls;

@@ -11,6 +11,8 @@
 
 _Static_assert((int)NCCLX_PREMUL_SUM == MC_PREMUL_SUM && NCCLX_MAX_DIMENSIONS == MC_MAX_DIMENSIONS,
                "ncclx numbers operators as comms.h does");
+_Static_assert(NCCLX_ON_HOST - MC_ON_HOST == 0 && NCCLX_MANAGED - MC_ON_ANY_DEVICE == 0,
+               "and places");
 #define SAME_NUMBER(id, ...) _Static_assert((int)NCCLX_##id == MC_##id, "and types too");
 MC_EACH_TYPE(SAME_NUMBER)
 
@@ -35,6 +37,14 @@ static mc_status from_cuda(const char *function, cudaError_t error) {
 }
 
 #define CUDA(function, ...) from_cuda(#function, cuda()->function(__VA_ARGS__))
+
+/* While any thread captures a graph, CUDA refuses allocations, queries and waits, and spoils the
+ * graph, unless the calling thread is in relaxed mode. */
+#define RETURN_RELAXED(expression)                                                                 \
+    ncclx_relaxed relaxed = ncclx_relax(cuda());                                                   \
+    mc_status status = (expression);                                                               \
+    ncclx_unrelax(cuda(), relaxed);                                                                \
+    return status
 
 /* ---- Devices ---- */
 
@@ -64,15 +74,6 @@ static mc_status current_device(int *device) {
     return CUDA(cudaGetDevice, device);
 }
 
-static mc_status locate(const void *pointer, int *device) {
-    struct cudaPointerAttributes found = {0};
-    mc_status status = CUDA(cudaPointerGetAttributes, &found, pointer);
-    *device = found.type == cudaMemoryTypeDevice    ? found.device
-              : found.type == cudaMemoryTypeManaged ? MC_ON_ANY_DEVICE
-                                                    : MC_ON_HOST;
-    return status;
-}
-
 static mc_status enter(int device, int *outer) {
     return mc_from_ncclx(ncclx_enter_device("selecting a device", cuda(), device, outer));
 }
@@ -84,11 +85,14 @@ static void leave(int outer) {
 /* ---- Memory ---- */
 
 static mc_status allocate(size_t bytes, void **memory) {
-    return CUDA(cudaMalloc, memory, bytes);
+    RETURN_RELAXED(CUDA(cudaMalloc, memory, bytes));
 }
 
 static void release(void *memory) {
-    cuda()->cudaFree(memory);
+    ncclx_relaxed relaxed = ncclx_relax(cuda());
+    if (cuda()->cudaFree(memory) != cudaSuccess)
+        cuda()->cudaGetLastError();
+    ncclx_unrelax(cuda(), relaxed);
 }
 
 static mc_status open_dma_buf(const void *memory, size_t bytes, int *fd, size_t *offset) {
@@ -96,11 +100,11 @@ static mc_status open_dma_buf(const void *memory, size_t bytes, int *fd, size_t 
 }
 
 static mc_status allocate_async(size_t bytes, void **memory, void *stream) {
-    return CUDA(cudaMallocAsync, memory, bytes, stream);
+    RETURN_RELAXED(CUDA(cudaMallocAsync, memory, bytes, stream));
 }
 
 static mc_status release_async(void *memory, void *stream) {
-    return CUDA(cudaFreeAsync, memory, stream);
+    RETURN_RELAXED(CUDA(cudaFreeAsync, memory, stream));
 }
 
 static mc_status copy(void *to, const void *from, size_t bytes, void *stream) {
@@ -143,7 +147,7 @@ static mc_status reduce(const mc_gpu_reduction *given, void *stream) {
 /* ---- Streams ---- */
 
 static mc_status synchronize(void *stream) {
-    return CUDA(cudaStreamSynchronize, stream);
+    RETURN_RELAXED(CUDA(cudaStreamSynchronize, stream));
 }
 
 static mc_status is_capturing(void *stream, bool *answer) {
@@ -163,14 +167,14 @@ static mc_status record_event(mc_gpu_event **handle, void *stream) {
     return CUDA(cudaEventRecord, event, stream);
 }
 
-/* In the default mode, a query would spoil any capture that the program has under way. */
+static mc_status from_query(cudaError_t error) {
+    mc_status status = from_cuda("cudaEventQuery", error);
+    bool is_refused = error == cudaErrorCapturedEvent || error == cudaErrorStreamCaptureUnsupported;
+    return is_refused ? MC_NOT_SUPPORTED : status;
+}
+
 static mc_status query_event(mc_gpu_event *handle) {
-    ncclx_relaxed relaxed = ncclx_relax(cuda());
-    mc_status status = from_cuda("cudaThreadExchangeStreamCaptureMode", relaxed.error);
-    if (status == MC_OK)
-        status = CUDA(cudaEventQuery, (cudaEvent_t)handle);
-    ncclx_unrelax(cuda(), relaxed);
-    return status;
+    RETURN_RELAXED(from_query(cuda()->cudaEventQuery((cudaEvent_t)handle)));
 }
 
 static void destroy_event(mc_gpu_event *handle) {
@@ -182,7 +186,7 @@ const mc_backend_calls mc_backend = {.load = load,
                                      .describe = describe,
                                      .count_devices = count_devices,
                                      .current_device = current_device,
-                                     .locate = locate,
+                                     .locate = ncclx_locate,
                                      .enter = enter,
                                      .leave = leave,
                                      .allocate = allocate,

@@ -7,12 +7,7 @@
 mc_status mc_place_buffer(const char *name, const void *data, size_t bytes, int *device) {
     if (!bytes)
         return MC_OK;
-    int first, last;
-    mc_status status = mc_backend.locate(data, &first);
-    if (status == MC_OK)
-        status = mc_backend.locate((const char *)data + bytes - 1, &last);
-    if (status != MC_OK)
-        return status;
+    int first = mc_backend.locate(data), last = mc_backend.locate((const char *)data + bytes - 1);
     if (first == MC_ON_HOST)
         return REFUSE("%s (%p) is host memory, but the call says MC_MEMORY_DEVICE", name, data);
     if (last != first)

@@ -21,7 +21,7 @@ mc_status mc_stage_admit_any(mc_stage *stage, const mc_local *local, bool *is_on
     mc_status status = mc_backend.load(false);
     for (size_t part = 0; part < local->count && status == MC_OK && device == MC_ON_HOST; part++)
         if (mc_volume(local->parts[part].dimensions, local->parts[part].shape))
-            status = mc_backend.locate(local->parts[part].data, &device);
+            device = mc_backend.locate(local->parts[part].data);
     *is_on_device = device != MC_ON_HOST;
     return status == MC_OK && *is_on_device ? mc_stage_admit(stage, local) : status;
 }

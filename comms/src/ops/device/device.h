@@ -8,7 +8,7 @@
  *     signature_check.c    the half on the host
  *     launch.c             the half on the stream, in terms of ncclx
  *     progress.c           completion and deadlines
- *     watchdog.c           the thread that stops NCCL */
+ *     watchdog.c           the threads that stop NCCL */
 #ifndef MC_OPS_DEVICE_DEVICE_H
 #define MC_OPS_DEVICE_DEVICE_H
 
@@ -48,6 +48,12 @@ typedef struct mc_device {
     bool was_broken; /* when `comm` became NULL */
     rt_futex wakeup, has_ended;
     atomic_int references;
+
+    /* The heartbeat monitor takes no lock, and ends before the communicator. */
+    pthread_t monitor;
+    rt_futex monitor_ends;
+    atomic_uint heartbeats; /* the watchdog's rounds */
+    _Atomic int64_t due;    /* the calls' next deadline, or RT_NEVER */
 } mc_device;
 
 typedef union mc_check_request {
@@ -63,6 +69,7 @@ typedef struct mc_device_call {
     bool is_launching; /* the launching thread owns the events */
     bool is_checked;   /* its signature check has ended */
     bool has_run;
+    int64_t due;
     int64_t death_due; /* when to report a peer's death; 0 if none has died */
 } mc_device_call;
 

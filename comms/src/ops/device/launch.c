@@ -64,6 +64,9 @@ static mc_status reduce(ncclx_call *call, const mc_exchange *exchange, bool is_r
     ncclDataType_t type = ncclUint8;
     ncclRedOp_t op = ncclSum;
     bool is_native = find_native(signature, is_reproducible, &type, &op);
+    /* Before 2.29.7, NCCL's average on one rank leaves the last elements unwritten. */
+    if (op == ncclAvg && call->size == 1)
+        op = ncclSum;
     if (!count)
         return MC_OK;
     if (signature->kind == MC_REDUCE_SCATTER_V)

@@ -29,7 +29,9 @@ static mc_status open_nccl(const void *bytes, int rank, int size, int device,
     for (size_t i = 0; i < sizeof settings / sizeof *settings && result == ncclSuccess; i++)
         result = ncclxHintsSet(hints, settings[i][0], settings[i][1]);
     if (result == ncclSuccess)
-        result = ncclx_create(size, &id, rank, device, hints, is_cancelled, context, &comm);
+        result =
+            ncclx_create(size, &id, rank, device, hints,
+                         &(ncclx_owner){.is_cancelled = is_cancelled, .context = context}, &comm);
     mc_status status = mc_from_ncclx(result);
     ncclxHintsFree(hints);
     *nccl = (mc_nccl *)comm;
@@ -65,7 +67,7 @@ static mc_status launch(mc_nccl *nccl, const mc_work *work, mc_gpu_events *event
 static mc_status query_error(mc_nccl *nccl) {
     const ncclx_table *api = NULL;
     ncclx_load(&api);
-    ncclResult_t result = ncclx_query_error(api, (ncclComm_t)nccl);
+    ncclResult_t result = ncclx_query_error((ncclComm_t)nccl);
     if (result == ncclSuccess || result == ncclInProgress)
         return MC_OK;
     return mc_fail(MC_SYSTEM_ERROR,

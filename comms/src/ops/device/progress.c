@@ -50,6 +50,7 @@ void mc_device_destroy_events(const mc_device *device, const mc_gpu_events *even
 
 static void retire(mc_device *device, mc_device_call *call) {
     rt_list_remove(&call->node);
+    device->due = rt_list_empty(&device->calls) ? RT_NEVER : call_at(device->calls.next)->due;
     if (device->spare_count < MC_SPARE_EVENTS)
         device->spare[device->spare_count++] = call->events;
     else
@@ -77,15 +78,15 @@ bool mc_device_defers_completion(mc_request *request) {
 
 /* A kernel that is aborted, here or at a peer, also ends, but with garbage. So NCCL's error is
  * checked after the event, and not before. */
-static bool has_run_well(mc_comm *comm, const mc_device_call *call) {
+static mc_status test_call(mc_comm *comm, const mc_device_call *call) {
     mc_status status = test(comm->device, call->events.after);
     if (status == MC_OK && (status = mc_nccl_backend.abort_on_error(comm->device->nccl)) != MC_OK) {
         mc_device_record_failure(comm, status, mc_device_call_str(call->request).text);
         mc_device_raise_failure(comm);
-    } else if (status != MC_OK && status != MC_PENDING) {
+    } else if (status != MC_OK && status != MC_PENDING && status != MC_NOT_SUPPORTED) {
         mc_break_here(comm, status, mc_device_call_str(call->request).text);
     }
-    return status == MC_OK;
+    return status;
 }
 
 /* Completes the calls that the streams have run. */
@@ -93,8 +94,13 @@ static void poll_streams(mc_comm *comm) {
     mc_device *device = comm->device;
     RT_EACH(at, &device->calls) {
         mc_device_call *call = call_at(at);
-        if (call->is_launching || device->failure_due ||
-            !(call->has_run || has_run_well(comm, call)) || mc_is_broken(comm))
+        if (call->is_launching || device->failure_due)
+            return;
+        mc_status status = call->has_run ? MC_OK : test_call(comm, call);
+        /* Its stream is being captured. The capture may be waiting for a later call. */
+        if (status == MC_NOT_SUPPORTED)
+            continue;
+        if (status != MC_OK || mc_is_broken(comm))
             return;
         call->has_run = true;
         if (call->is_checked)

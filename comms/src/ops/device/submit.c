@@ -5,7 +5,10 @@
 
 static mc_device_call *begin_call(mc_device *device, mc_request *request) {
     mc_device_call *call = mc_device_call_of(request);
-    *call = (mc_device_call){.request = request, .is_launching = true};
+    *call = (mc_device_call){
+        .request = request, .is_launching = true, .due = rt_deadline(request->timeout)};
+    if (call->due < device->due)
+        device->due = call->due;
     request->defer = mc_device_defers_completion;
     if (device->spare_count)
         call->events = device->spare[--device->spare_count];

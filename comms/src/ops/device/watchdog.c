@@ -4,7 +4,11 @@
  *
  * It only decides on the abort. ncclx's watchdog carries that out, and blocks in ncclCommRevoke
  * until the streams have drained; meanwhile this thread must go on looking for the cause of the
- * fault. */
+ * fault.
+ *
+ * Even a query of CUDA blocks while a thread loads a kernel, which waits for NCCL's. That stops the
+ * watchdog, and whoever holds the communicator's lock. So a monitor, which needs neither CUDA nor a
+ * lock, takes over once the watchdog's heartbeat is missing. */
 #include "ops/device/device.h"
 
 #include "leaves/config/tuning.h"
@@ -12,6 +16,8 @@
 #include <stdlib.h>
 
 #define POLL_NS (50 * MC_MILLISECOND)
+#define MONITOR_NS (100 * MC_MILLISECOND)
+#define MISSED_HEARTBEATS 10 /* counted, not timed, in case this process is stopped meanwhile */
 /* NCCL's destroy may wait for peers, or for the program to destroy its graphs. */
 #define DESTROY_TIMEOUT_SECONDS 5
 
@@ -62,6 +68,7 @@ static void *run_watchdog(void *argument) {
         if (aborts)
             mc_nccl_backend.abort(device->nccl);
         has_aborted |= aborts;
+        atomic_fetch_add(&device->heartbeats, 1);
         if (is_needed)
             rt_futex_wait(&device->wakeup, ticket, has_aborted ? RT_NEVER : rt_now() + POLL_NS);
     }
@@ -69,6 +76,42 @@ static void *run_watchdog(void *argument) {
     mc_futex_signal(&device->has_ended);
     release(device);
     return NULL;
+}
+
+static void *run_monitor(void *argument) {
+    mc_device *device = argument;
+    mc_comm *comm = device->comm;
+    for (unsigned seen = 0, missed = 0; !atomic_load(&device->monitor_ends);) {
+        rt_futex_wait(&device->monitor_ends, 0, rt_now() + MONITOR_NS);
+        missed = atomic_load(&device->heartbeats) == seen ? missed + 1 : 0;
+        seen = atomic_load(&device->heartbeats);
+        if (missed <= MISSED_HEARTBEATS)
+            continue;
+        if (rt_now() >= device->due)
+            mc_break_with(comm, MC_TIMEOUT, mc_ranks_of(comm->rank),
+                          "a device call on \"%s\" has timed out, and CUDA answers no query of "
+                          "rank %d: a thread may be loading a kernel behind a call that a peer has "
+                          "not made",
+                          comm->name, comm->rank);
+        if (mc_is_broken(comm)) {
+            mc_nccl_backend.abort(device->nccl);
+            break;
+        }
+    }
+    return NULL;
+}
+
+static void stop_monitor(mc_device *device) {
+    mc_futex_signal(&device->monitor_ends);
+    pthread_join(device->monitor, NULL);
+}
+
+static mc_status start_threads(mc_device *device) {
+    rt_status status = rt_thread_start("mc-monitor", run_monitor, device, &device->monitor);
+    if (status == RT_OK &&
+        (status = rt_thread_start("mc-device", run_watchdog, device, &device->watchdog)) != RT_OK)
+        stop_monitor(device);
+    return mc_from_transport(status);
 }
 
 mc_status mc_device_open(mc_comm *comm, int number, bool is_reproducible, mc_nccl *nccl) {
@@ -79,14 +122,14 @@ mc_status mc_device_open(mc_comm *comm, int number, bool is_reproducible, mc_ncc
         device->is_reproducible = is_reproducible;
         device->nccl = nccl;
         device->comm = comm;
+        device->due = RT_NEVER;
         rt_list_init(&device->calls);
         pthread_mutex_init(&device->order, NULL);
         pthread_mutex_init(&device->watchdog_lock, NULL);
         atomic_init(&device->references, 2);
         /* The watchdog's first poll must find the device on the communicator. */
         pthread_mutex_lock(&device->watchdog_lock);
-        status = mc_from_transport(
-            rt_thread_start("mc-device", run_watchdog, device, &device->watchdog));
+        status = start_threads(device);
         if (status == MC_OK)
             comm->device = device;
         pthread_mutex_unlock(&device->watchdog_lock);
@@ -106,6 +149,7 @@ void mc_device_close(mc_comm *comm) {
     if (!device)
         return;
     pthread_mutex_lock(&device->watchdog_lock);
+    stop_monitor(device);
     device->was_broken = mc_is_broken(comm) || device->failure_due;
     device->comm = NULL;
     pthread_mutex_unlock(&device->watchdog_lock);
