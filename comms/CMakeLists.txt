@@ -58,6 +58,7 @@ add_library(comms_core OBJECT
   src/leaves/config/config.c
   src/leaves/gpu/place.c
   src/leaves/gpu/stage.c
+  src/leaves/gpu/verdict.c
   src/leaves/memory/registration.c
   src/leaves/sharding/box.c
   src/leaves/sharding/mesh.c

@@ -27,7 +27,7 @@ typedef struct ncclx_comm {
     ncclComm_t comm;
     ncclComm_t handle; /* what callers pass: `comm`, or with an ncclx_owner, this object */
     int rank, size, device;
-    void (*free_memory)(void); /* the owner's, or NULL */
+    bool (*free_memory)(void); /* the owner's, or NULL */
     atomic_int graphs;         /* that have captured a call, and still exist */
 
     /* Held for the length of a call, since NCCL allows one thread at a time. It guards these. */

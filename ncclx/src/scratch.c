@@ -34,10 +34,8 @@ static ncclx_block *add_block(ncclx_call *call, size_t bytes) {
         call->result = NCCLX_TRY_CUDA(call->name, api, cudaMalloc, &block->memory, bytes);
     /* A framework's allocator may hold all that is free. It cannot give it back in a capture. */
     if (!ncclx_ok(call) && ncclxLastCause() == ncclxCauseMemory && call->state->free_memory &&
-        !call->capturing) {
-        call->state->free_memory();
+        !call->capturing && call->state->free_memory())
         call->result = NCCLX_TRY_CUDA(call->name, api, cudaMalloc, &block->memory, bytes);
-    }
     if (!ncclx_ok(call) && ncclxLastCause() == ncclxCauseMemory)
         ncclx_fail(call->name, ncclxCauseMemory, "device %d has no room for %zu bytes of scratch",
                    call->device, bytes);

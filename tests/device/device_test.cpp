@@ -3,6 +3,7 @@
 
 #include "shard/arrays.h"
 
+#include <meshcomms/checkpoint.h>
 #include <meshcomms/trace.h>
 #include <meshcomms/transport.h>
 
@@ -138,7 +139,8 @@ TEST(DeviceCollectives, GiveTheHostsBitsUnlessNcclSumsFloats) {
             Case spec(kReductions[i % 4], 67, mc_type(i / kOpCount), mc_op(i % kOpCount));
             spec.seed = i;
             const bool is_nccls = spec.type >= MC_FLOAT16 && spec.type <= MC_FLOAT64 &&
-                                  (spec.op == MC_SUM || spec.op == MC_PROD || spec.op == MC_AVG);
+                                  (spec.op == MC_SUM || spec.op == MC_PROD || spec.op == MC_AVG ||
+                                   (spec.op == MC_PREMUL_SUM && spec.type != MC_FLOAT16));
             if (applies(spec.op, spec.type)) {
                 ASSERT_TRUE(works_on(cuda, is_nccls ? exact : self.comm, spec));
             }
@@ -161,6 +163,84 @@ TEST(DeviceCollectives, NcclReducesEachWiderFloatingType) {
                             result, op == MC_AVG ? 0.04 : 0)
                     << mc_type_name(type) << " " << mc_op_name(op);
             }
+    });
+}
+
+long enqueued(const char *function) {
+    return standin<long(const char *)>("standin_count")(function);
+}
+
+TEST(DeviceCollectives, NcclScalesEachRanksTermByItsOwnFactor) {
+    for (const int ranks : {1, 2})
+        on_devices(Job(ranks), [](Rank &self, Cuda &cuda) {
+            const double factor = self.rank ? -0.25 : 1.5;
+            mc_call call = cuda.call();
+            call.factor = &factor;
+            constexpr size_t kCount = 8193; // where one rank's kernel would miss the last
+            for (const mc_type type : {MC_BFLOAT16, MC_FLOAT32, MC_FLOAT64}) {
+                const size_t width = width_of(type);
+                Bytes values(kCount * width), wanted(values.size());
+                for (size_t i = 0; i < kCount; i++) {
+                    const double term = static_cast<double>(i % 7 + 1);
+                    store(&values[i * width], type, encode(term * (self.rank + 1), type));
+                    store(&wanted[i * width], type,
+                          encode(term * (self.size == 1 ? 1.5 : 1), type));
+                }
+                uint8_t *data = cuda.upload(values);
+                ASSERT_OK(mc_all_reduce(self.comm, data, data, kCount, type, MC_PREMUL_SUM, &call));
+                EXPECT_TRUE(cuda.download(data, values.size()) == wanted) << mc_type_name(type);
+            }
+            EXPECT_TRUE(!on_stand_in() || enqueued("ncclAllReduce") == 3 * (self.size - 1));
+        });
+}
+
+TEST(DeviceCollectives, ListsConnectNoPairsAndEqualOnesAreOneCallOfNccl) {
+    on_devices(Job(3), [](Rank &self, Cuda &cuda) {
+        const mc_call call = cuda.call();
+        const size_t equal[] = {2, 2, 2}, unequal[] = {2, 0, 1};
+        // Only rank 1's blocks do not lie end to end.
+        const size_t packed[] = {1, 3, 5}, scattered[] = {6, 0, 3};
+        const size_t *displs = self.rank == 1 ? scattered : packed;
+        for (const size_t *counts : {equal, unequal}) {
+            int32_t *own = cuda.upload(Ints{10 * self.rank, 10 * self.rank + 1});
+            int32_t *all = cuda.upload(Ints(8, -1));
+            ASSERT_OK(mc_all_gather_v(self.comm, own, all, counts, displs, MC_INT32, &call));
+            ASSERT_OK(
+                mc_reduce_scatter_v(self.comm, all, counts, displs, own, MC_INT32, MC_SUM, &call));
+            Ints gathered(8, -1), summed;
+            for (int rank = 0; rank < 3; rank++)
+                for (int i = 0; i < static_cast<int>(counts[rank]); i++) {
+                    gathered[displs[rank] + i] = 10 * rank + i;
+                    if (rank == self.rank)
+                        summed.push_back(3 * (10 * rank + i));
+                }
+            EXPECT_EQ(cuda.download(all, 8), gathered);
+            EXPECT_EQ(cuda.download(own, summed.size()), summed);
+        }
+        if (on_stand_in()) {
+            EXPECT_EQ((std::vector{enqueued("ncclAllGather"), enqueued("ncclReduceScatter"),
+                                   enqueued("ncclSend"), enqueued("launch")}),
+                      (std::vector<long>{1, 1, 0, 4}));
+        }
+    });
+}
+
+TEST(DeviceCollectives, NcclGetsTheConfigurationAndScratchMemoryASecondTry) {
+    NEEDS_STANDIN;
+    on_devices(Job(1), [](Rank &self, Cuda &cuda) {
+        ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+        config.maxCTAs = 5;
+        config.blocking = 0;
+        ASSERT_OK(mc_comm_attach_device_with(self.comm, cuda.device, nullptr, &config));
+        config = standin<ncclConfig_t()>("standin_config")();
+        EXPECT_EQ(std::pair(config.maxCTAs, config.blocking), std::pair(5, 1));
+
+        static int reclaims;
+        mc_set_device_memory_reclaimer([] { reclaims++; });
+        fail_function("cudaMalloc", 1);
+        const mc_call call = cuda.call();
+        EXPECT_OK(mc_barrier(self.comm, &call));
+        EXPECT_EQ(reclaims, 1);
     });
 }
 
@@ -366,6 +446,11 @@ TEST(DeviceInput, IsRefusedByNameAndHarmsNothing) {
         };
         EXPECT_TRUE(refused(sum(comm, host, 4, call), {"in", "host memory"}));
         EXPECT_TRUE(refused(mc_recv(comm, host, 4, MC_INT32, peer, 0, nullptr, &call), {"out"}));
+        const char *const on_device = "does not say MC_MEMORY_DEVICE";
+        EXPECT_TRUE(refused(sum(comm, data, 4, blocking()), {"in", on_device}));
+        EXPECT_TRUE(
+            refused(mc_all_gather(comm, host, data, 1, MC_INT32, nullptr), {"out", on_device}));
+        EXPECT_TRUE(refused(mc_send(comm, data, 1, MC_INT32, peer, 0, nullptr), {on_device}));
         EXPECT_TRUE(refused(sum(comm, odd, 2, call), {"aligned"}));
         EXPECT_TRUE(refused(sum(comm, data, size_t{1} << 40, call), {"ends"}));
         EXPECT_TRUE(refused(mc_send(comm, data, 1, MC_INT32, self.rank, 0, &call), {"itself"}));
@@ -553,6 +638,8 @@ TEST(DeviceFaults, AGraphThatIsReplayedAfterAFaultEnds) {
                 cuda.on_device([&] { cuda.check(cuda.api.cudaGraphLaunch(graph, cuda.stream)); });
                 mc_comm_abort(self.comm, "enough");
                 cuda.check(cuda.api.cudaStreamSynchronize(cuda.stream));
+                // For the abort to end. Less would only make this easier to pass.
+                std::this_thread::sleep_for(std::chrono::milliseconds(20));
             }
         }
         self.meet();
@@ -772,7 +859,16 @@ TEST(DeviceReshard, GoesInStepsAndSharesARefusal) {
             if (sums[i] != static_cast<int64_t>(2 * (self.rank * half + i) + 1))
                 FAIL() << "element " << i << " is " << sums[i];
 
-        EXPECT_TRUE(fails(mc_reshard(self.comm, plan.get(), &in, &out, self.rank ? &call : nullptr),
+        EXPECT_TRUE(
+            refused(mc_reshard(self.comm, plan.get(), &in, &out, self.rank ? &call : nullptr),
+                    {"rank 0", "device's memory"}));
+        std::vector<int64_t> other(half);
+        const mc_view host_views[] = {mc_view_dense(values.data(), MC_INT64, 1, &both),
+                                      mc_view_dense(other.data(), MC_INT64, 1, &half)};
+        const mc_local host_in = {&host_views[0], 1}, host_out = {&host_views[1], 1};
+        EXPECT_TRUE(fails(self.rank
+                              ? mc_reshard(self.comm, plan.get(), &in, &out, &call)
+                              : mc_reshard(self.comm, plan.get(), &host_in, &host_out, nullptr),
                           MC_MISMATCH, {"rank 1 passed device memory"}));
         from.data = self.rank ? values.data() : from.data;
         EXPECT_TRUE(refused(mc_reshard(self.comm, plan.get(), &in, &out, &call),
@@ -949,6 +1045,68 @@ TEST(DeviceSync, AFailureOfTheDeviceInMidPullBlamesNoTrainer) {
         fail_function("cudaMemcpyAsync", 1);
         EXPECT_TRUE(fails(weight.pull(), MC_SYSTEM_ERROR, {"server 0", "cudaMemcpyAsync"}));
         EXPECT_EQ(mc_last_culprits(nullptr, 0), 0U);
+    });
+}
+
+TEST(DeviceSync, LongArraysPassThroughBothPinnedBuffers) {
+    on_devices(sync_job(1), [](Rank &self, Cuda &cuda) {
+        const size_t length = 70001; // five pieces
+        Ints values(length);
+        std::iota(values.begin(), values.end(), 9);
+        const Sharding whole = on_mesh({length}, {{1, MC_REPLICATED}});
+        const mc_weight weight = {"w", MC_INT32, whole.get()};
+        int32_t *pulled = cuda.upload(Ints(length));
+        const mc_view from = mc_view_dense(cuda.upload(values), MC_INT32, 1, &length);
+        mc_view backwards = mc_view_dense(pulled + length - 1, MC_INT32, 1, &length);
+        backwards.strides[0] = -4;
+        const mc_local source = {&from, 1}, target = {&backwards, 1};
+        const mc_call call = cuda.call();
+        mc_publisher *publisher = nullptr;
+        mc_subscriber *subscriber = nullptr;
+        ASSERT_OK(mc_publisher_create_with(self.comm, &weight, 1, nullptr, &publisher));
+        EXPECT_TRUE(refused(mc_publish_with(publisher, 1, &source, nullptr), {"device's memory"}));
+        ASSERT_OK(mc_publish_with(publisher, 1, &source, &call));
+        ASSERT_OK(mc_subscriber_create(mc_publisher_address(publisher), &weight, 1, nullptr,
+                                       &subscriber));
+        EXPECT_OK(mc_pull_with(subscriber, 1, kLongTimeout, &target, nullptr, &call));
+        EXPECT_TRUE(cuda.download(pulled, length) == Ints(values.rbegin(), values.rend()));
+        mc_subscriber_close(subscriber);
+        mc_publisher_close(publisher);
+    });
+}
+
+TEST(DeviceSync, NothingIsSavedOrPublishedAfterAFailedCallUntilItsCommunicatorIsDestroyed) {
+    on_devices(sync_job(2), [](Rank &self, Cuda &cuda) {
+        mc_comm *training = nullptr, *alone = nullptr;
+        ASSERT_OK(mc_comm_split(self.comm, 0, 0, nullptr, &training));
+        ASSERT_OK(mc_comm_split(self.comm, self.rank, 0, nullptr, &alone));
+        ASSERT_TRUE(usable_on(cuda, training));
+        self.meet();
+        if (self.rank == 0) {
+            OneWeight weight(cuda);
+            ASSERT_OK(weight.subscribe(alone, MC_MEMORY_HOST));
+            mc_request *request = nullptr;
+            ASSERT_OK(sum(training, static_cast<int32_t *>(weight.from.data), 3,
+                          cuda.call(with_request(&request))));
+            mc_request_free(request);
+            self.post(0);
+            // It waits for the stream, which only the peer's abort frees.
+            EXPECT_TRUE(fails(weight.publish(2), MC_ABORTED, {"garbage", "enough"}));
+            const std::string path =
+                testing::TempDir() + "meshcomms-never-" + std::to_string(getpid());
+            const mc_state nothing = {};
+            EXPECT_TRUE(fails(mc_checkpoint_save(alone, path.c_str(), &nothing, nullptr),
+                              MC_ABORTED, {"garbage"}));
+            EXPECT_FALSE(std::filesystem::exists(path));
+            EXPECT_OK(mc_comm_destroy(std::exchange(training, nullptr)));
+            EXPECT_OK(weight.publish(2));
+        } else {
+            self.await(0);
+            EXPECT_OK(mc_comm_abort(training, "enough"));
+        }
+        self.meet();
+        EXPECT_OK(mc_comm_destroy(training));
+        EXPECT_OK(mc_comm_destroy(alone));
     });
 }
 

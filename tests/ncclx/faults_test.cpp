@@ -666,6 +666,8 @@ TEST(Window, TwoOfThreeRanksMayMakeTheFirstPutOnAnyCommunicator) {
 
 TEST(Window, AWaitForASignalThatNeverComesEndsAtTheTimeout) {
     with_window(2, true, [](ncclxWindow *window, int32_t *) {
+        OK(ncclxSignal(self.rank, window, self.stream));
+        OK(self.wait());
         if (self.rank == 0) {
             self.hint("timeout", "0.1");
             ncclResult_t result = ncclxWaitSignal(1, 1, window, self.stream);

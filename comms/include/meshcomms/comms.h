@@ -490,7 +490,8 @@ mc_status mc_batch(mc_comm *comm, const mc_message *messages, size_t count, cons
  * stream. Its buffers are memory of the communicator's device (or managed memory), and a
  * reduction's are aligned to their type; arrays of counts, the factor and the like stay on the
  * host. Every rank that takes part must give the same memory kind. Host and device collectives
- * share one order.
+ * share one order. A host call refuses a device's memory, if CUDA was loaded by the time of the
+ * process's latest device call or new communicator.
  *
  * Whenever such a call returns MC_OK, its work is on the stream: it sees what earlier work there
  * wrote, and later work sees its results. It is complete once the stream has run it, and the ranks
@@ -506,13 +507,15 @@ mc_status mc_batch(mc_comm *comm, const mc_message *messages, size_t count, cons
  * Of the promises made for host memory:
  * - Timeouts, abort, sticky errors and MC_MISMATCH hold, and a fault aborts NCCL on every rank. But
  *   the stream does not wait for the verdict: its later work may see the outputs of a call that
- *   then fails. A rank must let its stream run its calls, and then destroy the communicator,
+ *   then fails. So once an asynchronous or captured call may have failed, the process can save no
+ *   checkpoint and publish no weights (MC_ABORTED) until it has destroyed that communicator.
+ * - A rank must let its stream run its calls, and then destroy the communicator,
  *   before it exits; otherwise peers whose streams are over a second behind take it for dead.
  * - A failed call waits a second at most for its stream. If earlier work holds that up for longer,
  *   the call's buffers are free only in stream order.
  * - MC_SUM, MC_PROD and MC_AVG on float16, bfloat16, float32 and float64 are NCCL's, in its order
- *   and precision, unless `reproducible` is set. Every other reduction gives the bits that it gives
- *   on one host, wherever the ranks are.
+ *   and precision, unless `reproducible` is set; so is MC_PREMUL_SUM on the last three. Every other
+ * reduction gives the bits that it gives on one host, wherever the ranks are.
  * - Messages between two ranks match in order. A tag other than 0, MC_ANY_TAG and MC_ANY_SOURCE are
  *   refused with MC_NOT_SUPPORTED. Counts and types must be equal, and every error is sticky. Any
  *   send may hold its stream until the receive runs, so an exchange needs a batch, as does a
@@ -538,6 +541,16 @@ typedef struct mc_device_options {
  * thread's current one. So that call, even a send, blocks until every rank has made one. It cannot
  * be captured. A child of a split or a shrink starts detached, and inherits `reproducible`. */
 mc_status mc_comm_attach_device(mc_comm *comm, int device, const mc_device_options *options);
+
+/* The same, and starts NCCL with an ncclConfig_t of version 2.28 or later, unless that is NULL or
+ * it is attached already. `blocking` is ignored. One that NCCL refuses breaks the communicator. */
+mc_status mc_comm_attach_device_with(mc_comm *comm, int device, const mc_device_options *options,
+                                     const void *nccl_config);
+
+/* For a program whose allocator caches device memory. When there is none left for a call's scratch
+ * memory, `reclaim` is called, on that call's thread, before a second try. It may not call this
+ * library. One for the process; NULL: none. */
+void mc_set_device_memory_reclaimer(void (*reclaim)(void));
 
 /* The device's number; -1 for NULL, or if it is not attached. */
 int mc_comm_device(const mc_comm *comm);

@@ -109,7 +109,7 @@ typedef struct ncclx_owner {
     bool (*is_cancelled)(void *context);
     void *context;
     const ncclConfig_t *config; /* of any version; `blocking` is ignored */
-    void (*free_memory)(void);  /* called before a second try to allocate scratch memory */
+    bool (*free_memory)(void);  /* if it returns true, scratch memory is asked for again */
 } ncclx_owner;
 
 /* ncclxCommCreate. With an `owner`, an abort may free NCCL's communicator. So `*comm` is then a

@@ -23,7 +23,8 @@ using std::shared_ptr;
 
 constexpr size_t page = 4096, device_capacity = size_t{16} << 30;
 
-struct Allocation : Resource {
+struct Allocation {
+    std::unique_ptr<Resource> counted = std::make_unique<Resource>();
     char *address = nullptr, *data = nullptr; // the same, unless the host must keep out
     size_t bytes = 0;
     int device = 0;
@@ -651,9 +652,12 @@ cudaError_t cudaMalloc(void **address, size_t bytes) {
     return leave(allocate(address, bytes, false));
 }
 
-cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned) {
+cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned flags) {
     ENTER(unsafe | allocates);
-    return leave(allocate(address, bytes, true));
+    cudaError_t error = allocate(address, bytes, true);
+    if (*address && flags == cudaHostAllocPortable)
+        allocation_at(*address, 0)->counted = nullptr;
+    return leave(error);
 }
 
 cudaError_t cudaFree(void *address) {

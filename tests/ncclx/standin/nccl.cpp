@@ -468,7 +468,7 @@ static ncclResult_t end_comm(const char *function, ncclComm_t handle, bool abort
     while (comm->busy || (comm->captured && !comm->revoked))
         usleep(100);
     drain(*comm->sequence);
-    if (!comm->factors.empty())
+    if (!comm->factors.empty() && !aborts)
         misuse("an operator was not destroyed");
     comm->close();
     comm->windows.clear();

@@ -71,7 +71,8 @@ size_t standin_bytes_sent(ncclComm_t comm);
 /* The rules broken so far in this process. Each is also printed. */
 int standin_misuses(void);
 
-/* The allocations, streams, events, graphs, communicators and registrations that exist. */
+/* The allocations, streams, events, graphs, communicators and registrations that exist, but for
+ * pinned memory that is not mapped: comms keeps its staging buffers until the process ends. */
 int standin_resources(void);
 
 #define STANDIN_DECLARE(result, name, ...) result name(__VA_ARGS__);

@@ -3,6 +3,7 @@
 #define MC_API_CALLS_ARGUMENTS_H
 
 #include "core/fault.h"
+#include "leaves/gpu/place.h"
 #include "leaves/types/types.h"
 
 /* A call whose arguments are being checked. Only the first refusal is kept, and later checks do
@@ -105,6 +106,9 @@ static inline void mc_check_buffer(mc_checks *checks, const char *name, const vo
         mc_refuse(checks, "%s is NULL, but the buffer must hold %zu bytes", name, bytes);
     else if (bytes > UINTPTR_MAX - (uintptr_t)buffer)
         mc_refuse(checks, "the count overflows the address space from %s", name);
+    else if (mc_may_look_up() && bytes && checks->call->memory == MC_MEMORY_HOST &&
+             mc_look_up_device_memory(buffer))
+        mc_refuse(checks, "%s (%p) " MC_NOT_HOST_MEMORY, name, buffer);
 }
 
 static inline void mc_check_rank(mc_checks *checks, const char *name, int rank) {

@@ -13,6 +13,7 @@ typedef struct attachment {
     int number;
     bool is_reproducible;
     int64_t deadline;
+    const void *nccl_config;
 } attachment;
 
 /* While it waits for its peers, a thread runs callbacks and hooks, which may make calls. */
@@ -58,8 +59,8 @@ static mc_status start_nccl(attachment *job) {
     mc_nccl *nccl = NULL;
     job->deadline = rt_deadline(job->timeout);
     if (status == MC_OK)
-        status =
-            mc_nccl_backend.open(id, comm->rank, comm->size, job->number, is_cancelled, job, &nccl);
+        status = mc_nccl_backend.open(id, comm->rank, comm->size, job->number, job->nccl_config,
+                                      is_cancelled, job, &nccl);
     if (status == MC_OK)
         status = mc_device_open(comm, job->number, job->is_reproducible, nccl);
     if (status != MC_OK)
@@ -148,6 +149,11 @@ static mc_status check_request(int number, const mc_device_options *options,
 }
 
 mc_status mc_comm_attach_device(mc_comm *comm, int device, const mc_device_options *options) {
+    return mc_comm_attach_device_with(comm, device, options, NULL);
+}
+
+mc_status mc_comm_attach_device_with(mc_comm *comm, int device, const mc_device_options *options,
+                                     const void *nccl_config) {
     const char *function = mc_kind_name(MC_ATTACH);
     mc_status status = mc_comm_check(comm, function);
     if (status == MC_OK)
@@ -158,6 +164,7 @@ mc_status mc_comm_attach_device(mc_comm *comm, int device, const mc_device_optio
     mc_status own = check_request(device, options, &given);
     attachment job = attachment_for(
         comm, device, given.reproducible || comm->attach->wants_reproducible, given.timeout);
+    job.nccl_config = nccl_config;
     const mc_device *attached = comm->device;
     if (attached && own == MC_OK &&
         (attached->number != device || attached->is_reproducible != job.is_reproducible))

@@ -1,5 +1,7 @@
 #include "apps/checkpoint/operation.h"
 
+#include "leaves/gpu/place.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,6 +35,7 @@ mc_status mc_operation_begin(mc_operation *operation, mc_comm *comm, const char 
     operation->options.ranks = comm ? operation->team.size : given.ranks ? given.ranks : 1;
     operation->team.timeout = given.timeout;
     operation->stage = mc_stage_on(given.stream);
+    mc_look_for_cuda();
     return status == MC_OK ? mc_open_libraries() : status;
 }
 
@@ -85,6 +88,8 @@ mc_status mc_operation_admit(mc_operation *operation, const mc_checkpoint_array 
     mc_status status = mc_check_local(array->sharding, rank, array->type, &array->local, use);
     if (status == MC_OK && array->memory == MC_MEMORY_DEVICE && mc_holds_any(array->sharding, rank))
         status = mc_stage_admit(&operation->stage, &array->local);
+    else if (status == MC_OK && mc_holds_any(array->sharding, rank))
+        status = mc_place_on_host(&array->local);
     return MC_ABOUT(status, mc_array_str(array->name, index));
 }
 

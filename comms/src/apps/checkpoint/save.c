@@ -6,6 +6,7 @@
 #include "apps/checkpoint/index.h"
 #include "apps/checkpoint/paths.h"
 #include "apps/checkpoint/steps.h"
+#include "leaves/gpu/verdict.h"
 
 #include <rt/text.h>
 
@@ -84,7 +85,11 @@ mc_status mc_save_begin(mc_save *save, mc_comm *comm, const char *path, const mc
     if (status == MC_OK)
         status = admit_arrays(save, state);
     save->operation.options.traits = NULL; /* the caller's, which a saver outlives */
-    return status == MC_OK ? mc_operation_await(&save->operation) : status;
+    if (status == MC_OK)
+        status = mc_operation_await(&save->operation);
+    const mc_team *team = &save->operation.team;
+    return status == MC_OK ? mc_await_verdicts(mc_team_timeout(team), mc_team_is_broken, team)
+                           : status;
 }
 
 void mc_save_end(mc_save *save) {

@@ -310,10 +310,10 @@ static mc_status check_array(reshard *job, size_t index) {
         mc_locals_overlap(in, out))
         return mc_fail(MC_INVALID_ARGUMENT, "the local input and output overlap");
     mc_status status = MC_OK;
-    if (is_on_device(job) && mc_holds_any(array->from, rank))
-        status = mc_place_local(in, &job->device);
-    if (is_on_device(job) && mc_holds_any(array->to, rank) && status == MC_OK)
-        status = mc_place_local(out, &job->device);
+    if (mc_holds_any(array->from, rank))
+        status = is_on_device(job) ? mc_place_local(in, &job->device) : mc_place_on_host(in);
+    if (mc_holds_any(array->to, rank) && status == MC_OK)
+        status = is_on_device(job) ? mc_place_local(out, &job->device) : mc_place_on_host(out);
     return status;
 }
 

@@ -1,6 +1,7 @@
 #include "apps/sync/places.h"
 
 #include "apps/shard/team.h"
+#include "leaves/gpu/place.h"
 #include "leaves/sharding/views.h"
 
 #include <stdlib.h>
@@ -13,6 +14,7 @@ mc_status mc_places_open(mc_places *places, const mc_call *call, size_t weights)
         return MC_INVALID_ARGUMENT;
     places->call = given;
     places->stage = mc_stage_on(given.stream);
+    mc_look_for_cuda();
     if (given.memory == MC_MEMORY_HOST)
         return MC_OK;
     places->weights = calloc(weights + 1, sizeof *places->weights);
@@ -22,7 +24,7 @@ mc_status mc_places_open(mc_places *places, const mc_call *call, size_t weights)
 
 mc_status mc_places_admit(mc_places *places, size_t weight, const mc_local *local) {
     if (!places->weights)
-        return MC_OK;
+        return mc_place_on_host(local);
     return mc_stage_admit_any(&places->stage, local, &places->weights[weight].is_on_device);
 }
 

@@ -6,6 +6,7 @@
 #include "apps/sync/places.h"
 #include "leaves/config/config.h"
 #include "leaves/gpu/place.h"
+#include "leaves/gpu/verdict.h"
 #include "leaves/sharding/views.h"
 #include "leaves/topology/host_identity.h"
 #include "leaves/types/cast.h"
@@ -305,6 +306,8 @@ static mc_status check_shards(mc_publisher *self, uint64_t version, const mc_loc
     if (status == MC_OK)
         status = mc_stage_await(&places->stage, mc_team_timeout(&self->team), mc_team_is_broken,
                                 &self->team);
+    if (status == MC_OK)
+        status = mc_await_verdicts(mc_team_timeout(&self->team), mc_team_is_broken, &self->team);
     return mc_blame_self(&self->team, status, NULL);
 }
 

@@ -24,6 +24,8 @@ typedef struct mc_gpu_reduction {
 } mc_gpu_reduction;
 
 typedef struct mc_backend_calls {
+    /* Whether the process has loaded CUDA. If so, `locate` may be used. */
+    bool (*has_driver)(void);
     /* MC_NOT_SUPPORTED, with the reason, or else the other calls may be used. */
     mc_status (*load)(bool with_nccl);
     mc_status (*describe)(char *text, size_t capacity);
@@ -38,6 +40,9 @@ typedef struct mc_backend_calls {
     /* Memory that an RDMA NIC can register. */
     mc_status (*allocate)(size_t bytes, void **memory);
     void (*release)(void *memory);
+    /* Page-locked host memory, for any device. It is never freed, which would wait for the device.
+     */
+    mc_status (*allocate_pinned)(size_t bytes, void **memory);
     /* A descriptor of such memory, which the caller closes. Not every driver has them. */
     mc_status (*open_dma_buf)(const void *memory, size_t bytes, int *fd, size_t *offset);
 
@@ -57,6 +62,7 @@ typedef struct mc_backend_calls {
     /* MC_PENDING until the stream has passed it. MC_NOT_SUPPORTED while CUDA will not tell, since
      * the stream is being captured. */
     mc_status (*query_event)(mc_gpu_event *event);
+    mc_status (*await_event)(mc_gpu_event *event);
     void (*destroy_event)(mc_gpu_event *event);
 } mc_backend_calls;
 

@@ -7,4 +7,8 @@ static mc_status load(bool with_nccl) {
                    "it again with -DMESHCOMMS_WITH_NCCLX=ON)");
 }
 
-const mc_backend_calls mc_backend = {.load = load};
+static bool has_driver(void) {
+    return false;
+}
+
+const mc_backend_calls mc_backend = {.has_driver = has_driver, .load = load};

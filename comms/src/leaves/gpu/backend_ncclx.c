@@ -1,6 +1,7 @@
 #include "leaves/gpu/backend.h"
 
 #include "leaves/gpu/ncclx_status.h"
+#include "leaves/gpu/place.h"
 #include "leaves/kernels/type_table.h"
 
 #include <ncclx/local.h>
@@ -50,9 +51,10 @@ static mc_status from_cuda(const char *function, cudaError_t error) {
 
 static mc_status load(bool with_nccl) {
     const ncclx_table *table;
-    if ((with_nccl ? ncclx_load : ncclx_load_cuda)(&table) == ncclSuccess)
-        return MC_OK;
-    return mc_fail(MC_NOT_SUPPORTED, "device memory cannot be used: %s", ncclxLastError());
+    if ((with_nccl ? ncclx_load : ncclx_load_cuda)(&table) != ncclSuccess)
+        return mc_fail(MC_NOT_SUPPORTED, "device memory cannot be used: %s", ncclxLastError());
+    mc_look_for_cuda();
+    return MC_OK;
 }
 
 static mc_status describe(char *text, size_t capacity) {
@@ -95,12 +97,23 @@ static void release(void *memory) {
     ncclx_unrelax(cuda(), relaxed);
 }
 
+static mc_status allocate_pinned(size_t bytes, void **memory) {
+    RETURN_RELAXED(CUDA(cudaHostAlloc, memory, bytes, cudaHostAllocPortable));
+}
+
 static mc_status open_dma_buf(const void *memory, size_t bytes, int *fd, size_t *offset) {
     return mc_from_ncclx(ncclx_dma_buf(memory, bytes, fd, offset));
 }
 
-static mc_status allocate_async(size_t bytes, void **memory, void *stream) {
+static mc_status try_allocate_async(size_t bytes, void **memory, void *stream) {
     RETURN_RELAXED(CUDA(cudaMallocAsync, memory, bytes, stream));
+}
+
+static mc_status allocate_async(size_t bytes, void **memory, void *stream) {
+    mc_status status = try_allocate_async(bytes, memory, stream);
+    if (status != MC_OUT_OF_MEMORY || !mc_reclaim_device_memory())
+        return status;
+    return try_allocate_async(bytes, memory, stream);
 }
 
 static mc_status release_async(void *memory, void *stream) {
@@ -177,12 +190,17 @@ static mc_status query_event(mc_gpu_event *handle) {
     RETURN_RELAXED(from_query(cuda()->cudaEventQuery((cudaEvent_t)handle)));
 }
 
+static mc_status await_event(mc_gpu_event *handle) {
+    RETURN_RELAXED(CUDA(cudaEventSynchronize, (cudaEvent_t)handle));
+}
+
 static void destroy_event(mc_gpu_event *handle) {
     if (handle)
         cuda()->cudaEventDestroy((cudaEvent_t)handle);
 }
 
-const mc_backend_calls mc_backend = {.load = load,
+const mc_backend_calls mc_backend = {.has_driver = ncclx_has_driver,
+                                     .load = load,
                                      .describe = describe,
                                      .count_devices = count_devices,
                                      .current_device = current_device,
@@ -191,6 +209,7 @@ const mc_backend_calls mc_backend = {.load = load,
                                      .leave = leave,
                                      .allocate = allocate,
                                      .release = release,
+                                     .allocate_pinned = allocate_pinned,
                                      .open_dma_buf = open_dma_buf,
                                      .allocate_async = allocate_async,
                                      .release_async = release_async,
@@ -202,4 +221,5 @@ const mc_backend_calls mc_backend = {.load = load,
                                      .is_capturing = is_capturing,
                                      .record_event = record_event,
                                      .query_event = query_event,
+                                     .await_event = await_event,
                                      .destroy_event = destroy_event};

@@ -4,6 +4,50 @@
 
 #define REFUSE(...) mc_fail(MC_INVALID_ARGUMENT, __VA_ARGS__)
 
+#define PAGE_BITS 12
+#define KNOWN_PAGES 16
+
+atomic_bool mc_has_cuda;
+static void (*_Atomic reclaimer)(void);
+
+void mc_look_for_cuda(void) {
+    if (!atomic_load(&mc_has_cuda) && mc_backend.has_driver())
+        atomic_store(&mc_has_cuda, true);
+}
+
+/* A look-up takes a lock in the driver, so pages that were the host's are remembered. */
+bool mc_look_up_device_memory(const void *data) {
+    static _Thread_local uintptr_t on_host[KNOWN_PAGES];
+    uintptr_t page = (uintptr_t)data >> PAGE_BITS;
+    uintptr_t *known = &on_host[(page * UINT64_C(0x9e3779b97f4a7c15) >> 32) % KNOWN_PAGES];
+    if (*known == page)
+        return false;
+    if (mc_backend.locate(data) >= 0)
+        return true;
+    *known = page;
+    return false;
+}
+
+mc_status mc_place_on_host(const mc_local *local) {
+    for (size_t part = 0; mc_may_look_up() && local && part < local->count; part++) {
+        const mc_view *view = &local->parts[part];
+        if (mc_look_up_device_memory(view->data) && mc_volume(view->dimensions, view->shape))
+            return REFUSE("a local array (%p) " MC_NOT_HOST_MEMORY, view->data);
+    }
+    return MC_OK;
+}
+
+void mc_set_device_memory_reclaimer(void (*reclaim)(void)) {
+    reclaimer = reclaim;
+}
+
+bool mc_reclaim_device_memory(void) {
+    void (*reclaim)(void) = reclaimer;
+    if (reclaim)
+        reclaim();
+    return reclaim != NULL;
+}
+
 mc_status mc_place_buffer(const char *name, const void *data, size_t bytes, int *device) {
     if (!bytes)
         return MC_OK;

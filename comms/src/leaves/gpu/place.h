@@ -5,6 +5,27 @@
 
 #include "leaves/gpu/backend.h"
 
+#include <stdatomic.h>
+
+extern atomic_bool mc_has_cuda;
+void mc_look_for_cuda(void);
+
+/* Whether CUDA was loaded at the last mc_look_for_cuda. Until then, host calls look nothing up. */
+static inline bool mc_may_look_up(void) {
+    return __builtin_expect(atomic_load_explicit(&mc_has_cuda, memory_order_relaxed), 0);
+}
+
+/* Whether the host would fault on it. Only if mc_may_look_up. */
+bool mc_look_up_device_memory(const void *data);
+
+#define MC_NOT_HOST_MEMORY "is a device's memory, but the call does not say MC_MEMORY_DEVICE"
+
+/* Refuses device memory in an array that has passed mc_check_local. */
+mc_status mc_place_on_host(const mc_local *local);
+
+/* Asks the program to give back device memory that it caches. False if it has no way to. */
+bool mc_reclaim_device_memory(void);
+
 /* Refuses bytes that are not on `*device`. If that is still MC_ON_ANY_DEVICE, it becomes their
  * device. */
 mc_status mc_place_buffer(const char *name, const void *data, size_t bytes, int *device);

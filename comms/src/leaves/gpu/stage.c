@@ -4,9 +4,14 @@
 #include "leaves/gpu/place.h"
 #include "leaves/util/sleep.h"
 
-#include <stdlib.h>
+#include <rt/fork.h>
+
+#include <pthread.h>
+#include <string.h>
 
 #define SCRATCH_BYTES (16 * MC_MIB)
+#define PINNED_BYTES MC_MIB /* in each of two buffers */
+#define MIN_PIECE_BYTES ((size_t)64 << 10)
 
 mc_status mc_stage_admit(mc_stage *stage, const mc_local *local) {
     mc_status status = mc_backend.load(false);
@@ -105,59 +110,117 @@ static mc_status copy_by_kernel(void *stream, mc_walk walk, size_t first, size_t
     return returned == MC_OK ? status : returned;
 }
 
-static mc_status copy_packed(const mc_stage *stage, const mc_walk *walk, size_t first, size_t count,
-                             direction way, char *packed) {
+/* Between the walk's side on the device and `packed`, in stream order. */
+static mc_status enqueue(void *stream, const mc_walk *walk, size_t first, size_t count,
+                         direction way, char *packed) {
+    char *run = find_run(walk, way == UNPACK ? &walk->to : &walk->from, first);
+    if (!run || way == PACK_AND_ROUND)
+        return copy_by_kernel(stream, *walk, first, count, way, packed);
+    return mc_backend.copy(way == PACK ? packed : run, way == PACK ? run : packed,
+                           count * walk->element, stream);
+}
+
+/* ---- Pinned memory, which the device reaches while the host goes on ---- */
+
+/* Pairs of buffers that no thread is using. Each starts with a pointer to the next. */
+static void *spare_pairs;
+static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void forget_in_child(void) {
+    pthread_mutex_init(&spare_lock, NULL);
+    spare_pairs = NULL;
+}
+RT_ON_FORK(forget_in_child)
+
+static mc_status take_pair(void **pair) {
+    pthread_mutex_lock(&spare_lock);
+    if ((*pair = spare_pairs))
+        memcpy(&spare_pairs, *pair, sizeof spare_pairs);
+    pthread_mutex_unlock(&spare_lock);
+    return *pair ? MC_OK : mc_backend.allocate_pinned(2 * PINNED_BYTES, pair);
+}
+
+static void return_pair(void *pair) {
+    pthread_mutex_lock(&spare_lock);
+    memcpy(pair, &spare_pairs, sizeof spare_pairs);
+    spare_pairs = pair;
+    pthread_mutex_unlock(&spare_lock);
+}
+
+/* Between the walk's side on the host, whose elements have `element` bytes, and `packed`. */
+static void copy_on_host(mc_walk walk, size_t element, size_t first, size_t count, direction way,
+                         char *packed) {
+    walk.element = element;
+    *(way == UNPACK ? &walk.to : &walk.from) = packed_side(&walk, packed, element, first);
+    mc_walk_copy(&walk, first, count);
+}
+
+/* The host copies one piece while the device copies the next. It waits for events, and so for
+ * nothing that another thread puts on the stream later. */
+static mc_status copy_through_pair(void *stream, const mc_walk *walk, size_t first, size_t count,
+                                   direction way, char *pair) {
+    size_t element = way == PACK_AND_ROUND ? mc_type_size(MC_BFLOAT16) : walk->element;
+    size_t most = mc_min(mc_max(count * element / 4, MIN_PIECE_BYTES), PINNED_BYTES) / element;
+    size_t pieces = (count + most - 1) / most;
+    mc_gpu_event *done[2] = {NULL, NULL};
+    mc_status status = MC_OK;
+    for (size_t next = 0; next <= pieces && status == MC_OK; next++) {
+        if (next < pieces) {
+            size_t at = first + next * most, length = mc_min(count - next * most, most);
+            char *buffer = pair + next % 2 * PINNED_BYTES;
+            if (way == UNPACK)
+                copy_on_host(*walk, element, at, length, way, buffer);
+            status = enqueue(stream, walk, at, length, way, buffer);
+            if (status == MC_OK)
+                status = mc_backend.record_event(&done[next % 2], stream);
+        }
+        if (next == 0 || status != MC_OK)
+            continue;
+        size_t last = next - 1;
+        status = mc_backend.await_event(done[last % 2]);
+        if (status == MC_OK && way != UNPACK)
+            copy_on_host(*walk, element, first + last * most, mc_min(count - last * most, most),
+                         way, pair + last % 2 * PINNED_BYTES);
+    }
+    mc_backend.destroy_event(done[0]);
+    mc_backend.destroy_event(done[1]);
+    return status;
+}
+
+/* `on_device`, unless NULL, takes the place of the walk's side on the host. */
+static mc_status copy(const mc_stage *stage, const mc_walk *walk, size_t first, size_t count,
+                      direction way, char *on_device) {
     if (!count)
         return MC_OK;
     int outer;
     mc_status status = mc_backend.enter(stage->device, &outer);
     if (status != MC_OK)
         return status;
-    char *run = find_run(walk, way == UNPACK ? &walk->to : &walk->from, first);
-    if (!run || way == PACK_AND_ROUND)
-        status = copy_by_kernel(stage->stream, *walk, first, count, way, packed);
-    else
-        status = mc_backend.copy(way == PACK ? packed : run, way == PACK ? run : packed,
-                                 count * walk->element, stage->stream);
+    void *pair = NULL;
+    if (on_device)
+        status = enqueue(stage->stream, walk, first, count, way, on_device);
+    else if ((status = take_pair(&pair)) == MC_OK)
+        status = copy_through_pair(stage->stream, walk, first, count, way, pair);
     /* After a failure too, so that nothing is written once this has returned. */
-    mc_status ended = mc_backend.synchronize(stage->stream);
+    mc_status ended = on_device || status != MC_OK ? mc_backend.synchronize(stage->stream) : MC_OK;
+    if (pair && ended == MC_OK)
+        return_pair(pair);
     mc_backend.leave(outer);
     return ended == MC_OK ? status : ended;
 }
 
 mc_status mc_stage_pack(const mc_stage *stage, const mc_walk *walk, size_t first, size_t count,
                         bool rounds, void *to) {
-    return copy_packed(stage, walk, first, count, rounds ? PACK_AND_ROUND : PACK, to);
-}
-
-static mc_status copy_across(const mc_stage *stage, const mc_walk *walk, size_t first, size_t count,
-                             direction way) {
-    if (!count)
-        return MC_OK;
-    char *run = find_run(walk, way == PACK ? &walk->to : &walk->from, first);
-    if (run)
-        return copy_packed(stage, walk, first, count, way, run);
-    size_t most = mc_min(count, SCRATCH_BYTES / walk->element);
-    char *bounce = malloc(most * walk->element);
-    mc_status status = bounce ? MC_OK : mc_fail(MC_OUT_OF_MEMORY, "out of memory for staging");
-    mc_walk on_host = *walk;
-    for (size_t at = first; at < first + count && status == MC_OK; at += most) {
-        size_t length = mc_min(first + count - at, most);
-        *(way == PACK ? &on_host.from : &on_host.to) = packed_side(walk, bounce, walk->element, at);
-        if (way == UNPACK)
-            mc_walk_copy(&on_host, at, length);
-        status = copy_packed(stage, walk, at, length, way, bounce);
-        if (way == PACK && status == MC_OK)
-            mc_walk_copy(&on_host, at, length);
-    }
-    free(bounce);
-    return status;
+    mc_walk packing = *walk;
+    packing.to = packed_side(walk, to, rounds ? mc_type_size(MC_BFLOAT16) : walk->element, first);
+    return copy(stage, &packing, first, count, rounds ? PACK_AND_ROUND : PACK,
+                mc_backend.locate(to) == MC_ON_HOST ? NULL : to);
 }
 
 mc_status mc_stage_out(const mc_stage *stage, const mc_walk *walk, size_t first, size_t count) {
-    return copy_across(stage, walk, first, count, PACK);
+    return copy(stage, walk, first, count, PACK, NULL);
 }
 
 mc_status mc_stage_in(const mc_stage *stage, const mc_walk *walk, size_t first, size_t count) {
-    return copy_across(stage, walk, first, count, UNPACK);
+    return copy(stage, walk, first, count, UNPACK, NULL);
 }

@@ -12,6 +12,7 @@
 #ifndef MC_OPS_DEVICE_DEVICE_H
 #define MC_OPS_DEVICE_DEVICE_H
 
+#include "leaves/gpu/verdict.h"
 #include "ops/coll/coll.h"
 #include "ops/device/nccl_backend.h"
 #include "ops/p2p/batch.h"
@@ -40,6 +41,10 @@ typedef struct mc_device {
     int64_t drain_due;
     int64_t failure_due; /* after an NCCL failure: when to report it, if no other cause is found */
     mc_error failure;
+    /* Work may have followed a call whose failure only a broken communicator shows: one that was
+     * captured, or that failed after it had returned. */
+    bool may_have_spoilt;
+    mc_verdict_source verdicts;
 
     /* The watchdog may outlive the communicator. Its lock is taken before the communicator's. */
     pthread_t watchdog;
@@ -136,6 +141,9 @@ void mc_device_raise_failure(mc_comm *comm);
 
 /* `all_reduce #412 on "dp"`, or `send on "dp"` */
 mc_strbuf mc_device_call_str(const mc_request *request);
+
+/* For `verdicts`. It takes the lock. */
+mc_status mc_device_verdict(mc_verdict_source *source);
 
 /* Needs no lock. */
 void mc_device_destroy_events(const mc_device *device, const mc_gpu_events *events, int count);

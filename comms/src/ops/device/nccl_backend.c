@@ -1,6 +1,7 @@
 #include "ops/device/nccl_backend.h"
 
 #include "leaves/gpu/ncclx_status.h"
+#include "leaves/gpu/place.h"
 
 #include <ncclx/call.h>
 
@@ -15,7 +16,7 @@ static mc_status make_id(void *bytes) {
     return status;
 }
 
-static mc_status open_nccl(const void *bytes, int rank, int size, int device,
+static mc_status open_nccl(const void *bytes, int rank, int size, int device, const void *config,
                            bool (*is_cancelled)(void *), void *context, mc_nccl **nccl) {
     /* A timeout must name its culprits, and reach the peers before any kernel is aborted. Only
      * comms can do that, so ncclx's own deadlines and trace are turned off. */
@@ -23,15 +24,14 @@ static mc_status open_nccl(const void *bytes, int rank, int size, int device,
         {"watchdog", "off"}, {"trace", "off"}, {"timeout", "inf"}};
     ncclUniqueId id;
     memcpy(&id, bytes, sizeof id);
+    const ncclx_owner owner = {is_cancelled, context, config, mc_reclaim_device_memory};
     ncclxHints *hints = NULL;
     ncclComm_t comm = NULL;
     ncclResult_t result = ncclxHintsCreate(&hints);
     for (size_t i = 0; i < sizeof settings / sizeof *settings && result == ncclSuccess; i++)
         result = ncclxHintsSet(hints, settings[i][0], settings[i][1]);
     if (result == ncclSuccess)
-        result =
-            ncclx_create(size, &id, rank, device, hints,
-                         &(ncclx_owner){.is_cancelled = is_cancelled, .context = context}, &comm);
+        result = ncclx_create(size, &id, rank, device, hints, &owner, &comm);
     mc_status status = mc_from_ncclx(result);
     ncclxHintsFree(hints);
     *nccl = (mc_nccl *)comm;
@@ -50,6 +50,7 @@ static mc_status launch(mc_nccl *nccl, const mc_work *work, mc_gpu_events *event
             ncclx_end(&call);
             return status;
         }
+        how->is_captured = call.capturing;
         status = mc_launch_work(&call, work);
         /* After a failure too, since some of the work may be on the stream. */
         mc_status recorded =

@@ -34,15 +34,16 @@ typedef struct mc_gpu_events {
 } mc_gpu_events;
 
 typedef struct mc_launch_result {
-    bool has_events;     /* false if it was captured, or the events could not be set */
+    bool has_events; /* false if it was captured, or the events could not be set */
+    bool is_captured;
     bool failed_in_nccl; /* which is often only the effect of a peer's fault */
 } mc_launch_result;
 
 typedef struct mc_nccl_calls {
     /* These need no current device. `open` blocks until every rank has come, or it is cancelled. */
     mc_status (*make_id)(void *id);
-    mc_status (*open)(const void *id, int rank, int size, int device, bool (*is_cancelled)(void *),
-                      void *context, mc_nccl **nccl);
+    mc_status (*open)(const void *id, int rank, int size, int device, const void *config,
+                      bool (*is_cancelled)(void *), void *context, mc_nccl **nccl);
     /* Puts the work on its stream, which may block while NCCL connects to a peer. */
     mc_status (*launch)(mc_nccl *nccl, const mc_work *work, mc_gpu_events *events,
                         mc_launch_result *launch);

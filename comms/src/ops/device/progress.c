@@ -1,6 +1,7 @@
 /* Following calls along their streams. */
 #include "ops/device/device.h"
 
+#include "leaves/gpu/place.h"
 #include "ops/diagnose/diagnose.h"
 
 /* A peer that exits may have finished its part, with this rank's stream only slightly behind. */
@@ -50,6 +51,8 @@ void mc_device_destroy_events(const mc_device *device, const mc_gpu_events *even
 
 static void retire(mc_device *device, mc_device_call *call) {
     rt_list_remove(&call->node);
+    device->may_have_spoilt |=
+        call->request->entry.asynchronous && mc_is_broken(call->request->comm);
     device->due = rt_list_empty(&device->calls) ? RT_NEVER : call_at(device->calls.next)->due;
     if (device->spare_count < MC_SPARE_EVENTS)
         device->spare[device->spare_count++] = call->events;
@@ -118,6 +121,28 @@ void mc_device_settle(mc_comm *comm) {
             return;
         mc_comm_pause(comm, MC_STREAM_NAP_NS);
     }
+}
+
+mc_status mc_device_verdict(mc_verdict_source *source) {
+    mc_device *device = RT_CONTAINER(source, mc_device, verdicts);
+    mc_comm *comm = device->comm;
+    mc_comm_lock(comm);
+    if (!comm->closing && !mc_is_broken(comm))
+        poll_streams(comm);
+    bool is_spoilt = device->may_have_spoilt, is_open = device->failure_due != 0;
+    RT_EACH(at, &device->calls) {
+        is_spoilt |= call_at(at)->request->entry.asynchronous;
+        is_open |= call_at(at)->has_run;
+    }
+    mc_status status = is_open && !mc_is_broken(comm) ? MC_PENDING : MC_OK;
+    if (is_spoilt && status == MC_OK && mc_is_broken(comm))
+        status =
+            mc_fail(MC_ABORTED,
+                    "the data may be garbage, so nothing is saved or published until \"%s\" is "
+                    "destroyed: a device call on it has failed (%s)",
+                    comm->name, mc_fault_error(comm)->text);
+    pthread_mutex_unlock(&comm->lock);
+    return status;
 }
 
 /* ---- Faults ---- */
@@ -222,4 +247,5 @@ void mc_device_init(mc_attach_state *attach, mc_comm *comm) {
     attach->queue = mc_comm_add_queue(comm, &ops);
     pthread_mutex_init(&attach->lock, NULL);
     comm->attach = attach;
+    mc_look_for_cuda();
 }

@@ -21,6 +21,7 @@ static void end_launch(mc_device_call *call, mc_launch_result launch, const mc_e
     mc_request *request = call->request;
     call->is_launching = false;
     call->has_run = !launch.has_events;
+    request->comm->device->may_have_spoilt |= launch.is_captured;
     if (error->status == MC_OK)
         return;
     request->callback = NULL;

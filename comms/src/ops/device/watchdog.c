@@ -134,8 +134,11 @@ mc_status mc_device_open(mc_comm *comm, int number, bool is_reproducible, mc_ncc
             comm->device = device;
         pthread_mutex_unlock(&device->watchdog_lock);
     }
-    if (status == MC_OK)
+    if (status == MC_OK) {
+        device->verdicts.ask = mc_device_verdict;
+        mc_verdict_source_add(&device->verdicts);
         return MC_OK;
+    }
     mc_error error;
     mc_error_recall(&error, status);
     mc_nccl_backend.abort(nccl);
@@ -148,6 +151,7 @@ void mc_device_close(mc_comm *comm) {
     mc_device *device = comm->device;
     if (!device)
         return;
+    mc_verdict_source_remove(&device->verdicts);
     pthread_mutex_lock(&device->watchdog_lock);
     stop_monitor(device);
     device->was_broken = mc_is_broken(comm) || device->failure_due;
