@@ -36,13 +36,15 @@ if(left_out)
 else()
   set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
   file(GLOB logic CONFIGURE_DEPENDS src/kernels/*.h)
+  set(kept ${CMAKE_CURRENT_BINARY_DIR}/kept) # a test reads the PTX
+  file(MAKE_DIRECTORY ${kept})
   # The same bits as on the host: no fused multiply-adds, and denormals kept. PTX serves later GPUs.
   add_custom_command(OUTPUT ${fatbin}
     COMMAND ${MESHCOMMS_NVCC} --fatbin -std=c++17 --fmad=false --ftz=false --prec-div=true
             -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90
             -gencode=arch=compute_100,code=sm_100 -gencode=arch=compute_100,code=compute_100
             $<$<BOOL:${MESHCOMMS_WERROR}>:--Werror=all-warnings>
-            -I ${CMAKE_CURRENT_SOURCE_DIR}/private
+            -I ${CMAKE_CURRENT_SOURCE_DIR}/private --keep --keep-dir ${kept}
             -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/src/kernels/kernels.cu
     DEPENDS src/kernels/kernels.cu private/ncclx/elements.h ${logic}
     COMMAND_EXPAND_LISTS VERBATIM)

@@ -105,10 +105,43 @@ bool ncclx_launch_value(ncclx_call *call, void *to, const void *value, size_t by
     return ncclx_launch(call, ncclx_store_kernel, &arguments, bytes);
 }
 
+static ncclResult_t reduce(const char *who, const ncclx_local_reduce *args, cudaStream_t stream) {
+    if (args->op == NCCLX_AVG && !ncclx_is_floating(args->type))
+        return launch(who, ncclx_average_integers_kernel, args, args->count, stream);
+    return launch(who, ncclx_local_reduce_kernel, args,
+                  ncclx_pieces(args->count * ncclx_size_of(args->type)), stream);
+}
+
+bool ncclx_reduce_locally(ncclx_call *call, const ncclx_local_reduce *args) {
+    if (ncclx_ok(call))
+        call->result = reduce(call->name, args, call->stream);
+    return ncclx_ok(call);
+}
+
 ncclResult_t ncclx_launch_local_reduce(const ncclx_local_reduce *args, cudaStream_t stream) {
-    return launch("reduce", ncclx_local_reduce_kernel, args, args->count, stream);
+    return reduce("reduce", args, stream);
+}
+
+static size_t run_of(const ncclx_box_plan *plan, size_t element) {
+    return element / plan->row_length * plan->runs_in_row.value +
+           element % plan->row_length / plan->run_length;
 }
 
 ncclResult_t ncclx_launch_box_copy(const ncclx_box_copy *copy, cudaStream_t stream) {
-    return launch("box copy", ncclx_box_copy_kernel, copy, copy->count, stream);
+    if (copy->count == 0)
+        return ncclSuccess;
+    int last = copy->dimensions - 1;
+    size_t written = copy->narrow ? sizeof(uint16_t) : copy->element;
+    size_t read = copy->narrow ? sizeof(float) : copy->element;
+    bool has_runs = last >= 0 && copy->to.strides[last] == (ptrdiff_t)written &&
+                    copy->from.strides[last] == (ptrdiff_t)read;
+    ncclx_box_plan plan = {.copy = *copy,
+                           .row_length = last > 0 ? copy->extent[last] : copy->first + copy->count,
+                           .run_length = has_runs ? NCCLX_PIECE / written : 1};
+    plan.runs_in_row = ncclx_divisor_of((plan.row_length - 1) / plan.run_length + 1);
+    for (int d = 1; d < last; d++)
+        plan.extents[d] = ncclx_divisor_of(copy->extent[d]);
+    plan.first_run = run_of(&plan, copy->first);
+    return launch("box copy", ncclx_box_copy_kernel, &plan,
+                  run_of(&plan, copy->first + copy->count - 1) + 1 - plan.first_run, stream);
 }

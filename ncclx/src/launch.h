@@ -24,6 +24,7 @@ bool ncclx_need_kernels(ncclx_call *call);
 
 /* A step of the call. With no items, it launches nothing. */
 bool ncclx_launch(ncclx_call *call, ncclx_kernel kernel, const void *arguments, size_t items);
+bool ncclx_reduce_locally(ncclx_call *call, const ncclx_local_reduce *args);
 bool ncclx_launch_value(ncclx_call *call, void *to, const void *value, size_t bytes);
 
 #endif

@@ -661,6 +661,49 @@ TEST(BoxCopy, FollowsAnyStridesAndNarrows) {
     });
 }
 
+TEST(BoxCopy, RowsWithoutGapsGoInPiecesFromAnyElementToAny) {
+    run(1, [] {
+        // A 2x3x21 box of float32 whose rows lie 24 apart, packed as it is and as bfloat16.
+        Floats source = tabulate<float>(144, [](size_t i) { return i; });
+        Buffer<float> from(source);
+        for (uint64_t seed = 0; seed < 40; seed++) {
+            context = "seed " + std::to_string(seed);
+            size_t first = noise(seed, 0) % 126, count = 1 + noise(seed, 1) % (126 - first);
+            ptrdiff_t width = seed % 2 ? 2 : 4;
+            Buffer<uint8_t> packed(Bytes(count * width), seed % 8 < 6 ? 0 : seed % 8 - 5);
+            ncclx_box_copy copy{
+                {packed, -ptrdiff_t(first) * width, {63 * width, 21 * width, width}},
+                {from, 0, {288, 96, 4}},
+                {2, 3, 21},
+                4,
+                first,
+                count,
+                3,
+                width == 2};
+            OK(ncclx_launch_box_copy(&copy, self.stream));
+            SAME(packed.get(), tabulate<uint8_t>(count * width, [&](size_t i) {
+                     size_t element = first + i / width;
+                     return reference::encode(width == 2 ? MC_BFLOAT16 : MC_FLOAT32,
+                                              source[element / 21 * 24 + element % 21]) >>
+                            i % width * 8;
+                 }));
+        }
+    });
+}
+
+TEST(Logic, DividingByAMultiplicationIsExact) {
+    for (uint64_t seed = 0; seed < 20000; seed++) {
+        uint64_t by = seed < 200 ? (uint64_t{1} << seed / 4) + seed % 4 - (seed > 3)
+                                 : 1 + (noise(seed, 0) >> (2 + seed % 62));
+        ncclx_divisor divisor = ncclx_divisor_of(by);
+        uint64_t any = noise(seed, 1) >> (1 + noise(seed, 2) % 63);
+        for (uint64_t number : {any, any / by * by, by - 1, by, uint64_t{INT64_MAX}}) {
+            size_t rest = number, quotient = ncclx_divide(&rest, &divisor);
+            ASSERT_TRUE(quotient == number / by && rest == number % by) << number << " / " << by;
+        }
+    }
+}
+
 TEST(Logic, NarrowFloatsWidenExactlyAndRoundToNearestEven) {
     for (mc_type type : {MC_FLOAT16, MC_BFLOAT16, MC_FLOAT8_E4M3, MC_FLOAT8_E5M2}) {
         for (uint32_t bits = 0; bits >> 8 * reference::size_of(type) == 0; bits++) {

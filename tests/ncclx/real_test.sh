@@ -134,6 +134,21 @@ TheLibraryLinksOnlyLibcAndHoldsEveryKernelForEachGpu() {
     done <names
 }
 
+KernelsThatMoveDataTakeSixteenBytesAtOnceAndDivideNoInteger() {
+    local ptx=$BUILD/ncclx/kept/kernels.compute_90.ptx
+    [[ -e $ptx ]] || skip "built without nvcc"
+    local name code wide='(\.global)?(\.nc)?\.(v2\.[buf]64|v4\.[buf]32)'
+    for name in local_reduce box_copy pack unpack sum_copies add_blocks quantize sum_quantized; do
+        code=$(sed -n "/\.entry ncclx_${name}_kernel(/,/^}/p" "$ptx")
+        echo "$name: $(grep -cE "\sld$wide" <<<"$code") wide loads, $(grep -cE "\sst$wide" <<<"$code") wide stores"
+        grep -qE "\sld$wide" <<<"$code" || fail "$name loads no 16 bytes"
+        grep -qE "\sst$wide" <<<"$code" || fail "$name stores no 16 bytes"
+        if grep -E '\s(div|rem)\.[su]|\.local\s|\sfma\.' <<<"$code"; then
+            fail "$name divides, leaves its registers, or fuses a multiplication"
+        fi
+    done
+}
+
 PipsLibrariesAreFoundBesideTheWheel() {
     mkdir -p meshcomms/lib nvidia/{nccl,cu13}/lib
     cp -L "$BUILD"/lib/libncclx.so.* meshcomms/lib

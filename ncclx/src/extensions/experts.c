@@ -60,13 +60,13 @@ ncclResult_t ncclxDispatch(const void *tokens, void *experts, const ncclxRoute *
     return ncclx_end(&call);
 }
 
-static void sum_copies(ncclx_call *call, const ncclx_padded *all, size_t elements) {
+static void sum_copies(ncclx_call *call, const ncclx_padded *all) {
     if (all->to_rows > 0)
         NCCLX_CUDA(call, cudaMemsetAsync, all->copy_counts, 0, all->to_rows * sizeof(unsigned),
                    call->stream);
     ncclx_launch(call, ncclx_list_copies_kernel, all, (size_t)call->size * all->max_rows);
     ncclx_launch(call, ncclx_sort_copies_kernel, all, all->to_rows);
-    ncclx_launch(call, ncclx_sum_copies_kernel, all, elements);
+    ncclx_launch(call, ncclx_sum_copies_kernel, all, all->to_rows * all->row_pieces.value);
 }
 
 ncclResult_t ncclxCombine(const void *experts, void *tokens, const float *weights,
@@ -103,6 +103,6 @@ ncclResult_t ncclxCombine(const void *experts, void *tokens, const float *weight
                         .max_copies = route->maxCopies,
                         .type = type};
     if (ncclx_trade_slots(&call, &all))
-        sum_copies(&call, &all, elements);
+        sum_copies(&call, &all);
     return ncclx_end(&call);
 }

@@ -21,6 +21,9 @@ static bool lay_out(ncclx_call *call, ncclx_padded *all) {
     if (!pinned || !scratch)
         return false;
     all->ranks = call->size;
+    all->packed_pieces = ncclx_divisor_of(ncclx_pieces_in_slot(all, all->picks));
+    all->unpacked_pieces = ncclx_divisor_of(ncclx_pieces_in_slot(all, false));
+    all->row_pieces = ncclx_divisor_of(ncclx_pieces(all->row_bytes));
     all->alarm.word = &pinned->alarm;
     all->outgoing = scratch + outgoing;
     all->incoming = scratch + incoming;
@@ -38,7 +41,7 @@ bool ncclx_trade_slots(ncclx_call *call, ncclx_padded *all) {
         return false;
     size_t ranks = (size_t)call->size;
     ncclx_launch(call, ncclx_plan_sends_kernel, all, ranks);
-    ncclx_launch(call, ncclx_pack_kernel, all, ranks * ncclx_pieces_in_slot(all, all->picks));
+    ncclx_launch(call, ncclx_pack_kernel, all, ranks * all->packed_pieces.value);
     NCCLX_NCCL(call, ncclAlltoAll, all->outgoing, all->incoming, all->slot_bytes, ncclUint8,
                call->comm, call->stream);
     return ncclx_launch(call, ncclx_plan_receives_kernel, all, ranks);
@@ -46,5 +49,5 @@ bool ncclx_trade_slots(ncclx_call *call, ncclx_padded *all) {
 
 bool ncclx_unpack_slots(ncclx_call *call, const ncclx_padded *all) {
     return ncclx_launch(call, ncclx_unpack_kernel, all,
-                        (size_t)call->size * ncclx_pieces_in_slot(all, false));
+                        (size_t)call->size * all->unpacked_pieces.value);
 }

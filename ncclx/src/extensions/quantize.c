@@ -16,10 +16,12 @@ static void reduce_in_pieces(ncclx_call *call, ncclx_quantize all) {
     all.incoming = (void *)(scratch + half);
     for (; all.first < all.block && ncclx_ok(call); all.first += most) {
         all.count = ncclx_min(most, all.block - all.first);
-        ncclx_launch(call, ncclx_quantize_kernel, &all, ranks * all.count);
+        size_t octets = (all.count + NCCLX_OCTET - 1) / NCCLX_OCTET;
+        all.octets = ncclx_divisor_of(octets);
+        ncclx_launch(call, ncclx_quantize_kernel, &all, ranks * octets);
         NCCLX_NCCL(call, ncclAlltoAll, all.outgoing, all.incoming, all.count, ncclBfloat16,
                    call->comm, call->stream);
-        ncclx_launch(call, ncclx_sum_quantized_kernel, &all, all.count);
+        ncclx_launch(call, ncclx_sum_quantized_kernel, &all, octets);
     }
 }
 

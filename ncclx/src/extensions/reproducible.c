@@ -80,7 +80,7 @@ static bool reduce_shares(ncclx_call *call, const char *in, char *out, const sha
         }
         ncclx_group_end(call);
         args.out = args.count ? out + done * size : NULL;
-        ncclx_launch(call, ncclx_local_reduce_kernel, &args, args.count);
+        ncclx_reduce_locally(call, &args);
     }
     return ncclx_ok(call);
 }
@@ -115,7 +115,7 @@ bool ncclx_all_reduce(ncclx_call *call, const void *in, void *out, size_t count,
         args.count = count;
         NCCLX_NCCL(call, ncclAllGather, in, (void *)args.in, count * size, ncclUint8, call->comm,
                    call->stream);
-        return ncclx_launch(call, ncclx_local_reduce_kernel, &args, count);
+        return ncclx_reduce_locally(call, &args);
     }
     /* NCCL is fastest on addresses that are aligned to a piece. */
     size_t each = ncclx_pieces((count + ranks - 1) / ranks * size) * NCCLX_PIECE / size;

@@ -62,7 +62,7 @@ static void add_gathered(ncclx_call *call, ncclx_sparse sparse, char *slots, siz
     for (sparse.source = 0; sparse.source < call->size; sparse.source++, slots += slot) {
         sparse.starts = (void *)slots;
         sparse.values = slots + starts_bytes(most);
-        ncclx_launch(call, ncclx_add_blocks_kernel, &sparse, most * sparse.length);
+        ncclx_launch(call, ncclx_add_blocks_kernel, &sparse, most * sparse.pieces.value);
     }
 }
 
@@ -102,7 +102,7 @@ static void reduce(ncclx_call *call, ncclx_sparse sparse, ncclDataType_t datatyp
         add_gathered(call, sparse, scratch + counts_bytes, most);
         return;
     }
-    ncclx_launch(call, ncclx_add_blocks_kernel, &sparse, sparse.blocks * sparse.length);
+    ncclx_launch(call, ncclx_add_blocks_kernel, &sparse, sparse.blocks * sparse.pieces.value);
     NCCLX_NCCL(call, ncclAllReduce, sparse.dense, sparse.dense, sparse.total, datatype, ncclSum,
                call->comm, call->stream);
 }
@@ -138,6 +138,8 @@ ncclResult_t ncclxAllReduceSparseBlock(const void *sendbuff, const int64_t *recv
                               .blocks = blockCount,
                               .length = blockLength,
                               .total = recvCount,
+                              .pieces = ncclx_divisor_of(
+                                  ncclx_pieces(ncclx_min(blockLength, recvCount) * size)),
                               .source = call.rank,
                               .ranks = call.size,
                               .type = type},

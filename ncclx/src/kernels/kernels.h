@@ -12,7 +12,8 @@
 
 #define NCCLX_KERNELS(X)                                                                           \
     X(local_reduce, ncclx_local_reduce)                                                            \
-    X(box_copy, ncclx_box_copy)                                                                    \
+    X(average_integers, ncclx_local_reduce)                                                        \
+    X(box_copy, ncclx_box_plan)                                                                    \
     X(store, ncclx_store)                                                                          \
     X(await_counter, ncclx_counter)                                                                \
     X(plan_sends, ncclx_padded)                                                                    \

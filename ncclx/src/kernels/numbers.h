@@ -121,6 +121,35 @@ NCCLX_LOGIC uint16_t ncclx_narrow_at_random(float value, uint16_t noise) {
     return (uint16_t)((bits + noise) >> 16);
 }
 
+/* Calls function(first, type, last) with a constant type, so that each of the floating types but
+ * float64 gets loops without the others' cases. */
+#define NCCLX_FOR_NARROW_TYPE(type, function, first, last)                                         \
+    ((type) == NCCLX_FLOAT32       ? function(first, NCCLX_FLOAT32, last)                          \
+     : (type) == NCCLX_BFLOAT16    ? function(first, NCCLX_BFLOAT16, last)                         \
+     : (type) == NCCLX_FLOAT16     ? function(first, NCCLX_FLOAT16, last)                          \
+     : (type) == NCCLX_FLOAT8_E4M3 ? function(first, NCCLX_FLOAT8_E4M3, last)                      \
+                                   : function(first, NCCLX_FLOAT8_E5M2, last))
+
+NCCLX_LOGIC float ncclx_float_at(ncclx_piece piece, ncclx_type type, size_t lane) {
+    size_t size = ncclx_size_of(type);
+    return ncclx_widen(type, (uint32_t)ncclx_element(piece, lane * size, size));
+}
+
+/* Up to 8 float32, which make a piece of bfloat16. What is missing reads as zero. */
+#define NCCLX_OCTET 8
+
+NCCLX_LOGIC void ncclx_load_octet(float values[NCCLX_OCTET], const void *from, size_t count) {
+    ncclx_piece first = ncclx_load_piece(from, count * sizeof(float), sizeof(float)),
+                second = {0, 0};
+    if (count > NCCLX_OCTET / 2)
+        second = ncclx_load_piece((const char *)from + NCCLX_PIECE,
+                                  count * sizeof(float) - NCCLX_PIECE, sizeof(float));
+    NCCLX_EACH_LANE(sizeof(float)) {
+        values[lane] = ncclx_float_at(first, NCCLX_FLOAT32, lane);
+        values[NCCLX_OCTET / 2 + lane] = ncclx_float_at(second, NCCLX_FLOAT32, lane);
+    }
+}
+
 /* Extended to 64 bits; a bool to 0 or 1. */
 NCCLX_LOGIC uint64_t ncclx_widen_integer(ncclx_type type, uint64_t bits) {
     if (type == NCCLX_BOOL)

@@ -33,6 +33,7 @@ typedef struct ncclx_padded {
     size_t send_rows, from_rows, recv_rows; /* bounds of the two sums of counts, and of `picks` */
     int ranks;
     ncclx_alarm alarm;
+    ncclx_divisor packed_pieces, unpacked_pieces, row_pieces; /* in a slot, and in a row */
 
     /* Scratch memory. */
     char *outgoing, *incoming; /* a slot for each rank */
@@ -86,17 +87,15 @@ NCCLX_LOGIC void ncclx_plan_sends_item(const ncclx_padded *all, size_t item) {
 
 /* An item is a piece of a slot. */
 NCCLX_LOGIC void ncclx_pack_item(const ncclx_padded *all, size_t item) {
-    size_t pieces = ncclx_pieces_in_slot(all, all->picks != NULL);
-    size_t rank = item / pieces, at = item % pieces * NCCLX_PIECE;
+    size_t rank = ncclx_divide(&item, &all->packed_pieces);
     ncclx_span span = all->sent[rank];
     ncclx_slot *slot = ncclx_slot_of(all, all->outgoing, rank);
     char *to = (char *)(slot + 1);
     size_t source = span.start, length = span.rows * all->row_bytes;
     if (all->picks) {
-        size_t pitch = ncclx_pieces(all->row_bytes) * NCCLX_PIECE, row = at / pitch;
+        size_t row = ncclx_divide(&item, &all->row_pieces);
         if (row >= span.rows)
             return;
-        at %= pitch;
         source = (size_t)all->picks[span.start + row];
         if (source >= all->from_rows) {
             slot->is_bad = 1;
@@ -106,6 +105,7 @@ NCCLX_LOGIC void ncclx_pack_item(const ncclx_padded *all, size_t item) {
         to += row * all->row_bytes;
         length = all->row_bytes;
     }
+    size_t at = item * NCCLX_PIECE;
     if (at < length)
         ncclx_move(to + at, all->from + source * all->row_bytes + at,
                    ncclx_min(NCCLX_PIECE, length - at));
@@ -143,8 +143,7 @@ NCCLX_LOGIC void ncclx_plan_receives_item(const ncclx_padded *all, size_t item) 
 
 /* An item is a piece of a slot. */
 NCCLX_LOGIC void ncclx_unpack_item(const ncclx_padded *all, size_t item) {
-    size_t pieces = ncclx_pieces_in_slot(all, false);
-    size_t rank = item / pieces, at = item % pieces * NCCLX_PIECE;
+    size_t rank = ncclx_divide(&item, &all->unpacked_pieces), at = item * NCCLX_PIECE;
     ncclx_span span = all->received[rank];
     size_t length = span.rows * all->row_bytes;
     const char *from = (const char *)(ncclx_slot_of(all, all->incoming, rank) + 1);
@@ -186,26 +185,40 @@ NCCLX_LOGIC void ncclx_sort_copies_item(const ncclx_padded *all, size_t item) {
     }
 }
 
-/* An item is an element of a token. */
+NCCLX_LOGIC void ncclx_sum_piece(const ncclx_padded *all, ncclx_type type, size_t item) {
+    size_t token = ncclx_divide(&item, &all->row_pieces), at = item * NCCLX_PIECE;
+    size_t size = ncclx_size_of(type), bytes = all->row_bytes - at, count = all->copy_counts[token];
+    const ncclx_copy *copies = all->copies + token * all->max_copies;
+    double wide_sums[2] = {0, 0};
+    float sums[NCCLX_PIECE] = {0};
+    NCCLX_ROLLED
+    for (size_t k = 0; k < count; k++) {
+        ncclx_piece piece = ncclx_load_piece(all->incoming + copies[k].offset + at, bytes, size);
+        float weight = all->weights ? all->weights[copies[k].entry] : 1;
+        NCCLX_EACH_LANE(size) {
+            if (type == NCCLX_FLOAT64)
+                wide_sums[lane % 2] +=
+                    ncclx_double_of(ncclx_element(piece, lane * size, size)) * weight;
+            else
+                sums[lane] += ncclx_float_at(piece, type, lane) * weight;
+        }
+    }
+    ncclx_piece result = {0, 0};
+    NCCLX_EACH_LANE(size)
+        ncclx_insert(&result, lane * size, size,
+                     type == NCCLX_FLOAT64 ? ncclx_bits_of_double(wide_sums[lane % 2])
+                                           : ncclx_narrow(type, sums[lane]));
+    ncclx_store_piece(all->to + token * all->row_bytes + at, bytes, size, result);
+}
+
+/* An item is a piece of a token. */
 NCCLX_LOGIC void ncclx_sum_copies_item(const ncclx_padded *all, size_t item) {
     if (*all->refused)
         return;
-    size_t size = ncclx_size_of(all->type);
-    size_t token = item * size / all->row_bytes, at = item * size % all->row_bytes;
-    bool is_double = all->type == NCCLX_FLOAT64;
-    double wide_sum = 0;
-    float sum = 0;
-    for (size_t k = 0; k < all->copy_counts[token]; k++) {
-        ncclx_copy copy = all->copies[token * all->max_copies + k];
-        uint64_t bits = ncclx_read(all->incoming + copy.offset + at, size);
-        float weight = all->weights ? all->weights[copy.entry] : 1;
-        if (is_double)
-            wide_sum += ncclx_double_of(bits) * weight;
-        else
-            sum += ncclx_widen(all->type, (uint32_t)bits) * weight;
-    }
-    ncclx_write(all->to + item * size, size,
-                is_double ? ncclx_bits_of_double(wide_sum) : ncclx_narrow(all->type, sum));
+    if (all->type == NCCLX_FLOAT64)
+        ncclx_sum_piece(all, NCCLX_FLOAT64, item);
+    else
+        NCCLX_FOR_NARROW_TYPE(all->type, ncclx_sum_piece, all, item);
 }
 
 #endif

@@ -14,7 +14,17 @@
 #define NCCLX_LOGIC static inline
 #endif
 
-/* The most bytes that one item moves. */
+/* Loops over a piece's elements are unrolled, which keeps those in registers. The scalar ways are
+ * not, which keeps the code short. */
+#ifdef __CUDA_ARCH__
+#define NCCLX_UNROLLED _Pragma("unroll")
+#define NCCLX_ROLLED _Pragma("unroll 1")
+#else
+#define NCCLX_UNROLLED
+#define NCCLX_ROLLED
+#endif
+
+/* The widest load and store. */
 #define NCCLX_PIECE 16
 
 typedef struct __attribute__((aligned(NCCLX_PIECE))) ncclx_piece {
@@ -31,6 +41,39 @@ NCCLX_LOGIC size_t ncclx_max(size_t a, size_t b) {
 
 NCCLX_LOGIC size_t ncclx_pieces(size_t bytes) {
     return (bytes + NCCLX_PIECE - 1) / NCCLX_PIECE;
+}
+
+/* A GPU has no instruction that divides integers. So the host prepares a multiplication and a
+ * shift, which give the quotient of any number below 2^63 (Granlund and Montgomery, 1994). */
+typedef struct ncclx_divisor {
+    uint64_t value, multiplier;
+    unsigned shift;
+} ncclx_divisor;
+
+#ifndef __CUDACC__
+__extension__ typedef unsigned __int128 ncclx_product;
+
+/* 0 counts as 1. */
+static inline ncclx_divisor ncclx_divisor_of(uint64_t value) {
+    ncclx_divisor divisor = {value ? value : 1, 0, 0};
+    while (((uint64_t)1 << divisor.shift) < value)
+        divisor.shift++;
+    ncclx_product excess = ((uint64_t)1 << divisor.shift) - divisor.value;
+    divisor.multiplier = (uint64_t)((excess << 64) / divisor.value) + 1;
+    return divisor;
+}
+#endif
+
+/* Returns the quotient, and leaves the remainder in `number`. */
+NCCLX_LOGIC size_t ncclx_divide(size_t *number, const ncclx_divisor *by) {
+#ifdef __CUDA_ARCH__
+    uint64_t high = __umul64hi(*number, by->multiplier);
+#else
+    uint64_t high = (uint64_t)(__extension__(unsigned __int128) * number * by->multiplier >> 64);
+#endif
+    size_t quotient = (high + *number) >> by->shift;
+    *number -= quotient * by->value;
+    return quotient;
 }
 
 /* Returns the count before. */
@@ -52,6 +95,7 @@ NCCLX_LOGIC uint64_t ncclx_read(const void *from, size_t size) {
                            : *(const uint64_t *)from;
     }
     uint64_t bits = 0;
+    NCCLX_ROLLED
     for (size_t i = 0; i < size; i++)
         bits |= (uint64_t)((const uint8_t *)from)[i] << 8 * i;
     return bits;
@@ -59,6 +103,7 @@ NCCLX_LOGIC uint64_t ncclx_read(const void *from, size_t size) {
 
 NCCLX_LOGIC void ncclx_write(void *to, size_t size, uint64_t bits) {
     if (size == 1 || ((uintptr_t)to & (size - 1)) != 0) {
+        NCCLX_ROLLED
         for (size_t i = 0; i < size; i++)
             ((uint8_t *)to)[i] = (uint8_t)(bits >> 8 * i);
     } else if (size == 2) {
@@ -78,8 +123,47 @@ NCCLX_LOGIC void ncclx_move(char *to, const char *from, size_t bytes) {
         *(ncclx_piece *)(void *)to = *(const ncclx_piece *)(const void *)from;
         return;
     }
+    NCCLX_ROLLED
     for (size_t done = 0; done < bytes; done += step)
         ncclx_write(to + done, step, ncclx_read(from + done, step));
 }
+
+/* The element of `size` bytes that lies `at` bytes into a piece. */
+NCCLX_LOGIC uint64_t ncclx_element(ncclx_piece piece, size_t at, size_t size) {
+    return (at < 8 ? piece.low : piece.high) >> at % 8 * 8 & UINT64_MAX >> (64 - 8 * size);
+}
+
+/* Sets it, in a piece where it is zero. */
+NCCLX_LOGIC void ncclx_insert(ncclx_piece *piece, size_t at, size_t size, uint64_t bits) {
+    bits = (bits & UINT64_MAX >> (64 - 8 * size)) << at % 8 * 8;
+    piece->low |= at < 8 ? bits : 0;
+    piece->high |= at < 8 ? 0 : bits;
+}
+
+/* Each takes up to a piece of elements of `size` bytes: at once if that is whole and aligned, and
+ * otherwise one by one. What is missing reads as zero. */
+NCCLX_LOGIC ncclx_piece ncclx_load_piece(const void *from, size_t bytes, size_t size) {
+    if (bytes >= NCCLX_PIECE && (uintptr_t)from % NCCLX_PIECE == 0)
+        return *(const ncclx_piece *)from;
+    ncclx_piece piece = {0, 0};
+    NCCLX_ROLLED
+    for (size_t at = 0; at < ncclx_min(bytes, NCCLX_PIECE); at += size)
+        ncclx_insert(&piece, at, size, ncclx_read((const char *)from + at, size));
+    return piece;
+}
+
+NCCLX_LOGIC void ncclx_store_piece(void *to, size_t bytes, size_t size, ncclx_piece piece) {
+    if (bytes >= NCCLX_PIECE && (uintptr_t)to % NCCLX_PIECE == 0) {
+        *(ncclx_piece *)to = piece;
+        return;
+    }
+    NCCLX_ROLLED
+    for (size_t at = 0; at < ncclx_min(bytes, NCCLX_PIECE); at += size)
+        ncclx_write((char *)to + at, size, ncclx_element(piece, at, size));
+}
+
+/* A loop over `lane`, the number of an element in a piece. */
+#define NCCLX_EACH_LANE(size)                                                                      \
+    NCCLX_UNROLLED for (size_t lane = 0; lane < NCCLX_PIECE / (size); lane++)
 
 #endif

@@ -16,6 +16,7 @@ typedef struct ncclx_sparse {
     char *dense;
     size_t blocks;        /* this rank's */
     size_t length, total; /* elements in a block, and in the result */
+    ncclx_divisor pieces; /* in a block */
     int source, ranks;
     ncclx_type type;
     ncclx_alarm alarm;
@@ -74,24 +75,42 @@ NCCLX_LOGIC void ncclx_check_counts_item(const ncclx_sparse *sparse, size_t item
     counts->is_bad = bad;
 }
 
-/* An item is an element of a block. A rank's blocks do not overlap, so no two items write one
+NCCLX_LOGIC ncclx_piece ncclx_add_floats(ncclx_piece a, ncclx_type type, ncclx_piece b) {
+    size_t size = ncclx_size_of(type);
+    ncclx_piece sum = {0, 0};
+    NCCLX_EACH_LANE(size)
+        ncclx_insert(
+            &sum, lane * size, size,
+            ncclx_narrow(type, ncclx_float_at(a, type, lane) + ncclx_float_at(b, type, lane)));
+    return sum;
+}
+
+/* An item is a piece of a block. A rank's blocks do not overlap, so no two items write one
  * element. */
 NCCLX_LOGIC void ncclx_add_blocks_item(const ncclx_sparse *sparse, size_t item) {
-    size_t block = item / sparse->length, size = ncclx_size_of(sparse->type);
+    size_t block = ncclx_divide(&item, &sparse->pieces), size = ncclx_size_of(sparse->type);
     if (block >= sparse->counts[sparse->source].blocks)
         return;
     size_t start = (size_t)sparse->starts[block];
     if (!ncclx_block_fits(sparse, start)) /* the caller has changed it since it was checked */
         return;
-    char *to = sparse->dense + (start + item % sparse->length) * size;
-    uint64_t a = ncclx_read(to, size), b = ncclx_read(sparse->values + item * size, size);
-    uint64_t sum = a + b;
-    if (sparse->type == NCCLX_FLOAT64)
-        sum = ncclx_bits_of_double(ncclx_double_of(a) + ncclx_double_of(b));
-    else if (ncclx_is_floating(sparse->type))
-        sum = ncclx_narrow(sparse->type, ncclx_widen(sparse->type, (uint32_t)a) +
-                                             ncclx_widen(sparse->type, (uint32_t)b));
-    ncclx_write(to, size, sum);
+    size_t at = item * NCCLX_PIECE, bytes = sparse->length * size - at;
+    char *to = sparse->dense + start * size + at;
+    const char *from = sparse->values + block * sparse->length * size + at;
+    ncclx_piece a = ncclx_load_piece(to, bytes, size), b = ncclx_load_piece(from, bytes, size);
+    ncclx_piece sum = {0, 0};
+    if (sparse->type == NCCLX_FLOAT64) {
+        sum.low = ncclx_bits_of_double(ncclx_double_of(a.low) + ncclx_double_of(b.low));
+        sum.high = ncclx_bits_of_double(ncclx_double_of(a.high) + ncclx_double_of(b.high));
+    } else if (ncclx_is_floating(sparse->type)) {
+        sum = NCCLX_FOR_NARROW_TYPE(sparse->type, ncclx_add_floats, a, b);
+    } else {
+        NCCLX_ROLLED
+        for (size_t place = 0; place < NCCLX_PIECE; place += size)
+            ncclx_insert(&sum, place, size,
+                         ncclx_element(a, place, size) + ncclx_element(b, place, size));
+    }
+    ncclx_store_piece(to, bytes, size, sum);
 }
 
 #endif

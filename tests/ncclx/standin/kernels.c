@@ -10,8 +10,8 @@ static void move_ncclx_local_reduce(ncclx_local_reduce *arguments, translator tr
     MOVE(out), MOVE(in), MOVE(factors);
 }
 
-static void move_ncclx_box_copy(ncclx_box_copy *arguments, translator translate) {
-    MOVE(to.data), MOVE(from.data);
+static void move_ncclx_box_plan(ncclx_box_plan *arguments, translator translate) {
+    MOVE(copy.to.data), MOVE(copy.from.data);
 }
 
 static void move_ncclx_store(ncclx_store *arguments, translator translate) {
