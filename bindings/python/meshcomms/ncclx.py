@@ -5,6 +5,7 @@ Calls run on the current stream, and ncclx.h has their full contracts.
 """
 
 import contextlib
+import os
 import json
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -166,7 +167,11 @@ class Comm:
                 "from_torch: the group has not started NCCL on the current device; "
                 "pass device_id to init_process_group"
             )
-        return cls.from_handle(handle)
+        comm = cls.from_handle(handle)
+        # In these modes torch's watchdog frees the handle after a failure, while ours may poll it.
+        if os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") in ("1", "2"):
+            comm.set_hint("watchdog", "off")
+        return comm
 
     def close(self) -> None:
         """Waits for pending calls, and destroys the ncclComm_t unless that has another owner."""

@@ -3,6 +3,7 @@
 #include <c10/core/Allocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include <atomic>
 #include <dlfcn.h>
 #include <mutex>
 #include <set>
@@ -12,6 +13,7 @@ namespace {
 void *stand_in;
 std::mutex mutex;
 std::set<const void *> used_elsewhere;
+std::atomic<int> urgent_streams;
 
 template <class... Arguments>
 int try_cuda(const char *name, Arguments... arguments) {
@@ -67,7 +69,8 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         return Stream(Stream::UNSAFE, device, handle);
     }
 
-    Stream getStreamFromGlobalPool(Device device, bool /*is_high_priority*/) const override {
+    Stream getStreamFromGlobalPool(Device device, bool is_high_priority) const override {
+        urgent_streams += is_high_priority;
         return getNewStream(device, 0);
     }
 
@@ -116,4 +119,8 @@ extern "C" void install(void *library) {
 extern "C" int is_used_elsewhere(const void *data) {
     const std::lock_guard lock(mutex);
     return static_cast<int>(used_elsewhere.count(data));
+}
+
+extern "C" int count_urgent_streams() {
+    return urgent_streams;
 }

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from devices import ANY_DIRECTION, capsule_at, cuda, library, made_by
+from meshcomms import ncclx
 from meshcomms.torch import _build
 
 _spare = collections.defaultdict(list)  # addresses, by stream and size
 _recorded = set()
 _installed = []
+count_urgent_streams = None  # once installed
 
 
 def compile_guard(folder):
@@ -27,8 +29,10 @@ def compile_guard(folder):
 def install(guard):
     """For good, so only in a rank's process."""
     guard.install(ctypes.c_void_p(library("libcudart")._handle))
+    global count_urgent_streams
+    count_urgent_streams = guard.count_urgent_streams
     torch.cuda._initialized = True
-    torch.cuda.device_count = torch.accelerator.device_count = lambda: 8
+    torch.cuda.device_count = torch.accelerator.device_count = lambda: ncclx.info().devices
     torch.cuda.get_device_capability = lambda device: (9, 0)
 
     def release(spare, address):

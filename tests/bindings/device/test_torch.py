@@ -1,11 +1,14 @@
-"""CUDA tensors, in a communicator and in the backend. Rank r has device r."""
+"""CUDA tensors, in a communicator and in the backend. Ranks share a lone device."""
 
 import contextlib
 import copy
+import ctypes
 import functools
 import importlib
 import os
 import runpy
+import signal
+import threading
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,7 +19,7 @@ import stand_in_torch
 import torch
 import torch.distributed as dist
 from ctrl_c import interrupted
-from devices import IS_REAL, held_back
+from devices import IS_REAL, LIBC, held_back, library
 from jobs import all_gather_single, announce, assert_equal, await_event, sample
 from meshcomms import ncclx
 from meshcomms.sharding import PmapSharding, ShardedArray
@@ -33,20 +36,27 @@ def run(tmp_path_factory):
     def be_rank(body, backend, options, rank, size):
         if guard:
             stand_in_torch.install(guard)
-        torch.accelerator.set_device_index(rank)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        if torch.cuda.device_count() < size:  # NCCL then must take the ranks for different hosts
+            os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_IB_DISABLE="1")
+        torch.accelerator.set_device_index(device_of(rank))
         store = jobs.file_store()
         dist.init_process_group(backend, None, jobs.TIMEOUT, size, rank, store, **options(rank))
         jobs.meet("joined", rank, range(size))
         body(rank)
 
-    def run(body, backend="meshcomms", options=lambda rank: {}):
-        jobs.run(functools.partial(be_rank, body, backend, options), SIZE, joins=False)
+    def run(body, backend="meshcomms", options=lambda rank: {}, killed=()):
+        jobs.run(functools.partial(be_rank, body, backend, options), SIZE, killed, joins=False)
 
     return run
 
 
+def device_of(rank):
+    return rank % torch.cuda.device_count()
+
+
 def bound(rank):
-    return {"device_id": torch.device("cuda", rank)}
+    return {"device_id": torch.device("cuda", device_of(rank))}
 
 
 def on_device(seed, *shape):
@@ -69,7 +79,8 @@ def connect(rank):
 
 
 def new_comm(rank):
-    return meshcomms.new_comm(device=rank, store=jobs.file_store("own"), rank=rank, size=SIZE)
+    store = jobs.file_store("own")
+    return meshcomms.new_comm(device=device_of(rank), store=store, rank=rank, size=SIZE)
 
 
 @pytest.fixture(params=["backend", "communicator"])
@@ -223,20 +234,77 @@ def test_a_bound_group_has_subgroups_and_its_end_waits_for_the_streams(run):
     run(body, options=bound)
 
 
-def test_a_timeout_frees_the_stream_and_the_next_call_names_the_absent_rank(run):
+def start_a_call_that_times_out(rank):
+    connect(rank)
+    jobs.meet("connected", rank, range(SIZE))
+    if rank == 0:
+        jobs.backend_of().set_timeout(timedelta(milliseconds=100))
+        dist.all_reduce(tensor := on_device(rank, 4))
+        return tensor
+
+
+@pytest.mark.parametrize("mode", [None, "1"])
+def test_a_failed_call_ends_the_process_as_in_torchs_nccl_backend(run, monkeypatch, capfd, mode):
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)
+    def leave_no_core(_):
+        os.kill(os.getpid(), signal.SIGKILL)
+
     def body(rank):
-        connect(rank)
-        jobs.meet("connected", rank, range(SIZE))
-        if rank == 0:
-            tensor = on_device(rank, 4)
-            jobs.backend_of().set_timeout(timedelta(milliseconds=100))
-            dist.all_reduce(tensor)
+        LIBC.signal(signal.SIGABRT, leave_no_core)
+        if start_a_call_that_times_out(rank) is None:
+            while jobs.backend_of().get_error() == torch._C._distributed_c10d.ErrorType.SUCCESS:
+                threading.Event().wait(0.01)
+        else:
+            threading.Event().wait()
+
+    monkeypatch.delenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", raising=False)
+    if mode:
+        monkeypatch.setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", mode)
+    run(body, options=bound, killed=[0])
+    said = capfd.readouterr().err
+    assert "all_reduce" in said and "timed out" in said and "ending the process" in said
+
+
+@pytest.mark.parametrize("mode", ["0", "2"])
+def test_a_timeout_frees_the_stream_and_the_next_call_names_the_absent_rank(run, monkeypatch, mode):
+    def body(rank):
+        if (tensor := start_a_call_that_times_out(rank)) is not None:
             tensor.cpu()
             with pytest.raises(meshcomms.TimeoutError) as caught:
                 dist.barrier()
             assert caught.value.culprits == [1]
 
+    monkeypatch.setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", mode)
     run(body, options=bound)
+
+
+def test_with_blocking_waits_the_call_itself_raises(run, monkeypatch):
+    def body(rank):
+        with pytest.raises(meshcomms.TimeoutError) if rank == 0 else contextlib.nullcontext():
+            start_a_call_that_times_out(rank)
+
+    monkeypatch.setenv("TORCH_NCCL_BLOCKING_WAIT", "1")
+    run(body, options=bound)
+
+
+@pytest.mark.skipif(IS_REAL, reason="only the stand-in tells what NCCL was given")
+def test_the_options_of_torchs_nccl_backend_are_passed_on(run):
+    class Config(ctypes.Structure):  # size, magic and version, and then the options
+        _fields_ = [("head", ctypes.c_char * 16), ("numbers", ctypes.c_int * 18)]
+
+    def options(rank):
+        given = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
+        given.config.max_ctas = 7
+        return bound(rank) | {"pg_options": given}
+
+    def body(rank):
+        connect(rank)
+        latest = library("libnccl").standin_config
+        latest.restype = Config
+        assert latest().numbers[3] == 7
+        assert stand_in_torch.count_urgent_streams() == 1
+
+    run(body, options=options)
 
 
 @pytest.mark.parametrize("options", [lambda rank: {}, bound], ids=["attaching", "connecting"])
@@ -257,8 +325,8 @@ def test_shards_and_extensions_take_tensors_on_the_current_stream(run):
         columns = comm.reshard(rows, PmapSharding(range(SIZE), 1)).local
         assert columns.is_cuda
         assert_equal(columns.cpu(), whole.chunk(SIZE, 1)[rank])
-        with ncclx.new_comm(rank, comm) as extended, torch.Stream("cuda"):
-            late, own = on_device(rank, 4), ncclx.empty(4, torch.float32, rank)
+        with ncclx.new_comm(device_of(rank), comm) as extended, torch.Stream("cuda"):
+            late, own = on_device(rank, 4), ncclx.empty(4, torch.float32, device_of(rank))
             extended.all_reduce_reproducible(own, late)
             with holding_back():
                 extended.all_reduce_reproducible(own, own.copy_(late), meshcomms.ReduceOp.MAX)
@@ -273,7 +341,7 @@ def test_the_example_runs(run):
     def body(rank):
         job = {
             "RANK": rank,
-            "LOCAL_RANK": rank,
+            "LOCAL_RANK": device_of(rank),
             "WORLD_SIZE": SIZE,
             "MESHCOMMS_JOB_ID": os.getppid(),
         }

@@ -6,6 +6,7 @@ Importing this registers it, and the first import with each torch compiles it. T
 `Backend(store, rank, size, timeout)` is its class, which is made as `ProcessGroupGloo` is.
 """
 
+import ctypes
 import os
 import sys
 from datetime import timedelta
@@ -56,23 +57,30 @@ def _open_default_backend() -> Any:
     return None
 
 
-def _create_backend(group: Any, _options: object) -> Any:
+def _create_backend(group: Any, options: Any) -> Any:
     # Older versions of torch have the description at hand, but do not pass it on.
     description = getattr(group, "group_desc", None) or sys._getframe(1).f_locals.get("group_desc")
     global_ranks = list(group.global_ranks_in_group)
     is_reconfigurable = getattr(group, "enable_reconfigure", False)
     _set_defaults()
     if global_ranks and not is_reconfigurable and (world := _open_default_backend()):
-        return world._subgroup(global_ranks, group.group_id, description or "", group.timeout)
-    return _build.load().Backend(
-        group.store,
-        group.group_rank,
-        group.group_size,
-        group.timeout,
-        name=_build.load().name_of(group.group_id, description or "") if global_ranks else "world",
-        enable_reconfigure=is_reconfigurable,
-        global_ranks=global_ranks,
-    )
+        backend = world._subgroup(global_ranks, group.group_id, description or "", group.timeout)
+    else:
+        name = _build.load().name_of(group.group_id, description or "") if global_ranks else "world"
+        backend = _build.load().Backend(
+            group.store,
+            group.group_rank,
+            group.group_size,
+            group.timeout,
+            name=name,
+            enable_reconfigure=is_reconfigurable,
+            global_ranks=global_ranks,
+        )
+    if hasattr(options, "is_high_priority_stream"):  # ProcessGroupNCCL.Options
+        address = options.config.unsafe_get_ptr()
+        size = ctypes.c_size_t.from_address(address).value  # an ncclConfig_t starts with it
+        backend._use_nccl_options(options.is_high_priority_stream, ctypes.string_at(address, size))
+    return backend
 
 
 def _create_for_gloo(group: Any, options: object) -> Any:

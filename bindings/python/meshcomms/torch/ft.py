@@ -26,7 +26,10 @@ class ProcessGroupMeshcomms(ProcessGroupWrapper):  # type: ignore[misc]
 
     def _create_pg(self, store: Store, rank: int, world_size: int) -> dist.ProcessGroup:
         name = "replicas" if self._quorum_id is None else f"quorum {self._quorum_id}"
-        return meshcomms.torch.new_process_group(store, rank, world_size, self._timeout, name=name)
+        group = meshcomms.torch.new_process_group(store, rank, world_size, self._timeout, name=name)
+        backend: Any = group._get_backend(torch.device("cpu"))
+        backend._survive_failures()  # torchft discards the step, and goes on
+        return group
 
     def getBackendName(self) -> str:  # noqa: N802
         return "torchft-meshcomms"

@@ -7,6 +7,8 @@
 #include <meshcomms/extend.h>
 #include <meshcomms/trace.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <set>
 
@@ -71,6 +73,7 @@ public:
     }
 
     void abort(const char *reason) const {
+        device_failure_ends_process = false;
         if (Handle held = handle_if_open())
             mc_comm_abort(held.get(), reason);
     }
@@ -84,6 +87,18 @@ public:
         auto ends_within = [&](double seconds) { return is_ready_within(result, seconds); };
         abort_and_throw(wait_interruptibly(ends_within, run_signal_handlers));
         result.get();
+    }
+
+    // In the callback of a call on a stream, which goes on with garbage. As in torch's NCCL
+    // backend, the program cannot be relied on to ask.
+    void fail_on_device() const {
+        if (!device_failure_ends_process)
+            return;
+        std::fprintf(stderr,
+                     "meshcomms: %s\nmeshcomms: ending the process, since later work on the GPU "
+                     "would use that call's outputs (see TORCH_NCCL_ASYNC_ERROR_HANDLING)\n",
+                     mc_last_error());
+        std::abort();
     }
 
     // Waits until its calls on streams have completed or failed.
@@ -123,6 +138,7 @@ public:
 
     // Calls that are still pending fail, and later ones are refused because of `why`.
     void close(const char *why = "the group has been destroyed") {
+        device_failure_ends_process = false;
         if (is_inherited())
             return;
         why_closed_ = why;
@@ -146,7 +162,9 @@ public:
     const bool crosses_hosts;
     const std::string name;
     const std::vector<int64_t> global_ranks;
-    std::atomic<int> calls_on_device{0};                                      // that are pending
+    std::atomic<int> calls_on_device{0}; // that are pending
+    // Until this rank itself aborts, shrinks or closes it.
+    mutable std::atomic<bool> device_failure_ends_process{false};
     std::shared_ptr<AbortHooks> abort_hooks = std::make_shared<AbortHooks>(); // set before any call
 
 private:

@@ -4,6 +4,7 @@
 
 #include "bootstrap.hpp"
 #include "calls.hpp"
+#include "device_options.hpp"
 #include "membership.hpp"
 #include "memory.hpp"
 #include "shrink.hpp"
@@ -254,6 +255,7 @@ public:
     // With either flag, calls that are pending fail.
     BackendPtr shrink(const std::vector<int64_t> &ranks, int /*flags*/,
                       const c10::intrusive_ptr<Options> &options) override {
+        communicator()->device_failure_ends_process = false;
         bool has_timeout = options && options->timeout >= kNoTimeout;
         Milliseconds timeout = has_timeout ? options->timeout : timeout_.load();
         mc_comm_options wanted = creation_options(communicator()->name, timeout);
@@ -281,6 +283,7 @@ public:
 
     // As with Gloo, it blocks, and ignores hints. Calls that are pending fail.
     WorkPtr reconfigure(const c10d::ReconfigureOptions &options) override {
+        device_options.failure_ends_process = false; // this program recovers by itself
         const auto old = communicator();
         const auto handles =
             std::visit([](const auto &given) { return std::vector(given.begin(), given.end()); },
@@ -379,6 +382,7 @@ public:
 
     // The name by which the group was asked for. Set before any call.
     std::string profiler_prefix = "meshcomms";
+    DeviceOptions device_options; // likewise
 
 protected:
     // While calls coalesce, messages on a device are deferred, and sent as one batch.
@@ -443,9 +447,13 @@ private:
             const mc_device_options options{sizeof options, call_seconds_,
                                             at::globalContext().deterministicAlgorithms(), 0};
             communicator()->call_on_thread([&](mc_comm *comm) {
-                return mc_comm_attach_device(comm, device.index(), &options);
+                const std::string &config = device_options.nccl_config;
+                return mc_comm_attach_device_with(comm, device.index(), &options,
+                                                  config.empty() ? nullptr : config.data());
             });
-            side_stream_ = Launch::new_side_stream(device);
+            mc_set_device_memory_reclaimer(empty_device_cache);
+            communicator()->device_failure_ends_process = device_options.failure_ends_process;
+            side_stream_ = Launch::new_side_stream(device, device_options.has_high_priority);
         }
         require(side_stream_->device() == device, "a tensor is on ", device,
                 ", but this rank of the group uses ", side_stream_->device());
@@ -458,6 +466,7 @@ private:
         Launch &launch = work.launch.emplace(device, is_async ? std::optional(side) : std::nullopt);
         c10::StreamGuard guard(launch.stream());
         Operation &operation = *work.operation;
+        work.waits_block = device_options.waits_block;
         operation.use_stream(launch.stream());
         // NCCL blocks in its first call with a peer, until the peer makes its own.
         const PendingFutures::Entry interruptible(operation.communicator);

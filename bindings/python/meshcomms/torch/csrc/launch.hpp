@@ -16,8 +16,9 @@ class Launch {
 public:
     using Future = c10::intrusive_ptr<c10::ivalue::Future>;
 
-    static c10::Stream new_side_stream(c10::Device device) {
-        return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, false);
+    static c10::Stream new_side_stream(c10::Device device, bool has_high_priority) {
+        return c10::impl::VirtualGuardImpl(device.type())
+            .getStreamFromGlobalPool(device, has_high_priority);
     }
 
     // On the current stream; or on `side`, after what the current stream holds now.

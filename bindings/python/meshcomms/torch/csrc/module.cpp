@@ -74,6 +74,13 @@ PYBIND11_MODULE(_meshcomms_torch, module) {
                      self.subgroup(ranks, id, description, timeout, {ranks.begin(), ranks.end()}),
                      timeout);
              })
+        .def("_survive_failures",
+             [](Backend &self) { self.device_options.failure_ends_process = false; })
+        .def("_use_nccl_options",
+             [](Backend &self, bool has_high_priority, std::string config) {
+                 self.device_options.has_high_priority |= has_high_priority;
+                 self.device_options.nccl_config = std::move(config);
+             })
         // With a device_id, torch calls this on ranks that a new group leaves out.
         .def("perform_nocolor_split", [](Backend &, const pybind11::object & /*device*/) {})
         .def("global_ranks",

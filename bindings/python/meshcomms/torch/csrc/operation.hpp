@@ -189,9 +189,11 @@ private:
     bool are_calls_complete() const { return completions_ == requests_.size(); }
 
     // Runs on whichever thread makes progress, so it must not block or drop a tensor.
-    static void on_completion(void *context, mc_status /*status*/) {
+    static void on_completion(void *context, mc_status status) {
         auto &self = *static_cast<Operation *>(context);
         std::unique_lock lock(self.mutex_);
+        if (self.stream_ && status != MC_OK)
+            self.communicator->fail_on_device();
         if (self.stream_)
             self.communicator->calls_on_device--;
         self.completions_++;

@@ -43,7 +43,7 @@ public:
             bool is_endless = timeout <= kNoTimeout || timeout > MAX_WAIT;
             if (launch)
                 launch->join();
-            if (launch && timeout <= kNoTimeout)
+            if (launch && !waits_block && timeout <= kNoTimeout)
                 operation->complete(Clock::now());
             else if (!(is_endless ? operation->complete() : completes_within(timeout)))
                 throw Failure(MC_TIMEOUT, c10::str(name_, " on \"", operation->communicator->name,
@@ -107,6 +107,7 @@ public:
 
     const std::shared_ptr<Operation> operation;
     std::optional<Launch> launch; // on a device
+    bool waits_block = false;     // this thread too, and not only the stream
     uint64_t sequence_number = 0;
 
 private:
