@@ -49,7 +49,8 @@ set_tests_properties(Python.torch Python.checkpoint.states Python.examples.torch
 # The device's files again, on real hardware.
 foreach(name dlpack torch)
   python_test(gpu.${name} env MC_TEST_GPU=1 ${pytest} ${here}/device/test_${name}.py)
-  set_tests_properties(Python.gpu.${name} PROPERTIES LABELS "python;gpu" SKIP_RETURN_CODE 77)
+  set_tests_properties(Python.gpu.${name} PROPERTIES LABELS "python;gpu" SKIP_RETURN_CODE 77
+    TIMEOUT 270)
 endforeach()
 
 foreach(release oldest conda-forge)

@@ -32,14 +32,14 @@ foreach(suite Collectives Faults Input Messages Reshard Streams Sync Trace)
     FAIL_REGULAR_EXPRESSION "PASSED  . 0 tests")
 endforeach()
 gtest_discover_tests(device_test TEST_PREFIX gpu. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-  PROPERTIES LABELS gpu TIMEOUT 600)
+  PROPERTIES LABELS gpu TIMEOUT 120)
 
 if(MESHCOMMS_BUILD_PERF)
   set(command bash ${CMAKE_CURRENT_SOURCE_DIR}/perf_test.sh ${PROJECT_BINARY_DIR}/bin)
   add_test(NAME DevicePerf COMMAND ${command})
   set_tests_properties(DevicePerf PROPERTIES LABELS perf TIMEOUT 600 ENVIRONMENT "${standin}")
   add_test(NAME gpu.DevicePerf COMMAND ${command})
-  set_tests_properties(gpu.DevicePerf PROPERTIES LABELS gpu TIMEOUT 1200 SKIP_RETURN_CODE 77)
+  set_tests_properties(gpu.DevicePerf PROPERTIES LABELS gpu TIMEOUT 240 SKIP_RETURN_CODE 77)
 endif()
 
 # The example as it stands, linked with the stand-in in place of the CUDA runtime.

@@ -23,7 +23,7 @@ set_tests_properties(Ncclx.TheSameOnNccl2_28 PROPERTIES
   LABELS ncclx TIMEOUT 600 ENVIRONMENT MC_TEST_NCCL=2.28)
 gtest_discover_tests(ncclx_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 TEST_PREFIX Gpu.
   TEST_FILTER -StandIn*:Logic.*
-  PROPERTIES LABELS gpu TIMEOUT 1800 RESOURCE_LOCK gpu ENVIRONMENT MC_TEST_NCCL=real)
+  PROPERTIES LABELS gpu TIMEOUT 120 RESOURCE_LOCK gpu ENVIRONMENT MC_TEST_NCCL=real)
 
 set(script ${CMAKE_CURRENT_SOURCE_DIR}/real_test.sh)
 set(environment
@@ -43,4 +43,4 @@ list(TRANSFORM claims REPLACE "\\(.*" "")
 foreach(claim ${claims})
   real_test(Ncclx.${claim} ${claim} ncclx)
 endforeach()
-real_test(Gpu.Ncclx.EveryBenchmarkMatchesItsPlainCalls on_gpu gpu RESOURCE_LOCK gpu)
+real_test(Gpu.Ncclx.EveryBenchmarkMatchesItsPlainCalls on_gpu gpu RESOURCE_LOCK gpu TIMEOUT 120)

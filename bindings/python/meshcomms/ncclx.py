@@ -5,8 +5,8 @@ Calls run on the current stream, and ncclx.h has their full contracts.
 """
 
 import contextlib
-import os
 import json
+import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar

@@ -514,8 +514,8 @@ mc_status mc_batch(mc_comm *comm, const mc_message *messages, size_t count, cons
  * - A failed call waits a second at most for its stream. If earlier work holds that up for longer,
  *   the call's buffers are free only in stream order.
  * - MC_SUM, MC_PROD and MC_AVG on float16, bfloat16, float32 and float64 are NCCL's, in its order
- *   and precision, unless `reproducible` is set; so is MC_PREMUL_SUM on the last three. Every other
- * reduction gives the bits that it gives on one host, wherever the ranks are.
+ *   and precision, unless `reproducible` is set; so may MC_PREMUL_SUM be, on the last three. Every
+ * other reduction gives the bits that it gives on one host, wherever the ranks are.
  * - Messages between two ranks match in order. A tag other than 0, MC_ANY_TAG and MC_ANY_SOURCE are
  *   refused with MC_NOT_SUPPORTED. Counts and types must be equal, and every error is sticky. Any
  *   send may hold its stream until the receive runs, so an exchange needs a batch, as does a

@@ -10,8 +10,6 @@ import pytest
 def pytest_sessionstart():
     if os.environ.get("MC_TEST_GPU") == "1":
         # In another process, since CUDA does not survive the fork of a rank.
-        ask = "import meshcomms; i = meshcomms.ncclx.info(); print(i.devices, i.problem or '')"
-        answer = subprocess.check_output([sys.executable, "-c", ask], text=True)
-        devices, _, problem = answer.strip().partition(" ")
-        if problem or int(devices) < 2:
-            pytest.exit(f"skipped: {problem or 'these tests need two GPUs'}", 77)
+        ask = "import meshcomms; i = meshcomms.ncclx.info(); print(i.problem or '')"
+        if problem := subprocess.check_output([sys.executable, "-c", ask], text=True).strip():
+            pytest.exit(f"skipped: {problem}", 77)

@@ -33,6 +33,8 @@ from support import eventually, output_of, pattern
 FOUND = ncclx.info()
 SIZE = min(3, FOUND.devices)
 RANKS = range(SIZE)
+# NCCL tells hosts apart by a variable of the process, so threads cannot share a GPU.
+needs_two_gpus = pytest.mark.skipif(SIZE < 2, reason="ranks that are threads need a GPU each")
 
 
 def on_ranks(function, comms=None):
@@ -79,6 +81,7 @@ def alone():
 # ---- Communicators ----
 
 
+@needs_two_gpus
 def test_every_call_gives_what_it_gives_on_the_host():
     def run(comm, rank, make):
         made = []
@@ -177,6 +180,7 @@ def test_a_graph_captures_calls_of_both_layers():
 
 
 @pytest.mark.parametrize("is_attached", [False, True])
+@needs_two_gpus
 def test_ctrl_c_ends_a_call_that_peers_never_make(is_attached):
     comms = meshcomms.new_local_comms(SIZE)
     if is_attached:
@@ -191,11 +195,14 @@ def test_ctrl_c_ends_a_call_that_peers_never_make(is_attached):
 def test_a_program_may_end_with_its_last_call_still_on_a_stream():
     assert output_of(
         f"""
-        import sys; sys.path.append({os.path.dirname(__file__)!r})
+        import os, sys; sys.path.append({os.path.dirname(__file__)!r})
         from devices import *
         comm = meshcomms.new_comm()
-        cuda("SetDevice", rank := comm.get_rank())
-        comm.attach_device(rank)
+        rank, devices = comm.get_rank(), meshcomms.ncclx.info().devices
+        if devices == 1:
+            os.environ["NCCL_HOSTID"] = f"rank{{rank}}"
+        cuda("SetDevice", rank % devices)
+        comm.attach_device(rank % devices)
         data = OnDevice([rank + 1.0])
         if rank == 0:
             cuda("LaunchHostFunc", stream := new_stream(), LIBC.usleep, 200_000)
@@ -209,6 +216,7 @@ def test_a_program_may_end_with_its_last_call_still_on_a_stream():
     ) == ["3.0"]
 
 
+@needs_two_gpus
 def test_what_a_device_call_cannot_serve_is_refused_by_name(alone):
     data = zeros(2)
     cuda("SetDevice", 1)
@@ -269,6 +277,7 @@ def shard(sharding, rank, make=OnDevice, factor=1):
     return ShardedArray(make(factor * local), WHOLE.shape, sharding)
 
 
+@needs_two_gpus
 def test_a_state_dict_is_resharded_with_each_array_where_it_lies():
     def run(comm, rank):
         state = {"w": shard(ROWS, rank), "step": shard(ROWS, rank, np.array)}
@@ -292,6 +301,7 @@ def test_a_state_dict_is_resharded_with_each_array_where_it_lies():
     on_ranks(run)
 
 
+@needs_two_gpus
 def test_weights_go_from_and_to_either_memory_after_the_lenders_stream():
     def train(comm, rank):
         weights, late, stream = shard(ROWS, rank, factor=0), shard(ROWS, rank), new_stream()
@@ -371,6 +381,7 @@ def test_tokens_go_to_their_experts_and_come_back_weighted():
     on_nccl_ranks(run)
 
 
+@needs_two_gpus
 def test_reductions():
     noise = np.random.default_rng(1).normal(size=(SIZE, 60 * SIZE)).astype(np.float32)
 
@@ -457,6 +468,7 @@ def test_another_owners_communicator_outlives_ours(alone):
 
 
 @pytest.mark.parametrize("end", ["timeout", "Ctrl-C"])
+@needs_two_gpus
 def test_a_hang_ends_and_aborts_the_communicator(end):
     comms = on_ranks(lambda comm, rank: ncclx.new_comm(rank, comm, {"timeout": 60}))
     cuda("SetDevice", 0)

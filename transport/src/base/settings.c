@@ -278,13 +278,14 @@ static const row table[] = {
      offsetof(rt_settings, replace_gloo),
      on_or_off},
     {{PREFIX "NCCL_LIBRARY", "",
-      "The file of the NCCL to use. By default, the one that the process has, or the system's"},
+      "The file of the NCCL to use. By default, the one that the process has, pip's, or the "
+      "system's"},
      parse_path,
      offsetof(rt_settings, nccl_library),
      NULL},
     {{PREFIX "CUDA_LIBRARY", "",
-      "The file of the CUDA runtime to use. By default, the one that the process has, or the "
-      "system's"},
+      "The file of the CUDA runtime to use. By default, the one that the process has, pip's, or "
+      "the system's"},
      parse_path,
      offsetof(rt_settings, cuda_library),
      NULL},

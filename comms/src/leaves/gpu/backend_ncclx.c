@@ -12,8 +12,8 @@
 
 _Static_assert((int)NCCLX_PREMUL_SUM == MC_PREMUL_SUM && NCCLX_MAX_DIMENSIONS == MC_MAX_DIMENSIONS,
                "ncclx numbers operators as comms.h does");
-_Static_assert(NCCLX_ON_HOST - MC_ON_HOST == 0 && NCCLX_MANAGED - MC_ON_ANY_DEVICE == 0,
-               "and places");
+/* NOLINTNEXTLINE(misc-redundant-expression): they must be the same */
+_Static_assert(NCCLX_ON_HOST == MC_ON_HOST && NCCLX_MANAGED == MC_ON_ANY_DEVICE, "and places");
 #define SAME_NUMBER(id, ...) _Static_assert((int)NCCLX_##id == MC_##id, "and types too");
 MC_EACH_TYPE(SAME_NUMBER)
 
