@@ -26,6 +26,7 @@ typedef struct ncclx_comm {
     const ncclx_table *api;
     ncclComm_t comm;
     ncclComm_t handle; /* what callers pass: `comm`, or with an ncclx_owner, this object */
+    _Atomic(ncclComm_t) one_sided; /* split off for windows, or NULL */
     int rank, size, device;
     bool (*free_memory)(void); /* the owner's, or NULL */
     atomic_int graphs;         /* that have captured a call, and still exist */
@@ -35,7 +36,8 @@ typedef struct ncclx_comm {
     ncclx_options options; /* the present call's */
     struct ncclx_block *blocks;
     ncclx_registration *registrations;
-    ncclWindow_t new_window; /* NCCL may write it after a call has given up */
+    ncclWindow_t new_window; /* NCCL may write these two after a call has given up */
+    ncclComm_t new_comm;
     struct ncclx_signals *signals;
     unsigned long long last_capture; /* its id plus one */
     bool has_begun;

@@ -15,7 +15,7 @@ ncclResult_t ncclx_deregister(const char *who, ncclx_registration *entry) {
     if (ncclx_has_failed(state)) /* NCCL may be stopping, and frees them with the communicator */
         return ncclSuccess;
     if (window)
-        return NCCLX_TRY_NCCL(who, state->api, ncclCommWindowDeregister, state->comm, window);
+        return NCCLX_TRY_NCCL(who, state->api, ncclCommWindowDeregister, state->one_sided, window);
     return handle ? NCCLX_TRY_NCCL(who, state->api, ncclCommDeregister, state->comm, handle)
                   : ncclSuccess;
 }

@@ -21,15 +21,14 @@ static ncclResult_t end_in_nccl(const char *who, const ncclx_table *api, ncclCom
 }
 
 /* After a revoke, NCCL no longer waits for its graphs, which would then use freed memory. */
-static ncclResult_t destroy_nccl(const char *who, ncclx_comm *state, double timeout) {
-    if (state->was_freed)
-        return ncclSuccess;
+static ncclResult_t destroy_nccl(const char *who, ncclx_comm *state, ncclComm_t comm,
+                                 double timeout) {
     if (state->was_revoked && !ncclx_await_graphs(state, timeout))
         return ncclx_fail(who, ncclxCauseTimeout,
                           "a graph that captured its calls was not destroyed within %g s, so "
                           "NCCL's communicator stays",
                           timeout);
-    return end_in_nccl(who, state->api, state->comm, ncclx_has_failed(state));
+    return end_in_nccl(who, state->api, comm, ncclx_has_failed(state));
 }
 
 /* An earlier abort is no error here: it has been reported, or the caller did not ask. */
@@ -52,8 +51,10 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
     for (ncclx_registration *entry = state->registrations; entry; entry = entry->next)
         keep_first(&first, ncclx_deregister(who, entry));
     keep_first(&first, ncclx_signals_deregister(who, state));
-    if (destroy) /* before cudaFree, which would wait for a stuck kernel */
-        keep_first(&first, destroy_nccl(who, state, timeout));
+    if (state->one_sided)
+        keep_first(&first, destroy_nccl(who, state, state->one_sided, timeout));
+    if (destroy && !state->was_freed) /* before cudaFree, which would wait for a stuck kernel */
+        keep_first(&first, destroy_nccl(who, state, state->comm, timeout));
     ncclx_signals_free(state);
     ncclx_scratch_free(state);
     if (!ncclx_has_failed(state))

@@ -28,10 +28,24 @@ ncclWindow_t ncclx_register_window(ncclx_call *call, void *buffer, size_t bytes)
     return call->state->new_window;
 }
 
+static bool use_own_communicator(ncclx_call *call) {
+    ncclx_comm *state = call->state;
+    ncclResult_t result = ncclSuccess;
+    if (ncclx_ok(call) && !state->one_sided) {
+        result = call->api->ncclCommSplit(call->comm, 0, call->rank, &state->new_comm, NULL);
+        if (ncclx_check_nccl(call, "ncclCommSplit", result) || result == ncclSuccess)
+            state->one_sided = state->new_comm;
+    }
+    if (!ncclx_ok(call))
+        return false;
+    call->comm = state->one_sided;
+    return ncclx_check_nccl(call, "ncclCommSplit", result); /* which now waits for the child */
+}
+
 bool ncclx_signals_start(ncclx_call *call) {
     ncclx_signals *signals = call->state->signals;
     size_t ranks = (size_t)call->size, bytes = (ranks + 1) * sizeof(uint64_t);
-    if (!ncclx_ok(call) || (signals && signals->has_started))
+    if (!use_own_communicator(call) || (signals && signals->has_started))
         return ncclx_ok(call);
     if (!signals && !(signals = calloc(1, sizeof *signals + ranks * sizeof *signals->of_rank))) {
         call->result = ncclx_no_memory(call->name);
@@ -80,7 +94,7 @@ bool ncclx_await_signals(ncclx_call *call, int peer, int count) {
 ncclResult_t ncclx_signals_deregister(const char *who, ncclx_comm *state) {
     if (!state->signals || !state->signals->window || ncclx_has_failed(state))
         return ncclSuccess;
-    return NCCLX_TRY_NCCL(who, state->api, ncclCommWindowDeregister, state->comm,
+    return NCCLX_TRY_NCCL(who, state->api, ncclCommWindowDeregister, state->one_sided,
                           state->signals->window);
 }
 

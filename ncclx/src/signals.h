@@ -1,11 +1,14 @@
 /* The signals of windows. NCCL's own wait for one is a memory operation of the stream, which no
- * abort ends. So each signal is also counted in a window of ncclx's, where a kernel awaits it. */
+ * abort ends. So each signal is also counted in a window of ncclx's, where a kernel awaits it.
+ * Every put also raises NCCL's count, which would end the program's own waits early. So windows
+ * have a communicator of their own. */
 #ifndef NCCLX_SIGNALS_H
 #define NCCLX_SIGNALS_H
 
 #include "comm.h"
 
-/* A collective step that waits, unless it has succeeded before. */
+/* A collective step that waits, unless it has succeeded before. The call's `comm` becomes the
+ * windows'. */
 bool ncclx_signals_start(ncclx_call *call);
 
 /* Steps outside a graph. A signal follows this rank's earlier puts. */

@@ -22,26 +22,30 @@ static ncclResult_t query_error(ncclx_comm *state) {
     pthread_mutex_lock(&state->fault_lock);
     if (!ncclx_has_failed(state))
         result = state->api->ncclCommGetAsyncError(state->comm, &found);
+    if (!ncclx_has_failed(state) && state->one_sided && result == ncclSuccess &&
+        found == ncclSuccess)
+        result = state->api->ncclCommGetAsyncError(state->one_sided, &found);
     pthread_mutex_unlock(&state->fault_lock);
     return result == ncclSuccess && found != ncclInProgress ? found : result;
 }
 
-static bool is_in_progress(const ncclx_comm *state) {
+static bool is_in_progress(const ncclx_table *api, ncclComm_t comm) {
     ncclResult_t found = ncclSuccess;
-    return state->api->ncclCommGetAsyncError(state->comm, &found) == ncclSuccess &&
-           found == ncclInProgress;
+    return api->ncclCommGetAsyncError(comm, &found) == ncclSuccess && found == ncclInProgress;
 }
 
 /* A non-blocking communicator revokes in the background. It keeps a pointer to its last job until a
  * poll sees that end, and a revoke or an abort frees the job without clearing the pointer. */
-static void revoke_nccl(ncclx_comm *state) {
-    is_in_progress(state);
-    for (int tries = 0; tries < REVOKE_TRIES && !state->was_revoked; tries++) {
-        ncclResult_t result = state->api->ncclCommRevoke(state->comm, NCCL_REVOKE_DEFAULT);
-        state->was_revoked = result == ncclSuccess || result == ncclInProgress;
+static bool revoke_nccl(const ncclx_table *api, ncclComm_t comm) {
+    bool has_begun = false;
+    is_in_progress(api, comm);
+    for (int tries = 0; tries < REVOKE_TRIES && !has_begun; tries++) {
+        ncclResult_t result = api->ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT);
+        has_begun = result == ncclSuccess || result == ncclInProgress;
     }
-    for (double start = ncclx_now(); state->was_revoked && is_in_progress(state);)
+    for (double start = ncclx_now(); has_begun && is_in_progress(api, comm);)
         ncclx_pause(start);
+    return has_begun;
 }
 
 /* Revoking and aborting raise the same flag, which ends kernels and releases a blocked thread. A
@@ -63,7 +67,9 @@ static void stop_nccl(ncclx_comm *state) {
     if (state->was_freed)
         state->api->ncclCommAbort(state->comm);
     else
-        revoke_nccl(state);
+        state->was_revoked = revoke_nccl(state->api, state->comm);
+    if (state->one_sided) /* second, since it has no kernels for the other's to wait behind */
+        revoke_nccl(state->api, state->one_sided);
 }
 
 bool ncclx_await_graphs(ncclx_comm *state, double timeout) {

@@ -375,7 +375,7 @@ TEST(DeviceStreams, ACaptureMayBeginWhileAnEarlierCallIsPending) {
 
 TEST(DeviceStreams, ACallFromANewThreadMakesNoContextOnAnotherDevice) {
     NEEDS_STANDIN;
-    Job(1).run([](Rank &self) {
+    Job(1).set("MC_STANDIN_DEVICES", "8").run([](Rank &self) {
         const ncclx_table *api = nullptr;
         void *data = nullptr;
         ASSERT_EQ(ncclx_load(&api), ncclSuccess);

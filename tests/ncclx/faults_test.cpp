@@ -679,6 +679,20 @@ TEST(Window, AWaitForASignalThatNeverComesEndsAtTheTimeout) {
     });
 }
 
+TEST(StandInWindow, ItsSignalsDoNotEndTheProgramsOwnWaits) {
+    with_window(1, true, [](ncclxWindow *window, int32_t *memory) {
+        ncclWindow_t own;
+        OK(api->ncclCommWindowRegister(self.comm, memory, 64, &own, NCCL_WIN_COLL_SYMMETRIC));
+        OK(ncclxSignal(0, window, self.stream));
+        OK(self.wait());
+        ncclWaitSignalDesc_t wanted{1, 0, 0, 0};
+        OK(api->ncclWaitSignal(1, &wanted, self.comm, self.stream));
+        usleep(20000); // less would only make this easier to pass
+        CHECK(api->cudaStreamQuery(self.stream) == cudaErrorNotReady);
+        end_rank(); // nothing ends that wait
+    });
+}
+
 void put_from_a_graph(ncclxWindow *window, int32_t *memory) {
     const auto exchange = [&] {
         return self.rank == 0 ? ncclxPutSignal(memory, 1, ncclInt32, 1, 0, window, self.stream)
@@ -1013,7 +1027,7 @@ TEST(StandInFailures, EveryCallMayFailAndLeavesNothingBehind) {
         // Those that cannot fail, that only follow a failure, or that only comms and perf call.
         std::string others =
             " ncclGetErrorString ncclGetLastError cudaGetErrorString cudaGetLastError"
-            " cudaUserObjectRelease ncclCommSplit ncclReduce ncclReduceScatter ncclBroadcast"
+            " cudaUserObjectRelease ncclReduce ncclReduceScatter ncclBroadcast"
             " ncclGather ncclScatter cudaDeviceSynchronize cudaMallocAsync cudaFreeAsync cudaMemcpy"
             " cudaMemcpy2DAsync cudaStreamSynchronize cudaPointerGetAttributes"
             " ncclRedOpCreatePreMulSum ncclRedOpDestroy"
@@ -1021,7 +1035,7 @@ TEST(StandInFailures, EveryCallMayFailAndLeavesNothingBehind) {
             " cudaGraphInstantiateWithFlags cudaGraphLaunch cudaGraphExecDestroy cudaGraphDestroy ";
         if (api->nccl_version < 22900)
             others += "ncclCommWindowRegister ncclCommWindowDeregister ncclPutSignal ncclSignal "
-                      "ncclWaitSignal cudaStreamCreateWithFlags cudaStreamDestroy ";
+                      "ncclCommSplit ncclWaitSignal cudaStreamCreateWithFlags cudaStreamDestroy ";
 #define NAME(result, name, ...) #name,
         for (std::string function : {NCCLX_FUNCTIONS(NAME)}) {
             context = function;

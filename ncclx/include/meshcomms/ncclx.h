@@ -248,7 +248,8 @@ ncclResult_t ncclxPFree(ncclxRequest *request);
  *
  * They need NCCL 2.29 and the kernels; otherwise registration is not supported, and says so. A
  * graph needs 2.30 to capture their calls. Signals in graphs count apart from the others, and no
- * abort ends a graph's wait for one. */
+ * abort ends a graph's wait for one. The first window splits a communicator off, which ends with
+ * ncclxCommRelease, so NCCL's own windows and signals are apart from these. */
 
 typedef struct ncclxWindow ncclxWindow;
 

@@ -118,6 +118,7 @@ static bool begin(ncclx_call *call, const char *who, const ncclxWindow *window, 
         return false;
     }
     ncclx_begin_on(call, who, window->registration.state, stream, NULL);
+    call->comm = call->state->one_sided;
     if (ncclx_ok(call) && call->capturing && call->api->nccl_version < 23000)
         call->result = ncclx_fail(who, ncclxCauseNotSupported,
                                   "a graph needs NCCL 2.30 for this: before that, only its first "
