@@ -1,4 +1,4 @@
-"""The examples for Ray Train and DeepSpeed, in an environment of their own in build/."""
+"""The examples for Ray Train and DeepSpeed, and verl's engine, in environments in build/."""
 
 import os
 import re
@@ -21,22 +21,26 @@ pytestmark = pytest.mark.skipif(not IS_FULL, reason="it installs frameworks: set
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "-"]
 
 
-@pytest.fixture(scope="module")
-def programs():
+def environment_with(name, *packages):
     import torch
 
     if subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("cannot make network namespaces here")
-    folder = TOP / "build/trainers"
+    folder = TOP / "build" / name
     if not folder.exists():  # with this Python, which the package was built for
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     install = ["bash", "-c", 'source scripts/common.sh && pip_install "$@"', "scripts/test", folder]
-    packages = ["deepspeed", "ray[train]", f"torch=={torch.__version__.partition('+')[0]}"]
-    subprocess.run([*install, *packages], cwd=TOP, check=True)
+    same_torch = f"torch=={torch.__version__.partition('+')[0]}"
+    subprocess.run([*install, *packages, same_torch], cwd=TOP, check=True)
     return folder / "bin"
 
 
-def assert_losses(programs, *command):
+@pytest.fixture(scope="module")
+def programs():
+    return environment_with("trainers", "deepspeed", "ray[train]")
+
+
+def output_of(programs, *command):
     # Not pytest's folder, whose path is too long for Ray's sockets.
     with tempfile.TemporaryDirectory() as home:
         # Without this file Ray asks clouds' metadata servers, even with its usage statistics off.
@@ -59,7 +63,11 @@ def assert_losses(programs, *command):
             timeout=800,
         )
     assert done.returncode == 0, done.stdout + done.stderr
-    losses = re.findall(r"step \d+ on meshcomms: loss ([\d.]+)", done.stdout)
+    return done.stdout
+
+
+def assert_losses(programs, *command):
+    losses = re.findall(r"step \d+ on meshcomms: loss ([\d.]+)", output_of(programs, *command))
     assert list(map(float, losses)) == pytest.approx(losses_of_one_process(), abs=2e-6)
 
 
@@ -71,3 +79,11 @@ def test_ray_train_has_the_losses_of_one_process(programs):
 def test_deepspeed_has_the_losses_of_one_process(programs, stage):
     launcher = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     assert_losses(programs, *launcher, "deepspeed_zero.py", stage)
+
+
+def test_verl_updates_its_rollout_workers():
+    job = Path(__file__).with_name("verl_job.py")
+    settings = ["MESHCOMMS_TRANSPORT=tcp", "MESHCOMMS_DELTAS=on", "GLOO_SOCKET_IFNAME=lo"]
+    programs = environment_with("verl", "verl[verl-core]")
+    output = output_of(programs, "env", *settings, "python", job)
+    assert "all updates are right" in output
