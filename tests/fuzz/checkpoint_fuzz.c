@@ -5,6 +5,7 @@
 #include "apps/checkpoint/index.h"
 #include "apps/checkpoint/open.h"
 #include "leaves/config/config.h"
+#include "leaves/gpu/place.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -20,6 +21,13 @@ void never_called(void) {
 
 mc_status mc_config_load(mc_config *config) {
     *config = (mc_config){.timeout = 1};
+    return MC_OK;
+}
+
+void mc_look_for_cuda(void) {}
+
+mc_status mc_place_on_host(const mc_local *local) {
+    (void)local;
     return MC_OK;
 }
 

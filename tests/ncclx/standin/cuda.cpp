@@ -88,11 +88,16 @@ struct Runtime {
     std::atomic<cudaError_t> lost{cudaSuccess};
     std::mutex text_mutex;
     std::string failing_function, misuse;
+    Runtime *inherited = nullptr; // kept reachable, or a forked child would report it as a leak
 };
 
 // Never destroyed, since its threads run until the process ends. A forked child starts afresh.
 static Runtime *the = [] {
-    pthread_atfork(nullptr, nullptr, [] { the = new Runtime; });
+    pthread_atfork(nullptr, nullptr, [] {
+        Runtime *parents = the;
+        the = new Runtime;
+        the->inherited = parents;
+    });
     return new Runtime;
 }();
 
