@@ -35,7 +35,7 @@ private:
 constexpr mc_fabric slow_link{50'000, 10'000, 50, 0};   // 400 Mbit/s
 constexpr mc_fabric far_link{1'000'000, 10'000, 50, 0}; // with 1 ms of delay
 constexpr mc_fabric fast_link{3'000, 1'000, 12'500, 0}; // RDMA at 100 Gb/s
-constexpr mc_fabric shared_link{500, 500, 50, 7'000}; // between containers on a few cores
+constexpr mc_fabric shared_link{500, 500, 50, 7'000};   // between containers on a few cores
 
 struct Call {
     Placement placement;
