@@ -208,7 +208,9 @@ def run_in_guest(build: Build, sizes: Sequence[int], rounds: int) -> Iterator[Ta
     timed = Order("all_gather", "mem_alloc", LARGE, 2)
 
     def job(prefix: str, orders: Sequence[Order]) -> str:
-        return f"MESHCOMMS_TRANSPORT=verbs {prefix} {shlex.join(_command(build, orders))}"
+        # With deltas, a repeated pull would move nothing.
+        settings = "MESHCOMMS_TRANSPORT=verbs MESHCOMMS_DELTAS=off"
+        return f"{settings} {prefix} {shlex.join(_command(build, orders))}"
 
     contestants = {
         OURS: job("", [timed]),
