@@ -169,7 +169,12 @@ const char *ProcessGroup::only_failures(const std::function<bool(const char *)> 
 }
 
 void ProcessGroup::send(int process, int signal) const {
-    kill(state_->members[process].pid, signal);
+    Member &member = state_->members[process];
+    if (signal == SIGSTOP)
+        member.is_resumed = false;
+    // A second SIGCONT could cancel the stop that LeakSanitizer waits for when the process exits.
+    if (signal != SIGCONT || !member.is_resumed.exchange(true))
+        kill(member.pid, signal);
 }
 
 void ProcessGroup::expect_end(int process, int code) const {

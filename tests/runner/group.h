@@ -34,7 +34,7 @@ public:
 private:
     struct Member {
         std::atomic<pid_t> pid;
-        std::atomic<bool> may_end, has_returned;
+        std::atomic<bool> may_end, has_returned, is_resumed;
         std::atomic<int> expected_code;
     };
     struct Report {
