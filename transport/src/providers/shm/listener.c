@@ -47,24 +47,27 @@ static rt_status handle_hello(shm_link *link, const shm_packet *hello) {
         return rt_fail(RT_ACCESS_DENIED, "the peer does not know the address's secret");
     }
     rt_arena *arena;
+    rt_connection *connection = NULL;
     rt_status status = rt_arena_own(&arena);
-    if (status != RT_OK)
+    /* Before the welcome, since a peer that has had one takes a closed socket for a death. */
+    if (status == RT_OK)
+        status = rt_connection_accept(link->stream.listener->transport, RT_PROVIDER_SHM,
+                                      hello->hello.sender, 0, &connection);
+    if (!connection)
         return status;
     link->pin_tag = rt_shm_new_pin_tag(rt_local_pid(link->stream.socket.fd));
     shm_packet welcome = {.kind = SHM_HELLO,
                           .welcome = {rt_shm_nonce, (uintptr_t)&rt_shm_nonce, link->pin_tag}};
     status = answer(link, welcome, arena->fd);
-    rt_connection *connection = NULL;
-    if (status == RT_OK)
-        status = rt_connection_accept(link->stream.listener->transport, RT_PROVIDER_SHM,
-                                      hello->hello.sender, 0, &connection);
-    if (connection) {
-        connection->state = link;
-        link->stream.connection = connection;
-        rt_list_remove(&link->handshake_timer.node);
-        rt_connection_ready(connection);
+    if (status != RT_OK) {
+        rt_connection_fail(connection, RT_ABORTED);
+        return status == RT_PENDING ? RT_OK : status;
     }
-    return status == RT_PENDING ? RT_OK : status;
+    connection->state = link;
+    link->stream.connection = connection;
+    rt_list_remove(&link->handshake_timer.node);
+    rt_connection_ready(connection);
+    return RT_OK;
 }
 
 static rt_status send_segment(shm_link *link, uint64_t id) {

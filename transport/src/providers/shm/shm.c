@@ -6,10 +6,12 @@ static rt_status check(void) {
 }
 
 static void halt(rt_connection *connection) {
-    if (!connection->is_client)
-        rt_shm_link_destroy(connection->state);
-    else if (connection->state)
+    if (!connection->state)
+        return;
+    if (connection->is_client)
         rt_shm_client_halt(connection->state);
+    else
+        rt_shm_link_destroy(connection->state);
 }
 
 static bool poll_streams(void *state) {
