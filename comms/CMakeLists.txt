@@ -104,6 +104,7 @@ add_library(comms_core OBJECT
   src/paths/net/table.c
   src/paths/net/worker.c
   src/paths/shm/layout.c
+  src/paths/shm/counts.c
   src/paths/shm/exchange.c
   src/paths/shm/groups.c
   src/paths/shm/lockstep.c

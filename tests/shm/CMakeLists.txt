@@ -22,7 +22,7 @@ target_include_directories(traced_shm PRIVATE ${internal})
 target_link_libraries(traced_shm PRIVATE transport_private)
 set_target_properties(traced_shm PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-add_library(line_counter OBJECT lines.c rig.c made_up_host.c)
+add_library(line_counter OBJECT host_steps.c lines.c rig.c made_up_host.c)
 target_include_directories(line_counter PRIVATE ${internal})
 target_sources(line_counter INTERFACE $<TARGET_OBJECTS:traced_shm>)
 target_link_libraries(line_counter PUBLIC comms_static transport_private)

@@ -13,18 +13,39 @@ static const struct {
     const char *name;
     rig_call call;
     size_t bytes;
-} calls[] = {{"barrier", RIG_BARRIER, 0},
-             {"all_reduce, 8 B", RIG_ALL_REDUCE, 8},
-             {"all_reduce, 1 KiB", RIG_ALL_REDUCE, 1024},
-             {"broadcast, 8 B", RIG_BROADCAST, 8},
-             {"reduce, 8 B", RIG_REDUCE, 8},
-             {"all_gather, 1 KiB", RIG_ALL_GATHER, 1024},
-             {"reduce_scatter, 1 KiB", RIG_REDUCE_SCATTER, 1024},
-             {"all_to_all, 1 KiB", RIG_ALL_TO_ALL, 1024},
-             {"all_reduce, 256 KiB", RIG_ALL_REDUCE, 256 << 10},
-             {"broadcast, 256 KiB", RIG_BROADCAST, 256 << 10},
-             {"all_gather, 256 KiB", RIG_ALL_GATHER, 256 << 10},
-             {"reduce_scatter, 256 KiB", RIG_REDUCE_SCATTER, 256 << 10}};
+    bool across_hosts;
+} calls[] = {{"barrier", RIG_BARRIER, 0, false},
+             {"all_reduce, 8 B", RIG_ALL_REDUCE, 8, false},
+             {"all_reduce, 1 KiB", RIG_ALL_REDUCE, 1024, false},
+             {"broadcast, 8 B", RIG_BROADCAST, 8, false},
+             {"reduce, 8 B", RIG_REDUCE, 8, false},
+             {"all_gather, 1 KiB", RIG_ALL_GATHER, 1024, false},
+             {"reduce_scatter, 1 KiB", RIG_REDUCE_SCATTER, 1024, false},
+             {"all_to_all, 1 KiB", RIG_ALL_TO_ALL, 1024, false},
+             {"all_reduce, 256 KiB", RIG_ALL_REDUCE, 256 << 10, false},
+             {"broadcast, 256 KiB", RIG_BROADCAST, 256 << 10, false},
+             {"all_gather, 256 KiB", RIG_ALL_GATHER, 256 << 10, false},
+             {"reduce_scatter, 256 KiB", RIG_REDUCE_SCATTER, 256 << 10, false},
+             {"all_gather_v, 1 KiB", RIG_ALL_GATHER_V, 1024, false},
+             {"reduce_scatter_v, 1 KiB", RIG_REDUCE_SCATTER_V, 1024, false},
+             {"all_to_all_v, 1 KiB", RIG_ALL_TO_ALL_V, 1024, false},
+             {"gather_v, 1 KiB", RIG_GATHER_V, 1024, false},
+             {"scatter_v, 1 KiB", RIG_SCATTER_V, 1024, false},
+             {"all_gather_v, 256 KiB", RIG_ALL_GATHER_V, 256 << 10, false},
+             {"reduce_scatter_v, 256 KiB", RIG_REDUCE_SCATTER_V, 256 << 10, false},
+             {"all_to_all_v, 256 KiB", RIG_ALL_TO_ALL_V, 256 << 10, false},
+             {"gather_v, 256 KiB", RIG_GATHER_V, 256 << 10, false},
+             {"scatter_v, 256 KiB", RIG_SCATTER_V, 256 << 10, false},
+             {"2 hosts: barrier", RIG_BARRIER, 0, true},
+             {"2 hosts: all_reduce, 8 B", RIG_ALL_REDUCE, 8, true},
+             {"2 hosts: all_reduce, 2 KiB", RIG_ALL_REDUCE, 2048, true},
+             {"2 hosts: all_gather, 2 KiB", RIG_ALL_GATHER, 2048, true},
+             {"2 hosts: reduce_scatter, 2 KiB", RIG_REDUCE_SCATTER, 2048, true},
+             {"2 hosts: all_reduce, 256 KiB", RIG_ALL_REDUCE, 256 << 10, true},
+             {"2 hosts: broadcast, 256 KiB", RIG_BROADCAST, 256 << 10, true},
+             {"2 hosts: reduce, 256 KiB", RIG_REDUCE, 256 << 10, true},
+             {"2 hosts: all_gather, 256 KiB", RIG_ALL_GATHER, 256 << 10, true},
+             {"2 hosts: reduce_scatter, 256 KiB", RIG_REDUCE_SCATTER, 256 << 10, true}};
 
 static bool parse_shape(const char *text, host_shape *shape) {
     int parts[4];
@@ -49,8 +70,8 @@ static bool print_table(const char *name, host_shape shape) {
         printf("| %s |", calls[row].name);
         for (int groups = 1; groups >= 0; groups--) {
             line_counts counts;
-            const char *failure =
-                rig_count(shape, groups, calls[row].call, calls[row].bytes, &counts);
+            const char *failure = (calls[row].across_hosts ? rig_count_host_steps : rig_count)(
+                shape, groups, calls[row].call, calls[row].bytes, &counts);
             if (failure) {
                 fprintf(stderr, "count_lines: %s: %s\n", calls[row].name, failure);
                 return false;

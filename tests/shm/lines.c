@@ -122,6 +122,8 @@ HOOK(void *, __tsan_memset, (void *at, int value, size_t bytes)) {
     return memset(at, value, bytes);
 }
 HOOK(void, __tsan_init, (void)) {}
+HOOK(void, __tsan_acquire, (void)) {}
+HOOK(void, __tsan_release, (void)) {}
 HOOK(void, __tsan_func_entry, (void)) {}
 HOOK(void, __tsan_func_exit, (void)) {}
 HOOK(void, __tsan_atomic_thread_fence, (void)) {}

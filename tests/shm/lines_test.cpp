@@ -16,6 +16,12 @@ line_counts count(host_shape shape, rig_call call, size_t bytes, bool groups = t
     return counts;
 }
 
+line_counts count_host_steps(host_shape shape, rig_call call, size_t bytes) {
+    line_counts counts{};
+    EXPECT_STREQ(rig_count_host_steps(shape, true, call, bytes, &counts), nullptr) << call;
+    return counts;
+}
+
 TEST(Lines, AnUngroupedBarrierHasEveryRankReadEveryOther) {
     const line_counts counts = count(k128, RIG_BARRIER, 0, false);
     EXPECT_EQ(counts.cores, 128 * 127);
@@ -40,6 +46,24 @@ TEST(Lines, OfShortCallsGrowLinearly) {
         }
 }
 
+TEST(Lines, OfShortCallsWithVariableCountsGrowLinearly) {
+    for (const rig_call call :
+         {RIG_ALL_GATHER_V, RIG_REDUCE_SCATTER_V, RIG_GATHER_V, RIG_SCATTER_V})
+        for (const host_shape shape : {k16, k128})
+            EXPECT_LE(count(shape, call, 1024).cores, cores_of(shape) * (8 + 1024 / 64))
+                << "call " << call << " on " << cores_of(shape);
+}
+
+TEST(Lines, OfShortHostStepsGrowLinearly) {
+    const std::pair<rig_call, size_t> calls[] = {
+        {RIG_BARRIER, 0}, {RIG_ALL_REDUCE, 8}, {RIG_ALL_GATHER, 1024}, {RIG_REDUCE_SCATTER, 1024}};
+    for (const auto &[call, bytes] : calls)
+        for (const host_shape shape : {k16, k64})
+            EXPECT_LE(count_host_steps(shape, call, bytes).cores,
+                      cores_of(shape) * (12 + bytes / 64))
+                << "call " << call << " on " << cores_of(shape);
+}
+
 TEST(Lines, OfABarrierLeaveACacheDomainOnlyAFewTimes) {
     for (const host_shape shape : {k64, k256, host_shape{2, 1, 3, 12}})
         EXPECT_LE(count(shape, RIG_BARRIER, 0).domains,
@@ -56,11 +80,25 @@ TEST(Lines, OfLongDataCrossToEachOtherSocketOnce) {
             {RIG_ALL_GATHER, others},
             {RIG_ALL_REDUCE, 2 * others},
             {RIG_REDUCE, others + 1},
-            {RIG_REDUCE_SCATTER, others + others / shape.sockets}};
+            {RIG_REDUCE_SCATTER, others + others / shape.sockets},
+            {RIG_ALL_GATHER_V, others},
+            {RIG_REDUCE_SCATTER_V, others + others / shape.sockets}};
         for (const auto &[call, times] : crossings)
             EXPECT_NEAR(count(shape, call, kLong).sockets / kLongLines, times, 0.08 * times)
                 << call;
     }
+}
+
+TEST(Lines, OfAReduceThatIsTooShortForSlicesCrossOnceToo) {
+    EXPECT_LE(count(k128, RIG_REDUCE, 8 << 10).sockets, 3 * (8 << 10) / 64);
+}
+
+TEST(Lines, OfLongHostStepsCrossToTheOtherSocketOnceEach) {
+    // An all-reduce's sum goes on to the second socket, back to its carriers, and from them to all.
+    const std::pair<rig_call, double> crossings[] = {
+        {RIG_BROADCAST, 1}, {RIG_ALL_GATHER, 1}, {RIG_REDUCE_SCATTER, 1.5}, {RIG_ALL_REDUCE, 3}};
+    for (const auto &[call, times] : crossings)
+        EXPECT_LE(count_host_steps(k64, call, kLong).sockets / kLongLines, 1.08 * times) << call;
 }
 
 TEST(Lines, OfLongDataCrossOnceOnTheLargestHostToo) {

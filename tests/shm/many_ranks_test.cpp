@@ -53,6 +53,35 @@ size_t long_count(const Machine &machine, Collective collective, mc_type type = 
     return MiB / machine.size() / (is_whole ? 1 : machine.size()) / width_of(type) + 37;
 }
 
+// Counts that total `sum`. A third are 0 or 1, and one rank has half of the rest.
+std::vector<size_t> uneven_counts(int size, size_t sum, int heaviest) {
+    std::vector<size_t> counts(size);
+    size_t left = sum;
+    for (int rank = 0; rank < size; rank++)
+        left -= counts[rank] =
+            std::min<size_t>(left, rank % 3 == 1 ? rank % 2 : sum / size * 3 / 4);
+    counts[heaviest] += left;
+    return counts;
+}
+
+// Sums of bytes for the tree, with a result on the release's line and after it; for lockstep by
+// one team and by socket, in one piece and in several; and for the pipeline.
+void check_shared_counts(const Rank &self) {
+    uint64_t seed = 0;
+    for (const size_t bytes : {size_t{56}, 2 * KiB, 9 * KiB, 70 * KiB, 300 * KiB})
+        for (const C collective : {C::all_gather_v, C::reduce_scatter_v})
+            for (const bool in_place : {false, true}) {
+                Case spec(collective, 0);
+                spec.seed = ++seed;
+                spec.counts =
+                    uneven_counts(self.size, bytes / 4, static_cast<int>(seed % self.size));
+                spec.in_place = in_place;
+                spec.displaced = spec.misaligned = seed % 3 != 0;
+                spec.buffers = Buffers::any;
+                ASSERT_TRUE(works(self.comm, spec));
+            }
+}
+
 void check_every_collective(const Machine &machine, int teams) {
     machine.job().run([&](Rank &self) {
         ASSERT_GT(arrangement_of(self.comm).levels, 0);
@@ -73,7 +102,23 @@ void check_every_collective(const Machine &machine, int teams) {
                     ASSERT_TRUE(works(self.comm, Case(C::all_to_all, 700)));
                 }
             }
-        EXPECT_GT(arrangement_of(self.comm).lockstep_barriers, 0U);
+        const size_t barriers = arrangement_of(self.comm).lockstep_barriers;
+        EXPECT_GT(barriers, 0U);
+        check_shared_counts(self);
+        EXPECT_GT(arrangement_of(self.comm).lockstep_barriers, barriers);
+    });
+}
+
+TEST(ManyRanks, VariableCountsWorkOnOneSocketAndAmongFewRanksOnSeveral) {
+    for (const Machine &machine : {kOneSocket, kThreeSockets})
+        machine.job().run(check_shared_counts);
+}
+
+// The thread sanitizer sees only the part of the tree that is in one process.
+TEST(ManyRanks, WorkWithSeveralInEachProcess) {
+    Job(12, Layout::mixed).placed(Placement()).run([](Rank &self) {
+        for (const size_t count : {1, 13, 100, 1500})
+            ASSERT_TRUE(all_work(self.comm, Case(C::barrier, count)));
     });
 }
 
@@ -106,6 +151,8 @@ void check_every_type_and_operator(const Machine &machine, C collective, size_t 
                           static_cast<mc_op>(op));
                 if (!short_count)
                     spec.count = long_count(machine, collective, spec.type);
+                if (is_variable(collective))
+                    spec.counts = uneven_counts(self.size, spec.count * self.size, op);
                 spec.seed = ++seed;
                 spec.in_place = seed % 2;
                 const bool is_sampled = short_count || !scaled_down() || seed % 7 == 0;
@@ -121,12 +168,14 @@ TEST(ManyRanks, PartialResultsKeepTheBitsOfEveryTypeAndOperator) {
     check_every_type_and_operator(machine, C::reduce_scatter, 0);
     if (full_run())
         check_every_type_and_operator(machine, C::all_reduce, 0);
+    check_every_type_and_operator(machine, C::reduce_scatter_v, 0);
 }
 
 TEST(ManyRanks, ShortReductionsKeepTheBitsOfEveryTypeAndOperator) {
     check_every_type_and_operator(kOneSocket, C::all_reduce, 5);
     check_every_type_and_operator(kOneSocket, C::all_reduce, 600);
     check_every_type_and_operator(kOneSocket, C::reduce_scatter, 5);
+    check_every_type_and_operator(kOneSocket, C::reduce_scatter_v, 5);
 }
 
 TEST(ManyRanks, RandomSequencesWork) {
@@ -143,6 +192,36 @@ TEST(ManyRanks, WorkAcrossHostsThatEachHaveMany) {
         for (const size_t count : {1, 3000})
             ASSERT_TRUE(all_work(self.comm, Case(C::barrier, count)));
     });
+}
+
+// With a second host of one rank, the first has one rail, and its steps have a root.
+TEST(ManyRanks, HostStepsKeepTheBitsOnSeveralSockets) {
+    for (const char *algorithm : {"auto", "halving", "packed"}) {
+        Job job = Job::on(hosts_of_sizes({9, algorithm[0] == 'h' ? 1 : 2}));
+        job.set("MESHCOMMS_ALGO", algorithm).prepare([](int rank) {
+            made_up.shape = kLopsided.shape;
+            made_up.cpu = rank < 9 ? 4 + rank : rank - 9;
+        });
+        job.run([](Rank &self) {
+            uint64_t seed = 0;
+            for (const C collective : {C::all_reduce, C::reduce, C::broadcast, C::all_gather,
+                                       C::reduce_scatter, C::all_gather_v, C::reduce_scatter_v})
+                for (const size_t times : {0, 4}) {
+                    seed++;
+                    Case spec(collective, 0, seed % 3 ? MC_BFLOAT16 : MC_FLOAT32,
+                              reduces(collective) && seed % 4 == 0 ? MC_AVG : MC_SUM);
+                    spec.count = times * long_count(kLopsided, collective, spec.type) + 300;
+                    spec.seed = seed;
+                    spec.root = static_cast<int>(seed % self.size);
+                    spec.in_place = seed / 2 % 2;
+                    ASSERT_TRUE(works(self.comm, spec));
+                }
+            if (self.rank < 9) {
+                EXPECT_EQ(arrangement_of(self.comm).teams, 2);
+                EXPECT_GT(arrangement_of(self.comm).lockstep_barriers, 0U);
+            }
+        });
+    }
 }
 
 TEST(ManyRanks, ARootRunsAheadAndThenWaitsForASlot) {
@@ -181,6 +260,45 @@ TEST(ManyRanks, AMismatchNamesTheRankWhateverMethodsTheCallsChoose) {
         });
         odd += 4;
     }
+}
+
+// Rank 4 differs on rank 2's count, by enough to choose another method in all but the first row.
+TEST(ManyRanks, AVariableCountThatDiffersNamesAPair) {
+    const struct {
+        const Machine &machine;
+        size_t usual, odd;
+    } rows[] = {{kLopsided, 17, 18},
+                {kLopsided, 17, 70001},
+                {kOneSocket, 70001, 0},
+                {kThreeSockets, 70001, 17}};
+    for (const C collective : {C::all_gather_v, C::reduce_scatter_v})
+        for (const auto &row : rows)
+            row.machine.job().run([&](Rank &self) {
+                Case spec(collective, 0);
+                spec.counts.assign(self.size, 5);
+                spec.counts[2] = self.rank == 4 ? row.odd : row.usual;
+                Trial trial(spec, self.comm);
+                self.meet();
+                EXPECT_TRUE(fails(trial.run(), MC_MISMATCH,
+                                  {std::to_string(row.usual), std::to_string(row.odd), "expects"}));
+                EXPECT_TRUE(blames({2, 4}));
+                EXPECT_TRUE(trial.guarded());
+            });
+}
+
+// Rank 4 is known to differ long before rank 5 can say which of the two counts it sends.
+TEST(ManyRanks, AVariableCountThatDiffersIsNamedEvenIfItsOwnerIsLate) {
+    kThreeSockets.job().run([](Rank &self) {
+        Case spec(C::all_gather_v, 0);
+        spec.counts.assign(self.size, 5);
+        spec.counts[5] = self.rank == 4 ? 18 : 17;
+        Trial trial(spec, self.comm);
+        self.meet();
+        if (self.rank == 5)
+            sleep_for(0.6);
+        EXPECT_TRUE(fails(trial.run(), MC_MISMATCH, {"rank 4 expects 18"}));
+        EXPECT_TRUE(blames({4, 5}));
+    });
 }
 
 TEST(ManyRanks, AMismatchAmongRanksThatOnlySendIsCaught) {

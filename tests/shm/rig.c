@@ -1,16 +1,21 @@
 #include "rig.h"
 
+#include "host_steps.h"
+
 #include "ops/coll/coll.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct rig {
-    int size;
+    int size, hosts;
     rig_call call;
     size_t whole, share; /* elements in the larger buffer, and in a rank's block of it */
     mc_comm *comms[MAX_CORES];
     mc_exchange exchanges[MAX_CORES];
-    float *in, *out; /* `whole` elements for each rank */
+    mc_span spans[MAX_CORES][2 * MAX_CORES];
+    size_t counts[2 * MAX_CORES]; /* twice over: rank s has counts[s + r] for r in an all-to-all */
+    float *in, *out;              /* `whole` elements for each rank */
 } rig;
 
 static rig job;
@@ -42,7 +47,7 @@ mc_status __wrap_mc_run_exchange(mc_comm *comm, mc_exchange *exchange, const mc_
 mc_status __wrap_mc_run_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *call) {
     (void)call;
     exchange->call = comm->coll->next_call++;
-    job.exchanges[comm->rank] = *exchange;
+    mc_copy_exchange(comm, &job.exchanges[comm->rank], exchange, job.spans[comm->rank]);
     return MC_OK;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl*) */
@@ -63,16 +68,24 @@ static mc_status start(int rank) {
         return mc_reduce_scatter(comm, in, out, job.share, MC_FLOAT32, MC_SUM, NULL);
     case RIG_ALL_TO_ALL:
         return mc_all_to_all(comm, in, out, job.share, MC_FLOAT32, NULL);
+    case RIG_ALL_GATHER_V:
+        return mc_all_gather_v(comm, in, out, job.counts, NULL, MC_FLOAT32, NULL);
+    case RIG_REDUCE_SCATTER_V:
+        return mc_reduce_scatter_v(comm, in, job.counts, NULL, out, MC_FLOAT32, MC_SUM, NULL);
+    case RIG_ALL_TO_ALL_V:
+        return mc_all_to_all_v(comm, in, job.counts + rank, NULL, out, job.counts + rank, NULL,
+                               MC_FLOAT32, NULL);
+    case RIG_GATHER_V:
+        return mc_gather_v(comm, in, job.counts[rank], out, job.counts, NULL, MC_FLOAT32, 0, NULL);
+    case RIG_SCATTER_V:
+        return mc_scatter_v(comm, in, job.counts, NULL, out, job.counts[rank], MC_FLOAT32, 0, NULL);
     default:
         return mc_barrier(comm, NULL);
     }
 }
 
-static const char *run_call(void) {
+static const char *run_exchanges(void) {
     bool finished[MAX_CORES] = {false};
-    for (int rank = 0; rank < job.size; rank++)
-        if (start(rank) != MC_OK)
-            return mc_last_error();
     for (int left = job.size, idle_rounds = 0; left > 0; idle_rounds++) {
         if (idle_rounds > 1)
             return "the call hangs";
@@ -90,6 +103,25 @@ static const char *run_call(void) {
     return NULL;
 }
 
+static const char *run_call(void) {
+    for (int rank = 0; rank < job.size; rank++)
+        if (start(rank) != MC_OK)
+            return mc_last_error();
+    return run_exchanges();
+}
+
+static const char *run_host_steps(void) {
+    static const mc_kind kinds[] = {MC_BARRIER,    MC_ALL_REDUCE,     MC_BROADCAST, MC_REDUCE,
+                                    MC_ALL_GATHER, MC_REDUCE_SCATTER, MC_ALL_TO_ALL};
+    host_steps *steps =
+        host_steps_new(job.size, kinds[job.call], job.whole * sizeof(float), job.in, job.out);
+    const char *failure = steps ? NULL : "out of memory";
+    while (!failure && host_steps_next(steps, job.comms, job.exchanges))
+        failure = run_exchanges();
+    host_steps_free(steps);
+    return failure;
+}
+
 /* ---- Values, whose sums round differently in another order ---- */
 
 static void fill_inputs(uint32_t seed) {
@@ -99,20 +131,40 @@ static void fill_inputs(uint32_t seed) {
     }
 }
 
+static bool equal(const float *got, const float *wanted, size_t count) {
+    return memcmp(got, wanted, count * sizeof *got) == 0;
+}
+
+static size_t sum_of(const size_t *counts, size_t end) {
+    size_t sum = 0;
+    while (end-- > 0)
+        sum += counts[end];
+    return sum;
+}
+
 /* `sums` holds the inputs added up in rank order. */
-static float expected(const float *sums, size_t rank, size_t i) {
+static bool output_is_right(const float *sums, size_t rank) {
+    const float *out = job.out + rank * job.whole;
     switch (job.call) {
     case RIG_BROADCAST:
-        return job.in[i];
-    case RIG_ALL_GATHER:
-        return job.in[i / job.share * job.whole + i % job.share];
-    case RIG_ALL_TO_ALL:
-        return job.in[i / job.share * job.whole + rank * job.share + i % job.share];
+        return equal(out, job.in, job.whole);
+    case RIG_SCATTER_V:
+        return equal(out, job.in + sum_of(job.counts, rank), job.counts[rank]);
     case RIG_REDUCE_SCATTER:
-        return sums[rank * job.share + i];
+    case RIG_REDUCE_SCATTER_V:
+        return equal(out, sums + sum_of(job.counts, rank), job.counts[rank]);
     default:
-        return sums[i];
+        if (job.call < RIG_ALL_GATHER)
+            return equal(out, sums, job.whole);
     }
+    size_t block = job.call == RIG_ALL_TO_ALL || job.call == RIG_ALL_TO_ALL_V ? rank : 0;
+    for (size_t source = 0; source < (size_t)job.size; source++) {
+        const size_t *counts = job.counts + source;
+        if (!equal(out, job.in + source * job.whole + sum_of(counts, block), counts[block]))
+            return false;
+        out += counts[block];
+    }
+    return true;
 }
 
 static bool outputs_are_right(void) {
@@ -120,11 +172,9 @@ static bool outputs_are_right(void) {
     for (size_t rank = 0; sums && rank < (size_t)job.size; rank++)
         for (size_t i = 0; i < job.whole; i++)
             sums[i] += job.in[rank * job.whole + i];
-    bool right = sums != NULL;
-    size_t count = job.call == RIG_REDUCE_SCATTER ? job.share : job.whole;
-    for (size_t rank = 0; right && rank < (size_t)(job.call == RIG_REDUCE ? 1 : job.size); rank++)
-        for (size_t i = 0; i < count; i++)
-            right &= job.out[rank * job.whole + i] == expected(sums, rank, i);
+    bool right = sums != NULL, to_root = job.call == RIG_REDUCE || job.call == RIG_GATHER_V;
+    for (size_t rank = 0; right && rank < (size_t)(to_root ? 1 : job.size); rank++)
+        right = output_is_right(sums, rank);
     free(sums);
     return right;
 }
@@ -139,25 +189,30 @@ static const char *measure(line_counts *counts) {
             lines_counted = (line_counts){0};
         if (call == 0 || call == 2 * calls - 1)
             fill_inputs((uint32_t)call);
-        const char *failure = run_call();
+        const char *failure = job.hosts > 1 ? run_host_steps() : run_call();
         if (failure)
             return failure;
     }
     *counts = (line_counts){lines_counted.cores / calls, lines_counted.domains / calls,
                             lines_counted.sockets / calls};
-    return outputs_are_right() ? NULL : "a result is wrong";
+    return job.hosts > 1 || outputs_are_right() ? NULL : "a result is wrong";
 }
 
-const char *rig_count(host_shape shape, bool groups, rig_call call, size_t bytes,
-                      line_counts *counts) {
+static const char *count(host_shape shape, int hosts, bool groups, rig_call call, size_t bytes,
+                         line_counts *counts) {
     size_t ranks = (size_t)cores_of(shape), whole = bytes / sizeof(float);
-    bool has_blocks = call >= RIG_ALL_GATHER;
-    if (ranks > MAX_CORES || (has_blocks && whole < ranks))
+    size_t blocks = call >= RIG_ALL_GATHER ? ranks * (size_t)hosts : 1;
+    if (ranks > MAX_CORES || (whole && whole < blocks))
         return "there are too many ranks";
-    job = (rig){.size = (int)ranks,
-                .call = call,
-                .whole = has_blocks ? whole / ranks * ranks : whole,
-                .share = whole / ranks};
+    job.size = (int)ranks;
+    job.hosts = hosts;
+    job.call = call;
+    job.share = whole / blocks;
+    job.whole = job.share * blocks;
+    for (size_t rank = 0; rank < ranks; rank++) {
+        bool varies = call >= RIG_ALL_GATHER_V && rank < ranks / 4 * 4;
+        job.counts[rank] = job.counts[ranks + rank] = job.share * (varies ? (rank % 4 + 1) / 2 : 1);
+    }
     made_up.shape = shape;
     made_up.cpu = 0;
     made_up.moves_on = true;
@@ -186,4 +241,15 @@ const char *rig_count(host_shape shape, bool groups, rig_call call, size_t bytes
     for (size_t rank = 0; rank < ranks; rank++)
         mc_comm_destroy(job.comms[rank]);
     return failure;
+}
+
+const char *rig_count(host_shape shape, bool groups, rig_call call, size_t bytes,
+                      line_counts *counts) {
+    return count(shape, 1, groups, call, bytes, counts);
+}
+
+const char *rig_count_host_steps(host_shape shape, bool groups, rig_call call, size_t bytes,
+                                 line_counts *counts) {
+    return call < RIG_ALL_GATHER_V ? count(shape, 2, groups, call, bytes, counts)
+                                   : "the counts must be equal";
 }

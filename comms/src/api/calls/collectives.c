@@ -1,15 +1,6 @@
 /* The collectives whose blocks are all of one size. */
 #include "api/calls/describe.h"
 
-static void cut_into_slices(const mc_shm *shm, mc_exchange *exchange) {
-    size_t ranks = (size_t)shm->size;
-    size_t slice = mc_round_up((exchange->in.extent + ranks - 1) / ranks, MC_CACHE_LINE);
-    exchange->in.stride = exchange->out.stride = slice;
-    exchange->per_peer = true;
-    exchange->gatherers = exchange->readers;
-    exchange->readers = MC_EVERYONE;
-}
-
 MC_INLINE bool describe(mc_checks *checks, mc_exchange *exchange, mc_kind kind, const mc_comm *comm,
                         const void *in, void *out, size_t count, mc_type type, mc_op op, int root) {
     if (!mc_describe(checks, exchange, kind, count, type, op, root))
@@ -63,7 +54,7 @@ MC_INLINE mc_status run(mc_kind kind, const char *function, mc_comm *comm, const
     mc_shape shape = mc_shape_of(kind);
     if (shape.reduces && !shape.per_peer && !comm->port &&
         mc_reduces_in_slices(exchange.in.extent, comm->size, shape.to_root, comm->oversubscribed))
-        cut_into_slices(comm->shm, &exchange);
+        mc_cut_into_slices(comm->shm, &exchange);
     return mc_submit_exchange(comm, &exchange, checks.call);
 }
 

@@ -94,6 +94,12 @@ static inline bool mc_reduces_in_lockstep(size_t bytes, int size, bool oversubsc
            bytes / (size_t)size < 4 * MC_KIB;
 }
 
+/* The same for a reduce-scatter of unequal blocks, which is reduced as a whole while they are
+ * short. */
+static inline bool mc_scatters_in_lockstep(size_t bytes, int size, bool oversubscribed) {
+    return mc_reduces_in_lockstep(bytes, size, oversubscribed) && bytes / (size_t)size < 4 * MC_KIB;
+}
+
 /* Whether a call moves enough for the link between sockets to cost more than two more barriers. */
 static inline bool mc_crosses_once(size_t bytes, int size) {
     return bytes >= MC_MIB / (size_t)size;

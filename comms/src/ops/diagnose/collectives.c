@@ -1,6 +1,8 @@
 /* Finds the ranks that a collective still needs, but that are gone. */
 #include "ops/diagnose/diagnose.h"
 
+#include "paths/shm/counts.h"
+
 #define FIRST_QUERY_NS (100 * MC_MILLISECOND)
 #define WATCH_NS (400 * MC_MILLISECOND) /* a shorter wait is not worth new connections */
 #define MAX_ALL_WATCHED 16              /* in a job up to this size, each rank watches all */
@@ -124,6 +126,8 @@ void mc_diagnose_collective(mc_comm *comm, const mc_exchange *exchange, int64_t 
     if (comm->port && exchange->phase != MC_PHASE_POST)
         look_across_hosts(comm, exchange, now, &needed);
     mc_diagnose_signatures(comm, false);
+    if (!comm->port)
+        mc_counts_check(comm->shm, exchange);
 
     bool any_gone = false;
     for (int rank = 0; rank < comm->size; rank++)

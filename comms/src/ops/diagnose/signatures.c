@@ -92,7 +92,8 @@ void mc_diagnose_signatures(mc_comm *comm, bool now) {
     mc_ranks present;
     while (call < end && !differ_on(comm, call, &present))
         call++;
-    if (call == end && !comm->shm->disagrees)
+    /* On one host the journals reach back far enough, so what differs is a variable count. */
+    if (call == end && !(comm->port && comm->shm->disagrees))
         return;
     if (!diagnosis->blame_due) {
         diagnosis->blame_due = rt_now() + MC_MISMATCH_GRACE_NS;

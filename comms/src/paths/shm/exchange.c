@@ -2,6 +2,7 @@
 #include "paths/shm/exchange.h"
 
 #include "paths/shm/copy.h"
+#include "paths/shm/counts.h"
 #include "paths/shm/lockstep.h"
 #include "paths/shm/pipeline.h"
 #include "paths/shm/tree.h"
@@ -55,15 +56,21 @@ static void post_small(const mc_shm *shm, const mc_exchange *exchange, mc_slot *
         mc_copy(data + before, exchange->in.base + before + exchange->in.stride, bytes - before);
 }
 
+static bool fits_the_tree(const mc_shm *shm, const mc_exchange *exchange) {
+    if (!exchange->variable)
+        return exchange->small;
+    return exchange->total <= (exchange->reduce ? MC_INLINE_BYTES : shm->layout.packed_bytes);
+}
+
 static mc_method choose_method(const mc_shm *shm, const mc_exchange *exchange) {
-    if (!shm->groups || exchange->variable)
+    if (!shm->groups || (exchange->variable && !mc_shares_counts(exchange)))
         return MC_METHOD_DIRECT;
     if (mc_lockstep_suits(shm, exchange))
         return MC_METHOD_LOCKSTEP;
     /* With a root, the direct way is linear already, and lets senders run ahead. */
     bool has_root = exchange->sources != MC_EVERYONE || exchange->readers != MC_EVERYONE;
-    return shm->groups->are_many && exchange->small && !has_root ? MC_METHOD_TREE
-                                                                 : MC_METHOD_DIRECT;
+    return shm->groups->are_many && !has_root && fits_the_tree(shm, exchange) ? MC_METHOD_TREE
+                                                                              : MC_METHOD_DIRECT;
 }
 
 bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange) {
@@ -73,6 +80,8 @@ bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange) {
     shm->chain = mc_signature_chain(shm->chain, &exchange->signature);
     mc_journal_post(&shm->ctrl->journal, call,
                     (mc_journal_entry){exchange->signature, shm->chain, exchange->factor});
+    if (shm->groups && mc_shares_counts(exchange))
+        mc_counts_begin(shm, exchange);
 
     mc_slot *slot = mc_shm_slot(shm, shm->rank, call);
     size_t bytes = mc_small_bytes(shm, exchange);
@@ -81,10 +90,12 @@ bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange) {
     exchange->method = choose_method(shm, exchange);
     if (exchange->method == MC_METHOD_LOCKSTEP)
         mc_lockstep_begin(shm, exchange);
-    else if (!exchange->small)
-        mc_pipeline_post(shm, exchange, slot);
-    else if (mc_sends(shm, exchange))
+    else if (exchange->small && mc_sends(shm, exchange))
         post_small(shm, exchange, slot);
+    else if (!exchange->small && exchange->method == MC_METHOD_DIRECT)
+        mc_pipeline_post(shm, exchange, slot);
+    if (exchange->variable && exchange->method != MC_METHOD_DIRECT)
+        mc_counts_post(shm, exchange, slot);
     slot->chain = shm->chain;
     /* Release: a reader that sees this turn must also see the payload above it. */
     atomic_store_explicit(&slot->turn, (uint32_t)call, memory_order_release);
@@ -154,7 +165,9 @@ static __attribute__((noinline)) mc_progress advance_in_groups(mc_shm *shm, mc_e
         return mc_lockstep_advance(shm, exchange, polls);
     if (!mc_tree_await(shm, exchange->call, 0, polls))
         return MC_STALLED;
-    if (exchange->reduce && !exchange->per_peer) {
+    if (exchange->variable) {
+        mc_counts_read(shm, exchange);
+    } else if (exchange->reduce && !exchange->per_peer) {
         mc_copy(exchange->out.base, mc_tree_result(shm, exchange), exchange->out.extent);
     } else {
         mc_collect_factors(shm, exchange, 0, shm->size);

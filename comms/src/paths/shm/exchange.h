@@ -26,7 +26,8 @@ typedef enum mc_method {
 } mc_method;
 
 typedef struct mc_lockstep {
-    size_t piece, pieces, step;
+    size_t piece; /* of each block; if counts vary, the unit of a block's piece */
+    size_t pieces, step;
     int teams; /* that reduce in turn; 0 if data only moves */
     bool relays, streaming;
 } mc_lockstep;
@@ -69,6 +70,7 @@ typedef struct mc_exchange {
     int collected; /* the next source whose slot is awaited */
     bool small;    /* every rank's data is inline, so there is no pipeline */
     mc_method method;
+    size_t total; /* of the blocks of counts.h */
     union {
         mc_pipeline pipeline;
         mc_lockstep lockstep;
@@ -89,6 +91,16 @@ mc_progress mc_exchange_advance(mc_shm *shm, mc_exchange *exchange, unsigned pol
 /* The first phase alone, for a caller that has work to do while the peers' slots are on their way.
  * Returns whether there was room. */
 bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange);
+
+/* Turns a reduction of whole inputs into one of slices: see `gatherers`. */
+static inline void mc_cut_into_slices(const mc_shm *shm, mc_exchange *exchange) {
+    size_t ranks = (size_t)shm->size;
+    size_t slice = mc_round_up((exchange->in.extent + ranks - 1) / ranks, MC_CACHE_LINE);
+    exchange->in.stride = exchange->out.stride = slice;
+    exchange->per_peer = true;
+    exchange->gatherers = exchange->readers;
+    exchange->readers = MC_EVERYONE;
+}
 
 /* ---- Shared by the methods ---- */
 
@@ -113,6 +125,11 @@ static inline size_t mc_expected_bytes(const mc_shm *shm, const mc_exchange *exc
 
 static inline size_t mc_block_bytes(const mc_exchange *exchange) {
     return exchange->per_peer ? exchange->in.stride : exchange->in.extent;
+}
+
+/* The larger buffer, without any gaps between its blocks. */
+static inline size_t mc_whole_bytes(const mc_exchange *exchange) {
+    return exchange->variable ? exchange->total : mc_max(exchange->in.extent, exchange->out.extent);
 }
 
 /* The bytes that a source puts into its slot, if the counts are equal. */

@@ -20,28 +20,25 @@ static int receivers(const mc_exchange *exchange) {
     return exchange->gatherers != MC_NOBODY ? exchange->gatherers : exchange->readers;
 }
 
-/* What is cut into pieces: the whole input, or each of its blocks. */
-static mc_span cut_span(const mc_exchange *exchange) {
-    return (mc_span){0, scatters(exchange) ? exchange->in.stride : exchange->in.extent};
-}
-
 static bool goes_by_socket(const mc_shm *shm, const mc_exchange *exchange) {
-    return shm->groups->span_sockets &&
-           mc_crosses_once(mc_max(exchange->in.extent, exchange->out.extent), shm->size);
+    return shm->groups->span_sockets && mc_crosses_once(mc_whole_bytes(exchange), shm->size);
 }
 
 bool mc_lockstep_suits(const mc_shm *shm, const mc_exchange *exchange) {
-    size_t bytes = exchange->in.extent;
-    bool by_socket = goes_by_socket(shm, exchange);
+    const mc_groups *groups = shm->groups;
+    size_t bytes = mc_whole_bytes(exchange);
+    bool by_socket = goes_by_socket(shm, exchange), oversubscribed = shm->comm->oversubscribed;
     if (!exchange->reduce)
         return by_socket && !exchange->per_peer && exchange->readers == MC_EVERYONE &&
-               bytes > (gathers(exchange) ? MC_PACKED_BYTES : MC_INLINE_BYTES);
+               bytes > (gathers(exchange) ? MC_PACKED_BYTES * (size_t)shm->size : MC_INLINE_BYTES);
     if (scatters(exchange))
-        return by_socket && shm->groups->teams > 1 && !exchange->small;
+        return (by_socket && groups->teams > 1 && !exchange->small) ||
+               (exchange->variable && groups->are_many &&
+                mc_scatters_in_lockstep(bytes, shm->size, oversubscribed));
     if (exchange->readers != MC_EVERYONE)
-        return false;
-    return by_socket || (shm->groups->are_many &&
-                         mc_reduces_in_lockstep(bytes, shm->size, shm->comm->oversubscribed));
+        return by_socket && groups->teams > 1 && !exchange->small;
+    return by_socket ||
+           (groups->are_many && mc_reduces_in_lockstep(bytes, shm->size, oversubscribed));
 }
 
 /* The type of a partial result, which must hold all that one pass keeps in its registers. */
@@ -66,14 +63,55 @@ void mc_lockstep_begin(const mc_shm *shm, mc_exchange *exchange) {
                            .relays = by_socket && receivers(exchange) == MC_EVERYONE &&
                                      !scatters(exchange),
                            .streaming = exchange->out.extent >= shm->streaming_bytes && !just_read};
-    size_t room = shm->layout.chunk_bytes / 2 / mc_max(partial_type(exchange).growth, 1);
-    if (by_socket)
-        room = mc_min(room, mc_relayed_piece(mc_max(exchange->in.extent, exchange->out.extent)));
-    if (scatters(exchange) || gathers(exchange))
-        room /= (size_t)shm->size;
-    size_t unit = room >= MC_CACHE_LINE ? MC_CACHE_LINE : sizeof(uint64_t);
-    state->piece = room / unit * unit;
-    state->pieces = mc_steps_for(cut_span(exchange).bytes, state->piece);
+    size_t ranks = (size_t)shm->size, whole = mc_whole_bytes(exchange);
+    size_t most = shm->layout.chunk_bytes / 2 / mc_max(partial_type(exchange).growth, 1);
+    size_t room = by_socket ? mc_min(most, mc_relayed_piece(whole)) : most;
+    if (exchange->variable) {
+        /* Every block has as many pieces, each rounded up by less than a unit. */
+        state->piece = most >= 2 * ranks * MC_CACHE_LINE ? MC_CACHE_LINE : sizeof(uint64_t);
+        state->pieces = mc_steps_for(whole, mc_min(room, most - ranks * state->piece));
+        return;
+    }
+    size_t blocks = scatters(exchange) || gathers(exchange) ? ranks : 1;
+    size_t unit = room / blocks >= MC_CACHE_LINE ? MC_CACHE_LINE : sizeof(uint64_t);
+    state->piece = room / blocks / unit * unit;
+    state->pieces = mc_steps_for(whole / blocks, state->piece);
+}
+
+/* ---- Pieces ---- */
+
+static size_t longest_piece(const mc_exchange *exchange, mc_span block) {
+    const mc_lockstep *state = &exchange->lockstep;
+    if (!exchange->variable)
+        return state->piece;
+    return mc_round_up(mc_steps_for(block.bytes, state->pieces), state->piece);
+}
+
+/* The block's piece that is `lag` steps behind the first stage, or an empty one. */
+static mc_span piece_at(const mc_exchange *exchange, mc_span block, int lag) {
+    size_t step = exchange->lockstep.step;
+    if (step < (size_t)lag)
+        return (mc_span){0, 0};
+    return mc_piece_of(block, longest_piece(exchange, block), step - (size_t)lag);
+}
+
+/* An input is cut into pieces as a whole, unless it has a block for each reader. */
+static int input_blocks(const mc_shm *shm, const mc_exchange *exchange) {
+    return scatters(exchange) ? shm->size : 1;
+}
+
+static mc_span input_piece(const mc_exchange *exchange, int block, int lag) {
+    const mc_blocks *in = &exchange->in;
+    return piece_at(exchange, scatters(exchange) ? mc_block(in, block) : (mc_span){0, in->extent},
+                    lag);
+}
+
+/* A step's pieces lie side by side, in the rings and in the results. */
+static size_t bytes_before(const mc_exchange *exchange, int block, int lag) {
+    size_t bytes = 0;
+    while (block-- > 0)
+        bytes += input_piece(exchange, block, lag).bytes;
+    return bytes;
 }
 
 /* ---- The halves of the rings ---- */
@@ -114,12 +152,15 @@ static mc_span slice_of(size_t bytes, int ranks, int index) {
 
 /* ---- The stages ---- */
 
-static void stage(const mc_shm *shm, const mc_exchange *exchange, mc_span piece) {
+static void stage(const mc_shm *shm, const mc_exchange *exchange, int lag) {
     if (!mc_among(exchange->sources, shm->rank))
         return;
-    for (size_t block = 0; block < (scatters(exchange) ? (size_t)shm->size : 1); block++)
-        mc_copy(staged_by(shm, shm->rank, WRITTEN) + block * piece.bytes,
-                exchange->in.base + block * exchange->in.stride + piece.offset, piece.bytes);
+    char *to = staged_by(shm, shm->rank, WRITTEN);
+    for (int block = 0; block < input_blocks(shm, exchange); block++) {
+        mc_span piece = input_piece(exchange, block, lag);
+        mc_copy(to, mc_at(&exchange->in, piece.offset), piece.bytes);
+        to += piece.bytes;
+    }
 }
 
 static void reduce_pass(mc_shm *shm, const mc_exchange *exchange, mc_team team, mc_span part,
@@ -172,8 +213,8 @@ static void reduce_widened(const mc_shm *shm, const mc_exchange *exchange, mc_te
     }
 }
 
-static void reduce(mc_shm *shm, const mc_exchange *exchange, mc_team team, mc_span piece) {
-    size_t bytes = piece.bytes * (scatters(exchange) ? (size_t)shm->size : 1);
+static void reduce(mc_shm *shm, const mc_exchange *exchange, mc_team team) {
+    size_t bytes = bytes_before(exchange, input_blocks(shm, exchange), team.number + 1);
     mc_span slice = slice_of(bytes, team.end - team.first, shm->rank - team.first);
     if (slice.bytes)
         mc_collect_factors(shm, exchange, team.first, team.end);
@@ -192,33 +233,32 @@ static bool is_near(const mc_shm *shm, int rank) {
     return shm->groups->socket_of[rank] == shm->groups->socket_of[shm->rank];
 }
 
-static void deliver(const mc_shm *shm, const mc_exchange *exchange, size_t offset, const char *from,
-                    size_t bytes) {
-    mc_copy_out(shm, exchange->out.base + offset, from, bytes, exchange->lockstep.streaming);
+static void deliver(const mc_shm *shm, const mc_exchange *exchange, mc_span piece,
+                    const char *from) {
+    mc_copy_out(shm, mc_at(&exchange->out, piece.offset), from, piece.bytes,
+                exchange->lockstep.streaming);
 }
 
-/* `fresh` is the piece that the last step published, and `old` the one that it relayed. */
-static void spread_blocks(const mc_shm *shm, const mc_exchange *exchange, mc_span fresh,
-                          mc_span old) {
+/* The last step has published the pieces at `lag`, and relayed the ones before them. */
+static void spread_blocks(const mc_shm *shm, const mc_exchange *exchange, int lag) {
     const mc_groups *groups = shm->groups;
+    size_t at = 0;
     for (int source = 0, far = 0; source < shm->size; source++) {
-        size_t block = (size_t)source * exchange->out.stride;
+        mc_span block = mc_block(&exchange->out, source), fresh = piece_at(exchange, block, lag);
         if (is_near(shm, source)) {
             if (source != shm->rank || !exchange->in_place)
-                deliver(shm, exchange, block + fresh.offset, staged_by(shm, source, READ),
-                        fresh.bytes);
+                deliver(shm, exchange, fresh, staged_by(shm, source, READ));
             continue;
         }
-        size_t at = (size_t)far * exchange->lockstep.piece;
-        if (far++ % groups->socket_size == groups->socket_index)
+        if (block.bytes && far++ % groups->socket_size == groups->socket_index)
             mc_copy(relayed(shm, WRITTEN) + at, staged_by(shm, source, READ), fresh.bytes);
-        deliver(shm, exchange, block + old.offset, relayed(shm, READ) + at, old.bytes);
+        deliver(shm, exchange, piece_at(exchange, block, lag + 1), relayed(shm, READ) + at);
+        at += longest_piece(exchange, block);
     }
 }
 
 /* The same for the one result of a reduction or a broadcast. */
-static void spread_result(const mc_shm *shm, const mc_exchange *exchange, mc_span fresh,
-                          mc_span old) {
+static void spread_result(const mc_shm *shm, const mc_exchange *exchange, int lag) {
     const mc_groups *groups = shm->groups;
     const mc_lockstep *state = &exchange->lockstep;
     if (!mc_among(receivers(exchange), shm->rank) ||
@@ -226,38 +266,27 @@ static void spread_result(const mc_shm *shm, const mc_exchange *exchange, mc_spa
         return;
     int owner = state->teams == 0 ? exchange->sources : state->teams > 1 ? groups->last_team : 0;
     const char *result = state->teams ? reduced_by(shm, owner, READ) : staged_by(shm, owner, READ);
+    mc_span output = {0, exchange->out.extent}, fresh = piece_at(exchange, output, lag);
     /* A sole team has written its result from every socket. */
     if (!state->relays || (state->teams != 1 && is_near(shm, owner))) {
-        size_t own = scatters(exchange) ? (size_t)shm->rank * fresh.bytes : 0;
-        deliver(shm, exchange, fresh.offset, result + own, fresh.bytes);
+        deliver(shm, exchange, fresh,
+                result + bytes_before(exchange, scatters(exchange) ? shm->rank : 0, lag));
         return;
     }
     mc_span slice = slice_of(fresh.bytes, groups->socket_size, groups->socket_index);
     mc_copy(relayed(shm, WRITTEN) + slice.offset, result + slice.offset, slice.bytes);
-    deliver(shm, exchange, old.offset, relayed(shm, READ), old.bytes);
+    deliver(shm, exchange, piece_at(exchange, output, lag + 1), relayed(shm, READ));
 }
 
 /* ---- The steps ---- */
-
-/* The piece that is `lag` steps behind the first stage, or an empty one. */
-static mc_span piece_at(const mc_exchange *exchange, int lag) {
-    const mc_lockstep *state = &exchange->lockstep;
-    if (state->step < (size_t)lag)
-        return (mc_span){0, 0};
-    return mc_piece_of(cut_span(exchange), state->piece, state->step - (size_t)lag);
-}
 
 static void take_step(mc_shm *shm, const mc_exchange *exchange) {
     int teams = exchange->lockstep.teams;
     mc_team team = teams > 1 ? shm->groups->team : (mc_team){0, 0, shm->size};
     if (teams)
-        reduce(shm, exchange, team, piece_at(exchange, team.number + 1));
-    mc_span fresh = piece_at(exchange, teams + 1), old = piece_at(exchange, teams + 2);
-    if (gathers(exchange))
-        spread_blocks(shm, exchange, fresh, old);
-    else
-        spread_result(shm, exchange, fresh, old);
-    stage(shm, exchange, piece_at(exchange, team.number));
+        reduce(shm, exchange, team);
+    (gathers(exchange) ? spread_blocks : spread_result)(shm, exchange, teams + 1);
+    stage(shm, exchange, team.number);
 }
 
 mc_progress mc_lockstep_advance(mc_shm *shm, mc_exchange *exchange, unsigned polls) {

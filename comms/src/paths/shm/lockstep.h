@@ -14,7 +14,8 @@
 
 #include "paths/shm/exchange.h"
 
-/* Whether a call of equal counts should go this way. The answer is the same on every rank. */
+/* Whether a call should go this way. Every rank must know all its counts, and so gets the same
+ * answer. */
 bool mc_lockstep_suits(const mc_shm *shm, const mc_exchange *exchange);
 
 void mc_lockstep_begin(const mc_shm *shm, mc_exchange *exchange);

@@ -1,6 +1,20 @@
 #include "paths/shm/tree.h"
 
 #include "paths/shm/copy.h"
+#include "paths/shm/pipeline.h"
+
+/* Ranks of one process share a mapping, but the tree may order them through a rank of another
+ * process, which the detector cannot see. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define NOTE_ARRIVAL(shm, call, barrier)                                                           \
+    __tsan_release(release_of(shm, call)->bytes + (barrier) % 2)
+#define NOTE_RELEASE(shm, call, barrier)                                                           \
+    __tsan_acquire(release_of(shm, call)->bytes + (barrier) % 2)
+#else
+#define NOTE_ARRIVAL(shm, call, barrier) ((void)0)
+#define NOTE_RELEASE(shm, call, barrier) ((void)0)
+#endif
 
 #define BARRIER_BITS 16 /* they may wrap, since no rank is ever a whole barrier behind */
 
@@ -20,7 +34,7 @@ static uint64_t turn_of(uint64_t call, size_t barrier) {
 
 static char *result_of(const mc_shm *shm, const mc_exchange *exchange) {
     mc_release *release = release_of(shm, exchange->call);
-    return exchange->in.extent <= sizeof release->bytes ? release->bytes : release->longer;
+    return mc_whole_bytes(exchange) <= sizeof release->bytes ? release->bytes : release->longer;
 }
 
 const char *mc_tree_result(const mc_shm *shm, const mc_exchange *exchange) {
@@ -47,11 +61,13 @@ static void pack(const mc_shm *shm, const mc_exchange *exchange, const mc_level 
 }
 
 static void reduce_all(mc_shm *shm, const mc_exchange *exchange) {
-    size_t bytes = exchange->in.extent;
+    size_t bytes = mc_whole_bytes(exchange);
     const char *packed = mc_tree_packs(exchange) ? mc_packed_blocks(shm, exchange, 0) : NULL;
     for (int source = 0; source < shm->size; source++)
         shm->reduce_inputs[source] =
-            packed ? packed + (size_t)source * bytes : mc_slot_block(shm, exchange, source, 0);
+            exchange->variable ? mc_variable_data(shm, mc_shm_slot(shm, source, exchange->call))
+            : packed           ? packed + (size_t)source * bytes
+                               : mc_slot_block(shm, exchange, source, 0);
     mc_collect_factors(shm, exchange, 0, shm->size);
     /* Through a temporary, so that pollers cannot take the line back between two stores. */
     alignas(MC_CACHE_LINE) char temp[MC_INLINE_BYTES];
@@ -65,6 +81,7 @@ void mc_tree_arrive(mc_shm *shm, const mc_exchange *exchange, size_t barrier) {
     bool carries_data = exchange->method == MC_METHOD_TREE;
     for (const mc_level *level = groups->path; level < groups->path + groups->depth; level++) {
         mc_counter *counter = counter_of(shm, level->group, call);
+        NOTE_ARRIVAL(shm, call, barrier);
         /* The last to arrive sees all that the others wrote before. */
         uint32_t earlier = atomic_fetch_add_explicit(&counter->arrived, 1, memory_order_acq_rel);
         if (earlier + 1 < (uint32_t)level->count)
@@ -80,7 +97,9 @@ void mc_tree_arrive(mc_shm *shm, const mc_exchange *exchange, size_t barrier) {
         if (carries_data && mc_tree_packs(exchange))
             pack(shm, exchange, level);
     }
-    if (carries_data && exchange->reduce && !exchange->per_peer && exchange->in.extent)
+    NOTE_RELEASE(shm, call, barrier);
+    if (carries_data && exchange->reduce && (exchange->variable || !exchange->per_peer) &&
+        mc_whole_bytes(exchange))
         reduce_all(shm, exchange);
     atomic_store_explicit(&release_of(shm, call)->turn, turn_of(call, barrier),
                           memory_order_release);
@@ -94,6 +113,7 @@ bool mc_tree_await(mc_shm *shm, uint64_t call, size_t barrier, unsigned polls) {
             return false;
         rt_relax();
     }
+    NOTE_RELEASE(shm, call, barrier);
     mc_note_all_posted(shm, call);
     return true;
 }
@@ -102,6 +122,7 @@ bool mc_tree_has_passed(mc_shm *shm, uint64_t call) {
     uint64_t turn = atomic_load_explicit(&release_of(shm, call)->turn, memory_order_acquire);
     if ((turn ^ turn_of(call, 0)) >> BARRIER_BITS)
         return false;
+    NOTE_RELEASE(shm, call, 0);
     mc_note_all_posted(shm, call);
     return true;
 }

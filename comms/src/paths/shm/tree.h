@@ -23,7 +23,7 @@ bool mc_tree_has_passed(mc_shm *shm, uint64_t call);
 /* Of an MC_METHOD_TREE call: blocks that are so short that each group packs them side by side. */
 static inline bool mc_tree_packs(const mc_exchange *exchange) {
     size_t block = mc_block_bytes(exchange);
-    return block > 0 && block <= MC_PACKED_BYTES;
+    return !exchange->variable && block > 0 && block <= MC_PACKED_BYTES;
 }
 
 /* Where the sources' blocks for `reader` then lie. Calls that pack take turns at two areas: every
@@ -35,7 +35,8 @@ static inline char *mc_packed_blocks(const mc_shm *shm, const mc_exchange *excha
            (exchange->per_peer ? (size_t)reader * row : 0);
 }
 
-/* The result of an MC_METHOD_TREE all-reduce, which the last rank to arrive works out. */
+/* The result of an MC_METHOD_TREE all-reduce, or all blocks of a reduce_scatter_v's, which the last
+ * rank to arrive works out. */
 const char *mc_tree_result(const mc_shm *shm, const mc_exchange *exchange);
 
 #endif
