@@ -155,6 +155,10 @@ static void drive(rt_request *request, int64_t until) {
     transport->pollers--;
 }
 
+bool rt_transport_has_pollers(const rt_transport *transport) {
+    return transport->pollers > 0;
+}
+
 bool rt_transport_has_sleepers(const rt_transport *transport) {
     return atomic_load_explicit(&transport->sleepers, memory_order_relaxed) > 0;
 }

@@ -42,6 +42,9 @@ bool rt_transport_authenticates(const rt_transport *transport, const rt_identity
 /* Whether some thread sleeps until a request completes, and so relies on the service thread. */
 bool rt_transport_has_sleepers(const rt_transport *transport);
 
+/* Whether a thread waits in a loop that polls. */
+bool rt_transport_has_pollers(const rt_transport *transport);
+
 /* If not, only urgent input needs to wake the service thread. */
 bool rt_transport_awaits_input(const rt_transport *transport);
 
@@ -211,6 +214,9 @@ struct rt_provider_ops {
      * again at once. */
     size_t (*send)(rt_connection *connection, const struct iovec *runs, size_t count,
                    unsigned flags);
+
+    /* Optional: for rt_endpoint_round_trip. */
+    int64_t (*round_trip)(const rt_connection *connection);
 
     /* A thread that waits calls `poll` in a loop, which returns whether anything moved: this is
      * where to read a busy socket or a completion queue directly. When the last such thread leaves,

@@ -37,6 +37,9 @@ void rt_net_prefer_near(rt_net_addresses *addresses);
 
 /* ---- socket.c ---- */
 
+/* The shortest round trip that the kernel has seen lately, in nanoseconds, or 0. */
+int64_t rt_net_round_trip(int fd);
+
 /* Where the system's congestion control is BBR, sockets start with Reno. This gives BBR back to a
  * connection that leaves the data centre, where Reno would take long to recover from a loss. */
 void rt_net_restore_bbr_if_far(int fd);

@@ -2,13 +2,13 @@
 #include "net/net.h"
 
 #include <errno.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define FAR_ROUND_TRIP_US 10000
+#define FAR_ROUND_TRIP_NS 10000000
 #define KEEPALIVE_PROBES 3
 #define KEEPALIVE_MAX_SECONDS 32767 /* the kernel's limit */
 
@@ -104,11 +104,14 @@ bool rt_net_route_to(const rt_net_address *remote, rt_net_address *local) {
     return found;
 }
 
+int64_t rt_net_round_trip(int fd) {
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_min_rtt == UINT32_MAX ? 0 : (int64_t)info.tcpi_min_rtt * 1000;
+}
+
 void rt_net_restore_bbr_if_far(int fd) {
-    struct tcp_info info;
-    if (has_replaced_bbr &&
-        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
-        info.tcpi_rtt >= FAR_ROUND_TRIP_US)
+    if (has_replaced_bbr && rt_net_round_trip(fd) >= FAR_ROUND_TRIP_NS)
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "bbr", strlen("bbr"));
 }
 

@@ -1,1 +1,1 @@
-transport_provider(tcp link.c progress.c stream.c stripes.c tcp.c)
+transport_provider(tcp coalesce.c link.c progress.c stream.c stripes.c tcp.c)

@@ -57,6 +57,7 @@ rt_status rt_tcp_start(rt_connection *connection, int fd) {
     for (unsigned i = 0; i < count; i++)
         link->sockets[i] = (tcp_socket){.fd = -1};
     rt_list_init(&link->blocked_node);
+    rt_list_init(&link->corked_node);
     rt_list_append(&listener->links, &link->node);
     listener->link_count++;
     schedule_health_check(listener);
@@ -80,6 +81,7 @@ void rt_tcp_halt(rt_connection *connection) {
     }
     rt_tcp_attempts_cancel(link);
     rt_list_remove(&link->blocked_node);
+    rt_list_remove(&link->corked_node);
     rt_list_remove(&link->node);
     link->listener->link_count--;
     free(link);
@@ -160,6 +162,7 @@ static void drain_messages(tcp_listener *listener, bool is_closing) {
 
 void rt_tcp_linger(void *state, bool is_closing) {
     tcp_listener *listener = state;
+    rt_tcp_end_run(listener);
     RT_EACH(node, &listener->links) {
         TCP_EACH_SOCKET(next, RT_CONTAINER(node, tcp_link, node)) {
             if (is_closing)

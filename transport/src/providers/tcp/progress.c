@@ -37,6 +37,7 @@ static bool serve_ready_links(tcp_listener *listener) {
 static void sockets_ready(rt_watch *sockets, uint32_t events) {
     (void)events;
     tcp_listener *listener = RT_CONTAINER(sockets, tcp_listener, sockets);
+    rt_tcp_end_run(listener);
     listener->has_served = false;
     listener->poll_streak = 0;
     serve_ready_links(listener);
@@ -65,8 +66,11 @@ static void note_poll(tcp_listener *listener) {
     bool continues_streak = now - listener->last_poll < STREAK_GAP_NS;
     listener->poll_streak = continues_streak ? listener->poll_streak + 1 : 0;
     listener->last_poll = now;
-    if (!listener->is_parked && listener->poll_streak >= STREAK_POLLS &&
-        !rt_transport_has_sleepers(listener->transport))
+    /* A waiter that shares its core makes no streak, since the service thread keeps coming first.
+     */
+    bool goes_on =
+        listener->poll_streak >= STREAK_POLLS || rt_transport_has_pollers(listener->transport);
+    if (!listener->is_parked && goes_on && !rt_transport_has_sleepers(listener->transport))
         set_parked(listener, true);
     if (listener->is_parked && now - listener->last_postponement > UNPARK_NS / 3) {
         listener->last_postponement = now;
@@ -109,6 +113,7 @@ bool rt_tcp_poll(void *state) {
     tcp_listener *listener = state;
     if (listener->link_count == 0)
         return false;
+    rt_tcp_end_run(listener);
     note_poll(listener);
     bool moved = false;
     RT_EACH(node, &listener->blocked_links) {

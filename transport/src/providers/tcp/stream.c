@@ -53,6 +53,7 @@ size_t rt_tcp_send(rt_connection *connection, const struct iovec *runs, size_t c
         uncork(link);
         return 0;
     }
+    rt_tcp_will_send(link, wanted);
     link->corked = flags & RT_SEND_MORE && wanted < most ? socket : NULL;
     int how = MSG_NOSIGNAL | (link->corked ? MSG_MORE : 0);
     struct msghdr message = {.msg_iov = (struct iovec *)runs, .msg_iovlen = count};
@@ -61,6 +62,7 @@ size_t rt_tcp_send(rt_connection *connection, const struct iovec *runs, size_t c
                                  : sendmsg(socket->fd, &message, how);
     if (sent < 0 && !rt_socket_may_retry(errno))
         stop_sending(link, errno);
+    link->listener->last_send = rt_now();
     size_t bytes = sent > 0 ? (size_t)sent : 0;
     link->sent += bytes;
     link->is_blocked = !link->error && bytes < wanted && bytes < most;

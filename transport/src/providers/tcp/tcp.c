@@ -10,6 +10,7 @@ static rt_status check(void) {
 
 static void free_listener(tcp_listener *listener) {
     rt_list_remove(&listener->health.node);
+    rt_list_remove(&listener->cork_timer.node);
     rt_tcp_progress_close(listener);
     free(listener);
 }
@@ -26,9 +27,12 @@ static rt_status open_listener(rt_transport *transport, char section[RT_SECTION_
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for a listener");
     *listener = (tcp_listener){.transport = transport,
                                .health.fire = rt_tcp_check_health,
+                               .cork_timer.fire = rt_tcp_cork_expires,
                                .input = (uint8_t *)(listener + 1)};
     rt_list_init(&listener->health.node);
+    rt_list_init(&listener->cork_timer.node);
     rt_list_init(&listener->links);
+    rt_list_init(&listener->corked_links);
     rt_list_init(&listener->blocked_links);
     rt_status status = rt_tcp_progress_open(listener);
     if (status == RT_OK)
@@ -38,6 +42,11 @@ static rt_status open_listener(rt_transport *transport, char section[RT_SECTION_
     else
         free_listener(listener);
     return status;
+}
+
+static int64_t round_trip(const rt_connection *connection) {
+    const tcp_link *link = connection->state;
+    return rt_net_round_trip(link->sockets[0].fd);
 }
 
 const rt_provider_ops rt_tcp_provider = {
@@ -51,6 +60,7 @@ const rt_provider_ops rt_tcp_provider = {
     .add_socket = rt_tcp_add_socket,
     .halt = rt_tcp_halt,
     .send = rt_tcp_send,
+    .round_trip = round_trip,
     .poll = rt_tcp_poll,
     .arm = rt_tcp_arm,
 };

@@ -24,6 +24,11 @@ typedef struct tcp_listener {
     bool has_served;      /* a plain read or write, since this was last cleared */
     int64_t last_service; /* when the service thread last did that */
 
+    uint64_t run;      /* counts the runs of sends, between looks at the input */
+    int64_t last_send; /* when it ended */
+    rt_list corked_links;
+    rt_timer cork_timer;
+
     uint8_t *input; /* TCP_INPUT_BYTES, for heads and small payloads */
 } tcp_listener;
 
@@ -33,13 +38,15 @@ typedef struct tcp_socket {
 } tcp_socket;
 
 typedef struct tcp_link {
-    rt_list node, blocked_node;
+    rt_list node, blocked_node, corked_node;
     rt_connection *connection;
     tcp_listener *listener;
     uint64_t sent, received; /* positions in the stream */
     int error;               /* of a send */
     bool is_blocked, is_watched;
-    tcp_socket *corked;
+    tcp_socket *corked; /* by MSG_MORE */
+    uint64_t run;       /* of its last send */
+    unsigned score;
     struct tcp_attempt *attempts; /* a client's, for its further sockets */
     rt_status stripe_failure;
     unsigned socket_count;
@@ -63,6 +70,11 @@ void rt_tcp_linger(void *state, bool is_closing);
 size_t rt_tcp_send(rt_connection *connection, const struct iovec *runs, size_t count,
                    unsigned flags);
 bool rt_tcp_receive(tcp_link *link);
+
+/* coalesce.c */
+void rt_tcp_will_send(tcp_link *link, size_t bytes);
+void rt_tcp_end_run(tcp_listener *listener);
+void rt_tcp_cork_expires(rt_timer *cork_timer);
 
 /* stripes.c */
 rt_status rt_tcp_connect(rt_connection *connection, const char *section);
