@@ -335,7 +335,7 @@ TEST_P(Faults, ARendezvousIsCountedAndCopiedNoMoreThanItsPathNeeds) {
                 EXPECT_EQ(copied, is_direct ? 0 : bytes);
             } else if (!getenv("SOFT_ROCE_GUEST")) {
                 EXPECT_GE(copied, +bytes); // and again, for a packet that has to wait
-                EXPECT_LT(copied, (sends ? 2 : 1) * bytes + 16 * KiB);
+                EXPECT_LT(copied, (sends ? 2 : 1) * bytes + KiB);
             } else { // UCX's rendezvous, or else gets from the sender's pool
                 bool is_staged = memory() == Memory::Private;
                 size_t payload = sends && is_staged ? bytes : 0;
@@ -343,6 +343,37 @@ TEST_P(Faults, ARendezvousIsCountedAndCopiedNoMoreThanItsPathNeeds) {
                 EXPECT_LT(copied, payload + 16 * KiB); // control frames that had to wait
                 EXPECT_EQ(counter("ucx.read_bytes") - read, !sends && is_staged ? bytes : 0);
             }
+            side.meet();
+        };
+    };
+    run(role(true), role(false));
+}
+
+// Otherwise the first side's CTS would queue behind its own bytes, and the two would take turns.
+TEST_P(Faults, APromptChannelAnswersARendezvousBeforeItStreamsItsOwn) {
+    constexpr size_t bytes = 100 * KiB;
+    auto role = [](bool is_first) {
+        return [=](Side &side) {
+            Worker worker(side);
+            rt_channel *channel = worker.open(0), *other = worker.open(1);
+            rt_channel_promise_prompt(channel);
+            Buffer out(memory(), bytes, is_first), in(memory(), bytes, 2);
+            rt_result sent, received, marked;
+            send(channel, 0, view_of(out, 0, bytes), RT_RENDEZVOUS, sent);
+            const rt_message *offer = worker.next(channel);
+            if (is_first) // the mark follows the CTS, which has then come too
+                rt_message_release(worker.next(other));
+            if (is_first && GetParam().provider == RT_PROVIDER_TCP) { // the others may use RDMA
+                EXPECT_EQ(sent, RT_PENDING);
+            }
+            ASSERT_OK(rt_message_receive(offer, view_of(in, 0, bytes), &received));
+            if (!is_first) {
+                send(other, 0, {}, RT_WAIT_FOR_CREDIT, marked);
+                EXPECT_OK(worker.await(marked));
+            }
+            EXPECT_OK(worker.await(sent));
+            EXPECT_OK(worker.await(received));
+            EXPECT_TRUE(holds(in.data, bytes, !is_first));
             side.meet();
         };
     };

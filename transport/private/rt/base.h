@@ -24,6 +24,11 @@ rt_status rt_vfail(rt_status status, const char *format, va_list arguments) RT_P
 /* Likewise for a failed system call: appends the text of `error`, and picks the status from it. */
 rt_status rt_fail_errno(int error, const char *format, ...) RT_PRINTF(2, 3) __attribute__((cold));
 
+/* Whether this process has run short of something, so that no peer is to blame. */
+static inline bool rt_is_shortage(rt_status status) {
+    return status == RT_OUT_OF_MEMORY || status == RT_SYSTEM_ERROR;
+}
+
 /* Control characters are escaped, so that a user's text cannot forge a line. */
 void rt_log(rt_log_level level, const char *format, ...) RT_PRINTF(2, 3);
 

@@ -49,6 +49,10 @@ void rt_endpoint_release(rt_endpoint *endpoint);
  * waiting for that peer is in vain. Takes no lock. */
 bool rt_endpoint_is_gone(const rt_endpoint *endpoint);
 
+/* The network's shortest round trip, in nanoseconds, without the time that either process takes to
+ * answer. 0 if the provider does not know it. */
+int64_t rt_endpoint_round_trip(rt_endpoint *endpoint);
+
 /* ---- Active messages ---- */
 
 /* Runs with no lock held, on a thread that makes progress, for one message at a time, and for each
@@ -92,6 +96,10 @@ rt_status rt_channel_open(rt_endpoint *endpoint, rt_channel_name local, rt_chann
 /* Makes each message cost so much that at most this many, 2 or more, fit in the window. Call it
  * before the first send. */
 void rt_channel_limit(rt_channel *channel, size_t messages);
+
+/* Promises that, while a send is pending, each message that shows is soon received or kept. A
+ * rendezvous then lets the answer to the peer's own go first, so that the two overlap. */
+void rt_channel_promise_prompt(rt_channel *channel);
 
 /* Ends its pending sends and receives with RT_ABORTED, and frees it and its messages. Completed
  * sends still arrive. The peer's sends fail with RT_PEER_FAILED from now on, and so does a receive

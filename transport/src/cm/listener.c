@@ -110,7 +110,7 @@ static bool advance(pending_client *client) {
     if (status == RT_OK)
         status = admit(client, &hello, &answer);
     answer.status = status;
-    if (status == RT_OUT_OF_MEMORY || status == RT_SYSTEM_ERROR)
+    if (rt_is_shortage(status))
         warn_of_shortage(listener);
     rt_status sent = deserves_answer ? rt_handshake_send(fd, &answer) : RT_OK;
     if (sent != RT_OK && sent != RT_PEER_FAILED)

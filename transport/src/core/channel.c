@@ -14,8 +14,9 @@ struct rt_channel {
     rt_receiver *receiver; /* NULL until the peer has opened it */
     rt_sender sender;
     rt_list unexpected, kept, posted;
+    rt_list deferred; /* sends that have their CTS, and let this end's go first */
     _Atomic uint64_t results;
-    bool has_reports;
+    bool has_reports, is_prompt;
     _Atomic(rt_report *) reports; /* newest first */
     _Atomic rt_status failure;
     char *error;
@@ -46,6 +47,7 @@ static rt_channel *find_or_create(rt_transport *transport, const uint64_t name[2
     rt_list_init(&channel->unexpected);
     rt_list_init(&channel->kept);
     rt_list_init(&channel->posted);
+    rt_list_init(&channel->deferred);
     rt_table_add(&transport->channels, &channel->entry, hash);
     return channel;
 }
@@ -80,6 +82,12 @@ rt_status rt_channel_open(rt_endpoint *endpoint, rt_channel_name local, rt_chann
 
 void rt_channel_limit(rt_channel *channel, size_t messages) {
     channel->sender.least_cost = channel->sender.window / messages;
+}
+
+void rt_channel_promise_prompt(rt_channel *channel) {
+    rt_lock(channel->transport);
+    channel->is_prompt = true;
+    rt_unlock_quietly(channel->transport);
 }
 
 static void destroy(rt_channel *channel) {
@@ -142,6 +150,20 @@ rt_request *rt_channel_find(rt_channel *channel, const rt_message *message) {
     return rt_list_empty(&channel->unexpected) ? receive_for(channel, message) : NULL;
 }
 
+/* A CTS that came behind a long message's bytes would leave the other direction idle until they
+ * have all gone. */
+static bool may_soon_clear(const rt_channel *channel) {
+    const rt_envelope *next = first_envelope(&channel->unexpected);
+    return channel->is_prompt && next && next->is_long;
+}
+
+bool rt_channel_defers(rt_channel *channel, rt_request *send) {
+    if (!may_soon_clear(channel))
+        return false;
+    rt_list_append(&channel->deferred, &send->queue);
+    return true;
+}
+
 void rt_channel_update(rt_channel *channel) {
     rt_envelope *next;
     rt_request *receive;
@@ -153,6 +175,11 @@ void rt_channel_update(rt_channel *channel) {
         atomic_store_explicit(&channel->next, shown, memory_order_release);
         if (shown && channel->endpoint)
             rt_endpoint_wake(channel->endpoint);
+    }
+    for (rt_request *send;
+         (send = rt_first_request(&channel->deferred)) && !may_soon_clear(channel);) {
+        rt_list_move(&send->queue, &send->connection->sending);
+        rt_connection_schedule(send->connection);
     }
     if (!channel->endpoint && !channel->receiver->connection)
         rt_list_move(&channel->node, &channel->transport->abandoned_channels);

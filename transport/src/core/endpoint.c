@@ -37,6 +37,15 @@ bool rt_endpoint_has_rdma(const rt_endpoint *endpoint) {
     return endpoint->has_rdma;
 }
 
+int64_t rt_endpoint_round_trip(rt_endpoint *endpoint) {
+    rt_lock(endpoint->transport);
+    const rt_connection *connection = endpoint->status == RT_OK ? endpoint->connection : NULL;
+    bool knows = connection && connection->status == RT_OK && connection->provider->round_trip;
+    int64_t time = knows ? connection->provider->round_trip(connection) : 0;
+    rt_unlock_quietly(endpoint->transport);
+    return time;
+}
+
 /* ---- Connecting ---- */
 
 static bool shares_provider(const rt_transport *transport, const char *address) {

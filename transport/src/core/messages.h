@@ -271,6 +271,9 @@ rt_status rt_channel_bind(rt_receiver *receiver, const uint64_t name[2]);
 
 void rt_channel_enqueue(rt_channel *channel, rt_envelope *envelope);
 
+/* Whether it holds a send that has its CTS, until its owner has seen the peer's own rendezvous. */
+bool rt_channel_defers(rt_channel *channel, rt_request *send);
+
 /* Its queue has changed, or its sender has closed. */
 void rt_channel_update(rt_channel *channel);
 

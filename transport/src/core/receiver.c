@@ -204,7 +204,7 @@ static void lose(rt_envelope *envelope, rt_status status) {
 /* The sender is not blamed for a shortage of this process. */
 static void close_receiver(rt_receiver *receiver) {
     rt_status status = receiver->connection->status;
-    if (status != RT_OUT_OF_MEMORY && status != RT_SYSTEM_ERROR)
+    if (!rt_is_shortage(status))
         status = RT_PEER_FAILED;
     RT_EACH(node, &receiver->unfinished) {
         lose(RT_CONTAINER(node, rt_envelope, unfinished_node), status);

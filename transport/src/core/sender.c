@@ -239,7 +239,8 @@ rt_status rt_on_cts(rt_connection *connection, const rt_frame *frame) {
     send->send.is_cleared = true;
     if (send->send.is_bulk)
         rt_rdma_submit(send);
-    else if (!send->send.is_framed && rt_list_empty(&send->queue))
+    else if (!send->send.is_framed && rt_list_empty(&send->queue) &&
+             (connection->can_read || !send->channel || !rt_channel_defers(send->channel, send)))
         rt_list_append(&connection->sending, &send->queue);
     rt_connection_schedule(connection);
     rt_request_wake(send);

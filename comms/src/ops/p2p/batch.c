@@ -44,8 +44,13 @@ size_t mc_start_parts(mc_request *request, mc_part *parts, const mc_message *mes
         parts[i].owner = request;
         parts[i].asynchronous = request->asynchronous;
         longest = mc_max(longest, parts[i].bytes);
-        mc_p2p_start(request->comm->p2p, &parts[i]);
+        if (messages[i].direction == MC_SEND)
+            mc_p2p_start(request->comm->p2p, &parts[i]);
     }
+    /* A peer that got the answer to its own rendezvous first would answer ours behind its bytes. */
+    for (size_t i = 0; i < count; i++)
+        if (messages[i].direction != MC_SEND)
+            mc_p2p_start(request->comm->p2p, &parts[i]);
     /* Recorded after the sends, so that it does not delay them. A signal is recorded already. */
     if (!request->entry.start) {
         mc_entry_for_messages(&request->entry, messages, count);

@@ -59,7 +59,7 @@ static inline void mc_worker_unlock(mc_worker *worker) {
 
 /* Whether a call of the transport failed because of this process, and not its peer. */
 static inline bool mc_is_own_failure(rt_status status) {
-    return status == RT_OUT_OF_MEMORY || status == RT_SYSTEM_ERROR || status == RT_NOT_SUPPORTED;
+    return rt_is_shortage(status) || status == RT_NOT_SUPPORTED;
 }
 
 /* RT_OK also while it connects. An error becomes this thread's last. */

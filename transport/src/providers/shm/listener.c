@@ -118,10 +118,9 @@ static rt_status read_packet(shm_link *link) {
         return status;
     rt_connection *connection = link->stream.connection;
     /* The peer sees only a closed socket, so a shortage here must show in the log. */
-    bool is_shortage = status == RT_OUT_OF_MEMORY || status == RT_SYSTEM_ERROR;
     if (status != RT_PEER_FAILED)
-        rt_log(connection || is_shortage ? RT_LOG_ERROR : RT_LOG_INFO, "dropped process %d: %s",
-               rt_local_pid(socket), rt_last_error());
+        rt_log(connection || rt_is_shortage(status) ? RT_LOG_ERROR : RT_LOG_INFO,
+               "dropped process %d: %s", rt_local_pid(socket), rt_last_error());
     if (status == RT_MISMATCH) /* any packet tells it our version */
         rt_shm_send(socket, (shm_packet){.kind = SHM_HELLO, .status = status}, -1);
     /* A client keeps its socket for as long as any of its threads can be writing. */
