@@ -186,6 +186,7 @@ Task::Task(const Call &call, int rank) : task_{} {
     task_.root = call.root;
     task_.element = call.element;
     task_.growth = call.growth;
+    task_.repeats = call.repeats;
     task_.in_place = call.in_place(rank) && call.is_source(rank) && call.is_reader(rank);
     if (!call.is_variable()) {
         task_.in = equal_blocks(call, call.is_per_peer());
@@ -220,7 +221,7 @@ size_t RoundReader::bytes_held() const {
 }
 
 mc_schedule begin(const Task &task) {
-    mc_schedule schedule;
+    mc_schedule schedule{};
     mc_schedule_begin(&schedule, task.get());
     return schedule;
 }

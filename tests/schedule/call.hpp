@@ -47,6 +47,7 @@ struct Call {
     // For the variable forms: the bytes that `source` offers and, unless `expected` is set, that
     // `reader` expects. The blocks then lie in an order, and with gaps, that differ by rank.
     std::function<size_t(int source, int reader)> offered = nullptr, expected = nullptr;
+    size_t repeats = 0;
 
     int ranks() const { return placement->size; }
     bool reduces() const;

@@ -167,23 +167,53 @@ TEST(Choice, FollowsTheLink) {
     EXPECT_EQ(name_on(shared_link, MC_ALL_REDUCE, 16 * MC_KIB), "slices");
 }
 
+TEST(Choice, WeighsTheRateOfRootedCallsThatFollowEachOther) {
+    auto name_after = [](size_t repeats, mc_fabric link, mc_kind kind, size_t bytes) {
+        Call call{Placement::equal(6, 1).linked_by(link), kind, bytes};
+        call.repeats = repeats;
+        return std::string(algorithm_of(call)->name);
+    };
+    EXPECT_EQ(name_after(0, far_link, MC_BROADCAST, 32 * MC_KIB), "direct");
+    EXPECT_EQ(name_after(3, far_link, MC_BROADCAST, 32 * MC_KIB), "ring");
+    EXPECT_EQ(name_after(3, far_link, MC_BROADCAST, 64), "direct");
+    // The root of the others waits for an answer in every call.
+    EXPECT_EQ(name_after(0, far_link, MC_REDUCE, 40 * MC_KIB), "slices");
+    EXPECT_EQ(name_after(3, far_link, MC_REDUCE, 40 * MC_KIB), "tree");
+}
+
+TEST(Choice, OfAReusedScheduleIsThatOfANewOne) {
+    mc_schedule reused{};
+    const mc_fabric links[] = {slow_link, far_link, shared_link};
+    const Placement placement = Placement::equal(6, 1);
+    uint64_t draws[6] = {};
+    for (uint64_t step = 0; step < 3000; step++) {
+        draws[mix(step) % std::size(draws)] = mix(step, 1);
+        Call call{placement.linked_by(links[draws[0] % 3]).forcing(draws[1] % 4 ? "auto" : "tree"),
+                  static_cast<mc_kind>(1 + draws[2] % MC_SCATTER), size_t{8} << draws[3] % 18};
+        call.repeats = draws[4] % 6;
+        call.growth = call.reduces() ? draws[5] % 3 : 0;
+        mc_schedule_begin(&reused, Task(call, 1).get());
+        ASSERT_EQ(reused.algorithm, algorithm_of(call)) << call.describe();
+    }
+}
+
 // On a network that obeys the model, with a first run that is slow and the same times on all ranks.
 mc_fabric probed(const Placement &placement, mc_fabric link) {
     mc_probe *probe = mc_probe_new(placement.topology(), 1);
     mc_task task;
-    for (int64_t elapsed = 0, late = 1'000'000'000; mc_probe_next(probe, elapsed, &task);
-         late = 0) {
+    mc_sample sample{0, 2 * int64_t{link.latency_ns}, link.shared_ns > 0};
+    for (int64_t late = 1'000'000'000; mc_probe_next(probe, sample, &task); late = 0) {
         if (task.kind == MC_ALL_REDUCE) {
             for (size_t i = 0; i < task.out.extent / sizeof(int64_t); i++)
                 reinterpret_cast<int64_t *>(task.out.base)[i] *= placement->size;
             continue;
         }
-        mc_sizes sizes;
+        mc_sizes sizes = mc_agreed_sizes(&task);
         mc_estimate cost;
         mc_choose(&task, &sizes)->estimate(&task, &sizes, &cost);
-        elapsed = late + cost.hops * link.latency_ns + cost.messages * link.message_ns +
-                  mc_all_messages(task.topology, &cost) * link.shared_ns +
-                  cost.link_bytes * 1000 / link.bytes_per_us;
+        sample.elapsed_ns = late + cost.hops * link.latency_ns + cost.messages * link.message_ns +
+                            mc_all_messages(task.topology, &cost) * link.shared_ns +
+                            cost.link_bytes * 1000 / link.bytes_per_us;
     }
     mc_fabric found = mc_probe_result(probe);
     free(probe);
@@ -206,10 +236,15 @@ TEST(Probe, FindsTheLinkThatItRunsOn) {
 }
 
 TEST(Probe, NoticesHostsThatShareProcessors) {
-    for (int hosts : {3, 5, 6, 12})
-        EXPECT_NEAR(probed(Placement::equal(hosts, 1), shared_link).shared_ns,
-                    shared_link.shared_ns, shared_link.shared_ns * 0.05)
-            << hosts;
+    for (int hosts : {3, 4, 6, 12, 40}) {
+        for (uint32_t latency : {500, 1'000'000}) {
+            mc_fabric link = shared_link;
+            link.latency_ns = latency;
+            mc_fabric found = probed(Placement::equal(hosts, 1), link);
+            EXPECT_NEAR(found.shared_ns, link.shared_ns, link.shared_ns * 0.05) << hosts;
+            EXPECT_EQ(found.latency_ns, latency) << hosts;
+        }
+    }
 }
 
 TEST(Cost, SmallCallsTakeLogarithmicRoundsAndPeers) {

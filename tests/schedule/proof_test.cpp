@@ -71,6 +71,7 @@ Call draw_call(const Placement &placement, mc_kind kind, uint64_t seed) {
     call.element = element;
     call.growth = call.reduces() ? growth : 0;
     call.root = static_cast<int>(mix(seed, 2) % call.ranks());
+    call.repeats = mix(seed, 5) % 5;
     call.in_place = [seed](int rank) { return seed % 3 == 2 ? mix(seed, rank) % 2 : seed % 3; };
     return call;
 }

@@ -36,6 +36,7 @@ typedef struct mc_journal {
      * may also be MC_ALL_PEERS, or 0 if unused. */
     _Atomic uint16_t awaited[MC_SHOWN_PEERS];
     mc_journal_entry history[MC_HISTORY];
+    uint64_t history_lag; /* in a report: the latest calls that `history` leaves out */
 } mc_journal;
 
 /* The value of a journal's `awaited`, while it is being put together. */

@@ -35,11 +35,12 @@ static void stop_driving(const mc_comm *comm, bool will_sleep, bool *driving) {
     *driving = false;
 }
 
-/* Returns whether another thread ran, on a communicator that cannot know who shares its cores. */
-static bool yield_core(bool across_hosts) {
-    int64_t before = across_hosts ? rt_now() : 0;
+/* Returns whether another thread ran, if it is timed: across hosts, nothing else shows who shares
+ * the core. */
+static bool yield_core(bool is_timed) {
+    int64_t before = is_timed ? rt_now() : 0;
     sched_yield();
-    return across_hosts && rt_now() - before > MC_LONE_YIELD_NS;
+    return is_timed && rt_now() - before > MC_LONE_YIELD_NS;
 }
 
 static bool pending(const mc_request *request) {

@@ -9,6 +9,10 @@
 #include <thread>
 #include <unistd.h>
 
+#include <filesystem>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
 namespace mctest {
 namespace {
 
@@ -104,6 +108,73 @@ TEST(Probe, RunsOnceAndLeavesAllRanksWithTheSameFigures) {
         uint64_t least = std::hash<std::string>()(line);
         ASSERT_OK(mc_all_reduce(self.comm, &least, &least, 1, MC_UINT64, MC_MIN, nullptr));
         EXPECT_EQ(least, std::hash<std::string>()(line)) << line;
+    });
+}
+
+// Returns the first error.
+mc_status broadcast_counts(mc_comm *comm, const std::vector<size_t> &counts) {
+    float values[12] = {};
+    mc_status status = MC_OK;
+    for (size_t i = 0; i < counts.size() && status == MC_OK; i++)
+        status = mc_broadcast(comm, values, values, counts[i], MC_FLOAT32, 0, nullptr);
+    return status;
+}
+
+TEST(RunningAhead, ByHundredsOfCallsStillNamesAMismatchAndItsMinority) {
+    over_tcp(3).run([](Rank &self) {
+        if (self.rank < 2) {
+            EXPECT_OK(broadcast_counts(self.comm, std::vector<size_t>(600, 11)));
+        }
+        self.meet();
+        mc_status status = self.rank < 2 ? mc_barrier(self.comm, nullptr)
+                                         : broadcast_counts(self.comm, {11, 11, 11, 12});
+        EXPECT_TRUE(fails(status, MC_MISMATCH, {"broadcast #4", "12", "ranks 0-1 passed 11"}));
+        EXPECT_TRUE(blames({2}));
+    });
+}
+
+// A repeated call's messages leave its signature out, and there is no journal to ask for.
+TEST(RunningAhead, AndLeavingStillNamesAMismatch) {
+    over_tcp(2).run([](Rank &self) {
+        mc_comm *copy = duplicate(self);
+        ASSERT_OK(mc_barrier(copy, nullptr));
+        if (self.rank == 0) {
+            EXPECT_OK(broadcast_counts(copy, {11, 11, 11}));
+            EXPECT_OK(mc_comm_destroy(copy));
+        }
+        self.meet();
+        if (self.rank == 1) {
+            EXPECT_TRUE(fails(broadcast_counts(copy, {11, 11, 12}), MC_MISMATCH,
+                              {"passed 11", "passed 12"}));
+            mc_comm_destroy(copy);
+        }
+    });
+}
+
+int corked_sockets() {
+    int count = 0;
+    for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+        int is_corked = 0;
+        socklen_t length = sizeof is_corked;
+        getsockopt(std::stoi(entry.path().filename()), IPPROTO_TCP, TCP_CORK, &is_corked, &length);
+        count += is_corked;
+    }
+    return count;
+}
+
+TEST(RunningAhead, LeavesNoSocketCorkedOnceTheSenderStops) {
+    over_tcp(2).run([](Rank &self) {
+        ASSERT_OK(mc_barrier(self.comm, nullptr));
+        const std::vector<size_t> counts(600, 11);
+        if (self.rank == 0) {
+            EXPECT_OK(broadcast_counts(self.comm, counts));
+            EXPECT_TRUE(eventually([] { return corked_sockets() == 0; }));
+        }
+        self.meet();
+        if (self.rank == 1) {
+            EXPECT_OK(broadcast_counts(self.comm, counts));
+        }
+        self.meet();
     });
 }
 

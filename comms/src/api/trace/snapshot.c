@@ -146,7 +146,7 @@ static void put_journal(const snapshot *shot, const mc_journal *journal) {
     uint64_t newest = posted > own_posted ? posted : own_posted;
     uint64_t call =
         newest - MC_FIRST_CALL > MC_HISTORY / 2 ? newest - MC_HISTORY / 2 : MC_FIRST_CALL;
-    if (call >= posted)
+    if (call >= posted || journal->history_lag)
         return;
     while (call + 1 < posted &&
            (call >= own_posted || mc_signature_equal(&journal->history[call % MC_HISTORY].signature,

@@ -7,7 +7,8 @@
 static mc_cut cut_segments(const mc_task *task, const mc_sizes *sizes, bool chain) {
     size_t forwarders = chain ? (size_t)task->topology->hosts - 2 : 0;
     mc_cut cut = mc_cut_blocks(task, sizes, MC_WHOLE_AT_ROOT);
-    size_t segments = mc_pipeline_segments(task->topology, sizes->bytes * forwarders, 1);
+    size_t segments =
+        mc_pipeline_segments(task->topology, sizes->bytes * forwarders, mc_calls_in_a_row(task));
     mc_cut_pieces(&cut, task, mc_min(segments, cut.block_bytes / MC_KIB), LONGEST_PIECE, 0);
     return cut;
 }
@@ -59,12 +60,16 @@ static bool next_round(mc_schedule *schedule, mc_round *round) {
 static bool estimate_chain(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
     mc_cut cut = cut_segments(task, sizes, true);
     size_t forwarders = (size_t)task->topology->hosts - 2, rails = (size_t)cut.rails;
+    size_t fill_bytes = forwarders * cut.piece_bytes * rails;
     *estimate = (mc_estimate){.hops = forwarders + 1,
                               .messages = cut.segments + forwarders,
                               .all_messages = cut.segments * (forwarders + 1) * rails,
                               .host_steps = cut.segments * rails,
-                              .link_bytes = sizes->bytes + forwarders * cut.piece_bytes * rails,
-                              .rails = rails};
+                              .link_bytes = sizes->bytes + fill_bytes,
+                              .rails = rails,
+                              .is_one_way = true,
+                              .fill_bytes = fill_bytes,
+                              .fill_messages = forwarders};
     return true;
 }
 
@@ -76,7 +81,8 @@ static bool estimate_direct(const mc_task *task, const mc_sizes *sizes, mc_estim
                               .all_messages = cut.segments * others * (size_t)cut.rails,
                               .host_steps = cut.segments * (size_t)cut.rails,
                               .link_bytes = sizes->bytes * others,
-                              .rails = (size_t)cut.rails};
+                              .rails = (size_t)cut.rails,
+                              .is_one_way = true};
     return others > 1 && others < MC_MOST_DIRECT_HOSTS;
 }
 

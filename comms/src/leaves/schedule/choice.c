@@ -45,8 +45,7 @@ static mc_sizes sizes_of_blocks(const mc_topology *topology, const mc_blocks *bl
     return sizes;
 }
 
-/* Only what all ranks know, so that they choose alike. */
-static mc_sizes agreed_sizes(const mc_task *task) {
+mc_sizes mc_agreed_sizes(const mc_task *task) {
     unsigned kind = 1U << task->kind;
     if (mc_kind_pairs_counts(task->kind))
         return (mc_sizes){0};
@@ -59,7 +58,7 @@ static uint64_t nanoseconds_for(uint64_t bytes, uint64_t bytes_per_us) {
     return bytes > UINT64_MAX / 1000 ? bytes / bytes_per_us * 1000 : bytes * 1000 / bytes_per_us;
 }
 
-uint64_t mc_predict(const mc_task *task, const mc_estimate *cost) {
+static uint64_t time_of_call(const mc_task *task, const mc_estimate *cost) {
     const mc_fabric *link = &task->topology->link;
     size_t growth = mc_max(task->growth, 1);
     uint64_t on_link = nanoseconds_for(cost->link_bytes * growth, link->bytes_per_us);
@@ -67,14 +66,24 @@ uint64_t mc_predict(const mc_task *task, const mc_estimate *cost) {
     /* Shared processors mostly do that work while the links are busy. */
     uint64_t shared = mc_all_messages(task->topology, cost) * link->shared_ns;
     return cost->hops * link->latency_ns + cost->messages * link->message_ns +
-           mc_max(shared, on_link) + mc_min(shared, on_link) / 4 +
+           mc_max(shared, on_link) + mc_min(shared, on_link) / 8 +
            (cost->changes_peers ? on_link / 32 : 0) +
            nanoseconds_for(handled * growth, CORE_BYTES_PER_US) +
            (task->topology->most > 1 ? cost->host_steps * HOST_STEP_NS : 0);
 }
 
-const mc_algorithm *mc_choose(const mc_task *task, mc_sizes *sizes) {
-    *sizes = agreed_sizes(task);
+static uint64_t predict(const mc_task *task, mc_estimate cost) {
+    uint64_t first = time_of_call(task, &cost);
+    size_t further = mc_calls_in_a_row(task) - 1;
+    if (!further || !cost.is_one_way)
+        return (1 + further) * first;
+    cost.hops = 0;
+    cost.link_bytes -= cost.fill_bytes;
+    cost.messages -= cost.fill_messages;
+    return first + further * time_of_call(task, &cost);
+}
+
+const mc_algorithm *mc_choose(const mc_task *task, const mc_sizes *sizes) {
     int forced = task->topology->algorithm;
     const mc_algorithm *best = NULL;
     uint64_t least = 0;
@@ -84,7 +93,7 @@ const mc_algorithm *mc_choose(const mc_task *task, mc_sizes *sizes) {
             continue;
         if (forced && strcmp((*each)->name, mc_algorithms[forced - 1]->name) == 0)
             return *each;
-        uint64_t time = mc_predict(task, &cost);
+        uint64_t time = predict(task, cost);
         if (!best || time < least) {
             best = *each;
             least = time;

@@ -12,7 +12,7 @@ static int reflect(const mc_cube *cube, int corner) {
     return (int)(bits >> (16 - cube->levels));
 }
 
-static int corner_of(const mc_cube *cube, int host) {
+int mc_cube_corner_of(const mc_cube *cube, int host) {
     return reflect(cube, host < 2 * cube->pairs ? host / 2 : host - cube->pairs);
 }
 
@@ -37,12 +37,12 @@ void mc_cube_init(mc_cube *cube, const mc_task *task, bool all_rails, bool roote
     cube->mirrored = mirrored;
     cube->root_host = rooted ? topology->host_of[task->root] : MC_NOBODY;
     cube->root_local = rooted ? topology->local_of[task->root] : 0;
-    cube->root_corner = rooted ? corner_of(cube, cube->root_host) : 0;
+    cube->root_corner = rooted ? mc_cube_corner_of(cube, cube->root_host) : 0;
 
     cube->host = topology->host_of[task->rank];
     cube->local = topology->local_of[task->rank];
     cube->members = mc_topology_count(topology, cube->host);
-    cube->corner = corner_of(cube, cube->host);
+    cube->corner = mc_cube_corner_of(cube, cube->host);
     cube->twin = cube->host < 2 * cube->pairs ? cube->host ^ 1 : MC_NOBODY;
     cube->represents = representative(cube, cube->corner) == cube->host;
     int rail = cube->local;

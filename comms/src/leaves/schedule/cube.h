@@ -38,6 +38,7 @@ typedef struct mc_host_range {
 } mc_host_range;
 
 mc_host_range mc_cube_hosts_at(const mc_cube *cube, int corner);
+int mc_cube_corner_of(const mc_cube *cube, int host);
 
 /* The local rank that carries `rail` on `host`. */
 int mc_cube_carrier(const mc_cube *cube, const mc_topology *topology, int host, int rail);

@@ -270,10 +270,9 @@ static bool estimate_packed(const mc_task *task, const mc_sizes *sizes, mc_estim
         mc_max(bytes - sizes->lightest_host, sizes->heaviest_host * estimate->hops) +
         (mc_cube_pairs(task->topology) ? bytes : 0);
     /* A host's own blocks are among those that it reduces at every level. */
-    size_t row = bytes / (size_t)task->topology->hosts;
-    if (reduces(task) && sizes->heaviest_host > row)
-        estimate->link_bytes = mc_max(estimate->link_bytes,
-                                      bytes - row + (sizes->heaviest_host - row) * estimate->hops);
+    size_t row = bytes / (size_t)task->topology->hosts, excess = mc_excess_bytes(task, sizes);
+    if (reduces(task) && excess)
+        estimate->link_bytes = mc_max(estimate->link_bytes, bytes - row + excess * estimate->hops);
     estimate->work_bytes = 2 * bytes;
     return true;
 }

@@ -127,7 +127,7 @@ static bool estimate_pat(const mc_task *task, const mc_sizes *sizes, mc_estimate
     size_t hosts = (size_t)task->topology->hosts, row = sizes->bytes / hosts;
     size_t halves = task->kind == MC_ALL_REDUCE ? 2 : 1, rails = (size_t)cut.rails;
     /* A host receives its own row at every level; with pairs, up to one row more than its share. */
-    size_t excess = (mc_max(sizes->heaviest_host, row) - row + (cube.pairs ? row : 0));
+    size_t excess = mc_excess_bytes(task, sizes) + (cube.pairs ? row : 0);
     size_t turns = halves * (hosts - 1) * cut.segments;
     /* Its pieces wait for each other, so a late one idles a link. mc_slices is steadier. */
     size_t idle = hosts <= FEW_HOSTS ? halves * sizes->bytes / 4 : 0;

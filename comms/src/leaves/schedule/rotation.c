@@ -36,7 +36,7 @@ static size_t roots_of(const mc_task *task) {
 
 /* The host that keeps the sum of `corners` corners, from `first` on. */
 static int keeper_of(const mc_pieces *p, const mc_cube *cube, int first, int corners) {
-    int root = p->root_host < 2 * cube->pairs ? p->root_host / 2 : p->root_host - cube->pairs;
+    int root = mc_cube_corner_of(cube, p->root_host);
     if (corners > 1 && (root & -corners) == first) {
         corners /= 2;
         first = (root & -corners) ^ corners;

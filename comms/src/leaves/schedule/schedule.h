@@ -39,6 +39,8 @@ typedef struct mc_task {
      * converts it, and from scratch to `out`, which finishes it. The executor scales every offset
      * and length in scratch. The same on every rank. */
     size_t growth;
+    /* The calls just before it that had the same kind and root. The same on every rank. */
+    size_t repeats;
 } mc_task;
 
 typedef enum mc_buffer {
@@ -103,8 +105,18 @@ typedef struct mc_algorithm mc_algorithm;
 int mc_algorithm_number(const char *name);
 const char *mc_algorithm_name(int number);
 
+/* All that the choice of an algorithm goes by, besides the placement. It has no padding. */
+typedef struct mc_grounds {
+    mc_sizes sizes;
+    mc_fabric link;
+    int kind, root, forced, calls_in_a_row;
+    size_t element, growth;
+} mc_grounds;
+
+/* Start it zeroed, and reuse it on one placement: it keeps its choice for the same grounds. */
 typedef struct mc_schedule {
     mc_task task;
+    mc_grounds grounds;
     const mc_algorithm *algorithm;
     mc_outline plan;
     size_t scratch_bytes;

@@ -41,8 +41,7 @@ static size_t staging_slots(const mc_task *task, size_t width) {
 
 /* A row that is longer than the others holds them up on its way round a ring. */
 static size_t ring_fill_bytes(const mc_task *task, const mc_sizes *sizes) {
-    size_t hosts = (size_t)task->topology->hosts;
-    return (sizes->heaviest_host - sizes->bytes / hosts) * (hosts - 2);
+    return mc_excess_bytes(task, sizes) * ((size_t)task->topology->hosts - 2);
 }
 
 static bool cut_segments(const mc_task *task, const mc_sizes *sizes, const mc_algorithm *algorithm,
@@ -225,6 +224,7 @@ static bool estimate_direct(const mc_task *task, const mc_sizes *sizes, mc_estim
         estimate->host_steps = 2 * cut.segments;
     if (task->kind == MC_REDUCE)
         estimate->all_messages = estimate->messages * estimate->rails;
+    estimate->is_one_way = task->kind == MC_REDUCE;
     return true;
 }
 

@@ -337,6 +337,7 @@ static bool next_round(mc_schedule *schedule, mc_round *round) {
 static bool estimate_tree(const mc_task *task, const mc_sizes *sizes, mc_estimate *estimate) {
     *estimate = mc_butterfly_estimate(task, sizes->bytes, 1, is_rooted(task) ? 1 : 2);
     estimate->link_bytes = estimate->hops * sizes->bytes;
+    estimate->is_one_way = is_rooted(task);
     if (is_rooted(task))
         estimate->all_messages = estimate->messages / estimate->hops * estimate->rails *
                                  (size_t)(task->topology->hosts - 1);

@@ -7,8 +7,10 @@ static const mc_signature *signature_of(const mc_comm *comm, int rank, uint64_t 
     if (comm->port && rank == executor->mismatch_peer && call == executor->mismatch_stamp.call)
         return &executor->mismatch_stamp.signature;
     const mc_journal *journal = mc_journal_of(comm, rank);
-    uint64_t posted = journal ? atomic_load_explicit(&journal->posted, memory_order_acquire) : 0;
-    if (posted <= call || posted > call + MC_HISTORY)
+    uint64_t end = journal ? atomic_load_explicit(&journal->posted, memory_order_acquire) -
+                                 journal->history_lag
+                           : 0;
+    if (end <= call || end > call + MC_HISTORY)
         return NULL;
     return &journal->history[call % MC_HISTORY].signature;
 }

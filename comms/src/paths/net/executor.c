@@ -280,17 +280,27 @@ static void begin_own_task(mc_executor *executor, const mc_exchange *exchange) {
                     .out = exchange->out,
                     .element = mc_type_size(signature->type),
                     .in_place = exchange->in_place,
-                    .growth = wire.growth};
+                    .growth = wire.growth,
+                    .repeats = executor->repeats};
     begin_task(executor, &task, wire, exchange->reduce != NULL);
+}
+
+static mc_sample end_sample(mc_executor *executor) {
+    const mc_topology *topology = executor->topology;
+    mc_sample sample = {.elapsed_ns = rt_now() - executor->probe_began_at,
+                        .shared_core = executor->shm->comm->network.yielding_rounds > 0};
+    int next_host = (topology->host_of[executor->port->rank] + 1) % topology->hosts;
+    const mc_conn *conn = mc_port_find(executor->port, mc_topology_member(topology, next_host, 0));
+    sample.round_trip_ns = conn ? rt_endpoint_round_trip(conn->endpoint) : 0;
+    executor->probe_began_at = rt_now();
+    return sample;
 }
 
 /* Begins the probe's next task if there is one, and otherwise the call's own. */
 static void begin_next_task(mc_executor *executor, const mc_exchange *exchange) {
     if (executor->probe) {
-        int64_t before = executor->probe_began_at;
-        executor->probe_began_at = rt_now();
         mc_task task;
-        if (mc_probe_next(executor->probe, executor->probe_began_at - before, &task)) {
+        if (mc_probe_next(executor->probe, end_sample(executor), &task)) {
             begin_task(executor, &task, (mc_wire_type){MC_INT64, MC_SUM, 0}, false);
             return;
         }
@@ -321,11 +331,13 @@ static bool should_probe(const mc_executor *executor, const mc_exchange *exchang
 static void begin_call(mc_executor *executor, const mc_exchange *exchange) {
     const mc_signature *signature = &exchange->signature;
     mc_port *port = executor->port;
+    const mc_signature *last = &executor->stamp.signature;
+    bool repeats = signature->kind == last->kind && signature->root == last->root;
+    executor->repeats = repeats ? executor->repeats + 1 : 0;
+    executor->last_stamp = executor->stamp;
     executor->stamp = (mc_stamp){exchange->call,
                                  mc_signature_chain(executor->stamp.chain, signature), *signature};
-    mc_worker_lock(port->worker);
-    mc_journal_post(&port->journal, exchange->call, (mc_journal_entry){*signature, 0, 0});
-    mc_worker_unlock(port->worker);
+    mc_port_post(port, exchange->call, signature);
     if (should_probe(executor, exchange)) {
         executor->has_probed = true;
         executor->probe = mc_probe_new(executor->topology, port->rank);

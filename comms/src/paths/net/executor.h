@@ -29,7 +29,8 @@ typedef struct mc_executor {
     const mc_topology *topology;
 
     /* The call. */
-    mc_stamp stamp;
+    mc_stamp stamp, last_stamp;
+    size_t repeats; /* as in mc_task */
     mc_call_buffer buffers[MC_SCRATCH + 1];
     mc_wire_type wire;
     size_t piece_bytes;

@@ -12,7 +12,7 @@
 #define FLUSH_POLL_NS (100 * MC_MICROSECOND)
 
 /* A rank that only sends must not run so far ahead that a mismatch drops out of the journals. */
-#define MAX_PIECES_AHEAD (MC_HISTORY * 3 / 8)
+#define MAX_PIECES_AHEAD (MC_LONG_HISTORY * 3 / 8)
 
 _Static_assert(sizeof(mc_journal) <= RT_SHORT_MESSAGE_BYTES, "a report is one active message");
 
@@ -67,6 +67,7 @@ static rt_status open_conn(mc_conn *conn, const char *address) {
     if (status != RT_OK)
         return status;
     rt_channel_limit(conn->channels[MC_COLLECTIVES], MAX_PIECES_AHEAD);
+    rt_channel_promise_prompt(conn->channels[MC_MESSAGES]);
     const char *own = rt_address(transport);
     mc_active_header hello =
         header_for(conn, port->may_be_early ? MC_ACTIVE_EARLY_HELLO : MC_ACTIVE_HELLO);
@@ -152,15 +153,24 @@ static void flip_times(mc_journal *journal) {
     journal->busy_at = rt_monotonic() - journal->busy_at;
 }
 
-static void answer_query(mc_conn *conn) {
+/* The history in the answer ends soon after the calls that the peer has posted. */
+static void answer_query(mc_conn *conn, const void *question) {
     const mc_journal *own = &conn->port->journal;
+    uint64_t end;
+    memcpy(&end, question, sizeof end);
+    end += MC_HISTORY / 2;
+    if (end > own->posted || own->posted - end > MC_LONG_HISTORY - MC_HISTORY)
+        end = own->posted;
     mc_journal copy = {.posted = own->posted,
                        .completed = own->completed,
                        .waiting_at = own->waiting_at,
-                       .busy_at = conn->port->worker->busy_at};
+                       .busy_at = conn->port->worker->busy_at,
+                       .history_lag = own->posted - end};
     for (int i = 0; i < MC_SHOWN_PEERS; i++)
         copy.awaited[i] = own->awaited[i];
-    memcpy(copy.history, own->history, sizeof own->history);
+    for (uint64_t call = end - MC_HISTORY; call != end; call++)
+        copy.history[call % MC_HISTORY].signature =
+            conn->port->long_history[call % MC_LONG_HISTORY];
     flip_times(&copy);
     notify(conn, MC_ACTIVE_REPORT, &copy, sizeof copy);
 }
@@ -201,11 +211,11 @@ void mc_port_arrive(mc_port *port, const mc_active_header *header, const rt_mess
     if (header->kind == MC_ACTIVE_FINISHED)
         conn->has_finished = true;
     /* Queries and reports are not counted, so that they do not delay finding the peer gone. */
-    if (header->kind == MC_ACTIVE_QUERY)
-        answer_query(conn);
-    else if (header->kind != MC_ACTIVE_REPORT)
+    if (header->kind != MC_ACTIVE_QUERY && header->kind != MC_ACTIVE_REPORT)
         conn->arrivals++;
-    else if (message->bytes == sizeof(mc_journal))
+    else if (header->kind == MC_ACTIVE_QUERY && message->bytes == sizeof(uint64_t))
+        answer_query(conn, message->data);
+    else if (header->kind == MC_ACTIVE_REPORT && message->bytes == sizeof(mc_journal))
         take_report(conn, message->data);
     wake(port);
 }
@@ -351,6 +361,13 @@ void mc_ports_exit(mc_worker *worker, bool has_finished) {
 
 /* ---- For the communicator ---- */
 
+void mc_port_post(mc_port *port, uint64_t call, const mc_signature *signature) {
+    mc_worker_lock(port->worker);
+    port->long_history[call % MC_LONG_HISTORY] = *signature;
+    mc_journal_post(&port->journal, call, (mc_journal_entry){*signature, 0, 0});
+    mc_worker_unlock(port->worker);
+}
+
 bool mc_port_accepts(mc_port *port, rt_status status) {
     if (status == RT_OK)
         return true;
@@ -386,7 +403,9 @@ void mc_conn_tell_joined(mc_conn *conn, mc_fabric link) {
 
 void mc_conn_query(mc_conn *conn) {
     mc_active_header query = header_for(conn, MC_ACTIVE_QUERY);
-    mc_port_accepts(conn->port, rt_active_send(conn->endpoint, &query, sizeof query, NULL, 0));
+    uint64_t posted = conn->port->journal.posted;
+    mc_port_accepts(conn->port,
+                    rt_active_send(conn->endpoint, &query, sizeof query, &posted, sizeof posted));
 }
 
 void mc_conn_collect_report(mc_conn *conn) {

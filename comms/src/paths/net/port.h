@@ -7,6 +7,10 @@
 #include "leaves/topology/peer_info.h"
 #include "paths/net/worker.h"
 
+/* The calls whose signatures a port remembers. A rank that only sends runs far ahead, since a
+ * round trip lasts as long as hundreds of short calls. */
+#define MC_LONG_HISTORY 2048
+
 typedef enum mc_channel {
     MC_COLLECTIVES,
     MC_MESSAGES,
@@ -73,6 +77,7 @@ typedef struct mc_port {
     struct mc_final_state *final_state;
     mc_arriving_table table;
     mc_journal journal;
+    mc_signature long_history[MC_LONG_HISTORY];
 } mc_port;
 
 /* From now on messages for (`id`, `rank`) are kept. */
@@ -101,6 +106,9 @@ mc_conn *mc_port_connect(mc_port *port, int peer);
 
 /* The same before the port is attached, when it knows no addresses. */
 mc_conn *mc_port_connect_at(mc_port *port, int peer, const char *address);
+
+/* Enters a collective in the journal. */
+void mc_port_post(mc_port *port, uint64_t call, const mc_signature *signature);
 
 /* After a fault: closes the channels, which frees their messages and gives every buffer back. */
 void mc_port_cancel(mc_port *port);

@@ -6,11 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* It goes with every piece. */
+/* It goes with every piece. What follows `number` only explains a mismatch. It is left out, and
+ * reads as zeros, if the call is like the last one and the piece is its whole block. */
 typedef struct piece_header {
     uint64_t tag; /* differs if the chain or the declared length does */
-    uint64_t number, declared;
-    mc_stamp stamp;
+    uint32_t number, is_full;
+    uint64_t declared, call;
+    mc_signature signature;
 } piece_header;
 
 _Static_assert(sizeof(piece_header) <= RT_MAX_HEADER, "it is a message's header");
@@ -143,11 +145,16 @@ static bool advance_send(mc_executor *executor, mc_live_step *step) {
     size_t before = step->begun + step->ended;
     if (has_turn(executor, step, &conn->sends) && !conn->has_left &&
         mc_step_is_ready(executor, step)) {
-        piece_header header = {tag_of(executor, step), conn->sends.begun, step->declared,
-                               executor->stamp};
+        const mc_stamp *stamp = &executor->stamp;
+        piece_header header = {
+            tag_of(executor, step), (uint32_t)conn->sends.begun, true, step->declared, stamp->call,
+            stamp->signature};
         rt_view from = view_of(executor, step, &step->from, piece_of(executor, step, step->begun));
+        bool is_implied = step->declared == from.bytes &&
+                          mc_signature_equal(&stamp->signature, &executor->last_stamp.signature);
+        size_t header_bytes = is_implied ? offsetof(piece_header, is_full) : sizeof header;
         if (!mc_port_accepts(executor->port,
-                             rt_channel_send(conn->channels[MC_COLLECTIVES], &header, sizeof header,
+                             rt_channel_send(conn->channels[MC_COLLECTIVES], &header, header_bytes,
                                              from, RT_WAIT_FOR_CREDIT,
                                              &step->results[step->begun % MC_PIECES_IN_FLIGHT])))
             return false;
@@ -160,6 +167,16 @@ static bool advance_send(mc_executor *executor, mc_live_step *step) {
     return step->begun + step->ended != before;
 }
 
+/* The call of a piece whose chain differs. A short header's is known only if the chain proves that
+ * its sender has repeated this rank's last call. Otherwise the journals must tell. */
+static mc_stamp stamp_of(const mc_executor *executor, const piece_header *header, uint64_t chain) {
+    const mc_stamp *last = &executor->last_stamp;
+    if (header->is_full)
+        return (mc_stamp){header->call, chain, header->signature};
+    bool repeats = chain == mc_signature_chain(last->chain, &last->signature);
+    return repeats ? (mc_stamp){executor->stamp.call, chain, last->signature} : (mc_stamp){0};
+}
+
 /* The message that the channel shows, if it is meant for one of the step's pieces up to the next.
  * One that does not fit its piece is reported, and stays. */
 static const rt_message *next_message(mc_executor *executor, const mc_live_step *step, bool *fits) {
@@ -169,14 +186,16 @@ static const rt_message *next_message(mc_executor *executor, const mc_live_step 
         return NULL;
     piece_header header;
     memcpy(&header, message->header, sizeof header);
-    uint64_t index = header.number - step->first_number;
+    size_t index = header.number - (uint32_t)step->first_number;
     if (index > step->begun || index == step->pieces)
         return NULL;
     *fits = false;
-    if (header.stamp.chain != executor->stamp.chain) {
+    header.declared = header.is_full ? header.declared : message->bytes;
+    uint64_t chain = header.tag ^ header.declared;
+    if (chain != executor->stamp.chain) {
         executor->shm->disagrees = true;
         executor->mismatch_peer = step->conn->peer;
-        executor->mismatch_stamp = header.stamp;
+        executor->mismatch_stamp = stamp_of(executor, &header, chain);
     } else if (header.declared != step->declared ||
                message->bytes != mc_on_wire(executor, piece_of(executor, step, index).bytes)) {
         mc_break_counts(executor->shm->comm, &executor->stamp, step->conn->peer, header.declared,
