@@ -40,9 +40,12 @@ static const struct rule {
 };
 
 size_t rt_frame_encode(const rt_frame *frame, uint8_t *head) {
-    uint8_t *at = put(head, frame->type | frame->flags << 8 | (uint64_t)frame->count << 16 |
-                                (uint64_t)frame->payload << 32);
-    at = put(put(at, frame->word), frame->value | (uint64_t)frame->channel << 32);
+    bool is_compact = frame->type == RT_FRAME_MESSAGE && frame->flags == 0;
+    uint8_t *at = put(head, (is_compact ? RT_COMPACT_MESSAGE : frame->type) | frame->flags << 8 |
+                                (uint64_t)frame->count << 16 | (uint64_t)frame->payload << 32);
+    uint32_t channel = htole32(frame->channel);
+    at = is_compact ? mempcpy(at, &channel, sizeof channel)
+                    : put(put(at, frame->word), frame->value | (uint64_t)frame->channel << 32);
     if (rules[frame->type].has_claim) {
         at = put(put(at, frame->claim.key[0]), frame->claim.key[1]);
         at = put(put(at, frame->claim.address), frame->claim.bytes);
@@ -110,14 +113,28 @@ static rt_status decode_spans(const uint8_t *at, const rt_frame *frame, rt_span 
 
 rt_status rt_frame_decode(const uint8_t *head, size_t available, rt_frame *frame,
                           rt_span spans[RT_MAX_RUNS], size_t *length) {
-    *length = RT_FIELDS_BYTES;
+    *length = RT_COMPACT_BYTES;
     if (available < *length)
         return RT_PENDING;
     const uint8_t *at = head;
-    uint64_t first = get(&at), word = get(&at), last = get(&at);
-    if ((uint8_t)first >= RT_FRAME_TYPES)
+    uint64_t first = get(&at), word = first >> 32, last;
+    unsigned type = (uint8_t)first;
+    if (type == RT_COMPACT_MESSAGE) {
+        type = RT_FRAME_MESSAGE;
+        uint32_t channel;
+        memcpy(&channel, at, sizeof channel);
+        at += sizeof channel;
+        last = (uint64_t)le32toh(channel) << 32;
+    } else {
+        *length = RT_FIELDS_BYTES;
+        if (available < *length)
+            return RT_PENDING;
+        word = get(&at);
+        last = get(&at);
+    }
+    if (type >= RT_FRAME_TYPES)
         return rt_fail_protocol("a frame of an unknown type");
-    *frame = (rt_frame){.type = (rt_frame_type)(uint8_t)first,
+    *frame = (rt_frame){.type = (rt_frame_type)type,
                         .flags = (uint8_t)(first >> 8),
                         .count = (uint16_t)(first >> 16),
                         .payload = first >> 32,

@@ -5,6 +5,9 @@
  *   spans   address:8 stride:8 bytes:4 repeat:4            count times, in WRITE and READ
  *   header  count bytes                                    in MESSAGE and KEY
  *
+ * A MESSAGE without flags, which is the commonest frame, goes with type RT_COMPACT_MESSAGE and no
+ * word or value: its length is that of its payload.
+ *
  * Every frame can be consumed at once, whatever the receiving program does: messages need credit
  * or a receive, and only so many answers may be owed. So nothing ever blocks the stream, and any
  * number of endpoints can share it. */
@@ -14,6 +17,8 @@
 #include "core/provider.h"
 
 #define RT_FIELDS_BYTES 24
+#define RT_COMPACT_MESSAGE 0x80
+#define RT_COMPACT_BYTES 12
 #define RT_CLAIM_BYTES 32
 #define RT_SPAN_BYTES 24
 
