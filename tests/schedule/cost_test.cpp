@@ -201,7 +201,7 @@ TEST(Choice, OfAReusedScheduleIsThatOfANewOne) {
 mc_fabric probed(const Placement &placement, mc_fabric link) {
     mc_probe *probe = mc_probe_new(placement.topology(), 1);
     mc_task task;
-    mc_sample sample{0, 2 * int64_t{link.latency_ns}, link.shared_ns > 0};
+    mc_sample sample{0, 2 * int64_t{link.latency_ns + link.shared_ns}, link.shared_ns > 0};
     for (int64_t late = 1'000'000'000; mc_probe_next(probe, sample, &task); late = 0) {
         if (task.kind == MC_ALL_REDUCE) {
             for (size_t i = 0; i < task.out.extent / sizeof(int64_t); i++)
@@ -242,7 +242,7 @@ TEST(Probe, NoticesHostsThatShareProcessors) {
             link.latency_ns = latency;
             mc_fabric found = probed(Placement::equal(hosts, 1), link);
             EXPECT_NEAR(found.shared_ns, link.shared_ns, link.shared_ns * 0.05) << hosts;
-            EXPECT_EQ(found.latency_ns, latency) << hosts;
+            EXPECT_NEAR(found.latency_ns, latency, link.shared_ns * 0.05) << hosts;
         }
     }
 }

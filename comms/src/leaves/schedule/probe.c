@@ -107,14 +107,15 @@ static mc_fabric fit_separate_hosts(const mc_probe *probe, uint32_t rate) {
 }
 
 /* If they are containers on a few cores, the messages of all of them do. A hop then takes as long
- * as the scheduler likes, so the latency is the one that the kernel has seen. */
+ * as the scheduler likes, so the latency comes from the kernel's round trip. That includes the work
+ * for one message each way, which must not count twice. */
 static mc_fabric fit_shared_processors(const mc_probe *probe, uint32_t rate) {
-    int64_t latency = probe->totals.round_trips_ns / probe->totals.round_trips / 2;
+    int64_t one_way = probe->totals.round_trips_ns / probe->totals.round_trips / 2;
     size_t trial = time_of(probe, DIRECT) ? DIRECT : RING;
     const mc_estimate *cost = &probe->costs[trial];
-    int64_t busy = time_of(probe, trial) - (int64_t)cost->hops * latency;
-    return (mc_fabric){clamp_ns(latency), LEAST_NS, rate,
-                       clamp_ns(busy / (int64_t)mc_all_messages(&probe->topology, cost))};
+    int64_t others = (int64_t)(mc_all_messages(&probe->topology, cost) - cost->hops);
+    uint32_t each = clamp_ns((time_of(probe, trial) - (int64_t)cost->hops * one_way) / others);
+    return (mc_fabric){clamp_ns(one_way - each), LEAST_NS, rate, each};
 }
 
 mc_fabric mc_probe_result(const mc_probe *probe) {
