@@ -83,21 +83,11 @@ hidden byte slot_is_intact, chunk_is_intact, success_has_right_data;
 #include "memory.pml"
 #include "exchange.pml"
 #include "engine.pml"
-
-c_decl {
-    static int setting(const char *name, int otherwise, int most) {
-        int value = getenv(name) ? atoi(getenv(name)) : otherwise;
-        if (getenv(name) && (value < 0 || value > most)) {
-            printf("%s must be from 0 to %d\n", name, most);
-            exit(2);
-        }
-        return value;
-    }
-}
+#include "settings.pml"
 
 inline read_job() {
     c_code {
-        const char *letters = "bgar?BGAR", *call = getenv("CALLS");
+        const char *letters = "bgar?BGAR", *call = calls_among(letters, MAX_CALLS);
         now.ranks = setting("RANKS", 2, MAX_RANKS);
         now.slots = setting("SLOTS", 2, MAX_SLOTS);
         now.steps = setting("STEPS", 3, 3);
@@ -105,10 +95,6 @@ inline read_job() {
         now.absent_rank = setting("ABSENT", 255, now.ranks - 1);
         now.aborts = setting("ABORT", 0, 1);
         now.planted = setting("PLANT", 0, EARLY_SECOND_LAP);
-        if (!call || !*call || strlen(call) > MAX_CALLS || call[strspn(call, letters)]) {
-            printf("CALLS must be 1 to %d letters of %s\n", MAX_CALLS, letters);
-            exit(2);
-        }
         for (; *call; call++) {
             now.shapes[++now.calls] = (strchr(letters, *call) - letters) % 5;
             now.is_long[now.calls] = (strchr(letters, *call) - letters) / 5;

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # usage: verify.sh VERIFIER EXPECTED NAME=VALUE...
-# Searches every state of the job that the settings describe: see shm.pml. EXPECTED is "sound",
-# "deadlock" or the name of the assertion that must fail. LONG=1 marks a long search.
+# Searches every state of the job that the settings describe: see shm.pml or tree.pml.
+# EXPECTED is "sound", "deadlock" or the name of the assertion that must fail.
+# LONG=1 marks a long search.
 set -euo pipefail
 verifier=$1 expected=$2
 shift 2
