@@ -59,6 +59,7 @@ add_library(comms_core OBJECT
   src/leaves/gpu/place.c
   src/leaves/gpu/stage.c
   src/leaves/gpu/verdict.c
+  src/leaves/memory/ranges.c
   src/leaves/memory/registration.c
   src/leaves/sharding/box.c
   src/leaves/sharding/mesh.c

@@ -62,11 +62,15 @@ target_include_directories(cpu_quota_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/sr
 
 # These copies count their basic blocks, and take the place of the static libraries' own.
 add_library(counted_code OBJECT
+  ${PROJECT_SOURCE_DIR}/comms/src/api/calls/allocation.c
+  ${PROJECT_SOURCE_DIR}/comms/src/api/calls/pool.c
   ${PROJECT_SOURCE_DIR}/comms/src/core/tick.c
   ${PROJECT_SOURCE_DIR}/comms/src/core/waits.c
+  ${PROJECT_SOURCE_DIR}/comms/src/leaves/memory/ranges.c
   ${PROJECT_SOURCE_DIR}/comms/src/ops/p2p/batch.c
   ${PROJECT_SOURCE_DIR}/comms/src/ops/p2p/match.c
   ${PROJECT_SOURCE_DIR}/comms/src/ops/p2p/p2p.c
+  ${PROJECT_SOURCE_DIR}/comms/src/ops/window/window.c
   ${PROJECT_SOURCE_DIR}/transport/src/base/table.c
   ${PROJECT_SOURCE_DIR}/transport/src/memory/alloc.c)
 target_compile_options(counted_code PRIVATE -O1 -fsanitize-coverage=trace-pc)

@@ -5,6 +5,7 @@
 #include "runner/system.h"
 
 #include <cmath>
+#include <numeric>
 #include <unistd.h>
 
 namespace mctest {
@@ -64,6 +65,14 @@ private:
     uint64_t calls_ = 0, first_step_ = steps_so_far();
 };
 
+// The first starts the calls' timers, and any passes over those that the scheduler made it miss.
+uint64_t steps_of_the_best_tick(mc_comm *comm) {
+    uint64_t steps = UINT64_MAX;
+    for (int tick = 0; tick < 6; tick++)
+        steps = std::min(steps, steps_of_an_idle_tick(comm));
+    return steps;
+}
+
 class Growth : public testing::TestWithParam<const char *> {};
 
 // Credit runs out early, so most of these go by rendezvous.
@@ -119,11 +128,7 @@ TEST_P(Growth, IdleCallsCostATickNothing) {
         }
         ASSERT_OK(mc_batch(pair.ranks[1], batch.data(), batch.size(), &call));
         mc_request_free(request);
-        steps_of_an_idle_tick(pair.ranks[1]); // starts their timers
-        // A tick also passes over those that the scheduler made it miss, so take the best.
-        uint64_t steps = UINT64_MAX;
-        for (int tick = 0; tick < 5; tick++)
-            steps = std::min(steps, steps_of_an_idle_tick(pair.ranks[1]));
+        const uint64_t steps = steps_of_the_best_tick(pair.ranks[1]);
         EXPECT_GT(steps, 0U);
         EXPECT_LT(steps, kMaxSteps);
     });
@@ -131,6 +136,112 @@ TEST_P(Growth, IdleCallsCostATickNothing) {
 
 INSTANTIATE_TEST_SUITE_P(, Growth, testing::Values("auto", "tcp"),
                          [](const auto &info) { return std::string(info.param); });
+
+// Each buffer is refused while its receive is pending, whichever scale the receive has.
+TEST(Searches, AFreeLooksOnlyAtThePendingCallsNearItsBuffer) {
+    in_own_process([] {
+        constexpr int kBuffers = kItems / 2;
+        Pair pair("auto");
+        std::vector<void *> buffers(kBuffers);
+        std::vector<mc_request *> receives(kBuffers);
+        std::vector<mc_message_info> infos(kBuffers);
+        for (int tag = 0; tag < kBuffers; tag++) {
+            const size_t bytes = size_t{1000} << tag % 7, skipped = tag % 3 * bytes / 12 * 4;
+            ASSERT_OK(mc_mem_alloc(bytes, &buffers[tag]));
+            const mc_call call = with_request(&receives[tag]);
+            ASSERT_OK(mc_recv(pair.ranks[1], static_cast<char *>(buffers[tag]) + skipped,
+                              (bytes - skipped) / 4, MC_INT32, 0, tag, &infos[tag], &call));
+        }
+        uint64_t steps = 0;
+        for (int tag = kBuffers - 1; tag >= 0; tag--) {
+            ASSERT_TRUE(fails(mc_mem_free(buffers[tag]), MC_INVALID_ARGUMENT, {"pending recv"}));
+            std::vector<int> sent{tag};
+            pair.transfer(pair.start(MC_SEND, sent, tag), receives[tag]);
+            const uint64_t before = steps_so_far();
+            ASSERT_OK(mc_mem_free(buffers[tag]));
+            steps += steps_so_far() - before;
+        }
+        EXPECT_LT(steps / kBuffers, kMaxSteps);
+    });
+}
+
+TEST(Searches, AFreeMarksOnlyThePersistentCallsOfItsBuffer) {
+    in_own_process([] {
+        mc_comm *comm = nullptr;
+        ASSERT_OK(mc_comm_create_local(1, nullptr, &comm));
+        std::vector<void *> buffers(kItems / 2);
+        std::vector<mc_persistent *> calls(kItems);
+        for (int i = 0; i < kItems; i++) {
+            if (i % 2 == 0) {
+                ASSERT_OK(mc_mem_alloc(8, &buffers[i / 2]));
+            }
+            mc_call call = blocking();
+            call.persistent = &calls[i];
+            int *value = static_cast<int *>(buffers[i / 2]) + i % 2;
+            ASSERT_OK(mc_all_reduce(comm, value, value, 1, MC_INT32, MC_SUM, &call));
+        }
+        const uint64_t before = steps_so_far();
+        for (size_t i = 0; i < buffers.size(); i += 2)
+            ASSERT_OK(mc_mem_free(buffers[i]));
+        EXPECT_LT((steps_so_far() - before) / (buffers.size() / 2), kMaxSteps);
+        for (int i = 0; i < kItems; i++) {
+            ASSERT_EQ(mc_start(calls[i], nullptr), i / 2 % 2 ? MC_OK : MC_INVALID_ARGUMENT) << i;
+            mc_persistent_free(calls[i]);
+        }
+        EXPECT_OK(mc_comm_destroy(comm));
+    });
+}
+
+TEST(Searches, ThePoolFindsABlockOfAnySizeAtOnce) {
+    in_own_process([] {
+        std::vector<void *> blocks(kItems);
+        for (int i = 0; i < kItems; i++)
+            ASSERT_OK(mc_mem_pool_alloc(1 + i, &blocks[i]));
+        for (void *block : blocks)
+            ASSERT_OK(mc_mem_pool_free(block));
+        const uint64_t before = steps_so_far();
+        for (int i = 0; i < kItems; i++) {
+            void *again = nullptr;
+            ASSERT_OK(mc_mem_pool_alloc(1 + i, &again));
+            ASSERT_EQ(again, blocks[i]);
+        }
+        EXPECT_LT((steps_so_far() - before) / kItems, kMaxSteps);
+    });
+}
+
+// Over TCP, nothing completes while the target is stopped.
+TEST(Searches, PendingTransfersCostANewOneAndATickNothing) {
+    Job(2).placed(Placement::over("tcp")).run([](Rank &self) {
+        std::vector<int> exposed(kItems, -1), values(kItems);
+        std::iota(values.begin(), values.end(), 0);
+        mc_window *window = nullptr;
+        ASSERT_OK(mc_window_create(self.comm, exposed.data(), kItems * sizeof(int), &window));
+        pid_t pid = getpid();
+        ASSERT_OK(mc_broadcast(self.comm, &pid, &pid, sizeof pid, MC_UINT8, 1, nullptr));
+        if (self.rank == 0) {
+            ASSERT_OK(mc_put(window, values.data(), 1, MC_INT32, 1, 0, nullptr)); // connects
+            self.stop(1);
+            ASSERT_TRUE(eventually([&] { return is_stopped(pid); }));
+            const uint64_t before = steps_so_far();
+            mc_request *request = nullptr;
+            const mc_call call = with_request(&request);
+            for (int i = 0; i < kItems; i++) {
+                mc_request_free(request);
+                ASSERT_OK(mc_put(window, &values[i], 1, MC_INT32, 1, i, &call));
+            }
+            EXPECT_LT((steps_so_far() - before) / kItems, kMaxSteps);
+            EXPECT_LT(steps_of_the_best_tick(self.comm), kMaxSteps);
+            EXPECT_EQ(mc_request_test(request), MC_PENDING);
+            mc_request_free(request);
+            self.resume(1);
+            EXPECT_OK(mc_signal(window, 1, nullptr));
+        } else {
+            ASSERT_OK(mc_wait_signal(window, 0, nullptr));
+            EXPECT_EQ(exposed, values);
+        }
+        EXPECT_OK(mc_window_free(window));
+    });
+}
 
 std::vector<char *> leave_holes(size_t count, size_t hole_bytes) {
     std::vector<char *> kept(count);

@@ -4,6 +4,7 @@
 #define MC_CORE_REQUEST_H
 
 #include "core/fault.h"
+#include "leaves/memory/ranges.h"
 
 /* A blocking call keeps its request on the stack. */
 struct mc_request {
@@ -25,7 +26,8 @@ struct mc_request {
      * request to another queue instead. */
     bool (*defer)(mc_request *request);
 
-    rt_place timer; /* among its queue's mc_timers, once a tick has found it behind another */
+    rt_place timer;     /* among its queue's mc_timers, once a tick has found it behind another */
+    mc_ranges *buffers; /* in its communicator's index, once a search has passed over it */
 };
 
 /* Each runs under the communicator's lock. */
@@ -51,8 +53,8 @@ typedef struct mc_request_ops {
     /* Optional. Whether peers should see this rank as waiting, and if it can say, for whom. */
     bool (*advertise)(const mc_request *request, mc_wait_list *list);
 
-    /* Optional. Whether it reads or writes any of these bytes of host memory. */
-    bool (*uses)(const mc_request *request, const void *data, size_t bytes);
+    /* Optional. Lists the host memory that a request reads or writes. */
+    mc_range_lister *list_buffers;
 
     /* For a queue that can be long: what `check`, `advertise` and `awaited` find for the first
      * request holds for all, deadlines aside. The others are checked only once they are overdue. */
@@ -84,6 +86,10 @@ static inline void mc_request_dequeue(mc_request *request) {
     rt_list_remove(&request->node);
     if (request->timer.table)
         rt_place_remove(&request->timer);
+    if (request->buffers) {
+        mc_ranges_remove(request->buffers);
+        request->buffers = NULL;
+    }
 }
 
 static inline void mc_request_move(mc_request *request, rt_list *queue) {

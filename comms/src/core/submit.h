@@ -49,6 +49,7 @@ static inline void mc_engine_enqueue(mc_comm *comm, rt_list *queue, mc_request *
     request->context = call->context;
     request->defer = NULL;
     request->timer.table = NULL;
+    request->buffers = NULL;
     rt_list_append(queue, &request->node);
     if (!request->asynchronous)
         return;

@@ -8,24 +8,36 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static rt_list comms = {&comms, &comms}, recorded = {&recorded, &recorded};
 static rt_list retired = {&retired, &retired}; /* registrations that calls may still use */
+static mc_range_index recorded_index;
 
-static const mc_request *find_user(const mc_comm *comm, const void *buffer, size_t bytes) {
-    MC_EACH_QUEUE(queue, comm) {
-        RT_EACH(at, &queue->requests) {
-            if (queue->ops->uses && queue->ops->uses(mc_request_at(at), buffer, bytes))
-                return mc_request_at(at);
+/* Requests join a queue at its end, so those that are not indexed yet come last. Without the memory
+ * to index them, they are searched one by one. */
+static const mc_request *find_user(mc_guarded_comm *guarded, const void *buffer, size_t bytes) {
+    MC_EACH_QUEUE(queue, guarded->comm) {
+        mc_range_lister *lister = queue->ops->list_buffers;
+        const rt_list *end = &queue->requests, *at = end;
+        while (lister && at->previous != end && !mc_request_at(at->previous)->buffers)
+            at = at->previous;
+        for (bool has_memory = true; at != end; at = at->next) {
+            mc_request *request = mc_request_at(at);
+            request->buffers =
+                has_memory ? mc_ranges_add(&guarded->buffers, request, lister) : NULL;
+            has_memory = request->buffers != NULL;
+            if (!has_memory && mc_ranges_overlap(request, lister, buffer, bytes))
+                return request;
         }
     }
-    return NULL;
+    return mc_range_find(&guarded->buffers, buffer, bytes, NULL);
 }
 
 /* Without an action, it leaves the last error alone. */
 static rt_status check_calls(const char *action, const void *buffer, size_t bytes) {
     rt_status status = RT_OK;
     for (rt_list *at = comms.next; at != &comms && status == RT_OK; at = at->next) {
-        mc_comm *comm = RT_CONTAINER(at, mc_guarded_comm, node)->comm;
+        mc_guarded_comm *guarded = RT_CONTAINER(at, mc_guarded_comm, node);
+        mc_comm *comm = guarded->comm;
         mc_comm_lock(comm);
-        const mc_request *user = find_user(comm, buffer, bytes);
+        const mc_request *user = find_user(guarded, buffer, bytes);
         if (user && !action)
             status = RT_PENDING;
         else if (user)
@@ -47,15 +59,34 @@ static void remove_retired(void) {
     }
 }
 
+static void list_recorded(const void *owner, mc_range_list *list) {
+    const mc_recorded_buffers *buffers = owner;
+    mc_exchange_list_buffers(buffers->comm, buffers->exchange, list);
+}
+
+/* It accepts none, so that the search goes on to all. */
+static bool mark_freed(void *owner) {
+    ((mc_recorded_buffers *)owner)->one_is_freed = true;
+    return false;
+}
+
+static void mark_recorded(const void *buffer, size_t bytes) {
+    RT_EACH(at, &recorded) {
+        mc_recorded_buffers *buffers = RT_CONTAINER(at, mc_recorded_buffers, node);
+        buffers->ranges = mc_ranges_add(&recorded_index, buffers, list_recorded);
+        if (buffers->ranges)
+            rt_list_remove(at);
+        else if (mc_ranges_overlap(buffers, list_recorded, buffer, bytes))
+            mark_freed(buffers);
+    }
+    mc_range_find(&recorded_index, buffer, bytes, mark_freed);
+}
+
 static rt_status guard_free(const void *buffer, size_t bytes, bool may_free) {
     pthread_mutex_lock(&lock);
     rt_status status = check_calls("free", buffer, bytes);
-    for (rt_list *at = recorded.next; at != &recorded && status == RT_OK && may_free;
-         at = at->next) {
-        mc_recorded_buffers *buffers = RT_CONTAINER(at, mc_recorded_buffers, node);
-        if (mc_exchange_uses(buffers->comm, buffers->exchange, buffer, bytes))
-            buffers->one_is_freed = true;
-    }
+    if (status == RT_OK && may_free)
+        mark_recorded(buffer, bytes);
     pthread_mutex_unlock(&lock);
     return status;
 }
@@ -65,6 +96,7 @@ static void reset_in_child(void) {
     rt_list_init(&comms);
     rt_list_init(&recorded);
     rt_list_init(&retired);
+    recorded_index = (mc_range_index){0};
 }
 
 RT_ON_FORK(reset_in_child)
@@ -81,22 +113,25 @@ static void add(rt_list *list, rt_list *node) {
     pthread_mutex_unlock(&lock);
 }
 
-static void take_out(const mc_comm *comm, rt_list *node) {
+static void take_out(const mc_comm *comm, rt_list *node, mc_ranges **ranges,
+                     mc_range_index *index) {
     if (comm->fork_generation != rt_fork_generation)
         return;
     pthread_mutex_lock(&lock);
     rt_list_remove(node);
+    mc_ranges_remove(ranges ? *ranges : NULL);
+    mc_range_index_trim(index);
     remove_retired();
     pthread_mutex_unlock(&lock);
 }
 
 void mc_allocation_add_comm(mc_guarded_comm *guarded, mc_comm *comm) {
-    guarded->comm = comm;
+    *guarded = (mc_guarded_comm){.comm = comm};
     add(&comms, &guarded->node);
 }
 
 void mc_allocation_remove_comm(mc_guarded_comm *guarded) {
-    take_out(guarded->comm, &guarded->node);
+    take_out(guarded->comm, &guarded->node, NULL, &guarded->buffers);
 }
 
 void mc_allocation_add_recorded(mc_recorded_buffers *buffers, const mc_comm *comm,
@@ -106,7 +141,7 @@ void mc_allocation_add_recorded(mc_recorded_buffers *buffers, const mc_comm *com
 }
 
 void mc_allocation_remove_recorded(mc_recorded_buffers *buffers) {
-    take_out(buffers->comm, &buffers->node);
+    take_out(buffers->comm, &buffers->node, &buffers->ranges, &recorded_index);
 }
 
 mc_registration *mc_allocation_register(const mc_comm *comm, const void *data, size_t bytes) {

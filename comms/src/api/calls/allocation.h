@@ -1,5 +1,5 @@
-/* Keeps a buffer that a pending call uses from being freed or deregistered. The calls are searched
- * then, so that they themselves pay nothing. */
+/* Keeps a buffer that a pending call uses from being freed or deregistered. A call enters an index
+ * when the first such search passes over it, so calls pay nothing unless there is one. */
 #ifndef MC_API_CALLS_ALLOCATION_H
 #define MC_API_CALLS_ALLOCATION_H
 
@@ -9,6 +9,7 @@
 typedef struct mc_guarded_comm {
     rt_list node;
     mc_comm *comm;
+    mc_range_index buffers; /* of its requests; under its lock */
 } mc_guarded_comm;
 
 /* From when its queues exist until its resources are freed. The caller holds no lock. */
@@ -17,7 +18,8 @@ void mc_allocation_remove_comm(mc_guarded_comm *guarded);
 
 /* A persistent call does not prevent a free. It is marked instead, and then refuses to start. */
 typedef struct mc_recorded_buffers {
-    rt_list node;
+    rt_list node;      /* until it is indexed */
+    mc_ranges *ranges; /* from then on */
     const mc_comm *comm;
     const mc_exchange *exchange;
     atomic_bool one_is_freed;

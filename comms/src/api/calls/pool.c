@@ -3,14 +3,15 @@
 #include "leaves/util/error.h"
 
 #include <rt/fork.h>
-#include <rt/list.h>
+#include <rt/table.h>
 
 #include <pthread.h>
 #include <search.h>
 #include <stdlib.h>
 
 typedef struct block {
-    rt_list node; /* in `idle`, or in no list while the block is in use */
+    rt_list node;   /* in `idle`, or in no list while the block is in use */
+    rt_place place; /* in `idle_by_size`, in the same order */
     void *data;
     size_t bytes;
 } block;
@@ -19,6 +20,7 @@ typedef struct block {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *blocks;                  /* a search tree, by address */
 static rt_list idle = {&idle, &idle}; /* the least recently freed first */
+static rt_table idle_by_size;
 static size_t used_bytes, idle_bytes, peak_bytes;
 
 /* A child must not reuse a buffer of its parent's, whose stores would show in it. */
@@ -26,6 +28,7 @@ static void forget_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     blocks = NULL;
     rt_list_init(&idle);
+    idle_by_size = (rt_table){0};
     used_bytes = idle_bytes = peak_bytes = 0;
 }
 RT_ON_FORK(forget_in_child)
@@ -40,30 +43,32 @@ static int compare_addresses(const void *left, const void *right) {
 static void evict(size_t in_use, size_t peak) {
     while (!rt_list_empty(&idle) && in_use + idle_bytes > peak + peak / 2) {
         block *oldest = RT_CONTAINER(rt_list_take_first(&idle), block, node);
+        rt_place_remove(&oldest->place);
         idle_bytes -= oldest->bytes;
         tdelete(oldest, &blocks, compare_addresses);
         mc_mem_free(oldest->data);
         free(oldest);
     }
+    if (rt_list_empty(&idle))
+        rt_table_free(&idle_by_size);
 }
 
 static bool reuse(size_t bytes, void **buffer) {
-    for (rt_list *node = idle.previous; node != &idle; node = node->previous) {
-        const block *candidate = RT_CONTAINER(node, block, node);
-        if (candidate->bytes == bytes) {
-            rt_list_remove(node);
-            idle_bytes -= bytes;
-            *buffer = candidate->data;
-            return true;
-        }
-    }
-    return false;
+    const rt_place *oldest = rt_place_first(&idle_by_size, bytes);
+    if (!oldest)
+        return false;
+    block *latest = RT_CONTAINER(oldest->node.previous, block, place.node);
+    rt_place_remove(&latest->place);
+    rt_list_remove(&latest->node);
+    idle_bytes -= bytes;
+    *buffer = latest->data;
+    return true;
 }
 
 static mc_status track(void *data, size_t bytes) {
     block *fresh = malloc(sizeof *fresh), **entry = NULL;
     if (fresh) {
-        *fresh = (block){{&fresh->node, &fresh->node}, data, bytes};
+        *fresh = (block){.node = {&fresh->node, &fresh->node}, .data = data, .bytes = bytes};
         entry = tsearch(fresh, &blocks, compare_addresses);
     }
     if (entry && *entry == fresh)
@@ -119,6 +124,7 @@ mc_status mc_mem_pool_free(void *buffer) {
         used_bytes -= freed->bytes;
         idle_bytes += freed->bytes;
         rt_list_append(&idle, &freed->node);
+        rt_place_append(&idle_by_size, &freed->place, freed->bytes);
         evict(used_bytes, peak_bytes);
     }
     pthread_mutex_unlock(&lock);

@@ -177,23 +177,23 @@ static bool advertise(const mc_request *request, mc_wait_list *list) {
 }
 
 /* Block by block, since other buffers may lie in the gaps. */
-static bool blocks_use(const mc_blocks *blocks, int ranks, const void *data, size_t bytes) {
+static void list_blocks(const mc_blocks *blocks, int ranks, mc_range_list *list) {
     if (!blocks->spans)
-        return blocks->base && mc_overlap(blocks->base, blocks->extent, data, bytes);
-    for (const mc_span *span = blocks->spans; span < blocks->spans + ranks; span++)
-        if (span->bytes && mc_overlap(mc_at(blocks, span->offset), span->bytes, data, bytes))
-            return true;
-    return false;
+        mc_range_list_add(list, blocks->base, blocks->extent);
+    for (int rank = 0; blocks->spans && rank < ranks; rank++)
+        mc_range_list_add(list, mc_at(blocks, blocks->spans[rank].offset),
+                          blocks->spans[rank].bytes);
 }
 
-bool mc_exchange_uses(const mc_comm *comm, const mc_exchange *exchange, const void *data,
-                      size_t bytes) {
-    return blocks_use(&exchange->in, comm->size, data, bytes) ||
-           blocks_use(&exchange->out, comm->size, data, bytes);
+void mc_exchange_list_buffers(const mc_comm *comm, const mc_exchange *exchange,
+                              mc_range_list *list) {
+    list_blocks(&exchange->in, comm->size, list);
+    list_blocks(&exchange->out, comm->size, list);
 }
 
-static bool uses(const mc_request *request, const void *data, size_t bytes) {
-    return mc_exchange_uses(request->comm, mc_exchange_of(request), data, bytes);
+static void list_buffers(const void *owner, mc_range_list *list) {
+    const mc_request *request = owner;
+    mc_exchange_list_buffers(request->comm, mc_exchange_of(request), list);
 }
 
 void mc_coll_init(mc_coll *coll, mc_comm *comm) {
@@ -202,7 +202,7 @@ void mc_coll_init(mc_coll *coll, mc_comm *comm) {
                                        .check = check,
                                        .awaited = awaited,
                                        .advertise = advertise,
-                                       .uses = uses,
+                                       .list_buffers = list_buffers,
                                        .first_stands_for_all = true};
     *coll = (mc_coll){.queue = mc_comm_add_queue(comm, &ops), .next_call = MC_FIRST_CALL};
     comm->coll = coll;

@@ -33,8 +33,8 @@ static inline size_t mc_exchange_spans(const mc_comm *comm, const mc_exchange *e
     return exchange->variable ? 2 * (size_t)comm->size : 0;
 }
 
-bool mc_exchange_uses(const mc_comm *comm, const mc_exchange *exchange, const void *data,
-                      size_t bytes);
+void mc_exchange_list_buffers(const mc_comm *comm, const mc_exchange *exchange,
+                              mc_range_list *list);
 
 static inline void mc_entry_for_exchange(mc_entry *entry, const mc_exchange *exchange, int ranks) {
     bool has_buffers = mc_kind_has_buffers(exchange->signature.kind);

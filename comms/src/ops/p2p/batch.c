@@ -240,12 +240,10 @@ static bool advertise(const mc_request *request, mc_wait_list *list) {
     return is_waiting;
 }
 
-static bool uses(const mc_request *request, const void *data, size_t bytes) {
+static void list_buffers(const void *request, mc_range_list *list) {
     const mc_batch_request *batch = mc_batch_of(request);
     for (const mc_part *part = batch->parts; part < batch->parts + batch->count; part++)
-        if (mc_overlap(part->message.buffer, part->bytes, data, bytes))
-            return true;
-    return false;
+        mc_range_list_add(list, part->message.buffer, part->bytes);
 }
 
 void mc_p2p_init(mc_p2p *p2p, mc_comm *comm) {
@@ -254,7 +252,7 @@ void mc_p2p_init(mc_p2p *p2p, mc_comm *comm) {
                                        .check = check,
                                        .awaited = awaited,
                                        .advertise = advertise,
-                                       .uses = uses,
+                                       .list_buffers = list_buffers,
                                        .first_stands_for_all = true,
                                        .awaited_by_all = awaited_by_all};
     *p2p = (mc_p2p){.comm = comm, .shm = comm->shm, .queue = mc_comm_add_queue(comm, &ops)};

@@ -12,13 +12,6 @@ typedef enum mc_transfer_kind {
     MC_TRANSFER_SIGNAL
 } mc_transfer_kind;
 
-/* A call of the transport, which wakes the communicator when it ends. */
-typedef struct mc_window_call {
-    rt_request *request;
-    const mc_comm *comm;
-    atomic_bool is_ending;
-} mc_window_call;
-
 /* A call on a window. A signal becomes a batch of one message once the earlier transfers with its
  * peer are complete. */
 typedef struct mc_transfer {
@@ -28,14 +21,17 @@ typedef struct mc_transfer {
     void *buffer;
     mc_type type;
     size_t bytes, offset;
-    mc_window_call call;
-    int64_t blame_at; /* once it has failed because of its peer */
 } mc_transfer;
 
 /* This rank's way to one peer's window. */
 typedef struct mc_window_path {
     rt_endpoint *endpoint;
-    uint64_t busy_in; /* the latest pass in which a transfer with the peer was left unfinished */
+    bool is_busy;              /* it has transfers; the rest holds only then */
+    rt_list node;              /* among the busy ones */
+    rt_list transfers;         /* in order */
+    rt_list *unstarted;        /* the first that waits for the connection, or the list's end */
+    const mc_transfer *failed; /* the first to have failed because of the peer */
+    int64_t blame_at;
 } mc_window_path;
 
 struct mc_window {
@@ -53,7 +49,9 @@ typedef struct mc_windows {
     rt_list *queue; /* puts, gets, and the signals that wait for them */
     rt_list open;
     int created;
-    uint64_t pass; /* counts the rounds of progress */
+    rt_list busy; /* paths */
+    /* A stack of those whose calls the transport has ended, so that progress looks at no others. */
+    _Atomic(struct mc_transfer_request *) ended;
 } mc_windows;
 
 void mc_windows_init(mc_windows *windows, mc_comm *comm);
