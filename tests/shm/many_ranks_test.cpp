@@ -105,7 +105,8 @@ void check_every_collective(const Machine &machine, int teams) {
         const size_t barriers = arrangement_of(self.comm).lockstep_barriers;
         EXPECT_GT(barriers, 0U);
         check_shared_counts(self);
-        EXPECT_GT(arrangement_of(self.comm).lockstep_barriers, barriers);
+        EXPECT_EQ(arrangement_of(self.comm).lockstep_barriers > barriers,
+                  machine.shape.sockets > 1);
     });
 }
 

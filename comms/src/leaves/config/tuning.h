@@ -95,9 +95,9 @@ static inline bool mc_reduces_in_lockstep(size_t bytes, int size, bool oversubsc
 }
 
 /* The same for a reduce-scatter of unequal blocks, which is reduced as a whole while they are
- * short. */
+ * short. On shared cores the pipeline is quicker, as it needs only one turn of each rank. */
 static inline bool mc_scatters_in_lockstep(size_t bytes, int size, bool oversubscribed) {
-    return mc_reduces_in_lockstep(bytes, size, oversubscribed) && bytes / (size_t)size < 4 * MC_KIB;
+    return !oversubscribed && mc_reduces_in_lockstep(bytes, size, false);
 }
 
 /* Whether a call moves enough for the link between sockets to cost more than two more barriers. */

@@ -20,8 +20,9 @@ static void make_plain(const mc_shm *shm, mc_exchange *exchange, mc_span block) 
     exchange->out = (mc_blocks){mc_at(&exchange->out, exchange->reduce ? 0 : block.offset),
                                 block.bytes, 0, NULL};
     exchange->in_place = exchange->in.base == exchange->out.base;
-    if (exchange->reduce &&
-        mc_reduces_in_slices(block.bytes, shm->size, true, shm->comm->oversubscribed))
+    /* On shared cores, slices would only take more turns. */
+    if (exchange->reduce && !shm->comm->oversubscribed &&
+        mc_reduces_in_slices(block.bytes, shm->size, true, false))
         mc_cut_into_slices(shm, exchange);
 }
 
