@@ -48,10 +48,12 @@ set_tests_properties(Python.torch Python.checkpoint.states Python.examples.torch
 
 # The device's files again, on real hardware.
 foreach(name dlpack torch)
-  python_test(gpu.${name} env MC_TEST_GPU=1 ${pytest} ${here}/device/test_${name}.py)
-  set_tests_properties(Python.gpu.${name} PROPERTIES LABELS "python;gpu" SKIP_RETURN_CODE 77
-    TIMEOUT 270)
+  python_test(gpu.${name} env MC_TEST_GPU=1 ${pytest} -vv ${here}/device/test_${name}.py)
+  set_tests_properties(Python.gpu.${name} PROPERTIES LABELS "python;gpu" SKIP_RETURN_CODE 77)
 endforeach()
+# Both fit in a stage of scripts/test --gpu.
+set_tests_properties(Python.gpu.dlpack PROPERTIES TIMEOUT 120)
+set_tests_properties(Python.gpu.torch PROPERTIES TIMEOUT 440)
 
 foreach(release oldest conda-forge)
   python_test(torch.${release} ${here}/other_torch.sh ${release})

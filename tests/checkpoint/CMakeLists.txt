@@ -19,6 +19,8 @@ if(MESHCOMMS_WITH_NCCLX)
   set_tests_properties(DeviceCheckpoint PROPERTIES LABELS comms TIMEOUT 600
     ENVIRONMENT "MESHCOMMS_CUDA_LIBRARY=${standin};MESHCOMMS_NCCL_LIBRARY=${standin}"
     FAIL_REGULAR_EXPRESSION "PASSED  . 0 tests")
+  gtest_discover_tests(checkpoint_test TEST_PREFIX gpu. TEST_FILTER DeviceCheckpoint.*
+    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS gpu TIMEOUT 120)
 endif()
 
 # It fails to compile if the library's own declarations differ from jansson's.

@@ -11,7 +11,7 @@ add_dependencies(ncclx_test standin_2_28 standin_newest)
 
 # scripts/test --gpu builds this target, and runs the tests labelled gpu.
 add_executable(ncclx_probe probe.c)
-target_link_libraries(ncclx_probe PRIVATE meshcomms::ncclx ncclx_private)
+target_link_libraries(ncclx_probe PRIVATE meshcomms::ncclx ncclx_private ${CMAKE_DL_LIBS})
 add_custom_target(ncclx_gpu_tests DEPENDS ncclx_test ncclx_probe meshcomms-run)
 if(MESHCOMMS_SANITIZE)
   return()

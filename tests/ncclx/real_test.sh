@@ -172,7 +172,7 @@ run_benchmarks() {
     [[ -x $BUILD/bin/ncclx_put_perf ]] || skip "the benchmarks are not built"
     for program in "$BUILD"/bin/ncclx_*_perf; do
         if ! output=$("$BUILD/bin/meshcomms-run" -n "$1" "$program" -b 8 -e 64K -f 8192 -n 2 -r 2 \
-            "${@:2}" 2>&1) && [[ $program == *put_perf && -z ${MESHCOMMS_NCCL_LIBRARY-} ]]; then
+            "${@:2}" 2>&1) && [[ $program == *put_perf && ${MESHCOMMS_NCCL_LIBRARY-} != *newest* ]]; then
             expect_in "not supported" "$output"
             continue
         fi

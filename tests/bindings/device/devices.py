@@ -10,8 +10,12 @@ from pathlib import Path
 import meshcomms
 import numpy as np
 
-IS_REAL = os.environ.get("MC_TEST_GPU") == "1"
-STAND_IN = str(Path(meshcomms.get_library_dir()).resolve().parent / "tests/libstandin_newest.so")
+STAND_IN = os.environ.get("MESHCOMMS_CUDA_LIBRARY", "")  # as under scripts/test --gpu --stand-in
+IS_REAL = os.environ.get("MC_TEST_GPU") == "1" and "libstandin" not in STAND_IN
+if "libstandin" not in STAND_IN:
+    STAND_IN = str(
+        Path(meshcomms.get_library_dir()).resolve().parent / "tests/libstandin_newest.so"
+    )
 if not IS_REAL:
     os.environ["MESHCOMMS_NCCL_LIBRARY"] = os.environ["MESHCOMMS_CUDA_LIBRARY"] = STAND_IN
 
@@ -40,6 +44,21 @@ def cuda(name, *arguments):
 def made_by(name, *arguments):
     cuda(name, byref(handle := c_void_p()), *arguments)
     return handle.value
+
+
+def nccl(name, *arguments):
+    assert getattr(library("libnccl"), "nccl" + name)(*arguments) == 0
+
+
+def new_nccl_comm():
+    """Of one rank, on the current device."""
+
+    class UniqueId(ctypes.Structure):
+        _fields_ = [("bytes", ctypes.c_char * 128)]
+
+    unique_id = UniqueId.from_buffer_copy(meshcomms.ncclx.get_unique_id())
+    nccl("CommInitRankConfig", byref(handle := c_void_p()), 1, unique_id, 0, None)
+    return handle
 
 
 def new_stream():

@@ -1,6 +1,5 @@
 """Communicators, shards and ncclx on CUDA arrays that are not torch's."""
 
-import ctypes
 import functools
 import os
 import weakref
@@ -19,8 +18,9 @@ from devices import (
     cuda,
     fetch,
     held_back,
-    library,
     made_by,
+    nccl,
+    new_nccl_comm,
     new_stream,
 )
 from meshcomms import InvalidArgumentError, NotSupportedError, ReduceOp, ncclx
@@ -431,30 +431,29 @@ def test_a_persistent_collective_keeps_its_output_and_its_stream():
     on_nccl_ranks(run)
 
 
-@pytest.mark.skipif(IS_REAL and not FOUND.has_windows, reason="needs NCCL 2.29")
+@pytest.mark.skipif(not FOUND.has_windows, reason="needs NCCL 2.29")
 def test_a_put_arrives_before_its_signal():
     def run(comm, rank):
         source, target = ncclx.empty(4, "float32", rank), ncclx.empty(8, "float32", rank)
         cuda("Memcpy", address_of(source), OnDevice(pattern(rank, 4)).address, 16, 4)
-        with comm.new_window(source), comm.new_window(target) as window:
+        try:
+            exposed = comm.new_window(source)
+        except NotSupportedError as error:
+            assert IS_REAL
+            return str(error)
+        with exposed, comm.new_window(target) as window:
             window.put_signal(source, (rank + 1) % SIZE, offset=4)
             window.signal((rank + 1) % SIZE)
             window.wait_signal((rank - 1) % SIZE, 2)
             assert_array_equal(fetch(target)[4:], pattern((rank - 1) % SIZE, 4))
             comm.all_reduce_reproducible(source, source)  # every rank's put is over
 
-    on_nccl_ranks(run)
+    if refusal := on_nccl_ranks(run)[0]:
+        pytest.skip(refusal)
 
 
 def test_another_owners_communicator_outlives_ours(alone):
-    def nccl(name, *arguments):
-        assert getattr(library("libnccl"), "nccl" + name)(*arguments) == 0
-
-    class UniqueId(ctypes.Structure):
-        _fields_ = [("bytes", ctypes.c_char * 128)]
-
-    unique_id, handle = UniqueId.from_buffer_copy(ncclx.get_unique_id()), c_void_p()
-    nccl("CommInitRankConfig", byref(handle), 1, unique_id, 0, None)
+    handle = new_nccl_comm()
     for label in "first", "second":
         with ncclx.Comm.from_handle(handle.value) as comm:
             assert comm is ncclx.Comm.from_handle(handle.value) and comm.get_hint("label") == ""
