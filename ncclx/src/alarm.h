@@ -11,6 +11,7 @@ typedef struct ncclx_pinned {
     uint64_t alarm;
     uint64_t prompt_alarm;          /* for a call that waits, and so reports bad input itself */
     uint64_t is_aborted;            /* ends the kernels that wait for signals */
+    unsigned char has_replayed;     /* set by each graph, before its first call */
     ncclx_sparse_counts for_rank[]; /* also used for other data of this size */
 } ncclx_pinned;
 

@@ -1,4 +1,5 @@
 /* The start and the end of every call, and its steps in NCCL. */
+#include "alarm.h"
 #include "launch.h"
 #include "scratch.h"
 #include "steps.h"
@@ -69,6 +70,16 @@ static void forget_graph(void *context) {
     ncclx_comm_drop(state);
 }
 
+/* The watchdog must learn of a replay that follows a revoke. Without kernels, it cannot. */
+static bool announce_replays(ncclx_call *call) {
+    const unsigned char yes = 1;
+    if (call->state->handle != call->comm ||
+        ncclx_preload_kernels(call->name, call->api, call->device) != ncclSuccess)
+        return true;
+    ncclx_pinned *pinned = ncclx_pinned_of(call);
+    return pinned && ncclx_launch_value(call, &pinned->has_replayed, &yes, sizeof yes);
+}
+
 /* How NCCL may be stopped and freed depends on whether a graph still uses it. */
 static bool count_graph(ncclx_call *call) {
     ncclx_comm *state = call->state;
@@ -81,7 +92,7 @@ static bool count_graph(ncclx_call *call) {
         return ncclx_ok(call);
     ncclx_comm_hold(state);
     atomic_fetch_add(&state->graphs, 1);
-    if (ncclx_tie_to_graph(call, graph, forget_graph, state))
+    if (ncclx_tie_to_graph(call, graph, forget_graph, state) && announce_replays(call))
         state->last_capture = capture + 1;
     return ncclx_ok(call);
 }
@@ -108,9 +119,12 @@ static bool begin(ncclx_call *call, ncclx_comm *state, const ncclxHints *hints, 
     call->capturing = capture == cudaStreamCaptureStatusActive;
     if (call->capturing && !count_graph(call))
         return false;
-    if (!state->has_begun) /* a call that needs a kernel reports a failure */
+    if (!state->has_begun) {
+        ncclx_watchdog_prepare(state);
+        /* A call that needs a kernel reports a failure. */
         ncclx_preload_kernels(call->name, call->api, call->device);
-    state->has_begun = true;
+        state->has_begun = true;
+    }
 
     pthread_mutex_lock(&state->lock);
     state->options = state->hints.options;

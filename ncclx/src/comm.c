@@ -5,6 +5,7 @@
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static ncclx_comm *registry;
+static atomic_bool any_has_failed;
 
 static ncclx_comm **link_to(ncclComm_t comm) {
     ncclx_comm **link = &registry;
@@ -88,6 +89,24 @@ void ncclx_comm_drop(ncclx_comm *state) {
     pthread_mutex_destroy(&state->fault_lock);
     pthread_cond_destroy(&state->wake);
     free(state);
+}
+
+void ncclx_set_failed(ncclx_comm *state) {
+    state->error = *ncclx_thread_error();
+    any_has_failed = true;
+    atomic_store_explicit(&state->failed, true, memory_order_release);
+}
+
+ncclResult_t ncclx_check_outputs(void) {
+    if (!any_has_failed) /* so that a forked child does not need the lock */
+        return ncclSuccess;
+    pthread_mutex_lock(&registry_lock);
+    ncclx_comm *state = registry;
+    while (state && !(state->handle == state->comm && state->has_begun && ncclx_has_failed(state)))
+        state = state->next;
+    ncclResult_t result = state ? ncclx_first_error("ncclx", state) : ncclSuccess;
+    pthread_mutex_unlock(&registry_lock);
+    return result;
 }
 
 ncclResult_t ncclx_first_error(const char *who, const ncclx_comm *state) {

@@ -40,7 +40,7 @@ typedef struct ncclx_comm {
     ncclComm_t new_comm;
     struct ncclx_signals *signals;
     unsigned long long last_capture; /* its id plus one */
-    bool has_begun;
+    atomic_bool has_begun;
 
     /* Taken after `call_lock`, and held while events are queried, which can block. */
     pthread_mutex_t lock;
@@ -56,6 +56,7 @@ typedef struct ncclx_comm {
     pthread_mutex_t fault_lock;
     ncclx_error error; /* constant once `failed` */
     atomic_bool failed;
+    atomic_bool is_abandoned; /* its owner has freed NCCL's communicator */
     bool has_watchdog, has_poller, closing;
     pthread_t watchdog, poller;
     pthread_cond_t wake;
@@ -77,6 +78,9 @@ ncclx_comm *ncclx_comm_remove(ncclComm_t comm);
 static inline bool ncclx_has_failed(ncclx_comm *state) {
     return atomic_load_explicit(&state->failed, memory_order_acquire);
 }
+
+/* Makes this thread's last error the communicator's. Needs `fault_lock`, and no earlier error. */
+void ncclx_set_failed(ncclx_comm *state);
 
 /* Sets this thread's error to the one that aborted the communicator. */
 ncclResult_t ncclx_first_error(const char *who, const ncclx_comm *state);

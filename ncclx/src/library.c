@@ -195,19 +195,22 @@ void *ncclx_driver_function(const ncclx_table *api, const char *name) {
     return error == cudaSuccess && found == cudaDriverEntryPointSuccess ? address : NULL;
 }
 
-static int is_driver(struct dl_phdr_info *loaded, size_t size, void *context) {
+static int has_name(struct dl_phdr_info *loaded, size_t size, void *name) {
     (void)size;
-    (void)context;
-    return strstr(loaded->dlpi_name, "/libcuda.so") != NULL;
+    return strstr(loaded->dlpi_name, name) != NULL;
 }
 
+/* The runtime opens the driver only in its first call, which may be yet to come. Opening it starts
+ * nothing. But it searches the disk, so a process without a GPU tries once at most. */
 bool ncclx_has_driver(void) {
-    /* dlopen alone would search the disk in every process without a GPU. */
-    if (!get_attributes && dl_iterate_phdr(is_driver, NULL)) {
-        void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), *none = NULL;
+    static atomic_bool has_searched;
+    if (!get_attributes && (dl_iterate_phdr(has_name, "/libcuda.so") ||
+                            (!has_searched && dl_iterate_phdr(has_name, "/libcudart")))) {
+        void *driver = dlopen("libcuda.so.1", RTLD_NOW), *none = NULL;
         if (driver)
             atomic_compare_exchange_strong(&get_attributes, &none,
                                            dlsym(driver, "cuPointerGetAttributes"));
+        has_searched = true;
     }
     return get_attributes != NULL;
 }

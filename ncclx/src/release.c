@@ -23,7 +23,7 @@ static ncclResult_t end_in_nccl(const char *who, const ncclx_table *api, ncclCom
 /* After a revoke, NCCL no longer waits for its graphs, which would then use freed memory. */
 static ncclResult_t destroy_nccl(const char *who, ncclx_comm *state, ncclComm_t comm,
                                  double timeout) {
-    if (state->was_revoked && !ncclx_await_graphs(state, timeout))
+    if (ncclx_has_failed(state) && !ncclx_await_graphs(state, timeout))
         return ncclx_fail(who, ncclxCauseTimeout,
                           "a graph that captured its calls was not destroyed within %g s, so "
                           "NCCL's communicator stays",
@@ -79,6 +79,16 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
 ncclResult_t ncclxCommRelease(ncclComm_t comm) {
     ncclx_comm *state = ncclx_comm_remove(comm);
     return state ? release(__func__, state, false) : ncclSuccess;
+}
+
+ncclResult_t ncclxCommAbandon(ncclComm_t comm) {
+    ncclx_comm *state = ncclx_comm_remove(comm);
+    if (!state)
+        return ncclSuccess;
+    state->is_abandoned = true;
+    ncclx_fail(__func__, ncclxCauseAborted, "its owner has freed it");
+    ncclx_break(state);
+    return release(__func__, state, false);
 }
 
 ncclResult_t ncclxCommDestroy(ncclComm_t comm) {

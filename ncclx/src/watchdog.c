@@ -14,6 +14,7 @@
 #define ABORT_TIMEOUT 10.0
 #define REVOKE_TRIES 3
 #define HEARTBEAT 0.1
+#define UNTIL_WOKEN 3600.0
 #define MISSED_HEARTBEATS 10 /* counted, not timed, in case this process is stopped meanwhile */
 
 /* Takes the lock, so that the watchdog knows when nobody asks any more. */
@@ -54,8 +55,10 @@ static bool revoke_nccl(const ncclx_table *api, ncclComm_t comm) {
  * handle, so it is only for one that the program does not hold. */
 static void stop_nccl(ncclx_comm *state) {
     ncclx_pinned *pinned = state->pinned;
-    if (pinned)
+    if (pinned) {
         __atomic_store_n(&pinned->is_aborted, 1, __ATOMIC_RELEASE);
+        __atomic_store_n(&pinned->has_replayed, 0, __ATOMIC_RELAXED); /* the revoke ends those */
+    }
     double start = ncclx_now();
     bool has_call_lock;
     while (!(has_call_lock = pthread_mutex_trylock(&state->call_lock) == 0) &&
@@ -66,10 +69,29 @@ static void stop_nccl(ncclx_comm *state) {
     state->was_freed = state->handle != state->comm && atomic_load(&state->graphs) > 0;
     if (state->was_freed)
         state->api->ncclCommAbort(state->comm);
-    else
+    else if (!state->is_abandoned)
         state->was_revoked = revoke_nccl(state->api, state->comm);
     if (state->one_sided) /* second, since it has no kernels for the other's to wait behind */
         revoke_nccl(state->api, state->one_sided);
+}
+
+/* Ends the replays that are launched after a revoke, for as long as there are graphs. A second
+ * revoke is refused. But a shrink that aborts raises the flag until the communicator's streams are
+ * idle, and only then refuses its empty list of ranks. */
+static void stop_replays(ncclx_comm *state) {
+    ncclx_pinned *pinned = state->pinned;
+    for (bool is_last = false; pinned && !is_last && atomic_load(&state->graphs) > 0;) {
+        pthread_mutex_lock(&state->fault_lock);
+        if (!state->closing)
+            ncclx_condition_wait(&state->wake, &state->fault_lock, TICK);
+        is_last = state->closing; /* a replay may be launched, and not have begun */
+        pthread_mutex_unlock(&state->fault_lock);
+        bool has_replayed = __atomic_exchange_n(&pinned->has_replayed, 0, __ATOMIC_RELAXED);
+        int nobody = 0;
+        ncclComm_t child = NULL;
+        if ((has_replayed || is_last) && !state->is_abandoned)
+            state->api->ncclCommShrink(state->comm, &nobody, 0, &child, NULL, NCCL_SHRINK_ABORT);
+    }
 }
 
 bool ncclx_await_graphs(ncclx_comm *state, double timeout) {
@@ -85,6 +107,10 @@ bool ncclx_await_graphs(ncclx_comm *state, double timeout) {
 static void *watch(void *context) {
     ncclx_comm *state = context;
     unsigned polls = 0, missed = 0;
+    /* As NCCL stops, it synchronizes streams, which would spoil another thread's capture. Then it
+     * selects the device that was current, which would make a context on device 0. */
+    ncclx_ignore(state->api, state->api->cudaSetDevice(state->device));
+    ncclx_relax(state->api);
     pthread_mutex_lock(&state->fault_lock);
     while (!state->closing && !ncclx_has_failed(state)) {
         missed = atomic_load(&state->polls) == polls ? missed + 1 : 0;
@@ -93,15 +119,17 @@ static void *watch(void *context) {
             ncclx_fail(WHO, ncclxCauseTimeout,
                        "a call has outlasted its timeout, and CUDA answers no query: a thread may "
                        "be loading a kernel behind a call that a peer has not made");
-            state->error = *ncclx_thread_error();
-            atomic_store_explicit(&state->failed, true, memory_order_release);
+            ncclx_set_failed(state);
         } else {
-            ncclx_condition_wait(&state->wake, &state->fault_lock, HEARTBEAT);
+            ncclx_condition_wait(&state->wake, &state->fault_lock,
+                                 state->has_poller ? HEARTBEAT : UNTIL_WOKEN);
         }
     }
     pthread_mutex_unlock(&state->fault_lock);
     if (ncclx_has_failed(state))
         stop_nccl(state);
+    if (state->was_revoked)
+        stop_replays(state);
     return NULL;
 }
 
@@ -115,8 +143,7 @@ static bool start_watchdog(ncclx_comm *state) {
 void ncclx_break(ncclx_comm *state) {
     pthread_mutex_lock(&state->fault_lock);
     if (!ncclx_has_failed(state)) {
-        state->error = *ncclx_thread_error();
-        atomic_store_explicit(&state->failed, true, memory_order_release);
+        ncclx_set_failed(state);
         start_watchdog(state);
         pthread_cond_broadcast(&state->wake);
     }
@@ -210,10 +237,18 @@ static void *poll_streams(void *context) {
     return NULL;
 }
 
+void ncclx_watchdog_prepare(ncclx_comm *state) {
+    pthread_mutex_lock(&state->fault_lock);
+    start_watchdog(state);
+    pthread_mutex_unlock(&state->fault_lock);
+}
+
 bool ncclx_watchdog_start(ncclx_comm *state) {
     pthread_mutex_lock(&state->fault_lock);
-    if (start_watchdog(state) && !state->has_poller && !state->closing)
+    if (start_watchdog(state) && !state->has_poller && !state->closing) {
         state->has_poller = ncclx_start_thread(&state->poller, "ncclx-poller", poll_streams, state);
+        pthread_cond_broadcast(&state->wake);
+    }
     bool runs = state->has_poller;
     pthread_mutex_unlock(&state->fault_lock);
     return runs;
@@ -229,7 +264,7 @@ void ncclx_watchdog_finish(ncclx_comm *state) {
     if (state->has_poller)
         pthread_join(state->poller, NULL);
     /* The watchdog could not start, or the poller found a fault after it had ended. */
-    if (ncclx_has_failed(state) && !state->was_revoked && !state->was_freed)
+    if (ncclx_has_failed(state) && !state->was_revoked && !state->was_freed && !state->is_abandoned)
         stop_nccl(state);
 }
 

@@ -1,11 +1,15 @@
 /* Turns hangs and asynchronous errors into aborts, with two threads. The poller follows the calls
  * along their streams. Any thread may decide on an abort, but the watchdog carries it out, since
- * NCCL can take long to stop. The watchdog calls no CUDA before that, because even a query blocks
- * while another thread loads a kernel; and it keeps the deadline while the poller is blocked. */
+ * NCCL can take long to stop. Once it has started, the watchdog calls no CUDA before that, because
+ * even a query blocks while another thread loads a kernel; and it keeps the deadline while the
+ * poller is blocked. */
 #ifndef NCCLX_WATCHDOG_H
 #define NCCLX_WATCHDOG_H
 
 #include "comm.h"
+
+/* Tries to start the watchdog alone, before any call can be stuck. An abort tries again. */
+void ncclx_watchdog_prepare(ncclx_comm *state);
 
 /* Starts both threads, unless they run already. */
 bool ncclx_watchdog_start(ncclx_comm *state);

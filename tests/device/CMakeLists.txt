@@ -34,6 +34,23 @@ endforeach()
 gtest_discover_tests(device_test TEST_PREFIX gpu. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   PROPERTIES LABELS gpu TIMEOUT 120)
 
+if(NOT MESHCOMMS_SANITIZE) # whose runtime must be loaded first
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/late)
+  add_executable(late_driver late_driver.c)
+  target_link_libraries(late_driver PRIVATE meshcomms::comms)
+  foreach(name cuda cudart)
+    add_library(late_${name} SHARED late_driver.c)
+    target_compile_definitions(late_${name} PRIVATE AS_LIBRARY)
+    set_target_properties(late_${name} PROPERTIES
+      OUTPUT_NAME ${name} SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${folder})
+    add_dependencies(late_driver late_${name})
+  endforeach()
+  set(name DeviceInput.ADevicePointerIsRefusedThoughCudaStartedAfterTheCommunicator)
+  add_test(NAME ${name} COMMAND late_driver)
+  set_tests_properties(${name} PROPERTIES LABELS comms
+    ENVIRONMENT "LD_PRELOAD=$<TARGET_FILE:late_cudart>;LD_LIBRARY_PATH=${folder}")
+endif()
+
 if(MESHCOMMS_BUILD_PERF)
   set(command bash ${CMAKE_CURRENT_SOURCE_DIR}/perf_test.sh ${PROJECT_BINARY_DIR}/bin)
   add_test(NAME DevicePerf COMMAND ${command})

@@ -4,6 +4,7 @@
 #include "shard/arrays.h"
 
 #include <meshcomms/checkpoint.h>
+#include <meshcomms/extend.h>
 #include <meshcomms/trace.h>
 #include <meshcomms/transport.h>
 
@@ -649,6 +650,46 @@ TEST(DeviceFaults, AGraphThatIsReplayedAfterAFaultEnds) {
     });
 }
 
+TEST(DeviceFaults, AProgramThatDoesNotAskIsToldBeforeItsStreamGoesOn) {
+    struct Told {
+        Cuda &cuda;
+        std::atomic<int> times{0};
+    };
+    const auto tell = [](void *context) {
+        auto &told = *static_cast<Told *>(context);
+        EXPECT_TRUE(mentions(mc_last_error(), "enough"));
+        EXPECT_EQ(told.cuda.api.cudaStreamQuery(told.cuda.stream), cudaErrorNotReady);
+        told.times++;
+    };
+    for (const bool replays : {false, true})
+        with_fault(Job(2), [&](Rank &self, Cuda &cuda, int32_t *data) {
+            Told told{cuda};
+            ASSERT_OK(mc_comm_on_device_fault(self.comm, tell, &told));
+            mc_request *request = nullptr;
+            cudaGraphExec_t graph = nullptr;
+            const auto call = [&] {
+                EXPECT_OK(sum(self.comm, data, 8, cuda.call(with_request(&request))));
+            };
+            if (self.rank == 0 && replays) {
+                graph = capture(cuda, call);
+                cuda.on_device([&] { cuda.check(cuda.api.cudaGraphLaunch(graph, cuda.stream)); });
+            } else if (self.rank == 0) {
+                call();
+            }
+            self.meet();
+            if (self.rank == 1) {
+                EXPECT_OK(mc_comm_abort(self.comm, "enough"));
+            }
+            cuda.check(cuda.api.cudaStreamSynchronize(cuda.stream));
+            self.meet();
+            mc_request_free(request);
+            if (graph)
+                cuda.check(cuda.api.cudaGraphExecDestroy(graph));
+            self.leave();
+            EXPECT_EQ(told.times, self.rank == 0) << "rank 1 has nothing on its stream";
+        });
+}
+
 TEST(DeviceFaults, ARankThatDiesInMidCallIsNamedAndSurvivorsGoOn) {
     with_fault(Job(3), [](Rank &self, Cuda &cuda, int32_t *data) {
         if (self.rank == 2)
@@ -1107,6 +1148,24 @@ TEST(DeviceSync, NothingIsSavedOrPublishedAfterAFailedCallUntilItsCommunicatorIs
         self.meet();
         EXPECT_OK(mc_comm_destroy(training));
         EXPECT_OK(mc_comm_destroy(alone));
+    });
+}
+
+TEST(DeviceSync, NorAfterAFailedCallOfNcclxUntilItsCommunicatorIsReleased) {
+    on_devices(sync_job(1), [](Rank &self, Cuda &cuda) {
+        OneWeight weight(cuda);
+        ncclUniqueId id;
+        ncclComm_t comm = nullptr;
+        ASSERT_EQ(ncclxGetUniqueId(&id), ncclSuccess);
+        ASSERT_EQ(ncclxCommCreate(1, &id, 0, cuda.device, nullptr, &comm), ncclSuccess);
+        EXPECT_EQ(ncclxAllReduceReproducible(weight.from.data, weight.from.data, 3, ncclInt32,
+                                             ncclSum, comm, cuda.stream),
+                  ncclSuccess);
+        ASSERT_OK(weight.subscribe(self.comm, MC_MEMORY_HOST));
+        EXPECT_EQ(ncclxCommAbort(comm, "enough"), ncclSuccess);
+        EXPECT_TRUE(fails(weight.publish(2), MC_ABORTED, {"garbage", "ncclx", "enough"}));
+        EXPECT_EQ(ncclxCommDestroy(comm), ncclSuccess);
+        EXPECT_OK(weight.publish(2));
     });
 }
 

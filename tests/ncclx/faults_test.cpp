@@ -481,12 +481,11 @@ void hang(bool blocking, bool connected) {
 }
 
 TEST(Watchdog, TurnsAHangIntoAnAbortAndAnError) {
-    run(2, [] {
-        for (int variant = 0; variant < 4; variant++) {
+    for (int variant = 0; variant < 4; variant++)
+        run(2, [=] {
             context = "variant " + std::to_string(variant);
             hang(variant & 1, variant & 2);
-        }
-    });
+        });
 }
 
 TEST(Watchdog, SynchronizeGuardsAGraph) {
@@ -616,6 +615,71 @@ TEST(StandInWatchdog, ARevokedCommunicatorIsNotFreedUnderItsGraph) {
         usleep(100000); // less would only make this easier to pass
         OK(api->cudaGraphExecDestroy(graph));
         destroyer.join();
+    });
+}
+
+// Returns once the revoke has begun.
+void abort_comm(ncclComm_t comm) {
+    OK(ncclxCommAbort(comm, "enough"));
+    for (int rank; api->ncclCommUserRank(comm, &rank) == ncclSuccess;)
+        usleep(1000);
+}
+
+// Ranks that share a GPU talk through NCCL's proxy, whose memory a revoke unmaps under the replay.
+TEST(StandInWatchdog, AGraphThatIsReplayedAfterAnAbortEnds) {
+    run(2, [] {
+        expect_a_working_communicator();
+        Buffer<float> data(4, 1);
+        cudaGraphExec_t graph = self.capture([&] { OK(sum(data)); });
+        self.barrier();
+        abort_comm(self.comm);
+        for (int replays = 1; replays <= 3; replays++) {
+            usleep(20000); // for the flag to be lowered; less would only be easier to pass
+            for (int i = 0; i < replays; i++)
+                OK(api->cudaGraphLaunch(graph, self.stream));
+            OK(api->cudaStreamSynchronize(self.stream));
+        }
+        FAILS(self.wait(), Aborted, "enough");
+        Gate gate(self.stream); // this replay begins only while the communicator is being destroyed
+        OK(api->cudaGraphLaunch(graph, self.stream));
+        OK(api->cudaGraphExecDestroy(graph));
+        std::thread destroyer(destroy_comm);
+        usleep(50000); // likewise
+        gate.open();
+        destroyer.join();
+    });
+}
+
+TEST(StandInWatchdog, AnAbortSpoilsNoCaptureAndMakesNoContextOnAnotherDevice) {
+    run_bare([] {
+        ncclUniqueId id;
+        OK(ncclx_load(&api));
+        OK(api->cudaSetDevice(3));
+        OK(api->cudaStreamCreateWithFlags(&self.stream, cudaStreamNonBlocking));
+        OK(ncclxGetUniqueId(&id));
+        OK(ncclxCommCreate(1, &id, 0, 3, nullptr, &self.comm));
+        OK(api->cudaGraphExecDestroy(self.capture([] {
+            abort_comm(self.comm);
+            OK(ncclxCommRelease(self.comm));
+        })));
+        OK(api->ncclCommAbort(self.comm));
+        CHECK(STAND_IN(contexts)() == 1U << 3 && STAND_IN(misuses)() == 0);
+    });
+}
+
+TEST(Watchdog, ACommunicatorThatItsOwnerHasFreedIsAbandonedUntouched) {
+    run(1, [] {
+        self.hint("watchdog", "off");
+        Buffer<float> data(4, 1);
+        ncclxRequest *request;
+        OK(ncclxAllGatherInit(data, 4, nullptr, ncclFloat32, self.comm, self.stream, &request));
+        OK(sum(data));
+        OK(api->ncclCommAbort(self.comm));
+        OK(ncclxCommAbandon(self.comm));
+        OK(ncclxCommAbandon(self.comm));
+        self.comm = nullptr;
+        FAILS(ncclxAllGatherExec(data, 4, ncclFloat32, request), Argument, "has been released");
+        OK(ncclxPFree(request));
     });
 }
 
@@ -1030,7 +1094,7 @@ TEST(StandInFailures, EveryCallMayFailAndLeavesNothingBehind) {
             " cudaUserObjectRelease ncclReduce ncclReduceScatter ncclBroadcast"
             " ncclGather ncclScatter cudaDeviceSynchronize cudaMallocAsync cudaFreeAsync cudaMemcpy"
             " cudaMemcpy2DAsync cudaStreamSynchronize cudaPointerGetAttributes"
-            " ncclRedOpCreatePreMulSum ncclRedOpDestroy"
+            " ncclRedOpCreatePreMulSum ncclRedOpDestroy ncclCommShrink"
             " cudaLaunchHostFunc cudaEventSynchronize cudaStreamBeginCapture cudaStreamEndCapture"
             " cudaGraphInstantiateWithFlags cudaGraphLaunch cudaGraphExecDestroy cudaGraphDestroy ";
         if (api->nccl_version < 22900)

@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 
 from . import _comm, _creation, _native
@@ -16,7 +16,7 @@ from ._arguments import Data, natural, read_cuda_device
 from ._base_comm import reason_to_abort
 from ._memory import empty_on_device
 from ._ops import ReduceOp
-from .errors import Error, InvalidArgumentError, NotSupportedError
+from .errors import AbortedError, Error, InvalidArgumentError, NotSupportedError
 from .sharding._agreement import Agreement
 
 __all__ = [
@@ -74,15 +74,25 @@ def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any, device: An
     return empty_on_device(shape, dtype, read_cuda_device("empty", device))
 
 
+def _torch_frees_and_goes_on() -> bool:
+    """After a failure. In mode 1, which torchrun sets, torch ends the process as well."""
+
+    def setting(name: str) -> str:
+        return os.environ.get(f"TORCH_{name}", os.environ.get(name, "0")).lower()
+
+    waits_block = setting("NCCL_BLOCKING_WAIT") in ("1", "y", "yes", "t", "true")
+    return waits_block or setting("NCCL_ASYNC_ERROR_HANDLING") == "2"
+
+
 class _Registered:
     """A buffer that NCCL knows, until it is freed, as by a `with` block, or its Comm is closed."""
 
-    def __init__(self, comm: _native.NcclComm, number: int) -> None:
+    def __init__(self, comm: "Comm", number: int) -> None:
         self._comm = comm
         self._number = number
 
     def free(self) -> None:
-        self._comm.free(self._number)
+        self._comm._native.free(self._number)
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -97,7 +107,7 @@ class Persistent(_Registered):
 
     def run(self, input: Data) -> None:
         """Fills the start of the output with an equal block from each rank."""
-        self._comm.run_persistent(self._number, input)
+        self._comm._native.run_persistent(self._number, input)
 
 
 class Window(_Registered):
@@ -105,15 +115,17 @@ class Window(_Registered):
 
     def put_signal(self, source: Data, peer: int, offset: int = 0) -> None:
         """Copies a part of any window's tensor into the peer's at `offset`, and signals it."""
-        self._comm.put_signal(self._number, source, peer, offset)
+        self._comm._native.put_signal(self._number, source, peer, offset)
 
     def signal(self, peer: int) -> None:
         """Arrives after this rank's earlier puts to the peer."""
-        self._comm.signal(self._number, peer, None)
+        self._comm._native.signal(self._number, peer, None)
 
     def wait_signal(self, peer: int, count: int = 1) -> None:
         """Holds the stream until the peer has sent this many more, on any of the Comm's windows."""
-        self._comm.signal(self._number, peer, natural("wait_signal", "count", count, 2**31 - 1))
+        self._comm._native.signal(
+            self._number, peer, natural("wait_signal", "count", count, 2**31 - 1)
+        )
 
 
 class Comm:
@@ -124,9 +136,28 @@ class Comm:
     """
 
     def __init__(self, native: _native.NcclComm) -> None:
-        self._native = native
+        self._resource = native
+        self._is_freed: Callable[[], bool] | None = None  # by its other owner
         self.handle, self.rank, self.size, self.device = native.place()
         _by_handle[self.handle] = self
+
+    @property
+    def _native(self) -> _native.NcclComm:
+        if self._close_if_freed():
+            raise AbortedError("torch has aborted or destroyed the group of this communicator")
+        return self._resource
+
+    def _close_if_freed(self) -> bool:
+        if is_freed := self._is_freed is not None and self._is_freed():
+            self._close(is_freed)
+        return is_freed
+
+    def _close(self, is_freed: bool) -> None:
+        self._is_freed = None
+        _adopted.discard(self)
+        if _by_handle.get(self.handle) is self:
+            del _by_handle[self.handle]
+        self._resource.close(is_freed)
 
     def __repr__(self) -> str:
         return f"<meshcomms.ncclx.Comm, rank {self.rank} of {self.size} on cuda:{self.device}>"
@@ -148,13 +179,13 @@ class Comm:
     def from_handle(cls, handle: int) -> "Comm":
         """On another owner's ncclComm_t. Close this before the owner destroys that."""
         address = natural("from_handle", "handle", handle, 2**64 - 1)
-        if (comm := _by_handle.get(address)) is None:
+        if (comm := _by_handle.get(address)) is None or comm._close_if_freed():
             _adopted.add(comm := cls(_native.adopt_nccl(address)))
         return comm
 
     @classmethod
     def from_torch(cls, group: Any = None) -> "Comm":
-        """On an NCCL process group, or the default one. Close this before destroying the group."""
+        """On an NCCL process group, or the default one. It closes once the group has ended."""
         import torch
 
         group = torch.distributed.group.WORLD if group is None else group
@@ -168,17 +199,25 @@ class Comm:
                 "pass device_id to init_process_group"
             )
         comm = cls.from_handle(handle)
-        # In these modes torch's watchdog frees the handle after a failure, while ours may poll it.
-        if os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") in ("1", "2"):
+
+        def is_freed() -> bool:
+            try:
+                if get_handle() == handle:
+                    return False
+                with torch.accelerator.device_index(comm.device):  # it answers for the current one
+                    return bool(get_handle() != handle)
+            except RuntimeError:  # after an abort
+                return True
+
+        comm._is_freed = is_freed
+        if _torch_frees_and_goes_on():  # our watchdog might then be polling the handle
             comm.set_hint("watchdog", "off")
         return comm
 
     def close(self) -> None:
         """Waits for pending calls, and destroys the ncclComm_t unless that has another owner."""
-        _adopted.discard(self)
-        if _by_handle.get(self.handle) is self:
-            del _by_handle[self.handle]
-        self._native.close()
+        if not self._close_if_freed():
+            self._close(False)
 
     def __enter__(self) -> "Comm":
         return self
@@ -192,7 +231,8 @@ class Comm:
 
     def abort(self, reason: str = "") -> None:
         """Stops this rank's pending calls, NCCL's own too. Peers learn from NCCL, or time out."""
-        self._native.abort(reason)
+        if not self._close_if_freed():
+            self._resource.abort(reason)
 
     def synchronize(self) -> None:
         """Waits for the current stream, up to the timeout, and raises what get_error would give."""
@@ -200,7 +240,10 @@ class Comm:
 
     def get_error(self) -> Error | None:
         """What has aborted the communicator, or, once, bad input found on the device."""
-        return self._native.error()
+        try:
+            return self._native.error()
+        except AbortedError as error:
+            return error
 
     def set_hint(self, key: str, value: str | float | bool) -> None:
         self._native.set_hint(key, value)
@@ -277,15 +320,15 @@ class Comm:
 
     def all_gather_init(self, output: Data, hints: Hints = None) -> Persistent:
         """Each run gathers every rank's input."""
-        return Persistent(self._native, self._native.init_persistent(True, output, hints))
+        return Persistent(self, self._native.init_persistent(True, output, hints))
 
     def all_to_all_init(self, output: Data, hints: Hints = None) -> Persistent:
         """Each run sends the r-th equal part of its input to rank r."""
-        return Persistent(self._native, self._native.init_persistent(False, output, hints))
+        return Persistent(self, self._native.init_persistent(False, output, hints))
 
     def new_window(self, tensor: Data) -> Window:
         """A blocking collective, on a tensor from `empty` that has one size on every rank."""
-        return Window(self._native, self._native.register_window(tensor))
+        return Window(self, self._native.register_window(tensor))
 
 
 def new_comm(device: Any, comm: _comm.Comm | None = None, hints: Hints = None) -> Comm:

@@ -70,7 +70,10 @@ Outcome NcclComm::destroy() {
     ncclComm_t closing = std::exchange(handle, nullptr);
     const auto to_free = std::exchange(registrations, {});
     return without_gil([&] {
-        Outcome outcome = outcome_of((is_owned ? ncclxCommDestroy : ncclxCommRelease)(closing));
+        const auto end = is_owned   ? ncclxCommDestroy
+                         : is_freed ? ncclxCommAbandon
+                                    : ncclxCommRelease;
+        Outcome outcome = outcome_of(end(closing));
         for (const auto &[number, registration] : to_free)
             registration->end();
         return outcome;
@@ -244,7 +247,10 @@ void bind_ncclx(py::module_ &module) {
              [](NcclComm &self, py::handle why) {
                  self.abort(read_text({"abort", "reason"}, why));
              })
-        .def("close", [](NcclComm &self) { self.close("close"); });
+        .def("close", [](NcclComm &self, bool is_freed) {
+            self.is_freed = is_freed;
+            self.close("close");
+        });
     bind_extensions(comm);
 }
 

@@ -45,6 +45,7 @@ public:
 
     ncclComm_t handle = nullptr;
     bool is_owned = false;
+    bool is_freed = false; // by its other owner
     int rank = 0, size = 0, device = 0;
     // Freeing one blocks, so one that the program drops stays here.
     std::map<int, std::shared_ptr<Registration>> registrations;

@@ -51,6 +51,14 @@ mc_status mc_comm_attribute(mc_comm *comm, const void *key, size_t bytes, void (
  * replaces an earlier one, and NULL removes it. A child communicator does not inherit it. */
 mc_status mc_comm_on_wait(mc_comm *comm, void (*on_wait)(void *context), void *context);
 
+/* For a framework whose programs never ask whether a device call has succeeded. `on_fault` runs
+ * once at most, on a thread of the library's, if `comm` breaks while a stream may hold one of its
+ * calls: an asynchronous one is pending, or a graph has captured one. mc_last_error() describes the
+ * error. Those streams are stopped only once it returns, unless NCCL itself has failed or CUDA
+ * answers no query. It may not call the library otherwise. It is replaced and removed like
+ * `on_wait`, and `context` must last as long as `comm`. */
+mc_status mc_comm_on_device_fault(mc_comm *comm, void (*on_fault)(void *context), void *context);
+
 /* The tag of mc_reshard's messages, on host or device memory. MC_ANY_TAG does not match it, and a
  * batch that starts with it is not checked for buffers that overlap. */
 #define MC_RESHARD_TAG INT32_MIN

@@ -124,11 +124,16 @@ ncclResult_t ncclxCommPlace(ncclComm_t comm, int *rank, int *nranks, int *device
 ncclResult_t ncclxCommRelease(ncclComm_t comm);
 ncclResult_t ncclxCommDestroy(ncclComm_t comm);
 
+/* In place of ncclxCommRelease, if the owner has already aborted or destroyed `comm`. It does not
+ * touch the handle, and no other call may come first. A watchdog with calls pending does touch it,
+ * so turn that off where an owner may do this. */
+ncclResult_t ncclxCommAbandon(ncclComm_t comm);
+
 /* Returns at once, and has this rank's pending calls stopped, NCCL's own too, so that their streams
  * go on; their outputs are unspecified. The handle stays valid until its owner destroys it, since
  * this uses ncclCommRevoke. So no graph that captured its calls may be launched after an abort, or
- * after a timeout: NCCL's kernels would wait for ever. `reason`, if not NULL, appears in the
- * errors. Peers learn from NCCL, or at their timeout. */
+ * after a timeout: the replay is stopped too, but across hosts NCCL crashes first. `reason`, if not
+ * NULL, appears in the errors. Peers learn from NCCL, or at their timeout. */
 ncclResult_t ncclxCommAbort(ncclComm_t comm, const char *reason);
 
 /* The error that aborted `comm`, or one that NCCL has met, or bad input found on the device. */

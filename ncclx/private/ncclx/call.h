@@ -103,6 +103,10 @@ bool ncclx_reduce_scatter(ncclx_call *call, const void *in, void *out, size_t co
  * ncclxCommGetAsyncError, it aborts nothing. Any thread may ask, even during a call. */
 ncclResult_t ncclx_query_error(ncclComm_t comm);
 
+/* Fails with the error of any communicator that the program holds, and that was aborted after its
+ * first call: what streams have computed since may be garbage. It loads nothing. */
+ncclResult_t ncclx_check_outputs(void);
+
 /* A library that keeps a communicator to itself. Every member may be NULL. */
 typedef struct ncclx_owner {
     /* Asked every few milliseconds of the creation, on the calling thread. */

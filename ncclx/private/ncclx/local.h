@@ -18,7 +18,7 @@ ncclResult_t ncclx_launch_box_copy(const ncclx_box_copy *copy, cudaStream_t stre
 #define NCCLX_ON_HOST (-1)
 #define NCCLX_MANAGED (-2)
 
-/* Whether the process has loaded CUDA's driver, through ncclx or otherwise. It loads nothing. */
+/* Whether the process has CUDA's driver, which this opens if the runtime is loaded. */
 bool ncclx_has_driver(void);
 
 /* A device's number, or one of those. It needs ncclx_has_driver or ncclx_load_cuda to have

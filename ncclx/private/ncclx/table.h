@@ -19,6 +19,7 @@ extern "C" {
     X(ncclResult_t, ncclGetUniqueId, ncclUniqueId *)                                               \
     X(ncclResult_t, ncclCommInitRankConfig, ncclComm_t *, int, ncclUniqueId, int, ncclConfig_t *)  \
     X(ncclResult_t, ncclCommSplit, ncclComm_t, int, int, ncclComm_t *, ncclConfig_t *)             \
+    X(ncclResult_t, ncclCommShrink, ncclComm_t, int *, int, ncclComm_t *, ncclConfig_t *, int)     \
     X(ncclResult_t, ncclCommDestroy, ncclComm_t)                                                   \
     X(ncclResult_t, ncclCommAbort, ncclComm_t)                                                     \
     X(ncclResult_t, ncclCommRevoke, ncclComm_t, int)                                               \

@@ -55,7 +55,12 @@ typedef struct ncclx_store {
 } ncclx_store;
 
 NCCLX_LOGIC void ncclx_store_item(const ncclx_store *store, size_t item) {
+#ifdef __CUDA_ARCH__
     store->to[item] = store->value[item];
+#else
+    __atomic_store_n(&store->to[item], store->value[item],
+                     __ATOMIC_RELAXED); /* a thread may poll */
+#endif
 }
 
 #endif

@@ -5,10 +5,12 @@ import copy
 import ctypes
 import functools
 import importlib
+import itertools
 import os
 import runpy
 import signal
 import threading
+import types
 from datetime import timedelta
 from pathlib import Path
 
@@ -19,10 +21,11 @@ import stand_in_torch
 import torch
 import torch.distributed as dist
 from ctrl_c import interrupted
-from devices import IS_REAL, LIBC, held_back, library
+from devices import IS_REAL, LIBC, cuda, held_back, library, made_by, nccl, new_nccl_comm
 from jobs import all_gather_single, announce, assert_equal, await_event, sample
 from meshcomms import ncclx
 from meshcomms.sharding import PmapSharding, ShardedArray
+from support import eventually
 
 SIZE = 2
 pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="this torch is built without CUDA")
@@ -148,7 +151,8 @@ def test_memory_is_free_for_reuse_once_the_stream_waits_for_its_call(run, gather
             del own
             if async_op:
                 work.wait()
-            assert torch.empty(6, device="cuda").data_ptr() == address
+            fresh = [torch.empty(6, device="cuda") for _ in range(8)]  # there may be other gaps
+            assert address in [tensor.data_ptr() for tensor in fresh]
         assert_equal(output.cpu(), gathered(6))
 
     run(body)
@@ -236,6 +240,7 @@ def test_a_bound_group_has_subgroups_and_its_end_waits_for_the_streams(run):
 
 def start_a_call_that_times_out(rank):
     connect(rank)
+    dist.all_reduce(on_device(rank, 4), async_op=True).wait(jobs.TIMEOUT)  # so none is pending
     jobs.meet("connected", rank, range(SIZE))
     if rank == 0:
         jobs.backend_of().set_timeout(timedelta(milliseconds=100))
@@ -243,17 +248,18 @@ def start_a_call_that_times_out(rank):
         return tensor
 
 
+@ctypes.CFUNCTYPE(None, ctypes.c_int)
+def leave_no_core(_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 @pytest.mark.parametrize("mode", [None, "1"])
 def test_a_failed_call_ends_the_process_as_in_torchs_nccl_backend(run, monkeypatch, capfd, mode):
-    @ctypes.CFUNCTYPE(None, ctypes.c_int)
-    def leave_no_core(_):
-        os.kill(os.getpid(), signal.SIGKILL)
-
     def body(rank):
         LIBC.signal(signal.SIGABRT, leave_no_core)
         if start_a_call_that_times_out(rank) is None:
-            while jobs.backend_of().get_error() == torch._C._distributed_c10d.ErrorType.SUCCESS:
-                threading.Event().wait(0.01)
+            with pytest.raises(meshcomms.Error):
+                dist.recv(torch.empty(1), 0)
         else:
             threading.Event().wait()
 
@@ -263,6 +269,31 @@ def test_a_failed_call_ends_the_process_as_in_torchs_nccl_backend(run, monkeypat
     run(body, options=bound, killed=[0])
     said = capfd.readouterr().err
     assert "all_reduce" in said and "timed out" in said and "ending the process" in said
+
+
+def test_a_fault_ends_a_process_that_only_replays_a_graph(run, monkeypatch, capfd):
+    def body(rank):
+        LIBC.signal(signal.SIGABRT, leave_no_core)
+        connect(rank)
+        with torch.Stream("cuda") as stream:
+            tensor, handle = on_device(rank, 4), stream.native_handle
+            cuda("StreamBeginCapture", handle, 2)  # relaxed
+            work = dist.all_reduce(tensor, async_op=True)
+            work.wait()
+            cuda("StreamEndCapture", handle, ctypes.byref(graph := ctypes.c_void_p()))
+            eventually(work.is_completed)
+            jobs.meet("captured", rank, range(SIZE))
+            if rank:
+                cuda("GraphDestroy", graph)
+                return jobs.backend_of().abort()
+            cuda("GraphLaunch", made_by("GraphInstantiateWithFlags", graph, 0), handle)
+            stream.synchronize()
+            raise AssertionError("it has gone on with garbage")
+
+    monkeypatch.delenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", raising=False)
+    run(body, options=bound, killed=[0])
+    said = capfd.readouterr().err
+    assert "aborted by rank 1" in said and "ending the process" in said
 
 
 @pytest.mark.parametrize("mode", ["0", "2"])
@@ -351,6 +382,77 @@ def test_the_example_runs(run):
     run(body)
 
 
+class LikeNcclGroup:
+    """As much of a process group on NCCL as from_torch uses, of one rank."""
+
+    def __init__(self, forgets):
+        self.handle, self.forgets = new_nccl_comm(), forgets
+
+    def _get_backend(self, device):
+        return types.SimpleNamespace(_comm_ptr=self.comm_ptr)
+
+    def comm_ptr(self):
+        if self.handle is None and not self.forgets:
+            raise dist.DistBackendError("NCCL communicator was aborted")
+        return self.handle.value if self.handle else 0
+
+    def abort(self):
+        nccl("CommAbort", self.handle)
+        self.handle = None
+
+
+def test_ncclx_times_out_on_torchs_communicator_unless_torch_may_free_that_and_go_on(run):
+    def body(rank):
+        tensor = on_device(rank, 4)
+        for name, value, watchdog in [
+            ("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", "on"),  # as torchrun sets it
+            ("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2", "off"),
+            ("NCCL_ASYNC_ERROR_HANDLING", "2", "off"),
+            ("TORCH_NCCL_BLOCKING_WAIT", "1", "off"),
+        ]:
+            os.environ[name] = value
+            with ncclx.Comm.from_torch(group := LikeNcclGroup(True)) as comm:
+                assert comm.get_hint("watchdog") == watchdog
+                comm.all_reduce_reproducible(tensor, tensor)
+                comm.synchronize()
+                comm.set_hint("timeout", 0.05)
+                with holding_back():
+                    with contextlib.suppress(meshcomms.TimeoutError):
+                        comm.all_reduce_reproducible(tensor, tensor)
+                    if watchdog == "on":
+                        eventually(comm.get_error)
+                    else:
+                        threading.Event().wait(0.15)  # less would only be easier to pass
+                        assert comm.get_error() is None
+                torch.accelerator.current_stream().synchronize()
+            group.abort()
+            del os.environ[name]
+
+    run(body)
+
+
+def test_ncclx_never_touches_a_communicator_that_torch_has_freed(run):
+    def body(rank):
+        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2"
+        tensor = on_device(rank, 4)
+        for forgets, way in itertools.product([False, True], ["call", "run", "raise", "close"]):
+            comm = ncclx.Comm.from_torch(group := LikeNcclGroup(forgets))
+            gather = comm.all_gather_init(tensor)
+            comm.all_reduce_reproducible(tensor, tensor)
+            group.abort()
+            with contextlib.suppress(ZeroDivisionError), comm:
+                if way == "raise":
+                    raise ZeroDivisionError
+                if way != "close":
+                    with pytest.raises(meshcomms.AbortedError, match="torch has aborted"):
+                        gather.run(tensor) if way == "run" else comm.synchronize()
+            with pytest.raises(meshcomms.InvalidArgumentError, match="closed"):
+                comm.synchronize()
+        assert IS_REAL or library("libnccl").standin_misuses() == 0
+
+    run(body)
+
+
 @needs_gpus
 def test_ncclx_works_on_torchs_communicator(run):
     def body(rank):
@@ -359,6 +461,9 @@ def test_ncclx_works_on_torchs_communicator(run):
             comm.all_reduce_reproducible(tensor, tensor)
         dist.all_reduce(tensor)
         assert_equal(tensor.cpu(), SIZE * (sample(0, 4) + sample(1, 4)))
+        comm = ncclx.Comm.from_torch()
+        dist.destroy_process_group()
+        assert isinstance(comm.get_error(), meshcomms.AbortedError)
 
     run(body, "nccl", bound)
 

@@ -390,6 +390,12 @@ static bool is_unsafe(const char *function) {
     return unsafe;
 }
 
+void synchronize_and_go_back(const char *function) {
+    Lock lock(the->mutex);
+    is_unsafe(function);
+    make_context();
+}
+
 static cudaError_t release(Lock &lock, void *address, bool pinned, bool shareable) {
     auto found = the->memory.find(uintptr_t(address));
     if (found == the->memory.end() || found->second->pinned != pinned ||

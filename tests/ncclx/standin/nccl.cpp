@@ -598,11 +598,25 @@ ncclResult_t ncclCommRevoke(ncclComm_t handle, int flags) {
         comm->has_lowered_flag = true;
         comm->revoking = false;
     };
-    if (comm->blocking)
-        finish_revoke();
-    else
+    if (!comm->blocking) {
         std::thread([=] { usleep(10000), finish_revoke(); }).detach();
-    return comm->blocking ? ncclSuccess : ncclInProgress;
+        return ncclInProgress;
+    }
+    synchronize_and_go_back(__func__);
+    finish_revoke();
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommShrink(ncclComm_t handle, int *, int count, ncclComm_t *, ncclConfig_t *,
+                            int flags) {
+    CommPointer comm = find_comm(__func__, handle);
+    if (comm && comm->revoked && flags & NCCL_SHRINK_ABORT) { // before it looks at its arguments
+        comm->has_lowered_flag = false;
+        synchronize_and_go_back(__func__);
+        drain(*comm->sequence);
+        comm->has_lowered_flag = true;
+    }
+    return count == 0 ? ncclInvalidArgument : REFUSE(ncclInvalidUsage, "a shrink is not modelled");
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *error) {

@@ -17,8 +17,8 @@
  *   returns meanwhile. Nor is an event queried while its stream is captured.
  * - The runtime's look-up of a pointer makes a context on the current device.
  * - Destroying and aborting wait for the communicator's graphs. After a revoke they do not, and a
- *   replay waits until an abort. A non-blocking communicator launches and revokes on another
- * thread.
+ *   replay waits until an abort, or a shrink that aborts. A non-blocking communicator launches and
+ *   revokes on another thread. A revoke is unsafe in a capture, and makes a context.
  * - The first one-sided call is a collective, and nothing ends a wait for a signal. Graphs have
  *   signals of their own.
  * - Before 2.29.7, one rank's average or pre-multiplied sum may leave the last elements unwritten.

@@ -1,6 +1,7 @@
 /* The calls of <meshcomms/extend.h>. */
 #include "api/calls/describe.h"
 #include "api/comm/comm.h"
+#include "ops/device/device.h"
 #include "paths/net/port.h"
 
 #include <meshcomms/extend.h>
@@ -32,6 +33,16 @@ mc_status mc_comm_on_wait(mc_comm *comm, void (*on_wait)(void *context), void *c
     mc_comm_lock(comm);
     comm->on_wait = on_wait;
     comm->on_wait_context = context;
+    pthread_mutex_unlock(&comm->lock);
+    return MC_OK;
+}
+
+mc_status mc_comm_on_device_fault(mc_comm *comm, void (*on_fault)(void *context), void *context) {
+    mc_status status = mc_comm_check(comm, "comm_on_device_fault");
+    if (status != MC_OK)
+        return status;
+    mc_comm_lock(comm);
+    comm->attach->listener = (mc_device_listener){on_fault, context};
     pthread_mutex_unlock(&comm->lock);
     return MC_OK;
 }

@@ -26,6 +26,8 @@ typedef struct mc_gpu_reduction {
 typedef struct mc_backend_calls {
     /* Whether the process has loaded CUDA. If so, `locate` may be used. */
     bool (*has_driver)(void);
+    /* Fails if a call that the program made to ncclx may have left garbage. */
+    mc_status (*check_outputs)(void);
     /* MC_NOT_SUPPORTED, with the reason, or else the other calls may be used. */
     mc_status (*load)(bool with_nccl);
     mc_status (*describe)(char *text, size_t capacity);

@@ -11,4 +11,9 @@ static bool has_driver(void) {
     return false;
 }
 
-const mc_backend_calls mc_backend = {.has_driver = has_driver, .load = load};
+static mc_status check_outputs(void) {
+    return MC_OK;
+}
+
+const mc_backend_calls mc_backend = {
+    .has_driver = has_driver, .check_outputs = check_outputs, .load = load};

@@ -4,6 +4,7 @@
 #include "leaves/gpu/place.h"
 #include "leaves/kernels/type_table.h"
 
+#include <ncclx/call.h>
 #include <ncclx/local.h>
 #include <ncclx/thread.h>
 
@@ -55,6 +56,15 @@ static mc_status load(bool with_nccl) {
         return mc_fail(MC_NOT_SUPPORTED, "device memory cannot be used: %s", ncclxLastError());
     mc_look_for_cuda();
     return MC_OK;
+}
+
+static mc_status check_outputs(void) {
+    if (ncclx_check_outputs() == ncclSuccess)
+        return MC_OK;
+    return mc_fail(MC_ABORTED,
+                   "the data may be garbage, so nothing is saved or published until a communicator "
+                   "is released or destroyed (%s)",
+                   ncclxLastError());
 }
 
 static mc_status describe(char *text, size_t capacity) {
@@ -200,6 +210,7 @@ static void destroy_event(mc_gpu_event *handle) {
 }
 
 const mc_backend_calls mc_backend = {.has_driver = ncclx_has_driver,
+                                     .check_outputs = check_outputs,
                                      .load = load,
                                      .describe = describe,
                                      .count_devices = count_devices,

@@ -1,6 +1,7 @@
 #include "leaves/gpu/verdict.h"
 
 #include "leaves/config/tuning.h"
+#include "leaves/gpu/backend.h"
 #include "leaves/util/sleep.h"
 
 #include <rt/fork.h>
@@ -29,7 +30,7 @@ void mc_verdict_source_remove(mc_verdict_source *source) {
 }
 
 static mc_status ask_all(void) {
-    mc_status status = MC_OK;
+    mc_status status = mc_backend.check_outputs();
     pthread_mutex_lock(&lock);
     for (rt_list *at = sources.next; at != &sources && status == MC_OK; at = at->next) {
         mc_verdict_source *source = RT_CONTAINER(at, mc_verdict_source, node);

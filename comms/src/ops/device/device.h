@@ -19,11 +19,17 @@
 
 #define MC_SPARE_EVENTS 64
 
+typedef struct mc_device_listener {
+    void (*on_fault)(void *context);
+    void *context;
+} mc_device_listener;
+
 /* What a communicator has even before it is attached. */
 typedef struct mc_attach_state {
-    rt_list *queue;          /* calls that wait only for their streams */
-    pthread_mutex_t lock;    /* held while it is being attached */
-    bool wants_reproducible; /* inherited from the parent */
+    rt_list *queue;              /* calls that wait only for their streams */
+    pthread_mutex_t lock;        /* held while it is being attached */
+    bool wants_reproducible;     /* inherited from the parent */
+    mc_device_listener listener; /* under the communicator's lock */
 } mc_attach_state;
 
 typedef struct mc_device {
@@ -44,6 +50,7 @@ typedef struct mc_device {
     /* Work may have followed a call whose failure only a broken communicator shows: one that was
      * captured, or that failed after it had returned. */
     bool may_have_spoilt;
+    bool needs_listener; /* the same, but for calls that failed before they returned */
     mc_verdict_source verdicts;
 
     /* The watchdog may outlive the communicator. Its lock is taken before the communicator's. */
@@ -73,6 +80,7 @@ typedef struct mc_device_call {
     mc_gpu_events events;
     bool is_launching; /* the launching thread owns the events */
     bool is_checked;   /* its signature check has ended */
+    bool is_enqueued;  /* its launch has succeeded */
     bool has_run;
     int64_t due;
     int64_t death_due; /* when to report a peer's death; 0 if none has died */

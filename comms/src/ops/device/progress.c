@@ -51,8 +51,9 @@ void mc_device_destroy_events(const mc_device *device, const mc_gpu_events *even
 
 static void retire(mc_device *device, mc_device_call *call) {
     rt_list_remove(&call->node);
-    device->may_have_spoilt |=
-        call->request->entry.asynchronous && mc_is_broken(call->request->comm);
+    bool spoils = call->request->entry.asynchronous && mc_is_broken(call->request->comm);
+    device->may_have_spoilt |= spoils;
+    device->needs_listener |= spoils && call->is_enqueued;
     device->due = rt_list_empty(&device->calls) ? RT_NEVER : call_at(device->calls.next)->due;
     if (device->spare_count < MC_SPARE_EVENTS)
         device->spare[device->spare_count++] = call->events;

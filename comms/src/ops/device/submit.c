@@ -21,8 +21,10 @@ static void end_launch(mc_device_call *call, mc_launch_result launch, const mc_e
     mc_request *request = call->request;
     call->is_launching = false;
     call->has_run = !launch.has_events;
+    call->is_enqueued = error->status == MC_OK;
     request->comm->device->may_have_spoilt |= launch.is_captured;
-    if (error->status == MC_OK)
+    request->comm->device->needs_listener |= launch.is_captured;
+    if (call->is_enqueued)
         return;
     request->callback = NULL;
     mc_strbuf where = mc_device_call_str(request);

@@ -29,6 +29,23 @@ static void release(mc_device *device) {
     free(device);
 }
 
+/* For a broken communicator. A call that fails at its launch, or blocks, tells its caller. */
+static void tell_listener(const mc_device *device, mc_comm *comm) {
+    mc_comm_lock(comm);
+    bool is_unasked = device->needs_listener;
+    RT_EACH(at, &device->calls) {
+        const mc_device_call *call = RT_CONTAINER(at, mc_device_call, node);
+        is_unasked |= call->is_enqueued && call->request->entry.asynchronous;
+    }
+    mc_device_listener listener = comm->attach->listener;
+    bool tells = listener.on_fault && is_unasked && !comm->closing;
+    pthread_mutex_unlock(&comm->lock);
+    if (tells) {
+        mc_comm_raise(comm);
+        listener.on_fault(listener.context);
+    }
+}
+
 /* Returns whether the communicator is broken. */
 static bool poll_comm(const mc_device *device, mc_comm *comm) {
     mc_status status = mc_nccl_backend.query_error(device->nccl);
@@ -50,6 +67,7 @@ static bool poll_comm(const mc_device *device, mc_comm *comm) {
         return false;
     /* Peers should hear of the fault before they see its effects. */
     mc_spread_fault(comm);
+    tell_listener(device, comm);
     return true;
 }
 

@@ -15,6 +15,9 @@
 namespace meshcomms {
 
 class Communicator {
+    // The library's communicator, which may outlive this, keeps it too.
+    const std::shared_ptr<std::atomic<bool>> ends_process_ = std::make_shared<std::atomic<bool>>();
+
 public:
     using Handle = std::shared_ptr<mc_comm>;
 
@@ -24,6 +27,7 @@ public:
         const std::vector<int> numbers(adopted->global_ranks.begin(), adopted->global_ranks.end());
         check(mc_comm_set_global_ranks(comm, numbers.empty() ? nullptr : numbers.data()));
         check(mc_comm_on_wait(comm, on_wait, comm));
+        check(mc_comm_on_device_fault(comm, end_process_if, adopted->ends_process_.get()));
         auto &registry = per_process<Registry>();
         std::lock_guard lock(registry.mutex);
         std::erase_if(registry.all, [](const auto &other) { return other.expired(); });
@@ -89,17 +93,8 @@ public:
         result.get();
     }
 
-    // In the callback of a call on a stream, which goes on with garbage. As in torch's NCCL
-    // backend, the program cannot be relied on to ask.
-    void fail_on_device() const {
-        if (!device_failure_ends_process)
-            return;
-        std::fprintf(stderr,
-                     "meshcomms: %s\nmeshcomms: ending the process, since later work on the GPU "
-                     "would use that call's outputs (see TORCH_NCCL_ASYNC_ERROR_HANDLING)\n",
-                     mc_last_error());
-        std::abort();
-    }
+    // In the callback of a call on a stream, if the library has not told of the fault first.
+    void fail_on_device() const { end_process_if(ends_process_.get()); }
 
     // Waits until its calls on streams have completed or failed.
     void await_device(std::chrono::steady_clock::time_point deadline) const {
@@ -164,7 +159,7 @@ public:
     const std::vector<int64_t> global_ranks;
     std::atomic<int> calls_on_device{0}; // that are pending
     // Until this rank itself aborts, shrinks or closes it.
-    mutable std::atomic<bool> device_failure_ends_process{false};
+    std::atomic<bool> &device_failure_ends_process = *ends_process_;
     std::shared_ptr<AbortHooks> abort_hooks = std::make_shared<AbortHooks>(); // set before any call
 
 private:
@@ -197,10 +192,24 @@ private:
         if (blocked->communicator.is_inherited() && blocked->raised)
             std::rethrow_exception(blocked->raised);
         require(!blocked->communicator.is_inherited(), "the call was inherited through fork");
-        if (blocked->raised)
+        if (blocked->raised) {
+            blocked->communicator.device_failure_ends_process = false;
             mc_comm_abort(comm, INTERRUPTED);
-        else if (!blocked->communicator.handle_if_open())
+        } else if (!blocked->communicator.handle_if_open()) {
             mc_comm_abort(comm, blocked->communicator.why_closed_);
+        }
+    }
+
+    // Streams and graphs would go on with garbage. As in torch's NCCL backend, the program cannot
+    // be relied on to ask.
+    static void end_process_if(void *is_wanted) {
+        if (!*static_cast<std::atomic<bool> *>(is_wanted))
+            return;
+        std::fprintf(stderr,
+                     "meshcomms: %s\nmeshcomms: ending the process, since later work on the GPU "
+                     "would use garbage (see TORCH_NCCL_ASYNC_ERROR_HANDLING)\n",
+                     mc_last_error());
+        std::abort();
     }
 
     struct Registry {
@@ -211,7 +220,9 @@ private:
     Communicator(mc_comm *comm, std::vector<int64_t> global_ranks)
         : rank(mc_rank(comm)), size(mc_size(comm)), crosses_hosts(has_other_host(comm)),
           name(mc_comm_name(comm)), global_ranks(std::move(global_ranks)),
-          handle_(comm, [exposed = exposed_](mc_comm *ended) { destroy(ended, *exposed); }) {}
+          handle_(comm, [exposed = exposed_, kept = ends_process_](mc_comm *ended) {
+              destroy(ended, *exposed);
+          }) {}
 
     Communicator(int rank, int size, std::string name, std::vector<int64_t> global_ranks)
         : rank(rank), size(size), crosses_hosts(false), name(std::move(name)),
