@@ -478,6 +478,61 @@ TEST(Batch, LopsidedTrafficArrivesWhole) {
         });
 }
 
+// The way in which rank 1 meets a message whose request brings data along.
+enum class Meeting {
+    posted,
+    unexpected,
+    refused,
+    reply_waits
+};
+
+void check_first_piece(Rank &self, size_t bytes, Meeting meeting, uint64_t seed) {
+    // Whoever has just received on a bounce buffer holds one.
+    Buffer buffer(bytes), token(5000), none(0);
+    ASSERT_OK(self.rank == 1 ? send(self, token, 0) : receive(self, token, 1));
+    const int fillers = meeting == Meeting::reply_waits ? 300 : 0; // they fill the link for a while
+    std::vector<mc_request *> requests(1 + fillers);
+    if (self.rank == 0) {
+        self.meet();
+        const mc_message batch[] = {message(MC_SEND, buffer.fill(seed), 1, 1),
+                                    message(MC_SEND, none, 1, 2)};
+        ASSERT_OK(mc_batch(self.comm, batch, 2, nullptr));
+        buffer.fill(seed + 1);
+        for (int n = 0; n < fillers; n++)
+            ASSERT_OK(receive(self, none, 1, 3));
+        return;
+    }
+    for (int n = 1; n <= fillers; n++)
+        ASSERT_OK(send(self, none, 0, 3, with_request(&requests[n])));
+    const Buffer shorter(bytes - 1);
+    if (meeting != Meeting::unexpected) {
+        ASSERT_OK(receive(self, meeting == Meeting::refused ? shorter : buffer, 0, 1, nullptr,
+                          with_request(&requests[0])));
+    }
+    self.meet();
+    ASSERT_OK(receive(self, none, 0, 2));
+    if (meeting == Meeting::refused) {
+        ASSERT_EQ(finish(requests[0]), MC_TRUNCATED);
+        ASSERT_TRUE(shorter.blank());
+    }
+    if (meeting == Meeting::refused || meeting == Meeting::unexpected) {
+        ASSERT_OK(receive(self, buffer, 0, 1, nullptr, with_request(&requests[0])));
+    }
+    for (mc_request *request : requests)
+        ASSERT_OK(finish(request));
+    ASSERT_TRUE(buffer.holds(seed));
+}
+
+TEST(Batch, ALongMessageArrivesWholeWhetherOrNotItsFirstPieceIsTaken) {
+    Job(2).run([](Rank &self) {
+        uint64_t seed = 0;
+        for (const size_t bytes : {64 * KiB + 1, 128 * KiB, 256 * KiB, 256 * KiB + 1, 700 * KiB})
+            for (const Meeting meeting :
+                 {Meeting::posted, Meeting::unexpected, Meeting::refused, Meeting::reply_waits})
+                ASSERT_NO_FATAL_FAILURE(check_first_piece(self, bytes, meeting, seed += 2));
+    });
+}
+
 TEST(Batch, OneTruncatedReceiveFailsTheBatchButNotTheOtherMessages) {
     Job(2).run([](Rank &self) {
         const int peer = 1 - self.rank;

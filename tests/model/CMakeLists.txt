@@ -37,6 +37,8 @@ endfunction()
 model_test(ARootRunsAheadForTwoLaps sound CALLS=bbbbbbbbbb SLOTS=4)
 model_test(SendersRunAheadOfAGather sound CALLS=gggggg)
 model_test(ShortCallsMix sound CALLS=bgabbagg)
+model_test(TwoRanksTradeSlotsAndWakeOnce sound CALLS=aabbbba SLOTS=4)
+model_test(AShortStagedCallWakesOnce sound CALLS=AB STEPS=1 SLOTS=4)
 model_test(ThreeRanksWakeEachOther sound CALLS=a RANKS=3)
 model_test(ARingIsReusedAcrossCalls sound CALLS=BB)
 model_test(AGatherSharesOrStages sound CALLS=Gb)
@@ -73,6 +75,7 @@ planted_fault(NoRecheckOfSharedData 10 success_has_right_data CALLS=B ABORT=1)
 planted_fault(ARecheckWithoutItsFence 11 success_has_right_data CALLS=B ABORT=1)
 planted_fault(AResultWithoutRelease 12 chunk_is_intact CALLS=R STEPS=1)
 planted_fault(AnEarlySecondLap 13 chunk_is_intact CALLS=R)
+planted_fault(APairsSlotThatIsNotTraded 14 slot_is_intact CALLS=aa)
 
 # ---- Many ranks. This model is small enough for every run, but for its LONG searches. ----
 

@@ -1,4 +1,4 @@
-/* paths/shm/{exchange,source,pipeline}.c, under the names of their functions. */
+/* paths/shm/{exchange,source,pipeline}.c and pair.h, under the names of their functions. */
 
 #define SHAPE shapes[HOST.call]
 #define IS_SMALL (!is_long[HOST.call])
@@ -7,6 +7,7 @@
 #define SENDS (IS_SOURCE(me) && (SHAPE != GATHER || me != 0))
 #define READ_STEPS (READS && (SHAPE != BROADCAST || me != 0) -> steps : 0)
 #define IS_SLICED (SHAPE == ALL_REDUCE && !IS_SMALL)
+#define IS_PAIRED (ranks == 2 && SHAPE >= ALL_GATHER)
 #define RELEASED_STEPS (IS_SLICED -> HOST.gathered : HOST.read)
 
 /* Also what the data of that call and step is. */
@@ -32,6 +33,13 @@
 inline publish_position(place) {
     store(POSITION(me), place, RELEASE);
     HOST.must_wake = true
+}
+
+/* mc_pair_finish wakes nobody, which is right as long as half of the slots are more than one. */
+inline publish_end() {
+    store(POSITION(me), PLACE(HOST.call + 1, 0), RELEASE);
+    HOST.must_wake = HOST.must_wake ||
+        !(IS_PAIRED && slots > 2 && (IS_SMALL || (HOST.trades && !IS_SLICED && steps == 1)))
 }
 
 /* Sets `ok`. */
@@ -103,18 +111,26 @@ inline stage() {
 }
 
 inline post() {
+    HOST.has_swapped = HOST.has_swapped ^ (IS_PAIRED && planted != UNTRADED_SLOT);
     if
-    :: SENDS && IS_SMALL -> store(PAYLOAD(me, HOST.call), PLACE(HOST.call, 0), RELAXED)
+    :: SENDS && IS_SMALL ->
+        piece = PAYLOAD(me, HOST.call);
+        store(piece, PLACE(HOST.call, 0), RELAXED)
     :: SENDS && !IS_SMALL ->
         HOST.uses_ring = !HOST.shares;
         HOST.trades = ranks == 2 && (IS_SLICED -> HOST.shares : SHAPE == ALL_GATHER && !HOST.shares);
         HOST.routes[me] = ROUTE(HOST.next_chunk, HOST.shares);
         stage();
-        store(PAYLOAD(me, HOST.call), HOST.routes[me] + HOST.staged, RELAXED)
+        piece = PAYLOAD(me, HOST.call);
+        store(piece, HOST.routes[me] + HOST.staged, RELAXED)
     :: else
     fi;
-    store(TURN(me, HOST.call), HOST.call, planted != RELAXED_TURN);
-    HOST.must_wake = true;
+    piece = TURN(me, HOST.call);
+    store(piece, HOST.call, planted != RELAXED_TURN);
+    if
+    :: HOST.must_wake = true
+    :: IS_PAIRED && IS_SMALL && slots > 2 -> HOST.must_wake = false; wake_all() /* in step */
+    fi;
     HOST.phase = COLLECT
 }
 
@@ -125,7 +141,8 @@ inline collect() {
     :: ok && READS && HOST.collected < ranks ->
         if
         :: HOST.collected != me && IS_SOURCE(HOST.collected) ->
-            load(TURN(HOST.collected, HOST.call), seen);
+            piece = TURN(HOST.collected, HOST.call);
+            load(piece, seen);
             ok = seen == HOST.call
         :: else
         fi;
@@ -148,7 +165,8 @@ inline read_slots() {
     for (peer : 0 .. ranks - 1) {
         if
         :: PULLS_FROM(peer) ->
-            load(PAYLOAD(peer, HOST.call), seen);
+            piece = PAYLOAD(peer, HOST.call);
+            load(piece, seen);
             slot_is_intact = (IS_SMALL -> seen == PLACE(HOST.call, 0) : seen >= ROUTE(0, 0));
             assert(slot_is_intact);
             HOST.routes[peer] = seen;
@@ -281,7 +299,7 @@ inline finish_reading() {
     :: ok ->
         HOST.done_reading = true;
         HOST.next_result = HOST.next_result + HOST.gathered;
-        publish_position(PLACE(HOST.call + 1, 0));
+        publish_end();
         stirred = true
     :: else
     fi
@@ -340,7 +358,7 @@ inline exchange_advance() {
     fi;
     if
     :: HOST.phase == TRANSFER && IS_SMALL ->
-        publish_position(PLACE(HOST.call + 1, 0));
+        publish_end();
         HOST.status = SUCCEEDED
     :: HOST.phase == TRANSFER && !IS_SMALL -> pipeline_advance()
     :: else

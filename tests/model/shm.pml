@@ -28,6 +28,7 @@
 #define NO_ACQUIRE_FENCE 11
 #define RELAXED_REDUCED 12
 #define EARLY_SECOND_LAP 13
+#define UNTRADED_SLOT 14
 
 #define MAX_RANKS 3
 #define MAX_SLOTS 4
@@ -35,13 +36,14 @@
 #define CHUNKS 2
 
 /* The segment's words that plain stores write. */
-#define CTRL_WORDS (4 + 2 * MAX_SLOTS)
+#define CTRL_WORDS (4 + 2 * (MAX_SLOTS + 1))
 #define POSITION(rank) ((rank) * CTRL_WORDS)
 #define STAGED(rank) (POSITION(rank) + 1)
 #define REDUCED(rank) (POSITION(rank) + 2)
 #define CALLERS_BUFFER(rank) (POSITION(rank) + 3)
-#define TURN(rank, call) (POSITION(rank) + 4 + (call) % slots)
-#define PAYLOAD(rank, call) (TURN(rank, call) + MAX_SLOTS)
+#define PAIRED_TURN(rank) (POSITION((rank) ^ HOST.has_swapped) + 4 + MAX_SLOTS)
+#define TURN(rank, call) (IS_PAIRED -> PAIRED_TURN(rank) : POSITION(rank) + 4 + (call) % slots)
+#define PAYLOAD(rank, call) (TURN(rank, call) + MAX_SLOTS + 1)
 #define PIECE(chunk, reader) (MAX_RANKS * (CTRL_WORDS + (chunk)) + (reader))
 #define WORDS PIECE(MAX_RANKS * CHUNKS, 0)
 
@@ -65,6 +67,7 @@ typedef Host {
 
     mtype status;
     byte phase, collected, staged, read, gathered, routes[MAX_RANKS];
+    bool has_swapped;
     bool shares, uses_ring, trades, did_zero_copy, done_reading, must_wake, has_wrong_data, early_fault;
 
     bool is_locked, has_waiter, submitted, registered, is_asleep
@@ -94,7 +97,7 @@ inline read_job() {
         now.asynchronous_rank = setting("ASYNCHRONOUS", 255, now.ranks - 1);
         now.absent_rank = setting("ABSENT", 255, now.ranks - 1);
         now.aborts = setting("ABORT", 0, 1);
-        now.planted = setting("PLANT", 0, EARLY_SECOND_LAP);
+        now.planted = setting("PLANT", 0, UNTRADED_SLOT);
         for (; *call; call++) {
             now.shapes[++now.calls] = (strchr(letters, *call) - letters) % 5;
             now.is_long[now.calls] = (strchr(letters, *call) - letters) / 5;

@@ -455,5 +455,52 @@ TEST(Location, TwoRanksWithSmallCachesRefillEachOthersChunks) {
         });
 }
 
+// Each rank's input takes its own way, and calls with a root use other slots in between.
+TEST(Location, TwoRanksTradeSlotsAndChunksWhoeverIsLate) {
+    filled({1, 1, 1, 2}).job().run([](Rank &self) {
+        uint64_t seed = 0;
+        for (const size_t bytes : {48, 52, 4096, 4100, 16384, 131072, 131076})
+            for (const C collective :
+                 {C::all_reduce, C::all_gather, C::reduce_scatter, C::all_to_all})
+                for (int way = 0; way < 6; way++) {
+                    Case spec(collective, bytes / 4);
+                    spec.seed = ++seed;
+                    spec.in_place = way % 2;
+                    spec.buffers = way < 4 ? Buffers::heap : Buffers::any;
+                    Trial trial(spec, self.comm);
+                    // With a request, a rank takes the general path, and is sure to post first.
+                    const bool is_early = way / 2 == self.rank;
+                    mc_request *request = nullptr;
+                    ASSERT_OK(is_early ? trial.start(with_request(&request)) : MC_OK);
+                    self.meet();
+                    ASSERT_OK(is_early ? finish(request) : trial.run());
+                    ASSERT_TRUE(trial.verify());
+                    if (seed % 5 < 2) {
+                        Case rooted(seed % 5 ? C::broadcast : C::reduce, bytes / 4);
+                        rooted.root = static_cast<int>(seed % 2);
+                        ASSERT_TRUE(works(self.comm, rooted));
+                    }
+                }
+    });
+}
+
+TEST(Location, ARewrittenInputIsReadInPlaceOnlyFromNearby) {
+    filled({1, 1, 1, 2}).job([](int) { made_up.l2_kib = 256; }).run([](Rank &self) {
+        Case spec(C::all_reduce, 70001);
+        spec.buffers = Buffers::library;
+        Trial trial(spec, self.comm);
+        // The first call is the one that its input is later compared with.
+        for (int call = 0; call < 9; call++) {
+            const bool is_far = call == 0 || (call >> (1 + self.rank) & 1);
+            self.meet();
+            set_distance(self.comm, is_far);
+            ASSERT_OK(trial.run());
+            ASSERT_TRUE(trial.verify());
+            EXPECT_EQ(arrangement_of(self.comm).was_read_in_place, call == 0 || !is_far) << call;
+            trial.refill(100 + call);
+        }
+    });
+}
+
 } // namespace
 } // namespace mctest

@@ -25,9 +25,9 @@ static void hand_back(mc_request *request) {
     mc_comm *comm = request->comm;
     bool asynchronous = request->asynchronous;
     atomic_store_explicit(&request->status, request->outcome, memory_order_release);
-    /* The thread that waits for the request may be asleep. */
+    /* The thread that waits for the request may be asleep. It has said so under the lock. */
     if (comm->waiters)
-        mc_wake_self(comm);
+        mc_wake_unfenced(comm, comm->local_rank);
     if (asynchronous) {
         comm->asynchronous--;
         mc_request_free(request);
@@ -39,7 +39,7 @@ static void hand_back(mc_request *request) {
 static bool was_brief(const mc_request *request) {
     const mc_entry *entry = &request->entry;
     return !request->asynchronous && !request->deadline && !request->comm->network.transport &&
-           !request->comm->oversubscribed &&
+           !(request->comm->oversubscribed && request->comm->waiters) &&
            entry->input_bytes + entry->output_bytes <= MC_INLINE_BYTES;
 }
 

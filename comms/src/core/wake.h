@@ -27,11 +27,15 @@ static inline void mc_wake_all(const mc_comm *comm) {
             mc_wake_sleepers(comm, word, UINT64_MAX);
 }
 
-static inline void mc_wake(const mc_comm *comm, int local) {
-    atomic_thread_fence(memory_order_seq_cst);
+static inline void mc_wake_unfenced(const mc_comm *comm, int local) {
     uint64_t bits = UINT64_C(3) << (local % 32 * 2);
     if (atomic_load_explicit(&comm->shared->asleep[local / 32], memory_order_relaxed) & bits)
         mc_wake_sleepers(comm, local / 32, bits);
+}
+
+static inline void mc_wake(const mc_comm *comm, int local) {
+    atomic_thread_fence(memory_order_seq_cst);
+    mc_wake_unfenced(comm, local);
 }
 
 static inline void mc_wake_self(const mc_comm *comm) {

@@ -14,8 +14,9 @@
 /* ---- Data ---- */
 
 #define MC_CACHE_LINE 64
-#define MC_CACHE_PAIR 128    /* some processors fetch cache lines in pairs */
-#define MC_INLINE_BYTES 4096 /* the most data that a slot carries */
+#define MC_CACHE_PAIR 128      /* some processors fetch cache lines in pairs */
+#define MC_INLINE_BYTES 4096   /* the most data that a slot carries */
+#define MC_PREFETCH_BYTES 4096 /* of a short call's data are asked for at once */
 #define MC_SHORTEST_PIECE (16 * MC_KIB)
 #define MC_RUN_BYTES MC_MIB          /* moved between two returns to the engine */
 #define MC_BOUNCE_ABOVE (4 * MC_KIB) /* shorter messages go through the link's ring */
@@ -29,6 +30,12 @@
 /* A step's inputs and outputs, and the four chunks of a ring, stay in the L2 cache. */
 static inline size_t mc_longest_piece(size_t l2_bytes) {
     return mc_min(mc_max(l2_bytes / 16 / MC_KIB, 32), 128) * MC_KIB;
+}
+
+/* Two ranks that both send keep only two chunks in use. Between cache domains each step costs them
+ * a third of a microsecond, so they take fewer. */
+static inline size_t mc_pair_piece(size_t l2_bytes) {
+    return 2 * mc_longest_piece(l2_bytes);
 }
 
 /* A longer buffer does not stay in the L2 cache, even in part. */
@@ -49,6 +56,9 @@ static inline bool mc_reduces_in_slices(size_t bytes, int size, bool rooted, boo
 static inline bool mc_leaves_reader_caches(size_t l2_bytes, size_t bytes, bool rooted) {
     return bytes >= mc_near_cache_bytes(l2_bytes) / (rooted ? 1 : 2);
 }
+
+/* A line comes sooner than this from a core that shares the last-level cache. */
+#define MC_NEAR_LINE_NS 80
 
 /* Whether two ranks should read and refill a chunk in one pass. That saves a trip through the L2
  * cache, but leaves less in flight, which between cache domains costs short blocks more. */
@@ -147,5 +157,11 @@ static inline size_t mc_bytes_ahead(size_t latency_ns, size_t bytes_per_us) {
 #define MC_MISMATCH_GRACE_NS (400 * MC_MILLISECOND) /* for late ranks to show the minority */
 #define MC_RELIST_NS (50 * MC_MICROSECOND) /* between two looks at who is being waited for */
 #define MC_STALE_HEARTBEAT_NS (250 * MC_MILLISECOND)
+
+/* Short calls that start within this many of x86's ticks of each other have next to nothing in
+ * between, even if the ranks are in different cache domains. */
+static inline uint64_t mc_in_step_ticks(size_t bytes) {
+    return 1024 + bytes / 2;
+}
 
 #endif

@@ -80,6 +80,10 @@ mc_status mc_run_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *c
     mc_entry *entry = mc_recorder_next(recorder);
     mc_entry_for_exchange(entry, exchange, comm->size);
     entry->start = entry->end = mc_ticks();
+    if (is_pair && mc_is_in_step(shm, exchange, entry->start)) {
+        wake_peers(comm);
+        mc_hold_loads();
+    }
     unsigned polls = comm->oversubscribed ? 0 : MC_SLOT_POLLS;
     if (is_pair ? !mc_pair_finish(shm, exchange, polls)
                 : mc_exchange_advance(shm, exchange, polls) != MC_FINISHED)

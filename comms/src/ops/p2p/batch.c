@@ -43,6 +43,7 @@ size_t mc_start_parts(mc_request *request, mc_part *parts, const mc_message *mes
         parts[i].bytes = mc_message_bytes(&messages[i]);
         parts[i].owner = request;
         parts[i].asynchronous = request->asynchronous;
+        parts[i].is_batched = count > 1;
         longest = mc_max(longest, parts[i].bytes);
         if (messages[i].direction == MC_SEND)
             mc_p2p_start(request->comm->p2p, &parts[i]);
@@ -61,10 +62,12 @@ size_t mc_start_parts(mc_request *request, mc_part *parts, const mc_message *mes
     return longest;
 }
 
-/* A short exchange mostly ends here, without the locking and fences of a full wait. */
+/* A short exchange mostly ends here, without the locking and fences of a full wait. A rank that
+ * shares its core looks only once. */
 static void poll_messages(mc_comm *comm, const mc_request *request) {
-    for (int polls = 0; polls < MC_SLOT_POLLS && mc_batch_of(request)->unfinished; polls++)
-        if (!mc_p2p_progress(comm->p2p, false))
+    int left = comm->oversubscribed ? 1 : MC_SLOT_POLLS;
+    while (left-- && mc_batch_of(request)->unfinished)
+        if (!mc_p2p_progress(comm->p2p, false) && left)
             rt_relax();
 }
 
@@ -92,7 +95,7 @@ mc_status mc_run_batch(mc_comm *comm, const mc_message *messages, size_t count,
         /* Poll only if no other message is pending: moving another call's long message would delay
          * the wake-up that is being held back. */
         bool is_alone = comm->p2p->pending == mc_batch_of(request)->unfinished;
-        if (longest <= MC_INLINE_BYTES && is_alone && !comm->port && !comm->oversubscribed)
+        if (longest <= MC_INLINE_BYTES && is_alone && !comm->port)
             poll_messages(comm, request);
         mc_p2p_release_wakes(comm->p2p);
         status = mc_engine_await(comm, request);

@@ -20,7 +20,7 @@ static mc_cell *cell_at(const mc_fifo *fifo, mc_link *link, uint64_t number) {
 }
 
 static char *ring_of(const mc_fifo *fifo, mc_link *link) {
-    return (char *)&link->cells[fifo->shm->layout.link_cells];
+    return (char *)link + fifo->shm->layout.link_ring;
 }
 
 static char *bounce_at(const mc_fifo *fifo, unsigned bounce) {
@@ -38,11 +38,11 @@ static bool has_room(const mc_fifo *fifo, size_t space) {
            fifo->bytes_put - fifo->bytes_freed + space <= fifo->ring_bytes;
 }
 
-mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length) {
+mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length, bool keeps_bounce) {
     /* A bounce buffer is in this rank's cache from reading it, while the ring's lines must be
-     * fetched back from the peer's cache. If data flows only one way, the receiver ends up with all
+     * fetched back from the peer's cache. If data flows only one way, the sender soon runs out of
      * bounce buffers, and the ring is used. */
-    bool on_bounce = length > MC_BOUNCE_ABOVE && fifo->bounce_count;
+    bool on_bounce = length > MC_BOUNCE_ABOVE && fifo->bounce_count > keeps_bounce;
     size_t space = on_bounce ? 0 : ring_space(length), ring_bytes = fifo->ring_bytes;
     if (!has_room(fifo, space)) {
         mc_link *link = fifo->out;
@@ -62,8 +62,11 @@ mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length) {
         mc_copy(ring + start, data, before_end);
         mc_copy(ring, (const char *)data + before_end, length - before_end);
         fifo->bytes_put += space;
-    } else {
+    } else if (length) {
         mc_copy(cell->bytes, data, length);
+    } else if (fifo->bounce_count > MC_BOUNCE_BUFFERS) {
+        /* An empty cell hands a spare one back, so that an exchange finds one on each side. */
+        bounce = fifo->bounces[--fifo->bounce_count];
     }
     cell->bounce = bounce;
     cell->length = (uint32_t)length;

@@ -19,7 +19,7 @@ typedef struct mc_fifo {
 
 void mc_fifo_open(mc_fifo *fifo, mc_shm *shm, int member);
 
-/* The most data that one cell carries. */
+/* The most data that one cell carries in the ring. */
 static inline size_t mc_fifo_capacity(const mc_fifo *fifo) {
     return fifo->ring_bytes / 4;
 }
@@ -28,8 +28,9 @@ static inline bool mc_fifo_lacks_bounce(const mc_fifo *fifo) {
     return fifo->shm->layout.bounce_bytes && !fifo->bounce_count;
 }
 
-/* Copies the data, and returns the cell for the caller to fill and commit; NULL if out of room. */
-mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length);
+/* Copies the data, and returns the cell for the caller to fill and commit; NULL if out of room.
+ * With `keeps_bounce`, the data does not take this rank's last bounce buffer. */
+mc_cell *mc_fifo_reserve(mc_fifo *fifo, const void *data, size_t length, bool keeps_bounce);
 void mc_fifo_commit(mc_fifo *fifo, mc_cell *cell);
 
 /* The next cell from the peer, or NULL. It stays until released. */

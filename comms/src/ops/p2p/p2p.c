@@ -188,9 +188,32 @@ static void choose_protocol(const mc_p2p *p2p, mc_part *send) {
         send->protocol = MC_PROTO_CMA;
 }
 
+/* Short pieces let an idle receiver start early. A busy one gains more from fewer steps. */
+static size_t next_piece(const mc_p2p_endpoint *ep, const mc_part *send, bool is_peer_busy) {
+    const mc_shm *shm = ep->fifo.shm;
+    size_t left = send->bytes - send->moved, piece = mc_pair_piece(shm->l2_bytes);
+    if (!is_peer_busy || !ep->fifo.bounce_count)
+        return mc_min(left, mc_fifo_capacity(&ep->fifo));
+    if (send->bytes <= 2 * piece)
+        piece = send->bytes;
+    return mc_min(left, mc_min(piece, shm->layout.bounce_bytes));
+}
+
+/* How much of its data a rendezvous request takes along. It uses only a bounce buffer, since the
+ * ring must keep room for the messages that have credit. */
+static size_t first_piece(const mc_p2p_endpoint *ep, const mc_part *send) {
+    if (send->protocol != MC_PROTO_STAGED || send->bytes <= MC_BOUNCE_ABOVE ||
+        !ep->fifo.bounce_count)
+        return 0;
+    return next_piece(ep, send, send->is_batched || ep->posted);
+}
+
 static bool put_send(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
     bool eager = send->bytes <= mc_fifo_capacity(&ep->fifo) && has_credit(ep, send->bytes);
-    mc_cell *cell = mc_fifo_reserve(&ep->fifo, send->message.buffer, eager ? send->bytes : 0);
+    if (!eager)
+        choose_protocol(p2p, send);
+    mc_cell *cell = mc_fifo_reserve(&ep->fifo, send->message.buffer,
+                                    eager ? send->bytes : first_piece(ep, send), false);
     if (!cell)
         return false;
     cell->kind = eager ? MC_CELL_EAGER : MC_CELL_RTS;
@@ -202,7 +225,6 @@ static bool put_send(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
         finish(p2p, send, NULL);
         return true;
     }
-    choose_protocol(p2p, send);
     cell->protocol = (uint8_t)send->protocol;
     cell->id = send->id = p2p->next_id++;
     cell->count = send->bytes;
@@ -214,11 +236,12 @@ static bool put_send(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
 }
 
 static bool put_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *receive) {
-    mc_cell *cell = mc_fifo_reserve(&ep->fifo, NULL, 0);
+    mc_cell *cell = mc_fifo_reserve(&ep->fifo, NULL, 0, false);
     if (!cell)
         return false;
     cell->kind = (uint8_t)receive->cell;
     cell->id = receive->id;
+    cell->count = receive->moved;
     mc_fifo_commit(&ep->fifo, cell);
     if (receive->cell == MC_CELL_FIN)
         finish(p2p, receive, NULL);
@@ -229,10 +252,14 @@ static bool put_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *receive) {
 
 static bool put_data(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
     /* The peer's own stream will bring a bounce buffer, which is quicker than the ring. */
-    if (mc_fifo_lacks_bounce(&ep->fifo) && !rt_list_empty(&ep->receiving))
+    bool is_mutual = !rt_list_empty(&ep->receiving);
+    if (mc_fifo_lacks_bounce(&ep->fifo) && is_mutual)
         return false;
-    size_t length = mc_min(send->bytes - send->moved, mc_fifo_capacity(&ep->fifo));
-    mc_cell *cell = mc_fifo_reserve(&ep->fifo, (char *)send->message.buffer + send->moved, length);
+    size_t length = next_piece(ep, send, is_mutual);
+    /* A rank that begins an exchange with no bounce buffer sends only after it has received. It
+     * must not end one that way, or the two would take turns for good. */
+    mc_cell *cell =
+        mc_fifo_reserve(&ep->fifo, (char *)send->message.buffer + send->moved, length, !is_mutual);
     if (!cell)
         return false;
     cell->kind = MC_CELL_DATA;
@@ -352,7 +379,6 @@ static bool fits(mc_p2p *p2p, mc_part *receive, const envelope *message) {
 
 static void reply(mc_p2p *p2p, mc_part *receive, mc_cell_kind kind) {
     receive->cell = kind;
-    receive->moved = 0;
     move_part(receive, &p2p->endpoints[receive->message.peer]->outgoing);
 }
 
@@ -510,8 +536,22 @@ static bool take_remote(mc_p2p *p2p, mc_p2p_endpoint *ep, bool drain) {
     return moved;
 }
 
+/* The reply goes first, so that the sender need not wait for the copy. */
+static void take_first_piece(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *receive,
+                             const mc_cell *cell) {
+    receive->moved = cell->length;
+    put_waiting(p2p, ep);
+    mc_fifo_read(&ep->fifo, cell, receive->message.buffer, false);
+    if (receive->moved < receive->bytes)
+        return;
+    if (rt_list_empty(&ep->outgoing))
+        finish(p2p, receive, NULL);
+    else
+        receive->cell = MC_CELL_FIN; /* its reply is the last of those that wait for room */
+}
+
 static void take_message(mc_p2p *p2p, int source, const mc_cell *cell) {
-    const mc_fifo *fifo = &p2p->endpoints[source]->fifo;
+    mc_p2p_endpoint *ep = p2p->endpoints[source];
     envelope message = {.source = source, .tag = cell->tag, .type = cell->type};
     message.eager = cell->kind == MC_CELL_EAGER;
     message.bytes = message.eager ? cell->length : cell->count;
@@ -521,13 +561,18 @@ static void take_message(mc_p2p *p2p, int source, const mc_cell *cell) {
         message.where = cell->where;
     }
     mc_part *receive = find_receive(p2p, &message);
-    kept_message *kept = receive ? NULL : add_unexpected(p2p, &message, cell->length);
-    if (receive) {
-        mc_fifo_read(fifo, cell, receive->message.buffer, false);
-        accept_message(p2p, receive, &message);
-    } else if (kept) {
-        mc_fifo_read(fifo, cell, kept->data, false);
+    if (!receive) {
+        /* A first piece has no credit, and is dropped. It will come again with the stream. */
+        kept_message *kept = add_unexpected(p2p, &message, message.eager ? cell->length : 0);
+        if (kept && message.eager)
+            mc_fifo_read(&ep->fifo, cell, kept->data, false);
+        return;
     }
+    if (message.eager)
+        mc_fifo_read(&ep->fifo, cell, receive->message.buffer, false);
+    accept_message(p2p, receive, &message);
+    if (!message.eager && cell->length)
+        take_first_piece(p2p, ep, receive, cell);
 }
 
 static void take_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, const mc_cell *cell) {
@@ -536,7 +581,8 @@ static void take_reply(mc_p2p *p2p, mc_p2p_endpoint *ep, const mc_cell *cell) {
         return;
     rt_place_remove(request);
     mc_part *send = RT_CONTAINER(request, mc_part, request);
-    if (cell->kind == MC_CELL_FIN)
+    send->moved = cell->count;
+    if (send->moved == send->bytes)
         finish(p2p, send, NULL);
     else
         move_part(send, &ep->sending);
@@ -590,6 +636,7 @@ static void read_in_place(mc_p2p *p2p, mc_part *receive) {
     else if (peer != p2p->comm->rank)
         status = rt_arena_reach(endpoint, where, bytes, &from);
     if (status != RT_OK) {
+        receive->moved = 0;
         reply(p2p, receive, MC_CELL_CTS);
         return;
     }

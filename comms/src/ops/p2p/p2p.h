@@ -3,8 +3,10 @@
  * A short message is sent eagerly, as long as the sender has credit; the receiver returns the
  * credit when a receive takes it. Any other goes by rendezvous: the sender posts a request (RTS),
  * and the matching receive either reads the data where it lies (FIN) or asks for a stream (CTS). A
- * receiver can always empty a link into its unexpected queue, so one message never holds up
- * another, or a reply. Between hosts, a channel of the transport does all but the matching. */
+ * request may bring the stream's first piece, which only a posted receive takes; so each reply says
+ * how much the receiver has. A receiver can always empty a link into its unexpected queue, so one
+ * message never holds up another, or a reply. Between hosts, a channel of the transport does all
+ * but the matching. */
 #ifndef MC_OPS_P2P_P2P_H
 #define MC_OPS_P2P_P2P_H
 
@@ -31,7 +33,7 @@ typedef struct mc_part {
     mc_message message;
     size_t bytes; /* in a receive, shrinks to the length of the matched message */
     mc_request *owner;
-    bool asynchronous;
+    bool asynchronous, is_batched;
 
     rt_list node;
     bool matched, done;

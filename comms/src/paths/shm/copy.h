@@ -49,6 +49,12 @@ static inline void mc_copy(void *to, const void *from, size_t bytes) {
 #endif
 }
 
+/* Asks for all the lines at once, which neither a string move nor a kernel does. */
+static inline void mc_prefetch(const char *data, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += MC_CACHE_LINE)
+        __builtin_prefetch(data + at);
+}
+
 static inline void mc_copy_out(const mc_shm *shm, void *to, const void *from, size_t bytes,
                                bool streaming) {
     if (streaming && bytes)

@@ -83,7 +83,7 @@ bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange) {
     if (shm->groups && mc_shares_counts(exchange))
         mc_counts_begin(shm, exchange);
 
-    mc_slot *slot = mc_shm_slot(shm, shm->rank, call);
+    mc_slot *slot = mc_take_slot(shm, exchange);
     size_t bytes = mc_small_bytes(shm, exchange);
     exchange->small = !exchange->variable && exchange->gatherers == MC_NOBODY &&
                       mc_max(bytes, mc_block_bytes(exchange)) <= MC_INLINE_BYTES;
@@ -98,7 +98,7 @@ bool mc_exchange_post(mc_shm *shm, mc_exchange *exchange) {
         mc_counts_post(shm, exchange, slot);
     slot->chain = shm->chain;
     /* Release: a reader that sees this turn must also see the payload above it. */
-    atomic_store_explicit(&slot->turn, (uint32_t)call, memory_order_release);
+    atomic_store_explicit(&slot->turn, call, memory_order_release);
     shm->must_wake |= exchange->method == MC_METHOD_DIRECT;
     /* Direct calls arrive too, since the releases tell which slots are free. */
     if (shm->groups && shm->groups->are_many && exchange->method != MC_METHOD_LOCKSTEP) {

@@ -44,10 +44,11 @@ typedef struct mc_pipeline {
     size_t cma_bytes; /* bytes of it so far */
     mc_protocol protocol;
     bool uses_ring, result_shared, streaming;
-    bool zero_copy_is_cheap; /* see mc_leaves_reader_caches */
-    bool trades;             /* see trade_chunks */
-    bool may_refill;         /* see mc_refills */
-    bool did_zero_copy;      /* it has read from a peer's own buffer */
+    bool depends_on_distance; /* see mc_leaves_reader_caches */
+    bool zero_copy_is_cheap;  /* that, and the ranks were last found to be near each other */
+    bool trades;              /* see mc_trade_chunks */
+    bool may_refill;          /* see mc_refills */
+    bool did_zero_copy;       /* it has read from a peer's own buffer */
     bool done_reading;
 } mc_pipeline;
 
@@ -118,6 +119,19 @@ static inline bool mc_sends(const mc_shm *shm, const mc_exchange *exchange) {
            shm->size > 1;
 }
 
+static inline bool mc_is_paired(const mc_shm *shm, const mc_exchange *exchange) {
+    return shm->size == 2 && exchange->sources == MC_EVERYONE && exchange->readers == MC_EVERYONE;
+}
+
+/* Two ranks that both send and read use two further slots, which they trade like chunks: each
+ * writes lines that it has read, and so owns. If only one of them makes such a call, it waits in
+ * vain, until the next tick compares the journals. */
+static inline mc_slot *mc_take_slot(mc_shm *shm, const mc_exchange *exchange) {
+    shm->is_paired = mc_is_paired(shm, exchange);
+    shm->has_swapped ^= shm->is_paired;
+    return mc_shm_slot(shm, shm->rank, exchange->call);
+}
+
 /* What this rank expects from `source`. */
 static inline size_t mc_expected_bytes(const mc_shm *shm, const mc_exchange *exchange, int source) {
     return mc_block(&exchange->out, exchange->reduce ? shm->rank : source).bytes;
@@ -183,7 +197,7 @@ static inline bool mc_await_slot(const mc_slot *slot, uint64_t call, bool has_se
         /* Fetching the two lines together overlaps their cache misses. */
         if (has_second_line)
             __builtin_prefetch(slot + 1);
-        if (atomic_load_explicit(&slot->turn, memory_order_acquire) == (uint32_t)call)
+        if (atomic_load_explicit(&slot->turn, memory_order_acquire) == call)
             return true;
         if (polls-- == 0)
             return false;

@@ -18,12 +18,14 @@ mc_layout mc_shm_layout(int size) {
 
     /* There are fewer groups than ranks. A row of packed blocks has one more than a slot. */
     size_t grouped = size > MC_UNGROUPED_RANKS ? ranks : 0;
-    layout.counters = mc_round_up(layout.slots + ranks * MC_SLOTS * layout.slot_bytes, page);
+    size_t slots = ranks * (MC_SLOTS + (size == 2)); /* see mc_take_slot */
+    layout.counters = mc_round_up(layout.slots + slots * layout.slot_bytes, page);
     layout.releases = layout.counters + grouped * MC_SLOTS * sizeof(mc_counter);
     layout.packed = layout.releases + (grouped ? MC_SLOTS * sizeof(mc_release) : 0);
     layout.packed_bytes = grouped * mc_round_up(MC_INLINE_BYTES + MC_PACKED_BYTES, MC_CACHE_PAIR);
 
-    layout.staging = mc_round_up(layout.packed + 2 * layout.packed_bytes, page);
+    layout.distances = mc_round_up(layout.packed + 2 * layout.packed_bytes, page);
+    layout.staging = layout.distances + ranks * sizeof(mc_distance);
     layout.chunk_bytes = (size <= 256 ? 512 : 256) * MC_KIB;
 
     layout.links = layout.staging + ranks * MC_CHUNKS * layout.chunk_bytes;
@@ -33,8 +35,14 @@ mc_layout mc_shm_layout(int size) {
         layout.link_ring_bytes /= 2;
     layout.bounce_bytes =
         layout.link_ring_bytes / 4 > MC_BOUNCE_ABOVE ? layout.link_ring_bytes / 4 : 0;
-    layout.link_bytes = sizeof(mc_link) + layout.link_cells * sizeof(mc_cell) +
-                        layout.link_ring_bytes + MC_BOUNCE_BUFFERS * layout.bounce_bytes;
+    if (size == 2)
+        layout.bounce_bytes = layout.link_ring_bytes;
+    /* Long copies are quickest from page to page. */
+    layout.link_ring = sizeof(mc_link) + layout.link_cells * sizeof(mc_cell);
+    if (layout.bounce_bytes)
+        layout.link_ring = mc_round_up(layout.link_ring, page);
+    layout.link_bytes =
+        layout.link_ring + layout.link_ring_bytes + MC_BOUNCE_BUFFERS * layout.bounce_bytes;
 
     layout.bytes = layout.header + layout.links + ranks * ranks * layout.link_bytes;
     return layout;

@@ -1,7 +1,6 @@
 /* The shared-memory segment of a communicator's ranks on one host:
  *
- *     mc_shared | header | a control block for each rank | call slots | tree | staging rings |
- * links
+ *     mc_shared | header | control blocks | call slots | tree | distances | staging rings | links
  *
  * It is sparse, so a part costs memory only once it is used. Words that different ranks write lie
  * on different cache lines. Any change here changes MC_WIRE_VERSION. */
@@ -40,14 +39,15 @@ typedef struct mc_route {
     uint64_t result;      /* an arena offset, if `result_shared` */
     uint64_t first_chunk; /* where this call starts in the staging ring */
     uint32_t ready;       /* steps staged before the slot was posted */
+    mc_protocol protocol;
     bool result_shared;
+    bool has_probe; /* the source has just written the line of its mc_distance */
 } mc_route;
 
 /* Every rank posts one slot for every collective, whatever its algorithm or its part in it.
  * After the slot's line come the spans of a variable-count call, and then longer inline data. */
 typedef struct mc_slot {
-    alignas(MC_CACHE_LINE) _Atomic uint32_t turn; /* the call's number, written last */
-    uint32_t protocol;
+    alignas(MC_CACHE_LINE) _Atomic uint64_t turn; /* the call's number, written last */
     uint64_t chain;
     union {
         char bytes[MC_CACHE_LINE - 16];
@@ -111,11 +111,18 @@ typedef struct mc_shm_header {
     mc_control_block ctrls[];
 } mc_shm_header;
 
+/* A source of long data writes `line`. The next rank times a load of it, and leaves its finding.
+ * The two share a page, but lie too far apart for a prefetcher. */
+typedef struct mc_distance {
+    alignas(4096) atomic_bool is_far;
+    alignas(2048) _Atomic uint64_t line;
+} mc_distance;
+
 typedef enum mc_cell_kind {
     MC_CELL_EAGER, /* a whole message */
-    MC_CELL_RTS,   /* a rendezvous request, which waits for its receive */
+    MC_CELL_RTS,   /* a rendezvous request, which waits for its receive, and may have data */
     MC_CELL_FIN,   /* a reply to that: the data has been read where it lay */
-    MC_CELL_CTS,   /* or: stream it */
+    MC_CELL_CTS,   /* or: stream it, from `count` bytes on */
     MC_CELL_DATA   /* the next piece of the oldest stream */
 } mc_cell_kind;
 
@@ -150,8 +157,8 @@ typedef struct mc_layout {
     size_t header; /* from the start of the segment; the other offsets are from the header */
     size_t slots, slot_bytes;
     size_t counters, releases, packed, packed_bytes;
-    size_t staging, chunk_bytes;
-    size_t links, link_bytes, link_cells, link_ring_bytes, bounce_bytes;
+    size_t distances, staging, chunk_bytes;
+    size_t links, link_bytes, link_cells, link_ring, link_ring_bytes, bounce_bytes;
     size_t bytes; /* of the segment */
 } mc_layout;
 

@@ -35,9 +35,29 @@ static void refuse_cma(mc_shm *shm, const mc_exchange *exchange, int source) {
     shm->must_wake = true;
 }
 
+static int next_rank(const mc_shm *shm, int rank) {
+    return rank + 1 == shm->size ? 0 : rank + 1;
+}
+
+/* A hypervisor moves its guests' cores between cache domains without telling them. So this times a
+ * line that the source has just written, for the source's next choice of protocol. */
+static void measure_distance(mc_distance *distance) {
+    /* These first two bring the page's translation and the clock's code into the caches. */
+    bool was_far = atomic_load_explicit(&distance->is_far, memory_order_relaxed);
+    rt_monotonic();
+    int64_t before = rt_monotonic(), start = rt_monotonic();
+    mc_hold_loads();
+    (void)atomic_load_explicit(&distance->line, memory_order_acquire);
+    int64_t took = rt_monotonic() - start - (start - before);
+    if (was_far != (took > MC_NEAR_LINE_NS))
+        atomic_store_explicit(&distance->is_far, !was_far, memory_order_relaxed);
+}
+
 static bool open_source(mc_shm *shm, mc_exchange *exchange, int rank) {
     mc_slot *slot = mc_shm_slot(shm, rank, exchange->call);
     const mc_route *route = &slot->route;
+    if (route->has_probe && next_rank(shm, rank) == shm->rank)
+        measure_distance(mc_shm_distance(shm, rank));
     mc_span block = exchange->variable ? mc_slot_spans(slot)[exchange->per_peer ? shm->rank : 0]
                                        : mc_block(&exchange->in, shm->rank);
     if (block.bytes != mc_expected_bytes(shm, exchange, rank)) {
@@ -49,7 +69,7 @@ static bool open_source(mc_shm *shm, mc_exchange *exchange, int rank) {
     mc_pipeline *pipeline = &exchange->pipeline;
     pipeline->read_steps = mc_max(pipeline->read_steps, mc_steps_for(block.bytes, pipeline->piece));
     mc_source *source = &shm->sources[rank];
-    source->protocol = slot->protocol;
+    source->protocol = route->protocol;
     pipeline->trades &= source->protocol == pipeline->protocol && !route->result_shared;
     source->first_chunk = route->first_chunk;
     source->staged = route->first_chunk + route->ready;
@@ -74,10 +94,6 @@ static bool open_source(mc_shm *shm, mc_exchange *exchange, int rank) {
     return reach(shm, exchange, rank, route->input + block.offset, block.bytes, &source->data) &&
            (!route->result_shared ||
             reach(shm, exchange, rank, route->result, exchange->out.extent, &source->result));
-}
-
-static int next_rank(const mc_shm *shm, int rank) {
-    return rank + 1 == shm->size ? 0 : rank + 1;
 }
 
 bool mc_pipeline_open(mc_shm *shm, mc_exchange *exchange) {
@@ -246,18 +262,6 @@ static void reduce_step(mc_shm *shm, const mc_exchange *exchange, size_t step) {
         reduce_slice(shm, exchange, step, piece.bytes, out);
 }
 
-/* After two ranks have read each other's chunk, they swap ownership: each has the other's lines in
- * its cache now, and can refill them without an acknowledgement. */
-static void trade_chunks(mc_shm *shm, size_t step) {
-    mc_source *own = &shm->sources[shm->rank], *peer = &shm->sources[1 - shm->rank];
-    size_t given = (own->first_chunk + step) % MC_CHUNKS;
-    size_t taken = (peer->first_chunk + step) % MC_CHUNKS;
-    char *chunk = own->ring[given];
-    own->ring[given] = peer->ring[taken];
-    peer->ring[taken] = chunk;
-    shm->chunks[given] = (mc_chunk_use){0, 0};
-}
-
 /* Puts the chunk that each rank has just got next in turn. */
 static void bring_forward(mc_shm *shm, size_t step) {
     for (mc_source *source = shm->sources; source < shm->sources + 2; source++) {
@@ -276,14 +280,14 @@ static void bring_forward(mc_shm *shm, size_t step) {
 static void release_step(mc_shm *shm, const mc_exchange *exchange, size_t step) {
     const mc_pipeline *pipeline = &exchange->pipeline;
     if (pipeline->trades)
-        trade_chunks(shm, step);
+        mc_trade_chunks(shm, pipeline->first_chunk + step,
+                        shm->sources[1 - shm->rank].first_chunk + step);
     else if (step + 1 < pipeline->read_steps) /* finish_reading covers the last */
         mc_publish_position(shm, mc_position(exchange->call, step + 1));
     if (mc_refills(exchange) && step + MC_REFILL_STEPS < pipeline->send_steps)
         bring_forward(shm, step);
-    /* Skipping a whole ring gives the next call the same chunk, which is in the nearest cache. */
     if (pipeline->trades && pipeline->send_steps == 1)
-        shm->next_chunk = pipeline->first_chunk + MC_CHUNKS;
+        mc_reuse_chunk(shm, pipeline);
 }
 
 static bool read_step(mc_shm *shm, mc_exchange *exchange) {

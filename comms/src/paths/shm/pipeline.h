@@ -30,6 +30,23 @@ mc_progress mc_pipeline_advance(mc_shm *shm, mc_exchange *exchange);
 bool mc_pipeline_stage(mc_shm *shm, mc_exchange *exchange);
 bool mc_pipeline_keep(const mc_shm *shm, mc_exchange *exchange);
 
+/* After two ranks have read each other's chunk, they swap ownership: each has the other's lines in
+ * its cache now, and can refill them without an acknowledgement. */
+static inline void mc_trade_chunks(mc_shm *shm, uint64_t given, uint64_t taken) {
+    char **own = &shm->sources[shm->rank].ring[given % MC_CHUNKS];
+    char **peers = &shm->sources[1 - shm->rank].ring[taken % MC_CHUNKS];
+    char *chunk = *own;
+    *own = *peers;
+    *peers = chunk;
+    shm->chunks[given % MC_CHUNKS] = (mc_chunk_use){0, 0};
+}
+
+/* After trading a call's only chunk. Skipping a whole ring gives the next call that same one, which
+ * is in the nearest cache. */
+static inline void mc_reuse_chunk(mc_shm *shm, const mc_pipeline *pipeline) {
+    shm->next_chunk = pipeline->first_chunk + MC_CHUNKS;
+}
+
 /* Two ranks that trade long data stage only this many steps ahead, so that each can refill the
  * chunk that it has just read. */
 #define MC_REFILL_STEPS 2

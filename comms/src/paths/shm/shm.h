@@ -48,7 +48,10 @@ typedef struct mc_shm {
     uint64_t lockstep_barriers, lockstep_call; /* so far, and the last call that had any */
     const char *last_input;                    /* see is_being_refilled */
     uint64_t last_sample;
-    bool disagrees; /* a peer has made other calls: the diagnosis will say who */
+    bool is_paired;          /* the current call uses the pair's slots: see mc_take_slot */
+    bool has_swapped;        /* each rank has the one that began as the other's */
+    uint64_t last_pair_call; /* in ticks: see mc_is_in_step */
+    bool disagrees;          /* a peer has made other calls: the diagnosis will say who */
 
     /* An entry for each rank. */
     mc_source *sources;
@@ -69,9 +72,23 @@ void mc_shm_locate(const mc_shm *shm);
 /* Once all ranks have done that: sets what follows from their caches and sockets. */
 void mc_shm_arrange(mc_shm *shm);
 
+/* For the call that was posted last. */
 static inline mc_slot *mc_shm_slot(const mc_shm *shm, int rank, uint64_t call) {
     size_t index = (size_t)rank * MC_SLOTS + call % MC_SLOTS;
+    if (shm->is_paired)
+        index = (size_t)2 * MC_SLOTS + (size_t)(rank ^ shm->has_swapped);
     return (void *)((char *)shm->header + shm->layout.slots + index * shm->layout.slot_bytes);
+}
+
+/* Keeps later loads from running ahead of a fence, as they otherwise do on speculation. */
+static inline void mc_hold_loads(void) {
+#ifdef __x86_64__
+    __builtin_ia32_lfence();
+#endif
+}
+
+static inline mc_distance *mc_shm_distance(const mc_shm *shm, int rank) {
+    return (mc_distance *)(void *)((char *)shm->header + shm->layout.distances) + rank;
 }
 
 static inline char *mc_shm_chunk(const mc_shm *shm, int rank, uint64_t chunk) {

@@ -13,7 +13,8 @@ static size_t choose_piece(const mc_shm *shm, const mc_exchange *exchange) {
     /* Oversubscribed ranks take turns on a core: what counts is how much one turn can move. */
     if (shm->comm->oversubscribed)
         return room;
-    size_t piece = mc_longest_piece(shm->l2_bytes);
+    bool is_pair = shm->size == 2 && exchange->sources == exchange->readers;
+    size_t piece = is_pair ? mc_pair_piece(shm->l2_bytes) : mc_longest_piece(shm->l2_bytes);
     /* Where one side only writes and the other only reads, a second piece lets them overlap. */
     if (exchange->sources != exchange->readers && !exchange->variable)
         piece = mc_min(piece, mc_max(MC_SHORTEST_PIECE, mc_block(&exchange->in, 0).bytes / 2 /
@@ -209,10 +210,13 @@ void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot) {
         .first_chunk = shm->next_chunk,
         .cma_source = shm->size,
         .streaming = exchange->out.extent >= shm->streaming_bytes && !just_read,
-        .zero_copy_is_cheap =
+        .depends_on_distance =
             shm->shares_cache && mc_leaves_reader_caches(shm->l2_bytes, exchange->in.extent,
                                                          exchange->sources != exchange->readers),
     };
+    mc_distance *distance = mc_shm_distance(shm, shm->rank);
+    pipeline->zero_copy_is_cheap = pipeline->depends_on_distance &&
+                                   !atomic_load_explicit(&distance->is_far, memory_order_relaxed);
     pipeline->keep_steps = keep_steps(shm, exchange);
     if (!mc_sends(shm, exchange))
         return;
@@ -238,7 +242,10 @@ void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot) {
         post_spans(shm, exchange, slot, pipeline->protocol == MC_PROTO_INLINE);
     /* Staging before the slot is posted lets the slot itself announce a short call's data. */
     route.ready = mc_pipeline_stage(shm, exchange);
-    slot->protocol = pipeline->protocol;
+    route.has_probe = pipeline->depends_on_distance;
+    if (route.has_probe)
+        atomic_store_explicit(&distance->line, exchange->call, memory_order_relaxed);
+    route.protocol = pipeline->protocol;
     slot->route = route;
 }
 
