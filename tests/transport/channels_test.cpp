@@ -7,6 +7,7 @@
 #include <deque>
 #include <mutex>
 #include <random>
+#include <thread>
 
 namespace {
 
@@ -194,6 +195,50 @@ TEST_P(Conformance, ALimitedChannelRunsOnlySoManyMessagesAhead) {
         }
         side.meet();
     });
+}
+
+// The sender has far more to send than `limit`. The receiver takes a quarter of that at a time.
+void take_quarters(Side &side, bool sends, bool is_slow) {
+    constexpr size_t limit = 8;
+    const size_t taken = is_slow ? limit : 4 * limit;
+    std::deque<rt_result> sent(2 * RT_QUICK_FACTOR * limit);
+    Worker worker(side);
+    rt_channel *channel = worker.open(0);
+    rt_channel_limit(channel, limit);
+    for (size_t i = 0; sends && i < sent.size(); i++)
+        send(channel, i, {}, RT_WAIT_FOR_CREDIT, sent[i]);
+    worker.drive_until([&] { return !sends || rt_channel_results(channel) == limit; });
+    side.meet();
+    for (size_t end = limit / 4; end <= taken; end += limit / 4) {
+        for (size_t i = end - limit / 4; !sends && i < end; i++) {
+            const rt_message *message = worker.next(channel);
+            EXPECT_EQ(message->header[0], i);
+            rt_message_release(message);
+        }
+        if (!is_slow)
+            continue;
+        if (sends) { // the last message's credit may wait for more
+            worker.drive_until([&] { return rt_channel_results(channel) >= end + limit - 1; });
+            std::this_thread::sleep_for(std::chrono::milliseconds(60));
+            EXPECT_LE(rt_channel_results(channel), end + limit);
+        }
+        side.meet();
+    }
+    if (sends && !is_slow) {
+        worker.drive_until([&] { return rt_channel_results(channel) > taken + limit; });
+        EXPECT_LE(rt_channel_results(channel), taken + RT_QUICK_FACTOR * limit);
+    }
+    side.meet();
+}
+
+TEST_P(Conformance, ALimitedChannelRunsFurtherAheadOfAQuickReceiver) {
+    run([](Side &side) { take_quarters(side, true, false); },
+        [](Side &side) { take_quarters(side, false, false); });
+}
+
+TEST_P(Conformance, ALimitedChannelKeepsItsLimitWithASlowReceiver) {
+    run([](Side &side) { take_quarters(side, true, true); },
+        [](Side &side) { take_quarters(side, false, true); });
 }
 
 TEST_P(Conformance, AMessageWithAnotherTagOrLengthIsShownAndLandsNowhere) {

@@ -479,9 +479,9 @@ typedef struct mc_message {
     mc_message_info *info; /* receives only; may be NULL */
 } mc_message;
 
-/* Starts all the messages, in order, and completes when all have, with the first error if any.
- * They progress together, so an exchange cannot deadlock. A buffer that receives must not overlap
- * another buffer of the batch. */
+/* Starts the sends in order and then the receives in order, and completes when all have, with the
+ * first error if any. They progress together, so an exchange cannot deadlock. A buffer that
+ * receives must not overlap another buffer of the batch. */
 mc_status mc_batch(mc_comm *comm, const mc_message *messages, size_t count, const mc_call *call);
 
 /* ---- Device memory ----

@@ -2,16 +2,18 @@
 #include "../harness/trial.h"
 #include "runner/system.h"
 
+#include <meshcomms/trace.h>
 #include <meshcomms/transport.h>
 
 #include <cstring>
 #include <deque>
-#include <thread>
-#include <unistd.h>
-
 #include <filesystem>
+#include <fstream>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sstream>
+#include <thread>
+#include <unistd.h>
 
 namespace mctest {
 namespace {
@@ -120,16 +122,80 @@ mc_status broadcast_counts(mc_comm *comm, const std::vector<size_t> &counts) {
     return status;
 }
 
-TEST(RunningAhead, ByHundredsOfCallsStillNamesAMismatchAndItsMinority) {
-    over_tcp(3).run([](Rank &self) {
-        if (self.rank < 2) {
-            EXPECT_OK(broadcast_counts(self.comm, std::vector<size_t>(600, 11)));
+// Starts that many broadcasts from rank 0, and returns whether they have ended within `seconds`.
+bool runs_ahead(mc_comm *comm, int calls, double seconds) {
+    static float values[11];
+    mc_request *last = nullptr;
+    for (int n = 0; n < calls; n++) {
+        mc_request_free(last);
+        const mc_call call = with_request(&last);
+        EXPECT_OK(mc_broadcast(comm, values, values, 11, MC_FLOAT32, 0, &call));
+    }
+    const mc_status status = mc_request_wait_for(last, seconds);
+    mc_request_free(last);
+    return status == MC_OK;
+}
+
+// The root's next call that waits would otherwise time out, behind all that a slow peer has to do.
+TEST(RunningAhead, StopsEarlyUntilThePeerHasShownThatItIsQuick) {
+    over_tcp(2).run([](Rank &self) {
+        ASSERT_OK(mc_barrier(self.comm, nullptr));
+        if (self.rank == 0) {
+            EXPECT_FALSE(runs_ahead(self.comm, 50, 0.2));
         }
         self.meet();
+        if (self.rank == 1) {
+            EXPECT_OK(broadcast_counts(self.comm, std::vector<size_t>(50, 11)));
+        }
+        EXPECT_OK(mc_barrier(self.comm, nullptr));
+    });
+}
+
+std::string dump_of(mc_comm *comm) {
+    std::string folder = std::filesystem::temp_directory_path() / "meshcomms-dump-XXXXXX";
+    std::ostringstream text;
+    EXPECT_NE(mkdtemp(folder.data()), nullptr);
+    EXPECT_OK(mc_comm_dump(comm, folder.c_str()));
+    for (const auto &entry : std::filesystem::directory_iterator(folder))
+        text << std::ifstream(entry.path()).rdbuf();
+    std::filesystem::remove_all(folder);
+    return text.str();
+}
+
+// Once rank 2 has taken a stream, the others get that far ahead, unless the machine stalls.
+TEST(RunningAhead, ByHundredsOfCallsStillNamesAMismatchAndItsMinority) {
+    over_tcp(3).run([](Rank &self) {
+        if (self.rank == 2)
+            sleep_for(0.02);
+        ASSERT_OK(broadcast_counts(self.comm, std::vector<size_t>(1000, 11)));
+        if (self.rank < 2 && runs_ahead(self.comm, 500, 1))
+            self.post(0);
+        self.meet();
+        if (self.rank < 2)
+            self.await(1);
         mc_status status = self.rank < 2 ? mc_barrier(self.comm, nullptr)
                                          : broadcast_counts(self.comm, {11, 11, 11, 12});
-        EXPECT_TRUE(fails(status, MC_MISMATCH, {"broadcast #4", "12", "ranks 0-1 passed 11"}));
+        self.post(1);
+        EXPECT_TRUE(fails(status, MC_MISMATCH, {"broadcast #1004", "12", "ranks 0-1 passed 11"}));
         EXPECT_TRUE(blames({2}));
+        // The others' own dumps no longer reach back to that call.
+        if (self.rank == 2 && self.posts(0) == 2) {
+            EXPECT_NE(dump_of(self.comm).find(R"("collective": 1004, "count": 11)"),
+                      std::string::npos);
+        }
+    });
+}
+
+// Each rank takes another for the root, so no message is ever compared.
+TEST(RunningAhead, OnAllRanksStillNamesTheFirstMismatch) {
+    over_tcp(3).run([](Rank &self) {
+        mc_status status = MC_OK;
+        float value = 0;
+        for (int n = 0; n < 1000 && status == MC_OK; n++)
+            status = mc_reduce(self.comm, &value, &value, 1, MC_FLOAT32, MC_SUM,
+                               self.rank == 1 ? 0 : 1, nullptr);
+        EXPECT_TRUE(fails(status, MC_MISMATCH, {"reduce #1", "root"}));
+        EXPECT_TRUE(blames({1}));
     });
 }
 
@@ -165,7 +231,7 @@ int corked_sockets() {
 TEST(RunningAhead, LeavesNoSocketCorkedOnceTheSenderStops) {
     over_tcp(2).run([](Rank &self) {
         ASSERT_OK(mc_barrier(self.comm, nullptr));
-        const std::vector<size_t> counts(600, 11);
+        const std::vector<size_t> counts(46, 11);
         if (self.rank == 0) {
             EXPECT_OK(broadcast_counts(self.comm, counts));
             EXPECT_TRUE(eventually([] { return corked_sockets() == 0; }));

@@ -93,8 +93,11 @@ typedef struct rt_channel_name {
 rt_status rt_channel_open(rt_endpoint *endpoint, rt_channel_name local, rt_channel_name remote,
                           size_t window, rt_channel **channel);
 
-/* Makes each message cost so much that at most this many, 2 or more, fit in the window. Call it
- * before the first send. */
+#define RT_QUICK_FACTOR 16
+
+/* Makes each message cost so much that at most this many, 2 or more, fit in the window. For a
+ * second after the peer has quickly taken messages that filled it, RT_QUICK_FACTOR times as many
+ * do. Call it before the first send. */
 void rt_channel_limit(rt_channel *channel, size_t messages);
 
 /* Promises that, while a send is pending, each message that shows is soon received or kept. A

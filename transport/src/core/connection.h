@@ -115,6 +115,10 @@ typedef struct rt_sender {
     rt_kind kind;
     rt_channel_name name;
     uint64_t window, least_cost, spent, credit;
+    /* The receiver's pace, for rt_channel_limit. The mark moves on with each quarter of a window.
+     */
+    uint64_t spent_when_blocked, marked_credit;
+    int64_t marked_at, quick_until;
     rt_list queue;
     rt_request *blocker; /* which the next in the queue must not overtake */
     bool is_open, is_reset;

@@ -36,7 +36,8 @@ static inline bool rt_same_key(const uint64_t one[2], const uint64_t other[2]) {
     return one[0] == other[0] && one[1] == other[1];
 }
 
-static inline uint64_t rt_message_cost(uint64_t eager, uint64_t least_cost) {
+static inline uint64_t rt_message_cost(uint64_t eager, uint64_t least_cost, bool is_quick) {
+    least_cost = is_quick ? least_cost / RT_QUICK_FACTOR : least_cost;
     return RT_ENVELOPE_COST + eager > least_cost ? RT_ENVELOPE_COST + eager : least_cost;
 }
 

@@ -354,9 +354,10 @@ rt_status rt_on_message(rt_connection *connection, const rt_frame *frame) {
     rt_input *input = connection->input;
     if (!is_valid_message(connection, receiver, frame))
         return rt_fail_protocol("a message that its channel does not take");
-    uint64_t cost = frame->flags & RT_FLAG_NO_CREDIT
-                        ? 0
-                        : rt_message_cost(frame->payload, receiver->least_cost);
+    uint64_t cost =
+        frame->flags & RT_FLAG_NO_CREDIT
+            ? 0
+            : rt_message_cost(frame->payload, receiver->least_cost, frame->flags & RT_FLAG_QUICK);
     rt_status status = charge(receiver, cost);
     if (status != RT_OK || !accepts_messages(receiver))
         return status;

@@ -5,6 +5,9 @@
  * from a pool; otherwise it follows in the stream, once the receiver has a buffer for it. */
 #include "core/messages.h"
 
+#define QUICK_NS 50000000 /* a quick receiver takes a quarter of the window in this time */
+#define STAYS_QUICK_NS 1000000000
+
 /* ---- Channels ---- */
 
 void rt_sender_init(rt_sender *sender, rt_endpoint *endpoint, rt_kind kind, uint64_t window) {
@@ -74,6 +77,25 @@ static rt_sender *find_sender(rt_connection *connection, const rt_frame *frame) 
     return entry ? RT_CONTAINER(entry, rt_sender, entry) : NULL;
 }
 
+/* Only messages that have held the sender up count, since a program that waits for each answer
+ * says nothing about how its peer takes a stream. */
+static void judge_pace(rt_sender *sender) {
+    if (!sender->spent_when_blocked || sender->credit - sender->marked_credit < sender->window / 4)
+        return;
+    int64_t now = rt_now();
+    if (now - sender->marked_at < QUICK_NS &&
+        sender->marked_credit < sender->spent_when_blocked + sender->window)
+        sender->quick_until = now + STAYS_QUICK_NS;
+    sender->marked_credit = sender->credit;
+    sender->marked_at = now;
+}
+
+static bool has_quick_receiver(rt_sender *sender) {
+    if (sender->quick_until && rt_now() >= sender->quick_until)
+        sender->quick_until = 0;
+    return sender->quick_until != 0;
+}
+
 rt_status rt_on_credit(rt_connection *connection, const rt_frame *frame) {
     rt_sender *sender = find_sender(connection, frame);
     if (!sender)
@@ -81,6 +103,7 @@ rt_status rt_on_credit(rt_connection *connection, const rt_frame *frame) {
     if (frame->word < sender->credit)
         return rt_fail_protocol("less credit than before");
     sender->credit = frame->word;
+    judge_pace(sender);
     rt_sender_wake(sender);
     return RT_OK;
 }
@@ -315,22 +338,26 @@ static bool begin_message(rt_connection *connection, rt_sender *sender, rt_reque
                    is_read_in_place(send);
     bool is_read = is_long && !is_bulk && connection->can_read;
     uint64_t eager = is_bulk || is_read ? 0 : rt_least(bytes, RT_MAX_PAYLOAD);
+    bool is_quick = has_quick_receiver(sender);
     bool is_free = headroom != RT_WAIT_FOR_CREDIT &&
                    (eager < bytes || credit < headroom ||
-                    credit - headroom < rt_message_cost(eager, sender->least_cost));
+                    credit - headroom < rt_message_cost(eager, sender->least_cost, is_quick));
     /* A message that must wait has not begun, so its timeout is harmless. */
-    if (!is_free &&
-        credit < rt_message_cost(rt_least(eager, sender->window / 2), sender->least_cost))
+    if (!is_free && credit < rt_message_cost(rt_least(eager, sender->window / 2),
+                                             sender->least_cost, is_quick)) {
+        if (RT_ENVELOPE_COST + eager < sender->least_cost)
+            sender->spent_when_blocked = sender->spent;
         return false;
+    }
     eager = is_free ? 0 : rt_least(eager, credit - RT_ENVELOPE_COST);
-    sender->spent += is_free ? 0 : rt_message_cost(eager, sender->least_cost);
+    sender->spent += is_free ? 0 : rt_message_cost(eager, sender->least_cost, is_quick);
 
     rt_list_remove(&send->queue);
     send->begun = true;
     send->connection = connection;
     send->send.is_bulk = is_bulk;
     rt_frame frame = {.type = RT_FRAME_MESSAGE,
-                      .flags = is_free ? RT_FLAG_NO_CREDIT : 0,
+                      .flags = (is_free ? RT_FLAG_NO_CREDIT : 0) | (is_quick ? RT_FLAG_QUICK : 0),
                       .channel = number_of(sender),
                       .word = bytes,
                       .header = send->send.header,

@@ -25,7 +25,7 @@ static const struct rule {
     [RT_FRAME_JOIN] = {.has_claim = true},
     [RT_FRAME_OPEN] = {.has_claim = true},
     [RT_FRAME_MESSAGE] = {.has_payload = true,
-                          .flags = RT_FLAG_LONG | RT_FLAG_BULK | RT_FLAG_NO_CREDIT,
+                          .flags = RT_FLAG_LONG | RT_FLAG_BULK | RT_FLAG_NO_CREDIT | RT_FLAG_QUICK,
                           .max_count = RT_MAX_HEADER},
     [RT_FRAME_MORE] = {.has_payload = true},
     [RT_FRAME_PART] = {.has_claim = true},
@@ -40,7 +40,7 @@ static const struct rule {
 };
 
 size_t rt_frame_encode(const rt_frame *frame, uint8_t *head) {
-    bool is_compact = frame->type == RT_FRAME_MESSAGE && frame->flags == 0;
+    bool is_compact = frame->type == RT_FRAME_MESSAGE && !(frame->flags & RT_FLAG_LONG);
     uint8_t *at = put(head, (is_compact ? RT_COMPACT_MESSAGE : frame->type) | frame->flags << 8 |
                                 (uint64_t)frame->count << 16 | (uint64_t)frame->payload << 32);
     uint32_t channel = htole32(frame->channel);
@@ -65,15 +65,15 @@ static bool is_valid(const rt_frame *frame) {
     if (frame->flags & ~rule->flags || frame->count > rule->max_count ||
         frame->payload > (rule->has_payload ? RT_MAX_PAYLOAD : 0))
         return false;
+    unsigned form = frame->flags & ~(unsigned)RT_FLAG_QUICK;
     switch (frame->type) {
     case RT_FRAME_OPEN:
         return frame->value < RT_KINDS;
     case RT_FRAME_MESSAGE:
         if (!(frame->flags & RT_FLAG_LONG))
-            return frame->flags == 0 && frame->payload == frame->word;
+            return form == 0 && frame->payload == frame->word;
         return frame->word <= PTRDIFF_MAX &&
-               (frame->payload == 0 ||
-                (frame->flags == RT_FLAG_LONG && frame->payload < frame->word));
+               (frame->payload == 0 || (form == RT_FLAG_LONG && frame->payload < frame->word));
     case RT_FRAME_WRITE:
         return frame->flags != RT_FLAG_NOTIFY;
     case RT_FRAME_DONE:

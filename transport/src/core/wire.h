@@ -5,8 +5,8 @@
  *   spans   address:8 stride:8 bytes:4 repeat:4            count times, in WRITE and READ
  *   header  count bytes                                    in MESSAGE and KEY
  *
- * A MESSAGE without flags, which is the commonest frame, goes with type RT_COMPACT_MESSAGE and no
- * word or value: its length is that of its payload.
+ * A MESSAGE that is not LONG, which is the commonest frame, goes with type RT_COMPACT_MESSAGE and
+ * no word or value: its length is that of its payload.
  *
  * Every frame can be consumed at once, whatever the receiving program does: messages need credit
  * or a receive, and only so many answers may be owed. So nothing ever blocks the stream, and any
@@ -75,8 +75,9 @@ enum {
 
     /* In MESSAGE. */
     RT_FLAG_LONG = 1,
-    RT_FLAG_BULK = 2,     /* the provider moves it */
-    RT_FLAG_NO_CREDIT = 4 /* on a named channel */
+    RT_FLAG_BULK = 2,      /* the provider moves it */
+    RT_FLAG_NO_CREDIT = 4, /* on a named channel */
+    RT_FLAG_QUICK = 8      /* the channel's least cost is divided by RT_QUICK_FACTOR */
 };
 
 typedef enum rt_cause {

@@ -131,9 +131,9 @@ static void put_calls(snapshot *shot) {
 
 /* ---- Peers ---- */
 
-/* Writes the peer's first recent call that differs from this rank's, or else its last. The newer
- * half of its history is safe to read while it runs, since it cannot get that far ahead of this
- * rank. */
+/* Writes the peer's first recent call that differs from this rank's, or else the last in its
+ * history. On one host, the newer half of that is safe to read while the peer runs, since it cannot
+ * get that far ahead of this rank. All of a report is. */
 static void put_journal(const snapshot *shot, const mc_journal *journal) {
     const mc_journal *own = mc_journal_of(shot->comm, shot->comm->rank);
     uint64_t completed = atomic_load(&journal->completed), posted = atomic_load(&journal->posted);
@@ -143,12 +143,13 @@ static void put_journal(const snapshot *shot, const mc_journal *journal) {
     fprintf(shot->out, ", \"begun\": %" PRIu64 ", \"completed\": %" PRIu64, posted - MC_FIRST_CALL,
             completed - MC_FIRST_CALL);
     uint64_t own_posted = atomic_load(&own->posted);
-    uint64_t newest = posted > own_posted ? posted : own_posted;
+    uint64_t end = posted - journal->history_lag;
+    uint64_t newest = mc_max(own_posted, shot->comm->port ? end - MC_HISTORY / 2 : end);
     uint64_t call =
         newest - MC_FIRST_CALL > MC_HISTORY / 2 ? newest - MC_HISTORY / 2 : MC_FIRST_CALL;
-    if (call >= posted || journal->history_lag)
+    if (call >= end)
         return;
-    while (call + 1 < posted &&
+    while (call + 1 < end &&
            (call >= own_posted || mc_signature_equal(&journal->history[call % MC_HISTORY].signature,
                                                      &own->history[call % MC_HISTORY].signature)))
         call++;

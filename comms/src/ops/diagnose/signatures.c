@@ -73,6 +73,23 @@ static bool differ_on(const mc_comm *comm, uint64_t call, mc_ranks *present) {
     return differ;
 }
 
+/* Of the calls from `first` to `end` on which the ranks differ, the first that the most of them are
+ * known to have made; or else `end`. The report of a rank that is ahead begins later than others,
+ * and without it the wrong ranks could seem to be the majority. */
+static uint64_t find_difference(const mc_comm *comm, uint64_t first, uint64_t end,
+                                mc_ranks *present) {
+    uint64_t found = end;
+    *present = (mc_ranks){{0}};
+    for (uint64_t call = first; call < end && mc_ranks_count(present) < comm->size; call++) {
+        mc_ranks known;
+        if (differ_on(comm, call, &known) && mc_ranks_count(&known) > mc_ranks_count(present)) {
+            *present = known;
+            found = call;
+        }
+    }
+    return found;
+}
+
 /* The ranks' histories differ, but further back than their journals reach. */
 static void blame_history(mc_comm *comm) {
     const mc_executor *executor = comm->executor;
@@ -90,10 +107,9 @@ void mc_diagnose_signatures(mc_comm *comm, bool now) {
     if (diagnosis->blame_due)
         mc_query(comm, NULL, 2 * MC_TICK_NS);
     uint64_t end = atomic_load(&mc_journal_of(comm, comm->rank)->posted);
-    uint64_t call = comm->port ? mc_max(MC_FIRST_CALL, end - MC_HISTORY) : comm->shm->agreed;
+    uint64_t first = comm->port ? mc_max(MC_FIRST_CALL, end - MC_HISTORY) : comm->shm->agreed;
     mc_ranks present;
-    while (call < end && !differ_on(comm, call, &present))
-        call++;
+    uint64_t call = find_difference(comm, first, end, &present);
     /* On one host the journals reach back far enough, so what differs is a variable count. */
     if (call == end && !(comm->port && comm->shm->disagrees))
         return;

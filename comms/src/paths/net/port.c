@@ -11,8 +11,9 @@
 #define FLUSH_NS (500 * MC_MILLISECOND)
 #define FLUSH_POLL_NS (100 * MC_MICROSECOND)
 
-/* A rank that only sends must not run so far ahead that a mismatch drops out of the journals. */
-#define MAX_PIECES_AHEAD (MC_LONG_HISTORY * 3 / 8)
+/* A rank that only sends must not run so far ahead that a mismatch drops out of the journals.
+ * Nor may it leave a slow peer so much to do that its own next call times out. */
+#define MAX_PIECES_AHEAD (MC_LONG_HISTORY * 3 / 8 / RT_QUICK_FACTOR)
 
 _Static_assert(sizeof(mc_journal) <= RT_SHORT_MESSAGE_BYTES, "a report is one active message");
 
