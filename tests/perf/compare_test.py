@@ -32,6 +32,14 @@ def compare(arguments, **env):
 
 
 class Command(unittest.TestCase):
+    def race_on_shaped_links(self, arguments):
+        """Returns the JSON, or skips the test if this machine cannot shape links."""
+        done, record = compare(arguments, PATH=os.environ["PATH"])
+        self.assertEqual(done.returncode, 0, done.stderr)
+        if "are left out" in done.stderr:
+            self.skipTest(done.stderr)
+        return record
+
     def test_every_race_of_collectives_runs_and_missing_peers_are_explained(self):
         done, record = compare("malloc mem_alloc oversubscribed types others footprint -s 64,64K")
         self.assertEqual(done.returncode, 0, done.stderr)
@@ -108,28 +116,19 @@ class Command(unittest.TestCase):
 
     def test_three_shaped_hosts_stay_within_the_limit_of_their_links(self):
         arguments = "shaped -p none -c all_gather -s 64,12M --layouts 1+2+1 --delays 0 --rounds 1"
-        done, record = compare(arguments, PATH=os.environ["PATH"])
-        self.assertEqual(done.returncode, 0, done.stderr)
-        if "are left out" in done.stderr:
-            self.skipTest(done.stderr)
+        record = self.race_on_shaped_links(arguments)
         long, short = record["races"]["shaped"]
         self.assertLess(long["rows"][0]["shares"]["meshcomms"], 1.02)
         self.assertEqual([row["size"] for row in short["rows"]], [64])
 
     def test_reshard_and_weight_sync_stay_within_the_limit_of_their_links(self):
         arguments = "shaped_shards --layouts 1+1,1+1+1 --rounds 1"
-        done, record = compare(arguments, PATH=os.environ["PATH"])
-        self.assertEqual(done.returncode, 0, done.stderr)
-        if "are left out" in done.stderr:
-            self.skipTest(done.stderr)
+        record = self.race_on_shaped_links(arguments)
         shares = [row["shares"]["meshcomms"] for row in record["races"]["shaped_shards"][0]["rows"]]
         self.assertEqual([0 < share < 1.02 for share in shares], [True, True], shares)
 
     def test_deltas_of_two_percent_save_the_bytes_that_they_should(self):
-        done, record = compare("deltas --layouts 1+1 --rounds 1", PATH=os.environ["PATH"])
-        self.assertEqual(done.returncode, 0, done.stderr)
-        if "are left out" in done.stderr:
-            self.skipTest(done.stderr)
+        record = self.race_on_shaped_links("deltas --layouts 1+1 --rounds 1")
         figures = {each["name"]: each for each in record["races"]["deltas"][0]["figures"]}
         self.assertTrue(20 < figures["times fewer bytes"]["value"] < 34, figures)
 

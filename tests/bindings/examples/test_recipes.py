@@ -1,6 +1,5 @@
 """The recipes for recovery and tracing, under the launchers that the manual names."""
 
-import contextlib
 import json
 import os
 import re
@@ -12,7 +11,6 @@ import sys
 import time
 from pathlib import Path
 
-import hosts
 import pytest
 from support import eventually
 
@@ -81,23 +79,9 @@ def test_survivors_train_on_with_the_losses_of_one_process(wrapper, ranks, victi
 
 @pytest.mark.skipif(not IS_FULL, reason="it imports torch six times: set MC_TEST_FULL=1")
 @pytest.mark.parametrize("placement", [(0, 0, 1), (0, 1, 1)])
-def test_survivors_find_the_new_rank_0s_store_on_either_host(placement, tmp_path):
-    env = {name: value for name, value in os.environ.items() if "SOCKET_IFNAME" not in name}
-    env |= {"WORLD_SIZE": "3", "MASTER_ADDR": "node1", "MASTER_PORT": "29500"}
-    with contextlib.ExitStack() as stack:
-        try:
-            both = stack.enter_context(hosts.two_hosts(tmp_path))
-        except hosts.Refused as refusal:
-            pytest.skip(f"cannot make network namespaces here: {refusal}")
-        ranks = []
-        for rank, host in enumerate(placement):
-            command = [*both[host], sys.executable, "-c", WITHOUT_RANK_0]
-            process = subprocess.Popen(
-                command, env=env | {"RANK": str(rank)}, stdout=subprocess.PIPE
-            )
-            ranks.append(stack.enter_context(process))
-            stack.callback(process.kill)
-        outputs = [process.communicate(timeout=TIMEOUT_SECONDS)[0] for process in ranks]
+def test_survivors_find_the_new_rank_0s_store_on_either_host(placement, on_two_hosts):
+    ranks = on_two_hosts(placement, WITHOUT_RANK_0)
+    outputs = [process.communicate(timeout=TIMEOUT_SECONDS)[0] for process in ranks]
     assert outputs == [b"", b"6\n", b"6\n"]
 
 

@@ -1,7 +1,6 @@
 """The JAX adapter, with real jobs of stock JAX."""
 
 import ast
-import contextlib
 import ctypes
 import os
 import re
@@ -24,9 +23,7 @@ CHECKS = [
 only_in_full = pytest.mark.skipif(not IS_FULL, reason="another job of JAX's: set MC_TEST_FULL=1")
 
 os.environ |= {"JAX_PLATFORMS": "cpu"}
-sys.path.append(str(HERE.parent / "examples"))
 
-import hosts  # noqa: E402
 import meshcomms.jax  # noqa: E402
 from meshcomms.jax import _hlo  # noqa: E402
 
@@ -136,20 +133,9 @@ assert process_allgather(numpy.array(rank + 5)).tolist() == [5, 6]
 
 
 @only_in_full
-def test_two_hosts(tmp_path):
-    env = {name: value for name, value in os.environ.items() if "SOCKET_IFNAME" not in name}
-    env |= {"WORLD_SIZE": "2", "MASTER_ADDR": "node1", "MASTER_PORT": "29500"}
-    with contextlib.ExitStack() as stack:
-        try:
-            both = stack.enter_context(hosts.two_hosts(tmp_path))
-        except hosts.Refused as refusal:
-            pytest.skip(f"cannot make network namespaces here: {refusal}")
-        ranks = []
-        for rank, host in enumerate(both):
-            command = [*host, sys.executable, "-c", SUM]
-            ranks.append(subprocess.Popen(command, env=env | {"RANK": str(rank)}))
-            stack.callback(ranks[-1].kill)
-        assert [process.wait(400) for process in ranks] == [0, 0]
+def test_two_hosts(on_two_hosts):
+    ranks = on_two_hosts((0, 1), SUM)
+    assert [process.wait(400) for process in ranks] == [0, 0]
 
 
 @only_in_full
