@@ -80,13 +80,16 @@ add_library(comms_core OBJECT
   src/leaves/store/table.c
   src/leaves/topology/cpu_quota.c
   src/leaves/topology/host_identity.c
+  src/leaves/topology/host_map.c
   src/leaves/topology/location.c
+  src/leaves/topology/strided.c
   src/leaves/topology/topology.c
   src/leaves/types/cast.c
   src/leaves/types/elements.c
   src/leaves/types/signature.c
   src/leaves/types/types.c
   src/leaves/util/error.c
+  src/leaves/util/seal.c
   src/ops/coll/coll.c
   src/ops/diagnose/collectives.c
   src/ops/diagnose/deadlines.c
@@ -97,12 +100,12 @@ add_library(comms_core OBJECT
   src/ops/p2p/match.c
   src/ops/p2p/p2p.c
   src/ops/window/window.c
+  src/paths/net/directory.c
   src/paths/net/executor.c
   src/paths/net/hazards.c
   src/paths/net/step.c
   src/paths/net/port.c
   src/paths/net/agreement.c
-  src/paths/net/table.c
   src/paths/net/worker.c
   src/paths/shm/layout.c
   src/paths/shm/counts.c

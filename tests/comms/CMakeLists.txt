@@ -54,6 +54,15 @@ meshcomms_test(harness_test LABEL hosts SOURCES harness_test.cpp LIBRARIES comms
 meshcomms_test(cpu_list_test LABEL comms SOURCES cpu_list_test.cpp)
 target_include_directories(cpu_list_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)
 
+meshcomms_test(encodings_test
+  LABEL comms
+  SOURCES
+    encodings_test.cpp
+    ${PROJECT_SOURCE_DIR}/comms/src/leaves/topology/host_map.c
+    ${PROJECT_SOURCE_DIR}/comms/src/leaves/topology/strided.c
+  LIBRARIES meshcomms::comms)
+target_include_directories(encodings_test PRIVATE ${PROJECT_SOURCE_DIR}/comms/src)
+
 meshcomms_test(cpu_quota_test
   LABEL comms
   SOURCES cpu_quota_test.cpp cpu_quota_probe.c
@@ -89,6 +98,8 @@ meshcomms_test(hosts_test
   LIBRARIES comms_harness)
 
 meshcomms_test(startup_test LABEL hosts SOURCES hosts/startup_test.cpp LIBRARIES comms_harness)
+
+meshcomms_test(directory_test LABEL comms SOURCES hosts/directory_test.cpp LIBRARIES comms_harness)
 
 # The whole of comms_test again, as tcp.Collectives.WorkOnThreads and so on.
 gtest_discover_tests(comms_test TEST_PREFIX tcp. DISCOVERY_MODE PRE_TEST

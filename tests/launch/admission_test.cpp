@@ -154,6 +154,8 @@ TEST_F(Network, AConnectionWithNoRankNeitherReadsNorReplacesAddresses) {
     EXPECT_EQ(start(1, 2, "first")->finish().out, "rank 1 of 2, 2 hosts\n");
     for (const unsigned round : {0, 1}) {
         EXPECT_EQ(client.await(client.key(round, "card/1")), "");
+        EXPECT_EQ(client.await(client.key(round, "reply/1")), "");
+        EXPECT_EQ(client.await(client.key(round, "table/0")), "");
         EXPECT_EQ(client.await(client.key(round, "verdict")).size(), sizeof(mc_outcome));
     }
 }

@@ -13,6 +13,7 @@ extern "C" {
 #include <cstring>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <thread>
@@ -99,25 +100,43 @@ std::string card_of(int rank, int seed) {
     return info;
 }
 
-// Returns the round's status, having checked its peer info.
+// Each rank gets the next one's peer info as its reply. Odd ranks get rank 1's as their table.
+mc_status share_one(void *, const mc_peer_infos *infos, mc_shared_table *tables) {
+    const size_t bytes = infos->offsets[2] - infos->offsets[1];
+    tables[1] = {static_cast<char *>(malloc(bytes)), bytes};
+    memcpy(tables[1].data, infos->data + infos->offsets[1], bytes);
+    return MC_OK;
+}
+
+void pass_next(void *size, const mc_peer_infos *infos, int rank, mc_reply *reply) {
+    const size_t *offsets = infos->offsets + (rank + 1) % *static_cast<int *>(size);
+    reply->table = rank % 2;
+    reply->bytes = offsets[1] - offsets[0];
+    memcpy(reply->body, infos->data + offsets[0], reply->bytes);
+}
+
+// Returns the round's status, having checked what it has brought.
 mc_status exchange(mc_bootstrap &bootstrap, int seed = 0, mc_status own = MC_OK) {
     const std::string info = card_of(bootstrap.rank, seed);
-    mc_peer_infos infos;
-    const mc_status status = mc_bootstrap_round(&bootstrap, own, info.data(), info.size(), &infos);
-    const int step = 1 + bootstrap.size / 16;
-    for (int rank = bootstrap.rank % step; rank < bootstrap.size && status == MC_OK; rank += step)
-        EXPECT_EQ(
-            std::string(infos.data + infos.offsets[rank], infos.data + infos.offsets[rank + 1]),
-            card_of(rank, seed));
-    mc_peer_infos_free(&infos);
+    mc_delivery delivery = {&bootstrap.size, share_one, pass_next};
+    if (bootstrap.size == 1)
+        delivery.decide = [](void *, const mc_peer_infos *, mc_shared_table *) { return MC_OK; };
+    const auto reply = std::make_unique<mc_reply>();
+    mc_shared_table table;
+    const mc_status status = mc_bootstrap_round(&bootstrap, own, info.data(), info.size(),
+                                                &delivery, reply.get(), &table);
+    EXPECT_EQ(std::string(reply->body, reply->bytes),
+              status == MC_OK ? card_of((bootstrap.rank + 1) % bootstrap.size, seed) : "");
+    EXPECT_EQ(std::string(table.data, table.data + table.bytes),
+              status == MC_OK && bootstrap.rank % 2 ? card_of(1, seed) : "");
+    free(table.data);
     return status;
 }
 
 class Bootstrap : public testing::TestWithParam<bool> {
 protected:
     mc_bootstrap bootstrap_for(int rank, int size, double timeout = 60) {
-        return {&store.handle,        "world", rank, size, timeout,
-                rt_deadline(timeout), nullptr, 0,    0,    {}};
+        return {&store.handle, "world", rank, size, timeout, rt_deadline(timeout), nullptr, 0, 0};
     }
 
     mc_status meet(int rank, int size, double timeout = 60) {

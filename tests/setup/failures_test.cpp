@@ -22,7 +22,7 @@
 namespace mctest {
 namespace {
 
-constexpr int kRanks = 3;
+constexpr int kMaxRanks = 6;
 constexpr unsigned kMaxVisits = 24; // of one site in one step: more are rounds of polling
 constexpr size_t kSample = 100;
 constexpr size_t kMaxCasesAtOnce = 40;
@@ -43,13 +43,14 @@ struct Scenario {
     Creation creation;
     Placement placement;
     int victim; // with Creation::local, every rank is
+    int ranks;
 };
 
 struct Outcome {
     mc_status status;
     int step;
     bool is_on_world;
-    bool blames[kRanks];
+    bool blames[kMaxRanks];
     char text[1024];
 };
 
@@ -61,10 +62,11 @@ struct Holdings {
 struct Record {
     injection plan;
     pthread_barrier_t barrier; // Rank::meet polls, which so many cases at once cannot afford
-    Outcome outcomes[kRanks];
-    Holdings holdings[kRanks];
-    char log[1024]; // the victim's
-    char handles[kRanks][4096];
+    Outcome outcomes[kMaxRanks];
+    Holdings holdings[kMaxRanks];
+    char log[1024];      // the victim's
+    bool has_left_store; // the victim, before its failure; known only of the caller's store
+    char handles[kMaxRanks][4096];
 };
 
 Holdings holdings() {
@@ -82,7 +84,7 @@ bool names_cause(const char *text, int error) {
 bool blames_rightly(const Record &record, int rank, int victim) {
     const Outcome &outcome = record.outcomes[rank];
     bool blames_any = false;
-    for (int culprit = 0; culprit < kRanks; culprit++) {
+    for (int culprit = 0; culprit < kMaxRanks; culprit++) {
         const Outcome &its = record.outcomes[culprit];
         const bool has_left = its.status != MC_OK && its.is_on_world != outcome.is_on_world;
         if (outcome.blames[culprit] && culprit != victim && !has_left)
@@ -100,12 +102,12 @@ bool may_be_mute(const Record &record) {
 
 bool may_guess(const Record &record) {
     return may_be_mute(record) &&
-           std::any_of(record.outcomes, record.outcomes + kRanks,
+           std::any_of(record.outcomes, record.outcomes + kMaxRanks,
                        [](const Outcome &outcome) { return outcome.status == MC_TIMEOUT; });
 }
 
 bool all_blame_rightly(const Scenario &scenario, const Record &record) {
-    for (int rank = 0; rank < kRanks && scenario.creation != Creation::local; rank++)
+    for (int rank = 0; rank < scenario.ranks && scenario.creation != Creation::local; rank++)
         if (record.outcomes[rank].status != MC_OK && !blames_rightly(record, rank, scenario.victim))
             return false;
     return true;
@@ -113,12 +115,13 @@ bool all_blame_rightly(const Scenario &scenario, const Record &record) {
 
 // One rank may finish a call that fails on the others, and come to the shrink alone. Across hosts
 // it is then no majority, which is MC_TIMEOUT too.
-bool is_rightly_stranded(const Record &record, const Outcome &outcome) {
+bool is_rightly_stranded(const Scenario &scenario, const Record &record, const Outcome &outcome) {
     const auto has_left = [&](const Outcome &other) {
         return other.status != MC_OK && other.step < outcome.step;
     };
     return strstr(outcome.text, "no majority") &&
-           std::count_if(record.outcomes, record.outcomes + kRanks, has_left) == kRanks - 1;
+           std::count_if(record.outcomes, record.outcomes + kMaxRanks, has_left) >=
+               (scenario.ranks + 1) / 2;
 }
 
 // What is wrong with the ranks' errors, or null.
@@ -133,9 +136,9 @@ const char *fault_in(const Scenario &scenario, const Record &record) {
             return "a call failed by itself";
         if (outcome.status == MC_INVALID_ARGUMENT || outcome.status == MC_MISMATCH)
             return "the caller is blamed";
-        if (outcome.status == MC_TIMEOUT && outcome.step > 0 && !may_be_mute(record) &&
-            !is_rightly_stranded(record, outcome))
-            return "a rank of a working communicator was not told, and timed out";
+        if (outcome.status == MC_TIMEOUT && (outcome.step > 0 || record.has_left_store) &&
+            !may_be_mute(record) && !is_rightly_stranded(scenario, record, outcome))
+            return "a rank that has met the others was not told, and timed out";
     }
     if (!all_blame_rightly(scenario, record) && !may_guess(record))
         return "the blame is not the victim's alone";
@@ -150,8 +153,8 @@ Outcome outcome_of(mc_status status, int step, const program &state) {
     if (status == MC_OK)
         return outcome;
     snprintf(outcome.text, sizeof outcome.text, "%s", mc_last_error());
-    int culprits[kRanks];
-    for (size_t i = 0, count = mc_last_culprits(culprits, kRanks); i < count; i++)
+    int culprits[kMaxRanks];
+    for (size_t i = 0, count = mc_last_culprits(culprits, kMaxRanks); i < count; i++)
         outcome.blames[program_world_rank(&state, culprits[i])] = true;
     return outcome;
 }
@@ -172,23 +175,45 @@ Outcome run_steps(program &state, int victim) {
 // A rank's handle, which is made before any failure, since its peers could not go on without it.
 struct Handle {
     mc_handle *own = nullptr;
-    const char *all[kRanks] = {};
+    const char *all[kMaxRanks] = {};
     uint64_t next_id = 0;
 };
 
+// The job's store, which notes when the victim acknowledges the last round across hosts.
+struct WatchedStore {
+    const mc_store *inner;
+    Record *record; // null on other ranks
+    mc_store handle{sizeof(mc_store), this, set, get};
+
+    static mc_status set(void *context, const char *key, const void *value, size_t bytes) {
+        const auto &self = *static_cast<WatchedStore *>(context);
+        if (self.record && strstr(key, "/1/receipt") && !self.record->plan.has_fired)
+            self.record->has_left_store = true;
+        return self.inner->set(self.inner->context, key, value, bytes);
+    }
+
+    static mc_status get(void *context, const char *key, double timeout, void *value,
+                         size_t capacity, size_t *bytes) {
+        const mc_store *inner = static_cast<WatchedStore *>(context)->inner;
+        return inner->get(inner->context, key, timeout, value, capacity, bytes);
+    }
+};
+
 // `then` runs before anything is closed. Returns the outcomes of this process's ranks.
-std::vector<Outcome> run_program(Rank &self, const Scenario &scenario, Handle &handle,
-                                 double seconds, const std::function<void()> &then) {
+std::vector<Outcome> run_program(Rank &self, const Scenario &scenario, const mc_store *store,
+                                 Handle &handle, double seconds,
+                                 const std::function<void()> &then) {
     const mc_comm_options options = comm_options(nullptr, seconds);
-    std::vector<mc_comm *> comms(scenario.creation == Creation::local ? kRanks : 1);
+    std::vector<mc_comm *> comms(scenario.creation == Creation::local ? scenario.ranks : 1);
     const mc_status status =
-        scenario.creation == Creation::local ? mc_comm_create_local(kRanks, &options, comms.data())
+        scenario.creation == Creation::local
+            ? mc_comm_create_local(scenario.ranks, &options, comms.data())
         : scenario.creation == Creation::handles
-            ? mc_comm_create_from_handles(handle.own, handle.all, kRanks, handle.next_id++,
+            ? mc_comm_create_from_handles(handle.own, handle.all, scenario.ranks, handle.next_id++,
                                           &options, comms.data())
         : scenario.creation == Creation::from_env
             ? mc_comm_from_env(&options, comms.data())
-            : mc_comm_create(self.store(), self.rank, kRanks, &options, comms.data());
+            : mc_comm_create(store, self.rank, scenario.ranks, &options, comms.data());
     std::vector<Outcome> outcomes(comms.size(), outcome_of(status, 0, {}));
     const auto run_rank = [&](size_t index) {
         program state = {};
@@ -230,15 +255,16 @@ void live_through(Rank &self, const Scenario &scenario, Record &record, const Re
         EXPECT_OK(mc_handle_create(&handle.own));
         snprintf(record.handles[self.rank], sizeof record.handles[0], "%s",
                  mc_handle_text(handle.own));
-        std::copy_n(record.handles, kRanks, handle.all);
+        std::copy_n(record.handles, scenario.ranks, handle.all);
     }
     pthread_barrier_wait(&record.barrier);
     if (is_victim)
         injector_arm(&record.plan);
+    WatchedStore store = {self.store(), is_victim ? &record : nullptr};
     // It keeps the process's connections and threads, so that lasting damage to them shows.
     mc_comm *bystander = nullptr;
     const std::vector<Outcome> outcomes =
-        run_program(self, scenario, handle, usual ? timeout() : kLongTimeout, [&] {
+        run_program(self, scenario, &store.handle, handle, usual ? timeout() : kLongTimeout, [&] {
             injector_arm(nullptr);
             EXPECT_OK(mc_comm_create_local(1, nullptr, &bystander));
         });
@@ -249,7 +275,8 @@ void live_through(Rank &self, const Scenario &scenario, Record &record, const Re
     pthread_barrier_wait(&record.barrier);
     if (const char *fault = self.rank == 0 ? fault_in(scenario, record) : nullptr)
         ADD_FAILURE() << fault;
-    for (const Outcome &again : run_program(self, scenario, handle, kLongTimeout, [] {}))
+    for (const Outcome &again :
+         run_program(self, scenario, self.store(), handle, kLongTimeout, [] {}))
         EXPECT_EQ(again.status, MC_OK) << "in a new communicator: " << again.text;
     pthread_barrier_wait(&record.barrier);
     EXPECT_OK(mc_comm_destroy(bystander));
@@ -287,7 +314,7 @@ std::string describe(const injection &plan) {
 }
 
 void run_case(const Scenario &scenario, Record &record, const Record *usual) {
-    const int processes = scenario.creation == Creation::local ? 1 : kRanks;
+    const int processes = scenario.creation == Creation::local ? 1 : scenario.ranks;
     pthread_barrierattr_t shared;
     pthread_barrierattr_init(&shared);
     pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
@@ -310,7 +337,7 @@ void run_case(const Scenario &scenario, Record &record, const Record *usual) {
     std::ostringstream story;
     story << "on rank " << scenario.victim << ", "
           << (record.plan.has_fired ? describe(record.plan) : "nothing failed");
-    for (int rank = 0; rank < kRanks; rank++)
+    for (int rank = 0; rank < scenario.ranks; rank++)
         story << "\nrank " << rank << ": " << mc_status_name(record.outcomes[rank].status) << " "
               << record.outcomes[rank].text;
     ADD_FAILURE() << story.str() << "\nthe victim's log: " << record.log;
@@ -443,8 +470,9 @@ std::map<int, size_t> try_side_by_side(const std::vector<Point> &points, double 
     return verdicts;
 }
 
-void sweep(Creation creation, const Placement &placement) {
-    const Scenario scenarios[] = {{creation, placement, 0}, {creation, placement, kRanks - 1}};
+void sweep(Creation creation, const Placement &placement, int ranks = 3, int second_victim = 2) {
+    const Scenario scenarios[] = {{creation, placement, 0, ranks},
+                                  {creation, placement, second_victim, ranks}};
     const Shared<Record> usual[2];
     std::vector<Point> points;
     double seconds_a_case = timeout() / 20;
@@ -491,6 +519,15 @@ TEST(SetUp, FailsCleanlyInNetworkNamespaces) {
 
 TEST(SetUp, FailsCleanlyOverTcp) {
     sweep(Creation::from_env, Placement::over("tcp"));
+}
+
+// Rank 0 is a replica, and rank 1 its client. With fewer ranks, each is a neighbour of all.
+TEST(SetUp, FailsCleanlyWhereAddressesAreLookedUp) {
+    if (!full_run())
+        GTEST_SKIP() << "a long sweep: set MC_TEST_FULL=1";
+    setenv("MESHCOMMS_ADDRESS_REPLICAS", "2", 1);
+    sweep(Creation::own_store, Placement::over("tcp"), kMaxRanks, 1);
+    unsetenv("MESHCOMMS_ADDRESS_REPLICAS");
 }
 
 TEST(SetUp, FailsCleanlyOverUcx) {

@@ -340,10 +340,10 @@ mc_status mc_comm_set_timeout(mc_comm *comm, double seconds);
 /* MC_OK, or the error that broke the communicator. */
 mc_status mc_comm_status(mc_comm *comm);
 
-/* Frees this rank's communicator, without waiting for peers to do the same: they can still finish
- * every call that this rank has completed. If calls are pending, it aborts first. Its last packets
- * to other hosts get up to half a second to leave. NULL is fine. A process may also call exit()
- * without this; after _exit() or a signal, data that its kernel had yet to send may be lost. */
+/* Frees this rank's communicator; peers can still finish every call that this rank has completed.
+ * If calls are pending, it aborts first. Its last packets to other hosts get 0.5 s to leave. It
+ * waits for no peer, or beyond 32 ranks for 0.25 s at most. NULL is fine. A process may also call
+ * exit() without this; after _exit() or a signal, what its kernel had yet to send may be lost. */
 mc_status mc_comm_destroy(mc_comm *comm);
 
 /* For NULL these give -1, -1 and "". */

@@ -40,6 +40,7 @@ typedef struct mc_network {
     rt_transport *transport;             /* a waiter drives it */
     _Atomic int64_t *busy_at;            /* when a communicator on it was last seen waiting */
     void (*spread_fault)(mc_comm *comm); /* needs no lock */
+    void (*tick)(mc_comm *comm);         /* every MC_TICK_NS, while a call waits */
     unsigned yielding_rounds;            /* left, since a yield last let another thread run */
 } mc_network;
 

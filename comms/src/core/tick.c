@@ -72,6 +72,8 @@ void mc_engine_tick(mc_comm *comm, int64_t now) {
         return;
     comm->next_tick = now + MC_TICK_NS;
     advertise_wait(comm, now);
+    if (comm->network.tick)
+        comm->network.tick(comm);
     MC_EACH_QUEUE(queue, comm) {
         if (rt_list_empty(&queue->requests) || mc_is_broken(comm))
             continue;

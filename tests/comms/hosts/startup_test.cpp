@@ -6,9 +6,9 @@
 #include <meshcomms/transport.h>
 
 #include <cmath>
-#include <cstring>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -24,7 +24,6 @@ public:
     explicit CountingStore(const Rank &self) : inner_(self.store()) {}
 
     const mc_store handle{sizeof(mc_store), this, set, get};
-    std::function<void(const char *key)> after_set;
 
     size_t bytes() const {
         size_t sum = written_;
@@ -37,10 +36,7 @@ private:
     static mc_status set(void *context, const char *key, const void *value, size_t bytes) {
         auto &self = *static_cast<CountingStore *>(context);
         self.written_ += bytes;
-        const mc_status status = self.inner_->set(self.inner_->context, key, value, bytes);
-        if (self.after_set)
-            self.after_set(key);
-        return status;
+        return self.inner_->set(self.inner_->context, key, value, bytes);
     }
 
     static mc_status get(void *context, const char *key, double timeout, void *value,
@@ -67,81 +63,51 @@ uint64_t counter(const std::string &wanted) {
     return 0;
 }
 
-constexpr const char *kFallback = "reads them from the store";
-
 struct Totals {
-    std::atomic<size_t> store, network, local, busiest, fallbacks, connections;
+    std::atomic<size_t> store, connections;
 };
 
-void count_a_start(int hosts, int ranks_a_host, const Placement &placement) {
+constexpr int kUsualReplicas = 32;
+
+void count_a_start(int hosts, int ranks_a_host, int replicas, const Placement &placement) {
     const int size = hosts * ranks_a_host;
     const Shared<Totals> totals;
     Job job(size);
-    job.placed(placement).set("MESHCOMMS_LOG", "info").unjoined().run([&](Rank &self) {
-        Log log;
+    if (replicas != kUsualReplicas)
+        job.set("MESHCOMMS_ADDRESS_REPLICAS", std::to_string(replicas));
+    job.placed(placement).unjoined().run([&](Rank &self) {
         CountingStore store(self);
-        self.meet();
-        const double start = now();
         ASSERT_OK(mc_comm_create(&store.handle, self.rank, size, nullptr, &self.comm));
-        // A rank turns to the store only if its peers have kept it waiting for 2 s.
-        const bool fell_back = !log.lines(kFallback).empty();
-        EXPECT_TRUE(!fell_back || now() - start >= 2);
-        totals->fallbacks += fell_back;
-        if (!fell_back) {
-            EXPECT_LE(store.bytes(), self.rank == 0 ? 2000U * size : 1500U);
-        }
-        self.meet();
+        EXPECT_EQ(hosts_of(self.comm), placement.hosts_of_ranks(size, 1));
         totals->store += store.bytes();
-        totals->network += counter("tcp.sent_bytes");
-        totals->local += counter("shm.sent_bytes");
-        if (self.rank == 0)
-            totals->busiest = counter("tcp.sent_bytes");
+        self.meet();
+        EXPECT_EQ(counter("tcp.sent_bytes") + counter("shm.sent_bytes"), 0U);
         self.meet();
         EXPECT_TRUE(usable(self.comm));
     });
-    // The table of at most 400 bytes a rank enters each host once, beside a hello each way.
-    const size_t table = 400 * size + 1000;
-    EXPECT_LE(totals->network, (hosts - 1) * table);
-    EXPECT_TRUE(totals->fallbacks > 0 || totals->network >= (hosts - 1) * 100U * size);
-    EXPECT_LE(totals->busiest, std::ceil(std::log2(hosts)) * table);
-    printf("%d hosts of %d: %zu bytes through the store, %zu between hosts (%zu from rank 0), %zu "
-           "within them; %zu ranks read the table from the store\n",
-           hosts, ranks_a_host, totals->store.load(), totals->network.load(),
-           totals->busiest.load(), totals->local.load(), totals->fallbacks.load());
+    // Replicas read all addresses, and the others theirs. Neighbours' are written, and then read.
+    const double addresses = hosts == 1 ? 0 : 2 * replicas + 4 * std::log2(size);
+    EXPECT_LE(totals->store, size * (2000 + 150 * addresses));
+    printf("%d hosts of %d, %d replicas: %zu bytes through the store\n", hosts, ranks_a_host,
+           replicas, totals->store.load());
     fflush(stdout);
 }
 
-TEST(StartUp, MovesAConstantForEachRankThroughTheStore) {
-    count_a_start(1, 32, Placement::on({0}));
-    for (int size = 32; size <= (full_run() ? 128 : 64); size *= 2)
-        count_a_start(size, 1, Placement::over("tcp"));
+// With two replicas, even 64 ranks would exceed the bound if each got every address.
+TEST(StartUp, GivesEachRankFewAddresses) {
+    count_a_start(1, 32, kUsualReplicas, Placement::on({0}));
+    count_a_start(64, 1, 2, Placement::over("tcp"));
+    for (int size = 32; full_run() && size <= 128; size *= 2)
+        for (const int replicas : std::set{8, kUsualReplicas, size})
+            count_a_start(size, 1, replicas, Placement::over("tcp"));
 }
 
-TEST(StartUp, SendsTheAddressesIntoEachHostOnce) {
+TEST(StartUp, GivesEachRankFewAddressesOnHostsOfEight) {
     for (int hosts = 4; hosts <= (full_run() ? 16 : 4); hosts *= 2)
         Network::with(hosts, [&](const Network &network) {
-            count_a_start(hosts, 8,
+            count_a_start(hosts, 8, full_run() ? kUsualReplicas : 2,
                           Placement::on(hosts_of_sizes(std::vector<int>(hosts, 8)), &network));
         });
-}
-
-// Rank 16 should relay the table to ranks 17 and 18, but stalls once it has given its own address.
-TEST(StartUp, DoesNotDependOnTheRankThatRelays) {
-    Job job(20);
-    job.placed(Placement::over("tcp")).set("MESHCOMMS_LOG", "info").unjoined().run([](Rank &self) {
-        Log log;
-        CountingStore store(self);
-        store.after_set = [&](const char *key) {
-            if (strstr(key, "/1/card/16"))
-                self.await(0, 2);
-        };
-        ASSERT_OK(mc_comm_create(&store.handle, self.rank, self.size, nullptr, &self.comm));
-        if (self.rank == 17 || self.rank == 18) {
-            EXPECT_EQ(log.lines(kFallback).size(), 1U);
-            self.post(0);
-        }
-        EXPECT_TRUE(usable(self.comm));
-    });
 }
 
 size_t settled_connections(Rank &self) {

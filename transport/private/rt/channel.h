@@ -37,9 +37,12 @@ typedef void (*rt_wake)(void *context);
 /* Returns an endpoint at once. Its status is RT_PENDING while it connects, for which it has no
  * deadline: until then messages wait, and one-sided calls are refused. All endpoints to a peer
  * share a connection. `wake`, unless NULL, runs whenever its status changes, or one of its channels
- * has a result or a message. */
+ * has a result or a message. With a NULL address, it connects only after rt_endpoint_resolve. */
 rt_status rt_endpoint_open(rt_transport *transport, const char *address, rt_wake wake,
                            void *context, rt_endpoint **endpoint);
+
+/* Gives such an endpoint its address, once. A bad one breaks it. */
+void rt_endpoint_resolve(rt_endpoint *endpoint, const char *address);
 
 /* Closes its channels, and frees it once its active messages have left or failed. `wake` does not
  * run again. No call with a callback may be pending. NULL is fine. */

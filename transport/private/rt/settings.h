@@ -40,6 +40,7 @@ typedef struct rt_settings {
     char host_id[RT_SETTING_TEXT];    /* MESHCOMMS_HOST_ID */
     char job_secret[RT_SETTING_TEXT]; /* MESHCOMMS_JOB_SECRET: never to be printed */
     char store_port[RT_SETTING_TEXT]; /* MESHCOMMS_STORE_PORT */
+    int address_replicas;             /* MESHCOMMS_ADDRESS_REPLICAS, or 0 for "auto" */
 
     char socket_ifname[RT_SETTING_TEXT]; /* MESHCOMMS_SOCKET_IFNAME */
     int tcp_sockets;                     /* MESHCOMMS_TCP_SOCKETS, or 0 for "auto" */

@@ -138,6 +138,7 @@ static const choice on_or_off[] = {
 static const choice signals[] = {
     {"usr1", SIGUSR1}, {"usr2", SIGUSR2}, {"quit", SIGQUIT}, {"off", 0}, {0}};
 static const choice socket_counts[] = {{"auto", 0}, {"16", 16}};
+static const choice replica_counts[] = {{"auto", 0}, {"16384", 16384}};
 static const choice gid_indices[] = {{"auto", -1}, {"255", 255}};
 static const choice partition_keys[] = {{"auto", -1}, {"0xffff", 0xffff}};
 static const choice queue_pair_counts[] = {{"1", 1}, {"4", 4}};
@@ -258,6 +259,12 @@ static const row table[] = {
      parse_text,
      offsetof(rt_settings, store_port),
      NULL},
+    {{PREFIX "ADDRESS_REPLICAS", "auto",
+      "How many ranks hold every rank's address, for the others to look up. auto: 32, and 4 more "
+      "for each doubling past 256 ranks. Rank 0's value counts"},
+     parse_range,
+     offsetof(rt_settings, address_replicas),
+     replica_counts},
     {{PREFIX "TRACE_DIR", "",
       "The folder for the flight recorder's dumps, which are then written on errors and signals"},
      parse_path,

@@ -56,17 +56,22 @@ static bool shares_provider(const rt_transport *transport, const char *address) 
     return false;
 }
 
-static rt_status create(rt_transport *transport, const char *address, rt_endpoint **endpoint) {
-    rt_identity peer;
-    rt_status status = rt_address_parse(address, &peer);
-    if (status != RT_OK)
-        return status;
-    if (!shares_provider(transport, address))
+static rt_status identify(const rt_transport *transport, const char *address, rt_identity *peer) {
+    rt_status status = rt_address_parse(address, peer);
+    if (status == RT_OK && !shares_provider(transport, address))
         return rt_fail(RT_NOT_SUPPORTED,
                        "peer %016" PRIx64 " shares no provider with this transport: compare their "
                        "options and MESHCOMMS_TRANSPORT",
-                       peer.id);
-    size_t length = strlen(address) + 1;
+                       peer->id);
+    return status;
+}
+
+static rt_status create(rt_transport *transport, const char *address, rt_endpoint **endpoint) {
+    rt_identity peer = {0};
+    rt_status status = address ? identify(transport, address, &peer) : RT_OK;
+    if (status != RT_OK)
+        return status;
+    size_t length = address ? strlen(address) + 1 : RT_MAX_ADDRESS;
     rt_endpoint *made = *endpoint = calloc(1, sizeof *made + length);
     if (!made)
         return rt_fail(RT_OUT_OF_MEMORY, "no memory for an endpoint");
@@ -74,7 +79,8 @@ static rt_status create(rt_transport *transport, const char *address, rt_endpoin
     made->generation = rt_fork_generation;
     made->transport = transport;
     made->peer = peer;
-    memcpy(made->address, address, length);
+    if (address)
+        memcpy(made->address, address, length);
     rt_list_init(&made->connection_node);
     rt_list_init(&made->channels);
     rt_list_init(&made->pending);
@@ -85,7 +91,8 @@ static rt_status create(rt_transport *transport, const char *address, rt_endpoin
 
 static void start(rt_endpoint *endpoint) {
     rt_list_append(&endpoint->transport->endpoints, &endpoint->node);
-    rt_connection_attach(endpoint);
+    if (endpoint->address[0])
+        rt_connection_attach(endpoint);
 }
 
 void rt_endpoint_admit(rt_endpoint *endpoint) {
@@ -120,6 +127,18 @@ rt_status rt_endpoint_open(rt_transport *transport, const char *address, rt_wake
     start(*endpoint);
     rt_unlock_quietly(transport);
     return RT_OK;
+}
+
+void rt_endpoint_resolve(rt_endpoint *endpoint, const char *address) {
+    rt_lock(endpoint->transport);
+    rt_status status = identify(endpoint->transport, address, &endpoint->peer);
+    if (status != RT_OK) {
+        rt_endpoint_break(endpoint, status);
+    } else if (endpoint->status == RT_PENDING) {
+        memcpy(endpoint->address, address, strlen(address) + 1);
+        rt_connection_attach(endpoint);
+    }
+    rt_unlock_quietly(endpoint->transport);
 }
 
 static void begin_connect(rt_request *request) {
@@ -207,7 +226,8 @@ void rt_endpoints_reap(rt_transport *transport) {
     rt_list flushed;
     rt_list_init(&flushed);
     RT_EACH(node, &transport->released_endpoints) {
-        if (rt_active_is_flushed(RT_CONTAINER(node, rt_endpoint, node)))
+        const rt_endpoint *endpoint = RT_CONTAINER(node, rt_endpoint, node);
+        if (rt_active_is_flushed(endpoint) || !endpoint->address[0])
             rt_list_move(node, &flushed);
     }
     RT_EACH(node, &flushed) {

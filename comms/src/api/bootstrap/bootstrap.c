@@ -3,8 +3,10 @@
 #include <string.h>
 
 mc_status mc_bootstrap_round(mc_bootstrap *bootstrap, mc_status own, const void *info, size_t bytes,
-                             mc_peer_infos *infos) {
-    *infos = (mc_peer_infos){0};
+                             const mc_delivery *delivery, mc_reply *reply, mc_shared_table *table) {
+    if (reply)
+        reply->bytes = 0;
+    *table = (mc_shared_table){0};
     if (own == MC_OK && bytes > MC_MAX_PEER_INFO_BYTES)
         own = mc_fail(MC_SYSTEM_ERROR, "its peer info has %zu bytes, but may have at most %d",
                       bytes, MC_MAX_PEER_INFO_BYTES);
@@ -22,13 +24,13 @@ mc_status mc_bootstrap_round(mc_bootstrap *bootstrap, mc_status own, const void 
     if (own == MC_OK)
         mc_peer_info_seal(bootstrap, record.nonce, record.body, &record.bytes);
     if (status == MC_OK)
-        status = bootstrap->rank == 0 ? mc_bootstrap_lead(bootstrap, &record, infos)
-                                      : mc_bootstrap_follow(bootstrap, &record, infos);
+        status = bootstrap->rank == 0
+                     ? mc_bootstrap_lead(bootstrap, &record, delivery, reply, table)
+                     : mc_bootstrap_follow(bootstrap, &record, reply, table);
     bootstrap->round++;
     if (own == MC_OK)
         return status;
     /* This rank reports its own failure, whatever else went wrong in the round. */
-    mc_peer_infos_free(infos);
     return mc_bootstrap_blame(bootstrap, own, bootstrap->rank, "rank %d failed: %.*s",
                               bootstrap->rank, (int)record.bytes, record.body);
 }

@@ -5,30 +5,42 @@
 
 #include "leaves/topology/peer_info.h"
 #include "leaves/util/error.h"
+#include "leaves/util/seal.h"
 
 /* Changes with any layout or meaning that ranks share: in the store, in memory or on the network.
  */
-#define MC_WIRE_VERSION 5
+#define MC_WIRE_VERSION 6
 
 /* Rank 0 may leave a round this much later than the others, if a rank's ack is missing. */
 #define MC_ACK_TIMEOUT_SECONDS 5.0
 
-/* If each rank read all the peer info from the store, that would carry O(n^2) bytes. These are two
- * ways around it. */
+#define MC_MAX_PEER_INFO_BYTES 2048
+#define MC_MAX_REPLY_BYTES 163840
+#define MC_TABLES 2
+
+/* On the heap. */
+typedef struct mc_shared_table {
+    char *data;
+    size_t bytes;
+} mc_shared_table;
+
+/* What rank 0 tells one rank. Only `bytes` of the body are stored. */
+typedef struct mc_reply {
+    uint64_t nonce;              /* of the peer info that it answers */
+    uint32_t table, table_bytes; /* the table that goes with it */
+    uint32_t bytes;
+    char body[MC_MAX_REPLY_BYTES + MC_SEAL_BYTES];
+} mc_reply;
+
+/* Only rank 0 gets the peer info: if every rank did, the store would carry O(n^2) bytes. */
 typedef struct mc_delivery {
     void *context;
 
-    /* Either only rank 0 gets the peer info. It decides, which may fail the round, and then every
-     * rank gets a reply of its own, of up to MC_MAX_PEER_INFO_BYTES. */
-    mc_status (*decide)(void *context, const mc_peer_infos *infos);
-    void (*reply_to)(void *context, int rank, void *reply);
-    void *reply;
-    uint32_t reply_bytes;
+    /* May fail the round. It may fill tables, with what many ranks need alike. */
+    mc_status (*decide)(void *context, const mc_peer_infos *infos, mc_shared_table *tables);
 
-    /* Or the ranks relay it: rank 0 in `send`, and the others once their round is over. A rank
-     * whose `receive` gives false reads it from the store after all. */
-    void (*send)(void *context, const mc_peer_infos *infos);
-    bool (*receive)(void *context, int64_t deadline, mc_peer_infos *infos);
+    /* Sets `bytes` and the body, and `table` unless that is to be 0. */
+    void (*reply_to)(void *context, const mc_peer_infos *infos, int rank, mc_reply *reply);
 } mc_delivery;
 
 /* The caller fills the first group of fields, and zeroes the rest. */
@@ -42,16 +54,16 @@ typedef struct mc_bootstrap {
 
     uint64_t epoch; /* after the first round: random, and the same on every rank */
     unsigned round;
-
-    mc_delivery delivery; /* of the next round; all ranks set the same functions, or none */
 } mc_bootstrap;
 
-/* Gives every rank every rank's `info`, of up to MC_MAX_PEER_INFO_BYTES, or else its reply. A rank
- * that has failed passes its status as `own` and no info; the round then fails everywhere with its
- * last error, and blames it. Absent ranks are named at the deadline; a duplicate rank, and ranks
- * that disagree on the size or the version, sooner. With one rank, the store is not used. */
-#define MC_MAX_PEER_INFO_BYTES 2048
+/* Gives rank 0 every rank's `info`, and each rank its reply and its table, whose data the caller
+ * frees. After a failure the reply has no bytes, unless only its table is missing.
+ *
+ * A rank that has failed passes its status as `own`, and needs no info or reply; the round then
+ * fails everywhere with its last error, and blames it. Absent ranks are named at the deadline; a
+ * duplicate rank, and ranks that disagree on the size or the version, sooner. With one rank, the
+ * store is not used. */
 mc_status mc_bootstrap_round(mc_bootstrap *bootstrap, mc_status own, const void *info, size_t bytes,
-                             mc_peer_infos *infos);
+                             const mc_delivery *delivery, mc_reply *reply, mc_shared_table *table);
 
 #endif

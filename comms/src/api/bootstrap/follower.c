@@ -6,9 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Well within the time for which rank 0 awaits an ack, and so keeps the store open. */
-#define RELAY_TIMEOUT_SECONDS 2.0
-
 typedef enum stage {
     NO_EPOCH,
     HAS_EPOCH,
@@ -20,9 +17,10 @@ typedef enum stage {
 typedef struct follower {
     mc_bootstrap *bootstrap;
     const mc_peer_info *info;
-    mc_peer_infos *infos;
+    mc_reply *reply;
+    mc_shared_table *table;
     stage stage;
-    bool has_posted, has_awaited_relay, has_result;
+    bool has_posted, has_result;
     mc_error_record error_record; /* ours, if it has a status */
     char reason[RT_ERROR_BYTES];  /* why the store was last out of reach, if it still is */
 } follower;
@@ -106,8 +104,10 @@ static void post_ack(const mc_bootstrap *bootstrap) {
 }
 
 static void acknowledge_success(const mc_bootstrap *bootstrap) {
-    if (bootstrap->round > 0)
+    if (bootstrap->round > 0) {
         mc_record_set(bootstrap, mc_rank_key(bootstrap, MC_KEY_PEER_INFO, bootstrap->rank), "", 1);
+        mc_record_set(bootstrap, mc_rank_key(bootstrap, MC_KEY_REPLY, bootstrap->rank), "", 1);
+    }
     post_ack(bootstrap);
 }
 
@@ -120,20 +120,14 @@ static mc_status check_outcome(follower *self, const mc_outcome *outcome, size_t
         self->stage = has_entry && nonce == 0 ? LATE : SPENT;
         return self->stage == LATE ? post(self) : MC_PENDING;
     }
-    if (has_entry && nonce != self->info->nonce && outcome->status == MC_OK) {
-        self->error_record = mc_duplicate_rank_error(bootstrap->rank);
-        return raise_error(self);
-    }
-    if (outcome->status == MC_OK)
-        acknowledge_success(bootstrap);
-    else
-        post_ack(bootstrap);
-    return result(self, mc_outcome_open(bootstrap, outcome, bytes, self->infos));
+    post_ack(bootstrap);
+    return result(self, mc_outcome_raise(bootstrap, outcome, bytes));
 }
 
 static mc_status fetch_outcome(follower *self, mc_strbuf key, size_t bytes) {
     const mc_bootstrap *bootstrap = self->bootstrap;
-    size_t most = (size_t)bootstrap->size * (sizeof(mc_peer_info) + sizeof(mc_outcome_entry));
+    size_t most =
+        sizeof(mc_outcome) + (size_t)bootstrap->size * sizeof(mc_outcome_entry) + RT_ERROR_BYTES;
     size_t capacity = bytes < most ? bytes : most;
     mc_outcome *outcome = calloc(1, sizeof *outcome + capacity);
     if (!outcome) {
@@ -148,50 +142,63 @@ static mc_status fetch_outcome(follower *self, mc_strbuf key, size_t bytes) {
     return status;
 }
 
-static mc_status fetch_reply(follower *self) {
+static mc_status fetch_table(const follower *self) {
     const mc_bootstrap *bootstrap = self->bootstrap;
-    const mc_delivery *delivery = &bootstrap->delivery;
-    mc_strbuf key = mc_rank_key(bootstrap, MC_KEY_REPLY, bootstrap->rank);
-    mc_peer_info reply = {0};
+    int index = (int)self->reply->table;
+    uint32_t length = self->reply->table_bytes;
+    if (!length)
+        return MC_OK;
+    char *data = malloc(length);
+    if (!data)
+        return mc_bootstrap_out_of_memory(bootstrap);
+    mc_strbuf key = mc_rank_key(bootstrap, MC_KEY_TABLE, index);
     size_t bytes;
-    mc_status status = mc_record_get(bootstrap, key, 0, &reply, sizeof reply, &bytes);
+    mc_status status = mc_record_get(bootstrap, key, 0, data, length, &bytes);
+    if (status == MC_OK &&
+        (bytes != length || !mc_unseal(mc_table_seal(bootstrap, index), data, &length)))
+        status = mc_bootstrap_damaged(bootstrap, key);
+    if (status == MC_OK)
+        *self->table = (mc_shared_table){data, length};
+    else
+        free(data);
+    return status;
+}
+
+static mc_status read_reply(follower *self) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    mc_strbuf key = mc_rank_key(bootstrap, MC_KEY_REPLY, bootstrap->rank);
+    mc_reply *reply = memset(self->reply, 0, offsetof(mc_reply, body));
+    size_t bytes;
+    mc_status status = mc_record_get(bootstrap, key, 0, reply, sizeof *reply, &bytes);
     if (status != MC_OK)
         return status;
-    if (reply.nonce != self->info->nonce) {
+    if (reply->nonce != self->info->nonce) {
         self->error_record = mc_duplicate_rank_error(bootstrap->rank);
         return raise_error(self);
     }
-    acknowledge_success(bootstrap);
-    mc_bootstrap keys = mc_reply_keys(bootstrap, bootstrap->rank);
-    if (bytes > sizeof reply || bytes != offsetof(mc_peer_info, body) + reply.bytes ||
-        mc_peer_info_unseal(&keys, keys.rank, reply.nonce, reply.body, &reply.bytes) != MC_OK ||
-        reply.bytes != delivery->reply_bytes)
-        return result(self, mc_bootstrap_damaged(bootstrap, key));
-    memcpy(delivery->reply, reply.body, reply.bytes);
-    return result(self, MC_OK);
+    if (bytes <= sizeof *reply && bytes == offsetof(mc_reply, body) + reply->bytes &&
+        mc_unseal(mc_reply_seal(bootstrap, bootstrap->rank, reply->nonce), reply->body,
+                  &reply->bytes))
+        return MC_OK;
+    post_ack(bootstrap);
+    return result(self, mc_bootstrap_damaged(bootstrap, key));
 }
 
-static mc_status fetch_relayed(follower *self) {
-    const mc_bootstrap *bootstrap = self->bootstrap;
-    const mc_delivery *delivery = &bootstrap->delivery;
-    if (!self->has_awaited_relay) {
-        self->has_awaited_relay = true;
-        int64_t now = rt_now(), end = now + (bootstrap->deadline - now) / 4;
-        int64_t latest = rt_deadline(RELAY_TIMEOUT_SECONDS);
-        if (delivery->receive(delivery->context, end < latest ? end : latest, self->infos)) {
-            acknowledge_success(bootstrap);
-            return result(self, MC_OK);
-        }
-        rt_log(RT_LOG_INFO,
-               "creating \"%s\": no peer has relayed the addresses to rank %d, which "
-               "reads them from the store",
-               bootstrap->name, bootstrap->rank);
+static mc_status fetch_reply(follower *self) {
+    if (self->info->status != MC_OK) /* the success is that of a duplicate */
+        return result(self, (mc_status)self->info->status);
+    mc_status status = read_reply(self);
+    bool has_reply = status == MC_OK;
+    if (has_reply)
+        status = fetch_table(self);
+    if (!has_reply || status == MC_PENDING || status == MC_TIMEOUT || status == MC_PEER_FAILED) {
+        self->reply->bytes = 0;
+        return status;
     }
-    mc_outcome head;
-    size_t bytes;
-    mc_strbuf key = mc_table_key(bootstrap);
-    mc_status status = mc_record_get(bootstrap, key, 0, &head, sizeof head, &bytes);
-    return status == MC_OK ? fetch_outcome(self, key, bytes) : status;
+    mc_error error;
+    mc_error_recall(&error, status);
+    acknowledge_success(self->bootstrap);
+    return result(self, status == MC_OK ? MC_OK : mc_raise(&error));
 }
 
 static mc_status look_for_outcome(follower *self) {
@@ -210,11 +217,9 @@ static mc_status look_for_outcome(follower *self) {
     bool has_error = self->error_record.status != MC_OK;
     if (has_error && self->stage == OPEN)
         return raise_error(self);
-    if (self->stage == OPEN && head.status == MC_OK && self->bootstrap->delivery.decide)
+    if (self->stage == OPEN && head.status == MC_OK)
         return fetch_reply(self);
-    if (self->stage == OPEN && head.status == MC_OK && self->bootstrap->delivery.send)
-        return fetch_relayed(self);
-    if (!has_error && (self->stage == OPEN || head.status != MC_OK))
+    if (!has_error && head.status != MC_OK)
         return fetch_outcome(self, key, bytes);
     self->stage = SPENT;
     return MC_PENDING;
@@ -302,11 +307,12 @@ static const char *why_no_outcome(const follower *self) {
            "with this RANK";
 }
 
-mc_status mc_bootstrap_follow(mc_bootstrap *bootstrap, const mc_peer_info *info,
-                              mc_peer_infos *infos) {
+mc_status mc_bootstrap_follow(mc_bootstrap *bootstrap, const mc_peer_info *info, mc_reply *reply,
+                              mc_shared_table *table) {
     follower self = {.bootstrap = bootstrap,
                      .info = info,
-                     .infos = infos,
+                     .reply = reply,
+                     .table = table,
                      .stage = bootstrap->round == 0 ? NO_EPOCH : OPEN};
     int64_t deadline = bootstrap->deadline, soon = rt_deadline(MC_FAILURE_TIMEOUT_SECONDS);
     mc_status status;

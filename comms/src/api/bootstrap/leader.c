@@ -27,8 +27,8 @@ typedef struct leader {
     int64_t last_news;
     mc_error error;     /* the round's first */
     double ack_timeout; /* seconds without a new ack, after which rank 0 goes on */
-    mc_outcome *outcome;
-    size_t outcome_bytes;
+    mc_shared_table tables[MC_TABLES];
+    uint32_t sealed_bytes[MC_TABLES];
 } leader;
 
 static bool is_missing(mc_status status) {
@@ -55,9 +55,8 @@ static mc_status accept_info(leader *self, int rank, const mc_peer_info *info) {
                    mc_bootstrap_blame(self->bootstrap, (mc_status)info->status, rank,
                                       "rank %d failed: %.*s", rank, (int)info->bytes, info->body),
                    MC_FAILURE_TIMEOUT_SECONDS);
-    mc_peer_info opened = *info;
     if (info->status == MC_OK && mc_peer_info_unseal(self->bootstrap, rank, info->nonce,
-                                                     opened.body, &opened.bytes) != MC_OK)
+                                                     place->body, &place->bytes) != MC_OK)
         fail_round(self, MC_MISMATCH, MC_FAILURE_TIMEOUT_SECONDS);
     return MC_OK;
 }
@@ -181,32 +180,6 @@ static mc_status collect(leader *self) {
     }
 }
 
-static mc_status build_outcome(leader *self) {
-    size_t size = (size_t)self->bootstrap->size;
-    bool failed = self->error.status != MC_OK;
-    size_t tail = failed ? strlen(self->error.text) : 0;
-    for (size_t rank = 0; rank < size && !failed; rank++)
-        tail += self->members[rank].bytes;
-    free(self->outcome);
-    self->outcome_bytes = sizeof(mc_outcome) + size * sizeof(mc_outcome_entry) + tail;
-    self->outcome = malloc(self->outcome_bytes);
-    if (!self->outcome)
-        return mc_bootstrap_out_of_memory(self->bootstrap);
-    *self->outcome = (mc_outcome){self->error.status, (uint32_t)size};
-    mc_outcome_entry *entries = (void *)(self->outcome + 1);
-    char *end = (char *)(entries + size);
-    if (failed)
-        memcpy(end, self->error.text, tail);
-    for (size_t rank = 0; rank < size; rank++) {
-        const member *place = &self->members[rank];
-        entries[rank] = (mc_outcome_entry){place->nonce, place->bytes,
-                                           mc_ranks_has(&self->error.culprits, (int)rank)};
-        if (!failed && place->body)
-            end = mempcpy(end, place->body, place->bytes);
-    }
-    return MC_OK;
-}
-
 /* Retries until the deadline: an unreachable store may only be slow, and the other ranks are
  * waiting for it anyway. */
 static mc_status announce(const mc_bootstrap *bootstrap, mc_strbuf key, const void *value,
@@ -219,47 +192,94 @@ static mc_status announce(const mc_bootstrap *bootstrap, mc_strbuf key, const vo
     }
 }
 
-static mc_status publish(leader *self) {
-    const mc_delivery *delivery = &self->bootstrap->delivery;
-    mc_status status = self->error.status == MC_OK ? MC_OK : build_outcome(self);
-    if (status != MC_OK || self->bootstrap->size == 1)
-        return status;
-    bool is_bare = self->error.status == MC_OK && (delivery->decide || delivery->send);
-    return announce(self->bootstrap, mc_round_key(self->bootstrap, MC_KEY_OUTCOME), self->outcome,
-                    is_bare ? sizeof *self->outcome : self->outcome_bytes);
+static mc_status publish(const leader *self) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
+    size_t size = (size_t)bootstrap->size, text_bytes = strlen(self->error.text);
+    mc_outcome head = {self->error.status, (uint32_t)size};
+    mc_strbuf key = mc_round_key(bootstrap, MC_KEY_OUTCOME);
+    if (size == 1)
+        return MC_OK;
+    if (head.status == MC_OK)
+        return announce(bootstrap, key, &head, sizeof head);
+    size_t bytes = sizeof head + size * sizeof(mc_outcome_entry) + text_bytes;
+    mc_outcome *outcome = malloc(bytes);
+    if (!outcome)
+        return mc_bootstrap_out_of_memory(bootstrap);
+    *outcome = head;
+    mc_outcome_entry *entries = (void *)(outcome + 1);
+    for (size_t rank = 0; rank < size; rank++)
+        entries[rank] = (mc_outcome_entry){self->members[rank].nonce,
+                                           mc_ranks_has(&self->error.culprits, (int)rank)};
+    memcpy(entries + size, self->error.text, text_bytes);
+    mc_status status = announce(bootstrap, key, outcome, bytes);
+    free(outcome);
+    return status;
 }
 
-static mc_status post_replies(const leader *self) {
+static mc_status join_infos(const leader *self, mc_peer_infos *infos) {
+    size_t size = (size_t)self->bootstrap->size, total = 0;
+    for (size_t rank = 0; rank < size; rank++)
+        total += self->members[rank].bytes;
+    *infos = (mc_peer_infos){malloc(total + 1), calloc(size + 1, sizeof(size_t))};
+    if (!infos->data || !infos->offsets)
+        return mc_bootstrap_out_of_memory(self->bootstrap);
+    for (size_t rank = 0; rank < size; rank++) {
+        const member *place = &self->members[rank];
+        if (place->body)
+            memcpy(infos->data + infos->offsets[rank], place->body, place->bytes);
+        infos->offsets[rank + 1] = infos->offsets[rank] + place->bytes;
+    }
+    return MC_OK;
+}
+
+static mc_status post_table(leader *self, int index) {
     const mc_bootstrap *bootstrap = self->bootstrap;
-    const mc_delivery *delivery = &bootstrap->delivery;
-    delivery->reply_to(delivery->context, 0, delivery->reply);
+    const mc_shared_table *table = &self->tables[index];
+    if (!table->bytes || bootstrap->size == 1)
+        return MC_OK;
+    char *sealed = malloc(table->bytes + MC_SEAL_BYTES);
+    if (!sealed)
+        return mc_bootstrap_out_of_memory(bootstrap);
+    uint32_t *bytes = &self->sealed_bytes[index];
+    *bytes = (uint32_t)table->bytes;
+    mc_seal(mc_table_seal(bootstrap, index), memcpy(sealed, table->data, table->bytes), bytes);
+    mc_status status =
+        announce(bootstrap, mc_rank_key(bootstrap, MC_KEY_TABLE, index), sealed, *bytes);
+    free(sealed);
+    return status;
+}
+
+/* Rank 0's own comes last, and stays in `reply`. */
+static mc_status post_replies(const leader *self, const mc_delivery *delivery,
+                              const mc_peer_infos *infos, mc_reply *reply) {
+    const mc_bootstrap *bootstrap = self->bootstrap;
     mc_status status = MC_OK;
-    for (int rank = 1; rank < bootstrap->size && status == MC_OK; rank++) {
-        mc_peer_info reply = {.nonce = self->members[rank].nonce, .bytes = delivery->reply_bytes};
-        delivery->reply_to(delivery->context, rank, reply.body);
-        mc_bootstrap keys = mc_reply_keys(bootstrap, rank);
-        mc_peer_info_seal(&keys, reply.nonce, reply.body, &reply.bytes);
-        status = announce(bootstrap, mc_rank_key(bootstrap, MC_KEY_REPLY, rank), &reply,
-                          offsetof(mc_peer_info, body) + reply.bytes);
+    for (int rank = bootstrap->size - 1; status == MC_OK; rank--) {
+        reply->nonce = self->members[rank].nonce;
+        reply->table = 0;
+        delivery->reply_to(delivery->context, infos, rank, reply);
+        if (rank == 0)
+            break;
+        reply->table_bytes = self->sealed_bytes[reply->table];
+        mc_seal(mc_reply_seal(bootstrap, rank, reply->nonce), reply->body, &reply->bytes);
+        status = announce(bootstrap, mc_rank_key(bootstrap, MC_KEY_REPLY, rank), reply,
+                          offsetof(mc_reply, body) + reply->bytes);
     }
     return status;
 }
 
 /* Does what must precede the outcome of a success. A failure becomes the round's. */
-static void deliver(leader *self, mc_peer_infos *infos) {
+static void deliver(leader *self, const mc_delivery *delivery, mc_reply *reply) {
     const mc_bootstrap *bootstrap = self->bootstrap;
-    const mc_delivery *delivery = &bootstrap->delivery;
-    mc_status status = build_outcome(self);
+    mc_peer_infos infos;
+    mc_status status = join_infos(self, &infos);
     if (status == MC_OK)
-        status = mc_outcome_open(bootstrap, self->outcome, self->outcome_bytes, infos);
-    if (status == MC_OK && delivery->decide)
-        status = delivery->decide(delivery->context, infos);
-    if (status == MC_OK && delivery->decide)
-        status = post_replies(self);
-    if (status == MC_OK && delivery->send)
-        status = announce(bootstrap, mc_table_key(bootstrap), self->outcome, self->outcome_bytes);
-    if (status == MC_OK && delivery->send)
-        delivery->send(delivery->context, infos);
+        status = delivery->decide(delivery->context, &infos, self->tables);
+    for (int index = 0; index < MC_TABLES && status == MC_OK; index++)
+        status = post_table(self, index);
+    if (status == MC_OK)
+        status = post_replies(self, delivery, &infos, reply);
+    mc_peer_infos_free(&infos);
     if (status == MC_OK)
         return;
     if (!mc_last_culprits(NULL, 0))
@@ -312,7 +332,7 @@ static mc_status publish_epoch(mc_bootstrap *bootstrap) {
 }
 
 mc_status mc_bootstrap_lead(mc_bootstrap *bootstrap, const mc_peer_info *info,
-                            mc_peer_infos *infos) {
+                            const mc_delivery *delivery, mc_reply *reply, mc_shared_table *table) {
     leader self = {.bootstrap = bootstrap,
                    .members = calloc((size_t)bootstrap->size, sizeof(member)),
                    .absent = bootstrap->size,
@@ -327,21 +347,26 @@ mc_status mc_bootstrap_lead(mc_bootstrap *bootstrap, const mc_peer_info *info,
     if (status == MC_OK && bootstrap->size > 1)
         status = collect(&self);
     if (status == MC_OK && self.error.status == MC_OK)
-        deliver(&self, infos);
+        deliver(&self, delivery, reply);
     if (status == MC_OK)
         status = publish(&self);
     if (status == MC_OK)
         await_acks(&self);
-    if (status == MC_OK && bootstrap->round > 0 && bootstrap->size > 1 &&
-        self.error.status == MC_OK && !first_in(&self, PRESENT))
-        mc_record_set(bootstrap, mc_table_key(bootstrap), self.outcome, sizeof *self.outcome);
+    bool erases = status == MC_OK && bootstrap->round > 0 && !first_in(&self, PRESENT);
+    for (int index = 0; index < MC_TABLES && erases; index++)
+        if (self.sealed_bytes[index])
+            mc_record_set(bootstrap, mc_rank_key(bootstrap, MC_KEY_TABLE, index), "", 1);
     if (self.error.status != MC_OK)
         status = mc_raise(&self.error);
-    if (status != MC_OK)
-        mc_peer_infos_free(infos);
+    if (status != MC_OK && reply)
+        reply->bytes = 0;
+    for (uint32_t index = 0; index < MC_TABLES; index++)
+        if (status == MC_OK && index == reply->table)
+            *table = self.tables[index];
+        else
+            free(self.tables[index].data);
     for (int rank = 0; rank < bootstrap->size; rank++)
         free(self.members[rank].body);
     free(self.members);
-    free(self.outcome);
     return status;
 }

@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define PAUSES_A_WAIT 16
 
@@ -105,42 +103,17 @@ mc_status mc_bootstrap_blame(const mc_bootstrap *bootstrap, mc_status status, in
     return mc_blame(status, mc_ranks_of(rank), "creating \"%s\": %s", bootstrap->name, text);
 }
 
-static mc_status raise_outcome(const mc_outcome *outcome, const char *text, size_t bytes) {
+mc_status mc_outcome_raise(const mc_bootstrap *bootstrap, const mc_outcome *outcome, size_t bytes) {
     const mc_outcome_entry *entries = (const void *)(outcome + 1);
+    size_t size = (size_t)bootstrap->size, head = sizeof *outcome + size * sizeof *entries;
+    if (bytes < head || outcome->size != size || outcome->status == MC_OK ||
+        outcome->status == MC_PENDING)
+        return mc_bootstrap_damaged(bootstrap, mc_round_key(bootstrap, MC_KEY_OUTCOME));
     mc_error error;
-    mc_error_set(&error, (mc_status)outcome->status, NULL, "%.*s", (int)bytes, text);
-    for (uint32_t rank = 0; rank < outcome->size; rank++)
+    mc_error_set(&error, (mc_status)outcome->status, NULL, "%.*s", (int)(bytes - head),
+                 (const char *)outcome + head);
+    for (size_t rank = 0; rank < size; rank++)
         if (entries[rank].is_culprit)
             mc_ranks_add(&error.culprits, (int)rank);
     return mc_raise(&error);
-}
-
-mc_status mc_outcome_open(const mc_bootstrap *bootstrap, const mc_outcome *outcome, size_t bytes,
-                          mc_peer_infos *infos) {
-    size_t size = (size_t)bootstrap->size, total = 0;
-    const mc_outcome_entry *entries = (const void *)(outcome + 1);
-    size_t head = sizeof *outcome + size * sizeof *entries;
-    bool is_sound = bytes >= head && outcome->size == size && outcome->status != MC_PENDING;
-    if (is_sound && outcome->status != MC_OK)
-        return raise_outcome(outcome, (const char *)outcome + head, bytes - head);
-    for (size_t rank = 0; is_sound && rank < size; rank++)
-        total += entries[rank].bytes;
-    if (!is_sound || total != bytes - head)
-        return mc_bootstrap_damaged(bootstrap, mc_table_key(bootstrap));
-    *infos = (mc_peer_infos){malloc(total + 1), calloc(size + 1, sizeof(size_t))};
-    if (!infos->data || !infos->offsets) {
-        mc_peer_infos_free(infos);
-        return mc_bootstrap_out_of_memory(bootstrap);
-    }
-    const char *body = (const char *)outcome + head;
-    mc_status status = MC_OK;
-    for (size_t rank = 0; rank < size && status == MC_OK; body += entries[rank++].bytes) {
-        uint32_t length = entries[rank].bytes;
-        char *copy = memcpy(infos->data + infos->offsets[rank], body, length);
-        status = mc_peer_info_unseal(bootstrap, (int)rank, entries[rank].nonce, copy, &length);
-        infos->offsets[rank + 1] = infos->offsets[rank] + length;
-    }
-    if (status != MC_OK)
-        mc_peer_infos_free(infos);
-    return status;
 }

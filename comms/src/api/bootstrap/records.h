@@ -3,14 +3,13 @@
  *   epoch       rank 0, once: a random number, which is part of every other key
  *   peer info   each follower, each round
  *   error       any rank that wants the round to end in an error
- *   reply       rank 0, for each follower, in a round that has replies
- *   table       rank 0, in a round that is relayed: all the peer info
- *   outcome     rank 0: the error; or success, and in any other round all the peer info
+ *   table       rank 0, what many followers need alike
+ *   reply       rank 0, for each follower
+ *   outcome     rank 0: the error, or success
  *   ack         each follower, since the store may close as soon as rank 0 returns
  *
  * Later rounds carry network addresses, and the store may stay open to others. So each rank erases
- * its info once it has the outcome, and rank 0 erases the outcome's or the table's once it has all
- * acks.
+ * its info and its reply once it has that, and rank 0 erases the tables once it has all acks.
  *
  * Only the epoch can be stale, and an outcome under it shows that it is used up. The keys and the
  * epoch and error records never change, so that any two versions can report their mismatch. The
@@ -34,25 +33,21 @@ typedef struct mc_peer_info {
 
 typedef struct mc_outcome_entry {
     uint64_t nonce; /* 0: absent */
-    uint32_t bytes, is_culprit;
+    uint64_t is_culprit;
 } mc_outcome_entry;
 
 mc_strbuf mc_epoch_key(const mc_bootstrap *bootstrap);
 mc_strbuf mc_round_key(const mc_bootstrap *bootstrap, const char *kind);
 mc_strbuf mc_rank_key(const mc_bootstrap *bootstrap, const char *kind, int rank);
 
-/* The record that holds all the peer info after a success, unless the round has replies. */
-static inline mc_strbuf mc_table_key(const mc_bootstrap *bootstrap) {
-    return mc_round_key(bootstrap, bootstrap->delivery.send ? MC_KEY_TABLE : MC_KEY_OUTCOME);
+/* A reply has the nonce of the peer info that it answers, so it needs another round. */
+static inline mc_seal_key mc_reply_seal(const mc_bootstrap *bootstrap, int rank, uint64_t nonce) {
+    return (mc_seal_key){bootstrap->secret, (uint64_t)rank, nonce, ~bootstrap->round,
+                         bootstrap->epoch};
 }
 
-/* For sealing a reply, which has the nonce of the peer info that it answers, but needs other keys.
- */
-static inline mc_bootstrap mc_reply_keys(const mc_bootstrap *bootstrap, int rank) {
-    mc_bootstrap keys = *bootstrap;
-    keys.rank = rank;
-    keys.round = ~bootstrap->round;
-    return keys;
+static inline mc_seal_key mc_table_seal(const mc_bootstrap *bootstrap, int table) {
+    return mc_reply_seal(bootstrap, table, 0);
 }
 
 /* Beside MC_OK and the store's failures, these return MC_TIMEOUT if the store was out of reach,
@@ -83,13 +78,12 @@ static inline mc_status mc_bootstrap_damaged(const mc_bootstrap *bootstrap, mc_s
                    bootstrap->name, key.text);
 }
 
-/* Raises the error in an outcome, or copies out its peer info. The outcome is untrusted. */
-mc_status mc_outcome_open(const mc_bootstrap *bootstrap, const mc_outcome *outcome, size_t bytes,
-                          mc_peer_infos *infos);
+/* Raises the error in an outcome, which is untrusted. */
+mc_status mc_outcome_raise(const mc_bootstrap *bootstrap, const mc_outcome *outcome, size_t bytes);
 
 mc_status mc_bootstrap_lead(mc_bootstrap *bootstrap, const mc_peer_info *info,
-                            mc_peer_infos *infos);
-mc_status mc_bootstrap_follow(mc_bootstrap *bootstrap, const mc_peer_info *info,
-                              mc_peer_infos *infos);
+                            const mc_delivery *delivery, mc_reply *reply, mc_shared_table *table);
+mc_status mc_bootstrap_follow(mc_bootstrap *bootstrap, const mc_peer_info *info, mc_reply *reply,
+                              mc_shared_table *table);
 
 #endif

@@ -5,13 +5,10 @@
 
 #include "api/bootstrap/bootstrap.h"
 
-#define MC_SEAL_BYTES 32
-
 /* Makes a nonce of a random number. It is never 0, and shows whether the info is sealed. */
 uint64_t mc_peer_info_nonce(const mc_bootstrap *bootstrap, uint64_t random);
 
-/* Both work in place, and give the new length; without a secret they change nothing. Sealing needs
- * room for MC_SEAL_BYTES more. Unsealing fails with MC_MISMATCH, and blames `rank`. */
+/* As mc_seal and mc_unseal. The second fails with MC_MISMATCH, and blames `rank`. */
 void mc_peer_info_seal(const mc_bootstrap *bootstrap, uint64_t nonce, char *body, uint32_t *bytes);
 mc_status mc_peer_info_unseal(const mc_bootstrap *bootstrap, int rank, uint64_t nonce, char *body,
                               uint32_t *bytes);

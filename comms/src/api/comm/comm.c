@@ -5,6 +5,7 @@
 #include "api/trace/hooks.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 mc_status mc_comm_new(const mc_config *config, mc_comm **comm) {
     mc_whole_comm *whole = calloc(1, sizeof *whole);
@@ -23,6 +24,8 @@ mc_status mc_comm_new(const mc_config *config, mc_comm **comm) {
     whole->shm.single_copy = config->single_copy;
     whole->forced_provider = config->forced_provider;
     whole->algorithm = config->algorithm;
+    whole->replicas = config->replicas;
+    memcpy(whole->secret, config->secret, sizeof whole->secret);
     mc_creator_init(&whole->creator);
     mc_coll_init(&whole->coll, fresh);
     mc_p2p_init(&whole->p2p, fresh);

@@ -32,7 +32,8 @@ typedef struct mc_whole_comm {
     mc_guarded_comm guarded;
 
     mc_context *context;
-    int forced_provider, algorithm;
+    int forced_provider, algorithm, replicas;
+    char secret[RT_SETTING_TEXT];
     int *parent_ranks;    /* for each rank, if it has a parent */
     int64_t announced_at; /* see mc_join_announce */
     _Atomic mc_shrink_state shrink;

@@ -4,10 +4,7 @@
 #include "api/comm/direct.h"
 
 #include "leaves/topology/tree.h"
-#include "leaves/util/hash.h"
 #include "leaves/util/sleep.h"
-
-#include <stdlib.h>
 
 /* A step that blocks is begun again after this long, so that an abort can end it. */
 #define SLICE_SECONDS 1.0
@@ -21,11 +18,7 @@ typedef struct progress {
     uint64_t reported_at; /* 1 + the parent's arrivals when this leader last reported to it */
 } progress;
 
-static bool is_aborted(const mc_direct_join *join) {
-    return atomic_load(&join->creator->aborts) != join->aborts;
-}
-
-static mc_status fail_aborted(const mc_comm *comm) {
+mc_status mc_direct_fail_aborted(const mc_comm *comm) {
     return mc_blame(MC_ABORTED, mc_ranks_of(comm->rank), "%s: rank %d aborted it",
                     mc_creation_str(comm).text, comm->rank);
 }
@@ -46,17 +39,19 @@ static int64_t end_of_slice(const mc_direct_join *join) {
 
 static mc_status connect_to(const mc_direct_join *join, int member, mc_peer **peer) {
     mc_comm *comm = join->comm;
+    int rank = mc_topology_member(&comm->topology, comm->topology.host_of[comm->rank], member);
+    mc_contact contact = join->contact_of(join->context, comm, rank);
     mc_status status;
     int failures = 0;
     do
-        status = mc_peer_acquire(comm->process, &join->contacts[member], mc_join_members(comm),
-                                 end_of_slice(join), peer);
-    while (status == MC_TIMEOUT ? rt_now() < join->deadline && !is_aborted(join)
+        status = mc_peer_acquire(comm->process, &contact, mc_join_members(comm), end_of_slice(join),
+                                 peer);
+    while (status == MC_TIMEOUT ? rt_now() < join->deadline && !mc_direct_is_aborted(join)
                                 : status == MC_PEER_FAILED && ++failures < MC_TRIES_A_PEER);
     if (status == MC_OK)
         return MC_OK;
-    int rank = mc_topology_member(&comm->topology, comm->topology.host_of[comm->rank], member);
-    return is_aborted(join) ? fail_aborted(comm) : mc_join_unreachable(comm, rank, status);
+    return mc_direct_is_aborted(join) ? mc_direct_fail_aborted(comm)
+                                      : mc_join_unreachable(comm, rank, status);
 }
 
 static mc_status await_segment(const mc_direct_join *join, mc_peer *leader, uint64_t id,
@@ -71,8 +66,8 @@ static mc_status await_segment(const mc_direct_join *join, mc_peer *leader, uint
         if (status != RT_ACCESS_DENIED && status != RT_TIMEOUT)
             return mc_join_unreachable(comm, mc_join_leader(comm), mc_from_transport(status));
         do {
-            if (is_aborted(join))
-                return fail_aborted(comm);
+            if (mc_direct_is_aborted(join))
+                return mc_direct_fail_aborted(comm);
             if (rt_now() >= join->deadline)
                 return fail_overdue(comm, mc_ranks_of(mc_join_leader(comm)));
             rt_futex_wait(offers, ticket, rt_now() + MC_TICK_NS);
@@ -84,7 +79,7 @@ static mc_status await_segment(const mc_direct_join *join, mc_peer *leader, uint
 static mc_status join_host(mc_direct_join *join) {
     mc_comm *comm = join->comm;
     int leader = mc_join_leader(comm);
-    uint64_t id = mc_hash_word(comm->id, (uint64_t)leader);
+    uint64_t id = mc_join_segment_id(comm);
     rt_segment *segment = NULL;
     mc_peer *maker = NULL;
     mc_status status;
@@ -96,7 +91,7 @@ static mc_status join_host(mc_direct_join *join) {
         status = await_segment(join, maker, id, &segment);
     }
     if (status == MC_OK)
-        status = mc_join_segment(comm, segment, &join->addresses);
+        status = mc_join_segment(comm, segment);
     for (int member = 0; status == MC_OK && member < comm->shm->size; member++)
         status = connect_to(join, member, &comm->peers[member]);
     mc_error error;
@@ -188,15 +183,18 @@ static mc_ranks gone_among(mc_comm *comm, const mc_ranks *ranks) {
 }
 
 static bool is_silent(const mc_comm *comm, int rank) {
-    return mc_port_find(comm->port, rank) && !mc_journal_of(comm, rank);
+    const mc_conn *conn = mc_port_find(comm->port, rank);
+    return conn && conn->has_address && !mc_journal_of(comm, rank);
 }
 
 /* A rank that has come answers queries, wherever it is waiting. But one whose leader is absent has
  * no segment, and so does not stay once it has timed out. */
 static mc_status name_the_absent(progress *self, mc_ranks awaited) {
     mc_comm *comm = self->comm;
-    while (!mc_query_all_is_over(comm) && !mc_is_broken(comm))
+    while (!mc_query_all_is_over(comm) && !mc_is_broken(comm)) {
         mc_sleep(MC_TICK_NS);
+        comm->network.tick(comm);
+    }
     mc_ranks absent = mc_join_stragglers(comm->shm, false);
     for (int rank = 0; comm->port && rank < comm->size; rank++) {
         int leader = mc_topology_member(&comm->topology, comm->topology.host_of[rank], 0);
@@ -237,8 +235,8 @@ static mc_status await_all(mc_direct_join *join) {
         if (is_broken || mc_break_if_gone(comm, &gone, mc_creation_str(comm).text) ||
             mc_join_break_if_closed(comm))
             return mc_raise(mc_fault_error(comm));
-        if (is_aborted(join))
-            return fail_aborted(comm);
+        if (mc_direct_is_aborted(join))
+            return mc_direct_fail_aborted(comm);
         if (rt_now() >= join->deadline)
             return name_the_absent(&self, awaited);
         behind = mc_join_stragglers(comm->shm, false);
@@ -272,8 +270,6 @@ mc_status mc_join_directly(mc_direct_join *join, mc_status status, mc_comm **com
         status = await_all(join);
     if (status == MC_OK)
         status = mc_join_finish(join->comm, rt_now(), NULL);
-    free(join->contacts);
-    mc_peer_infos_free(&join->addresses);
     if (status != MC_OK)
         return give_up(join, status);
     if (port)

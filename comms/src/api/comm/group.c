@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 static void check_members(mc_checks *checks, const mc_comm *parent, const int *ranks, int size) {
     if (size < 1 || size > parent->size)
@@ -39,18 +38,18 @@ static mc_status derive_id(mc_comm *parent, const int *ranks, int size, uint64_t
     return status;
 }
 
-static mc_status find_peers(const mc_comm *parent, mc_direct_join *join) {
-    const mc_comm *child = join->comm;
-    const mc_topology *topology = &child->topology;
-    int members = mc_join_members(child);
-    join->contacts = calloc((size_t)members, sizeof *join->contacts);
-    if (!join->contacts)
-        return mc_out_of_memory();
-    for (int member = 0; member < members; member++) {
-        int rank = mc_topology_member(topology, topology->host_of[child->rank], member);
-        join->contacts[member] = mc_child_peer(parent, child, rank)->contact;
-    }
-    return mc_child_addresses(parent, child, &join->addresses);
+static mc_contact contact_of(const void *parent, const mc_comm *child, int rank) {
+    return mc_child_peer(parent, child, rank)->contact;
+}
+
+/* An error has no culprits, since those would be no ranks of the child. */
+static mc_status await_addresses(const mc_comm *parent, const mc_direct_join *join) {
+    mc_status status;
+    do
+        status = mc_child_addresses(parent, join->comm, rt_now() + MC_TICK_NS, join->deadline);
+    while (status == MC_PENDING && !mc_direct_is_aborted(join));
+    return status == MC_PENDING ? mc_direct_fail_aborted(join->comm)
+                                : MC_ABOUT(status, mc_creation_str(join->comm));
 }
 
 mc_status mc_comm_create_group(mc_comm *parent, const int *ranks, int size, uint64_t tag,
@@ -73,6 +72,8 @@ mc_status mc_comm_create_group(mc_comm *parent, const int *ranks, int size, uint
     mc_direct_join join = {.creator = creator,
                            .aborts = creator->aborts,
                            .deadline = rt_deadline(config.timeout),
+                           .contact_of = contact_of,
+                           .context = parent,
                            .link = mc_measured_link(parent)};
     uint64_t id;
     status = derive_id(parent, ranks, size, tag, &id);
@@ -81,7 +82,7 @@ mc_status mc_comm_create_group(mc_comm *parent, const int *ranks, int size, uint
     if (status == MC_OK) {
         join.comm->oversubscribed = parent->oversubscribed;
         join.comm->over_quota = parent->over_quota;
-        status = find_peers(parent, &join);
+        status = await_addresses(parent, &join);
     }
     return mc_join_directly(&join, status, child);
 }

@@ -54,11 +54,8 @@ static mc_status write_text(mc_handle *handle, const mc_rank_info *info) {
 
 static mc_status open_handle(mc_handle *handle) {
     mc_config config;
-    rt_settings settings;
     mc_rank_info info;
     mc_status status = mc_config_load(&config);
-    if (status == MC_OK)
-        status = mc_from_transport(rt_settings_load(&settings));
     if (status == MC_OK)
         status = mc_context_acquire(&handle->context);
     if (status == MC_OK)
@@ -67,7 +64,7 @@ static mc_status open_handle(mc_handle *handle) {
         return status;
     handle->forced_provider = config.forced_provider;
     handle->algorithm = config.algorithm;
-    memcpy(handle->secret, settings.job_secret, sizeof handle->secret);
+    memcpy(handle->secret, config.secret, sizeof handle->secret);
     if (config.forced_provider != RT_PROVIDER_SHM) {
         mc_worker *worker;
         status = mc_context_worker(handle->context, config.forced_provider, &worker);
@@ -210,16 +207,9 @@ static mc_status derive_id(mc_handle *own, const char *const *handles, int size,
     return status;
 }
 
-static mc_status find_peers(const mc_peer_infos *infos, mc_direct_join *join) {
-    const mc_comm *comm = join->comm;
-    int members = mc_join_members(comm), host = comm->topology.host_of[comm->rank];
-    join->contacts = calloc((size_t)members, sizeof *join->contacts);
-    if (!join->contacts)
-        return mc_out_of_memory();
-    for (int member = 0; member < members; member++)
-        join->contacts[member] =
-            mc_rank_info_at(infos, mc_topology_member(&comm->topology, host, member)).contact;
-    return comm->port ? mc_addresses_of(infos, comm->size, &join->addresses) : MC_OK;
+static mc_contact contact_of(const void *infos, const mc_comm *comm, int rank) {
+    (void)comm;
+    return mc_rank_info_at(infos, rank).contact;
 }
 
 mc_status mc_comm_create_from_handles(mc_handle *own, const char *const *handles, int size,
@@ -236,6 +226,7 @@ mc_status mc_comm_create_from_handles(mc_handle *own, const char *const *handles
         return status;
     config.forced_provider = own->forced_provider;
     config.algorithm = own->algorithm;
+    config.replicas = size;
     join.deadline = rt_deadline(config.timeout);
 
     int rank;
@@ -249,8 +240,11 @@ mc_status mc_comm_create_from_handles(mc_handle *own, const char *const *handles
         status = mc_comm_new(&config, &join.comm);
     if (status == MC_OK)
         status = mc_place_ranks(join.comm, &infos, rank, size, id);
-    if (status == MC_OK)
-        status = find_peers(&infos, &join);
+    for (int each = 0; each < size && status == MC_OK && join.comm->port; each++)
+        status = mc_directory_add(join.comm->port, each, mc_rank_info_at(&infos, each).address);
+    join.contact_of = contact_of;
+    join.context = &infos;
+    status = mc_join_directly(&join, status, comm);
     mc_peer_infos_free(&infos);
-    return mc_join_directly(&join, status, comm);
+    return status;
 }

@@ -20,11 +20,13 @@ mc_status mc_check_creation(const char *function, int size, int most,
     return mc_config_apply(config, options, function);
 }
 
-mc_status mc_join_port(mc_comm *comm, int rank, int size, uint64_t id) {
+static mc_status open_port(mc_comm *comm) {
+    const mc_whole_comm *whole = mc_whole(comm);
     mc_worker *worker;
-    mc_status status =
-        mc_context_worker(mc_whole(comm)->context, mc_whole(comm)->forced_provider, &worker);
-    return status == MC_OK ? mc_port_open(worker, id, rank, size, &comm->port) : status;
+    mc_status status = mc_context_worker(whole->context, whole->forced_provider, &worker);
+    return status == MC_OK ? mc_port_open(worker, comm->id, comm->rank, comm->size, whole->replicas,
+                                          whole->secret, &comm->port)
+                           : status;
 }
 
 mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *host_ids,
@@ -46,7 +48,7 @@ mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *ho
             return mc_fail(MC_INVALID_ARGUMENT,
                            "%s: the ranks are on %d hosts, but MESHCOMMS_TRANSPORT is shm",
                            mc_creation_str(comm).text, comm->topology.hosts);
-        status = comm->port ? MC_OK : mc_join_port(comm, rank, size, id);
+        status = open_port(comm);
     }
     mc_executor_init(comm->executor, comm->shm, comm->port, &comm->topology);
     return status;
@@ -56,11 +58,11 @@ mc_status mc_shm_create(int members, rt_segment **segment) {
     return mc_from_transport(rt_segment_create(mc_shm_layout(members).bytes, segment));
 }
 
-mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *addresses) {
+mc_status mc_join_segment(mc_comm *comm, rt_segment *segment) {
     mc_shm *shm = comm->shm;
     mc_status status = mc_shm_open(shm, comm, segment);
     if (comm->port)
-        mc_port_attach(comm->port, comm, addresses);
+        mc_port_attach(comm->port, comm);
     if (status != MC_OK) {
         mc_break_here(comm, status, mc_creation_str(comm).text);
         return status;

@@ -3,6 +3,7 @@
 #define MC_API_COMM_JOIN_H
 
 #include "api/comm/comm.h"
+#include "leaves/util/hash.h"
 
 /* A live peer may have had to drop a connection. If this rank gave up then, the peer would not know
  * why, and would blame it. So each peer gets a second try, which a dead one refuses at once. */
@@ -27,9 +28,6 @@ mc_status mc_comm_discard(mc_comm *comm, mc_status status);
 mc_status mc_join_topology(mc_comm *comm, int rank, int size, const uint64_t *host_ids,
                            uint64_t id);
 
-/* That part of step 1 alone, for a rank that knows only that there are several hosts. */
-mc_status mc_join_port(mc_comm *comm, int rank, int size, uint64_t id);
-
 /* The rank of this host's first member, which makes its segment. */
 static inline int mc_join_leader(const mc_comm *comm) {
     return mc_topology_member(&comm->topology, comm->topology.host_of[comm->rank], 0);
@@ -39,11 +37,17 @@ static inline int mc_join_members(const mc_comm *comm) {
     return mc_topology_count(&comm->topology, comm->topology.host_of[comm->rank]);
 }
 
+/* An id for this host's segment that its members need not be told. A shrink's ids are
+ * consecutive, so the id is hashed before the rank can cancel their difference. */
+static inline uint64_t mc_join_segment_id(const mc_comm *comm) {
+    return mc_hash_word(mc_hash_word(MC_HASH_START, comm->id), (uint64_t)mc_join_leader(comm));
+}
+
 mc_status mc_shm_create(int members, rt_segment **segment);
 
-/* Step 2. Takes over one reference to the host's segment, and the ranks' addresses if there is a
- * port. From here on, a failure reaches the other ranks. */
-mc_status mc_join_segment(mc_comm *comm, rt_segment *segment, mc_peer_infos *addresses);
+/* Step 2. Takes over one reference to the host's segment. A port has its addresses by
+ * now. From here on, a failure reaches the other ranks. */
+mc_status mc_join_segment(mc_comm *comm, rt_segment *segment);
 
 /* Step 3: connects to a member. Call it for each whose entry of comm->peers is still empty. */
 mc_status mc_join_connect(mc_comm *comm, int member, const mc_contact *contact, int64_t deadline);

@@ -67,18 +67,3 @@ mc_status mc_place_ranks(mc_comm *comm, const mc_peer_infos *infos, int rank, in
     free(host_ids);
     return status;
 }
-
-mc_status mc_addresses_of(const mc_peer_infos *infos, int size, mc_peer_infos *addresses) {
-    size_t *offsets = addresses->offsets = calloc((size_t)size + 1, sizeof *offsets);
-    for (int rank = 0; offsets && rank < size; rank++)
-        offsets[rank + 1] = offsets[rank] + strlen(mc_rank_info_at(infos, rank).address) + 1;
-    addresses->data = offsets ? malloc(offsets[size] + 1) : NULL;
-    if (!addresses->data) {
-        mc_peer_infos_free(addresses);
-        return mc_out_of_memory();
-    }
-    for (int rank = 0; rank < size; rank++)
-        memcpy(addresses->data + offsets[rank], mc_rank_info_at(infos, rank).address,
-               offsets[rank + 1] - offsets[rank]);
-    return MC_OK;
-}

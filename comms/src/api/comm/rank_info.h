@@ -3,6 +3,7 @@
 #define MC_API_COMM_RANK_INFO_H
 
 #include "api/comm/join.h"
+#include "leaves/topology/peer_info.h"
 
 typedef struct mc_segment_offer {
     uint64_t id;
@@ -35,8 +36,5 @@ static inline bool mc_isolates_ranks(int forced_provider) {
 /* mc_join_topology for these ranks. Fails with MC_MISMATCH if their settings differ. */
 mc_status mc_place_ranks(mc_comm *comm, const mc_peer_infos *infos, int rank, int size,
                          uint64_t id);
-
-/* Each rank's address alone, as a port keeps them. */
-mc_status mc_addresses_of(const mc_peer_infos *infos, int size, mc_peer_infos *addresses);
 
 #endif

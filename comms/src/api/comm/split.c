@@ -1,8 +1,9 @@
-/* Splitting: the ranks gather their colors and keys, each group makes a segment on each of its
- * hosts, and they join. */
+/* Splitting: the ranks learn their groups, each group makes a segment on each of its hosts, and
+ * they join. */
 #include "api/comm/child.h"
 
 #include "api/calls/describe.h"
+#include "leaves/topology/strided.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,26 +13,101 @@ typedef struct split_info {
     uint64_t id; /* random: the group takes its first member's */
 } split_info;
 
+#define IRREGULAR (-1)
+
+/* What rank 0 tells a rank of its group. */
+typedef struct group_info {
+    uint64_t id;
+    int32_t size; /* 0: it has none. IRREGULAR on all ranks if any group is no slice */
+    mc_strided members;
+} group_info;
+
 typedef struct split {
     mc_comm *parent, *child;
     mc_config config;
     int64_t deadline;
-    int *members; /* of this rank's group, in order */
+    split_info *infos;  /* for each rank */
+    group_info *groups; /* likewise, on rank 0 of a large parent */
+    int *members;       /* of this rank's group, in order */
     int size;
+    uint64_t id;
 } split;
 
-static int by_key_then_rank(const void *a, const void *b, void *infos) {
-    int first = *(const int *)a, second = *(const int *)b;
-    int32_t x = ((const split_info *)infos)[first].key, y = ((const split_info *)infos)[second].key;
-    return x != y ? (x > y) - (x < y) : first - second;
+/* ---- Finding the groups ---- */
+
+/* An all-gather moves O(n^2) bytes, so a parent that is too large for all to hold every address
+ * goes through rank 0. */
+static bool is_large(const mc_comm *parent) {
+    return parent->port && parent->port->directory.replicas < parent->size;
 }
 
-static void find_group(split *job, split_info *infos, int color) {
-    for (int rank = 0; rank < job->parent->size && color != MC_NO_COLOR; rank++)
-        if (infos[rank].color == color)
-            job->members[job->size++] = rank;
-    qsort_r(job->members, (size_t)job->size, sizeof *job->members, by_key_then_rank, infos);
+static int by_color_key_and_rank(const void *a, const void *b, void *infos) {
+    int first = *(const int *)a, second = *(const int *)b;
+    const split_info *x = (const split_info *)infos + first,
+                     *y = (const split_info *)infos + second;
+    if (x->color != y->color)
+        return (x->color > y->color) - (x->color < y->color);
+    return x->key != y->key ? (x->key > y->key) - (x->key < y->key) : first - second;
 }
+
+static mc_status gather_groups(split *job, split_info own) {
+    mc_status status =
+        mc_gather_for(MC_SPLIT, job->parent, &own, job->infos, sizeof own, job->config.timeout);
+    if (status != MC_OK || own.color == MC_NO_COLOR)
+        return status;
+    for (int rank = 0; rank < job->parent->size; rank++)
+        if (job->infos[rank].color == own.color)
+            job->members[job->size++] = rank;
+    qsort_r(job->members, (size_t)job->size, sizeof *job->members, by_color_key_and_rank,
+            job->infos);
+    job->id = job->infos[job->members[0]].id;
+    return MC_OK;
+}
+
+static void describe_groups(split *job) {
+    int size = job->parent->size, *sorted = job->members;
+    for (int rank = 0; rank < size; rank++)
+        sorted[rank] = rank;
+    qsort_r(sorted, (size_t)size, sizeof *sorted, by_color_key_and_rank, job->infos);
+    bool all_fit = true;
+    for (int first = 0, end = 0; first < size; first = end) {
+        const split_info *leader = &job->infos[sorted[first]];
+        while (end < size && job->infos[sorted[end]].color == leader->color)
+            end++;
+        if (leader->color == MC_NO_COLOR)
+            continue;
+        mc_strided slice;
+        all_fit &= mc_strided_fit(sorted + first, end - first, &slice);
+        for (int at = first; at < end; at++) {
+            group_info *group = &job->groups[sorted[at]];
+            group->id = leader->id;
+            group->size = end - first;
+            group->members = slice;
+        }
+    }
+    for (int rank = 0; rank < size && !all_fit; rank++)
+        job->groups[rank].size = IRREGULAR;
+}
+
+static mc_status scatter_groups(split *job, split_info own, const mc_call *call) {
+    mc_comm *parent = job->parent;
+    group_info group;
+    mc_status status = mc_gather(parent, &own, job->infos, sizeof own, MC_UINT8, 0, call);
+    if (status == MC_OK && job->groups)
+        describe_groups(job);
+    if (status == MC_OK)
+        status = mc_scatter(parent, job->groups, &group, sizeof group, MC_UINT8, 0, call);
+    if (status != MC_OK)
+        return status;
+    if (group.size == IRREGULAR)
+        return gather_groups(job, own);
+    job->id = group.id;
+    for (; job->size < group.size; job->size++)
+        job->members[job->size] = mc_strided_rank(&group.members, job->size);
+    return MC_OK;
+}
+
+/* ---- Making the child ---- */
 
 /* A failure in the child also breaks the parent, since the other ranks could not learn of it
  * otherwise. Its culprits are translated to the parent's ranks. */
@@ -65,37 +141,52 @@ static mc_status discard_child(const split *job, mc_status status) {
     return mc_raise(&error);
 }
 
-static mc_status finish_child(split *job, const uint64_t *segment_ids) {
+static mc_status finish_child(split *job) {
     mc_comm *child = job->child;
     child->oversubscribed = job->parent->oversubscribed;
     child->over_quota = job->parent->over_quota;
-    mc_status status = mc_child_join(job->parent, child, segment_ids[mc_child_segment_maker(child)],
-                                     job->deadline);
+    mc_status status = mc_child_join(job->parent, child, job->deadline);
     /* A measurement is part of a collective, so the parent's ranks all have it by now, or none. */
     mc_adopt_link(child, mc_measured_link(job->parent));
     return status == MC_OK ? mc_join_finish(child, job->deadline, job->parent) : status;
 }
 
-static mc_status form_groups(split *job, split_info own, split_info *infos, uint64_t *segment_ids) {
-    double timeout = job->config.timeout;
+static mc_status begin_child(split *job) {
+    mc_comm *parent = job->parent;
+    mc_status status =
+        mc_child_place(parent, &job->config, job->id, job->members, job->size, &job->child);
+    if (status != MC_OK)
+        return give_up(job, status);
+    /* Finding the groups may have used up the split's own time. */
+    int64_t deadline = rt_deadline(job->config.timeout);
+    do
+        status = mc_is_broken(parent)
+                     ? mc_raise(mc_fault_error(parent))
+                     : mc_child_addresses(parent, job->child, rt_now() + MC_TICK_NS, deadline);
+    while (status == MC_PENDING);
+    if (status != MC_OK)
+        return mc_comm_give_up(parent, status, "split");
+    status = mc_child_begin(job->child);
+    return status == MC_OK ? MC_OK : give_up(job, status);
+}
+
+static mc_status form_groups(split *job, split_info own) {
+    mc_comm *parent = job->parent;
+    mc_call call = {.size = sizeof call, .timeout = job->config.timeout};
     mc_status status = mc_from_transport(rt_random(&own.id, sizeof own.id));
     if (status != MC_OK)
         return give_up(job, status);
-    status = mc_gather_for(MC_SPLIT, job->parent, &own, infos, sizeof own, timeout);
-    if (status != MC_OK)
-        return status;
-    find_group(job, infos, own.color);
-    uint64_t segment_id = 0;
-    if (job->size)
-        status = mc_child_begin(job->parent, &job->config, infos[job->members[0]].id, job->members,
-                                job->size, &job->child, &segment_id);
-    if (status != MC_OK)
-        return give_up(job, status);
-    status =
-        mc_gather_for(MC_SPLIT, job->parent, &segment_id, segment_ids, sizeof segment_id, timeout);
+    status = is_large(parent) ? scatter_groups(job, own, &call) : gather_groups(job, own);
+    if (status == MC_OK && job->size)
+        status = begin_child(job);
+    /* After this, every segment and port exists. */
+    if (status == MC_OK)
+        status = is_large(parent)
+                     ? mc_barrier(parent, &call)
+                     : mc_gather_for(MC_SPLIT, parent, &own, job->infos, 1, call.timeout);
     if (status != MC_OK || !job->size)
         return status;
-    status = finish_child(job, segment_ids);
+    status = finish_child(job);
     return status == MC_OK ? MC_OK : give_up(job, status);
 }
 
@@ -110,26 +201,27 @@ mc_status mc_comm_split(mc_comm *comm, int color, int key, const mc_comm_options
         mc_refuse(&checks, "color %d is negative, and not MC_NO_COLOR", color);
     if (!mc_passed(&checks))
         return checks.status;
-    split job = {.parent = comm, .config = mc_child_config(comm)};
-    snprintf(job.config.name, sizeof job.config.name, "%.51s/%d", comm->name, color);
-    mc_status status = mc_config_apply(&job.config, options, "split");
+    mc_config config = mc_child_config(comm);
+    snprintf(config.name, sizeof config.name, "%.51s/%d", comm->name, color);
+    mc_status status = mc_config_apply(&config, options, "split");
     if (status != MC_OK)
         return status;
-    job.deadline = rt_deadline(job.config.timeout);
+    split job = {.parent = comm, .config = config, .deadline = rt_deadline(config.timeout)};
 
     size_t ranks = (size_t)comm->size;
-    split_info *infos = calloc(ranks, sizeof *infos);
-    uint64_t *segment_ids = calloc(ranks, sizeof *segment_ids);
+    bool describes = is_large(comm) && comm->rank == 0;
+    job.infos = calloc(ranks, sizeof *job.infos);
+    job.groups = describes ? calloc(ranks, sizeof *job.groups) : NULL;
     job.members = calloc(ranks, sizeof *job.members);
-    status = infos && segment_ids && job.members
-                 ? form_groups(&job, (split_info){color, key, 0}, infos, segment_ids)
+    status = job.infos && job.members && (job.groups || !describes)
+                 ? form_groups(&job, (split_info){color, key, 0})
                  : mc_comm_drop_out(comm, mc_out_of_memory(), "split");
     if (status == MC_OK)
         *child = job.child;
     else
         status = discard_child(&job, status);
-    free(infos);
-    free(segment_ids);
+    free(job.infos);
+    free(job.groups);
     free(job.members);
     return status;
 }

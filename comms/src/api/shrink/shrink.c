@@ -27,7 +27,7 @@ typedef struct candidate {
     struct candidate *earlier;
     uint64_t proposal;
     mc_comm *comm;
-    bool is_prepared;
+    bool has_begun, is_prepared;
 } candidate;
 
 typedef struct shrink {
@@ -49,7 +49,7 @@ static candidate *find_candidate(const shrink *job, uint64_t proposal) {
     return found;
 }
 
-static mc_status begin_candidate(shrink *job, const mc_agreement_state *proposed) {
+static mc_status add_candidate(shrink *job, const mc_agreement_state *proposed) {
     mc_comm *parent = job->parent;
     candidate *fresh = calloc(1, sizeof *fresh);
     int *members = calloc((size_t)parent->size, sizeof *members);
@@ -65,31 +65,38 @@ static mc_status begin_candidate(shrink *job, const mc_agreement_state *proposed
     for (int rank = 0; rank < parent->size; rank++)
         if (mc_ranks_has(&proposed->ranks, rank))
             members[size++] = rank;
-    uint64_t segment_id = 0;
-    mc_status status = mc_child_begin(parent, &job->config, fresh->proposal, members, size,
-                                      &fresh->comm, &segment_id);
+    mc_status status =
+        mc_child_place(parent, &job->config, fresh->proposal, members, size, &fresh->comm);
     free(members);
-    if (status != MC_OK || !segment_id)
+    return status;
+}
+
+/* MC_PENDING while it lacks addresses. */
+static mc_status begin_candidate(mc_comm *parent, candidate *fresh) {
+    mc_status status = mc_child_addresses(parent, fresh->comm, 0, INT64_MAX);
+    if (status == MC_OK)
+        status = mc_child_begin(fresh->comm);
+    fresh->has_begun = status == MC_OK;
+    if (status != MC_OK || mc_child_segment_maker(fresh->comm) != parent->rank)
         return status;
-    mc_shrink_area *area = mc_shrink_area_of(parent, parent->rank);
-    area->segment_for = 0;
-    area->segment_id = segment_id;
-    area->segment_for = fresh->proposal;
+    mc_shrink_area_of(parent, parent->rank)->segment_for = fresh->proposal;
     mc_wake_all(parent);
     return MC_OK;
 }
 
 /* If the maker of the segment fails, the leader finds that out, and proposes something else. */
 static mc_status prepare(shrink *job, mc_agreement_state *own) {
-    mc_status status = find_candidate(job, own->proposal) ? MC_OK : begin_candidate(job, own);
+    mc_status status = find_candidate(job, own->proposal) ? MC_OK : add_candidate(job, own);
     if (status != MC_OK)
         return status;
     candidate *proposed = find_candidate(job, own->proposal);
+    status = proposed->has_begun ? MC_OK : begin_candidate(job->parent, proposed);
+    if (status != MC_OK)
+        return status == MC_PENDING ? MC_OK : status;
     mc_shrink_area *area = mc_shrink_area_of(job->parent, mc_child_segment_maker(proposed->comm));
-    uint64_t segment_id = area->segment_for == own->proposal ? area->segment_id : 0;
-    if (!segment_id || area->segment_for != own->proposal)
+    if (area->segment_for != own->proposal)
         return MC_OK;
-    status = mc_child_join(job->parent, proposed->comm, segment_id, rt_now() + job->interval);
+    status = mc_child_join(job->parent, proposed->comm, rt_now() + job->interval);
     if (status == MC_OK) {
         proposed->is_prepared = true;
         own->step = MC_PREPARED;

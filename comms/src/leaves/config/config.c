@@ -15,7 +15,9 @@ mc_status mc_config_load(mc_config *config) {
                           .single_copy = settings.single_copy,
                           .deltas = settings.deltas,
                           .forced_provider = settings.transport,
-                          .algorithm = mc_algorithm_number(settings.algorithm)};
+                          .algorithm = mc_algorithm_number(settings.algorithm),
+                          .replicas = settings.address_replicas};
+    memcpy(config->secret, settings.job_secret, sizeof config->secret);
     if (config->algorithm < 0)
         return mc_fail(
             MC_INVALID_ARGUMENT,

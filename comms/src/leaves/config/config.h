@@ -13,6 +13,8 @@ typedef struct mc_config {
     rt_switch single_copy, deltas;
     int forced_provider;
     int algorithm; /* as in mc_topology */
+    int replicas;  /* of the directory; 0: by the size */
+    char secret[RT_SETTING_TEXT];
 } mc_config;
 
 mc_status mc_config_load(mc_config *config);

@@ -139,7 +139,9 @@ mc_status mc_claims_write(mc_claims *claims, mc_writer writer, const char *key,
     }
     if (parsed.rank >= of->size)
         return MC_MISMATCH;
-    uint64_t *claimant = &of->claimants[is_kind(&parsed, MC_KEY_REPLY) ? 0 : parsed.rank];
+    bool is_leaders = is_kind(&parsed, MC_KEY_TABLE) ||
+                      (is_kind(&parsed, MC_KEY_REPLY) && of->claimants[0] == writer.client);
+    uint64_t *claimant = &of->claimants[is_leaders ? 0 : parsed.rank];
     bool is_claim = parsed.is_first_round && is_kind(&parsed, MC_KEY_PEER_INFO "/");
     if (is_claim && *claimant == 0)
         *claimant = writer.client;
@@ -160,14 +162,12 @@ uint32_t mc_claims_readable(const mc_claims *claims, uint64_t client, const char
         bool is_own = parsed.rank < of->size && of->claimants[parsed.rank] == client;
         return is_own || of->claimants[0] == client ? value->bytes : 0;
     }
-    bool has_all = is_kind(&parsed, MC_KEY_OUTCOME) || is_kind(&parsed, MC_KEY_TABLE);
-    if (!has_all || value->bytes <= sizeof(mc_outcome) || !is_success(value))
+    if (!is_kind(&parsed, MC_KEY_TABLE))
         return value->bytes;
     for (uint32_t rank = 0; rank < of->size; rank++)
         if (of->claimants[rank] == client)
             return value->bytes;
-    /* Enough for a rank of the next bootstrap to see that this epoch is used up. */
-    return sizeof(mc_outcome);
+    return 0;
 }
 
 mc_value *mc_claims_error_record(const mc_claims *claims, const char *key) {

@@ -2,8 +2,8 @@
  *
  * An epoch record claims rank 0 of its bootstrap, and the first round's peer info any other rank. A
  * claim lasts as long as the store. Only a rank's claimant writes its keys and reads its reply,
- * only rank 0 writes replies and reads others' peer info, and only claimants read that of an
- * outcome or a table. A second claim to a rank fails the bootstrap, by an error record that nobody
+ * only rank 0 writes tables and others' replies and reads others' peer info, and only claimants
+ * read a table. A second claim to a rank fails the bootstrap, by an error record that nobody
  * can replace. Only the server's thread uses this. */
 #ifndef MC_LEAVES_STORE_CLAIMS_H
 #define MC_LEAVES_STORE_CLAIMS_H

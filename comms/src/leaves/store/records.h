@@ -28,8 +28,7 @@ typedef struct mc_error_record {
     char text[256];
 } mc_error_record;
 
-/* An entry for each rank follows, and then each rank's peer info, or the error's text. After a
- * success, those may be in a table or in replies instead. */
+/* After a failure, an entry for each rank follows, and then the error's text. */
 typedef struct mc_outcome {
     uint32_t status, size;
 } mc_outcome;

@@ -1,4 +1,4 @@
-/* A string of bytes for each rank: what it contributed to the bootstrap, or its address. */
+/* A string of bytes for each rank: what it contributed to the bootstrap, or its handle holds. */
 #ifndef MC_LEAVES_TOPOLOGY_PEER_INFO_H
 #define MC_LEAVES_TOPOLOGY_PEER_INFO_H
 

@@ -46,7 +46,9 @@ static activity activity_of(const inquiry *asked, int rank) {
                                : 0;
     if (busy_at >= asked->stale && (peer || journal))
         return WAITING_ELSEWHERE;
-    return busy_at >= asked->long_stale ? IDLE : LONG_IDLE;
+    /* A rank whose address is still being looked up has had no chance to answer. */
+    const mc_conn *conn = comm->port && !peer ? mc_port_find(comm->port, rank) : NULL;
+    return busy_at >= asked->long_stale || (conn && !conn->has_address) ? IDLE : LONG_IDLE;
 }
 
 bool mc_all_are_waiting(mc_comm *comm, const mc_ranks *ranks) {

@@ -130,8 +130,7 @@ static rt_status reach_peer(mc_window *window, int peer) {
                                   comm->peers[comm->topology.local_of[peer]]->contact.address, wake,
                                   comm, endpoint);
     else if (!*endpoint)
-        status = rt_endpoint_open(comm->port->worker->transport, mc_port_address(comm->port, peer),
-                                  wake, comm, endpoint);
+        status = mc_port_open_endpoint(comm->port, peer, endpoint);
     return status == RT_OK ? rt_endpoint_status(*endpoint) : status;
 }
 

@@ -87,9 +87,12 @@ void mc_port_agreement_send(mc_port *port, int peer, const mc_agreement_state *s
         peer_state->is_gone |= rt_endpoint_is_gone(peer_state->endpoint);
         mc_worker_release(worker, &peer_state->endpoint);
     }
-    mc_worker_send(worker, &peer_state->endpoint, mc_port_address(port, peer),
-                   (mc_active_header){port->id, port->rank, peer, MC_ACTIVE_AGREEMENT}, &body,
-                   bytes);
+    mc_directory_progress(port);
+    const char *address = mc_directory_find(port, peer);
+    if (address)
+        mc_worker_send(worker, &peer_state->endpoint, address,
+                       (mc_active_header){port->id, port->rank, peer, MC_ACTIVE_AGREEMENT}, &body,
+                       bytes);
     rt_endpoint_release(unopened.endpoint);
     mc_worker_unlock(worker);
 }
@@ -132,6 +135,8 @@ void mc_port_agreement_arrive(mc_worker *worker, mc_port *port, const mc_active_
     memcpy(&body, arrival->data, arrival->bytes);
     if (body.state.ballot < 0 || body.state.ballot > INT32_MAX)
         return;
+    if (port)
+        mc_directory_learn(port, header->from, body.sender);
     if (port && port->peer_state) {
         mc_peer_agreement *peer_state = &port->peer_state[header->from];
         peer_state->asks |= body.asks != 0;

@@ -21,7 +21,7 @@ bool mc_port_agreement_open(mc_port *port);
  * if opening failed. */
 void mc_port_agreement_close(mc_port *port, const mc_agreement_state *last);
 
-/* Out of memory, the message is lost. */
+/* The message is lost if memory is short, or while the address is being looked up. */
 void mc_port_agreement_send(mc_port *port, int peer, const mc_agreement_state *state, bool asks);
 
 /* Fills in the state if one later than sequence number `known` has come. */

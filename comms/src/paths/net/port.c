@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FLUSH_NS (500 * MC_MILLISECOND)
 #define FLUSH_POLL_NS (100 * MC_MICROSECOND)
+#define HAND_OVER_POLL_NS MC_MILLISECOND
 
 /* A rank that only sends must not run so far ahead that a mismatch drops out of the journals.
  * Nor may it leave a slow peer so much to do that its own next call times out. */
@@ -30,8 +30,10 @@ static rt_status notify(mc_conn *conn, mc_active_kind kind, const void *data, si
 
 static void resend_fault(mc_conn *conn) {
     mc_port *port = conn->port;
-    mc_worker_send(port->worker, &conn->second_endpoint, mc_port_address(port, conn->peer),
-                   header_for(conn, MC_ACTIVE_FAULT), mc_fault_error(port->comm), sizeof(mc_error));
+    if (conn->has_address)
+        mc_worker_send(port->worker, &conn->second_endpoint, mc_directory_find(port, conn->peer),
+                       header_for(conn, MC_ACTIVE_FAULT), mc_fault_error(port->comm),
+                       sizeof(mc_error));
 }
 
 static void tell_fault(mc_conn *conn) {
@@ -57,8 +59,10 @@ static rt_channel_name name_of(const mc_port *port, int from, int to, mc_channel
     return (rt_channel_name){{port->id, (uint64_t)from << 32 | (uint64_t)to << 8 | channel}};
 }
 
-static rt_status open_conn(mc_conn *conn, const char *address) {
+static rt_status open_conn(mc_conn *conn) {
     mc_port *port = conn->port;
+    const char *address = mc_directory_find(port, conn->peer);
+    conn->has_address = address != NULL;
     rt_transport *transport = port->worker->transport;
     rt_status status = rt_endpoint_open(transport, address, wake, port, &conn->endpoint);
     for (mc_channel channel = 0; status == RT_OK && channel < MC_CHANNELS; channel++)
@@ -76,14 +80,15 @@ static rt_status open_conn(mc_conn *conn, const char *address) {
 }
 
 static rt_status add_conn(mc_port *port, int peer, const char *address) {
+    bool has_learnt = !address || mc_directory_learn(port, peer, address);
     if (port->conns[peer])
         return RT_OK;
-    mc_conn *conn = calloc(1, sizeof *conn);
+    mc_conn *conn = has_learnt ? calloc(1, sizeof *conn) : NULL;
     if (!conn)
         return rt_fail(RT_OUT_OF_MEMORY, "out of memory for a connection");
     conn->port = port;
     conn->peer = peer;
-    rt_status status = open_conn(conn, address ? address : mc_port_address(port, peer));
+    rt_status status = open_conn(conn);
     if (status != RT_OK) {
         mc_error cause;
         mc_error_recall(&cause, mc_from_transport(status));
@@ -103,7 +108,7 @@ static rt_status add_conn(mc_port *port, int peer, const char *address) {
 static bool is_flushed(const mc_port *port) {
     for (int i = 0; i < port->peer_count; i++) {
         const mc_conn *conn = port->conns[port->peers[i]];
-        if (!rt_active_is_flushed(conn->endpoint) ||
+        if ((conn->has_address && !rt_active_is_flushed(conn->endpoint)) ||
             (conn->second_endpoint && !rt_active_is_flushed(conn->second_endpoint)))
             return false;
     }
@@ -121,10 +126,8 @@ static void spread_if_broken(mc_port *port) {
     for (int i = 0; i < port->peer_count; i++)
         tell_fault(port->conns[port->peers[i]]);
     port->has_spread = true;
-    for (int distance = 1; distance < port->size; distance *= 2) {
-        add_conn(port, (port->rank + distance) % port->size, NULL);
-        add_conn(port, (port->rank + port->size - distance) % port->size, NULL);
-    }
+    for (int i = 0, rank; (rank = mc_neighbour(port->rank, port->size, i)) >= 0; i++)
+        add_conn(port, rank, NULL);
 }
 
 static void take_fault(mc_port *port, const mc_error *error) {
@@ -231,20 +234,23 @@ static size_t window_for(int size) {
     return window;
 }
 
-mc_status mc_port_open(mc_worker *worker, uint64_t id, int rank, int size, mc_port **opened) {
+mc_status mc_port_open(mc_worker *worker, uint64_t id, int rank, int size, int replicas,
+                       const char *secret, mc_port **opened) {
     mc_port *port = calloc(1, sizeof *port);
     _Atomic(mc_conn *) *conns = calloc((size_t)size, sizeof *conns);
     int *peers = calloc((size_t)size, sizeof *peers);
-    if (!port || !conns || !peers) {
+    if (port) {
+        port->worker = worker;
+        port->id = id;
+        port->rank = rank;
+        port->size = size;
+    }
+    if (!port || !conns || !peers || !mc_directory_open(port, replicas, secret)) {
         free(port);
         free((void *)conns);
         free(peers);
         return mc_fail(MC_OUT_OF_MEMORY, "out of memory for a communicator of %d ranks", size);
     }
-    port->worker = worker;
-    port->id = id;
-    port->rank = rank;
-    port->size = size;
     port->windows[MC_COLLECTIVES] = window_for(size);
     port->windows[MC_MESSAGES] = mc_min(window_for(size), MC_MIB);
     port->conns = conns;
@@ -263,28 +269,39 @@ static void spread_fault(mc_comm *comm) {
     mc_worker_unlock(comm->port->worker);
 }
 
+static void tick(mc_comm *comm) {
+    if (!comm->port->directory.missing)
+        return;
+    mc_worker_lock(comm->port->worker);
+    mc_directory_progress(comm->port);
+    mc_worker_unlock(comm->port->worker);
+}
+
 /* It goes by the addresses alone, so that all ranks conclude the same. */
 static bool all_expect_rdma(const mc_port *port) {
     for (int rank = 0; rank < port->size; rank++) {
-        const char *address = mc_port_address(port, rank);
-        if (!rt_address_offers(address, RT_PROVIDER_VERBS) &&
-            rt_address_offers(address, RT_PROVIDER_TCP))
+        const char *address = port->directory.entries[rank].address;
+        if (!address || !mc_address_expects_rdma(address))
             return false;
     }
     return true;
 }
 
-void mc_port_attach(mc_port *port, mc_comm *comm, mc_peer_infos *addresses) {
-    comm->network = (mc_network){port->worker->transport, &port->worker->busy_at, spread_fault, 0};
+void mc_port_attach(mc_port *port, mc_comm *comm) {
+    comm->network = (mc_network){.transport = port->worker->transport,
+                                 .busy_at = &port->worker->busy_at,
+                                 .spread_fault = spread_fault,
+                                 .tick = tick};
     comm->journal = &port->journal;
     mc_worker_lock(port->worker);
-    port->addresses = *addresses;
-    *addresses = (mc_peer_infos){0};
     port->comm = comm;
     if (port->early_fault.status != MC_OK)
         take_fault(port, &port->early_fault);
+    if (port->directory.replicas == port->size)
+        port->expects_rdma = all_expect_rdma(port);
     mc_worker_unlock(port->worker);
-    port->expects_rdma = all_expect_rdma(port);
+    if (port->directory.replicas < port->size && mc_is_replica(port, port->rank))
+        rt_log(RT_LOG_INFO, "rank %d holds all addresses of \"%s\"", port->rank, comm->name);
     if (port->expects_rdma)
         comm->topology.link = MC_RDMA_FABRIC;
 }
@@ -308,6 +325,11 @@ void mc_port_cancel(mc_port *port) {
 void mc_port_close(mc_port *port) {
     mc_worker_lock(port->worker);
     spread_if_broken(port);
+    while (!mc_directory_hand_over(port)) {
+        mc_worker_unlock(port->worker);
+        mc_sleep(HAND_OVER_POLL_NS);
+        mc_worker_lock(port->worker);
+    }
     for (int i = 0; i < port->peer_count; i++) {
         mc_conn *conn = port->conns[port->peers[i]];
         if (!conn->has_left)
@@ -318,12 +340,11 @@ void mc_port_close(mc_port *port) {
 
     /* The process may exit next. If a fault that it is passing on were lost, its peers would blame
      * it instead. */
-    for (int64_t end = rt_now() + FLUSH_NS; !is_flushed(port) && rt_now() < end;)
+    for (int64_t end = rt_now() + MC_FLUSH_NS; !is_flushed(port) && rt_now() < end;)
         mc_sleep(FLUSH_POLL_NS);
     for (int i = 0; i < port->peer_count; i++)
         free_conn(port->conns[port->peers[i]]);
-    mc_peer_infos_free(&port->addresses);
-    free(port->table.data);
+    mc_directory_close(port);
     free((void *)port->conns);
     free(port->peers);
     free(port);
@@ -342,21 +363,22 @@ static void tell_exit(mc_port *port, bool has_finished) {
 void mc_ports_exit(mc_worker *worker, bool has_finished) {
     if (!rt_is_usable_at_exit(worker->transport))
         return;
-    int64_t end = rt_now() + FLUSH_NS;
-    for (bool has_told = false; rt_now() < end && rt_lock_at_exit(&worker->lock); has_told = true) {
-        bool all_are_flushed = true;
+    int64_t end = rt_now() + MC_FLUSH_NS;
+    for (bool has_told = false; rt_lock_at_exit(&worker->lock); has_told = true) {
+        bool all_are_flushed = true, all_have_handed_over = true;
         for (size_t bucket = 0; bucket < MC_PORT_BUCKETS; bucket++) {
             RT_EACH(at, &worker->ports[bucket]) {
                 mc_port *port = RT_CONTAINER(at, mc_port, node);
                 if (!has_told)
                     tell_exit(port, has_finished);
                 all_are_flushed &= is_flushed(port);
+                all_have_handed_over &= mc_directory_hand_over(port);
             }
         }
         mc_worker_unlock(worker);
-        if (all_are_flushed)
+        if (all_have_handed_over && (all_are_flushed || rt_now() >= end))
             return;
-        mc_sleep(FLUSH_POLL_NS);
+        mc_sleep(all_have_handed_over ? FLUSH_POLL_NS : HAND_OVER_POLL_NS);
     }
 }
 
@@ -379,17 +401,24 @@ bool mc_port_accepts(mc_port *port, rt_status status) {
 }
 
 mc_conn *mc_port_connect(mc_port *port, int peer) {
-    return mc_port_connect_at(port, peer, NULL);
-}
-
-mc_conn *mc_port_connect_at(mc_port *port, int peer, const char *address) {
     mc_conn *conn = mc_port_find(port, peer);
     if (conn)
         return conn;
     mc_worker_lock(port->worker);
-    rt_status status = add_conn(port, peer, address);
+    rt_status status = add_conn(port, peer, NULL);
     mc_worker_unlock(port->worker);
     return mc_port_accepts(port, status) ? mc_port_find(port, peer) : NULL;
+}
+
+rt_status mc_port_open_endpoint(mc_port *port, int peer, rt_endpoint **endpoint) {
+    mc_worker_lock(port->worker);
+    const char *address = mc_directory_find(port, peer);
+    /* A connection wakes the caller once the address has come, or shows that it never will. */
+    rt_status status =
+        address ? rt_endpoint_open(port->worker->transport, address, wake, port, endpoint)
+                : add_conn(port, peer, NULL);
+    mc_worker_unlock(port->worker);
+    return status == RT_OK && !address ? RT_PENDING : status;
 }
 
 bool mc_conn_is_open(const mc_conn *conn) {
@@ -420,6 +449,9 @@ void mc_conn_collect_report(mc_conn *conn) {
 }
 
 rt_status mc_conn_failure(const mc_conn *conn) {
+    if (!conn->has_address && conn->port->directory.is_lost)
+        return rt_fail(RT_PEER_FAILED, "every rank that held its address has died or left (see "
+                                       "MESHCOMMS_ADDRESS_REPLICAS)");
     rt_status status = mc_endpoint_failure(conn->endpoint);
     for (mc_channel channel = 0; status == RT_OK && channel < MC_CHANNELS; channel++)
         status = conn->channels[channel] ? rt_channel_status(conn->channels[channel]) : RT_OK;

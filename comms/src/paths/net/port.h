@@ -4,8 +4,7 @@
 #define MC_PATHS_NET_PORT_H
 
 #include "core/fault.h"
-#include "leaves/topology/peer_info.h"
-#include "paths/net/worker.h"
+#include "paths/net/directory.h"
 
 /* The calls whose signatures a port remembers. A rank that only sends runs far ahead, since a
  * round trip lasts as long as hundreds of short calls. */
@@ -45,16 +44,9 @@ typedef struct mc_conn {
     mc_report *fresh_report;
     _Atomic uint64_t arrivals; /* of active messages */
     mc_fabric link;            /* that came with has_joined */
+    atomic_bool has_address;   /* until then, its endpoint waits for a lookup */
     atomic_bool has_joined, has_left, has_finished;
 } mc_conn;
-
-/* See table.h. */
-typedef struct mc_arriving_table {
-    char *data;
-    size_t bytes;
-    bool is_whole;
-    _Atomic uint32_t has_ended;
-} mc_arriving_table;
 
 typedef struct mc_port {
     rt_list node;
@@ -62,8 +54,7 @@ typedef struct mc_port {
     uint64_t id;
     int rank, size;
     size_t windows[MC_CHANNELS]; /* each connection's credit, in bytes */
-    mc_peer_infos addresses;
-    bool expects_rdma;        /* the same on every rank */
+    bool expects_rdma; /* the same on every rank; its creator sets it unless all are replicas */
     atomic_bool may_be_early; /* it is being created with no store, so peers may have no port yet */
 
     /* Written under the worker's lock. */
@@ -75,25 +66,28 @@ typedef struct mc_port {
     bool has_spread, has_finished;
     struct mc_peer_agreement *peer_state; /* for each rank, during a shrink */
     struct mc_final_state *final_state;
-    mc_arriving_table table;
+    mc_directory directory;
     mc_journal journal;
     mc_signature long_history[MC_LONG_HISTORY];
 } mc_port;
 
 /* From now on messages for (`id`, `rank`) are kept. */
-mc_status mc_port_open(mc_worker *worker, uint64_t id, int rank, int size, mc_port **opened);
+mc_status mc_port_open(mc_worker *worker, uint64_t id, int rank, int size, int replicas,
+                       const char *secret, mc_port **opened);
 
-/* Takes over every rank's address, each a terminated text. Faults break `comm` from now on. */
-void mc_port_attach(mc_port *port, mc_comm *comm, mc_peer_infos *addresses);
+/* Its directory has what it starts with by now. Faults break `comm` from now on. */
+void mc_port_attach(mc_port *port, mc_comm *comm);
 
-/* Tells its peers, gives that a moment to leave, and frees it. */
+/* Tells its peers, gives that so long to leave, and frees it. */
+#define MC_FLUSH_NS (500 * MC_MILLISECOND)
 void mc_port_close(mc_port *port);
 
 /* Tells every port's peers, from an exit handler. The ports stay usable. Needs no lock. */
 void mc_ports_exit(mc_worker *worker, bool has_finished);
 
-static inline const char *mc_port_address(const mc_port *port, int rank) {
-    return port->addresses.data + port->addresses.offsets[rank];
+static inline bool mc_address_expects_rdma(const char *address) {
+    return rt_address_offers(address, RT_PROVIDER_VERBS) ||
+           !rt_address_offers(address, RT_PROVIDER_TCP);
 }
 
 /* NULL if there is none yet. */
@@ -104,8 +98,8 @@ static inline mc_conn *mc_port_find(const mc_port *port, int peer) {
 /* Opens one if need be. If it cannot, it breaks the communicator and gives NULL. */
 mc_conn *mc_port_connect(mc_port *port, int peer);
 
-/* The same before the port is attached, when it knows no addresses. */
-mc_conn *mc_port_connect_at(mc_port *port, int peer, const char *address);
+/* As rt_endpoint_open. RT_PENDING, with no endpoint, while the address is being looked up. */
+rt_status mc_port_open_endpoint(mc_port *port, int peer, rt_endpoint **endpoint);
 
 /* Enters a collective in the journal. */
 void mc_port_post(mc_port *port, uint64_t call, const mc_signature *signature);

@@ -1,18 +1,22 @@
 #include "paths/net/worker.h"
 
 #include "paths/net/agreement.h"
-#include "paths/net/table.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define SECONDS_BETWEEN_WARNINGS 10
 
-static void warn_of_own_failure(mc_worker *worker, rt_status status) {
-    if (!mc_is_own_failure(status) || rt_now() < worker->quiet_until)
+void mc_worker_warn(mc_worker *worker, const char *what) {
+    if (rt_now() < worker->quiet_until)
         return;
     worker->quiet_until = rt_deadline(SECONDS_BETWEEN_WARNINGS);
-    rt_log(RT_LOG_WARN, "a packet cannot leave this process: %s", rt_last_error());
+    rt_log(RT_LOG_WARN, "%s: %s", what, rt_last_error());
+}
+
+static void warn_of_own_failure(mc_worker *worker, rt_status status) {
+    if (mc_is_own_failure(status))
+        mc_worker_warn(worker, "a packet cannot leave this process");
 }
 
 rt_status mc_worker_send(mc_worker *worker, rt_endpoint **endpoint, const char *address,
@@ -64,8 +68,8 @@ static void handle(void *context, const rt_message *message) {
     mc_port *port = find_port(worker, &header);
     if (header.kind == MC_ACTIVE_AGREEMENT)
         mc_port_agreement_arrive(worker, port, &header, message);
-    else if (port && header.kind == MC_ACTIVE_TABLE)
-        mc_table_arrive(port, message);
+    else if (header.kind >= MC_ACTIVE_LOOKUP && header.kind <= MC_ACTIVE_NO_DIRECTORY)
+        mc_directory_arrive(worker, port, &header, message);
     else if (port)
         mc_port_arrive(port, &header, message);
     else if (is_hello) /* a port opens before any peer knows of it, so this one has closed */

@@ -15,10 +15,12 @@ typedef enum mc_active_kind {
     MC_ACTIVE_HELLO,       /* a connection's first, with the sender's address */
     MC_ACTIVE_EARLY_HELLO, /* the same, to a rank that may have yet to open its port */
     MC_ACTIVE_JOINED,      /* with an mc_fabric: see api/comm/direct.c */
-    MC_ACTIVE_TABLE,       /* see table.h */
-    MC_ACTIVE_LEFT,        /* the sender has destroyed the communicator */
-    MC_ACTIVE_FINISHED,    /* the sender's process has called exit(0) */
-    MC_ACTIVE_FAULT,       /* with an mc_error */
+    MC_ACTIVE_LOOKUP,      /* these three: see directory.c */
+    MC_ACTIVE_ADDRESSES,
+    MC_ACTIVE_NO_DIRECTORY,
+    MC_ACTIVE_LEFT,     /* the sender has destroyed the communicator */
+    MC_ACTIVE_FINISHED, /* the sender's process has called exit(0) */
+    MC_ACTIVE_FAULT,    /* with an mc_error */
     MC_ACTIVE_QUERY,
     MC_ACTIVE_REPORT,   /* the answer, with an mc_journal */
     MC_ACTIVE_AGREEMENT /* see agreement.h */
@@ -73,6 +75,9 @@ static inline rt_status mc_endpoint_failure(rt_endpoint *endpoint) {
 static inline rt_list *mc_worker_bucket(mc_worker *worker, uint64_t port, int rank) {
     return &worker->ports[(port + (uint64_t)rank) % MC_PORT_BUCKETS];
 }
+
+/* Warns of a failure that no call reports, with this thread's last error, unless it just has. */
+void mc_worker_warn(mc_worker *worker, const char *what);
 
 /* Sends an active message through `*endpoint`, which it opens if that is NULL. A failure draws a
  * warning, since no call may be there to report it: a shrink would only say that this rank was left

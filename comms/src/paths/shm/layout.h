@@ -80,7 +80,6 @@ typedef struct mc_shrink_area {
     _Atomic uint64_t state[sizeof(mc_agreement_state) / sizeof(uint64_t)];
     mc_agreement_state decision;  /* written once */
     _Atomic uint64_t segment_for; /* the proposal whose segment it has made for this host */
-    _Atomic uint64_t segment_id;
 } mc_shrink_area;
 
 typedef struct mc_control_block {
