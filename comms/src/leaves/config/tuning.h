@@ -87,6 +87,12 @@ static inline size_t mc_streaming_bytes(size_t l2_bytes, size_t l3_bytes, size_t
     return mc_min(mc_max(share, mc_near_cache_bytes(l2_bytes)), 12 * MC_MIB);
 }
 
+/* Whether a rank's input and output together no longer stay in its share of the L3 cache. Vector
+ * stores would then fetch the output's old lines from memory, which a string move does not. */
+static inline bool mc_overflows_cache(size_t streaming_bytes, size_t bytes) {
+    return bytes > streaming_bytes / 3 * 2;
+}
+
 /* ---- Many ranks. Those with a core each were counted, and not timed. ---- */
 
 #define MC_FEW_RANKS 8       /* up to here, every rank reads every slot */

@@ -225,7 +225,10 @@ void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot) {
     pipeline->protocol = choose_protocol(shm, exchange, &route);
     pipeline->uses_ring = pipeline->protocol == MC_PROTO_STAGED;
     pipeline->trades = can_trade(shm, exchange);
-    pipeline->may_refill = !exchange->reduce && !shm->comm->oversubscribed &&
+    bool fetches_output =
+        !pipeline->streaming && !just_read &&
+        mc_overflows_cache(shm->streaming_bytes, exchange->in.extent + exchange->out.extent);
+    pipeline->may_refill = !exchange->reduce && !shm->comm->oversubscribed && !fetches_output &&
                            mc_refill_pays(shm->l2_bytes, mc_block_bytes(exchange));
     if (exchange->gatherers != MC_NOBODY) {
         pipeline->send_steps = mc_steps_for(exchange->in.stride, pipeline->piece);
