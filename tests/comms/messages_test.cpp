@@ -478,6 +478,44 @@ TEST(Batch, LopsidedTrafficArrivesWhole) {
         });
 }
 
+// Rank 1 finds the message that it wants next in the link, behind another, among the unexpected
+// ones, or not yet sent. Its own send must go once in each case.
+TEST(Batch, AShortExchangeTakesTheEarliestMessageWhereverThatIs) {
+    Job(2).run([](Rank &self) {
+        for (const size_t bytes : {0, 48, 64, 257, 4096}) {
+            Buffer in(bytes), out(bytes);
+            const int sent_tags[] = {1, 2, 1, 2}, wanted_tags[] = {1, 1, 2, 2, 3};
+            const uint64_t wanted_seeds[] = {0, 2, 1, 3, 4};
+            if (self.rank == 0) {
+                std::deque<Buffer> sent;
+                std::vector<mc_request *> requests(4);
+                for (int n = 0; n < 4; n++)
+                    ASSERT_OK(send(self, sent.emplace_back(bytes).fill(n), 1, sent_tags[n],
+                                   with_request(&requests[n])));
+                self.meet();
+                for (int n = 0; n < 5; n++)
+                    ASSERT_TRUE(arrives(self, bytes, 10 + n, 1));
+                ASSERT_OK(send(self, in.fill(4), 1, 3));
+                for (mc_request *request : requests)
+                    ASSERT_OK(finish(request));
+                continue;
+            }
+            self.meet();
+            for (int n = 0; n < 5; n++) {
+                mc_message_info info{};
+                mc_message batch[] = {message(MC_RECV, out, 0, wanted_tags[n]),
+                                      message(MC_SEND, in.fill(10 + n), 0)};
+                batch[0].info = &info;
+                ASSERT_OK(mc_batch(self.comm, batch, 2, nullptr));
+                ASSERT_TRUE(out.holds(wanted_seeds[n]));
+                EXPECT_EQ(info.source, 0);
+                EXPECT_EQ(info.tag, wanted_tags[n]);
+                EXPECT_EQ(info.count, bytes);
+            }
+        }
+    });
+}
+
 // The way in which rank 1 meets a message whose request brings data along.
 enum class Meeting {
     posted,

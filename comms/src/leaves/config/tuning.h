@@ -18,8 +18,8 @@
 #define MC_INLINE_BYTES 4096   /* the most data that a slot carries */
 #define MC_PREFETCH_BYTES 4096 /* of a short call's data are asked for at once */
 #define MC_SHORTEST_PIECE (16 * MC_KIB)
-#define MC_RUN_BYTES MC_MIB          /* moved between two returns to the engine */
-#define MC_BOUNCE_ABOVE (4 * MC_KIB) /* shorter messages go through the link's ring */
+#define MC_RUN_BYTES MC_MIB /* moved between two returns to the engine */
+#define MC_BOUNCE_ABOVE 256 /* shorter messages go through the link's ring */
 #define MC_REDUCE_TEMP_BYTES (16 * MC_KIB)
 #define MC_CMA_BYTES (4 * MC_MIB) /* per system call; an abort is seen between calls */
 

@@ -71,6 +71,38 @@ static void poll_messages(mc_comm *comm, const mc_request *request) {
             rt_relax();
 }
 
+/* Does what it can of a short blocking send, receive or exchange without a request, and fills in
+ * the recorder's next entry. Returns how many messages are left. If that is only the receive, it
+ * points `left` there. */
+static size_t run_at_once(mc_comm *comm, const mc_message *messages, size_t count,
+                          const mc_message **left) {
+    const mc_message *send = NULL, *receive = NULL;
+    for (const mc_message *each = messages; each < messages + count; each++) {
+        const mc_message **kind = each->direction == MC_SEND ? &send : &receive;
+        if (*kind || mc_message_bytes(each) > MC_INLINE_BYTES)
+            return count;
+        *kind = each;
+    }
+    if (send && !mc_p2p_send_at_once(comm->p2p, send, mc_message_bytes(send)))
+        return count;
+    /* Recording here overlaps with the wait for the peer's message. */
+    mc_entry *entry = mc_recorder_next(&comm->recorder);
+    mc_entry_for_messages(entry, messages, count);
+    entry->start = entry->end = mc_ticks();
+    bool has_received =
+        receive && mc_p2p_receive_at_once(comm->p2p, receive, mc_message_bytes(receive),
+                                          comm->oversubscribed ? 0 : MC_SLOT_POLLS);
+    atomic_thread_fence(memory_order_seq_cst);
+    if (send)
+        mc_wake_unfenced(comm, comm->topology.local_of[send->peer]);
+    if (has_received)
+        mc_wake_unfenced(comm, comm->topology.local_of[receive->peer]);
+    if (!receive || has_received)
+        return 0;
+    *left = receive;
+    return 1;
+}
+
 mc_status mc_run_batch(mc_comm *comm, const mc_message *messages, size_t count,
                        const mc_call *call) {
     struct {
@@ -87,7 +119,22 @@ mc_status mc_run_batch(mc_comm *comm, const mc_message *messages, size_t count,
     if (status == MC_OK) {
         mc_request *request = on_heap ? on_heap : &on_stack.batch.request;
         mc_part *parts = on_heap ? (mc_part *)(mc_batch_of(on_heap) + 1) : on_stack.parts;
+        mc_recorder *recorder = &comm->recorder;
+        size_t left = count;
+        if (count && !on_heap && !comm->asynchronous && mc_p2p_is_idle(comm->p2p))
+            left = run_at_once(comm, messages, count, &messages);
+        if (count && !left) {
+            mc_recorder_count(recorder, mc_recorder_next(recorder));
+            mc_recorder_keep_next(recorder);
+            pthread_mutex_unlock(&comm->lock);
+            return MC_OK;
+        }
         mc_engine_enqueue(comm, comm->p2p->queue, request, call);
+        if (left < count) {
+            request->entry = *mc_recorder_next(recorder);
+            mc_request_record(request, mc_recorder_next(recorder)->start);
+            count = left;
+        }
         if (mc_is_asynchronous(call))
             return mc_engine_launch(comm, call, mc_start_parts(request, parts, messages, count));
         mc_p2p_hold_wakes(comm->p2p);

@@ -208,23 +208,36 @@ static size_t first_piece(const mc_p2p_endpoint *ep, const mc_part *send) {
     return next_piece(ep, send, send->is_batched || ep->posted);
 }
 
-static bool put_send(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
-    bool eager = send->bytes <= mc_fifo_capacity(&ep->fifo) && has_credit(ep, send->bytes);
-    if (!eager)
-        choose_protocol(p2p, send);
-    mc_cell *cell = mc_fifo_reserve(&ep->fifo, send->message.buffer,
-                                    eager ? send->bytes : first_piece(ep, send), false);
+static bool put_eager(mc_p2p_endpoint *ep, const mc_message *message, size_t bytes) {
+    mc_cell *cell = mc_fifo_reserve(&ep->fifo, message->buffer, bytes, false);
     if (!cell)
         return false;
-    cell->kind = eager ? MC_CELL_EAGER : MC_CELL_RTS;
-    cell->type = (uint8_t)send->message.type;
-    cell->tag = send->message.tag;
-    if (eager) {
-        ep->credit_spent += credit_cost(send->bytes);
-        mc_fifo_commit(&ep->fifo, cell);
+    cell->kind = MC_CELL_EAGER;
+    cell->type = (uint8_t)message->type;
+    cell->tag = message->tag;
+    ep->credit_spent += credit_cost(bytes);
+    mc_fifo_commit(&ep->fifo, cell);
+    return true;
+}
+
+static bool may_be_eager(mc_p2p_endpoint *ep, size_t bytes) {
+    return bytes <= mc_fifo_capacity(&ep->fifo) && has_credit(ep, bytes);
+}
+
+static bool put_send(mc_p2p *p2p, mc_p2p_endpoint *ep, mc_part *send) {
+    if (may_be_eager(ep, send->bytes)) {
+        if (!put_eager(ep, &send->message, send->bytes))
+            return false;
         finish(p2p, send, NULL);
         return true;
     }
+    choose_protocol(p2p, send);
+    mc_cell *cell = mc_fifo_reserve(&ep->fifo, send->message.buffer, first_piece(ep, send), false);
+    if (!cell)
+        return false;
+    cell->kind = MC_CELL_RTS;
+    cell->type = (uint8_t)send->message.type;
+    cell->tag = send->message.tag;
     cell->protocol = (uint8_t)send->protocol;
     cell->id = send->id = p2p->next_id++;
     cell->count = send->bytes;
@@ -382,9 +395,8 @@ static void reply(mc_p2p *p2p, mc_part *receive, mc_cell_kind kind) {
     move_part(receive, &p2p->endpoints[receive->message.peer]->outgoing);
 }
 
-static void return_credit(mc_p2p *p2p, const envelope *message) {
-    mc_p2p_endpoint *ep = p2p->endpoints[message->source];
-    ep->credit_returned += credit_cost(message->bytes);
+static void return_credit(mc_p2p_endpoint *ep, size_t bytes) {
+    ep->credit_returned += credit_cost(bytes);
     mc_fifo_return_credit(&ep->fifo, ep->credit_returned);
 }
 
@@ -401,7 +413,7 @@ static void accept_message(mc_p2p *p2p, mc_part *receive, const envelope *messag
         return;
     }
     if (message->eager) {
-        return_credit(p2p, message);
+        return_credit(ep, message->bytes);
         finish(p2p, receive, NULL);
         return;
     }
@@ -482,7 +494,7 @@ void mc_p2p_drop(mc_p2p *p2p, int tag) {
         if (is_remote)
             rt_message_release(message->remote);
         else
-            return_credit(p2p, message);
+            return_credit(p2p->endpoints[message->source], message->bytes);
         free_unexpected(p2p, kept_at(at));
     }
 }
@@ -678,6 +690,31 @@ bool mc_p2p_progress(mc_p2p *p2p, bool drain) {
         moved |= active;
     }
     return moved;
+}
+
+/* ---- Short messages with nothing ahead of them ---- */
+
+bool mc_p2p_send_at_once(mc_p2p *p2p, const mc_message *message, size_t bytes) {
+    mc_p2p_endpoint *ep = p2p->endpoints[message->peer];
+    return ep && ep->introduced && may_be_eager(ep, bytes) && put_eager(ep, message, bytes);
+}
+
+bool mc_p2p_receive_at_once(mc_p2p *p2p, const mc_message *message, size_t bytes, unsigned polls) {
+    mc_p2p_endpoint *ep = message->peer == MC_ANY_SOURCE ? NULL : p2p->endpoints[message->peer];
+    if (!ep || !rt_list_empty(&p2p->unexpected.items))
+        return false;
+    const mc_cell *cell;
+    while (!(cell = mc_fifo_next(&ep->fifo)) && polls--)
+        rt_relax();
+    if (!cell || cell->kind != MC_CELL_EAGER || cell->tag != message->tag ||
+        cell->type != message->type || cell->length != bytes)
+        return false;
+    if (message->info)
+        *message->info = (mc_message_info){message->peer, message->tag, message->count};
+    mc_fifo_read(&ep->fifo, cell, message->buffer, false);
+    mc_fifo_release(&ep->fifo, cell);
+    return_credit(ep, bytes);
+    return true;
 }
 
 /* ---- When a part does not finish ---- */

@@ -101,6 +101,16 @@ static inline void mc_p2p_hold_wakes(mc_p2p *p2p) {
 
 void mc_p2p_release_wakes(mc_p2p *p2p);
 
+/* Whether the next two may be tried. They need no part. Each returns false, with nothing done,
+ * unless an eager message can go now, or is the next to arrive within `polls` more looks and fits
+ * exactly. After a success, the caller must wake the peer. */
+static inline bool mc_p2p_is_idle(const mc_p2p *p2p) {
+    return p2p->endpoints && !p2p->pending && !p2p->comm->port;
+}
+
+bool mc_p2p_send_at_once(mc_p2p *p2p, const mc_message *message, size_t bytes);
+bool mc_p2p_receive_at_once(mc_p2p *p2p, const mc_message *message, size_t bytes, unsigned polls);
+
 /* Cancels a receive that has not matched. */
 void mc_p2p_cancel(mc_p2p *p2p, mc_part *part);
 

@@ -33,8 +33,7 @@ mc_layout mc_shm_layout(int size) {
     layout.link_ring_bytes = 256 * MC_KIB;
     while (layout.link_ring_bytes * ranks > MC_MIB)
         layout.link_ring_bytes /= 2;
-    layout.bounce_bytes =
-        layout.link_ring_bytes / 4 > MC_BOUNCE_ABOVE ? layout.link_ring_bytes / 4 : 0;
+    layout.bounce_bytes = layout.link_ring_bytes / 4 > page ? layout.link_ring_bytes / 4 : 0;
     if (size == 2)
         layout.bounce_bytes = layout.link_ring_bytes;
     /* Long copies are quickest from page to page. */
