@@ -146,7 +146,7 @@ void route_tokens(mc_type type, ncclDataType_t datatype, size_t length) {
         OK(ncclxCombine(experts, combined, by, &route, datatype, self.comm, self.stream));
     };
     cudaGraphExec_t graph = self.capture([&] { layer(weights); });
-    for (int round = 0; round < 3; round++) {
+    for (int round = 0; round < 4; round++) {
         Counts list, out_counts, in_counts;
         Bytes arrivals, sums;
         for (int peer = 0; peer < self.size; peer++) {
@@ -170,8 +170,9 @@ void route_tokens(mc_type type, ncclDataType_t datatype, size_t length) {
         indices.set(list);
         sendcounts.set(out_counts);
         experts.set({});
-        if (round == 0)
-            layer(nullptr);
+        route.maxRows = round == 3 ? 0 : most_rows;
+        if (round == 0 || round == 3)
+            layer(round ? static_cast<float *>(weights) : nullptr);
         else
             OK(api->cudaGraphLaunch(graph, self.stream));
         OK(self.wait());
@@ -180,6 +181,30 @@ void route_tokens(mc_type type, ncclDataType_t datatype, size_t length) {
         SAME(combined.get(), sums);
     }
     OK(api->cudaGraphExecDestroy(graph));
+}
+
+TEST(StandInExperts, WithoutMaxRowsOnlyTheListedRowsTravel) {
+    run(2, [] {
+        constexpr size_t length = 256, rows = 64;
+        Buffer<float> tokens(rows * length, float(self.rank)), experts(rows * length, -1);
+        Buffer<int64_t> indices(rows, 0), sendcounts(2, 0), recvcounts(2, 9);
+        ncclxRoute route{sizeof route, length,  0,          rows,      rows, 1,
+                         rows,         indices, sendcounts, recvcounts};
+        sendcounts.set(self.rank ? Counts{1, 60} : Counts{2, 3});
+        OK(ncclxDispatch(tokens, experts, &route, ncclFloat32, self.comm, self.stream));
+        OK(self.wait());
+        SAME(recvcounts.get(), (self.rank ? Counts{3, 60} : Counts{2, 1}));
+        // The rows, their header and a count.
+        EXPECT_EQ(STAND_IN(bytes_sent)(self.comm), (self.rank ? 1 : 3) * length * 4 + 16 + 8);
+
+        sendcounts.set({1, self.rank ? -1 : 1});
+        OK(ncclxDispatch(tokens, experts, &route, ncclFloat32, self.comm, self.stream));
+        FAILS(self.wait(), Argument, self.rank ? "-1" : "rank 1 passed a bad");
+        OK(api->cudaGraphExecDestroy(self.capture([&] {
+            FAILS(ncclxDispatch(tokens, experts, &route, ncclFloat32, self.comm, self.stream),
+                  Argument, "a graph needs a maxRows");
+        })));
+    });
 }
 
 TEST(Experts, AGraphDispatchesAndCombinesByEachNewRoute) {

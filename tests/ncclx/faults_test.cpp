@@ -155,7 +155,7 @@ TEST(BadInput, OnTheHostIsRefusedByNameAndChangesNothing) {
         route.size = 8;
         FAILS(ncclxDispatch(in, out, &route, ncclFloat32, comm, on), Argument,
               "must start with its size");
-        (route = good).maxRows = 0;
+        (route = good).rowLength = 0;
         FAILS(ncclxDispatch(in, out, &route, ncclFloat32, comm, on), Argument, "at least 1");
         (route = good).recvcounts = list;
         FAILS(ncclxDispatch(in, out, &route, ncclFloat32, comm, on), Argument,

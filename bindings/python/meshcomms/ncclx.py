@@ -55,7 +55,7 @@ class Route(NamedTuple):
     indices: Data  # rows of `tokens`: those for rank 0, then those for rank 1, and so on
     send_counts: Data  # how many of them are for each rank
     recv_counts: Data  # rows from each rank: dispatch writes it, and combine reads it
-    max_rows: int  # the most that any rank sends to any rank; the same on every rank
+    max_rows: int  # the most that any rank sends to any rank, on every rank; or 0, which waits
     max_copies: int = 1  # the most times that one token is listed
 
 

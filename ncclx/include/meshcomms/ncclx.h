@@ -168,7 +168,8 @@ ncclResult_t ncclxDeviceAllToAllv(const void *sendbuff, size_t sendLength,
 
 #define NCCLX_MAX_COPIES 256
 
-/* Which tokens go to which ranks. The arrays are in device memory. */
+/* Which tokens go to which ranks. The arrays are in device memory. `maxRows` rows travel between
+ * each pair. With a `maxRows` of 0 only the listed ones do, but each call waits for the stream. */
 typedef struct ncclxRoute {
     size_t size;            /* sizeof(ncclxRoute) */
     size_t rowLength;       /* elements in a token; the same on every rank */

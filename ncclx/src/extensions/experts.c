@@ -27,8 +27,7 @@ static size_t check_route(ncclx_call *call, const ncclxRoute *route, size_t size
         ncclx_require_apart(call, lists[i], output);
     ncclx_require_apart(call, lists[0], lists[2]);
     ncclx_require_apart(call, lists[1], lists[2]);
-    ncclx_require(call, route->rowLength > 0 && route->maxRows > 0,
-                  "rowLength and maxRows must be at least 1");
+    ncclx_require(call, route->rowLength > 0, "rowLength must be at least 1");
     return ncclx_times(call, "a row", route->rowLength, size);
 }
 
