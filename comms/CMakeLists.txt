@@ -13,6 +13,7 @@ add_library(comms_core OBJECT
   src/api/calls/collectives.c
   src/api/calls/describe.c
   src/api/calls/device.c
+  src/api/calls/device_memory.c
   src/api/calls/library.c
   src/api/calls/messages.c
   src/api/calls/persistent.c

@@ -7,8 +7,9 @@ target_compile_definitions(ncclx_private INTERFACE NCCLX_OWN_TYPES)
 
 add_library(ncclx_objects OBJECT
   src/alarm.c src/arguments.c src/call.c src/comm.c src/create.c src/dump.c
-  src/error.c src/hints.c src/image.c src/launch.c src/library.c src/memory.c src/registration.c
-  src/release.c src/scratch.c src/signals.c src/system.c src/thread.c src/trace.c src/watchdog.c
+  src/error.c src/hints.c src/image.c src/launch.c src/library.c src/memory.c src/parent.c
+  src/registration.c src/release.c src/scratch.c src/signals.c src/system.c src/thread.c
+  src/trace.c src/watchdog.c
   src/extensions/all_to_all.c src/extensions/experts.c src/extensions/padded.c
   src/extensions/persistent.c src/extensions/quantize.c src/extensions/reproducible.c
   src/extensions/sparse.c src/extensions/window.c)

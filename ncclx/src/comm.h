@@ -41,6 +41,12 @@ typedef struct ncclx_comm {
     struct ncclx_signals *signals;
     unsigned long long last_capture; /* its id plus one */
     atomic_bool has_begun;
+    bool has_shrunk;
+    bool was_lent_revoked; /* or else it was healthy when it was lent */
+
+    /* A child's creation, which may go on after the loan has ended. */
+    atomic_bool is_parent;
+    _Atomic(ncclComm_t) failed_child;
 
     /* Taken after `call_lock`, and held while events are queried, which can block. */
     pthread_mutex_t lock;
@@ -61,7 +67,7 @@ typedef struct ncclx_comm {
     pthread_t watchdog, poller;
     pthread_cond_t wake;
 
-    bool was_revoked, was_freed; /* NCCL's communicator; the watchdog's until it has ended */
+    atomic_bool was_revoked, was_freed; /* NCCL's communicator */
 } ncclx_comm;
 
 /* Gives a reference to the state, which it makes on first use. */

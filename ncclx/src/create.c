@@ -2,6 +2,8 @@
 #include "comm.h"
 #include "launch.h"
 #include "library.h"
+#include "parent.h"
+#include "watchdog.h"
 
 #include <ncclx/call.h>
 
@@ -28,9 +30,22 @@ typedef struct creation {
     bool finished, abandoned;
     ncclComm_t comm;
     ncclx_error error;
+
+    ncclx_comm *parent; /* or NULL; holds a reference */
+    int color;
+    int excluded_count; /* 0 for a split */
+    int excluded[];
 } creation;
 
+/* Frees the new communicator too, if the job still has it. */
 static void free_creation(creation *job) {
+    if (job->parent) {
+        ncclx_keep_failed_child(job->parent, job->comm);
+        job->parent->is_parent = false;
+        ncclx_comm_drop(job->parent);
+    } else if (job->comm) {
+        job->api->ncclCommAbort(job->comm);
+    }
     pthread_mutex_destroy(&job->lock);
     pthread_cond_destroy(&job->changed);
     free(job);
@@ -42,6 +57,12 @@ static ncclResult_t initialize(creation *job, ncclComm_t *comm) {
     if (result != ncclSuccess)
         return result;
     ncclx_preload_kernels(WHO, api, job->device); /* a call that needs one reports a failure */
+    if (job->excluded_count)
+        return NCCLX_TRY_NCCL(WHO, api, ncclCommShrink, job->parent->comm, job->excluded,
+                              job->excluded_count, comm, &job->config, NCCL_SHRINK_DEFAULT);
+    if (job->parent)
+        return NCCLX_TRY_NCCL(WHO, api, ncclCommSplit, job->parent->comm, job->color, job->rank,
+                              comm, &job->config);
     result = api->ncclCommInitRankConfig(comm, job->size, job->id, job->rank, &job->config);
     /* NCCL_COMM_BLOCKING=0 overrides the configuration. */
     for (double start = ncclx_now(); result == ncclInProgress; ncclx_pause(start)) {
@@ -63,10 +84,8 @@ static void *create(void *context) {
     bool abandoned = job->abandoned;
     pthread_cond_signal(&job->changed);
     pthread_mutex_unlock(&job->lock);
-    if (abandoned) {
-        job->api->ncclCommAbort(comm);
+    if (abandoned)
         free_creation(job);
-    }
     return NULL;
 }
 
@@ -100,6 +119,7 @@ static void copy_config(creation *job, const ncclConfig_t *given) {
     given = given ? given : &defaults;
     memcpy(job->of_later_versions, given, given->size);
     job->config.blocking = 1;
+    job->config.splitShare = job->config.shrinkShare = 0; /* or an abort would stop the children */
     if (given->netName && snprintf(job->net_name, sizeof job->net_name, "%s", given->netName) >= 0)
         job->config.netName = job->net_name;
     if (given->commName &&
@@ -119,8 +139,23 @@ static ncclResult_t check(const ncclx_table *api, int nranks, const ncclUniqueId
     return ncclx_check_device(WHO, api, device);
 }
 
-ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int device,
-                          const ncclxHints *hints, const ncclx_owner *owner, ncclComm_t *comm) {
+static void set_parent(creation *job, const ncclx_owner *owner) {
+    ncclx_comm *parent = job->parent = owner->parent;
+    ncclx_comm_hold(parent);
+    parent->is_parent = true;
+    parent->has_shrunk |= owner->members != NULL;
+    job->color = owner->color;
+    for (int rank = 0, kept = 0; owner->members && rank < parent->size; rank++) {
+        if (kept < job->size && owner->members[kept] == rank)
+            kept++;
+        else
+            job->excluded[job->excluded_count++] = rank;
+    }
+}
+
+static ncclResult_t create_on_thread(int nranks, const ncclUniqueId *id, int rank, int device,
+                                     const ncclxHints *hints, const ncclx_owner *owner,
+                                     ncclComm_t *comm) {
     const ncclx_owner given = owner ? *owner : (ncclx_owner){0};
     if (!comm)
         return ncclx_fail(WHO, ncclxCauseArgument, "comm is NULL");
@@ -132,11 +167,14 @@ ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int devi
         (result = check(api, nranks, id, rank, device, given.config)) != ncclSuccess ||
         (result = ncclx_hints_init(WHO, &all, hints)) != ncclSuccess)
         return result;
-    creation *job = malloc(sizeof *job);
+    creation *job =
+        malloc(sizeof *job + (given.members ? (size_t)given.parent->size * sizeof(int) : 0));
     if (!job)
         return ncclx_no_memory(WHO);
     *job = (creation){.api = api, .id = *id, .size = nranks, .rank = rank, .device = device};
     copy_config(job, given.config);
+    if (given.parent)
+        set_parent(job, &given);
     pthread_mutex_init(&job->lock, NULL);
     ncclx_condition_init(&job->changed);
     pthread_t thread;
@@ -152,15 +190,26 @@ ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int devi
     ncclx_comm *state = NULL;
     if ((result = job->error.result) != ncclSuccess)
         *ncclx_thread_error() = job->error;
+    else if (given.parent && ncclx_parent_has_failed(given.parent))
+        result = ncclx_first_error(WHO, given.parent);
     else
         result = ncclx_comm_adopt(WHO, job->comm, &all, owner, &state);
     if (state) {
         *comm = state->handle;
         ncclx_comm_drop(state);
-    } else {
-        api->ncclCommAbort(job->comm);
+        job->comm = NULL;
     }
     free_creation(job);
+    return result;
+}
+
+/* A child is made over its parent's sockets. Only the parent's abort ends a wait there, and after a
+ * failure they may hold messages that nobody has read. */
+ncclResult_t ncclx_create(int nranks, const ncclUniqueId *id, int rank, int device,
+                          const ncclxHints *hints, const ncclx_owner *owner, ncclComm_t *comm) {
+    ncclResult_t result = create_on_thread(nranks, id, rank, device, hints, owner, comm);
+    if (result != ncclSuccess && owner && owner->parent)
+        ncclx_break(owner->parent);
     return result;
 }
 

@@ -215,18 +215,34 @@ bool ncclx_has_driver(void) {
     return get_attributes != NULL;
 }
 
-int ncclx_locate(const void *pointer) {
+/* The range is empty unless `with_range` is set, and the driver tells it. */
+static int find_pointer(const void *pointer, bool with_range, uintptr_t *start, uintptr_t *end) {
     unsigned wanted[] = {NCCLX_POINTER_MEMORY_TYPE, NCCLX_POINTER_IS_MANAGED,
-                         NCCLX_POINTER_DEVICE_ORDINAL};
+                         NCCLX_POINTER_DEVICE_ORDINAL, NCCLX_POINTER_RANGE_START,
+                         NCCLX_POINTER_RANGE_SIZE};
     unsigned type = 0, is_managed = 0;
     int device = NCCLX_ON_HOST;
-    void *values[] = {&type, &is_managed, &device};
+    unsigned long long first = 0;
+    size_t bytes = 0;
+    void *values[] = {&type, &is_managed, &device, &first, &bytes};
     ncclx_get_attributes *get;
     *(void **)&get = get_attributes;
-    /* It fails only if the driver has not started, or has ended. No device has memory then. */
-    if (get(3, wanted, values, (uintptr_t)pointer) != 0)
-        return NCCLX_ON_HOST;
-    return is_managed ? NCCLX_MANAGED : type == NCCLX_MEMORY_TYPE_DEVICE ? device : NCCLX_ON_HOST;
+    bool has_range = with_range && get(5, wanted, values, (uintptr_t)pointer) == 0;
+    /* This fails only if the driver has not started, or has ended. No device has memory then. */
+    bool is_known = (has_range || get(3, wanted, values, (uintptr_t)pointer) == 0) &&
+                    (is_managed || type == NCCLX_MEMORY_TYPE_DEVICE);
+    *start = is_known && has_range ? first : 0;
+    *end = is_known && has_range ? first + bytes : 0;
+    return !is_known ? NCCLX_ON_HOST : is_managed ? NCCLX_MANAGED : device;
+}
+
+int ncclx_find_allocation(const void *pointer, uintptr_t *start, uintptr_t *end) {
+    return find_pointer(pointer, true, start, end);
+}
+
+int ncclx_locate(const void *pointer) {
+    uintptr_t start, end;
+    return find_pointer(pointer, false, &start, &end);
 }
 
 ncclResult_t ncclxGetInfo(ncclxInfo *info) {

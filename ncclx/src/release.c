@@ -1,5 +1,6 @@
 /* The end of a communicator. */
 #include "alarm.h"
+#include "parent.h"
 #include "registration.h"
 #include "scratch.h"
 #include "signals.h"
@@ -53,8 +54,15 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
     keep_first(&first, ncclx_signals_deregister(who, state));
     if (state->one_sided)
         keep_first(&first, destroy_nccl(who, state, state->one_sided, timeout));
-    if (destroy && !state->was_freed) /* before cudaFree, which would wait for a stuck kernel */
+    if (ncclx_is_still_parent(state))
+        keep_first(&first,
+                   ncclx_fail(who, ncclxCauseTimeout,
+                              "a child's creation is stuck in it, so NCCL's communicator stays"));
+    else if (destroy &&
+             !state->was_freed) /* before cudaFree, which would wait for a stuck kernel */
         keep_first(&first, destroy_nccl(who, state, state->comm, timeout));
+    if (state->failed_child)
+        keep_first(&first, end_in_nccl(who, api, state->failed_child, true));
     ncclx_signals_free(state);
     ncclx_scratch_free(state);
     if (!ncclx_has_failed(state))

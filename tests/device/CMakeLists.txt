@@ -26,7 +26,7 @@ add_dependencies(sanitized_tests device_test)
 set(library ${PROJECT_BINARY_DIR}/tests/libstandin_2_28.so)
 set(standin MESHCOMMS_CUDA_LIBRARY=${library} MESHCOMMS_NCCL_LIBRARY=${library})
 
-foreach(suite Collectives Faults Input Messages Reshard Streams Sync Trace)
+foreach(suite Children Collectives Faults Groups Input Memory Messages Reshard Streams Sync Trace)
   add_test(NAME Device${suite} COMMAND device_test --gtest_filter=Device${suite}.*)
   set_tests_properties(Device${suite} PROPERTIES LABELS comms TIMEOUT 600 ENVIRONMENT "${standin}"
     FAIL_REGULAR_EXPRESSION "PASSED  . 0 tests")

@@ -791,6 +791,416 @@ TEST(DeviceFaults, EachCallOfCudaOrNcclMayFail) {
     });
 }
 
+// ---- Groups ----
+
+// Records calls, to start them as one.
+class Group {
+public:
+    explicit Group(const Cuda &cuda) : options_(cuda.call()) {}
+    ~Group() { std::for_each(calls.begin(), calls.end(), mc_persistent_free); }
+
+    // For the next call.
+    const mc_call *next(double factor = 1) {
+        factor_ = factor;
+        options_.factor = &factor_;
+        options_.persistent = &calls.emplace_back();
+        return &options_;
+    }
+    mc_status start() const { return mc_start_all(calls.data(), calls.size(), nullptr); }
+
+    std::vector<mc_persistent *> calls;
+
+private:
+    mc_call options_;
+    double factor_ = 1;
+};
+
+TEST(DeviceGroups, AreOneLaunchAndOneComparisonAndGraphsReplayThem) {
+    for (const Job &job : {Job(3), Job::on({0, 1, 0})})
+        on_devices(job, [](Rank &self, Cuda &cuda) {
+            mc_comm *comm = self.comm;
+            const int r = self.rank;
+            ASSERT_OK(attach(comm, cuda.device));
+            const size_t ones[] = {1, 1, 1}, backwards[] = {2, 1, 0};
+            int32_t *in = cuda.upload(Ints{r, 10 + r, 20 + r}), *out = cuda.upload(Ints(16, -1));
+            int32_t *swapped = cuda.upload(Ints{r, 10 + r, 20 + r});
+            float *real = cuda.upload(std::vector<float>{r + 1.0F, 0, 0, 0});
+            Group group(cuda);
+            ASSERT_OK(mc_all_reduce(comm, in, out, 3, MC_INT32, MC_SUM, group.next()));
+            // These three need scratch memory at once.
+            ASSERT_OK(mc_all_gather_v(comm, in, out + 3, ones, backwards, MC_INT32, group.next()));
+            ASSERT_OK(mc_reduce_scatter_v(comm, in, ones, backwards, out + 6, MC_INT32, MC_MAX,
+                                          group.next()));
+            ASSERT_OK(mc_all_to_all(comm, swapped, swapped, 1, MC_INT32, group.next()));
+            ASSERT_OK(mc_all_to_all_v(comm, in, ones, nullptr, out + 7, ones, backwards, MC_INT32,
+                                      group.next()));
+            ASSERT_OK(mc_broadcast(comm, in, out + 10, 2, MC_INT32, 1, group.next()));
+            ASSERT_OK(mc_all_gather(comm, in + 1, out + 12, 1, MC_INT32, group.next()));
+            ASSERT_OK(mc_barrier(comm, group.next()));
+            for (const int i : {1, 2})
+                ASSERT_OK(mc_all_reduce(comm, real, real + i, 1, MC_FLOAT32, MC_PREMUL_SUM,
+                                        group.next(i * 2)));
+            mc_counters before = {}, after = {};
+            before.size = after.size = sizeof before;
+            ASSERT_OK(mc_comm_counters(comm, &before));
+            ASSERT_OK(group.start());
+            ASSERT_OK(mc_comm_counters(comm, &after));
+            EXPECT_EQ(after.collectives - before.collectives, 1U);
+            EXPECT_TRUE(!on_stand_in() || enqueued("launch") == 1);
+            const int at = 10 * r;
+            const Ints wanted = {3,      33, 63, 2,  1,  0,  22 - at, at + 2,
+                                 at + 1, at, 1,  11, 10, 11, 12,      -1};
+            EXPECT_EQ(cuda.download(out, 16), wanted);
+            EXPECT_EQ(cuda.download(swapped, 3), (Ints{at, at + 1, at + 2}));
+
+            // NCCL lacks this one, which follows the group.
+            ASSERT_OK(mc_all_reduce(comm, real, real + 3, 1, MC_FLOAT32, MC_MAX, group.next()));
+            ASSERT_OK(group.start());
+            EXPECT_EQ(cuda.download(real + 1, 3), (std::vector<float>{12, 24, 3}));
+            cuda.copy(out, Ints(16, -1).data(), 64);
+            cudaGraphExec_t graph = capture(cuda, [&] { EXPECT_OK(group.start()); });
+            cuda.on_device([&] { cuda.check(cuda.api.cudaGraphLaunch(graph, cuda.stream)); });
+            EXPECT_EQ(cuda.download(out, 16), wanted);
+            cuda.check(cuda.api.cudaGraphExecDestroy(graph));
+        });
+}
+
+TEST(DeviceGroups, BadListsAreRefusedAndHooksSeeEveryBuffer) {
+    on_devices(Job(1), [](Rank &self, Cuda &cuda) {
+        int32_t host = 0, *data = cuda.upload(Ints(4));
+        Group group(cuda);
+        ASSERT_OK(sum(self.comm, data, 2, *group.next()));
+        ASSERT_OK(sum(self.comm, data + 2, 2, *group.next()));
+        ASSERT_OK(sum(self.comm, data + 1, 1, *group.next()));
+        EXPECT_TRUE(refused(group.start(), {"calls 0 and 2", "writes"}));
+        EXPECT_TRUE(refused(mc_start_all(group.calls.data(), 0, nullptr), {"empty"}));
+        mc_persistent_free(std::exchange(group.calls[2], nullptr));
+        EXPECT_TRUE(refused(group.start(), {"call 2 is NULL"}));
+        mc_call on_host = blocking();
+        on_host.persistent = &group.calls[2];
+        ASSERT_OK(sum(self.comm, &host, 1, on_host));
+        EXPECT_TRUE(refused(group.start(), {"host memory"}));
+
+        ASSERT_OK(attach(self.comm, cuda.device));
+        std::string seen;
+        mc_hooks hooks = {sizeof hooks, &seen, nullptr, nullptr, nullptr, nullptr};
+        hooks.before = [](void *to, const mc_event *event) {
+            *static_cast<std::string *>(to) += event->function + std::to_string(event->input_count);
+        };
+        uint64_t id = 0;
+        ASSERT_OK(mc_comm_add_hooks(self.comm, &hooks, &id));
+        EXPECT_OK(mc_start_all(group.calls.data(), 2, nullptr));
+        EXPECT_OK(mc_start_all(group.calls.data(), 1, nullptr));
+        EXPECT_EQ(seen, "coalesced2all_reduce1");
+        EXPECT_OK(mc_comm_remove_hooks(self.comm, id));
+    });
+}
+
+TEST(DeviceGroups, AnotherListOrCountIsAMismatch) {
+    with_fault(Job(3), [](Rank &self, Cuda &cuda, int32_t *data) {
+        const size_t first = self.rank == 2 ? 3 : 4; // the totals are equal
+        Group group(cuda);
+        ASSERT_OK(sum(self.comm, data, first, *group.next()));
+        ASSERT_OK(sum(self.comm, data + first, 8 - first, *group.next()));
+        expect_sticky(self, group.start(), MC_MISMATCH, {"coalesced", "list of calls"}, {2});
+    });
+    with_fault(Job(2), [](Rank &self, Cuda &cuda, int32_t *data) {
+        const size_t sent[] = {1, 1}, expected[] = {1, self.rank ? 1U : 2U};
+        Group group(cuda);
+        ASSERT_OK(sum(self.comm, data + 7, 1, *group.next()));
+        ASSERT_OK(mc_all_to_all_v(self.comm, data, sent, nullptr, data + 2, expected, nullptr,
+                                  MC_INT32, group.next()));
+        mc_status status = group.start();
+        status = self.rank && status == MC_OK ? mc_barrier(self.comm, nullptr) : status;
+        expect_sticky(self, status, MC_MISMATCH, {"rank 0 expects another count"}, {0, 1});
+    });
+}
+
+// ---- Children ----
+
+// How often this process has started NCCL anew, split it and shrunk it.
+AssertionResult has_made(long anew, long splits, long shrinks) {
+    if (!on_stand_in())
+        return testing::AssertionSuccess();
+    const std::vector made{enqueued("ncclCommInitRankConfig"), enqueued("ncclCommSplit"),
+                           enqueued("ncclCommShrink")};
+    return AssertionResult(made == std::vector{anew, splits, shrinks})
+           << testing::PrintToString(made);
+}
+
+using Owned = std::unique_ptr<mc_comm, decltype(&mc_comm_destroy)>;
+
+Owned child_of(mc_comm *parent, int color, int key = 0) {
+    mc_comm *child = nullptr;
+    EXPECT_OK(mc_comm_split(parent, color, key, nullptr, &child));
+    return {child, mc_comm_destroy};
+}
+
+TEST(DeviceChildren, AttachedTogetherAreOneSplitAndStayIndependent) {
+    on_devices(Job(4), [](Rank &self, Cuda &cuda) {
+        const Owned child =
+            child_of(self.comm, self.rank == 3 ? MC_NO_COLOR : self.rank % 2, -self.rank);
+        EXPECT_TRUE(refused(mc_comm_attach_children(self.comm, child.get(), nullptr, nullptr),
+                            {"not attached"}));
+        ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+        config.splitShare = 1;
+        ASSERT_OK(mc_comm_attach_device_with(self.comm, cuda.device, nullptr, &config));
+        const Owned late =
+            child_of(self.comm, self.rank == 3 ? MC_NO_COLOR : self.rank % 2, -self.rank);
+        ASSERT_OK(mc_comm_attach_children(self.comm, late.get(), nullptr, &config));
+        EXPECT_TRUE(has_made(1, 1, 0));
+        EXPECT_EQ(mc_comm_device(late.get()), late ? cuda.device : -1);
+        // It is older than its parent's NCCL.
+        ASSERT_OK(mc_comm_attach_children(self.comm, child.get(), nullptr, nullptr));
+        EXPECT_TRUE(has_made(child ? 2 : 1, 1, 0));
+        if (late) {
+            EXPECT_TRUE(works_on(cuda, late.get(), Case(C::all_gather, 3, MC_INT32)));
+            EXPECT_TRUE(usable_on(cuda, child.get()));
+            EXPECT_TRUE(refused(mc_comm_attach_children(self.comm, late.get(), nullptr, nullptr),
+                                {"attached already"}));
+        }
+        self.meet();
+        {
+            Owned aborted = child_of(self.comm, 0);
+            ASSERT_OK(mc_comm_attach_children(self.comm, aborted.get(), nullptr, nullptr));
+            self.meet();
+            EXPECT_OK(mc_comm_abort(aborted.get(), nullptr));
+        }
+        EXPECT_TRUE(usable_on(cuda, self.comm));
+    });
+}
+
+TEST(DeviceChildren, AChildThatIsRefusedLeavesItsSiblingsAlone) {
+    on_devices(Job(3), [](Rank &self, Cuda &cuda) {
+        ASSERT_OK(attach(self.comm, cuda.device));
+        const Owned child = child_of(self.comm, self.rank / 2);
+        const mc_device_options options = {sizeof options, 0, self.rank == 1, 0};
+        const mc_status status = mc_comm_attach_children(self.comm, child.get(), &options, nullptr);
+        EXPECT_TRUE(self.rank == 2 ? succeeded(status)
+                                   : fails(status, MC_MISMATCH, {"reproducible"}));
+        EXPECT_TRUE(has_made(1, 1, 0));
+        EXPECT_TRUE(usable_on(cuda, child.get()));
+        EXPECT_TRUE(usable_on(cuda, self.comm));
+    });
+}
+
+TEST(DeviceChildren, AttachedAloneUseTheParentWhereNcclAllows) {
+    on_devices(Job(3), [](Rank &self, Cuda &cuda) {
+        ASSERT_TRUE(usable_on(cuda, self.comm));
+        const auto try_child = [&](int color, int key) {
+            const Owned child = child_of(self.comm, color, key);
+            EXPECT_TRUE(!child || works_on(cuda, child.get(), Case(C::all_gather, 3, MC_INT32)));
+        };
+        const bool is_member = self.rank != 1;
+        const int color = is_member ? 0 : MC_NO_COLOR;
+        try_child(0, -self.rank);
+        EXPECT_TRUE(has_made(1, 1, 0)) << "all ranks, in any order";
+        try_child(color, -self.rank);
+        EXPECT_TRUE(has_made(1 + is_member, 1, 0)) << "some, in another order";
+        try_child(color, 0);
+        EXPECT_TRUE(has_made(1 + is_member, 1, is_member));
+        try_child(color, 0);
+        EXPECT_TRUE(has_made(1 + 2 * is_member, 1, is_member)) << "a second shrink";
+
+        Owned parent = child_of(self.comm, 0);
+        ASSERT_OK(attach(parent.get(), cuda.device));
+        const Owned orphan = child_of(parent.get(), 0);
+        if (self.rank == 0)
+            parent.reset();
+        EXPECT_TRUE(usable_on(cuda, orphan.get()));
+        EXPECT_TRUE(has_made(2 + 2 * is_member, 2, is_member)) << "one rank has no parent left";
+        EXPECT_TRUE(usable_on(cuda, self.comm));
+    });
+}
+
+TEST(DeviceChildren, StartAnewIfTheParentIsBusyOrWouldShareItsAbort) {
+    NEEDS_STANDIN; // where creating a communicator does not wait for a stream that is held
+    on_devices(Job(2), [](Rank &self, Cuda &cuda) {
+        ASSERT_TRUE(usable_on(cuda, self.comm));
+        int32_t *data = cuda.upload(Ints{1});
+        cuda.hold();
+        mc_request *request = nullptr;
+        ASSERT_OK(sum(self.comm, data, 1, cuda.call(with_request(&request))));
+        const Owned child = child_of(self.comm, 0);
+        ASSERT_OK(mc_comm_attach_children(self.comm, child.get(), nullptr, nullptr));
+        EXPECT_TRUE(has_made(2, 0, 0));
+        self.meet();
+        cuda.release();
+        EXPECT_OK(finish(request));
+    });
+    on_devices(Job(2).set("NCCL_COMM_SPLIT_SHARE_RESOURCES", "1"), [](Rank &self, Cuda &cuda) {
+        ASSERT_OK(attach(self.comm, cuda.device));
+        EXPECT_TRUE(usable_on(cuda, child_of(self.comm, 0).get()));
+        EXPECT_TRUE(has_made(2, 0, 0));
+    });
+}
+
+TEST(DeviceChildren, SurvivorsShrinkTheirRevokedParent) {
+    for (const int lost : {1, -1})
+        on_devices(Job(3), [=](Rank &self, Cuda &cuda) {
+            ASSERT_TRUE(usable_on(cuda, self.comm));
+            self.meet();
+            // It stays, since NCCL refuses a parent that has seen a connection end.
+            if (self.rank != lost) {
+                mc_comm *rest = nullptr;
+                ASSERT_OK(mc_comm_shrink(self.comm, &lost, lost >= 0, nullptr, &rest));
+                EXPECT_TRUE(usable_on(cuda, rest));
+                EXPECT_TRUE(has_made(1, lost < 0, lost >= 0));
+                EXPECT_OK(mc_comm_destroy(rest));
+            }
+            self.meet();
+        });
+}
+
+void die_in_child_creation(const Rank &self) {
+    static const Rank *victim;
+    victim = &self;
+    standin<void(void (*)())>("standin_in_child_creation")([] { victim->exit(); });
+}
+
+TEST(DeviceChildren, ARankThatDiesInASplitOrShrinkIsNamed) {
+    NEEDS_STANDIN;
+    // Rank 2 dies. Rank 1 is in no child.
+    for (const bool together : {true, false})
+        on_devices(Job(3), [=](Rank &self, Cuda &cuda) {
+            ASSERT_OK(attach(self.comm, cuda.device));
+            const Owned child = child_of(self.comm, self.rank == 1 ? MC_NO_COLOR : 0);
+            if (self.rank == 2)
+                die_in_child_creation(self);
+            if (together || child) {
+                EXPECT_TRUE(fails(
+                    together ? mc_comm_attach_children(self.comm, child.get(), nullptr, nullptr)
+                             : attach(child.get(), cuda.device),
+                    MC_PEER_FAILED));
+                EXPECT_TRUE(blames({child ? 1 : 2}));
+                EXPECT_TRUE(fails(mc_comm_status(self.comm), MC_PEER_FAILED));
+                EXPECT_TRUE(blames({2}));
+                self.post(0);
+            }
+            self.await(0, together ? 2 : 1);
+            mc_comm *rest = nullptr;
+            ASSERT_OK(mc_comm_shrink(self.comm, nullptr, 0, nullptr, &rest));
+            EXPECT_TRUE(usable_on(cuda, rest));
+            EXPECT_OK(mc_comm_destroy(rest));
+        });
+}
+
+// Nothing ends NCCL's wait on a revoked parent, so a thread and that parent stay behind.
+TEST(DeviceChildren, ASecondDeathInAShrinkIsNamedAndTheRestGoOn) {
+    NEEDS_STANDIN;
+    Job(3).run([](Rank &self) {
+        const ncclx_table *api = nullptr;
+        ASSERT_EQ(ncclx_load(&api), ncclSuccess);
+        Cuda cuda(api, self.rank);
+        ASSERT_OK(attach(self.comm, cuda.device));
+        self.meet();
+        if (self.rank == 1)
+            self.exit();
+        if (self.rank == 2)
+            die_in_child_creation(self);
+        mc_comm *two = nullptr, *one = nullptr;
+        ASSERT_OK(mc_comm_shrink(self.comm, nullptr, 0, nullptr, &two));
+        const mc_status status = attach(two, cuda.device);
+        if (self.rank == 2) // on a slow machine, the revoke may have come too late for a shrink
+            self.exit();
+        EXPECT_TRUE(fails(status == MC_OK ? mc_barrier(two, nullptr) : status, MC_PEER_FAILED));
+        EXPECT_TRUE(blames({1}));
+        ASSERT_OK(mc_comm_shrink(two, nullptr, 0, nullptr, &one));
+        EXPECT_TRUE(usable_on(cuda, one));
+        EXPECT_OK(mc_comm_destroy(one));
+        EXPECT_OK(mc_comm_destroy(two));
+        self.leave();
+        EXPECT_EQ(standin<int()>("standin_misuses")(), 0);
+    });
+}
+
+// ---- Registered memory ----
+
+AssertionResult is_registered_as(const void *address, int ways) {
+    auto *ask = standin<int(const void *)>("standin_registered");
+    return AssertionResult(!ask || ask(address) == ways) << "it is " << (ask ? ask(address) : ways);
+}
+
+TEST(DeviceMemory, IsRegisteredUntilItsCallsHaveRun) {
+    for (const char *has_windows : {"1", "0"})
+        on_devices(Job(2).set("NCCL_WIN_ENABLE", has_windows), [=](Rank &self, Cuda &cuda) {
+            constexpr size_t kBytes = 8192;
+            void *block = nullptr;
+            ASSERT_OK(mc_device_mem_alloc(cuda.device, kBytes, &block));
+            EXPECT_TRUE(refused(mc_comm_register(self.comm, block, kBytes, 0), {"not attached"}));
+            ASSERT_TRUE(usable_on(cuda, self.comm));
+            auto *data = static_cast<int32_t *>(block);
+            for (const uint32_t flags : {0, MC_REGISTER_SYMMETRIC}) {
+                ASSERT_OK(mc_comm_register(self.comm, block, kBytes, flags));
+                EXPECT_TRUE(is_registered_as(block, flags && *has_windows == '1' ? 2 : 1));
+                EXPECT_TRUE(
+                    refused(mc_comm_register(self.comm, block, kBytes, flags), {"already"}));
+                cuda.copy(data, Ints{self.rank, 5}.data(), 8);
+                mc_request *request = nullptr;
+                ASSERT_OK(sum(self.comm, data, 2, cuda.call(with_request(&request))));
+                ASSERT_OK(mc_comm_deregister(self.comm, block));
+                EXPECT_EQ(cuda.api.cudaStreamQuery(cuda.stream), cudaSuccess);
+                EXPECT_TRUE(is_registered_as(block, 0));
+                EXPECT_OK(finish(request));
+                EXPECT_EQ(cuda.download(data, 2), (Ints{1, 10}));
+            }
+            int32_t host = 0;
+            void *none = nullptr;
+            EXPECT_TRUE(refused(mc_comm_deregister(self.comm, block), {"not registered"}));
+            EXPECT_TRUE(refused(mc_comm_register(self.comm, &host, 4, 0), {"host memory"}));
+            EXPECT_TRUE(refused(mc_comm_register(self.comm, block, 0, 0), {"empty"}));
+            EXPECT_TRUE(refused(mc_comm_register(self.comm, block, 4, 2), {"flags"}));
+            EXPECT_TRUE(refused(mc_comm_register(self.comm, data + 1, 4, 1), {"aligned"}));
+            EXPECT_TRUE(refused(mc_device_mem_alloc(99, 4, &none), {"device 99"}));
+            EXPECT_TRUE(refused(mc_device_mem_free(&host), {"not a device's"}));
+            EXPECT_OK(mc_comm_register(self.comm, block, kBytes, 0));
+            self.meet();
+            self.leave();
+            EXPECT_OK(mc_device_mem_free(block));
+        });
+}
+
+TEST(DeviceMemory, ASymmetricRegistrationNamesARankThatDiffersOrDies) {
+    for (const bool dies : {false, true})
+        with_fault(Job(3), [=](Rank &self, Cuda &cuda, int32_t *) {
+            if (dies && self.rank == 2)
+                self.exit();
+            void *block = nullptr;
+            ASSERT_OK(mc_device_mem_alloc(cuda.device, 8192, &block));
+            const size_t bytes = self.rank == 2 ? 4096 : 8192;
+            expect_sticky(self, mc_comm_register(self.comm, block, bytes, MC_REGISTER_SYMMETRIC),
+                          dies ? MC_PEER_FAILED : MC_MISMATCH, {}, {2});
+            self.leave();
+            EXPECT_OK(mc_device_mem_free(block));
+        });
+}
+
+// ---- The cost of a call ----
+
+TEST(DeviceStreams, ACallLooksEachAllocationUpOnceAndIsQueriedLessAsItAges) {
+    NEEDS_STANDIN;
+    on_devices(Job(1), [](Rank &self, Cuda &cuda) {
+        int32_t *data = cuda.upload(Ints(4));
+        ASSERT_TRUE(usable_on(cuda, self.comm));
+        cuda.hold();
+        Callback callback;
+        const long look_ups = enqueued("cuPointerGetAttributes");
+        ASSERT_OK(sum(self.comm, data, 4, cuda.call(callback.call())));
+        EXPECT_EQ(enqueued("cuPointerGetAttributes") - look_ups, 1);
+
+        using namespace std::chrono_literals;
+        std::this_thread::sleep_for(100ms);
+        const auto start = std::chrono::steady_clock::now();
+        const long earlier = enqueued("cudaEventQuery");
+        std::this_thread::sleep_for(100ms);
+        const long queries = enqueued("cudaEventQuery") - earlier;
+        // Two in each 10 ms at most, however slow the machine is.
+        EXPECT_LE(queries, (std::chrono::steady_clock::now() - start) / 5ms + 4);
+        cuda.release();
+        EXPECT_EQ(callback.wait(), MC_OK);
+    });
+}
+
 // ---- Watching ----
 
 TEST(DeviceTrace, HooksAndTheRecorderSeeDeviceCallsAndSoDoesTheNanCheck) {
@@ -1179,6 +1589,34 @@ TEST(DeviceSync, LeavesAnotherStreamsCaptureAlone) {
         });
         cuda.check(cuda.api.cudaGraphExecDestroy(graph));
         EXPECT_EQ(cuda.download(weight.pulled, 4), (Ints{4, 5, 6, 0}));
+    });
+}
+
+TEST(DeviceSync, StagingDoesNotWaitForWhatComesLaterOnTheStream) {
+    on_devices(sync_job(1), [](Rank &self, Cuda &cuda) {
+        OneWeight weight(cuda);
+        ASSERT_OK(weight.subscribe(self.comm, MC_MEMORY_HOST));
+        // A publish waits for the stream first, then agrees with its peers, and then copies.
+        struct Later {
+            Cuda *cuda;
+            bool is_held;
+        } later = {&cuda, false};
+        mc_hooks hooks = {sizeof hooks, &later, nullptr, nullptr, nullptr, nullptr};
+        hooks.before = [](void *context, const mc_event *) {
+            auto &[held, is_held] = *static_cast<Later *>(context);
+            if (!std::exchange(is_held, true))
+                held->hold();
+        };
+        uint64_t id = 0;
+        cuda.copy(weight.from.data, Ints{7, 8, 9}.data(), 12);
+        ASSERT_OK(mc_comm_add_hooks(self.comm, &hooks, &id));
+        EXPECT_OK(weight.publish(2));
+        EXPECT_OK(mc_comm_remove_hooks(self.comm, id));
+        EXPECT_EQ(cuda.api.cudaStreamQuery(cuda.stream), cudaErrorNotReady);
+        cuda.release();
+        EXPECT_OK(mc_pull_with(weight.subscriber, 2, kLongTimeout, &weight.target, nullptr,
+                               &weight.call));
+        EXPECT_EQ(cuda.download(weight.pulled, 4), (Ints{7, 8, 9, 0}));
     });
 }
 

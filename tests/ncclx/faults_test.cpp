@@ -819,7 +819,8 @@ TEST(StandInCreate, GivesUpOnAMissingPeer) {
         while (STAND_IN(resources)() > 0)
             usleep(1000);
         OK(ncclxGetUniqueId(&id));
-        const ncclx_owner impatient{[](void *) { return true; }, nullptr, nullptr, nullptr};
+        const ncclx_owner impatient{
+            [](void *) { return true; }, nullptr, nullptr, nullptr, nullptr, nullptr, 0};
         FAILS(ncclx_create(2, &id, 1, 0, nullptr, &impatient, &comm), Aborted, "gave up");
         CHECK(!comm);
         end_rank(); // that thread still waits

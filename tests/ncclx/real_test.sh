@@ -71,6 +71,8 @@ SAME(__typeof__(cuPointerGetAttributes), unsigned(unsigned, CUpointer_attribute 
 _Static_assert(CU_POINTER_ATTRIBUTE_MEMORY_TYPE == NCCLX_POINTER_MEMORY_TYPE &&
                CU_POINTER_ATTRIBUTE_IS_MANAGED == NCCLX_POINTER_IS_MANAGED &&
                CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL == NCCLX_POINTER_DEVICE_ORDINAL &&
+               CU_POINTER_ATTRIBUTE_RANGE_START_ADDR == NCCLX_POINTER_RANGE_START &&
+               CU_POINTER_ATTRIBUTE_RANGE_SIZE == NCCLX_POINTER_RANGE_SIZE &&
                CU_MEMORYTYPE_DEVICE == NCCLX_MEMORY_TYPE_DEVICE, "");
 _Static_assert(sizeof(struct cudaFuncAttributes) <= 1024, "");
 _Static_assert(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD == NCCLX_DMA_BUF_FD, "");

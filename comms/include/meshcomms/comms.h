@@ -203,6 +203,12 @@ typedef struct mc_call {
  * A device call runs on the recorded stream, or if `call` has MC_MEMORY_DEVICE, on that one's. */
 mc_status mc_start(mc_persistent *persistent, const mc_call *call);
 
+/* Makes `count` calls that were recorded on one communicator's device memory as one call: one group
+ * of NCCL, with one comparison between the ranks. Every rank must start the same list. They run at
+ * once, so none may write what another uses. It is otherwise mc_start of the first, and with a
+ * count of 1 no different. Errors, hooks and dumps call it "coalesced". */
+mc_status mc_start_all(mc_persistent *const *all, size_t count, const mc_call *call);
+
 /* Calls that were started go on. NULL is fine. */
 void mc_persistent_free(mc_persistent *persistent);
 
@@ -539,13 +545,45 @@ typedef struct mc_device_options {
  *
  * Without it, a rank's first device call attaches, to the device of its buffers or else the
  * thread's current one. So that call, even a send, blocks until every rank has made one. It cannot
- * be captured. A child of a split or a shrink starts detached, and inherits `reproducible`. */
+ * be captured. A child of a split or a shrink starts detached, and inherits `reproducible`.
+ *
+ * If the parent is attached and still exists, a child's NCCL is made from the parent's where NCCL
+ * allows that. Device calls on the parent wait meanwhile, and if either breaks then, both do. */
 mc_status mc_comm_attach_device(mc_comm *comm, int device, const mc_device_options *options);
 
 /* The same, and starts NCCL with an ncclConfig_t of version 2.28 or later, unless that is NULL or
- * it is attached already. `blocking` is ignored. One that NCCL refuses breaks the communicator. */
+ * it is attached already. `blocking`, `splitShare` and `shrinkShare` are ignored. One that NCCL
+ * refuses breaks the communicator. */
 mc_status mc_comm_attach_device_with(mc_comm *comm, int device, const mc_device_options *options,
                                      const void *nccl_config);
+
+/* A blocking collective of `parent`, which is attached, that attaches children of it to the same
+ * devices with one ncclCommSplit. Each rank passes a child that is still detached, or NULL, and all
+ * ranks of a child pass that one. If the parent is broken, or has device calls that have not run,
+ * the children start NCCL anew instead. The rest is as above. */
+mc_status mc_comm_attach_children(mc_comm *parent, mc_comm *child, const mc_device_options *options,
+                                  const void *nccl_config);
+
+/* ncclMemAlloc and ncclMemFree: device memory that suits every kind of registration. Zero bytes
+ * give NULL, and NULL may be freed. Deregister it first. Freeing waits for the device. */
+mc_status mc_device_mem_alloc(int device, size_t bytes, void **buffer);
+mc_status mc_device_mem_free(void *buffer);
+
+#define MC_REGISTER_SYMMETRIC 1
+
+/* Registers device memory with an attached communicator's NCCL, which can then use it without a
+ * copy. By NCCL's rule, in each call either all ranks' buffers are registered, or none. The memory
+ * must stay until it is deregistered, or the communicator is destroyed.
+ *
+ * With `flags` of 0 it is a local call. With MC_REGISTER_SYMMETRIC it is a blocking collective that
+ * makes a window of NCCL's: each rank gives as many bytes from mc_device_mem_alloc, aligned to
+ * 4096, and in later calls the same offsets into them. A failure of NCCL is sticky either way. */
+mc_status mc_comm_register(mc_comm *comm, void *buffer, size_t bytes, uint32_t flags);
+
+/* A local call, which first waits until the streams have run this communicator's calls. Destroy the
+ * graphs that use the buffer before it. If the communicator is broken, it returns that error, and
+ * the buffer stays registered. */
+mc_status mc_comm_deregister(mc_comm *comm, void *buffer);
 
 /* For a program whose allocator caches device memory. When there is none left for a call's scratch
  * memory, `reclaim` is called, on that call's thread, before a second try. It may not call this

@@ -133,6 +133,7 @@ typedef struct {
     }
 
 #define NCCL_SPLIT_NOCOLOR (-1)
+#define NCCL_SHRINK_DEFAULT 0
 #define NCCL_SHRINK_ABORT 1
 #define NCCL_REVOKE_DEFAULT 0
 #define NCCL_WIN_COLL_SYMMETRIC 1

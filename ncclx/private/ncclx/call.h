@@ -107,13 +107,23 @@ ncclResult_t ncclx_query_error(ncclComm_t comm);
  * first call: what streams have computed since may be garbage. It loads nothing. */
 ncclResult_t ncclx_check_outputs(void);
 
+/* Holds up every call on an owner's communicator, so that this thread can make a child of it. NULL
+ * if NCCL's rules do not allow that now. It must be idle, or have been aborted. */
+struct ncclx_comm *ncclx_lend(ncclComm_t comm, bool shrinks);
+void ncclx_give_back(struct ncclx_comm *parent);
+
 /* A library that keeps a communicator to itself. Every member may be NULL. */
 typedef struct ncclx_owner {
     /* Asked every few milliseconds of the creation, on the calling thread. */
     bool (*is_cancelled)(void *context);
     void *context;
-    const ncclConfig_t *config; /* of any version; `blocking` is ignored */
+    const ncclConfig_t *config; /* of any version; `blocking` and the sharing are ignored */
     bool (*free_memory)(void);  /* if it returns true, scratch memory is asked for again */
+
+    /* From ncclx_lend, in place of the id. If the creation fails, it is aborted. */
+    struct ncclx_comm *parent;
+    const int *members; /* for a shrink: the parent's ranks that stay, in increasing order */
+    int color;          /* for a split, in which all the parent's ranks take part */
 } ncclx_owner;
 
 /* ncclxCommCreate. With an `owner`, an abort may free NCCL's communicator. So `*comm` is then a

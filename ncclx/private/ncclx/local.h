@@ -25,6 +25,9 @@ bool ncclx_has_driver(void);
  * succeeded, and no current device. Unlike the runtime's look-up, it makes no context. */
 int ncclx_locate(const void *pointer);
 
+/* The same, with the addresses of the allocation that it lies in. */
+int ncclx_find_allocation(const void *pointer, uintptr_t *start, uintptr_t *end);
+
 /* A dma-buf descriptor, which the caller closes, for the host-sized pages that hold these bytes;
  * `offset` is where they start in it. Not supported on every GPU and driver. */
 ncclResult_t ncclx_dma_buf(const void *buffer, size_t bytes, int *descriptor, size_t *offset);

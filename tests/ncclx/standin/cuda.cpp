@@ -348,6 +348,11 @@ void drain(const Sequence &sequence) {
     await(lock, sequence.last);
 }
 
+bool has_ended(const Sequence &sequence) {
+    Lock lock(the->mutex);
+    return is_reached(sequence.last);
+}
+
 static void await_device(Lock &lock, int device) {
     std::vector<Mark> ends;
     for (const auto &[key, stream] : the->running)
@@ -553,6 +558,7 @@ static int get_context(void **context) {
 
 static int get_attributes(unsigned count, const unsigned *attributes, void **values,
                           unsigned long long address) {
+    tally("cuPointerGetAttributes");
     Lock lock(the->mutex);
     const Allocation *found = allocation_at(reinterpret_cast<void *>(address), 1);
     for (unsigned i = 0; i < count; i++) {
@@ -563,8 +569,11 @@ static int get_attributes(unsigned count, const unsigned *attributes, void **val
             *value = 0;
         else if (attributes[i] == 9)
             *value = found ? found->device : -2;
-        else
+        else if (attributes[i] != 11 && attributes[i] != 12) // the allocation's start, and size
             return cudaErrorInvalidValue;
+        else if (found)
+            *static_cast<size_t *>(values[i]) =
+                attributes[i] == 11 ? uintptr_t(found->address) : found->bytes;
     }
     return cudaSuccess;
 }
@@ -667,7 +676,7 @@ cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned flags) {
     ENTER(unsafe | allocates);
     cudaError_t error = allocate(address, bytes, true);
     if (*address && flags == cudaHostAllocPortable)
-        allocation_at(*address, 0)->counted = nullptr;
+        resources -= 4; // see standin_resources
     return leave(error);
 }
 
@@ -848,6 +857,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t handle, 
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t handle) {
+    tally(__func__);
     ENTER(unsafe);
     FIND(event, look_up<Event>('e', handle));
     await_loading(leave.lock, event->device);

@@ -19,6 +19,7 @@ long setting(const char *name, long otherwise);
 bool must_fail(const char *function);
 void misuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 const char *last_misuse();
+void tally(const char *name); // for standin_count
 
 // Counted by standin_resources.
 struct Resource {
@@ -64,6 +65,7 @@ bool is_capturing(const Stream &stream);
 cudaError_t launch(const std::vector<std::shared_ptr<Stream>> &streams, Work work);
 
 void drain(const Sequence &sequence);
+bool has_ended(const Sequence &sequence);
 
 // What NCCL does on the caller's thread as it stops a communicator: it synchronizes a stream, and
 // then selects the device that was current.

@@ -1,6 +1,7 @@
 // NCCL: communicators, groups, collectives and windows, with the rules of its documentation.
 #include "fabric.hpp"
 
+#include <pthread.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <cstring>
 #include <optional>
 #include <tuple>
+#include <utility>
 
 namespace standin {
 
@@ -23,9 +25,37 @@ struct Comm : Fabric {
     std::atomic<size_t> bytes_sent{0};
     std::shared_ptr<Sequence> sequence = std::make_shared<Sequence>();
     std::map<std::pair<int, Channel>, bool> connected;
-    std::map<void *, Resource> registered;
+    std::map<uint64_t, Window> registered; // under `mutex`
     uint64_t windows_made = 0, children = 0, registrations = 0;
     std::unique_ptr<Resource> counted = std::make_unique<Resource>();
+
+    bool shares_with_split = false, shares_with_shrink = false, has_shrunk = false;
+    std::atomic<bool> is_making_child{false};
+    // Under `mutex`.
+    std::vector<std::weak_ptr<Comm>> same_flag; // relatives that share its resources
+    std::shared_ptr<Comm> child;                // that is being made, or has failed
+
+    void stop() {
+        Lock lock(mutex);
+        std::vector<std::weak_ptr<Comm>> others = same_flag;
+        others.emplace_back(child);
+        if (child && child->is_freed)
+            misuse("a parent was aborted after its failed child had been freed");
+        lock.unlock();
+        Fabric::stop();
+        for (const auto &other : others)
+            if (auto relative = other.lock())
+                relative->Fabric::stop();
+    }
+    void close() {
+        if (is_making_child)
+            misuse("a communicator was freed while a child was being made from it");
+        is_freed = true;
+        Fabric::close();
+    }
+
+private:
+    std::atomic<bool> is_freed{false};
 };
 using CommPointer = std::shared_ptr<Comm>;
 
@@ -98,6 +128,11 @@ static std::mutex &comms_mutex = *new std::mutex;
 static auto &comms = *new std::map<ncclComm_t, CommPointer>;
 static auto &counts = *new std::map<std::string, long>;
 static ncclConfig_t latest_config;
+static void (*in_child_creation)();
+
+// A thread that polls takes the lock all the time.
+[[maybe_unused]] static const int survives_forks = pthread_atfork(
+    [] { comms_mutex.lock(); }, [] { comms_mutex.unlock(); }, [] { comms_mutex.unlock(); });
 
 #define REFUSE(result, ...) (misuse(__VA_ARGS__), result)
 
@@ -429,19 +464,45 @@ static ncclResult_t meet(Comm &comm) {
     return places.empty() ? ncclRemoteError : ncclSuccess;
 }
 
+static void link_child(const CommPointer &parent, const CommPointer &child) {
+    Lock lock(parent->mutex);
+    parent->child = child;
+    lock.unlock();
+    if (child && parent->stopped && !parent->has_lowered_flag)
+        child->stop();
+}
+
+// A child that fails is handed out all the same.
 static ncclResult_t create(ncclComm_t *handle, const std::string &id, int rank, int size,
-                           int device, bool blocking) {
+                           int device, const ncclConfig_t *config,
+                           const CommPointer &parent = nullptr, bool shares = false) {
     static uintptr_t last = 0;
     auto comm = std::make_shared<Comm>(rank, size, device);
     comm->id = id;
-    comm->blocking = blocking;
+    comm->blocking = config ? config->blocking != 0 : !parent || parent->blocking;
+    comm->shares_with_split =
+        setting("NCCL_COMM_SPLIT_SHARE_RESOURCES", config && config->splitShare == 1);
+    comm->shares_with_shrink =
+        setting("NCCL_COMM_SHRINK_SHARE_RESOURCES", config && config->shrinkShare == 1);
+    if (shares && !parent->revoked) {
+        comm->same_flag.emplace_back(parent);
+        Lock lock(parent->mutex);
+        parent->same_flag.emplace_back(comm);
+    }
+    if (parent)
+        link_child(parent, comm);
     Lock lock(comms_mutex);
+    if (config)
+        latest_config = *config;
     comms[ *handle = reinterpret_cast<ncclComm_t>(last += 16)] = comm;
     lock.unlock();
     group.depth++;
-    group.creations.emplace_back([comm, handle] {
+    group.creations.emplace_back([comm, handle, parent] {
         ncclResult_t result = run({comm}, [comm] { return meet(*comm); });
-        if (result != ncclSuccess && result != ncclInProgress) {
+        bool has_failed = result != ncclSuccess && result != ncclInProgress;
+        if (parent && !has_failed)
+            link_child(parent, nullptr);
+        if (!parent && has_failed) {
             Lock again(comms_mutex);
             comms.erase(*handle);
             *handle = nullptr;
@@ -471,12 +532,57 @@ static ncclResult_t end_comm(const char *function, ncclComm_t handle, bool abort
     if (!comm->factors.empty() && !aborts)
         misuse("an operator was not destroyed");
     comm->close();
-    comm->windows.clear();
-    comm->registered.clear();
+    {
+        Lock own(comm->mutex);
+        comm->windows.clear();
+        comm->registered.clear();
+        comm->child = nullptr;
+    }
     comm->counted = nullptr;
     Lock lock(comms_mutex);
     comms.erase(handle);
     return fails ? ncclSystemError : ncclSuccess;
+}
+
+void tally(const char *name) {
+    Lock lock(comms_mutex);
+    counts[name]++;
+}
+
+// A revoked communicator can be a parent, but not one with an error.
+static ncclResult_t be_parent(const char *function, ncclComm_t handle,
+                              const std::function<ncclResult_t(const CommPointer &)> &make_child) {
+    if (must_fail(function))
+        return ncclSystemError;
+    CommPointer comm = find_comm(function, handle);
+    if (!comm || comm->busy || comm->revoking || comm->in_call)
+        return REFUSE(ncclInvalidArgument, "%s came while a call was in progress", function);
+    if (comm->error != ncclSuccess)
+        return comm->error;
+    if (!has_ended(*comm->sequence))
+        misuse("%s may deadlock, since the parent has calls outstanding", function);
+    tally(function);
+    comm->is_making_child = true;
+    if (in_child_creation)
+        in_child_creation();
+    ncclResult_t result = make_child(comm);
+    comm->is_making_child = false;
+    return result;
+}
+
+// Among all the parent's ranks. NCCL's revoke leaves its sockets alone, but here it ends the
+// fabric.
+static std::vector<Message> gather_for_split(const CommPointer &parent, const std::string &id,
+                                             const void *data, size_t bytes) {
+    if (!parent->revoked)
+        return parent->all_gather(data, bytes);
+    auto sockets = std::make_shared<Comm>(parent->rank, parent->size, parent->device);
+    link_child(parent, sockets);
+    std::vector<Message> all;
+    if (sockets->join(id))
+        all = sockets->all_gather(data, bytes);
+    link_child(parent, nullptr);
+    return all;
 }
 
 } // namespace standin
@@ -491,6 +597,23 @@ void standin_break(ncclComm_t handle, ncclResult_t error) {
 long standin_count(const char *name) {
     Lock lock(comms_mutex);
     return counts[name];
+}
+
+void standin_in_child_creation(void (*function)(void)) {
+    in_child_creation = function;
+}
+
+int standin_registered(const void *address) {
+    Lock lock(comms_mutex);
+    int ways = 0;
+    for (const auto &[handle, comm] : comms) {
+        Lock inner(comm->mutex);
+        for (const auto *all : {&comm->registered, &comm->windows})
+            for (const auto &[number, one] : *all)
+                if (address >= one.address && address < one.address + one.bytes)
+                    ways |= all == &comm->windows ? 2 : 1;
+    }
+    return ways;
 }
 
 ncclConfig_t standin_config() {
@@ -535,12 +658,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *handle, int size, ncclUniqueId i
     if (rank < 0 || rank >= size || strncmp(id.internal, "stand-in-", 9) != 0 ||
         (config && config->magic != 0xcafebeef))
         return REFUSE(ncclInvalidArgument, "a communicator has a bad rank, id or configuration");
-    if (config) {
-        Lock lock(comms_mutex);
-        latest_config = *config;
-    }
+    tally(__func__);
     return create(handle, std::string(id.internal, strnlen(id.internal, 32)), rank, size,
-                  current_device(), !config || config->blocking != 0);
+                  current_device(), config);
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *handle, int size, ncclUniqueId id, int rank) {
@@ -553,28 +673,59 @@ ncclResult_t ncclCommInitAll(ncclComm_t *handles, int size, const int *devices) 
         return result;
     group.depth++;
     for (int rank = 0; rank < size; rank++)
-        create(&handles[rank], id.internal, rank, size, devices ? devices[rank] : rank, true);
+        create(&handles[rank], id.internal, rank, size, devices ? devices[rank] : rank, nullptr);
     return end_group();
 }
 
 ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t *child,
                            ncclConfig_t *config) {
-    ENTER_COMM(handle);
-    using Wish = std::array<int, 3>;
-    Wish own{color, key, comm->rank}, other;
-    int rank = 0, size = 0;
-    for (const Message &message : comm->all_gather(&own, sizeof own)) {
-        memcpy(&other, message.data.data(), sizeof other);
-        size += other[0] == color;
-        rank += other[0] == color && other < own;
+    return be_parent(__func__, handle, [=](const CommPointer &comm) {
+        using Wish = std::array<int, 3>;
+        Wish own{color, key, comm->rank}, other;
+        int rank = 0, size = 0;
+        *child = nullptr;
+        std::string id = comm->id + "." + std::to_string(++comm->children);
+        for (const Message &message : gather_for_split(comm, id, &own, sizeof own)) {
+            memcpy(&other, message.data.data(), sizeof other);
+            size += other[0] == color;
+            rank += other[0] == color && other < own;
+        }
+        if (size == 0 && color == NCCL_SPLIT_NOCOLOR)
+            misuse("a split without a color has failed, and NCCL then follows a NULL pointer");
+        if (size == 0 || color == NCCL_SPLIT_NOCOLOR)
+            return size ? ncclSuccess : ncclRemoteError;
+        return create(child, id + "." + std::to_string(color), rank, size, comm->device, config,
+                      comm, comm->shares_with_split);
+    });
+}
+
+ncclResult_t ncclCommShrink(ncclComm_t handle, int *list, int count, ncclComm_t *child,
+                            ncclConfig_t *config, int flags) {
+    if (flags & NCCL_SHRINK_ABORT) { // before it looks at its arguments
+        CommPointer comm = find_comm(__func__, handle);
+        if (comm && comm->revoked) {
+            comm->has_lowered_flag = false;
+            comm->stop();
+            synchronize_and_go_back(__func__);
+            drain(*comm->sequence);
+            comm->has_lowered_flag = true;
+        }
+        return count ? REFUSE(ncclInvalidUsage, "a shrink that aborts is not modelled")
+                     : ncclInvalidArgument;
     }
-    *child = nullptr;
-    std::string id =
-        comm->id + "." + std::to_string(++comm->children) + "." + std::to_string(color);
-    if (size == 0 || color == NCCL_SPLIT_NOCOLOR)
-        return size ? ncclSuccess : ncclRemoteError;
-    return create(child, id, rank, size, comm->device,
-                  config ? config->blocking != 0 : comm->blocking);
+    return be_parent(__func__, handle, [=](const CommPointer &comm) {
+        if (!list || count <= 0 || std::count(list, list + count, comm->rank))
+            return REFUSE(ncclInvalidArgument, "a shrink excludes nobody, or its caller");
+        std::sort(list, list + count);
+        std::string id = comm->id + "-";
+        for (int i = 0; i < count; i++)
+            id += std::to_string(list[i]) + ",";
+        if (std::exchange(comm->has_shrunk, true))
+            misuse("two shrinks of one parent have the same hash");
+        int before = int(std::lower_bound(list, list + count, comm->rank) - list);
+        return create(child, id, comm->rank - before, comm->size - count, comm->device, config,
+                      comm, comm->shares_with_shrink);
+    });
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
@@ -605,18 +756,6 @@ ncclResult_t ncclCommRevoke(ncclComm_t handle, int flags) {
     synchronize_and_go_back(__func__);
     finish_revoke();
     return ncclSuccess;
-}
-
-ncclResult_t ncclCommShrink(ncclComm_t handle, int *, int count, ncclComm_t *, ncclConfig_t *,
-                            int flags) {
-    CommPointer comm = find_comm(__func__, handle);
-    if (comm && comm->revoked && flags & NCCL_SHRINK_ABORT) { // before it looks at its arguments
-        comm->has_lowered_flag = false;
-        synchronize_and_go_back(__func__);
-        drain(*comm->sequence);
-        comm->has_lowered_flag = true;
-    }
-    return count == 0 ? ncclInvalidArgument : REFUSE(ncclInvalidUsage, "a shrink is not modelled");
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *error) {
@@ -657,6 +796,8 @@ ncclResult_t ncclMemAlloc(void **address, size_t bytes) {
 }
 
 ncclResult_t ncclMemFree(void *address) {
+    if (standin_registered(address) & 1)
+        misuse("memory was freed while it was registered");
     return free_shareable(address) && !must_fail(__func__) ? ncclSuccess : ncclUnhandledCudaError;
 }
 
@@ -664,13 +805,21 @@ ncclResult_t ncclCommRegister(ncclComm_t handle, void *address, size_t bytes, vo
     ENTER_COMM(handle);
     if (!backing(address, bytes, comm->device))
         return REFUSE(ncclInvalidArgument, "what is registered is not device memory");
-    comm->registered[ *made = reinterpret_cast<void *>(++comm->registrations)];
+    *made = nullptr;
+    if (!setting("NCCL_LOCAL_REGISTER", 1))
+        return ncclSuccess;
+    Lock lock(comm->mutex);
+    Window &entry = comm->registered[++comm->registrations];
+    entry.address = static_cast<char *>(address);
+    entry.bytes = bytes;
+    *made = reinterpret_cast<void *>(comm->registrations);
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommDeregister(ncclComm_t handle, void *registration) {
     ENTER_COMM(handle);
-    return comm->registered.erase(registration)
+    Lock lock(comm->mutex);
+    return !registration || comm->registered.erase(uintptr_t(registration))
                ? ncclSuccess
                : REFUSE(ncclInvalidUsage, "what is deregistered is not registered");
 }

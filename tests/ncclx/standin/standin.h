@@ -21,6 +21,9 @@
  *   revokes on another thread. A revoke is unsafe in a capture, and makes a context.
  * - The first one-sided call is a collective, and nothing ends a wait for a signal. Graphs have
  *   signals of their own.
+ * - A split or a shrink needs a parent with no error and no calls outstanding; a revoked one will
+ * do. The parent's abort ends it, and writes into a child that has failed. Shared resources mean
+ * one abort for both. A second shrink of a parent, and a failed split without a color, break rules.
  * - Before 2.29.7, one rank's average or pre-multiplied sum may leave the last elements unwritten.
  *
  * Variables, each read when it matters:
@@ -29,7 +32,8 @@
  *   MC_STANDIN_CUDA_VERSION  what cudaRuntimeGetVersion says: 13000
  *   MC_STANDIN_VISIBLE=1     the host may touch device memory, as a NIC does
  *   MC_STANDIN_DMA_BUF=1     a dma-buf can be had; it is an empty file of the right length
- * and NCCL's own NCCL_HOSTID, NCCL_MULTI_RANK_GPU_ENABLE and NCCL_WIN_ENABLE. */
+ * and NCCL's own NCCL_HOSTID, NCCL_MULTI_RANK_GPU_ENABLE, NCCL_WIN_ENABLE, NCCL_LOCAL_REGISTER,
+ * NCCL_COMM_SPLIT_SHARE_RESOURCES and NCCL_COMM_SHRINK_SHARE_RESOURCES. */
 #ifndef TESTS_STANDIN_H
 #define TESTS_STANDIN_H
 
@@ -59,8 +63,15 @@ void standin_load_kernel(void);
 unsigned standin_contexts(void);
 
 /* How many operations of this name have been enqueued in this process, or with "launch", how many
- * launches they have taken. */
+ * launches they have taken. It also counts the calls that create communicators, cudaEventQuery and
+ * cuPointerGetAttributes. */
 long standin_count(const char *name);
+
+/* Runs inside each later split and shrink of this process, before the ranks meet. */
+void standin_in_child_creation(void (*function)(void));
+
+/* 1 if a communicator has this byte registered, 2 if it has it in a window, or their sum. */
+int standin_registered(const void *address);
 
 /* The configuration of the latest communicator. */
 ncclConfig_t standin_config(void);
@@ -72,7 +83,8 @@ size_t standin_bytes_sent(ncclComm_t comm);
 int standin_misuses(void);
 
 /* The allocations, streams, events, graphs, communicators and registrations that exist, but for
- * pinned memory that is not mapped: comms keeps its staging buffers until the process ends. */
+ * what comms stages with until the process ends: pinned memory that is not mapped, with a stream
+ * and two events for each allocation. */
 int standin_resources(void);
 
 #define STANDIN_DECLARE(result, name, ...) result name(__VA_ARGS__);

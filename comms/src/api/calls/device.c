@@ -7,15 +7,15 @@
 
 /* Block by block: those of a variable-count form may be separate allocations. */
 static mc_status place_blocks(const mc_comm *comm, const mc_exchange *exchange, const char *name,
-                              const mc_blocks *blocks, int *device) {
+                              const mc_blocks *blocks, mc_device_place *place) {
     mc_type type = exchange->signature.type;
     if (!blocks->base || !blocks->extent)
         return MC_OK;
     mc_status status =
-        blocks->spans ? MC_OK : mc_place_buffer(name, blocks->base, blocks->extent, device);
+        blocks->spans ? MC_OK : mc_place_buffer(name, blocks->base, blocks->extent, place);
     for (int rank = 0; blocks->spans && rank < comm->size && status == MC_OK; rank++)
         status = mc_place_buffer(name, blocks->base + blocks->spans[rank].offset,
-                                 blocks->spans[rank].bytes, device);
+                                 blocks->spans[rank].bytes, place);
     if (status == MC_OK && exchange->reduce && (uintptr_t)blocks->base % mc_type_size(type))
         return mc_fail(MC_INVALID_ARGUMENT,
                        "%s (%p) is not aligned to %s, as a reduction on a device needs", name,
@@ -25,22 +25,26 @@ static mc_status place_blocks(const mc_comm *comm, const mc_exchange *exchange, 
 
 mc_status mc_submit_device_exchange(mc_checks *checks, mc_exchange *exchange) {
     mc_comm *comm = checks->comm;
-    const mc_call *call = checks->call;
-    int device = mc_device_of(comm);
+    mc_device_place place = {.device = mc_device_of(comm)};
     mc_status status = mc_backend.load(true);
     if (status == MC_OK)
-        status = place_blocks(comm, exchange, "in", &exchange->in, &device);
+        status = place_blocks(comm, exchange, "in", &exchange->in, &place);
     if (status == MC_OK)
-        status = place_blocks(comm, exchange, "out", &exchange->out, &device);
+        status = place_blocks(comm, exchange, "out", &exchange->out, &place);
     if (status != MC_OK)
         return mc_fail_in(comm, status, checks->function);
-    if (call->persistent)
-        return mc_record_exchange(comm, exchange, call);
-    status = mc_device_require(comm, device, checks->function, call);
+    return checks->call->persistent ? mc_record_exchange(comm, exchange, place.device, checks->call)
+                                    : mc_submit_placed_exchanges(checks, exchange, 1, place.device);
+}
+
+mc_status mc_submit_placed_exchanges(mc_checks *checks, mc_exchange *exchanges, size_t count,
+                                     int device) {
+    mc_comm *comm = checks->comm;
+    mc_status status = mc_device_require(comm, device, checks->function, checks->call);
     if (status != MC_OK)
         return status;
-    return mc_has_hooks(comm) ? mc_hooked_exchange(comm, exchange, call)
-                              : mc_run_device_exchange(comm, exchange, call);
+    return mc_has_hooks(comm) ? mc_hooked_exchanges(comm, exchanges, count, checks->call)
+                              : mc_run_device_exchanges(comm, exchanges, count, checks->call);
 }
 
 /* ---- Messages ---- */
@@ -76,14 +80,14 @@ static mc_status check_own_messages(int rank, const mc_message *messages, size_t
 
 mc_status mc_submit_device_batch(mc_checks *checks, const mc_message *messages, size_t count) {
     mc_comm *comm = checks->comm;
-    int device = mc_device_of(comm);
+    mc_device_place place = {.device = mc_device_of(comm)};
     mc_status status = mc_backend.load(true);
     for (size_t i = 0; i < count && status == MC_OK; i++) {
         const mc_message *message = &messages[i];
         status = check_matching(message);
         if (status == MC_OK)
             status = mc_place_buffer(message->direction == MC_SEND ? "in" : "out", message->buffer,
-                                     mc_message_bytes(message), &device);
+                                     mc_message_bytes(message), &place);
         if (status != MC_OK && count > 1)
             mc_fail(status, "%s (in message %zu)", rt_last_error(), i);
     }
@@ -91,7 +95,7 @@ mc_status mc_submit_device_batch(mc_checks *checks, const mc_message *messages, 
         status = check_own_messages(comm->rank, messages, count);
     if (status != MC_OK)
         return mc_fail_in(comm, status, checks->function);
-    status = mc_device_require(comm, device, checks->function, checks->call);
+    status = mc_device_require(comm, place.device, checks->function, checks->call);
     if (status != MC_OK)
         return status;
     return (mc_has_hooks(comm) ? mc_hooked_batch : mc_run_device_batch)(comm, messages, count,

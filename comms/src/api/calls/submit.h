@@ -7,15 +7,16 @@
 #include "api/trace/hooks.h"
 #include "ops/device/device.h"
 
-/* persistent.c */
-mc_status mc_record_exchange(mc_comm *comm, const mc_exchange *exchange, const mc_call *call);
+/* persistent.c. `device` is where the buffers lie. */
+mc_status mc_record_exchange(mc_comm *comm, const mc_exchange *exchange, int device,
+                             const mc_call *call);
 
 static inline mc_status mc_submit_exchange(mc_comm *comm, mc_exchange *exchange,
                                            const mc_call *call) {
     exchange->phase = MC_PHASE_POST;
     if (call->persistent)
-        return mc_record_exchange(comm, exchange, call);
-    return mc_has_hooks(comm) ? mc_hooked_exchange(comm, exchange, call)
+        return mc_record_exchange(comm, exchange, MC_ON_HOST, call);
+    return mc_has_hooks(comm) ? mc_hooked_exchanges(comm, exchange, 1, call)
                               : mc_run_exchange(comm, exchange, call);
 }
 
@@ -36,6 +37,10 @@ static inline mc_status mc_submit_transfer(mc_comm *comm, const mc_transfer *tra
 /* As mc_submit_exchange and mc_submit_batch, after the checks that hold for any memory. */
 mc_status mc_submit_device_exchange(mc_checks *checks, mc_exchange *exchange);
 mc_status mc_submit_device_batch(mc_checks *checks, const mc_message *messages, size_t count);
+
+/* Makes one call of exchanges whose buffers are known to lie on `device`. */
+mc_status mc_submit_placed_exchanges(mc_checks *checks, mc_exchange *exchanges, size_t count,
+                                     int device);
 
 /* ---- attach.c ---- */
 

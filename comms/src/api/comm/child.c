@@ -36,9 +36,7 @@ static mc_status place_members(const mc_comm *parent, mc_comm *child, uint64_t i
         free(host_ids);
         return mc_out_of_memory();
     }
-    const mc_device *device = parent->device;
-    child->attach->wants_reproducible =
-        device ? device->is_reproducible : parent->attach->wants_reproducible;
+    mc_device_inherit(child, parent);
     int own = 0;
     for (int rank = 0; rank < size; rank++) {
         mc_whole(child)->parent_ranks[rank] = members[rank];

@@ -41,6 +41,7 @@ static void free_resources(mc_comm *comm) {
     mc_creator_close(&mc_whole(comm)->creator);
     mc_allocation_remove_comm(&mc_whole(comm)->guarded);
     mc_device_close(comm);
+    mc_device_release(comm->attach->parent);
     pthread_mutex_destroy(&comm->attach->lock);
     mc_observer_close(comm);
     mc_p2p_close(comm->p2p);

@@ -277,21 +277,27 @@ static mc_status end(hooked_call *hooked, bool concludes_later, mc_status status
 /* Each of these submits a copy of the options, since the callback may free `hooked` before the
  * submission returns. */
 
-mc_status mc_hooked_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *call) {
-    const mc_signature *signature = &exchange->signature;
-    hooked_call *hooked = prepare(comm, &(mc_entry){.signature = *signature, .tag = -1},
-                                  exchange->variable ? (size_t)comm->size : 1, call);
+mc_status mc_hooked_exchanges(mc_comm *comm, mc_exchange *exchange, size_t count,
+                              const mc_call *call) {
+    const mc_entry entry = {.signature = mc_signature_of_all(exchange, count), .tag = -1};
+    size_t buffers = 0;
+    for (size_t i = 0; i < count; i++)
+        buffers += exchange[i].variable ? (size_t)comm->size : 1;
+    hooked_call *hooked = prepare(comm, &entry, buffers, call);
     if (!hooked)
-        return mc_comm_drop_out(comm, MC_OUT_OF_MEMORY, mc_kind_name(signature->kind));
-    if (mc_kind_has_buffers(signature->kind)) {
-        add_blocks(hooked, true, &exchange->in, signature->type);
-        add_blocks(hooked, false, &exchange->out, signature->type);
+        return mc_comm_drop_out(comm, MC_OUT_OF_MEMORY, mc_kind_name(entry.signature.kind));
+    for (const mc_exchange *one = exchange; one < exchange + count; one++) {
+        if (!mc_kind_has_buffers(one->signature.kind))
+            continue;
+        add_blocks(hooked, true, &one->in, one->signature.type);
+        add_blocks(hooked, false, &one->out, one->signature.type);
     }
     bool later = begin(hooked);
     mc_call options = hooked->options;
     return end(hooked, later,
-               options.memory == MC_MEMORY_DEVICE ? mc_run_device_exchange(comm, exchange, &options)
-                                                  : mc_run_exchange(comm, exchange, &options));
+               options.memory == MC_MEMORY_DEVICE
+                   ? mc_run_device_exchanges(comm, exchange, count, &options)
+                   : mc_run_exchange(comm, exchange, &options));
 }
 
 mc_status mc_hooked_batch(mc_comm *comm, const mc_message *messages, size_t count,

@@ -11,7 +11,8 @@ static inline bool mc_has_hooks(const mc_comm *comm) {
 }
 
 /* As mc_submit_exchange, mc_submit_batch and mc_submit_transfer. */
-mc_status mc_hooked_exchange(mc_comm *comm, mc_exchange *exchange, const mc_call *call);
+mc_status mc_hooked_exchanges(mc_comm *comm, mc_exchange *exchange, size_t count,
+                              const mc_call *call);
 mc_status mc_hooked_batch(mc_comm *comm, const mc_message *messages, size_t count,
                           const mc_call *call);
 mc_status mc_hooked_transfer(mc_comm *comm, const mc_transfer *transfer, const mc_call *call);

@@ -63,10 +63,11 @@ static void put_signature(const snapshot *shot, const mc_signature *signature, u
     unsigned kind = signature->kind;
     bool is_variable = mc_shape_of(kind).variable;
     bool has_sum = (shot->comm->port || mc_is_on_device(signature)) && mc_kind_shares_counts(kind);
+    has_sum |= mc_kind_is_coalesced(kind);
     fprintf(out, "\"function\": \"%s\"", mc_function_of(signature));
     if (kind < MC_KIND_SEND)
         fprintf(out, ", \"collective\": %" PRIu64, mc_call_number(call));
-    if (mc_kind_has_buffers(kind) && (!is_variable || has_sum))
+    if ((mc_kind_has_buffers(kind) && !is_variable) || has_sum)
         fprintf(out, ", \"count\": %" PRIu64, signature->count);
     if (has_sum)
         fprintf(out, ", \"checksum\": %d", signature->root);

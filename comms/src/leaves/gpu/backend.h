@@ -35,6 +35,11 @@ typedef struct mc_backend_calls {
     mc_status (*count_devices)(int *count);
     mc_status (*current_device)(int *device);
     int (*locate)(const void *pointer); /* makes no context */
+    /* The same, with the addresses of the allocation that it lies in. */
+    int (*find_allocation)(const void *pointer, uintptr_t *start, uintptr_t *end);
+    /* ncclMemAlloc's memory. These need NCCL, and no current device. */
+    mc_status (*allocate_for_nccl)(int device, size_t bytes, void **memory);
+    mc_status (*release_for_nccl)(void *memory);
     /* Makes a device this thread's. The next three groups of calls need that. */
     mc_status (*enter)(int device, int *outer);
     void (*leave)(int outer);
@@ -57,8 +62,11 @@ typedef struct mc_backend_calls {
     mc_status (*walk)(const mc_walk *walk, size_t first, size_t count, bool rounds, void *stream);
     mc_status (*reduce)(const mc_gpu_reduction *reduction, void *stream);
 
+    mc_status (*create_stream)(void **stream); /* one that the default stream does not hold up */
+    void (*destroy_stream)(void *stream);
     mc_status (*synchronize)(void *stream);
     mc_status (*is_capturing)(void *stream, bool *answer);
+    mc_status (*create_event)(mc_gpu_event **event);
     /* Creates the event if it is NULL. */
     mc_status (*record_event)(mc_gpu_event **event, void *stream);
     /* MC_PENDING until the stream has passed it. MC_NOT_SUPPORTED while CUDA will not tell, since

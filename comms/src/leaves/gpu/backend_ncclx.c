@@ -111,6 +111,14 @@ static mc_status allocate_pinned(size_t bytes, void **memory) {
     RETURN_RELAXED(CUDA(cudaHostAlloc, memory, bytes, cudaHostAllocPortable));
 }
 
+static mc_status allocate_for_nccl(int device, size_t bytes, void **memory) {
+    return mc_from_ncclx(ncclxMemAlloc(device, bytes, memory));
+}
+
+static mc_status release_for_nccl(void *memory) {
+    return mc_from_ncclx(ncclxMemFree(memory));
+}
+
 static mc_status open_dma_buf(const void *memory, size_t bytes, int *fd, size_t *offset) {
     return mc_from_ncclx(ncclx_dma_buf(memory, bytes, fd, offset));
 }
@@ -169,6 +177,15 @@ static mc_status reduce(const mc_gpu_reduction *given, void *stream) {
 
 /* ---- Streams ---- */
 
+static mc_status create_stream(void **stream) {
+    RETURN_RELAXED(CUDA(cudaStreamCreateWithFlags, (cudaStream_t *)stream, cudaStreamNonBlocking));
+}
+
+static void destroy_stream(void *stream) {
+    if (stream && cuda()->cudaStreamDestroy(stream) != cudaSuccess)
+        cuda()->cudaGetLastError();
+}
+
 static mc_status synchronize(void *stream) {
     RETURN_RELAXED(CUDA(cudaStreamSynchronize, stream));
 }
@@ -180,14 +197,16 @@ static mc_status is_capturing(void *stream, bool *answer) {
     return status;
 }
 
+static mc_status create_event(mc_gpu_event **handle) {
+    cudaEvent_t event = NULL;
+    mc_status status = CUDA(cudaEventCreateWithFlags, &event, cudaEventDisableTiming);
+    *handle = status == MC_OK ? (mc_gpu_event *)event : NULL;
+    return status;
+}
+
 static mc_status record_event(mc_gpu_event **handle, void *stream) {
-    cudaEvent_t event = (cudaEvent_t)*handle;
-    mc_status status =
-        event ? MC_OK : CUDA(cudaEventCreateWithFlags, &event, cudaEventDisableTiming);
-    if (status != MC_OK)
-        return status;
-    *handle = (mc_gpu_event *)event;
-    return CUDA(cudaEventRecord, event, stream);
+    mc_status status = *handle ? MC_OK : create_event(handle);
+    return status == MC_OK ? CUDA(cudaEventRecord, (cudaEvent_t)*handle, stream) : status;
 }
 
 static mc_status from_query(cudaError_t error) {
@@ -216,6 +235,9 @@ const mc_backend_calls mc_backend = {.has_driver = ncclx_has_driver,
                                      .count_devices = count_devices,
                                      .current_device = current_device,
                                      .locate = ncclx_locate,
+                                     .find_allocation = ncclx_find_allocation,
+                                     .allocate_for_nccl = allocate_for_nccl,
+                                     .release_for_nccl = release_for_nccl,
                                      .enter = enter,
                                      .leave = leave,
                                      .allocate = allocate,
@@ -228,8 +250,11 @@ const mc_backend_calls mc_backend = {.has_driver = ncclx_has_driver,
                                      .zero = zero,
                                      .walk = walk,
                                      .reduce = reduce,
+                                     .create_stream = create_stream,
+                                     .destroy_stream = destroy_stream,
                                      .synchronize = synchronize,
                                      .is_capturing = is_capturing,
+                                     .create_event = create_event,
                                      .record_event = record_event,
                                      .query_event = query_event,
                                      .await_event = await_event,

@@ -48,29 +48,35 @@ bool mc_reclaim_device_memory(void) {
     return reclaim != NULL;
 }
 
-mc_status mc_place_buffer(const char *name, const void *data, size_t bytes, int *device) {
-    if (!bytes)
+mc_status mc_place_buffer(const char *name, const void *data, size_t bytes,
+                          mc_device_place *place) {
+    uintptr_t start = (uintptr_t)data;
+    if (!bytes || (start >= place->start && start + bytes <= place->end))
         return MC_OK;
-    int first = mc_backend.locate(data), last = mc_backend.locate((const char *)data + bytes - 1);
+    int first = mc_backend.find_allocation(data, &place->start, &place->end);
     if (first == MC_ON_HOST)
         return REFUSE("%s (%p) is host memory, but the call says MC_MEMORY_DEVICE", name, data);
-    if (last != first)
+    /* A program that maps its own memory may have joined several allocations. */
+    if (start + bytes > place->end && mc_backend.locate((const char *)data + bytes - 1) != first)
         return REFUSE("%s (%p) must hold %zu bytes, but its device memory ends before that", name,
                       data, bytes);
-    if (*device == MC_ON_ANY_DEVICE)
-        *device = first;
-    if (first != MC_ON_ANY_DEVICE && first != *device)
-        return REFUSE("%s lies on device %d, but the call runs on device %d", name, first, *device);
+    if (place->device == MC_ON_ANY_DEVICE)
+        place->device = first;
+    if (first != MC_ON_ANY_DEVICE && first != place->device)
+        return REFUSE("%s lies on device %d, but the call runs on device %d", name, first,
+                      place->device);
     return MC_OK;
 }
 
 mc_status mc_place_local(const mc_local *local, int *device) {
     mc_status status = MC_OK;
+    mc_device_place place = {.device = *device};
     for (size_t part = 0; part < local->count && status == MC_OK; part++) {
         uintptr_t first, end;
         mc_view_range(&local->parts[part], &first, &end);
-        status = mc_place_buffer("a local array", (void *)first, end - first, device);
+        status = mc_place_buffer("a local array", (void *)first, end - first, &place);
     }
+    *device = place.device;
     return status;
 }
 

@@ -26,9 +26,14 @@ mc_status mc_place_on_host(const mc_local *local);
 /* Asks the program to give back device memory that it caches. False if it has no way to. */
 bool mc_reclaim_device_memory(void);
 
-/* Refuses bytes that are not on `*device`. If that is still MC_ON_ANY_DEVICE, it becomes their
- * device. */
-mc_status mc_place_buffer(const char *name, const void *data, size_t bytes, int *device);
+/* Where a call's buffers lie. It lasts for one call only, since memory may be freed after that. */
+typedef struct mc_device_place {
+    int device;           /* MC_ON_ANY_DEVICE until a buffer determines it */
+    uintptr_t start, end; /* the latest allocation that was accepted */
+} mc_device_place;
+
+/* Refuses bytes that are not on the place's device. */
+mc_status mc_place_buffer(const char *name, const void *data, size_t bytes, mc_device_place *place);
 
 /* The same for the views of an array that has passed mc_check_local. */
 mc_status mc_place_local(const mc_local *local, int *device);

@@ -7,7 +7,7 @@
 #include <rt/fork.h>
 
 #include <pthread.h>
-#include <string.h>
+#include <stdlib.h>
 
 #define SCRATCH_BYTES (16 * MC_MIB)
 #define PINNED_BYTES MC_MIB /* in each of two buffers */
@@ -122,29 +122,67 @@ static mc_status enqueue(void *stream, const mc_walk *walk, size_t first, size_t
 
 /* ---- Pinned memory, which the device reaches while the host goes on ---- */
 
-/* Pairs of buffers that no thread is using. Each starts with a pointer to the next. */
-static void *spare_pairs;
-static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
+/* What one thread's copy needs. The stream is not the caller's, so that a copy neither waits for
+ * what the program puts there later, nor holds that up. */
+typedef struct stager {
+    struct stager *next;
+    int device;
+    void *stream;
+    mc_gpu_event *done[2];
+    void *pair; /* of buffers */
+} stager;
+
+static stager *idle_stagers;
+static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void forget_in_child(void) {
-    pthread_mutex_init(&spare_lock, NULL);
-    spare_pairs = NULL;
+    pthread_mutex_init(&idle_lock, NULL);
+    for (stager *inherited = idle_stagers; inherited; inherited = inherited->next)
+        inherited->device = MC_ON_HOST; /* so that it is never taken */
 }
 RT_ON_FORK(forget_in_child)
 
-static mc_status take_pair(void **pair) {
-    pthread_mutex_lock(&spare_lock);
-    if ((*pair = spare_pairs))
-        memcpy(&spare_pairs, *pair, sizeof spare_pairs);
-    pthread_mutex_unlock(&spare_lock);
-    return *pair ? MC_OK : mc_backend.allocate_pinned(2 * PINNED_BYTES, pair);
+/* Its pinned memory, if any, stays: a failed stream may still write there. */
+static void discard_stager(stager *unwanted) {
+    mc_backend.destroy_event(unwanted->done[0]);
+    mc_backend.destroy_event(unwanted->done[1]);
+    mc_backend.destroy_stream(unwanted->stream);
+    free(unwanted);
 }
 
-static void return_pair(void *pair) {
-    pthread_mutex_lock(&spare_lock);
-    memcpy(pair, &spare_pairs, sizeof spare_pairs);
-    spare_pairs = pair;
-    pthread_mutex_unlock(&spare_lock);
+static mc_status make_stager(int device, stager **made) {
+    stager *fresh = calloc(1, sizeof *fresh);
+    if (!fresh)
+        return mc_out_of_memory();
+    fresh->device = device;
+    mc_status status = mc_backend.create_stream(&fresh->stream);
+    for (int i = 0; i < 2 && status == MC_OK; i++)
+        status = mc_backend.create_event(&fresh->done[i]);
+    if (status == MC_OK)
+        status = mc_backend.allocate_pinned(2 * PINNED_BYTES, &fresh->pair);
+    if (status == MC_OK)
+        *made = fresh;
+    else
+        discard_stager(fresh);
+    return status;
+}
+
+static mc_status take_stager(int device, stager **taken) {
+    pthread_mutex_lock(&idle_lock);
+    stager **link = &idle_stagers;
+    while (*link && (*link)->device != device)
+        link = &(*link)->next;
+    if ((*taken = *link))
+        *link = (*link)->next;
+    pthread_mutex_unlock(&idle_lock);
+    return *taken ? MC_OK : make_stager(device, taken);
+}
+
+static void return_stager(stager *idle) {
+    pthread_mutex_lock(&idle_lock);
+    idle->next = idle_stagers;
+    idle_stagers = idle;
+    pthread_mutex_unlock(&idle_lock);
 }
 
 /* Between the walk's side on the host, whose elements have `element` bytes, and `packed`. */
@@ -155,14 +193,13 @@ static void copy_on_host(mc_walk walk, size_t element, size_t first, size_t coun
     mc_walk_copy(&walk, first, count);
 }
 
-/* The host copies one piece while the device copies the next. It waits for events, and so for
- * nothing that another thread puts on the stream later. */
-static mc_status copy_through_pair(void *stream, const mc_walk *walk, size_t first, size_t count,
-                                   direction way, char *pair) {
+/* The host copies one piece while the device copies the next. */
+static mc_status copy_through_pair(stager *own, const mc_walk *walk, size_t first, size_t count,
+                                   direction way) {
+    char *pair = own->pair;
     size_t element = way == PACK_AND_ROUND ? mc_type_size(MC_BFLOAT16) : walk->element;
     size_t most = mc_min(mc_max(count * element / 4, MIN_PIECE_BYTES), PINNED_BYTES) / element;
     size_t pieces = (count + most - 1) / most;
-    mc_gpu_event *done[2] = {NULL, NULL};
     mc_status status = MC_OK;
     for (size_t next = 0; next <= pieces && status == MC_OK; next++) {
         if (next < pieces) {
@@ -170,20 +207,18 @@ static mc_status copy_through_pair(void *stream, const mc_walk *walk, size_t fir
             char *buffer = pair + next % 2 * PINNED_BYTES;
             if (way == UNPACK)
                 copy_on_host(*walk, element, at, length, way, buffer);
-            status = enqueue(stream, walk, at, length, way, buffer);
+            status = enqueue(own->stream, walk, at, length, way, buffer);
             if (status == MC_OK)
-                status = mc_backend.record_event(&done[next % 2], stream);
+                status = mc_backend.record_event(&own->done[next % 2], own->stream);
         }
         if (next == 0 || status != MC_OK)
             continue;
         size_t last = next - 1;
-        status = mc_backend.await_event(done[last % 2]);
+        status = mc_backend.await_event(own->done[last % 2]);
         if (status == MC_OK && way != UNPACK)
             copy_on_host(*walk, element, first + last * most, mc_min(count - last * most, most),
                          way, pair + last % 2 * PINNED_BYTES);
     }
-    mc_backend.destroy_event(done[0]);
-    mc_backend.destroy_event(done[1]);
     return status;
 }
 
@@ -196,17 +231,19 @@ static mc_status copy(const mc_stage *stage, const mc_walk *walk, size_t first, 
     mc_status status = mc_backend.enter(stage->device, &outer);
     if (status != MC_OK)
         return status;
-    void *pair = NULL;
-    if (on_device)
-        status = enqueue(stage->stream, walk, first, count, way, on_device);
-    else if ((status = take_pair(&pair)) == MC_OK)
-        status = copy_through_pair(stage->stream, walk, first, count, way, pair);
-    /* After a failure too, so that nothing is written once this has returned. */
-    mc_status ended = on_device || status != MC_OK ? mc_backend.synchronize(stage->stream) : MC_OK;
-    if (pair && ended == MC_OK)
-        return_pair(pair);
+    stager *own = NULL;
+    status = take_stager(stage->device, &own);
+    if (own) {
+        status = on_device ? enqueue(own->stream, walk, first, count, way, on_device)
+                           : copy_through_pair(own, walk, first, count, way);
+        /* After a failure too, so that nothing is written once this has returned. */
+        mc_status ended =
+            on_device || status != MC_OK ? mc_backend.synchronize(own->stream) : MC_OK;
+        (ended == MC_OK ? return_stager : discard_stager)(own);
+        status = ended == MC_OK ? status : ended;
+    }
     mc_backend.leave(outer);
-    return ended == MC_OK ? status : ended;
+    return status;
 }
 
 mc_status mc_stage_pack(const mc_stage *stage, const mc_walk *walk, size_t first, size_t count,

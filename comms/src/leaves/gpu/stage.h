@@ -28,8 +28,8 @@ mc_status mc_stage_admit_any(mc_stage *stage, const mc_local *local, bool *is_on
 mc_status mc_stage_await(mc_stage *stage, double timeout, bool (*is_cancelled)(const void *),
                          const void *context);
 
-/* As mc_walk_copy, with the walk's `from` on the device, or its `to`. Each returns once the bytes
- * have arrived. */
+/* As mc_walk_copy, with the walk's `from` on the device, or its `to`. They run on a stream of their
+ * own, so mc_stage_await must have succeeded. Each returns once the bytes have arrived. */
 mc_status mc_stage_out(const mc_stage *stage, const mc_walk *walk, size_t first, size_t count);
 mc_status mc_stage_in(const mc_stage *stage, const mc_walk *walk, size_t first, size_t count);
 

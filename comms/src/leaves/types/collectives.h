@@ -25,6 +25,11 @@ typedef enum mc_kind {
     MC_SPLIT,
     MC_WINDOW_CREATE,
     MC_WINDOW_FREE,
+
+    /* Several collectives on a device as one call; the second, if any has counts for each pair. */
+    MC_COALESCED,
+    MC_COALESCED_V,
+
     MC_ATTACH, /* from here on, the operations that mc_agree can name */
     MC_RESHARD,
     MC_PUBLISH,
@@ -68,6 +73,8 @@ static inline __attribute__((always_inline)) mc_shape mc_shape_of(unsigned kind)
         [MC_SPLIT] = {"split", .collects = true},
         [MC_WINDOW_CREATE] = {"window_create", .collects = true},
         [MC_WINDOW_FREE] = {"window_free", .collects = true},
+        [MC_COALESCED] = {"coalesced", .collects = true},
+        [MC_COALESCED_V] = {"coalesced", .per_peer = true, .collects = true, .variable = true},
         [MC_ATTACH] = {"attach_device", .collects = true},
         [MC_RESHARD] = {"reshard", .collects = true},
         [MC_PUBLISH] = {"publish", .collects = true},
@@ -91,6 +98,11 @@ static inline bool mc_kind_pairs_counts(unsigned kind) {
  * of it as its root. */
 static inline bool mc_kind_shares_counts(unsigned kind) {
     return mc_shape_of(kind).variable && !mc_kind_pairs_counts(kind);
+}
+
+/* Its signature holds the sum of its calls' counts, and as its root a hash of their signatures. */
+static inline bool mc_kind_is_coalesced(unsigned kind) {
+    return kind == MC_COALESCED || kind == MC_COALESCED_V;
 }
 
 #endif

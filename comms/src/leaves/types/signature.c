@@ -12,6 +12,8 @@ bool mc_signature_equal(const mc_signature *a, const mc_signature *b) {
 }
 
 const char *mc_signature_field(const mc_signature *a, const mc_signature *b) {
+    if (mc_kind_is_coalesced(a->kind) && mc_kind_is_coalesced(b->kind))
+        return "list of calls";
     if (a->kind != b->kind)
         return "collective";
     if (mc_is_on_device(a) != mc_is_on_device(b))
@@ -24,6 +26,9 @@ const char *mc_signature_field(const mc_signature *a, const mc_signature *b) {
 }
 
 mc_strbuf mc_signature_difference(const mc_signature *signature, const mc_signature *other) {
+    if (mc_kind_is_coalesced(signature->kind) && mc_kind_is_coalesced(other->kind))
+        return mc_format("passed calls whose counts total %" PRIu64 " (checksum %08x)",
+                         signature->count, (unsigned)signature->root);
     if (signature->kind != other->kind)
         return mc_format("called %s", mc_kind_name(signature->kind));
     if (mc_is_on_device(signature) != mc_is_on_device(other))

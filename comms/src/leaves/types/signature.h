@@ -40,7 +40,8 @@ bool mc_signature_equal(const mc_signature *a, const mc_signature *b);
 /* What a rank did, in the fields where it differs from `other`: "passed 1022 float32 elements". */
 mc_strbuf mc_signature_difference(const mc_signature *signature, const mc_signature *other);
 
-/* The first that differs of "collective", "memory kind", "type", "count", "operator" and "root". */
+/* The first that differs of "collective", "memory kind", "type", "count", "operator" and "root"; or
+ * of coalesced collectives, "list of calls". */
 const char *mc_signature_field(const mc_signature *a, const mc_signature *b);
 
 #endif

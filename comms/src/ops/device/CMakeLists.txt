@@ -1,6 +1,6 @@
 option(MESHCOMMS_WITH_NCCLX "Let comms use device memory, through ncclx" ON)
 
-target_sources(comms_core PRIVATE progress.c signature_check.c submit.c watchdog.c)
+target_sources(comms_core PRIVATE parent.c progress.c signature_check.c submit.c watchdog.c)
 
 # Apart, so that a test can link the rest of comms with the other one.
 if(MESHCOMMS_WITH_NCCLX)

@@ -8,6 +8,7 @@
  *     signature_check.c    the half on the host
  *     launch.c             the half on the stream, in terms of ncclx
  *     progress.c           completion and deadlines
+ *     parent.c             a parent's part in starting a child's NCCL
  *     watchdog.c           the threads that stop NCCL */
 #ifndef MC_OPS_DEVICE_DEVICE_H
 #define MC_OPS_DEVICE_DEVICE_H
@@ -30,20 +31,24 @@ typedef struct mc_attach_state {
     pthread_mutex_t lock;        /* held while it is being attached */
     bool wants_reproducible;     /* inherited from the parent */
     mc_device_listener listener; /* under the communicator's lock */
+    struct mc_device *parent; /* holds a reference; NULL unless the parent was attached */
 } mc_attach_state;
 
 typedef struct mc_device {
     int number;
+    int size; /* of the communicator */
     bool is_reproducible;
     mc_nccl *nccl;
     /* Held from a signature check's start to the end of its launch, so that both halves keep one
      * order. Taken before the communicator's lock. */
     pthread_mutex_t order;
+    mc_nccl_buffer *buffers; /* under `order`; freed once NCCL has ended */
 
     /* Under the communicator's lock. */
     rt_list calls; /* in the order of their launches */
     mc_gpu_events spare[MC_SPARE_EVENTS];
     int spare_count;
+    int64_t next_query; /* while no thread waits */
     int64_t drain_due;
     int64_t failure_due; /* after an NCCL failure: when to report it, if no other cause is found */
     mc_error failure;
@@ -82,7 +87,7 @@ typedef struct mc_device_call {
     bool is_checked;   /* its signature check has ended */
     bool is_enqueued;  /* its launch has succeeded */
     bool has_run;
-    int64_t due;
+    int64_t started, due;
     int64_t death_due; /* when to report a peer's death; 0 if none has died */
 } mc_device_call;
 
@@ -92,10 +97,15 @@ static inline mc_device_call *mc_device_call_of(const mc_request *request) {
 
 /* ---- submit.c. No lock is held. ---- */
 
-/* As mc_run_exchange and mc_run_batch, on an attached communicator. */
-mc_status mc_run_device_exchange(mc_comm *comm, const mc_exchange *exchange, const mc_call *call);
+/* As mc_run_exchange and mc_run_batch, on an attached communicator. The exchanges, of which there
+ * is at least one, make one call. */
+mc_status mc_run_device_exchanges(mc_comm *comm, const mc_exchange *exchanges, size_t count,
+                                  const mc_call *call);
 mc_status mc_run_device_batch(mc_comm *comm, const mc_message *messages, size_t count,
                               const mc_call *call);
+
+/* A blocking collective. */
+mc_status mc_run_symmetric_registration(mc_comm *comm, mc_nccl_buffer *buffer);
 
 /* The device that a call's buffers must lie on: MC_ON_ANY_DEVICE while there is none. */
 static inline int mc_device_of(const mc_comm *comm) {
@@ -111,7 +121,22 @@ mc_status mc_device_open(mc_comm *comm, int number, bool is_reproducible, mc_ncc
 /* Once the communicator has no calls. */
 void mc_device_close(mc_comm *comm);
 
-/* ---- signature_check.c. The caller holds the lock. ---- */
+/* Drops a reference. NULL is fine. */
+void mc_device_release(mc_device *device);
+
+/* ---- parent.c. No lock is held, and the parent may have been destroyed. ---- */
+
+void mc_device_inherit(mc_comm *child, const mc_comm *parent);
+
+/* NULL unless NCCL can make a child of it now, on device `number`. */
+mc_nccl_loan *mc_device_lend(mc_device *parent, int number, bool shrinks);
+
+/* For a child that has broken while its NCCL was made from the parent's. */
+void mc_device_break_parent(mc_comm *child, const int *members);
+
+/* ---- signature_check.c. The caller holds the lock, except for the first. ---- */
+
+mc_signature mc_signature_of_all(const mc_exchange *exchanges, size_t count);
 
 size_t mc_signature_check_bytes(const mc_comm *comm, const mc_work *work);
 
@@ -137,6 +162,10 @@ bool mc_device_defers_completion(mc_request *request);
  * program that has synchronized its stream may treat them as done. It releases the lock
  * meanwhile. */
 void mc_device_settle(mc_comm *comm);
+
+/* Whether the streams have run every call, with no fault. It waits for that until `deadline`, and
+ * releases the lock meanwhile. */
+bool mc_device_drain(mc_comm *comm, int64_t deadline);
 
 /* Records this thread's last error, which is NCCL's, but delays reporting it so that its root cause
  * can be found. The delay is safe only while no aborted kernel can make a peer's call end with

@@ -4,6 +4,7 @@
 #include "leaves/gpu/place.h"
 
 #include <ncclx/call.h>
+#include <ncclx/thread.h>
 
 #include <string.h>
 
@@ -16,26 +17,73 @@ static mc_status make_id(void *bytes) {
     return status;
 }
 
-static mc_status open_nccl(const void *bytes, int rank, int size, int device, const void *config,
-                           bool (*is_cancelled)(void *), void *context, mc_nccl **nccl) {
+static mc_status open_nccl(const mc_nccl_origin *origin, bool (*is_cancelled)(void *),
+                           void *context, mc_nccl **nccl) {
     /* A timeout must name its culprits, and reach the peers before any kernel is aborted. Only
      * comms can do that, so ncclx's own deadlines and trace are turned off. */
     static const char *const settings[][2] = {
         {"watchdog", "off"}, {"trace", "off"}, {"timeout", "inf"}};
     ncclUniqueId id;
-    memcpy(&id, bytes, sizeof id);
-    const ncclx_owner owner = {is_cancelled, context, config, mc_reclaim_device_memory};
+    memcpy(&id, origin->id, sizeof id);
+    const ncclx_owner owner = {.is_cancelled = is_cancelled,
+                               .context = context,
+                               .config = origin->config,
+                               .free_memory = mc_reclaim_device_memory,
+                               .parent = (struct ncclx_comm *)origin->parent,
+                               .members = origin->members,
+                               .color = origin->color};
     ncclxHints *hints = NULL;
     ncclComm_t comm = NULL;
     ncclResult_t result = ncclxHintsCreate(&hints);
     for (size_t i = 0; i < sizeof settings / sizeof *settings && result == ncclSuccess; i++)
         result = ncclxHintsSet(hints, settings[i][0], settings[i][1]);
     if (result == ncclSuccess)
-        result = ncclx_create(size, &id, rank, device, hints, &owner, &comm);
+        result =
+            ncclx_create(origin->size, &id, origin->rank, origin->device, hints, &owner, &comm);
     mc_status status = mc_from_ncclx(result);
     ncclxHintsFree(hints);
     *nccl = (mc_nccl *)comm;
     return status;
+}
+
+static mc_nccl_loan *lend(mc_nccl *nccl, bool shrinks) {
+    return (mc_nccl_loan *)ncclx_lend((ncclComm_t)nccl, shrinks);
+}
+
+static void give_back(mc_nccl_loan *loan) {
+    ncclx_give_back((struct ncclx_comm *)loan);
+}
+
+/* Where NCCL has no symmetric memory, 2.30 makes no window, and registers nothing either. */
+void mc_register_in_nccl(ncclx_call *call, mc_nccl_buffer *buffer) {
+    ncclx_relaxed relaxed = ncclx_relax(call->api);
+    if (buffer->is_symmetric)
+        NCCLX_NCCL(call, ncclCommWindowRegister, call->comm, buffer->data, buffer->bytes,
+                   (ncclWindow_t *)&buffer->window, NCCL_WIN_COLL_SYMMETRIC);
+    if (ncclx_ok(call) && !buffer->window)
+        NCCLX_NCCL(call, ncclCommRegister, call->comm, buffer->data, buffer->bytes,
+                   &buffer->handle);
+    ncclx_unrelax(call->api, relaxed);
+}
+
+static mc_status add_buffer(mc_nccl *nccl, mc_nccl_buffer *buffer) {
+    ncclx_call call;
+    if (ncclx_begin(&call, "a registration", (ncclComm_t)nccl, cudaStreamPerThread, 0))
+        mc_register_in_nccl(&call, buffer);
+    return mc_from_ncclx(ncclx_end(&call));
+}
+
+static mc_status remove_buffer(mc_nccl *nccl, const mc_nccl_buffer *buffer) {
+    ncclx_call call;
+    if (ncclx_begin(&call, "a deregistration", (ncclComm_t)nccl, cudaStreamPerThread, 0)) {
+        ncclx_relaxed relaxed = ncclx_relax(call.api);
+        if (buffer->window)
+            NCCLX_NCCL(&call, ncclCommWindowDeregister, call.comm, buffer->window);
+        else if (buffer->handle)
+            NCCLX_NCCL(&call, ncclCommDeregister, call.comm, buffer->handle);
+        ncclx_unrelax(call.api, relaxed);
+    }
+    return mc_from_ncclx(ncclx_end(&call));
 }
 
 static mc_status launch(mc_nccl *nccl, const mc_work *work, mc_gpu_events *events,
@@ -90,6 +138,10 @@ static void close_nccl(mc_nccl *nccl) {
 
 const mc_nccl_calls mc_nccl_backend = {.make_id = make_id,
                                        .open = open_nccl,
+                                       .lend = lend,
+                                       .give_back = give_back,
+                                       .add_buffer = add_buffer,
+                                       .remove_buffer = remove_buffer,
                                        .launch = launch,
                                        .query_error = query_error,
                                        .abort_on_error = abort_on_error,

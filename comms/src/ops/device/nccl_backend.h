@@ -11,11 +11,21 @@ struct mc_exchange;
 struct ncclx_call;
 typedef struct mc_nccl mc_nccl;
 
-/* A collective, or else a batch of messages. */
+/* A buffer that is registered with NCCL. */
+typedef struct mc_nccl_buffer {
+    struct mc_nccl_buffer *next;
+    void *data;
+    size_t bytes;
+    bool is_symmetric;
+    void *handle, *window; /* NCCL's: at most one of them */
+} mc_nccl_buffer;
+
+/* Collectives, or else a batch of messages. */
 typedef struct mc_work {
     const struct mc_exchange *exchange;
     const mc_message *messages;
-    size_t count;
+    size_t count;                 /* of either */
+    mc_nccl_buffer *registration; /* if not NULL, the collective only describes making this */
     void *stream;
     bool is_reproducible;
 } mc_work;
@@ -39,11 +49,31 @@ typedef struct mc_launch_result {
     bool failed_in_nccl; /* which is often only the effect of a peer's fault */
 } mc_launch_result;
 
+/* NCCL's communicator of a parent, while one thread has it to itself. */
+typedef struct mc_nccl_loan mc_nccl_loan;
+
+/* How to start NCCL: from an id, or else from a parent. */
+typedef struct mc_nccl_origin {
+    int rank, size, device;
+    const void *config;
+    char id[MC_NCCL_ID_BYTES];
+    mc_nccl_loan *parent;
+    const int *members; /* the parent's ranks, for a shrink; NULL for a split */
+    int color;          /* for a split */
+} mc_nccl_origin;
+
 typedef struct mc_nccl_calls {
-    /* These need no current device. `open` blocks until every rank has come, or it is cancelled. */
+    /* These need no current device. `open` blocks until every rank has come, or it is cancelled. If
+     * it fails, it aborts the parent. */
     mc_status (*make_id)(void *id);
-    mc_status (*open)(const void *id, int rank, int size, int device, const void *config,
-                      bool (*is_cancelled)(void *), void *context, mc_nccl **nccl);
+    mc_status (*open)(const mc_nccl_origin *origin, bool (*is_cancelled)(void *), void *context,
+                      mc_nccl **nccl);
+    /* NULL if NCCL's rules allow no such child now. It must have no calls outstanding. */
+    mc_nccl_loan *(*lend)(mc_nccl *nccl, bool shrinks);
+    void (*give_back)(mc_nccl_loan *loan);
+    /* Local. A symmetric buffer is added by a launch instead. */
+    mc_status (*add_buffer)(mc_nccl *nccl, mc_nccl_buffer *buffer);
+    mc_status (*remove_buffer)(mc_nccl *nccl, const mc_nccl_buffer *buffer);
     /* Puts the work on its stream, which may block while NCCL connects to a peer. */
     mc_status (*launch)(mc_nccl *nccl, const mc_work *work, mc_gpu_events *events,
                         mc_launch_result *launch);
@@ -60,5 +90,8 @@ extern const mc_nccl_calls mc_nccl_backend;
 
 /* launch.c: enqueues the work within a call that has begun. Failures are kept in `call`. */
 mc_status mc_launch_work(struct ncclx_call *call, const mc_work *work);
+
+/* nccl_backend.c, likewise. */
+void mc_register_in_nccl(struct ncclx_call *call, mc_nccl_buffer *buffer);
 
 #endif

@@ -112,6 +112,34 @@ static void poll_streams(mc_comm *comm) {
     }
 }
 
+/* A query takes a lock in the driver, which the program's launches need too. So unless a thread is
+ * waiting, a call is looked at less often as it gets older. */
+static void poll_streams_if_due(mc_comm *comm) {
+    mc_device *device = comm->device;
+    int64_t now = rt_now();
+    /* Deadlines and peers are checked in a tick, which must see the streams as they are. */
+    if (!comm->waiters && now < device->next_query && now < comm->next_tick)
+        return;
+    poll_streams(comm);
+    int64_t pause =
+        rt_list_empty(&device->calls) ? 0 : (now - call_at(device->calls.next)->started) / 8;
+    device->next_query = now + (pause < MC_TICK_NS ? pause : MC_TICK_NS);
+}
+
+bool mc_device_drain(mc_comm *comm, int64_t deadline) {
+    const mc_device *device = comm->device;
+    for (; !mc_is_broken(comm) && !comm->closing; mc_comm_pause(comm, MC_STREAM_NAP_NS)) {
+        poll_streams(comm);
+        bool has_run = !device->failure_due;
+        RT_EACH(at, &device->calls) {
+            has_run &= call_at(at)->has_run;
+        }
+        if (has_run || rt_now() >= deadline)
+            return has_run && !mc_is_broken(comm);
+    }
+    return false;
+}
+
 void mc_device_settle(mc_comm *comm) {
     const mc_device *device = comm->device;
     int64_t due = rt_deadline(SETTLE_SECONDS);
@@ -241,7 +269,7 @@ static bool cancel(mc_comm *comm) {
 }
 
 void mc_device_init(mc_attach_state *attach, mc_comm *comm) {
-    static const mc_request_ops ops = {.poll = poll_streams,
+    static const mc_request_ops ops = {.poll = poll_streams_if_due,
                                        .cancel = cancel,
                                        .check = check,
                                        .awaited = mc_awaited_by_device_call};

@@ -39,10 +39,26 @@ static bool is_collective(const mc_request *request) {
     return request->entry.signature.kind < MC_KIND_SEND;
 }
 
+mc_signature mc_signature_of_all(const mc_exchange *exchanges, size_t count) {
+    if (count == 1)
+        return exchanges->signature;
+    mc_signature all = {.kind = MC_COALESCED, .type = MC_UINT8};
+    uint64_t hash = 1;
+    for (size_t i = 0; i < count; i++) {
+        const mc_signature *one = &exchanges[i].signature;
+        hash = mc_signature_chain(hash, one);
+        all.count += one->count;
+        if (mc_kind_pairs_counts(one->kind))
+            all.kind = MC_COALESCED_V;
+    }
+    all.root = (int32_t)(hash >> 33);
+    return all;
+}
+
 size_t mc_signature_check_bytes(const mc_comm *comm, const mc_work *work) {
     if (!work->exchange)
         return work->count * (sizeof(mc_part) + sizeof(mc_message) + sizeof(checked_message));
-    bool has_counts = mc_kind_pairs_counts(work->exchange->signature.kind);
+    bool has_counts = mc_kind_pairs_counts(mc_signature_of_all(work->exchange, work->count).kind);
     return has_counts ? COUNT_ARRAYS * sizeof(uint64_t) * (size_t)comm->size : 0;
 }
 
@@ -55,12 +71,25 @@ static void record(mc_request *request, bool is_asynchronous) {
     mc_recorder_count(&request->comm->recorder, &request->entry);
 }
 
-static void exchange_counts(mc_request *request, const mc_exchange *real) {
+/* One call gives its count itself, and several a hash of theirs. */
+static uint64_t add_count(uint64_t earlier, size_t bytes) {
+    return earlier * UINT64_C(0x9e3779b97f4a7c15) + bytes;
+}
+
+static void exchange_counts(mc_request *request, const mc_work *work) {
     const mc_comm *comm = request->comm;
     uint64_t *sent = counts_of(request, SENT), *expected = counts_of(request, EXPECTED);
     for (int rank = 0; rank < comm->size; rank++) {
-        sent[rank] = mc_among(real->readers, rank) ? mc_block(&real->in, rank).bytes : 0;
-        expected[rank] = mc_among(real->sources, rank) ? mc_block(&real->out, rank).bytes : 0;
+        sent[rank] = expected[rank] = 0;
+        for (const mc_exchange *real = work->exchange; real < work->exchange + work->count;
+             real++) {
+            if (!mc_kind_pairs_counts(real->signature.kind))
+                continue;
+            bool reads = mc_among(real->readers, rank), sends = mc_among(real->sources, rank);
+            sent[rank] = add_count(sent[rank], reads ? mc_block(&real->in, rank).bytes : 0);
+            expected[rank] =
+                add_count(expected[rank], sends ? mc_block(&real->out, rank).bytes : 0);
+        }
     }
     size_t extent = (size_t)comm->size * sizeof *sent;
     mc_exchange_of(request)->per_peer = true;
@@ -69,9 +98,16 @@ static void exchange_counts(mc_request *request, const mc_exchange *real) {
         (mc_blocks){(char *)counts_of(request, RECEIVED), extent, sizeof *sent, NULL};
 }
 
-static void start_collective(mc_request *request, const mc_exchange *real, bool is_asynchronous) {
+static void start_collective(mc_request *request, const mc_work *work, bool is_asynchronous) {
     mc_comm *comm = request->comm;
-    mc_entry_for_exchange(&request->entry, real, comm->size);
+    mc_entry_for_exchange(&request->entry, work->exchange, comm->size);
+    for (size_t i = 1; i < work->count; i++) {
+        mc_entry other;
+        mc_entry_for_exchange(&other, &work->exchange[i], comm->size);
+        request->entry.input_bytes += other.input_bytes;
+        request->entry.output_bytes += other.output_bytes;
+    }
+    request->entry.signature = mc_signature_of_all(work->exchange, work->count);
     request->entry.call = comm->coll->next_call++;
     record(request, is_asynchronous);
     *mc_exchange_of(request) = (mc_exchange){.signature = request->entry.signature,
@@ -80,8 +116,8 @@ static void start_collective(mc_request *request, const mc_exchange *real, bool 
                                              .gatherers = MC_NOBODY,
                                              .call = request->entry.call,
                                              .phase = MC_PHASE_POST};
-    if (mc_kind_pairs_counts(real->signature.kind))
-        exchange_counts(request, real);
+    if (mc_kind_pairs_counts(request->entry.signature.kind))
+        exchange_counts(request, work);
 }
 
 static void start_batch(mc_request *request, const mc_work *work, bool is_asynchronous) {
@@ -101,7 +137,7 @@ static void start_batch(mc_request *request, const mc_work *work, bool is_asynch
 
 void mc_signature_check_start(mc_request *request, const mc_work *work, bool is_asynchronous) {
     if (work->exchange)
-        start_collective(request, work->exchange, is_asynchronous);
+        start_collective(request, work, is_asynchronous);
     else
         start_batch(request, work, is_asynchronous);
 }
@@ -113,9 +149,20 @@ static void verify_counts(const mc_request *request) {
     const uint64_t *received = counts_of(request, RECEIVED),
                    *expected = counts_of(request, EXPECTED);
     mc_stamp call = {request->entry.call, 0, request->entry.signature};
-    for (int rank = 0; rank < comm->size; rank++)
-        if (received[rank] != expected[rank])
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (received[rank] == expected[rank])
+            continue;
+        mc_ranks pair = mc_ranks_of(rank);
+        mc_ranks_add(&pair, comm->rank);
+        if (call.signature.kind != MC_COALESCED_V)
             mc_break_counts(comm, &call, rank, received[rank], expected[rank]);
+        else
+            mc_break_with(comm, MC_MISMATCH, pair,
+                          "%s: in one of its calls, rank %d expects another count from rank %d "
+                          "than that sends it",
+                          mc_call_str(comm->name, MC_COALESCED_V, call.call).text, comm->rank,
+                          rank);
+    }
 }
 
 static mc_strbuf contents_str(uint64_t count, int type, int tag) {

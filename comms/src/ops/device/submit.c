@@ -5,8 +5,10 @@
 
 static mc_device_call *begin_call(mc_device *device, mc_request *request) {
     mc_device_call *call = mc_device_call_of(request);
-    *call = (mc_device_call){
-        .request = request, .is_launching = true, .due = rt_deadline(request->timeout)};
+    *call = (mc_device_call){.request = request,
+                             .is_launching = true,
+                             .started = rt_now(),
+                             .due = rt_deadline(request->timeout)};
     if (call->due < device->due)
         device->due = call->due;
     request->defer = mc_device_defers_completion;
@@ -59,7 +61,9 @@ static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
     if (status != MC_OK) {
         pthread_mutex_unlock(&device->order);
         return work.exchange && !mc_is_broken(comm) && status != MC_ABORTED
-                   ? mc_comm_drop_out(comm, status, mc_kind_name(work.exchange->signature.kind))
+                   ? mc_comm_drop_out(
+                         comm, status,
+                         mc_kind_name(mc_signature_of_all(work.exchange, work.count).kind))
                    : status;
     }
     mc_device_call *call = begin_call(device, request);
@@ -89,8 +93,16 @@ static mc_status run(mc_comm *comm, mc_work work, const mc_call *given) {
     return status;
 }
 
-mc_status mc_run_device_exchange(mc_comm *comm, const mc_exchange *exchange, const mc_call *call) {
-    return run(comm, (mc_work){.exchange = exchange}, call);
+mc_status mc_run_device_exchanges(mc_comm *comm, const mc_exchange *exchanges, size_t count,
+                                  const mc_call *call) {
+    return run(comm, (mc_work){.exchange = exchanges, .count = count}, call);
+}
+
+/* As a call, so that a rank that dies, stays away or gives another size is named. */
+mc_status mc_run_symmetric_registration(mc_comm *comm, mc_nccl_buffer *buffer) {
+    const mc_exchange exchange = {.signature = {buffer->bytes, MC_WINDOW_CREATE, MC_UINT8, 0, 0}};
+    const mc_call call = {.size = sizeof call};
+    return run(comm, (mc_work){.exchange = &exchange, .count = 1, .registration = buffer}, &call);
 }
 
 mc_status mc_run_device_batch(mc_comm *comm, const mc_message *messages, size_t count,

@@ -21,9 +21,13 @@
 /* NCCL's destroy may wait for peers, or for the program to destroy its graphs. */
 #define DESTROY_TIMEOUT_SECONDS 5
 
-static void release(mc_device *device) {
-    if (atomic_fetch_sub(&device->references, 1) != 1)
+void mc_device_release(mc_device *device) {
+    if (!device || atomic_fetch_sub(&device->references, 1) != 1)
         return;
+    for (mc_nccl_buffer *next; device->buffers; device->buffers = next) {
+        next = device->buffers->next;
+        free(device->buffers);
+    }
     pthread_mutex_destroy(&device->order);
     pthread_mutex_destroy(&device->watchdog_lock);
     free(device);
@@ -92,7 +96,7 @@ static void *run_watchdog(void *argument) {
     }
     mc_nccl_backend.close(device->nccl);
     mc_futex_signal(&device->has_ended);
-    release(device);
+    mc_device_release(device);
     return NULL;
 }
 
@@ -137,6 +141,7 @@ mc_status mc_device_open(mc_comm *comm, int number, bool is_reproducible, mc_ncc
     mc_status status = device ? MC_OK : mc_out_of_memory();
     if (device) {
         device->number = number;
+        device->size = comm->size;
         device->is_reproducible = is_reproducible;
         device->nccl = nccl;
         device->comm = comm;
@@ -189,5 +194,5 @@ void mc_device_close(mc_comm *comm) {
                comm->name, DESTROY_TIMEOUT_SECONDS);
         pthread_detach(device->watchdog);
     }
-    release(device);
+    mc_device_release(device);
 }
