@@ -1,6 +1,7 @@
 """CUDA tensors on the stand-in: streams, events, an allocator, and no kernel but copies."""
 
 import collections
+import contextlib
 import ctypes
 import subprocess
 import warnings
@@ -19,6 +20,47 @@ _installed = []
 count_urgent_streams = None  # once installed
 
 
+class _Allocator:
+    def __init__(self, allocate, release):
+        size, number, address = ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p
+        self.allocate = ctypes.CFUNCTYPE(address, size, number, address)(allocate)
+        self.release = ctypes.CFUNCTYPE(None, address, size, number, address)(release)
+
+
+class _MemPool:
+    """Each tensor has a segment of its own, which goes with the pool."""
+
+    in_use = None
+
+    def __init__(self, allocator=None):
+        self.id, self._allocator, self._segments = (0, id(self)), allocator, {}
+
+    def __del__(self):
+        for address, size in self._segments.items() if self._allocator else ():
+            self._allocator.release(address, size, 0, None)
+
+    def new_segment(self, size, device):
+        size = -(-max(1, size) // 4096) * 4096
+        own = self._allocator
+        address = own.allocate(size, device, None) if own else made_by("Malloc", size)
+        self._segments[address] = size
+        return address
+
+    def snapshot(self):
+        # Addresses need not be in the same order on every rank.
+        ordered = sorted(self._segments.items(), reverse=bool(torch.distributed.get_rank()))
+        return [{"address": address, "total_size": size} for address, size in ordered]
+
+
+@contextlib.contextmanager
+def _use_mem_pool(pool, device=None):
+    _MemPool.in_use = pool
+    try:
+        yield
+    finally:
+        _MemPool.in_use = None
+
+
 def compile_guard(folder):
     source, output = Path(__file__).with_name("stand_in_guard.cpp"), folder / "guard.so"
     flags = [*_build.compile_flags(), "-O0", "-fvisibility=default", *_build.link_flags()]
@@ -34,6 +76,9 @@ def install(guard):
     torch.cuda._initialized = True
     torch.cuda.device_count = torch.accelerator.device_count = lambda: ncclx.info().devices
     torch.cuda.get_device_capability = lambda device: (9, 0)
+    torch.cuda.is_current_stream_capturing = lambda: False
+    torch.cuda.MemPool, torch.cuda.use_mem_pool = _MemPool, _use_mem_pool
+    torch._C._cuda_customAllocator = _Allocator
 
     def release(spare, address):
         # Like torch's own, it goes to the next tensor of its stream, with no wait.
@@ -44,8 +89,11 @@ def install(guard):
         dtype, stream = dtype or torch.float32, torch.accelerator.current_stream()
         nbytes = torch.empty_strided(size, stride, dtype=dtype).untyped_storage().nbytes()
         spare, like = _spare[stream.stream_id, nbytes], np.empty(nbytes, np.uint8)
-        address = spare.pop() if spare else made_by("Malloc", max(1, nbytes))
-        weakref.finalize(like, release, spare, address)
+        if _MemPool.in_use:
+            address = _MemPool.in_use.new_segment(nbytes, stream.device_index)
+        else:
+            address = spare.pop() if spare else made_by("Malloc", max(1, nbytes))
+            weakref.finalize(like, release, spare, address)
         raw = torch.from_dlpack(capsule_at(address, stream.device_index, like))
         return raw.view(dtype).as_strided(size, stride) if nbytes else raw.view(dtype).view(size)
 

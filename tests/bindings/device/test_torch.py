@@ -238,6 +238,161 @@ def test_a_bound_group_has_subgroups_and_its_end_waits_for_the_streams(run):
     run(body, options=bound)
 
 
+def counting(*names):
+    """Gives a check of how often the stand-in has done these since. Real NCCL does not tell."""
+
+    def counts():
+        return [] if IS_REAL else [library("libnccl").standin_count(n.encode()) for n in names]
+
+    def expect(*wanted):
+        found = [now - then for now, then in zip(counts(), before, strict=True)]
+        assert IS_REAL or found == list(wanted)
+
+    before = counts()
+    return expect
+
+
+@pytest.mark.parametrize("async_ops", [False, True])
+def test_coalesced_collectives_are_one_launch(run, async_ops):
+    def calls(rank, device):
+        made = []
+
+        def new(rows):
+            tensor = sample(rank + len(made), 2, rows).to(device).t()
+            made.append(tensor if len(made) % 2 else sample(rank + len(made), rows, 2).to(device))
+            return made[-1]
+
+        @contextlib.contextmanager
+        def together(**options):
+            launched = counting("launch")
+            with dist._coalescing_manager(async_ops=async_ops, **options) as manager:
+                yield
+            manager.wait()
+            launched(int(device == "cuda"))
+
+        with together():
+            for tensor in new(3), new(1), new(2), made[0]:  # one of them twice
+                dist.all_reduce(tensor)
+        with together():
+            for rows in 1, 3:
+                all_gather_single(new(rows * SIZE), new(rows))
+        with together():
+            for rows in 1, 3:
+                jobs.reduce_scatter_single(new(rows), new(rows * SIZE))
+        with together(device=torch.device(device)):
+            work = dist.broadcast(new(3), 1, async_op=True)
+            dist.all_reduce(new(2))
+            dist.all_gather([new(2), new(2)], new(2))
+            dist.all_to_all_single(new(4), new(4))
+            if device == "cuda":
+                with pytest.raises(RuntimeError, match="only at the end"):
+                    work.wait()
+        work.wait()
+        return [tensor.cpu() for tensor in made]
+
+    def body(rank):
+        assert_equal(calls(rank, "cuda"), calls(rank, "cpu"))
+        manager = dist._coalescing_manager(device=torch.device("cuda"))
+        with pytest.raises(ValueError, match="writes what the other uses"), manager:
+            dist.broadcast(tensor := on_device(rank, 4), 0)
+            dist.broadcast(tensor, 1)
+        connect(rank)
+
+    run(body, options=bound)
+
+
+def test_the_children_of_a_bound_group_split_and_shrink_its_nccl(run):
+    def sum_in(group, ranks):
+        dist.all_reduce(tensor := on_device(rank := dist.get_rank(), 4), group=group)
+        assert rank in ranks
+        assert_equal(tensor.cpu(), sum(sample(each, 4) for each in ranks))
+
+    def body(rank):
+        made = counting("ncclCommInitRankConfig", "ncclCommSplit", "ncclCommShrink")
+        alone = dist.group.WORLD.split_group([rank], group_name="alone")
+        made(0, 1, 0)
+        first = dist.group.WORLD.split_group([0], group_name="first")
+        whole = dist.new_group([0, 1])
+        made(0, 3, 0)
+        for group, ranks in (alone, [rank]), (first, [0]), (whole, [0, 1]):
+            if rank in ranks:
+                sum_in(group, ranks)
+        jobs.meet("summed", rank, range(SIZE))
+        if rank == 0:
+            dist.distributed_c10d.shrink_group([1])
+            sum_in(None, [0])
+            made(0, 3, 1)
+            announce("shrunk")
+        await_event("shrunk")
+
+    run(body, options=bound)
+
+
+def registration_of(tensor):
+    return library("libnccl").standin_registered(ctypes.c_void_p(tensor.data_ptr()))
+
+
+@pytest.mark.parametrize("symm", [False, True])
+def test_a_pools_segments_are_registered_until_it_is_deregistered(run, symm):
+    def body(rank):
+        backend = jobs.backend_of()
+        pool, tensors = torch.cuda.MemPool(backend.mem_allocator), []
+
+        def add_and_sum(count):
+            with torch.cuda.use_mem_pool(pool):
+                tensors.append(torch.empty(count, device="cuda"))
+            dist.all_reduce(head := tensors[-1][:4].copy_(sample(rank, 4)))
+            assert_equal(head.cpu(), sample(0, 4) + sample(1, 4))
+
+        add_and_sum(4)
+        add_and_sum(1 << 19)
+        backend.register_mem_pool(pool, symm=symm)
+        assert IS_REAL or [registration_of(each) for each in tensors] == [1 + symm] * 2
+        add_and_sum(1 << 23)
+        assert IS_REAL or registration_of(tensors[-1]) == 1 + symm
+        with pytest.raises(ValueError, match="registered already"):
+            backend.register_mem_pool(pool, symm=not symm)
+        backend.deregister_mem_pool(pool)
+        assert IS_REAL or not any(map(registration_of, tensors))
+        with pytest.raises(ValueError, match="not registered"):
+            backend.deregister_mem_pool(pool)
+
+        backend.register_mem_pool(pool, symm=symm)
+        tensors.clear()
+        pool = None
+        dist.destroy_process_group()
+        assert IS_REAL or library("libnccl").standin_misuses() == 0
+
+    run(body, options=bound)
+
+
+def test_tensors_from_the_backend_are_registered_by_their_first_call(run):
+    def body(rank):
+        backend, device = jobs.backend_of(), torch.device("cuda", device_of(rank))
+        assert backend.supports_tensor_alloc(device)
+        for count in 4, 1 << 20:  # the first, before the group has a device
+            tensor = backend.allocate_tensor(count, dtype=torch.float32, device=device)
+            assert (tensor.shape, tensor.device) == ((count,), device)
+            dist.all_reduce(head := tensor[:4].copy_(sample(rank, 4)))
+            assert_equal(head.cpu(), sample(0, 4) + sample(1, 4))
+            assert IS_REAL or registration_of(tensor) == 1
+
+    run(body)
+
+
+def test_segments_that_the_ranks_cannot_pair_up_get_no_windows(run):
+    def body(rank):
+        with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+            tensors = [torch.empty(1 << 23, device="cuda") for _ in range(2)]
+        with pytest.raises(NotImplementedError, match="mem_allocator"):
+            jobs.backend_of().register_mem_pool(pool, symm=True)
+        jobs.backend_of().register_mem_pool(pool)
+        assert IS_REAL or all(map(registration_of, tensors))
+        jobs.backend_of().deregister_mem_pool(pool)
+
+    run(body, options=bound)
+
+
 def start_a_call_that_times_out(rank):
     connect(rank)
     dist.all_reduce(on_device(rank, 4), async_op=True).wait(jobs.TIMEOUT)  # so none is pending
@@ -334,6 +489,12 @@ def test_the_options_of_torchs_nccl_backend_are_passed_on(run):
         latest.restype = Config
         assert latest().numbers[3] == 7
         assert stand_in_torch.count_urgent_streams() == 1
+        dist.group.WORLD.split_group([rank], group_name="inherits")
+        assert (latest().numbers[3], stand_in_torch.count_urgent_streams()) == (7, 2)
+        other = dist.ProcessGroupNCCL.Options()
+        other.config.max_ctas = 9
+        dist.group.WORLD.split_group([rank], opts=other, group_name="differs")
+        assert latest().numbers[3] == 9
 
     run(body, options=options)
 
@@ -469,9 +630,11 @@ def test_ncclx_works_on_torchs_communicator(run):
 
 
 @needs_gpus
+@pytest.mark.parametrize("registers", [False, True])
 @pytest.mark.parametrize("way", ["ddp", "fsdp"])
-def test_training_gives_the_gradients_of_one_process(run, way):
+def test_training_gives_the_gradients_of_one_process(run, way, registers):
     def body(rank):
+        os.environ["DDP_DISABLE_COMM_MEM"] = "0" if registers else "1"
         torch.manual_seed(0)
         alone = torch.nn.Linear(4, 4).cuda()
         model = copy.deepcopy(alone)
@@ -479,6 +642,7 @@ def test_training_gives_the_gradients_of_one_process(run, way):
             wrapped = torch.nn.parallel.DistributedDataParallel(model)
         else:
             wrapped = importlib.import_module("torch.distributed.fsdp").fully_shard(model)
+            wrapped.set_allocate_memory_from_process_group_for_comm(registers)
         wrapped(on_device(rank, 2, 4)).sum().backward()
         (alone(gathered(2, 4).cuda()).sum() / SIZE).backward()
         gradient = model.weight.grad

@@ -6,7 +6,6 @@ Importing this registers it, and the first import with each torch compiles it. T
 `Backend(store, rank, size, timeout)` is its class, which is made as `ProcessGroupGloo` is.
 """
 
-import ctypes
 import os
 import sys
 from datetime import timedelta
@@ -76,10 +75,7 @@ def _create_backend(group: Any, options: Any) -> Any:
             enable_reconfigure=is_reconfigurable,
             global_ranks=global_ranks,
         )
-    if hasattr(options, "is_high_priority_stream"):  # ProcessGroupNCCL.Options
-        address = options.config.unsafe_get_ptr()
-        size = ctypes.c_size_t.from_address(address).value  # an ncclConfig_t starts with it
-        backend._use_nccl_options(options.is_high_priority_stream, ctypes.string_at(address, size))
+    backend._use_nccl_options(options)
     return backend
 
 

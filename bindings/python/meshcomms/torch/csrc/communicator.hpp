@@ -149,8 +149,9 @@ public:
     }
 
     void forget(const std::shared_ptr<void> &exposed) {
+        Exposed::node_type last; // dropped after the lock, since that may wait for a device
         std::lock_guard lock(mutex_);
-        exposed_->erase(exposed);
+        last = exposed_->extract(exposed);
     }
 
     const int rank, size;

@@ -1,6 +1,8 @@
 // What torch's NCCL backend lets a program choose, under the same names.
 #pragma once
 
+#include "interpreter.hpp"
+
 #include <c10/core/Allocator.h>
 #include <torch/csrc/api/include/torch/version.h>
 #include <torch/csrc/distributed/c10d/Utils.hpp>
@@ -17,6 +19,18 @@ struct DeviceOptions {
     bool failure_ends_process = !waits_block && tears_down();
     bool has_high_priority = c10d::getCvarBool({"TORCH_NCCL_HIGH_PRIORITY"}, false);
     std::string nccl_config; // the bytes of an ncclConfig_t, or none
+
+    // Takes those of a ProcessGroupNCCL.Options, and ignores any other object. It needs the GIL.
+    void take(pybind11::handle given) {
+        if (!pybind11::hasattr(given, "is_high_priority_stream"))
+            return;
+        has_high_priority |= given.attr("is_high_priority_stream").cast<bool>();
+        const pybind11::object config = given.attr("config");
+        // An ncclConfig_t starts with its size.
+        const auto *size =
+            reinterpret_cast<size_t *>(config.attr("unsafe_get_ptr")().cast<uintptr_t>());
+        nccl_config.assign(reinterpret_cast<const char *>(size), *size);
+    }
 
 private:
     static bool tears_down() {

@@ -7,6 +7,7 @@
 #include "device_options.hpp"
 #include "membership.hpp"
 #include "memory.hpp"
+#include "pools.hpp"
 #include "shrink.hpp"
 #include "work.hpp"
 
@@ -127,8 +128,10 @@ public:
     }
 
     void eagerConnectSingleDevice(at::Device device) override {
-        if (device.is_cuda())
-            translate_errors(communicator()->global_ranks, [&] { attach(device); });
+        if (!device.is_cuda())
+            return;
+        translate_errors(communicator()->global_ranks, [&] { attach(device); });
+        bound_index_ = device.index();
     }
 
     // ---- Memory ----
@@ -136,8 +139,29 @@ public:
     bool supportsTensorAlloc(c10::DeviceIndex /*device*/) override { return true; }
 
     at::Tensor allocateTensor(long count, at::TensorOptions options) override {
-        return options.device().is_cpu() ? shared_tensor(count, options.dtype().toScalarType())
-                                         : at::empty({count}, options);
+        const at::ScalarType type = options.dtype().toScalarType();
+        if (options.device().is_cuda())
+            return pools_.call<at::Tensor>(communicator(), "allocate", count, type,
+                                           options.device());
+        return options.device().is_cpu() ? shared_tensor(count, type) : at::empty({count}, options);
+    }
+
+    // A group that has no device yet registers it at its first call; but with `is_symmetric` this
+    // is a collective, which may as well be that call.
+    void register_mem_pool(const pybind11::object &pool, bool is_symmetric) {
+        const auto current = communicator();
+        pools_.call<void>(current, "add", pool, is_symmetric);
+        pools_.mark_changed();
+        translate_errors(current->global_ranks, [&] {
+            if (is_symmetric && !is_attached())
+                attach(c10::impl::VirtualGuardImpl(c10::kCUDA).getDevice());
+            if (is_attached())
+                pools_.update(current, is_symmetric);
+        });
+    }
+
+    void deregister_mem_pool(const pybind11::object &pool) {
+        pools_.call<void>(communicator(), "remove", pool);
     }
 
     std::shared_ptr<c10::Allocator> getMemAllocator() override {
@@ -162,14 +186,23 @@ public:
     WorkPtr endCoalescing() override {
         std::vector<c10::intrusive_ptr<Work>> parts;
         std::vector<calls::Message> messages;
+        Deferred deferred;
         {
             std::lock_guard lock(mutex_);
             is_coalescing_ = false;
             parts.swap(coalesced_);
             messages.swap(batch_);
+            std::swap(deferred, deferred_);
+        }
+        if (!deferred.parts.empty()) {
+            parts.push_back(start({c10d::OpType::COALESCED, "coalesced", deferred.timeout},
+                                  deferred.first,
+                                  [&](Operation &op) { op.start_together(deferred.parts); }));
+            for (const auto &each : deferred.works)
+                each->become(parts.back());
         }
         if (!messages.empty())
-            parts.push_back(issue({c10d::OpType::SEND, "batch"}, messages[0].tensor,
+            parts.push_back(start({c10d::OpType::SEND, "batch"}, messages[0].tensor,
                                   [&](Operation &op) { calls::batch(op, messages); }));
         auto all = std::make_shared<Operation>(communicator(), 0);
         auto work =
@@ -196,9 +229,9 @@ public:
 
     bool supportsSplitting() const override { return true; }
 
-    // Only the members take part, so a rank that is left out need not call at all.
-    BackendPtr split(const c10::intrusive_ptr<c10d::Store> & /*store*/,
-                     const std::vector<int> &ranks,
+    // Only the members take part, so a rank that is left out need not call at all; except in a
+    // group that is bound to a device, whose ranks split NCCL together.
+    BackendPtr split(const c10::intrusive_ptr<c10d::Store> &store, const std::vector<int> &ranks,
                      const c10::intrusive_ptr<Options> &options) override {
         std::vector<int64_t> global_ranks;
         translate_errors({}, [&] {
@@ -207,11 +240,23 @@ public:
                 global_ranks.push_back(global_rank(rank));
             }
         });
-        if (std::ranges::find(ranks, getRank()) == ranks.end())
-            return nullptr;
-        auto child = subgroup(ranks, options->group_name, options->group_desc, options->timeout,
-                              global_ranks);
-        return make_backend(std::move(child), options->timeout, profiler_prefix);
+        c10::intrusive_ptr<Group> child;
+        if (std::ranges::find(ranks, getRank()) != ranks.end())
+            child = make_child(subgroup(ranks, options->group_name, options->group_desc,
+                                        options->timeout, global_ranks),
+                               options->timeout, options);
+        // Torch calls this again, with the same store, for its next device type: in some versions
+        // on every rank, and in others only on those that got no child. It keeps the first child.
+        if (bound_index_ < 0 || latest_split_.lock() == store)
+            return child;
+        latest_split_ = c10::weak_intrusive_ptr<c10d::Store>(store);
+        translate_errors(child ? global_ranks : communicator()->global_ranks, [&] {
+            if (child)
+                child->attach_bound(bound_index_, is_attached() ? this : nullptr);
+            else if (is_attached())
+                attach_children(nullptr, nullptr, nullptr);
+        });
+        return child;
     }
 
     bool is_open() const { return communicator()->is_open(); }
@@ -264,9 +309,16 @@ public:
         return translate_errors(communicator()->global_ranks, [&] {
             for (int64_t rank : ranks)
                 require_rank("shrink_group", rank);
-            return make_backend(
+            auto child = make_child(
                 survivors_.without(*communicator(), {ranks.begin(), ranks.end()}, wanted), timeout,
-                profiler_prefix);
+                options);
+            try {
+                if (bound_index_ >= 0) // now, while this group's NCCL can still be shrunk
+                    child->attach_bound(bound_index_, nullptr);
+            } catch (const Failure &) {
+                // Another rank has failed. The child's next call says so, and it can be shrunk.
+            }
+            return BackendPtr(std::move(child));
         });
     }
 
@@ -338,9 +390,31 @@ public:
         bool is_single = true;            // the library's calls that it makes need not overlap
     };
 
+    // While calls coalesce, collectives on a device are deferred, and made as one group.
+    WorkPtr issue(const Call &call, at::TensorList inputs,
+                  c10::function_ref<void(Operation &)> body) {
+        if (inputs.empty() || !inputs[0].is_cuda() || c10d::isP2POp(call.type) || !is_coalescing_)
+            return start(call, inputs, body);
+        const auto current = communicator();
+        auto work = c10::make_intrusive<DeferredWork>(getRank(), call.type);
+        translate_errors(current->global_ranks, [&] {
+            current->run_call(call.name, [&] {
+                const Launch launch(inputs[0].device(), attach(inputs[0].device()));
+                auto part = record(launch.stream(), body);
+                std::lock_guard lock(mutex_);
+                if (deferred_.parts.empty())
+                    deferred_.first = inputs[0];
+                deferred_.timeout = std::max(deferred_.timeout, call.timeout);
+                deferred_.parts.push_back(std::move(part));
+                deferred_.works.push_back(work);
+            });
+        });
+        return call.is_async ? work : nullptr;
+    }
+
     // `body` makes the library's calls. A synchronous call is done when this returns; on a
     // device, it is on the current stream.
-    c10::intrusive_ptr<Work> issue(const Call &call, at::TensorList inputs,
+    c10::intrusive_ptr<Work> start(const Call &call, at::TensorList inputs,
                                    c10::function_ref<void(Operation &)> body) {
         bool has_timeout = call.timeout > kNoTimeout;
         // Made first, so that after an exception its destructor looks after the calls that began.
@@ -356,7 +430,7 @@ public:
                 operation.make_calls_block();
             operation.communicator->run_call(call.name, [&] {
                 if (!inputs.empty() && inputs[0].is_cuda())
-                    enqueue(*work, inputs[0].device(), call.is_async, body);
+                    enqueue(*work, inputs[0].device(), call, body);
                 else
                     body(operation);
             });
@@ -406,6 +480,28 @@ protected:
     }
 
 private:
+    struct Deferred {
+        std::vector<std::shared_ptr<Operation>> parts;
+        std::vector<c10::intrusive_ptr<DeferredWork>> works;
+        at::Tensor first;
+        Milliseconds timeout = c10d::kUnsetTimeout;
+    };
+
+    // As in torch's NCCL backend, it has this group's options unless it is given others.
+    c10::intrusive_ptr<Group> make_child(std::shared_ptr<Communicator> members,
+                                         Milliseconds timeout,
+                                         const c10::intrusive_ptr<Options> &options) const {
+        auto child = c10::static_intrusive_pointer_cast<Group>(
+            make_backend(std::move(members), timeout, profiler_prefix));
+        child->device_options.has_high_priority = device_options.has_high_priority;
+        child->device_options.nccl_config = device_options.nccl_config;
+        if (options && options->backend != getBackendName()) {
+            pybind11::gil_scoped_acquire gil;
+            child->device_options.take(pybind11::cast(options));
+        }
+        return child;
+    }
+
     int64_t global_rank(int rank) const {
         return communicator()->global_ranks.empty() ? rank : communicator()->global_ranks[rank];
     }
@@ -420,6 +516,7 @@ private:
         {
             std::scoped_lock lock(attaching_, mutex_);
             side_stream_.reset();
+            bound_index_ = -1;
             backlog_.clear();
         }
         std::shared_ptr<Communicator> old = fresh;
@@ -440,17 +537,37 @@ private:
                 "\": ", rank, " is not a rank (0 to ", getSize() - 1, ")");
     }
 
-    // Returns the stream of asynchronous calls. The first time, it is a blocking collective.
-    c10::Stream attach(c10::Device device) {
+    bool is_attached() {
+        std::lock_guard lock(attaching_);
+        return side_stream_.has_value();
+    }
+
+    void attach_children(mc_comm *child, const mc_device_options *options,
+                         const void *config) const {
+        communicator()->call_on_thread(
+            [&](mc_comm *comm) { return mc_comm_attach_children(comm, child, options, config); });
+    }
+
+    void attach_bound(int index, const Group *parent) {
+        bound_index_ = index;
+        attach({c10::kCUDA, static_cast<c10::DeviceIndex>(index)}, parent);
+    }
+
+    // Returns the stream of asynchronous calls. The first time, it is a blocking collective: of
+    // this group, or of `parent`.
+    c10::Stream attach(c10::Device device, const Group *parent = nullptr) {
         std::lock_guard lock(attaching_);
         if (!side_stream_) {
             const mc_device_options options{sizeof options, call_seconds_,
                                             at::globalContext().deterministicAlgorithms(), 0};
-            communicator()->call_on_thread([&](mc_comm *comm) {
-                const std::string &config = device_options.nccl_config;
-                return mc_comm_attach_device_with(comm, device.index(), &options,
-                                                  config.empty() ? nullptr : config.data());
-            });
+            const std::string &bytes = device_options.nccl_config;
+            const void *config = bytes.empty() ? nullptr : bytes.data();
+            if (parent)
+                parent->attach_children(communicator()->handle().get(), &options, config);
+            else
+                communicator()->call_on_thread([&](mc_comm *comm) {
+                    return mc_comm_attach_device_with(comm, device.index(), &options, config);
+                });
             mc_set_device_memory_reclaimer(empty_device_cache);
             communicator()->device_failure_ends_process = device_options.failure_ends_process;
             side_stream_ = Launch::new_side_stream(device, device_options.has_high_priority);
@@ -460,17 +577,32 @@ private:
         return *side_stream_;
     }
 
-    void enqueue(Work &work, c10::Device device, bool is_async,
+    std::shared_ptr<Operation> record(const c10::Stream &stream,
+                                      c10::function_ref<void(Operation &)> body) {
+        const c10::StreamGuard guard(stream);
+        auto part = std::make_shared<Operation>(communicator(), 0);
+        part->use_stream(stream);
+        part->make_calls_persistent();
+        body(*part);
+        return part;
+    }
+
+    void enqueue(Work &work, c10::Device device, const Call &call,
                  c10::function_ref<void(Operation &)> body) {
         const c10::Stream side = attach(device);
-        Launch &launch = work.launch.emplace(device, is_async ? std::optional(side) : std::nullopt);
+        pools_.update(work.operation->communicator, !c10d::isP2POp(call.type));
+        Launch &launch =
+            work.launch.emplace(device, call.is_async ? std::optional(side) : std::nullopt);
         c10::StreamGuard guard(launch.stream());
         Operation &operation = *work.operation;
         work.waits_block = device_options.waits_block;
         operation.use_stream(launch.stream());
         // NCCL blocks in its first call with a peer, until the peer makes its own.
         const PendingFutures::Entry interruptible(operation.communicator);
-        body(operation);
+        if (call.is_single)
+            body(operation);
+        else
+            operation.start_together({record(launch.stream(), body)});
         launch.mark(std::exchange(operation.results, {}), operation.take_storages());
     }
 
@@ -504,12 +636,16 @@ private:
 
     std::mutex attaching_;
     std::optional<c10::Stream> side_stream_;
+    std::atomic<int> bound_index_{-1}; // of the device that the group was made with
+    c10::weak_intrusive_ptr<c10d::Store> latest_split_{c10::intrusive_ptr<c10d::Store>()};
+    Pools pools_;
 
     std::mutex mutex_;
     std::deque<std::weak_ptr<Operation>> backlog_;
     std::vector<c10::intrusive_ptr<Work>> coalesced_;
     std::vector<calls::Message> batch_;
-    bool is_coalescing_ = false;
+    Deferred deferred_;
+    std::atomic<bool> is_coalescing_{false};
 };
 
 } // namespace meshcomms

@@ -47,6 +47,14 @@ c10::intrusive_ptr<Backend> adopt(uintptr_t address, Milliseconds timeout,
     });
 }
 
+// Torch does not say for which device it asks.
+pybind11::object mem_allocator(Backend &self) {
+    const auto cuda = pybind11::module_::import("torch.cuda");
+    if (cuda.attr("is_initialized")().cast<bool>() || cuda.attr("is_available")().cast<bool>())
+        return pybind11::module_::import("meshcomms.torch._pools").attr("allocator")();
+    return pybind11::cast(self.getMemAllocator());
+}
+
 } // namespace
 } // namespace meshcomms
 
@@ -77,10 +85,11 @@ PYBIND11_MODULE(_meshcomms_torch, module) {
         .def("_survive_failures",
              [](Backend &self) { self.device_options.failure_ends_process = false; })
         .def("_use_nccl_options",
-             [](Backend &self, bool has_high_priority, std::string config) {
-                 self.device_options.has_high_priority |= has_high_priority;
-                 self.device_options.nccl_config = std::move(config);
-             })
+             [](Backend &self, pybind11::handle options) { self.device_options.take(options); })
+        .def_property_readonly("mem_allocator", mem_allocator)
+        .def("register_mem_pool", &Backend::register_mem_pool, pybind11::arg("pool"),
+             pybind11::arg("symm") = false)
+        .def("deregister_mem_pool", &Backend::deregister_mem_pool, pybind11::arg("pool"))
         // With a device_id, torch calls this on ranks that a new group leaves out.
         .def("perform_nocolor_split", [](Backend &, const pybind11::object & /*device*/) {})
         .def("global_ranks",
@@ -90,4 +99,11 @@ PYBIND11_MODULE(_meshcomms_torch, module) {
         .def(pybind11::init<size_t, int64_t>());
     module.def("name_of", name_of);
     module.def("adopt", adopt);
+    module.def("segment_functions", [] {
+        return std::pair(reinterpret_cast<uintptr_t>(Segments::allocate),
+                         reinterpret_cast<uintptr_t>(Segments::release));
+    });
+    module.def("number_of_segment", [](uintptr_t address) {
+        return Segments::find(reinterpret_cast<void *>(address)).number;
+    });
 }

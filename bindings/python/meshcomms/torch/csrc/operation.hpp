@@ -39,8 +39,17 @@ public:
     // Its calls on the host block, which lets a short one end in the library without a request.
     void make_calls_block() { blocks_ = true; }
 
+    // Its collectives on the stream are only recorded, for another operation's `start_together`.
+    void make_calls_persistent() { records_ = true; }
+
     // Once all are enqueued, passes ownership of the memory that they use to the caller.
-    Storages take_storages() { return buffers_.take_storages(); }
+    Storages take_storages() {
+        Storages used = buffers_.take_storages();
+        for (const auto &part : std::exchange(parts_, {}))
+            for (c10::Storage &storage : part->take_storages())
+                used.push_back(std::move(storage));
+        return used;
+    }
 
     // Makes one call, as `call(comm, buffers, options)`. Torch lets tensors overlap in any way, and
     // the library does not; so a call that is refused gets a second try, through copies.
@@ -54,10 +63,12 @@ public:
         mc_call options{};
         options.size = sizeof options;
         const bool blocks = blocks_ && !stream_;
-        options.request = blocks ? nullptr : &request;
+        mc_persistent *recorded = nullptr;
+        options.persistent = records_ ? &recorded : nullptr;
+        options.request = blocks || records_ ? nullptr : &request;
         options.timeout = timeout_;
         options.factor = factor;
-        options.callback = blocks ? nullptr : on_completion;
+        options.callback = blocks || records_ ? nullptr : on_completion;
         options.context = this;
         options.memory = stream_ ? MC_MEMORY_DEVICE : MC_MEMORY_HOST;
         options.stream = stream_.value_or(nullptr);
@@ -67,7 +78,9 @@ public:
             status = communicator->block([&] { return call(comm.get(), buffers_, &options); });
         }
         check(status);
-        if (blocks)
+        if (records_)
+            recorded_.push_back(Recorded(recorded, mc_persistent_free));
+        if (blocks || records_)
             return;
         requests_.push_back(request);
         if (stream_) {
@@ -76,10 +89,26 @@ public:
         }
     }
 
+    // Makes the calls that `parts` have recorded on its stream, as one group of NCCL.
+    void start_together(std::vector<std::shared_ptr<Operation>> parts) {
+        std::vector<mc_persistent *> all;
+        for (const auto &part : parts)
+            for (const Recorded &recorded : part->recorded_)
+                all.push_back(recorded.get());
+        start([&](mc_comm *, Buffers &, const mc_call *call) {
+            return mc_start_all(all.data(), all.size(), call);
+        });
+        for (const auto &part : parts) {
+            part->buffers_.copy_back();
+            results.insert(results.end(), part->results.begin(), part->results.end());
+        }
+        parts_ = std::move(parts);
+    }
+
     // Copies `from` into `to` once the calls made so far have succeeded.
     void deliver(const at::Tensor &to, const at::Tensor &from) {
         buffers_.copy_back_later(to, from);
-        if (stream_)
+        if (stream_ && !records_)
             buffers_.copy_back();
     }
 
@@ -177,6 +206,8 @@ public:
     mc_message_info message{-1, 0, 0}; // of a receive
 
 private:
+    using Recorded = std::unique_ptr<mc_persistent, decltype(&mc_persistent_free)>;
+
     enum Stage : int {
         PENDING,
         FINISHING,
@@ -314,7 +345,9 @@ private:
 
     const double timeout_;
     std::optional<void *> stream_;
-    bool blocks_ = false;
+    bool blocks_ = false, records_ = false;
+    std::vector<Recorded> recorded_;
+    std::vector<std::shared_ptr<Operation>> parts_; // until their storages are taken
     Buffers buffers_;
     c10::SmallVector<mc_request *, 2> requests_;
     std::vector<std::shared_ptr<Operation>> dependencies_;

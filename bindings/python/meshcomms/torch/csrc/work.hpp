@@ -131,4 +131,32 @@ private:
     std::chrono::milliseconds timeout_;
 };
 
+// That of a collective on a device while calls coalesce. It becomes the whole group's at their end.
+class DeferredWork final : public c10d::Work {
+public:
+    using c10d::Work::Work;
+
+    void become(c10::intrusive_ptr<c10d::Work> whole) {
+        std::lock_guard lock(mutex_);
+        whole_ = std::move(whole);
+    }
+
+    bool isCompleted() override { return whole(false) && whole()->isCompleted(); }
+    bool wait(std::chrono::milliseconds timeout) override { return whole()->wait(timeout); }
+    void synchronize() override { whole()->synchronize(); }
+    void blockCurrentStream() override { whole()->blockCurrentStream(); }
+    Tensors result() override { return whole()->result(); }
+    Operation::Future getFuture() override { return whole()->getFuture(); }
+
+private:
+    c10::intrusive_ptr<c10d::Work> whole(bool is_required = true) {
+        std::lock_guard lock(mutex_);
+        TORCH_CHECK(whole_ || !is_required,
+                    "a coalesced call starts only at the end of its _coalescing_manager");
+        return whole_;
+    }
+
+    c10::intrusive_ptr<c10d::Work> whole_;
+};
+
 } // namespace meshcomms
