@@ -215,24 +215,26 @@ bool ncclx_has_driver(void) {
     return get_attributes != NULL;
 }
 
-/* The range is empty unless `with_range` is set, and the driver tells it. */
+/* The range is empty unless `with_range` is set, and the memory is cudaMalloc's. Of other memory
+ * the driver tells what is reserved, which need not all be mapped. */
 static int find_pointer(const void *pointer, bool with_range, uintptr_t *start, uintptr_t *end) {
-    unsigned wanted[] = {NCCLX_POINTER_MEMORY_TYPE, NCCLX_POINTER_IS_MANAGED,
-                         NCCLX_POINTER_DEVICE_ORDINAL, NCCLX_POINTER_RANGE_START,
-                         NCCLX_POINTER_RANGE_SIZE};
-    unsigned type = 0, is_managed = 0;
+    unsigned wanted[] = {NCCLX_POINTER_MEMORY_TYPE,    NCCLX_POINTER_IS_MANAGED,
+                         NCCLX_POINTER_DEVICE_ORDINAL, NCCLX_POINTER_IS_LEGACY_IPC,
+                         NCCLX_POINTER_RANGE_START,    NCCLX_POINTER_RANGE_SIZE};
+    unsigned type = 0, is_managed = 0, is_mapped = 0;
     int device = NCCLX_ON_HOST;
     unsigned long long first = 0;
     size_t bytes = 0;
-    void *values[] = {&type, &is_managed, &device, &first, &bytes};
+    void *values[] = {&type, &is_managed, &device, &is_mapped, &first, &bytes};
     ncclx_get_attributes *get;
     *(void **)&get = get_attributes;
-    bool has_range = with_range && get(5, wanted, values, (uintptr_t)pointer) == 0;
+    bool has_range = with_range && get(6, wanted, values, (uintptr_t)pointer) == 0;
     /* This fails only if the driver has not started, or has ended. No device has memory then. */
     bool is_known = (has_range || get(3, wanted, values, (uintptr_t)pointer) == 0) &&
                     (is_managed || type == NCCLX_MEMORY_TYPE_DEVICE);
-    *start = is_known && has_range ? first : 0;
-    *end = is_known && has_range ? first + bytes : 0;
+    has_range &= is_known && is_mapped;
+    *start = has_range ? first : 0;
+    *end = has_range ? first + bytes : 0;
     return !is_known ? NCCLX_ON_HOST : is_managed ? NCCLX_MANAGED : device;
 }
 

@@ -20,6 +20,7 @@ typedef unsigned ncclx_get_handle(void *handle, unsigned long long address, size
 #define NCCLX_POINTER_MEMORY_TYPE 2
 #define NCCLX_POINTER_IS_MANAGED 8
 #define NCCLX_POINTER_DEVICE_ORDINAL 9
+#define NCCLX_POINTER_IS_LEGACY_IPC 10
 #define NCCLX_POINTER_RANGE_START 11
 #define NCCLX_POINTER_RANGE_SIZE 12
 #define NCCLX_MEMORY_TYPE_DEVICE 2

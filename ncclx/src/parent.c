@@ -63,10 +63,13 @@ void ncclx_keep_failed_child(ncclx_comm *parent, ncclComm_t child) {
     parent->failed_child = child;
 }
 
-/* NCCL refuses a second revoke, so nothing ends a creation that began after the first. */
-bool ncclx_is_still_parent(ncclx_comm *state) {
-    for (double start = ncclx_now();
-         state->is_parent && !state->was_lent_revoked && ncclx_now() - start < ABORT_TIMEOUT;)
-        ncclx_pause(start);
-    return state->is_parent;
+/* NCCL refuses a second revoke. But a shrink that aborts raises the flags of the parent and of its
+ * child for a moment, and only then refuses its empty list of ranks. */
+bool ncclx_end_creation(ncclx_comm *state) {
+    int nobody = 0;
+    ncclComm_t child = NULL;
+    for (double start = ncclx_now(); state->is_parent && ncclx_now() - start < ABORT_TIMEOUT;
+         ncclx_pause(start))
+        state->api->ncclCommShrink(state->comm, &nobody, 0, &child, NULL, NCCL_SHRINK_ABORT);
+    return !state->is_parent;
 }

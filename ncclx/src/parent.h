@@ -12,7 +12,7 @@ bool ncclx_parent_has_failed(ncclx_comm *parent);
  * such a child is kept until the parent has ended. NULL is fine. */
 void ncclx_keep_failed_child(ncclx_comm *parent, ncclComm_t child);
 
-/* At its end: whether a thread that was left behind in a creation still uses it. */
-bool ncclx_is_still_parent(ncclx_comm *state);
+/* At its end: stops a thread that was left behind in a creation. False if that still uses it. */
+bool ncclx_end_creation(ncclx_comm *state);
 
 #endif

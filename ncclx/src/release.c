@@ -54,12 +54,12 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
     keep_first(&first, ncclx_signals_deregister(who, state));
     if (state->one_sided)
         keep_first(&first, destroy_nccl(who, state, state->one_sided, timeout));
-    if (ncclx_is_still_parent(state))
+    /* NCCL's end comes before cudaFree, which would wait for a stuck kernel. */
+    if (!ncclx_end_creation(state))
         keep_first(&first,
                    ncclx_fail(who, ncclxCauseTimeout,
-                              "a child's creation is stuck in it, so NCCL's communicator stays"));
-    else if (destroy &&
-             !state->was_freed) /* before cudaFree, which would wait for a stuck kernel */
+                              "a child's creation is stuck in NCCL's communicator, which stays"));
+    else if (destroy && !state->was_freed)
         keep_first(&first, destroy_nccl(who, state, state->comm, timeout));
     if (state->failed_child)
         keep_first(&first, end_in_nccl(who, api, state->failed_child, true));

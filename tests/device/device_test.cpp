@@ -1085,13 +1085,10 @@ TEST(DeviceChildren, ARankThatDiesInASplitOrShrinkIsNamed) {
         });
 }
 
-// Nothing ends NCCL's wait on a revoked parent, so a thread and that parent stay behind.
+// The parent is revoked already, so no revoke ends NCCL's wait.
 TEST(DeviceChildren, ASecondDeathInAShrinkIsNamedAndTheRestGoOn) {
     NEEDS_STANDIN;
-    Job(3).run([](Rank &self) {
-        const ncclx_table *api = nullptr;
-        ASSERT_EQ(ncclx_load(&api), ncclSuccess);
-        Cuda cuda(api, self.rank);
+    on_devices(Job(3), [](Rank &self, Cuda &cuda) {
         ASSERT_OK(attach(self.comm, cuda.device));
         self.meet();
         if (self.rank == 1)
@@ -1109,8 +1106,6 @@ TEST(DeviceChildren, ASecondDeathInAShrinkIsNamedAndTheRestGoOn) {
         EXPECT_TRUE(usable_on(cuda, one));
         EXPECT_OK(mc_comm_destroy(one));
         EXPECT_OK(mc_comm_destroy(two));
-        self.leave();
-        EXPECT_EQ(standin<int()>("standin_misuses")(), 0);
     });
 }
 
@@ -1122,8 +1117,13 @@ AssertionResult is_registered_as(const void *address, int ways) {
 }
 
 TEST(DeviceMemory, IsRegisteredUntilItsCallsHaveRun) {
-    for (const char *has_windows : {"1", "0"})
-        on_devices(Job(2).set("NCCL_WIN_ENABLE", has_windows), [=](Rank &self, Cuda &cuda) {
+    const auto job = [](const char *version, const char *windows) {
+        return Job(2).set("MC_STANDIN_NCCL_VERSION", version).set("NCCL_WIN_ENABLE", windows);
+    };
+    const std::pair<Job, bool> cases[] = {
+        {job("22907", "1"), true}, {job("22907", "0"), false}, {job("22809", "1"), false}};
+    for (const auto &each : cases)
+        on_devices(each.first, [has_windows = each.second](Rank &self, Cuda &cuda) {
             constexpr size_t kBytes = 8192;
             void *block = nullptr;
             ASSERT_OK(mc_device_mem_alloc(cuda.device, kBytes, &block));
@@ -1132,7 +1132,7 @@ TEST(DeviceMemory, IsRegisteredUntilItsCallsHaveRun) {
             auto *data = static_cast<int32_t *>(block);
             for (const uint32_t flags : {0, MC_REGISTER_SYMMETRIC}) {
                 ASSERT_OK(mc_comm_register(self.comm, block, kBytes, flags));
-                EXPECT_TRUE(is_registered_as(block, flags && *has_windows == '1' ? 2 : 1));
+                EXPECT_TRUE(is_registered_as(block, flags && has_windows ? 2 : 1));
                 EXPECT_TRUE(
                     refused(mc_comm_register(self.comm, block, kBytes, flags), {"already"}));
                 cuda.copy(data, Ints{self.rank, 5}.data(), 8);
@@ -1149,6 +1149,9 @@ TEST(DeviceMemory, IsRegisteredUntilItsCallsHaveRun) {
             EXPECT_TRUE(refused(mc_comm_deregister(self.comm, block), {"not registered"}));
             EXPECT_TRUE(refused(mc_comm_register(self.comm, &host, 4, 0), {"host memory"}));
             EXPECT_TRUE(refused(mc_comm_register(self.comm, block, 0, 0), {"empty"}));
+            if (on_stand_in()) { // where more is reserved than mapped
+                EXPECT_TRUE(refused(mc_comm_register(self.comm, block, kBytes + 8, 0), {"ends"}));
+            }
             EXPECT_TRUE(refused(mc_comm_register(self.comm, block, 4, 2), {"flags"}));
             EXPECT_TRUE(refused(mc_comm_register(self.comm, data + 1, 4, 1), {"aligned"}));
             EXPECT_TRUE(refused(mc_device_mem_alloc(99, 4, &none), {"device 99"}));
@@ -1162,7 +1165,8 @@ TEST(DeviceMemory, IsRegisteredUntilItsCallsHaveRun) {
 
 TEST(DeviceMemory, ASymmetricRegistrationNamesARankThatDiffersOrDies) {
     for (const bool dies : {false, true})
-        with_fault(Job(3), [=](Rank &self, Cuda &cuda, int32_t *) {
+        with_fault(Job(3).set("MC_STANDIN_NCCL_VERSION", "22907"), [=](Rank &self, Cuda &cuda,
+                                                                       int32_t *) {
             if (dies && self.rank == 2)
                 self.exit();
             void *block = nullptr;

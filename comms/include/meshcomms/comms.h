@@ -577,7 +577,8 @@ mc_status mc_device_mem_free(void *buffer);
  *
  * With `flags` of 0 it is a local call. With MC_REGISTER_SYMMETRIC it is a blocking collective that
  * makes a window of NCCL's: each rank gives as many bytes from mc_device_mem_alloc, aligned to
- * 4096, and in later calls the same offsets into them. A failure of NCCL is sticky either way. */
+ * 4096, and in later calls the same offsets into them. Before NCCL 2.29.7 it makes none, but
+ * registers the buffer all the same. A failure of NCCL is sticky either way. */
 mc_status mc_comm_register(mc_comm *comm, void *buffer, size_t bytes, uint32_t flags);
 
 /* A local call, which first waits until the streams have run this communicator's calls. Destroy the

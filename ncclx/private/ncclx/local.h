@@ -25,7 +25,8 @@ bool ncclx_has_driver(void);
  * succeeded, and no current device. Unlike the runtime's look-up, it makes no context. */
 int ncclx_locate(const void *pointer);
 
-/* The same, with the addresses of the allocation that it lies in. */
+/* The same, with the addresses of the allocation that it lies in: none unless that is all mapped.
+ */
 int ncclx_find_allocation(const void *pointer, uintptr_t *start, uintptr_t *end);
 
 /* A dma-buf descriptor, which the caller closes, for the host-sized pages that hold these bytes;

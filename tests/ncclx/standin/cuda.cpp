@@ -569,11 +569,15 @@ static int get_attributes(unsigned count, const unsigned *attributes, void **val
             *value = 0;
         else if (attributes[i] == 9)
             *value = found ? found->device : -2;
-        else if (attributes[i] != 11 && attributes[i] != 12) // the allocation's start, and size
+        else if (attributes[i] == 10) // whether it is cudaMalloc's
+            *value = found && !found->pinned && !found->shareable;
+        else if (attributes[i] != 11 &&
+                 attributes[i] != 12) // what is reserved: its start, and size
             return cudaErrorInvalidValue;
         else if (found)
-            *static_cast<size_t *>(values[i]) =
-                attributes[i] == 11 ? uintptr_t(found->address) : found->bytes;
+            *static_cast<size_t *>(values[i]) = attributes[i] == 11
+                                                    ? uintptr_t(found->address)
+                                                    : found->bytes + found->shareable * page;
     }
     return cudaSuccess;
 }

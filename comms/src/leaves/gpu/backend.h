@@ -35,7 +35,7 @@ typedef struct mc_backend_calls {
     mc_status (*count_devices)(int *count);
     mc_status (*current_device)(int *device);
     int (*locate)(const void *pointer); /* makes no context */
-    /* The same, with the addresses of the allocation that it lies in. */
+    /* The same, with the addresses of the allocation that it lies in, if they are known. */
     int (*find_allocation)(const void *pointer, uintptr_t *start, uintptr_t *end);
     /* ncclMemAlloc's memory. These need NCCL, and no current device. */
     mc_status (*allocate_for_nccl)(int device, size_t bytes, void **memory);

@@ -56,10 +56,13 @@ mc_status mc_place_buffer(const char *name, const void *data, size_t bytes,
     int first = mc_backend.find_allocation(data, &place->start, &place->end);
     if (first == MC_ON_HOST)
         return REFUSE("%s (%p) is host memory, but the call says MC_MEMORY_DEVICE", name, data);
-    /* A program that maps its own memory may have joined several allocations. */
-    if (start + bytes > place->end && mc_backend.locate((const char *)data + bytes - 1) != first)
-        return REFUSE("%s (%p) must hold %zu bytes, but its device memory ends before that", name,
-                      data, bytes);
+    if (start + bytes > place->end) {
+        if (mc_backend.locate((const char *)data + bytes - 1) != first)
+            return REFUSE("%s (%p) must hold %zu bytes, but its device memory ends before that",
+                          name, data, bytes);
+        place->start = start;
+        place->end = start + bytes;
+    }
     if (place->device == MC_ON_ANY_DEVICE)
         place->device = first;
     if (first != MC_ON_ANY_DEVICE && first != place->device)

@@ -29,7 +29,7 @@ bool mc_reclaim_device_memory(void);
 /* Where a call's buffers lie. It lasts for one call only, since memory may be freed after that. */
 typedef struct mc_device_place {
     int device;           /* MC_ON_ANY_DEVICE until a buffer determines it */
-    uintptr_t start, end; /* the latest allocation that was accepted */
+    uintptr_t start, end; /* the latest memory that was accepted */
 } mc_device_place;
 
 /* Refuses bytes that are not on the place's device. */

@@ -31,7 +31,7 @@ typedef struct mc_attach_state {
     pthread_mutex_t lock;        /* held while it is being attached */
     bool wants_reproducible;     /* inherited from the parent */
     mc_device_listener listener; /* under the communicator's lock */
-    struct mc_device *parent; /* holds a reference; NULL unless the parent was attached */
+    struct mc_device *parent;    /* holds a reference; NULL unless the parent was attached */
 } mc_attach_state;
 
 typedef struct mc_device {

@@ -54,10 +54,11 @@ static void give_back(mc_nccl_loan *loan) {
     ncclx_give_back((struct ncclx_comm *)loan);
 }
 
-/* Where NCCL has no symmetric memory, 2.30 makes no window, and registers nothing either. */
+/* Where NCCL has no symmetric memory, 2.30 makes no window, and registers nothing either. Before
+ * 2.29.7, no abort ends the kernels that it runs on windows. */
 void mc_register_in_nccl(ncclx_call *call, mc_nccl_buffer *buffer) {
     ncclx_relaxed relaxed = ncclx_relax(call->api);
-    if (buffer->is_symmetric)
+    if (buffer->is_symmetric && call->api->nccl_version >= 22907)
         NCCLX_NCCL(call, ncclCommWindowRegister, call->comm, buffer->data, buffer->bytes,
                    (ncclWindow_t *)&buffer->window, NCCL_WIN_COLL_SYMMETRIC);
     if (ncclx_ok(call) && !buffer->window)
