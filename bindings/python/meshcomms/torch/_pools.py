@@ -15,6 +15,8 @@ from meshcomms.torch import _build
 @functools.cache
 def allocator() -> Any:
     """For a `torch.cuda.MemPool`, which then gets its segments from ncclMemAlloc."""
+    if not torch.version.cuda:
+        raise NotSupportedError("mem_allocator: this torch is built without CUDA")
     return torch._C._cuda_customAllocator(*_build.load().segment_functions())
 
 

@@ -47,12 +47,9 @@ c10::intrusive_ptr<Backend> adopt(uintptr_t address, Milliseconds timeout,
     });
 }
 
-// Torch does not say for which device it asks.
-pybind11::object mem_allocator(Backend &self) {
-    const auto cuda = pybind11::module_::import("torch.cuda");
-    if (cuda.attr("is_initialized")().cast<bool>() || cuda.attr("is_available")().cast<bool>())
-        return pybind11::module_::import("meshcomms.torch._pools").attr("allocator")();
-    return pybind11::cast(self.getMemAllocator());
+// Python can use only an allocator for CUDA, so getMemAllocator's serves C++ alone.
+pybind11::object mem_allocator(Backend & /*self*/) {
+    return pybind11::module_::import("meshcomms.torch._pools").attr("allocator")();
 }
 
 } // namespace
