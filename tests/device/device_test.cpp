@@ -14,6 +14,8 @@
 #include <map>
 #include <numeric>
 
+#include <unistd.h>
+
 namespace mctest {
 namespace {
 
@@ -1052,10 +1054,25 @@ TEST(DeviceChildren, SurvivorsShrinkTheirRevokedParent) {
         });
 }
 
-void die_in_child_creation(const Rank &self) {
-    static const Rank *victim;
-    victim = &self;
-    standin<void(void (*)())>("standin_in_child_creation")([] { victim->exit(); });
+// At an exit, ThreadSanitizer would report the watchdog that nobody has joined.
+[[noreturn]] void die(const Rank &self) {
+    self.kill(self.rank);
+    for (;;)
+        pause();
+}
+
+// Rank 2 dies inside NCCL, once that many others are in there too.
+void lose_a_rank_in_child_creation(const Rank &self, int others) {
+    static const Rank *rank;
+    static int awaited;
+    rank = &self;
+    awaited = others;
+    standin<void(void (*)())>("standin_in_child_creation")([] {
+        if (rank->rank != 2)
+            return rank->post(1);
+        rank->await(1, awaited);
+        die(*rank);
+    });
 }
 
 TEST(DeviceChildren, ARankThatDiesInASplitOrShrinkIsNamed) {
@@ -1065,8 +1082,7 @@ TEST(DeviceChildren, ARankThatDiesInASplitOrShrinkIsNamed) {
         on_devices(Job(3), [=](Rank &self, Cuda &cuda) {
             ASSERT_OK(attach(self.comm, cuda.device));
             const Owned child = child_of(self.comm, self.rank == 1 ? MC_NO_COLOR : 0);
-            if (self.rank == 2)
-                die_in_child_creation(self);
+            lose_a_rank_in_child_creation(self, together ? 2 : 1);
             if (together || child) {
                 EXPECT_TRUE(fails(
                     together ? mc_comm_attach_children(self.comm, child.get(), nullptr, nullptr)
@@ -1092,14 +1108,13 @@ TEST(DeviceChildren, ASecondDeathInAShrinkIsNamedAndTheRestGoOn) {
         ASSERT_OK(attach(self.comm, cuda.device));
         self.meet();
         if (self.rank == 1)
-            self.exit();
-        if (self.rank == 2)
-            die_in_child_creation(self);
+            die(self);
+        lose_a_rank_in_child_creation(self, 1);
         mc_comm *two = nullptr, *one = nullptr;
         ASSERT_OK(mc_comm_shrink(self.comm, nullptr, 0, nullptr, &two));
         const mc_status status = attach(two, cuda.device);
         if (self.rank == 2) // on a slow machine, the revoke may have come too late for a shrink
-            self.exit();
+            die(self);
         EXPECT_TRUE(fails(status == MC_OK ? mc_barrier(two, nullptr) : status, MC_PEER_FAILED));
         EXPECT_TRUE(blames({1}));
         ASSERT_OK(mc_comm_shrink(two, nullptr, 0, nullptr, &one));
