@@ -27,6 +27,15 @@ ncclResult_t ncclxMemAlloc(int device, size_t bytes, void **buffer) {
     return result;
 }
 
+/* ncclMemFree unmaps, which does not always wait for the work that uses the memory. cudaFree does,
+ * and unlike cudaDeviceSynchronize it spoils no capture; but it needs something to free. */
+static void await_device(const ncclx_table *api) {
+    void *byte = NULL;
+    cudaError_t error = api->cudaMalloc(&byte, 1);
+    ncclx_ignore(api, error);
+    ncclx_ignore(api, error == cudaSuccess ? api->cudaFree(byte) : api->cudaDeviceSynchronize());
+}
+
 ncclResult_t ncclxMemFree(void *buffer) {
     const ncclx_table *api;
     if (!buffer)
@@ -34,9 +43,15 @@ ncclResult_t ncclxMemFree(void *buffer) {
     ncclResult_t result = ncclx_load(&api);
     if (result != ncclSuccess)
         return result;
+    /* NCCL ends by selecting the device that was current, which makes a context there. */
+    int device = ncclx_locate(buffer), before = -1;
+    if (device >= 0)
+        ncclx_enter_device(__func__, api, device, &before);
     ncclx_relaxed relaxed = ncclx_relax(api);
+    await_device(api);
     result = NCCLX_TRY_NCCL(__func__, api, ncclMemFree, buffer);
     ncclx_unrelax(api, relaxed);
+    ncclx_leave_device(api, before);
     return result;
 }
 

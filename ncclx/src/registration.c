@@ -1,5 +1,7 @@
 #include "registration.h"
 
+#include <ncclx/thread.h>
+
 void ncclx_registration_add(ncclx_call *call, ncclx_registration *entry) {
     ncclx_comm *state = entry->state = call->state;
     ncclx_comm_hold(state);
@@ -23,7 +25,12 @@ ncclResult_t ncclx_deregister(const char *who, ncclx_registration *entry) {
 ncclResult_t ncclx_registration_remove(const char *who, ncclx_registration *entry) {
     ncclx_comm *state = entry->state;
     pthread_mutex_lock(&state->call_lock);
+    int before; /* NCCL ends by selecting the device that was current */
+    ncclx_enter_device(who, state->api, state->device, &before);
+    ncclx_relaxed relaxed = ncclx_relax(state->api);
     ncclResult_t result = ncclx_deregister(who, entry);
+    ncclx_unrelax(state->api, relaxed);
+    ncclx_leave_device(state->api, before);
     ncclx_registration **link = &state->registrations;
     while (*link != entry)
         link = &(*link)->next;

@@ -63,8 +63,8 @@ static ncclResult_t release(const char *who, ncclx_comm *state, bool destroy) {
         keep_first(&first, destroy_nccl(who, state, state->comm, timeout));
     if (state->failed_child)
         keep_first(&first, end_in_nccl(who, api, state->failed_child, true));
+    ncclx_scratch_free(state); /* first, since it waits for the device */
     ncclx_signals_free(state);
-    ncclx_scratch_free(state);
     if (!ncclx_has_failed(state))
         keep_first(&first, ncclx_take_alarm(state));
     pthread_mutex_lock(&state->lock);

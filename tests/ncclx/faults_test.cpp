@@ -98,6 +98,33 @@ TEST(StandInMemory, ADmaBufCoversWholePagesWhereTheDriverHasOne) {
     });
 }
 
+TEST(StandInMemory, FreesWaitForTheDeviceAndHarmNoCaptureAndNoOtherDevice) {
+    run_bare([] {
+        void *memory;
+        OK(ncclx_load(&api));
+        OK(api->cudaSetDevice(3));
+        OK(api->cudaStreamCreateWithFlags(&self.stream, cudaStreamNonBlocking));
+        OK(ncclxMemAlloc(3, 64, &memory));
+        ncclUniqueId id;
+        ncclxRequest *request;
+        OK(ncclxGetUniqueId(&id));
+        OK(ncclxCommCreate(1, &id, 0, 3, nullptr, &self.comm));
+        OK(ncclxAllGatherInit(memory, 4, nullptr, ncclInt8, self.comm, nullptr, &request));
+        OK(api->cudaGraphExecDestroy(
+            self.capture([=] { std::thread([=] { OK(ncclxPFree(request)); }).join(); })));
+        OK(ncclxCommDestroy(self.comm));
+        {
+            Gate gate(self.stream);
+            OK(api->cudaMemsetAsync(memory, 0, 64, self.stream));
+            std::thread freeing([=] { OK(ncclxMemFree(memory)); });
+            usleep(20000); // less would only make this easier to pass
+            gate.open();
+            freeing.join();
+        }
+        CHECK(STAND_IN(contexts)() == 1U << 3 && STAND_IN(misuses)() == 0);
+    });
+}
+
 // ---- Bad input ----
 
 TEST(BadInput, OnTheHostIsRefusedByNameAndChangesNothing) {

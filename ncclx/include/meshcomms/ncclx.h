@@ -259,7 +259,8 @@ ncclResult_t ncclxPFree(ncclxRequest *request);
 
 typedef struct ncclxWindow ncclxWindow;
 
-/* Memory of `device` that a window can expose, from ncclMemAlloc. Freeing NULL is fine. */
+/* Memory of `device` that a window can expose, from ncclMemAlloc. Freeing waits for the device, and
+ * NULL is fine. */
 ncclResult_t ncclxMemAlloc(int device, size_t bytes, void **buffer);
 ncclResult_t ncclxMemFree(void *buffer);
 

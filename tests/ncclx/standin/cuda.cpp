@@ -409,7 +409,8 @@ static cudaError_t release(Lock &lock, void *address, bool pinned, bool shareabl
             misuse("%p is freed, but was not allocated that way", address);
         return address ? cudaErrorInvalidValue : cudaSuccess;
     }
-    await_device(lock, found->second->device);
+    if (!shareable) // unmapping need not wait
+        await_device(lock, found->second->device);
     the->memory.erase(uintptr_t(address));
     return cudaSuccess;
 }
@@ -429,6 +430,7 @@ bool is_shareable(const void *address) {
 
 bool free_shareable(void *address) {
     Lock lock(the->mutex);
+    make_context(); // NCCL selects the device that was current
     return release(lock, address, false, true) == cudaSuccess;
 }
 

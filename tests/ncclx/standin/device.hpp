@@ -67,8 +67,8 @@ cudaError_t launch(const std::vector<std::shared_ptr<Stream>> &streams, Work wor
 void drain(const Sequence &sequence);
 bool has_ended(const Sequence &sequence);
 
-// What NCCL does on the caller's thread as it stops a communicator: it synchronizes a stream, and
-// then selects the device that was current.
+// What NCCL does on the caller's thread as it stops a communicator or deregisters: it may
+// synchronize a stream, and then selects the device that was current.
 void synchronize_and_go_back(const char *function);
 
 // As when a kernel touches memory that is gone: the device is lost.

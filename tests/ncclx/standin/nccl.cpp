@@ -818,6 +818,7 @@ ncclResult_t ncclCommRegister(ncclComm_t handle, void *address, size_t bytes, vo
 
 ncclResult_t ncclCommDeregister(ncclComm_t handle, void *registration) {
     ENTER_COMM(handle);
+    synchronize_and_go_back(__func__);
     Lock lock(comm->mutex);
     return !registration || comm->registered.erase(uintptr_t(registration))
                ? ncclSuccess
@@ -846,6 +847,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void *address, size_t byt
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t handle, ncclWindow_t window) {
     ENTER_COMM(handle);
+    synchronize_and_go_back(__func__);
     Lock lock(comm->mutex);
     return comm->windows.erase(uintptr_t(window))
                ? ncclSuccess

@@ -15,7 +15,8 @@
  * - Kernels are ncclx's, found by name. Their items run backwards.
  * - A kernel loads at its first launch on a device, once all that runs there has ended. No query
  *   returns meanwhile. Nor is an event queried while its stream is captured.
- * - The runtime's look-up of a pointer makes a context on the current device.
+ * - The runtime's look-up of a pointer makes a context on the current device. So does ncclMemFree,
+ *   which waits for no stream.
  * - Destroying and aborting wait for the communicator's graphs. After a revoke they do not, and a
  *   replay waits until an abort, or a shrink that aborts. A non-blocking communicator launches and
  *   revokes on another thread. A revoke is unsafe in a capture, and makes a context.
