@@ -347,9 +347,10 @@ def test_a_pools_segments_are_registered_until_it_is_deregistered(run, symm):
         add_and_sum(4)
         add_and_sum(1 << 19)
         backend.register_mem_pool(pool, symm=symm)
-        assert IS_REAL or [registration_of(each) for each in tensors] == [1 + symm] * 2
+        ways = 1 + (symm and ncclx.info().nccl_version >= 22907)
+        assert IS_REAL or [registration_of(each) for each in tensors] == [ways] * 2
         add_and_sum(1 << 23)
-        assert IS_REAL or registration_of(tensors[-1]) == 1 + symm
+        assert IS_REAL or registration_of(tensors[-1]) == ways
         with pytest.raises(ValueError, match="registered already"):
             backend.register_mem_pool(pool, symm=not symm)
         backend.deregister_mem_pool(pool)
