@@ -455,6 +455,23 @@ TEST(Location, TwoRanksWithSmallCachesRefillEachOthersChunks) {
         });
 }
 
+// A refill pays for only one of them: it is in place, or has the larger cache.
+TEST(Location, TwoRanksAgreeOnWhetherToRefill) {
+    for (const bool caches_differ : {false, true})
+        filled({1, 1, 1, 2})
+            .job([&](int rank) {
+                made_up.l2_kib = 64;
+                made_up.l3_kib = caches_differ && rank ? 24576 : 3072;
+            })
+            .run([&](Rank &self) {
+                Case spec(caches_differ ? C::all_gather : C::all_to_all, 400 * KiB, MC_UINT8);
+                for (spec.seed = 1; spec.seed <= 2; spec.seed++) {
+                    spec.in_place = static_cast<int>(spec.seed % 2) == self.rank;
+                    ASSERT_TRUE(works(self.comm, spec));
+                }
+            });
+}
+
 // Each rank's input takes its own way, and calls with a root use other slots in between.
 TEST(Location, TwoRanksTradeSlotsAndChunksWhoeverIsLate) {
     filled({1, 1, 1, 2}).job().run([](Rank &self) {

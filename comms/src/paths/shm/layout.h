@@ -41,7 +41,8 @@ typedef struct mc_route {
     uint32_t ready;       /* steps staged before the slot was posted */
     mc_protocol protocol;
     bool result_shared;
-    bool has_probe; /* the source has just written the line of its mc_distance */
+    bool has_probe;  /* the source has just written the line of its mc_distance */
+    bool may_refill; /* a refill reorders both ranks' rings, so it takes both to want it */
 } mc_route;
 
 /* Every rank posts one slot for every collective, whatever its algorithm or its part in it.

@@ -71,6 +71,7 @@ static bool open_source(mc_shm *shm, mc_exchange *exchange, int rank) {
     mc_source *source = &shm->sources[rank];
     source->protocol = route->protocol;
     pipeline->trades &= source->protocol == pipeline->protocol && !route->result_shared;
+    pipeline->may_refill &= route->may_refill;
     source->first_chunk = route->first_chunk;
     source->staged = route->first_chunk + route->ready;
     source->result = NULL;

@@ -249,6 +249,7 @@ void mc_pipeline_post(mc_shm *shm, mc_exchange *exchange, mc_slot *slot) {
     if (route.has_probe)
         atomic_store_explicit(&distance->line, exchange->call, memory_order_relaxed);
     route.protocol = pipeline->protocol;
+    route.may_refill = pipeline->may_refill;
     slot->route = route;
 }
 
