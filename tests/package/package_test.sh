@@ -9,7 +9,6 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 cp "$SOURCE"/examples/all_reduce.c "$SOURCE"/tests/package/consumer/* .
-cp "$SOURCE"/tests/ncclx/probe.c .
 prefix=$scratch/prefix
 libraries=$prefix/$LIBDIR
 export PKG_CONFIG_LIBDIR=$libraries/pkgconfig
@@ -42,7 +41,7 @@ shared_libraries_of() { readelf -d "$1" | grep -oE 'lib(meshcomms|rdma-transport
 expect_ncclx_alone() {
     local stand_in=$BUILD/tests/libstandin_2_28.so output
     output=$(MESHCOMMS_NCCL_LIBRARY=$stand_in MESHCOMMS_CUDA_LIBRARY=$stand_in "$1")
-    expect_equal "${output%%, kernels*}" "NCCL 22809, CUDA 13000, devices 8"
+    expect_equal "$output" "NCCL 22809, CUDA 13000, devices 8"
     expect_equal "$(shared_libraries_of "$1")" ""
 }
 
@@ -102,7 +101,7 @@ FindPackageGivesSharedAndStaticTargets() {
 
 PkgConfigLinksNcclxAlone() {
     install_from "$BUILD"
-    compile probe.c ncclx -Wl,-rpath,"$libraries"
+    compile ncclx_only.c ncclx -Wl,-rpath,"$libraries"
     expect_ncclx_alone ./program
 }
 
