@@ -5,6 +5,7 @@
 #include "probe.h"
 
 #include <numeric>
+#include <random>
 
 #include <unistd.h>
 
@@ -470,6 +471,36 @@ TEST(Location, TwoRanksAgreeOnWhetherToRefill) {
                     ASSERT_TRUE(works(self.comm, spec));
                 }
             });
+}
+
+// Whatever a rank decides by itself must not need its peers to decide alike. The caches are small,
+// so that short buffers lie on both sides of every threshold.
+TEST(Location, RanksThatDifferInCachesAndBuffersGetTheSameValues) {
+    for_seeds(1, scaled_down() ? 2 : 15, [](uint64_t seed) {
+        const host_shape shapes[] = {
+            {1, 1, 1, 2}, {1, 1, 2, 1}, {1, 1, 1, 2}, {1, 1, 1, 3}, {2, 1, 1, 3}};
+        filled(shapes[seed % std::size(shapes)])
+            .job([&](int rank) {
+                std::mt19937_64 own(seed * 8 + rank);
+                made_up.l2_kib = 64 << own() % 3;
+                made_up.l3_kib = 768 << own() % 6;
+            })
+            .run([&](Rank &self) {
+                std::mt19937_64 common(seed), own(seed * 8 + 4 + self.rank);
+                for (int call = 0; call < 40; call++) {
+                    const C kinds[] = {C::all_reduce, C::all_gather, C::reduce_scatter,
+                                       C::all_to_all, C::broadcast,  C::reduce};
+                    const size_t least = size_t{2048} << common() % 7;
+                    Case spec(kinds[common() % std::size(kinds)], least);
+                    spec.count += common() % least;
+                    spec.root = static_cast<int>(common() % self.size);
+                    spec.seed = common();
+                    spec.in_place = own() % 2;
+                    spec.buffers = own() % 3 ? Buffers::heap : Buffers::any;
+                    ASSERT_TRUE(works(self.comm, spec));
+                }
+            });
+    });
 }
 
 // Each rank's input takes its own way, and calls with a root use other slots in between.
