@@ -6,6 +6,7 @@
 #include <meshcomms/transport.h>
 
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <numeric>
 #include <set>
@@ -107,6 +108,43 @@ TEST(StartUp, GivesEachRankFewAddressesOnHostsOfEight) {
         Network::with(hosts, [&](const Network &network) {
             count_a_start(hosts, 8, full_run() ? kUsualReplicas : 2,
                           Placement::on(hosts_of_sizes(std::vector<int>(hosts, 8)), &network));
+        });
+}
+
+// Flips the lowest bit of one byte in the values whose keys have that part.
+struct Damage {
+    std::string key_part;
+    size_t byte;
+    const mc_store *inner = nullptr;
+
+    static mc_status set(void *context, const char *key, const void *value, size_t bytes) {
+        const mc_store *store = static_cast<Damage *>(context)->inner;
+        return store->set(store->context, key, value, bytes);
+    }
+
+    static mc_status get(void *context, const char *key, double timeout, void *value,
+                         size_t capacity, size_t *bytes) {
+        const auto &self = *static_cast<Damage *>(context);
+        const mc_status status =
+            self.inner->get(self.inner->context, key, timeout, value, capacity, bytes);
+        if (status == MC_OK && strstr(key, self.key_part.c_str()) &&
+            self.byte < std::min(capacity, *bytes))
+            static_cast<char *>(value)[self.byte] ^= 1;
+        return status;
+    }
+};
+
+TEST(StartUp, RefusesAPlaceThatTheStoreHasDamaged) {
+    constexpr size_t kSecondHost = 2, kLeadersTop = 35, kMembersMiddle = 37;
+    for (Damage damage : {Damage{"/0/table/0", kSecondHost}, Damage{"/0/reply/1", kLeadersTop},
+                          Damage{"/0/reply/1", kMembersMiddle}, Damage{"/1/reply/1", kLeadersTop}})
+        Job(2).placed(Placement::over("tcp")).unjoined().run([&](Rank &self) {
+            damage.inner = self.store();
+            const mc_store store{sizeof store, &damage, Damage::set, Damage::get};
+            const mc_status status = mc_comm_create(&store, self.rank, 2, nullptr, &self.comm);
+            if (self.rank == 1 || damage.key_part[1] == '0') {
+                EXPECT_TRUE(fails(status, MC_SYSTEM_ERROR, {"the store has damaged"}));
+            }
         });
 }
 

@@ -161,7 +161,13 @@ static void tell_addresses(void *context, const mc_peer_infos *infos, int rank, 
 
 /* ---- Every rank's part ---- */
 
+static bool fits_topology(const reply_head *head, const mc_comm *comm) {
+    return head->hosts == comm->topology.hosts && head->leader == mc_join_leader(comm) &&
+           head->members == mc_join_members(comm);
+}
+
 static mc_status run_round(creation *job, mc_status own, mc_delivery delivery) {
+    bool is_first = job->bootstrap.round == 0;
     free(job->table.data);
     mc_status status =
         mc_bootstrap_round(&job->bootstrap, own, &job->info, mc_rank_info_bytes(&job->info),
@@ -171,7 +177,8 @@ static mc_status run_round(creation *job, mc_status own, mc_delivery delivery) {
         memcpy(&head, job->reply->body, sizeof head);
     bool is_sound = head.hosts >= 1 && head.replicas >= 1 && head.members >= 1 &&
                     head.members <= MC_MAX_RANKS_PER_HOST &&
-                    (head.hosts > 1 || head.members == job->bootstrap.size);
+                    (head.hosts > 1 || (head.members == job->bootstrap.size && head.leader == 0)) &&
+                    (is_first || fits_topology(&head, job->comm));
     job->head = is_sound ? head : (reply_head){0};
     return is_sound || status != MC_OK
                ? status
@@ -195,7 +202,9 @@ static mc_status take_place(const creation *job) {
                                bootstrap->epoch)
             : mc_fail(MC_SYSTEM_ERROR, "the store has damaged the map of hosts");
     free(host_ids);
-    return status;
+    return status != MC_OK || fits_topology(&job->head, job->comm)
+               ? status
+               : mc_fail(MC_SYSTEM_ERROR, "the store has damaged the map of hosts, or the reply");
 }
 
 /* `own` is this rank's status so far. */
