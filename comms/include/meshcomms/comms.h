@@ -348,8 +348,9 @@ mc_status mc_comm_status(mc_comm *comm);
 
 /* Frees this rank's communicator; peers can still finish every call that this rank has completed.
  * If calls are pending, it aborts first. Its last packets to other hosts get 0.5 s to leave. It
- * waits for no peer, or beyond 32 ranks for 0.25 s at most. NULL is fine. A process may also call
- * exit() without this; after _exit() or a signal, what its kernel had yet to send may be lost. */
+ * waits for no peer, except that beyond 32 ranks some hand addresses over: see reliability.md. NULL
+ * is fine. A process may also call exit() without this; after _exit() or a signal, what its kernel
+ * had yet to send may be lost. */
 mc_status mc_comm_destroy(mc_comm *comm);
 
 /* For NULL these give -1, -1 and "". */
