@@ -2,9 +2,11 @@ if(MESHCOMMS_SANITIZE)
   return() # a user's plain compiler cannot link sanitized libraries
 endif()
 
-# Never built here: it gives clang-tidy the flags for this file.
-add_library(package_consumer OBJECT EXCLUDE_FROM_ALL consumer/transport_only.c)
+# Never built here: it gives clang-tidy the flags for these files.
+add_library(package_consumer OBJECT EXCLUDE_FROM_ALL
+  consumer/ncclx_only.c consumer/transport_only.c)
 target_link_libraries(package_consumer PRIVATE meshcomms::transport)
+target_include_directories(package_consumer PRIVATE ${PROJECT_SOURCE_DIR}/ncclx/include)
 
 set(environment
   SOURCE=${PROJECT_SOURCE_DIR} BUILD=${PROJECT_BINARY_DIR} LIBDIR=${CMAKE_INSTALL_LIBDIR}
